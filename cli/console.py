@@ -1,0 +1,23 @@
+"""Where commands write. Users' text is never read as markup."""
+
+import re
+
+from rich.console import Console
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: object) -> str:
+    """Text on one line, with control characters spelt out so that a terminal does not obey them."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
+
+
+def say(text: str) -> None:
+    out.print(printable(text), soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    err.print(f"warning: {printable(text)}", style="yellow", soft_wrap=True)

@@ -1,0 +1,51 @@
+"""The `labelsieve` program."""
+
+import importlib
+import logging
+import os
+import pkgutil
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ..schemas.errors import LabelsieveError
+from . import commands
+from .console import err, printable, say
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(importlib.import_module(f"{commands.__name__}.{_module.name}").app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"labelsieve {version('labelsieve')}")
+        raise typer.Exit
+
+
+@app.callback()
+def labelsieve(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Buy labels only for the samples that teach the most. Start with `labelsieve demo`."""
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
+    # Libraries report the same outages as we do, at length, and Beam warns of cloud packages on import.
+    handler.addFilter(logging.Filter("labelsieve"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    try:
+        app(prog_name="labelsieve")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (LabelsieveError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and named else error
+        err.print(f"error: {printable(message)}", style="red", soft_wrap=True)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Topics, the ledger, files and vendors: everything that does I/O."""

@@ -1,0 +1,1 @@
+"""The ledger: the one source of truth for what was read, asked, answered, spent and learnt."""

@@ -1,0 +1,79 @@
+"""What the job needs of its topics. Any method may raise Outage."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Self
+
+from ...schemas.errors import RetentionGap
+from ...schemas.events import Message, Partition, Record
+from ...schemas.records import Topic
+
+
+class Reader(ABC):
+    """Reads chosen partitions, each in order."""
+
+    @abstractmethod
+    def seek(self, positions: Mapping[Partition, int]) -> None:
+        """Read just these partitions, from these offsets."""
+
+    @abstractmethod
+    def poll(self, timeout: float) -> list[Record]:
+        """The next few megabytes, waiting up to `timeout` seconds. Raises RetentionGap rather than skip a record."""
+
+    @abstractmethod
+    def positions(self) -> dict[Partition, int]:
+        """The offsets that `poll` will go on from."""
+
+    @abstractmethod
+    def show_progress(self) -> None:
+        """Publish the positions for lag tools. Nothing ever reads them back."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Topics(ABC):
+    @abstractmethod
+    def partitions(self, *topics: Topic) -> list[Partition]: ...
+
+    @abstractmethod
+    def starts(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """The oldest offsets still held."""
+
+    @abstractmethod
+    def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """The offsets just past the newest readable records."""
+
+    @abstractmethod
+    def send(self, messages: Sequence[Message]) -> None:
+        """Returns once every message is durable."""
+
+    @abstractmethod
+    def reader(self) -> Reader: ...
+
+    @abstractmethod
+    def trim(self, topic: Topic, keep_from_offset: int | None = None, keep_from_time: float | None = None) -> None:
+        """Apply retention where that is our job, keeping all from the given offset or time on."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def read(self, topic: Topic, *, follow: bool = False) -> Iterator[Record]:
+        """A topic from its oldest record to where it now ends, or for ever."""
+        partitions = self.partitions(topic)
+        ends = self.ends(partitions)
+        with closing(self.reader()) as reader:
+            reader.seek(self.starts(partitions))
+            while follow or any(position < ends[each] for each, position in reader.positions().items()):
+                try:
+                    yield from reader.poll(0.2)
+                except RetentionGap:
+                    positions = reader.positions()
+                    reader.seek({each: max(start, positions[each]) for each, start in self.starts(partitions).items()})

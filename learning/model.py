@@ -1,0 +1,129 @@
+"""A model version, and what it makes of a graph of rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from ..schemas.arrays import Floats, Indices
+from ..schemas.errors import LabelsieveError
+from ..schemas.output_codec import PREDICTIONS
+from ..schemas.samples import Samples, rows_by_task, widths
+from .context import Blocks, blocks_of
+from .cooccurrence import potential
+from .ensemble import Ensemble
+from .graph import UNLABELLED, Graph, Relation
+from .propagation import Inference, propagate
+from .storage import stored
+
+_MOST_MESSAGE_ENTRIES = 50_000_000
+
+
+@stored("label-set")
+@dataclass(frozen=True, eq=False)
+class LabelSet:
+    """The labels that a classifier was fitted on."""
+
+    ids: pa.Array
+    labels: Indices
+    origins: Indices
+
+
+@stored("task-model")
+@dataclass(frozen=True, eq=False)
+class TaskModel:
+    """`context_gain` and `teacher_gain` are the running evidence that beliefs beat the classifier alone."""
+
+    classes: list[str]
+    width: int
+    classifier: Ensemble
+    class_means: Floats
+    context_gain: float
+    teacher_gain: float
+    trained_on: LabelSet
+
+
+@stored("model")
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One immutable version of a stream's model. Version 0 knows nothing."""
+
+    version: int
+    tasks: dict[str, TaskModel]
+    pair_counts: dict[Relation, Floats]
+
+    @cached_property
+    def potentials(self) -> dict[Relation, Floats]:
+        return {relation: potential(counts) for relation, counts in self.pair_counts.items()}
+
+    def check_widths(self, samples: Samples) -> None:
+        width = widths(samples)
+        for task, rows in rows_by_task(samples).items():
+            wanted = self.tasks[task].width if task in self.tasks else width[rows[0]]
+            if len(odd := rows[width[rows] != wanted]):
+                sample = samples["id"][odd[0]].as_py()
+                raise LabelsieveError(f"the task {task!r} has {wanted} features, but {sample!r} has {width[odd[0]]}")
+
+
+NO_MODEL = Model(0, {}, {})
+
+
+class Scores:
+    """A model's view of a graph. Arrays by task follow `graph.rows.members`; tasks without a model are absent."""
+
+    def __init__(self, model: Model, graph: Graph) -> None:
+        self.model = model
+        self.graph = graph
+        self.blocks: dict[str, Blocks] = {task: blocks_of(graph, task) for task in graph.rows.members}
+        classifiers = {task: model.tasks[task].classifier for task in self.blocks if task in model.tasks}
+        self.scaled = {task: classifier.scaled(self.blocks[task]) for task, classifier in classifiers.items()}
+        self.probabilities = {task: each.probabilities(self.scaled[task]) for task, each in classifiers.items()}
+
+    @cached_property
+    def priors(self) -> dict[str, Floats]:
+        """The node potentials (Eq. 1): the classifier's probabilities, or certainty where a person gave the label."""
+        priors = dict(self.probabilities)
+        for task, probabilities in self.probabilities.items():
+            labels = self.graph.labels[self.graph.rows.members[task]]
+            known = np.flatnonzero((labels != UNLABELLED) & (labels < probabilities.shape[1]))
+            if len(known):
+                priors[task] = probabilities.copy()
+                priors[task][known] = 0
+                priors[task][known, labels[known]] = 1
+        return priors
+
+    @cached_property
+    def inference(self) -> Inference:
+        classes = max((each.shape[1] for each in self.priors.values()), default=0)
+        affordable = len(self.graph.edges.kind) * classes <= _MOST_MESSAGE_ENTRIES
+        return propagate(self.priors, self.graph.relations if affordable else {}, self.model.potentials)
+
+    @property
+    def beliefs(self) -> dict[str, Floats]:
+        return self.inference.beliefs
+
+    def verdict(self, task: str) -> Floats:
+        """What is predicted: the beliefs while they have been doing better, and otherwise the classifier."""
+        return self.beliefs[task] if self.model.tasks[task].context_gain > 0 else self.priors[task]
+
+    def table(self, stream: str, batch: str, samples: Samples) -> pa.RecordBatch:
+        """Rows of the predictions topic for `samples`, which come first in the graph."""
+        count = len(samples)
+        about = [pa.repeat(stream, count), pa.repeat(batch, count), samples["id"], samples["task"]]
+        return pa.record_batch([*about, *self.predictions(count), pa.repeat(self.model.version, count)], PREDICTIONS)
+
+    def predictions(self, count: int) -> tuple[pa.Array, pa.Array]:
+        """The label and confidence of the first `count` rows, null where the task has no model."""
+        names: list[str] = []
+        classes = np.full(len(self.graph), -1)
+        confidence = np.zeros(len(self.graph), np.float32)
+        for task in self.probabilities:
+            verdict, members = self.verdict(task), self.graph.rows.members[task]
+            best = verdict.argmax(axis=1)
+            classes[members] = best + len(names)
+            confidence[members] = verdict[np.arange(len(best)), best]
+            names += self.model.tasks[task].classes
+        absent = classes[:count] < 0
+        labels = pa.array(names, pa.string()).take(pa.array(classes[:count], mask=absent))
+        return labels, pa.array(confidence[:count], mask=absent)

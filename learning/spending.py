@@ -1,0 +1,64 @@
+"""How many labels a stream may buy now, and which cap is the tightest."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from ..schemas.settings import StreamSettings
+from ..schemas.tally import Blocker, Pace, Tally
+
+_FEWEST_OPEN = 10
+_MOST_OPEN = 1_000
+_PATIENCE_SECONDS = 60
+_SHRINK = 0.9
+
+
+class Controls(NamedTuple):
+    """What holds a stream back from outside. With `paced` off, open requests have no limit of their own."""
+
+    paused: bool = False
+    left_today: int | None = None
+    paced: bool = True
+
+
+def room(tally: Tally, settings: StreamSettings, controls: Controls) -> dict[Blocker, int]:
+    """The requests that each cap in force still allows, the most lasting cap first."""
+    labels: dict[Blocker, int] = {}
+    if controls.paused:
+        labels["paused"] = 0
+    if settings.max_labels is not None:
+        labels["max_labels"] = settings.max_labels - tally.spent
+    if controls.left_today is not None:
+        labels["max_per_day"] = controls.left_today
+    requests = {cap: count // settings.votes for cap, count in labels.items()}
+    if controls.paced and tally.pace.silent:
+        requests["vendor_silent"] = 1 - tally.pending
+    if settings.max_open is not None or controls.paced:
+        requests["max_open"] = open_limit(tally, settings) - tally.pending
+    if settings.rate is not None:
+        # In binary, 0.07 × 100 is a little over 7 and would round up to 8.
+        earned = math.ceil(Fraction(str(settings.rate)) * tally.samples)
+        requests["rate"] = (earned - tally.spent) // settings.votes
+    return {cap: max(count, 0) for cap, count in requests.items()}
+
+
+def blocked_by(tally: Tally, settings: StreamSettings, controls: Controls) -> Blocker | None:
+    """The cap that would stop a request if a batch came now. A rate earns more with each batch, unless it is 0."""
+    caps = room(tally, settings, controls)
+    return next((cap for cap, count in caps.items() if not count and (cap != "rate" or not settings.rate)), None)
+
+
+def open_limit(tally: Tally, settings: StreamSettings) -> int:
+    return int(tally.pace.limit) if settings.max_open is None else settings.max_open
+
+
+def follow_vendor(pace: Pace, pending: int, now: float) -> None:
+    """Double the limit when the vendor empties the queue, and shrink it for each minute that requests wait."""
+    if not pending:
+        if not pace.silent:
+            pace.limit = min(max(pace.limit, 2 * pace.filled), _MOST_OPEN)
+        pace.filled, pace.waiting_since = 0, None
+    elif pace.waiting_since is None:
+        pace.waiting_since = now
+    elif now - pace.waiting_since >= _PATIENCE_SECONDS:
+        pace.limit, pace.waiting_since = max(pace.limit * _SHRINK, _FEWEST_OPEN), now

@@ -1,0 +1,1 @@
+"""Ways to pick the samples that are worth a label."""

@@ -1,0 +1,1 @@
+"""Whole programs: the job, replay and the demo."""

@@ -1,0 +1,1 @@
+"""Records, their codecs, and settings."""

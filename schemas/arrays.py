@@ -1,0 +1,30 @@
+"""Names for the kinds of array in use."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Keys = NDArray[np.int64]
+"""64-bit hashes, signed so that SQL can hold them."""
+Mask = NDArray[np.bool_]
+
+
+def no_indices() -> Indices:
+    return np.empty(0, np.int64)
+
+
+def find(keys: Keys, wanted: Keys) -> Indices:
+    """Where each wanted key stands in `keys`, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    order = np.argsort(keys)
+    places = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[places] == wanted, places, -1)
+
+
+def largest(scores: Floats | Doubles, count: int) -> Indices:
+    """The places of the `count` largest scores, largest first."""
+    top = np.argpartition(-scores, count)[:count] if count < len(scores) else np.arange(len(scores))
+    return top[np.argsort(-scores[top], kind="stable")]

@@ -1,0 +1,41 @@
+"""Errors that a user can act on."""
+
+from pydantic import ValidationError
+
+
+class LabelsieveError(Exception):
+    """A fault in the input or the set-up. The command line shows its message without a traceback."""
+
+
+class BadRecord(LabelsieveError):
+    """A record that becomes a dead letter. `reason` is a short code, `detail` a sentence."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class Outage(LabelsieveError):
+    """The broker or the database cannot be reached. The job waits and tries again."""
+
+
+class RetentionGap(LabelsieveError):
+    """Kafka no longer holds records that the job has not handled."""
+
+
+def describe(error: ValidationError) -> str:
+    """One line that gives the field, the rule and, unless it may be a secret, the value."""
+    lines = []
+    for fault in error.errors():
+        field = ".".join(map(str, fault["loc"]))
+        rule = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            rule = "no such setting"
+        elif isinstance(fault["input"], str | int | float) and not field.startswith(("kafka", "ledger")):
+            rule += f" (got {fault['input']!r:.80})"
+        lines.append(f"{field}: {rule}" if field else rule)
+    return "; ".join(lines)

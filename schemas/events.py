@@ -1,0 +1,157 @@
+"""What flows through the pipeline: records in, pieces, batches, answers and ticks between, messages out."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from . import limits
+from .arrays import Indices, Mask, no_indices
+from .records import DeadLetter, Topic
+from .samples import Samples, concat, keep
+
+NO_STREAM = ""
+"""The reserved stream, which carries records that belong to no other."""
+
+
+class Partition(NamedTuple):
+    """`log` tells apart topics of one name, such as a local one and Kafka's, whose offsets mean different things."""
+
+    topic: Topic
+    number: int
+    log: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.number}/{self.log}"
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        topic, number, log = name.split("/", 2)
+        return cls(Topic(topic), int(number), log)
+
+
+class Record(NamedTuple):
+    """A message as it was read. `timestamp` is in seconds."""
+
+    partition: Partition
+    offset: int
+    timestamp: float
+    value: bytes
+
+
+class Message(NamedTuple):
+    """A message to send."""
+
+    topic: Topic
+    key: bytes | None
+    value: bytes
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Sound samples of one stream and batch, from one partition, with the dead letters for the rest.
+
+    `offsets` and `rows` give each sample's message and its place in that message.
+    """
+
+    stream: str
+    samples: Samples
+    batch: str | None = None
+    part: int | None = None
+    parts: int | None = None
+    partition: Partition = field(default=Partition(Topic.SAMPLES, 0))
+    timestamp: float = 0
+    offsets: Indices = field(default_factory=no_indices)
+    rows: Indices = field(default_factory=no_indices)
+    rejects: tuple[DeadLetter, ...] = ()
+
+    def message_offsets(self) -> Indices:
+        return np.union1d(self.offsets, np.array([letter["offset"] for letter in self.rejects], np.int64))
+
+    def only(self, offsets: Indices) -> Self:
+        """The share of this piece that came from the messages at `offsets`."""
+        wanted: Mask = np.isin(self.offsets, offsets)
+        listed = set(offsets.tolist()) if self.rejects else set()
+        return replace(
+            self,
+            samples=keep(self.samples, wanted),
+            offsets=self.offsets[wanted],
+            rows=self.rows[wanted],
+            rejects=tuple(letter for letter in self.rejects if letter["offset"] in listed),
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Pieces that are scored and picked from together."""
+
+    stream: str
+    name: str
+    pieces: tuple[Piece, ...]
+
+    @property
+    def samples(self) -> Samples:
+        return concat([piece.samples for piece in self.pieces])
+
+
+class Reply(NamedTuple):
+    """An answer that names a sample by its key. `label` is None for a skip, and `at` is when it was given."""
+
+    key: int
+    label: str | None
+    annotator: str = ""
+    at: float = 0
+    record: Record | None = None
+
+
+@dataclass(frozen=True)
+class Replies:
+    stream: str
+    replies: tuple[Reply, ...]
+
+
+@dataclass(frozen=True)
+class Tick:
+    """A heartbeat from one of the source's `lanes` readers.
+
+    Every record below `positions` has gone ahead of it. `samples_until` and `labels_until` are the times up
+    to which this lane has read each topic. `last` ends a run; `drain` also closes every open batch.
+    """
+
+    now: float
+    positions: dict[Partition, int]
+    samples_until: float
+    labels_until: float
+    lane: int = 0
+    lanes: int = 1
+    last: bool = False
+    drain: bool = False
+
+
+def dead_letter(
+    reason: str,
+    detail: str,
+    partition: Partition,
+    offset: int,
+    payload: bytes | None,
+    *,
+    stream: str | None = None,
+    sample_id: str | None = None,
+    row: int | None = None,
+) -> DeadLetter:
+    """`payload` is kept if it is short text; it can be published again as it is."""
+    letter = DeadLetter(
+        reason=reason,
+        detail=detail.replace("\0", "\\0")[:1_000],
+        topic=partition.topic.value,
+        partition=partition.number,
+        offset=offset,
+        stream=stream,
+        id=sample_id and sample_id[: limits.ID_BYTES],
+        row=row,
+    )
+    if payload is not None and len(payload) <= limits.DEAD_PAYLOAD_BYTES:
+        text = payload.decode(errors="replace")
+        if text.encode() == payload:
+            letter["payload"] = text
+    return letter

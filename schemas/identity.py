@@ -1,0 +1,48 @@
+"""Hashes that identify samples, and the request ids made from them. Ledgers store these: never change them."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from .arrays import Floats, Keys
+
+NO_KEY = 0
+_REQUEST_ID = re.compile(r"r([0-9a-f]{12})-([0-9a-f]{16})")
+
+
+def text_keys(texts: pa.Array) -> Keys:
+    """A key for each text, and NO_KEY for each null."""
+    keys = np.full(len(texts), NO_KEY, np.int64)
+    present = texts.drop_null().cast(pa.binary()).to_numpy(zero_copy_only=False)
+    hashes = np.fromiter(map(xxh3_64_intdigest, present), np.uint64, len(present))
+    keys[pc.is_valid(texts).to_numpy(zero_copy_only=False)] = hashes.view(np.int64)
+    return keys
+
+
+def text_key(text: str) -> int:
+    return int.from_bytes(xxh3_64_intdigest(text.encode()).to_bytes(8), signed=True)
+
+
+def content_keys(task: str, features: Floats) -> Keys:
+    """A key for each row of a task's (rows, width) features."""
+    rows = np.ascontiguousarray(features)
+    hashes = np.fromiter(map(xxh3_64_intdigest, rows.view(f"V{rows.shape[1] * 4}").ravel().tolist()), np.uint64)
+    return hashes.view(np.int64) ^ np.int64(text_key(task))
+
+
+def stream_tag(stream: str) -> str:
+    return f"{xxh3_64_intdigest(stream.encode()):016x}"[:12]
+
+
+def request_id(stream: str, key: int) -> str:
+    """The one id that a sample's request ever has. It starts with a letter, so spreadsheets leave it alone."""
+    return f"r{stream_tag(stream)}-{key % 2**64:016x}"
+
+
+def parse_request_id(text: str) -> tuple[str, int] | None:
+    """The stream's tag and the sample's key, or None if this is no id of ours."""
+    match = _REQUEST_ID.fullmatch(text.strip().lower())
+    return (match[1], int.from_bytes(bytes.fromhex(match[2]), signed=True)) if match else None

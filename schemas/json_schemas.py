@@ -1,0 +1,31 @@
+"""Writes the topics' JSON Schemas: `python -m labelsieve.schemas.json_schemas`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from .records import Answer, BareSample, DeadLetter, LabelRequest, PredictionBatch, SampleBatch, Topic, VersionNote
+
+FOLDER = Path(__file__).parent / "json"
+_RECORDS: dict[Topic, Any] = {
+    Topic.SAMPLES: SampleBatch | BareSample,
+    Topic.LABEL_REQUESTS: LabelRequest,
+    Topic.LABELS: Answer,
+    Topic.PREDICTIONS: PredictionBatch,
+    Topic.MODEL_VERSIONS: VersionNote,
+    Topic.DEAD_LETTERS: DeadLetter,
+}
+
+
+def json_schema(topic: Topic) -> dict[str, Any]:
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | TypeAdapter(_RECORDS[topic]).json_schema()
+    if topic is Topic.LABELS:
+        return schema | {"anyOf": [{"required": ["request_id"]}, {"required": ["stream", "sample_id"]}]}
+    return schema
+
+
+if __name__ == "__main__":
+    for each in Topic:
+        (FOLDER / f"{each}.schema.json").write_text(json.dumps(json_schema(each), indent=2) + "\n")

@@ -1,0 +1,36 @@
+"""Settings of the maths: how samples are picked and how models are fitted."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class SfmSettings(_Frozen):
+    alpha: float = Field(1.1, gt=0, description="α of Eq. 10. Larger buys fewer labels.")
+    lambda_floor: float = Field(0.3, ge=0, description="The least λ, in bits, so that spending ends on easy data.")
+
+
+class TypicalitySettings(_Frozen):
+    lambda1: float = Field(1, ge=0, description="λ₁ of Eq. 14, the weight of feature atypicality.")
+    lambda2: float = Field(1, ge=0, description="λ₂ of Eq. 14, the weight of context atypicality.")
+    beta: float = Field(5, ge=0, description="β of Eq. 14, the cost of a label in bits.")
+    xi: float = Field(0.5, ge=0, le=1, description="ξ of Eq. 14, as the share of a batch's entropy left unlabelled.")
+    xi_floor: float = Field(0.1, ge=0, description="The least ξ, in bits a sample, so that spending ends on easy data.")
+
+
+class LearningSettings(_Frozen):
+    strategy: str = Field("auto", description="How samples are picked.")
+    seed: int = Field(0, ge=0, description="The same seed and input give the same picks.")
+    learner: str = Field("ensemble", description="`ensemble`, or `softmax` for one model on a sample's own features.")
+    context: bool = Field(True, description="Whether links, parents and time are used.")
+    teacher: bool = Field(True, description="Whether confident predictions may join the training set.")
+    teacher_confidence: float = Field(0.9, gt=0.5, le=1, description="ε, the belief that a pseudo-label needs.")
+    audit_share: float = Field(
+        0.02, ge=0, le=1, description="The share of samples asked at random, to measure accuracy."
+    )
+    training_rows: int = Field(10_000, ge=10, description="The most labelled rows that a task trains on.")
+    recent_rows: int = Field(20_000, ge=0, description="How many recent samples later ones can link to.")
+    sfm: SfmSettings = SfmSettings()
+    typicality: TypicalitySettings = TypicalitySettings()

@@ -1,0 +1,24 @@
+"""Sizes past which input is refused by name. Text limits count UTF-8 bytes."""
+
+MESSAGE_BYTES = 64 * 2**20
+"""One message, also once decompressed."""
+BATCH_ROWS = 200_000
+BATCH_LINKS = 2_000_000
+FEATURE_WIDTH = 65_536
+FEATURE_SIZE = 1e30
+CLASSES = 1_000
+TASKS = 32
+ANNOTATORS = 10_000
+JSON_DEPTH = 200
+"""Fixed by the JSON parser."""
+
+NAME_BYTES = 256
+"""A stream, batch, task, label or annotator."""
+ID_BYTES = 1_024
+TEXT_BYTES = 32 * 2**10
+URI_BYTES = 256 * 2**10
+
+PART_BYTES = 900_000
+"""What we put in one message: Kafka's default cap is 1 MiB."""
+DEAD_PAYLOAD_BYTES = 16 * 2**10
+"""A larger payload is left on its topic, where the dead letter points to it."""

@@ -1,0 +1,188 @@
+"""The JSON records of the six topics. The files in `json/` are made from these types."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal, NotRequired, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic_core import to_json
+from typing_extensions import TypedDict
+
+from . import limits
+from .clock import seconds_of
+
+
+class Topic(StrEnum):
+    SAMPLES = "samples"
+    LABEL_REQUESTS = "label-requests"
+    LABELS = "labels"
+    PREDICTIONS = "predictions"
+    MODEL_VERSIONS = "model-versions"
+    DEAD_LETTERS = "dead-letters"
+
+
+def as_text(value: Any) -> Any:
+    """Spell a JSON number or boolean as JSON does, and leave anything else as it is."""
+    return to_json(value).decode() if isinstance(value, int | float) else value
+
+
+def _storable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    if len(text.encode()) > limits.NAME_BYTES:
+        raise ValueError(f"is longer than the limit of {limits.NAME_BYTES} bytes")
+    return text
+
+
+def _timestamp(text: str) -> str:
+    seconds_of(text)
+    return text
+
+
+_TextOrNumber = BeforeValidator(as_text, json_schema_input_type=str | float)
+ShortText = Annotated[str, AfterValidator(_storable), _TextOrNumber]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_storable), _TextOrNumber]
+Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"}), AfterValidator(_timestamp)]
+
+
+class Envelope(BaseModel):
+    """Which stream and batch a message of samples belongs to."""
+
+    stream: Name
+    batch: Name | None = None
+    part: int | None = Field(None, ge=0)
+    parts: int | None = Field(None, ge=1, le=100_000)
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if (self.part is None) != (self.parts is None):
+            raise ValueError("part and parts come together or not at all")
+        if self.part is not None and self.parts is not None:
+            if self.batch is None:
+                raise ValueError("part and parts need a batch")
+            if self.part >= self.parts:
+                raise ValueError(f"part counts from 0, so it must be below parts (got {self.part} of {self.parts})")
+        return self
+
+
+class Sample(BaseModel):
+    """One thing that could be labelled."""
+
+    id: str | int
+    features: list[float] = Field(min_length=1, max_length=limits.FEATURE_WIDTH)
+    task: str | None = "default"
+    parent: str | int | None = None
+    source: str | int | None = None
+    time: float | Timestamp | None = None
+    links: list[str | int] | None = None
+    uri: str | None = None
+    text: str | None = None
+    label: str | float | None = None
+
+
+class SampleBatch(Envelope):
+    """A batch of samples, or one part of it."""
+
+    samples: list[Sample] = Field(max_length=limits.BATCH_ROWS)
+
+
+class BareSample(Sample, Envelope):
+    """One sample in a message of its own."""
+
+
+class LabelRequest(TypedDict):
+    """A sample that the vendor should label. It may be delivered again, under the same `request_id`."""
+
+    request_id: str
+    stream: str
+    batch: str
+    sample_id: str
+    task: str
+    uri: str | None
+    text: str | None
+    source: str | None
+    time: float | None
+    classes: list[str]
+    suggested: str | None
+    confidence: float | None
+    reason: str
+    votes: int
+    model_version: int
+    requested_at: Timestamp
+    due_at: Timestamp
+
+
+class Answer(BaseModel):
+    """A label for a request, named by `request_id` or by `stream` and `sample_id`."""
+
+    request_id: ShortText | None = None
+    stream: Name | None = None
+    sample_id: Annotated[str, _TextOrNumber] | None = None
+    label: ShortText | None = None
+    annotator: ShortText | None = None
+    answered_at: Timestamp | None = None
+    status: Literal["ok", "skipped"] | None = "ok"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _missing_numbers_are_blank(cls, record: Any) -> Any:
+        # Data frames write an empty cell as NaN, which must not become a class.
+        if isinstance(record, dict):
+            return {name: None if value != value else value for name, value in record.items()}
+        return record
+
+    @model_validator(mode="after")
+    def _check_target(self) -> Self:
+        if not self.request_id and (self.stream is None or self.sample_id is None):
+            raise ValueError("an answer needs request_id, or stream and sample_id")
+        return self
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode()
+
+
+class Prediction(TypedDict):
+    """One row of the predictions topic. `label` is null while the task has no model."""
+
+    stream: str
+    batch: str
+    id: str
+    task: str
+    label: str | None
+    confidence: float | None
+    model_version: int
+
+
+class PredictionBatch(TypedDict):
+    """A message of the predictions topic when `predictions_format` is `json`."""
+
+    predictions: list[Prediction]
+
+
+class VersionNote(TypedDict):
+    """Announces a model version."""
+
+    stream: str
+    version: int
+    parent: int
+    created_at: Timestamp
+    human_labels: int
+    pseudo_labels: int
+    labels_bought: int
+    samples_seen: int
+    classes: dict[str, list[str]]
+    audit_accuracy: float | None
+    audit_answers: int
+
+
+class DeadLetter(TypedDict):
+    """A record that was refused. Without `payload`, its topic, partition and offset point to it."""
+
+    reason: str
+    detail: str
+    topic: str
+    partition: int
+    offset: int
+    stream: str | None
+    id: str | None
+    row: int | None
+    payload: NotRequired[str]

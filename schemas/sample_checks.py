@@ -1,0 +1,75 @@
+"""What makes a sample unusable, whatever stream it joins."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import limits
+from .arrays import Mask
+from .samples import DEFAULT_TASK, Fault, Samples, to_mask, widths
+
+_TEXT_LIMITS = {
+    "id": limits.ID_BYTES,
+    "parent": limits.ID_BYTES,
+    "source": limits.ID_BYTES,
+    "task": limits.NAME_BYTES,
+    "label": limits.NAME_BYTES,
+    "text": limits.TEXT_BYTES,
+    "uri": limits.URI_BYTES,
+}
+
+
+def check(samples: Samples, known: Sequence[Fault] = ()) -> tuple[Samples, list[Fault]]:
+    """Fill in the defaults, and give the first fault of each bad row. Bad rows stay in place."""
+    samples = _with_defaults(samples)
+    faults = {fault.row: fault for fault in reversed(known)}
+    for bad, reason, detail in _rules(samples):
+        for row in np.flatnonzero(bad).tolist():
+            faults.setdefault(row, Fault(row, reason, detail))
+    return samples, [faults[row] for row in sorted(faults)]
+
+
+def sound_rows(count: int, faults: Sequence[Fault]) -> Mask:
+    sound = np.ones(count, bool)
+    sound[[fault.row for fault in faults]] = False
+    return sound
+
+
+def _with_defaults(samples: Samples) -> Samples:
+    columns = dict(zip(samples.schema.names, samples.columns, strict=True))
+    for name in ("task", "parent", "source", "label"):
+        if columns[name].null_count < len(samples):
+            blank = pc.equal(pc.utf8_trim_whitespace(columns[name]), "")
+            columns[name] = pc.if_else(blank, None, columns[name])
+    columns["task"] = columns["task"].fill_null(DEFAULT_TASK)
+    columns["time"] = pc.if_else(pc.is_finite(columns["time"]), columns["time"], None)
+    return pa.record_batch(list(columns.values()), samples.schema)
+
+
+def _rules(samples: Samples) -> Iterator[tuple[Mask, str, str]]:
+    yield ~to_mask(pc.not_equal(samples["id"], "")), "bad_field", "id is missing"
+    for name, limit in _TEXT_LIMITS.items():
+        column = samples[name]
+        if column.null_count < len(samples):
+            too_long = to_mask(pc.greater(pc.binary_length(column), limit))
+            yield too_long, "too_large", f"{name} is longer than the limit of {limit:,} bytes"
+            yield to_mask(pc.match_substring(column, "\0")), "bad_field", f"{name} holds a NUL character"
+    yield (
+        to_mask(pc.match_substring_regex(samples["uri"], r"[\x00-\x1f]")),
+        "bad_field",
+        "uri holds a control character",
+    )
+    width = widths(samples)
+    yield width == 0, "bad_features", "features are missing"
+    yield width > limits.FEATURE_WIDTH, "too_large", f"features are wider than the limit of {limits.FEATURE_WIDTH:,}"
+    values = np.asarray(samples["features"].flatten())
+    if len(values) and not -limits.FEATURE_SIZE <= values.min() <= values.max() <= limits.FEATURE_SIZE:
+        for bad_values, detail in (
+            (np.isnan(values), "features hold NaN or null"),
+            (np.abs(values) > limits.FEATURE_SIZE, f"features hold infinity or a size over {limits.FEATURE_SIZE:g}"),
+        ):
+            bad = np.zeros(len(samples), bool)
+            bad[np.searchsorted(width.cumsum(), np.flatnonzero(bad_values), side="right")] = True
+            yield bad, "bad_features", detail

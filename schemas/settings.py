@@ -1,0 +1,146 @@
+"""Every setting, checked once. Flags beat `LABELSIEVE_` variables, which beat `labelsieve.toml`."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from . import limits
+from .errors import LabelsieveError, describe
+from .learning_settings import LearningSettings
+from .records import Name
+
+CONFIG_FILE = Path("labelsieve.toml")
+_PREFIX = "LABELSIEVE_"
+
+
+class TaskSettings(BaseModel):
+    """What is fixed about one task, in place of being learnt."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    classes: tuple[Name, ...] | None = Field(
+        None, min_length=2, max_length=limits.CLASSES, description="The only labels that this task accepts."
+    )
+    width: int | None = Field(None, ge=1, le=limits.FEATURE_WIDTH, description="The number of features.")
+
+
+class StreamSettings(LearningSettings):
+    """Settings that `[streams.NAME]` can override."""
+
+    rate: float | None = Field(
+        None, ge=0, le=1, description="The share of samples to buy labels for. Unset, the strategy decides."
+    )
+    max_labels: int | None = Field(None, ge=0, description="The most labels that a stream ever buys.")
+    max_open: int | None = Field(
+        None, ge=0, description="A fixed limit on a stream's open requests. Unset, it follows the vendor's pace."
+    )
+    expire_after: float = Field(
+        7 * 86_400, gt=0, le=1e9, description="Seconds after which an unanswered request frees its slot."
+    )
+    votes: int = Field(1, ge=1, le=25, description="Annotators per request. Each vote counts as a label bought.")
+    price: float | None = Field(None, ge=0, description="The cost of one label, for status and the report.")
+    classes: tuple[Name, ...] | None = Field(
+        None, min_length=2, max_length=limits.CLASSES, description="The only labels accepted. Unset, any are."
+    )
+    tasks: dict[Name, TaskSettings] = Field({}, description="Fixed `classes` and `width` by task.")
+    refit_after: float = Field(60, ge=0, description="The most seconds that an answer waits to be fitted.")
+    batch_size: int = Field(
+        1_000, ge=1, le=limits.BATCH_ROWS, description="Samples that close a batch which has no `parts`."
+    )
+    batch_timeout: float = Field(10, ge=0, description="Seconds after which an incomplete batch closes.")
+    keep_versions: int = Field(20, ge=2, description="How many of the newest model versions keep their weights.")
+
+    def fixed_classes(self, task: str) -> tuple[str, ...] | None:
+        return self.tasks.get(task, TaskSettings()).classes or self.classes
+
+
+class KafkaSettings(BaseModel):
+    """How to reach the brokers. The security settings go to kafka-python under the same names."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
+        "PLAINTEXT", description="`PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`."
+    )
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
+        None, description="`PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."
+    )
+    sasl_plain_username: str | None = Field(None, description="The SASL user.")
+    sasl_plain_password: SecretStr | None = Field(None, description="The SASL password.")
+    ssl_cafile: Path | None = Field(None, description="Certificates to trust, in place of the system's.")
+    ssl_certfile: Path | None = Field(None, description="The client's certificate.")
+    ssl_keyfile: Path | None = Field(None, description="The client's private key.")
+    ssl_password: SecretStr | None = Field(None, description="The password of that key.")
+    ssl_check_hostname: bool = Field(True, description="Whether a broker's certificate must match its name.")
+    partitions: int = Field(4, ge=1, description="Partitions of each topic that labelsieve creates.")
+    replication_factor: int | None = Field(None, ge=1, description="Their replicas. Unset, the broker decides.")
+
+
+class Settings(StreamSettings):
+    """The settings of a job: its own, and the defaults of its streams."""
+
+    home: Path = Field(Path(".labelsieve"), description="The folder of the local topics and the SQLite ledger.")
+    bootstrap_servers: str | None = Field(None, description="Kafka brokers, comma-separated. Unset, topics are local.")
+    ledger: SecretStr | None = Field(None, description="The ledger's database URL. Unset, SQLite under `home`.")
+    topic_prefix: str = Field(
+        "labelsieve.", pattern=r"^[\w.-]*$", max_length=200, description="Put before every topic's name."
+    )
+    max_per_day: int = Field(2_000, ge=0, description="The most labels that the whole job buys in a UTC day.")
+    max_streams: int = Field(100, ge=1, description="The most streams. Samples of further ones are dead letters.")
+    predictions_format: Literal["arrow", "json"] = Field("arrow", description="`arrow` or `json`.")
+    local_retention_mb: float = Field(256, gt=0, description="What each local topic keeps of its handled records.")
+    currency: str = Field("$", max_length=8, description="Shown before amounts of money.")
+    kafka: KafkaSettings = KafkaSettings()
+    streams: dict[str, dict[str, Any]] = Field({}, description="Overrides by stream.")
+
+    @field_validator("home")
+    @classmethod
+    def _anchor(cls, home: Path) -> Path:
+        return home.expanduser()
+
+    @model_validator(mode="after")
+    def _check_overrides(self) -> Self:
+        for stream in self.streams:
+            try:
+                self.for_stream(stream)
+            except ValidationError as error:
+                raise ValueError(f"streams.{stream}.{describe(error)}") from None
+        return self
+
+    def for_stream(self, stream: str) -> StreamSettings:
+        shared = self.model_dump(include=set(StreamSettings.model_fields))
+        return StreamSettings(**_merged(shared, self.streams.get(stream, {})))
+
+
+class _Environment(Settings, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Read the file and the environment, then apply the flags that are not None."""
+    for variable in os.environ:
+        name = variable.removeprefix(_PREFIX).split("__")[0].lower()
+        if variable.startswith(_PREFIX) and name not in Settings.model_fields:
+            raise LabelsieveError(f"{variable}: no such setting")
+    path = config or CONFIG_FILE
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig")) if config or path.exists() else {}
+        values = _merged(values, EnvSettingsSource(_Environment)())
+        return Settings(**_merged(values, {name: value for name, value in flags.items() if value is not None}))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise LabelsieveError(f"{path}: {error}") from None
+    except SettingsError as error:
+        raise LabelsieveError(f"a {_PREFIX} variable for a list or table must hold JSON: {error}") from None
+    except ValidationError as error:
+        raise LabelsieveError(f"settings: {describe(error)}") from None
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        name: _merged(base[name], value) if isinstance(value, dict) and isinstance(base.get(name), dict) else value
+        for name, value in over.items()
+    }
