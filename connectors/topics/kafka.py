@@ -40,7 +40,6 @@ class KafkaTopics(Topics):
             "client_id": "labelsieve",
             "bootstrap_timeout_ms": _TIMEOUT_MS,
             "reconnect_backoff_max_ms": 2_000,
-            "metrics_enabled": False,
         }
         self._create_missing()
 
@@ -99,6 +98,7 @@ class KafkaTopics(Topics):
         return KafkaConsumer(
             **self.client_options,
             enable_auto_commit=False,
+            metrics_enabled=False,
             # By default an expired offset silently skips every retained record, and aborted ones are shown.
             auto_offset_reset="none",
             isolation_level="read_committed",
@@ -130,7 +130,12 @@ class KafkaTopics(Topics):
     @cached_property
     def _producer(self) -> KafkaProducer:
         return KafkaProducer(
-            **self.client_options, batch_size=2**18, linger_ms=20, max_block_ms=_TIMEOUT_MS, delivery_timeout_ms=35_000
+            **self.client_options,
+            metrics_enabled=False,
+            batch_size=2**18,
+            linger_ms=20,
+            max_block_ms=_TIMEOUT_MS,
+            delivery_timeout_ms=35_000,
         )
 
     def _offsets(self, question: str, partitions: Sequence[Partition]) -> dict[Partition, int]:
