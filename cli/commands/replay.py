@@ -1,0 +1,83 @@
+"""`labelsieve replay`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.progress import Progress
+from rich.table import Column, Table
+
+from ...schemas.settings import Settings
+from ..console import err, out, printable, say, warn
+from ..options import SPENDING, StreamOption, with_settings
+
+app = typer.Typer()
+
+_VENDOR = "Simulated vendor"
+
+
+@app.command(rich_help_panel="Offline")
+@with_settings("seed", *SPENDING)
+def replay(
+    settings: Settings,
+    dataset: Annotated[Path, typer.Argument(help="A dataset folder, or one file of labelled samples.")],
+    folder: Annotated[Path, typer.Option("--out", metavar="DIR", help="Where the results and the report go.")],
+    strategies: Annotated[
+        list[str] | None,
+        typer.Option("--strategy", metavar="NAME", help="How samples are picked. Repeat it to compare. Default: auto."),
+    ] = None,
+    batches: Annotated[
+        int | None, typer.Option(help="How many batches the train rows come in. Default: 20.", show_default=False)
+    ] = None,
+    stream: StreamOption = None,
+    vendor_delay: Annotated[int, typer.Option(help="Batches until an answer comes.", rich_help_panel=_VENDOR)] = 0,
+    vendor_error: Annotated[float, typer.Option(help="The share answered wrongly.", rich_help_panel=_VENDOR)] = 0,
+    vendor_loss: Annotated[float, typer.Option(help="The share never answered.", rich_help_panel=_VENDOR)] = 0,
+) -> None:
+    """Show what a strategy would have bought and reached on data that already has labels."""
+    import pyarrow as pa
+
+    from ...connectors.files.reader import read_tables
+    from ...learning.strategies.registry import strategy_for
+    from ...pipelines import replay_report
+    from ...pipelines.pool import offline_settings
+    from ...pipelines.replay import Replay
+    from ...pipelines.replay_data import Dataset
+    from ...pipelines.replay_vendor import Flaws
+
+    flaws = Flaws(vendor_delay, vendor_error, vendor_loss)
+    shared = offline_settings(settings, stream)
+    each = [shared.model_copy(update={"strategy": name}) for name in dict.fromkeys(strategies or [shared.strategy])]
+    for candidate in each:
+        strategy_for(candidate)
+    tables = list(read_tables(dataset))
+    data = Dataset.of(pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({}), shared.seed)
+    for warning in data.warnings:
+        warn(warning)
+    folder.mkdir(parents=True, exist_ok=True)
+    count = min(20, len(data.train)) if batches is None else batches
+    with Progress(console=err, transient=True) as bar:
+        task = bar.add_task("", total=count)
+
+        def show(name: str, done: int) -> None:
+            bar.update(task, description=name, completed=done)
+            if done == 1 and not err.is_terminal:
+                err.print(f"replaying {printable(name)}")
+
+        player = Replay(data, count, flaws, progress=show)
+        comparison = player.compare(each)
+    summary = replay_report.summarise(player, comparison, shared.seed)
+    replay_report.write(folder, dataset.resolve().name, comparison, summary)
+    out.print(_table(summary["runs"]))
+    for line in summary["verdict"]:
+        say(line)
+    say(f"Tested on {len(data.test):,} rows ({data.held_out}). Report: {folder / 'report.html'}")
+
+
+def _table(runs: list[dict[str, Any]]) -> Table:
+    numbers = (Column(name, justify="right") for name in ("labels", "share", "accuracy", "macro F1"))
+    table = Table("picks", *numbers, box=None)
+    for run in runs:
+        shares = ("-" if run[name] is None else f"{run[name]:.1%}" for name in ("share", "accuracy", "macro_f1"))
+        table.add_row(printable(run["name"]), f"{run['labels']:,}", *shares)
+    return table
