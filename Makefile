@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all lint lock
+.PHONY: demo kafka test test-all lint lock
 
 demo: $(READY)
 	$(BIN)/labelsieve demo $(ARGS)
+
+kafka: $(READY)
+	$(BIN)/python -m servers kafka $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)

@@ -1,8 +1,15 @@
+import tempfile
+import uuid
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from servers.kafka import Kafka
+from servers.postgres import Postgres
 from tests.support.job import Job
+from tests.support.servers import running
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -21,3 +28,29 @@ def make_job(tmp_path):
     yield make
     for job in jobs:
         job.close()
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """A real broker that tests share. Its address is `kafka.address`."""
+    with running(Kafka(tmp_path_factory.mktemp("kafka"))) as broker:
+        yield broker
+
+
+@pytest.fixture
+def on_kafka(kafka):
+    """Settings for topics of this test's own on the shared broker: `make_job(**on_kafka)`."""
+    return {"bootstrap_servers": kafka.address, "topic_prefix": f"{uuid.uuid4().hex[:8]}."}
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server that tests share. It may run as another user, who cannot enter pytest's folders."""
+    with tempfile.TemporaryDirectory() as folder, running(Postgres(Path(folder))) as server:
+        yield server
+
+
+@pytest.fixture
+def on_postgres(postgres):
+    """Settings for a ledger of this test's own on the shared server: `make_job(**on_postgres)`."""
+    return {"ledger": postgres.new_database()}
