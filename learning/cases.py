@@ -43,7 +43,12 @@ class Case:
     votes: dict[str, Vote] = field(default_factory=dict)
 
     def standing_labels(self) -> dict[str, Vote]:
-        return {who: vote for who, vote in self.votes.items() if vote.label is not None and not vote.retracted}
+        return standing(self.votes)
+
+
+def standing(votes: Mapping[str, Vote]) -> dict[str, Vote]:
+    """The votes that are neither skips nor retracted."""
+    return {who: vote for who, vote in votes.items() if vote.label is not None and not vote.retracted}
 
 
 def write_tickets(blocks: Mapping[str, Floats]) -> tuple[str, list[bytes]]:
@@ -62,14 +67,15 @@ def read_tickets(layout: str, tickets: Sequence[bytes]) -> dict[str, Floats]:
 def consensus(case: Case, annotators: Mapping[str, Agreement]) -> str | None:
     """The label with most weight, where a vote weighs the odds that its annotator agrees with others.
 
-    The latest vote breaks a tie.
+    The latest vote breaks a tie. Where one vote was asked for, all weigh the same: a second one is a reviewer's,
+    who disagrees with others by trade.
     """
     votes = case.standing_labels()
     if len(votes) < 2:
         return next((vote.label for vote in votes.values()), None)
     weights: defaultdict[str | None, float] = defaultdict(float)
     for who, vote in sorted(votes.items(), key=lambda item: (item[1].at, item[1].offset), reverse=True):
-        record = annotators.get(who, Agreement())
+        record = annotators.get(who, Agreement()) if case.votes_wanted > 1 else Agreement()
         weights[vote.label] += float(np.log1p((record.agreed + 2) / (record.compared - record.agreed + 1)))
     return max(weights, key=lambda label: weights[label])
 

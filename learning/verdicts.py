@@ -1,5 +1,7 @@
 """How answers, retractions and expiry change a case, and the counts that follow from it."""
 
+from collections.abc import Iterable
+
 from ..schemas import limits
 from ..schemas.tally import Agreement, Status, Tally
 from .cases import Case, Vote, agreements, consensus
@@ -31,6 +33,16 @@ def retract_vote(case: Case, annotator: str, tally: Tally, now: float) -> None:
     _replace_vote(case, annotator, case.votes[annotator]._replace(retracted=True), tally, now)
 
 
+def reweigh(cases: Iterable[Case], tally: Tally) -> list[Case]:
+    """Settle disputed cases again by their annotators' agreement as it now stands. Returns those that changed."""
+    changed = []
+    for case in cases:
+        if (label := consensus(case, tally.annotators)) != case.label:
+            _settle(case, label, tally)
+            changed.append(case)
+    return changed
+
+
 def expire(case: Case, tally: Tally, now: float) -> None:
     """Free the slot. A request that has some of its votes counts as answered."""
     _move(case, "answered" if case.label is not None else "expired", tally, now)
@@ -43,9 +55,13 @@ def _replace_vote(case: Case, annotator: str, vote: Vote, tally: Tally, now: flo
     _count_agreement(case, tally, -1)
     case.votes[annotator] = vote
     _count_agreement(case, tally, 1)
-    case.label = consensus(case, tally.annotators)
+    _settle(case, consensus(case, tally.annotators), tally)
     if case.status != "pending" or len(case.votes) >= case.votes_wanted:
         _move(case, "skipped" if case.label is None else "answered", tally, now)
+
+
+def _settle(case: Case, label: str | None, tally: Tally) -> None:
+    case.label = label
     if case.reason == AUDIT and case.predicted is not None:
         tally.audit.pop(case.number, None)
         if case.label is not None:

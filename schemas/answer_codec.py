@@ -1,12 +1,12 @@
-"""The labels topic: a message to the reply that it holds."""
+"""The labels topic: answers to messages, and messages to the replies that they hold."""
 
 from pydantic import ValidationError
 
 from .clock import seconds_of
 from .errors import BadRecord, describe
-from .events import Record, Reply
+from .events import Message, Record, Reply
 from .identity import parse_request_id, stream_tag, text_key
-from .records import Answer
+from .records import Answer, Topic
 from .sample_codec import parse_json
 
 
@@ -16,11 +16,7 @@ def decode_answer(record: Record) -> tuple[str, Reply]:
         answer = Answer.model_validate(parse_json(record.value))
     except ValidationError as error:
         raise BadRecord("bad_answer", describe(error)) from None
-    if answer.request_id:
-        target = parse_request_id(answer.request_id)
-    else:
-        target = stream_tag(answer.stream or ""), text_key(answer.sample_id or "")
-    if target is None:
+    if (target := target_of(answer)) is None:
         raise unknown_request()
     skipped = answer.status == "skipped"
     if not skipped and not (answer.label or "").strip():
@@ -30,6 +26,17 @@ def decode_answer(record: Record) -> tuple[str, Reply]:
     at = seconds_of(answer.answered_at) if answer.answered_at else record.timestamp
     tag, key = target
     return tag, Reply(key, None if skipped else answer.label, (answer.annotator or "").strip(), at, record)
+
+
+def target_of(answer: Answer) -> tuple[str, int] | None:
+    """The stream's tag and the sample's key, or None if the answer's `request_id` is no id of ours."""
+    if answer.request_id:
+        return parse_request_id(answer.request_id)
+    return stream_tag(answer.stream or ""), text_key(answer.sample_id or "")
+
+
+def answer_message(answer: Answer) -> Message:
+    return Message(Topic.LABELS, (answer.request_id or answer.sample_id or "").encode(), answer.encode())
 
 
 def unknown_request() -> BadRecord:

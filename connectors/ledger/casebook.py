@@ -9,12 +9,13 @@ import sqlalchemy as sql
 from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, Table
 
-from ...learning.cases import Case, Vote
+from ...learning.cases import Case, Vote, standing
 from ...schemas.arrays import Keys, Mask
 from .ledger import IS_PENDING, same_request
 from .tables import answers, requests, tickets
 
 _KEYS_A_QUERY = 5_000
+_DISPUTES_WATCHED = 10_000
 _COLUMNS = [(requests if each.name in requests.c else tickets).c[each.name] for each in fields(Case)]
 _CASES = sql.select(*_COLUMNS).join_from(requests, tickets, same_request())
 
@@ -26,13 +27,13 @@ class Casebook:
         self._ours = requests.c.stream == stream
 
     def find(self, keys: Collection[int]) -> dict[int, Case]:
-        return {case.key: case for some in _in_groups(list(keys)) for case in self._load(requests.c.key.in_(some))}
+        return {case.key: case for some in in_groups(list(keys)) for case in self._load(requests.c.key.in_(some))}
 
     def ever_asked(self, keys: Keys) -> Mask:
         query = sql.select(requests.c.key).where(self._ours)
         found = [
             key
-            for some in _in_groups(keys.tolist())
+            for some in in_groups(keys.tolist())
             for key in self._connection.scalars(query.where(requests.c.key.in_(some)))
         ]
         return np.isin(keys, np.array(found, np.int64))
@@ -48,6 +49,13 @@ class Casebook:
     def answered_by(self, annotator: str) -> list[Case]:
         theirs = sql.select(answers.c.request).where(answers.c.stream == self._stream, answers.c.annotator == annotator)
         return self._load(requests.c.number.in_(theirs))
+
+    def disputed(self, requested: int) -> list[Case]:
+        """The cases whose annotators disagree, among the newest of the stream's `requested`."""
+        recent = (requests.c.number >= requested - _DISPUTES_WATCHED) & (requests.c.votes_wanted > 1)
+        rows = self._connection.execute(sql.select(requests.c.key, requests.c.votes).where(self._ours, recent))
+        keys = [key for key, votes in rows if len({vote.label for vote in standing(read_votes(votes)).values()}) > 1]
+        return list(self.find(keys).values())
 
     def open(self, cases: Sequence[Case], messages: Sequence[bytes]) -> None:
         stream = self._stream
@@ -87,7 +95,7 @@ class Casebook:
         cases = []
         for *columns, votes in self._connection.execute(_CASES.where(self._ours, condition).limit(limit)):
             case = Case(*columns)
-            case.votes = {who: Vote(*vote) for who, vote in from_json(votes).items()}
+            case.votes = read_votes(votes)
             cases.append(case)
         return cases
 
@@ -99,9 +107,13 @@ class Casebook:
             self._connection.exec_driver_sql(f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks})", rows)
 
 
+def read_votes(stored: str) -> dict[str, Vote]:
+    return {who: Vote(*vote) for who, vote in from_json(stored).items()}
+
+
 def _kind(vote: Vote) -> str:
     return "retracted" if vote.retracted else "skipped" if vote.label is None else "ok"
 
 
-def _in_groups(keys: list[int]) -> list[list[int]]:
+def in_groups(keys: list[int]) -> list[list[int]]:
     return [keys[start : start + _KEYS_A_QUERY] for start in range(0, len(keys), _KEYS_A_QUERY)]

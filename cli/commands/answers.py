@@ -1,0 +1,80 @@
+"""`labelsieve answers`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...schemas.errors import LabelsieveError
+from ...schemas.events import NO_STREAM
+from ...schemas.settings import Settings
+from ..console import say, warn
+from ..options import JOB, with_settings
+from ..sheets import counted
+
+app = typer.Typer()
+answers = typer.Typer(no_args_is_help=True)
+app.add_typer(answers, name="answers", help="Import answers, find wrong ones, withdraw them.", rich_help_panel="Label")
+
+
+@answers.command("import")
+@with_settings(*JOB)
+def import_answers(
+    settings: Settings,
+    file: Annotated[Path, typer.Argument(help="CSV, xlsx, JSON Lines, or an export from Label Studio.")],
+    annotator: Annotated[str | None, typer.Option(help="Who answered, for rows that do not say.")] = None,
+    stream: Annotated[str | None, typer.Option(help="The stream of rows that give only a sample_id.")] = None,
+    revert: Annotated[bool, typer.Option("--revert", help="Also send answers that were corrected since.")] = False,
+) -> None:
+    """Send a file's answers to the job. A blank label leaves its request open; importing twice changes nothing."""
+    from ...connectors.ledger.ledger import Ledger
+    from ...connectors.topics import open_topics
+    from ...connectors.vendors.answer_files import Defaults, read_answers
+    from ...connectors.vendors.importing import plan_import
+    from ...schemas.answer_codec import answer_message
+
+    with Ledger(settings) as ledger, open_topics(settings, create=False) as topics:
+        alone = sum(name != NO_STREAM for name in ledger.stream_names()) == 1
+        defaults = Defaults(annotator, ledger.choose_stream(stream) if stream or alone else None)
+        entries = list(read_answers(file, defaults))
+        plan = plan_import(entries, ledger, topics, time.time(), revert=revert)
+        topics.send([answer_message(answer) for answer in plan.new])
+    for verdict, rows in (("rejected", plan.rejected), ("passed over", plan.passed_over)):
+        for place, reason in rows:
+            warn(f"{file}, {place}: {verdict}: {reason}")
+    skips = sum(answer.status == "skipped" for answer in plan.new)
+    counts = {
+        "marked as skipped": skips,
+        "already imported": plan.known,
+        "left blank": plan.blank,
+        "passed over": len(plan.passed_over),
+        "rejected": len(plan.rejected),
+    }
+    rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+    say(f"{counted(len(plan.new) - skips, 'label')} imported{rest}.")
+    if plan.rejected and len(plan.rejected) + plan.blank == len(entries):
+        raise LabelsieveError(f"{file}: every answer was rejected")
+
+
+@answers.command()
+@with_settings(*JOB)
+def retract(
+    settings: Settings,
+    annotator: Annotated[str | None, typer.Option(help="Whose labels. '' means those that name nobody.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Option("--id", metavar="ID", help="A request_id or a sample's id. May be repeated.")
+    ] = None,
+    stream: Annotated[str | None, typer.Option(help="Only in this stream.")] = None,
+) -> None:
+    """Take labels out of training: an annotator's, those of some requests, or an annotator's on those requests."""
+    from ...connectors.ledger.ledger import Ledger
+    from ...connectors.vendors.retracting import retract_labels
+
+    if annotator is None and not ids:
+        raise LabelsieveError("say what to retract with --annotator NAME, --id ID or both")
+    with Ledger(settings) as ledger:
+        counts = retract_labels(ledger, stream and ledger.choose_stream(stream), annotator and annotator.strip(), ids)
+    for name, count in counts.items():
+        say(f"Retracted {counted(count, 'label')} in {name}.")
+    say("The job's next model version is fitted without them." if counts else "There was no label left to retract.")

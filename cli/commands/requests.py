@@ -1,0 +1,44 @@
+"""`labelsieve requests`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...schemas.settings import Settings
+from ..console import say
+from ..options import JOB, with_settings
+from ..sheets import ForceOption, counted, protect_answers
+
+app = typer.Typer()
+requests = typer.Typer(no_args_is_help=True)
+app.add_typer(requests, name="requests", help="Hand open requests to people who label.", rich_help_panel="Label")
+
+
+@requests.command()
+@with_settings(*JOB)
+def export(
+    settings: Settings,
+    out: Annotated[Path, typer.Argument(help="The .csv or .xlsx file to write.")],
+    stream: Annotated[str | None, typer.Option(help="Only this stream's requests.")] = None,
+    annotator: Annotated[
+        str | None, typer.Option(help="Fill in this name, and leave out the requests that it has answered.")
+    ] = None,
+    force: ForceOption = False,
+) -> None:
+    """Write the open requests to a spreadsheet, with an empty label column to fill in."""
+    from ...connectors.ledger.ledger import Ledger
+    from ...connectors.topics import open_topics
+    from ...connectors.vendors.importing import still_open
+    from ...connectors.vendors.request_sheet import check_sheet_name, write_sheet
+
+    check_sheet_name(out)
+    with Ledger(settings) as ledger, open_topics(settings, create=False) as topics:
+        if not force:
+            protect_answers(out, ledger, topics)
+        wanted = still_open(ledger, topics, stream and ledger.choose_stream(stream), annotator)
+    write_sheet(out, [{**request, "annotator": annotator} for request in wanted])
+    say(f"Wrote {counted(len(wanted), 'open request')} to {out}.")
+    if wanted:
+        named = " and `annotator`" if not annotator and any(request["votes"] > 1 for request in wanted) else ""
+        say(f"Fill in `label`{named}, or put an x under `skip`. Then run: labelsieve answers import {out}")

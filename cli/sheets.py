@@ -1,0 +1,33 @@
+"""What the commands that write and read spreadsheets share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..schemas.errors import LabelsieveError
+
+if TYPE_CHECKING:
+    from ..connectors.ledger.ledger import Ledger
+    from ..connectors.topics.interface import Topics
+
+ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite a file whose answers were not imported.")]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def protect_answers(path: Path, ledger: "Ledger", topics: "Topics") -> None:
+    """Refuse to write over somebody's work."""
+    from ..connectors.vendors.answer_files import Defaults, read_answers
+    from ..connectors.vendors.importing import Knowledge, targets_of
+
+    try:
+        entries = list(read_answers(path, Defaults())) if path.is_file() else []
+    except LabelsieveError:
+        return
+    if unsent := Knowledge(ledger, topics, targets_of(entries)).count_unheard(entries):
+        raise LabelsieveError(
+            f"{path} holds {counted(unsent, 'answer')} not yet imported; run `answers import` first, or pass --force"
+        )

@@ -1,0 +1,1 @@
+"""Ways for requests to reach people and for their answers to come back."""
