@@ -21,6 +21,7 @@ IS_PENDING = requests.c.status == sql.literal_column("'pending'")
 """Spelt out, because a bound value would hide the partial index from the planner."""
 
 _NOT_STORED = {"kafka", "ledger", "bootstrap_servers", "home", "streams"}
+_NOTES = sql.select(versions.c.note, versions.c.weights.is_not(None))
 
 
 class StreamRow(NamedTuple):
@@ -32,6 +33,14 @@ class StreamRow(NamedTuple):
     updated_at: float
     settings: Settings
     tally: Tally
+
+    def serving_version(self) -> int:
+        if not self.tally.model_version:
+            raise LabelsieveError(f"the stream {self.name!r} has no model yet; it needs labels of two classes")
+        return self.pinned or self.tally.model_version
+
+    def state_of(self, version: int, kept: bool) -> str:
+        return version_state(version, kept, self.pinned, self.tally.model_version)
 
 
 class Ledger:
@@ -80,6 +89,9 @@ class Ledger:
         with self.database.reading() as connection:
             return list(connection.scalars(sql.select(streams.c.name).order_by(streams.c.name)))
 
+    def named_streams(self) -> list[str]:
+        return [name for name in self.stream_names() if name != NO_STREAM]
+
     def streams(self) -> list[StreamRow]:
         """With the reserved stream, which comes first."""
         with self.database.reading() as connection:
@@ -98,13 +110,24 @@ class Ledger:
 
     def choose_stream(self, stream: str | None) -> str:
         """The named stream, or the only one."""
-        names = [name for name in self.stream_names() if name != NO_STREAM]
+        names = self.named_streams()
         if stream in names or (stream is None and len(names) == 1):
             return stream or names[0]
         if not names:
             raise LabelsieveError("the job has no streams yet")
         problem = "name a stream with --stream" if stream is None else f"there is no stream {stream!r}"
         raise LabelsieveError(f"{problem}; the job has {', '.join(map(repr, names))}")
+
+    def stream(self, stream: str | None) -> StreamRow:
+        """The named stream, or the only one."""
+        name = self.choose_stream(stream)
+        return next(row for row in self.streams() if row.name == name)
+
+    def has_met(self, wanted: Sequence[Partition]) -> bool:
+        """Whether the job has ever read any of these partitions."""
+        query = sql.select(partitions.c.name).where(partitions.c.name.in_([str(each) for each in wanted]))
+        with self.database.reading() as connection:
+            return connection.scalar(query.limit(1)) is not None
 
     def meet(self, starts: Mapping[Partition, int]) -> None:
         """Record where partitions begin when first seen, so that a later gap can be told from an old topic."""
@@ -152,13 +175,18 @@ class Ledger:
         with self.database.reading() as connection:
             yield from map(json.loads, connection.scalars(query.order_by(requests.c.stream, requests.c.number)))
 
-    def versions(self, stream: str) -> list[tuple[VersionNote, bool]]:
-        """Each version, oldest first, and whether its weights are still kept."""
-        query = sql.select(versions.c.note, versions.c.weights.is_not(None)).where(versions.c.stream == stream)
+    def versions(self, stream: str, newest: int | None = None) -> list[tuple[VersionNote, bool]]:
+        """Each version, or the `newest` few, oldest first, and whether its weights are still kept."""
+        query = _NOTES.where(versions.c.stream == stream).order_by(versions.c.version.desc()).limit(newest)
         with self.database.reading() as connection:
-            return [
-                (json.loads(note), bool(kept)) for note, kept in connection.execute(query.order_by(versions.c.version))
-            ]
+            return [(json.loads(note), bool(kept)) for note, kept in reversed(connection.execute(query).all())]
+
+    def version(self, stream: str, version: int) -> tuple[VersionNote, bool]:
+        with self.database.reading() as connection:
+            row = connection.execute(_NOTES.where(versions.c.stream == stream, versions.c.version == version)).first()
+        if row is None:
+            raise _no_version(stream, version)
+        return json.loads(row[0]), bool(row[1])
 
     def weights(self, stream: str, version: int) -> bytes:
         with self.database.reading() as connection:
@@ -178,7 +206,7 @@ def weights_of(connection: Connection, stream: str, version: int) -> bytes:
         sql.select(versions.c.weights).where(versions.c.stream == stream, versions.c.version == version)
     ).first()
     if row is None:
-        raise LabelsieveError(f"the stream {stream!r} has no model version {version}")
+        raise _no_version(stream, version)
     if row.weights is None:
         raise LabelsieveError(f"the weights of version {version} were pruned; `keep_versions` sets how many are kept")
     return bytes(row.weights)
@@ -189,6 +217,16 @@ def stored_settings(settings: Settings, stream: str) -> str:
     return json.dumps(
         settings.model_dump(mode="json", exclude=_NOT_STORED) | settings.for_stream(stream).model_dump(mode="json")
     )
+
+
+def version_state(version: int, kept: bool, pinned: int | None, newest: int) -> str:
+    if version == (pinned or newest):
+        return "pinned" if pinned else "serving"
+    return "kept" if kept else "pruned"
+
+
+def _no_version(stream: str, version: int) -> LabelsieveError:
+    return LabelsieveError(f"the stream {stream!r} has no model version {version}")
 
 
 def _lowest_floors(connection: Connection) -> dict[str, int]:

@@ -1,0 +1,24 @@
+"""Names that the ledger shares with the pipeline. They stand apart so that `status` need not load numpy or Arrow."""
+
+from typing import NamedTuple, Self
+
+from .records import Topic
+
+NO_STREAM = ""
+"""The reserved stream, which carries records that belong to no other."""
+
+
+class Partition(NamedTuple):
+    """`log` tells apart topics of one name, such as a local one and Kafka's, whose offsets mean different things."""
+
+    topic: Topic
+    number: int
+    log: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.number}/{self.log}"
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        topic, number, log = name.split("/", 2)
+        return cls(Topic(topic), int(number), log)
