@@ -1,0 +1,144 @@
+"""`labelsieve models`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ...schemas.records import VersionNote
+from ...schemas.settings import Settings
+from ..console import say
+from ..listing import JsonOption, print_json, print_table
+from ..options import JOB, StreamOption, with_settings
+
+if TYPE_CHECKING:
+    from ...connectors.ledger.ledger import Ledger, StreamRow
+
+models = typer.Typer(no_args_is_help=True, help="List, export and roll back model versions.")
+app = typer.Typer()
+app.add_typer(models, name="models", rich_help_panel="Control")
+
+_NEWEST_POSSIBLE = 2**31 - 1
+_Version = Annotated[
+    int | None, typer.Argument(min=1, max=_NEWEST_POSSIBLE, help="By default, the version that serves.")
+]
+
+
+@models.command("list")
+@with_settings(*JOB)
+def list_versions(
+    settings: Settings,
+    stream: Annotated[str | None, typer.Option(help="Only this stream.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=_NEWEST_POSSIBLE, help="How many of each stream's newest.")] = 20,
+    as_json: JsonOption = False,
+) -> None:
+    """List the newest versions, oldest first."""
+    with _open(settings) as ledger:
+        rows = ledger.streams()[1:] if stream is None else [ledger.stream(stream)]
+        found = [_described(row, *each) for row in rows for each in ledger.versions(row.name, limit)]
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("There are no versions yet. The first is fitted once a task has labels of two classes.")
+    else:
+        print_table(
+            ("stream", ">version", "fitted (UTC)", ">labels", ">pseudo", ">audit", "state"),
+            (
+                (
+                    each["stream"],
+                    each["version"],
+                    each["created_at"][:16].replace("T", " "),
+                    f"{each['human_labels']:,}",
+                    f"{each['pseudo_labels']:,}",
+                    "" if each["audit_accuracy"] is None else f"{each['audit_accuracy']:.0%}",
+                    each["state"],
+                )
+                for each in found
+            ),
+        )
+
+
+@models.command()
+@with_settings(*JOB)
+def show(
+    settings: Settings, version: _Version = None, stream: StreamOption = None, as_json: JsonOption = False
+) -> None:
+    """Describe one version."""
+    with _open(settings) as ledger:
+        row = ledger.stream(stream)
+        note = _described(row, *ledger.version(row.name, version or row.serving_version()))
+    if as_json:
+        print_json(note)
+        return
+    say(f"Version {note['version']} of {row.name} ({note['state']}), fitted at {note['created_at']}")
+    say(f"  trained on: {note['human_labels']:,} human labels and {note['pseudo_labels']:,} pseudo-labels")
+    say(f"  the stream by then: {note['samples_seen']:,} samples seen, {note['labels_bought']:,} labels bought")
+    if note["audit_answers"]:
+        say(f"  its audit by then: {note['audit_accuracy']:.0%} right of {note['audit_answers']:,}")
+    for task, classes in note["classes"].items():
+        say(f"  classes of the task {task}: {', '.join(classes)}")
+
+
+@models.command()
+@with_settings(*JOB)
+def export(
+    settings: Settings,
+    version: _Version = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder. Default: model-VERSION.")] = None,
+    stream: StreamOption = None,
+) -> None:
+    """Write a version, and the labelled set behind it, to a folder."""
+    from ...connectors.ledger.export import export_version
+
+    with _open(settings) as ledger:
+        row = ledger.stream(stream)
+        version = version or row.serving_version()
+        folder = out or Path(f"model-{version}")
+        labels = export_version(ledger, row.name, version, folder)
+    human = sum(labels["human"].to_pylist())
+    say(
+        f"Wrote version {version} of {row.name} to {folder}, with its {human:,} human labels"
+        f" and {len(labels) - human:,} pseudo-labels."
+    )
+
+
+@models.command()
+@with_settings(*JOB)
+def rollback(
+    settings: Settings,
+    version: Annotated[
+        int | None, typer.Argument(min=1, max=_NEWEST_POSSIBLE, help="By default, the one before that which serves.")
+    ] = None,
+    stream: StreamOption = None,
+) -> None:
+    """Serve an earlier version, and fit nothing until `models resume`."""
+    from ...connectors.ledger.controls import pin
+
+    with _open(settings) as ledger:
+        name = ledger.choose_stream(stream)
+        say(f"Version {pin(ledger, name, version)} of {name} serves from the next batch on, and nothing is fitted.")
+    say("Take any bad labels out with `labelsieve answers retract`, then run `labelsieve models resume`.")
+
+
+@models.command()
+@with_settings(*JOB)
+def resume(settings: Settings, stream: StreamOption = None) -> None:
+    """End a rollback: serve the newest version, and fit again."""
+    from ...connectors.ledger.controls import unpin
+
+    with _open(settings) as ledger:
+        name = ledger.choose_stream(stream)
+        was_pinned = unpin(ledger, name)
+    say(
+        f"The newest version of {name} serves, and fitting goes on." if was_pinned else f"{name} has no pinned version."
+    )
+
+
+def _open(settings: Settings) -> "Ledger":
+    from ...connectors.ledger.ledger import Ledger
+
+    return Ledger(settings)
+
+
+def _described(row: "StreamRow", note: VersionNote, kept: bool) -> dict[str, Any]:
+    return {**note, "state": row.state_of(note["version"], kept)}
