@@ -1,0 +1,29 @@
+"""`labelsieve report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...schemas.settings import Settings
+from ..console import err, say
+from ..options import JOB, with_settings
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Watch")
+@with_settings(*JOB, "price")
+def report(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("labelsieve-report.html"),
+) -> None:
+    """Write one self-contained HTML page on what the labels bought."""
+    from rich.progress import Progress
+
+    from ...connectors.ledger.ledger import Ledger
+    from ...pipelines.report.page import write_report
+
+    with Ledger(settings) as ledger, Progress(console=err, transient=True, disable=not err.is_terminal) as progress:
+        write_report(ledger, out, track=lambda streams: progress.track(streams, description="Reading streams"))
+    say(f"Wrote {out}")
