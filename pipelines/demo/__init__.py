@@ -1,0 +1,1 @@
+"""The demo: handwritten digits through the live job, beside random picks."""

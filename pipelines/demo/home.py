@@ -1,0 +1,54 @@
+"""Where the demo runs: in the given home, unless that holds anything of a real job's."""
+
+from contextlib import closing
+from pathlib import Path
+
+from ...connectors import sqlite
+from ...connectors.ledger.ledger import Ledger
+from ...schemas.errors import LabelsieveError
+from ...schemas.events import NO_STREAM, Partition, Record
+from ...schemas.records import Topic
+from ...schemas.sample_codec import decode_samples
+from ...schemas.settings import Settings
+
+STREAM = "demo-digits"
+BATCH_PREFIX = "demo-"
+_LEDGER, _TOPICS = "ledger.db", "topics.db"
+
+
+def claim_home(home: Path) -> Path:
+    """An empty home for the demo: `home` itself, or else its folder `demo`. An earlier demo there is removed."""
+    for folder in (home, home / "demo"):
+        files = [folder / name for name in (_LEDGER, _TOPICS)]
+        if _only_demo_streams(folder) and _only_demo_samples(folder) and not any(map(_in_use, files)):
+            for file in files:
+                file.unlink(missing_ok=True)
+            return folder
+    raise LabelsieveError(f"{home} and {home / 'demo'} both hold a job or are in use; give the demo another --home")
+
+
+def _only_demo_streams(folder: Path) -> bool:
+    if not (folder / _LEDGER).exists():
+        return True
+    with Ledger(Settings(home=folder)) as ledger:
+        return ledger.stream_names() == [NO_STREAM, STREAM]
+
+
+def _only_demo_samples(folder: Path) -> bool:
+    """Samples may be waiting for a job that has not run yet, under any topic prefix."""
+    path = folder / _TOPICS
+    if not path.exists():
+        return True
+    with sqlite.outages(path), closing(sqlite.connect(path)) as database:
+        query = "SELECT value FROM records WHERE topic LIKE '%' || ?"
+        with closing(database.execute(query, [Topic.SAMPLES.value])) as values:
+            return all(
+                piece.stream == STREAM and (piece.batch or "").startswith(BATCH_PREFIX)
+                for (value,) in values
+                for piece in decode_samples([Record(Partition(Topic.SAMPLES, 0), 0, 0, value)])
+            )
+
+
+def _in_use(database: Path) -> bool:
+    """The last connection to close removes the write-ahead log, and ours have just closed."""
+    return Path(f"{database}-wal").exists()

@@ -1,0 +1,93 @@
+"""Runs the real job, and feeds it digits one batch at a time."""
+
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from ...connectors.ledger.ledger import Ledger
+from ...connectors.patience import STOPPING
+from ...connectors.publisher import Publisher
+from ...connectors.topics import open_topics
+from ...learning.storage import unpack
+from ...schemas.errors import LabelsieveError
+from ...schemas.records import Topic
+from ...schemas.settings import Settings
+from ...schemas.tally import Tally
+from ..job import check_settings, run_in_process
+from .digits import CLASSES, Digits
+from .home import BATCH_PREFIX, STREAM, claim_home
+from .vendor import SimulatedVendor
+
+_NAP_SECONDS = 0.02
+_BUNDLE_SECONDS = 0.1
+_LEFT_OPEN = 2
+"""A person who passes over a digit or two must not hold up the next batch."""
+
+
+class Moment(NamedTuple):
+    """`accuracy` is that of the newest version on the held-out digits; `fitted` counts the labels behind it."""
+
+    samples: int = 0
+    bought: int = 0
+    pending: int = 0
+    version: int = 0
+    fitted: int = 0
+    accuracy: float | None = None
+
+
+def demo_settings(given: Settings) -> Settings:
+    """The demo takes only these from the user's settings, so that it never uses a real job's ledger or topics."""
+    picking = Settings(strategy=given.strategy, seed=given.seed, classes=CLASSES, refit_after=0)
+    check_settings(picking)
+    prefix = given.topic_prefix + ("demo." if given.bootstrap_servers else "")
+    place = {"bootstrap_servers": given.bootstrap_servers, "kafka": given.kafka, "topic_prefix": prefix}
+    if given.bootstrap_servers:
+        # An unreachable broker should cost nobody their last demo.
+        open_topics(picking.model_copy(update=place)).close()
+    return picking.model_copy(update=place | {"home": claim_home(given.home)})
+
+
+def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) -> Generator[Moment, None, None]:
+    """Yields each change, until all is streamed and answered or STOPPING is set. It leaves STOPPING set."""
+    with ExitStack() as stack:
+        ledger = stack.enter_context(Ledger(settings, create=True))
+        ledger.register(STREAM)
+        topics = stack.enter_context(open_topics(settings))
+        # On Kafka, the topics still hold what earlier demos sent.
+        ledger.meet(topics.ends(topics.partitions(Topic.SAMPLES, Topic.LABELS)))
+        publisher = stack.enter_context(Publisher(STREAM, settings))
+        vendor = stack.enter_context(closing(SimulatedVendor(topics, digits.truth))) if simulate_vendor else None
+        job = stack.enter_context(ThreadPoolExecutor(1)).submit(
+            run_in_process, settings, bundle_seconds=_BUNDLE_SECONDS
+        )
+        stack.callback(STOPPING.set)
+
+        batches, sent, moment = digits.batches(), 0, Moment()
+        while not (STOPPING.is_set() or job.done()):
+            tally = ledger.stream(STREAM).tally
+            if tally.fit_error:
+                raise LabelsieveError(f"the fit failed: {tally.fit_error}")
+            if (latest := _moment(ledger, tally, digits, moment)) != moment:
+                yield (moment := latest)
+            left_open = 0 if vendor or sent == len(batches) else _LEFT_OPEN
+            if tally.batches >= sent and tally.pending <= left_open and not tally.unfitted:
+                if sent == len(batches):
+                    break
+                rows, sent = batches[sent], sent + 1
+                pictures = [digits.picture(row) for row in rows]
+                publisher.publish(
+                    digits.features[rows], batch=f"{BATCH_PREFIX}{sent}", id=digits.ids(rows), uri=pictures
+                )
+            if vendor:
+                vendor.work(_NAP_SECONDS)
+            else:
+                STOPPING.wait(10 * _NAP_SECONDS)
+    job.result()
+
+
+def _moment(ledger: Ledger, tally: Tally, digits: Digits, last: Moment) -> Moment:
+    accuracy = last.accuracy
+    if tally.model_version != last.version:
+        accuracy = digits.accuracy(unpack(ledger.weights(STREAM, tally.model_version)))
+    return Moment(tally.samples, tally.spent, tally.pending, tally.model_version, tally.human_labels, accuracy)
