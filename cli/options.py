@@ -1,4 +1,4 @@
-"""Flags that several commands share. Each sets the setting of the same name."""
+"""Flags that several commands share."""
 
 import functools
 import inspect
@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..connectors.files.columns import TIME_UNITS, USUAL_NAMES, Columns
 from ..schemas.settings import Settings, load_settings
 
 JOB = ("home", "bootstrap_servers", "ledger")
@@ -24,21 +25,46 @@ _Command = Callable[..., None]
 def with_settings(*names: str) -> Callable[[_Command], _Command]:
     """Give a command these flags and `--config`, and pass it the result as `settings`."""
 
+    flags = [_flag(name, _TYPES.get(name, int), _help(name), _METAVARS.get(name)) for name in names]
+    config = _flag("config", Path, "The settings file, in place of labelsieve.toml.", "FILE")
+    return _with_flags("settings", [*flags, config], load_settings)
+
+
+def with_columns(*fields: str, numbers: str = "feature") -> Callable[[_Command], _Command]:
+    """Give a command the flags that describe a file's columns, by default for all fields, and pass it `columns`."""
+    fields = fields or tuple(name for name in USUAL_NAMES if name != "features")
+
+    def build(day_first: bool | None, time_unit: str | None, **given: str | None) -> Columns:
+        if time_unit not in (None, *TIME_UNITS):
+            raise typer.BadParameter(f"choose one of {', '.join(TIME_UNITS)}", param_hint="--time-unit")
+        features = [name.strip() for name in (given[f"{numbers}_columns"] or "").split(",") if name.strip()]
+        named = {field: name for field in fields if (name := given[f"{field}_column"])}
+        return Columns(named, features, day_first, time_unit)
+
+    flag = functools.partial(_flag, panel="Columns")
+    flags = [
+        flag(f"{numbers}_columns", str, "Names or patterns such as 'f*', comma-separated.", "NAMES"),
+        *(flag(f"{name}_column", str, f"Default: {' or '.join(USUAL_NAMES[name])}.", "NAME") for name in fields),
+        flag("time_unit", str, f"Of times given as numbers: {', '.join(TIME_UNITS)}.", "UNIT"),
+        flag("day_first", bool, "How to read a date such as 03/04/2025.", None, opposite="/--month-first"),
+    ]
+    return _with_flags("columns", flags, build)
+
+
+def _with_flags(
+    target: str, flags: list[inspect.Parameter], build: Callable[..., Any]
+) -> Callable[[_Command], _Command]:
+    """Put `flags` in place of the parameter `target`, which gets what `build` makes of them."""
+
     def decorate(command: _Command) -> _Command:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
-            flags = {name: arguments.pop(name) for name in (*names, "config")}
-            command(settings=load_settings(**flags), **arguments)
+            built = build(**{flag.name: arguments.pop(flag.name) for flag in flags})
+            command(**{target: built}, **arguments)
 
-        own = [each for name, each in inspect.signature(command).parameters.items() if name != "settings"]
-        config = _flag("config", Path, "The settings file, in place of labelsieve.toml.", "FILE")
-        parameters = [
-            *own,
-            *(_flag(name, _TYPES.get(name, int), _help(name), _METAVARS.get(name)) for name in names),
-            config,
-        ]
-        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+        own = [each for name, each in inspect.signature(command).parameters.items() if name != target]
+        wrapper.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}
         return wrapper
 
     return decorate
@@ -49,8 +75,10 @@ def _help(name: str) -> str:
     return f"{field.description}{'' if field.default is None else f' Default: {field.default}.'}".replace("`", "")
 
 
-def _flag(name: str, kind: type, text: str, metavar: str | None) -> inspect.Parameter:
-    option = typer.Option(f"--{name.replace('_', '-')}", help=text, metavar=metavar, rich_help_panel="Settings")
+def _flag(
+    name: str, kind: type, text: str, metavar: str | None, panel: str = "Settings", opposite: str = ""
+) -> inspect.Parameter:
+    option = typer.Option(f"--{name.replace('_', '-')}{opposite}", help=text, metavar=metavar, rich_help_panel=panel)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
     )

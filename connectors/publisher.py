@@ -1,25 +1,51 @@
 """Sends samples to the job from Python."""
 
-import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
-from ..schemas import limits
-from ..schemas.errors import LabelsieveError
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import ValidationError
+from pydantic_core import to_json
+from xxhash import xxh3_64_hexdigest
+
+from ..schemas import arrow_ipc, limits
+from ..schemas.errors import LabelsieveError, describe
 from ..schemas.events import Message
-from ..schemas.records import Topic
+from ..schemas.records import Envelope, Topic
+from ..schemas.sample_checks import check, sound_rows
 from ..schemas.sample_codec import encode_samples
-from ..schemas.sample_input import to_samples
-from ..schemas.samples import Fault
+from ..schemas.sample_input import as_given, has_ids, to_samples
+from ..schemas.samples import Fault, Samples, keep
 from ..schemas.settings import Settings, load_settings
 from .topics import open_topics
 
+_CUT_AT = {"text": limits.TEXT_BYTES, "uri": limits.URI_BYTES} | dict.fromkeys(
+    ("id", "parent", "source", "task", "label"), limits.ID_BYTES
+)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What was published. `faults` are the rows that the job will turn into dead letters."""
+
+    batch: str
+    ids: pa.Array
+    faults: list[Fault]
+
 
 class Publisher:
-    """Publishes batches to one stream, split into parts that Kafka accepts."""
+    """Publishes batches to one stream, split into parts that Kafka accepts.
 
-    def __init__(self, stream: str, settings: Settings | None = None) -> None:
-        self._stream = stream
-        self._topics = open_topics(settings or load_settings())
+    Without `settings`, it reads labelsieve.toml and the environment as the commands do, then keywords such as `home=`.
+    """
+
+    def __init__(self, stream: str, settings: Settings | None = None, **values: Any) -> None:
+        if settings and values:
+            raise LabelsieveError("give either settings or keywords, not both")
+        self._stream = _envelope(stream, None).stream
+        self._topics = open_topics(settings or load_settings(**values))
 
     def __enter__(self) -> Self:
         return self
@@ -27,14 +53,59 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def publish(self, data: Any, *, batch: str | None = None, **columns: Any) -> list[Fault]:
-        """Returns once the batch is durable. Bad rows are sent too, to be dead-lettered, and their faults returned."""
+    def publish(self, data: Any, *, batch: str | None = None, **columns: Any) -> Receipt:
+        """Send a (rows, width) array, Arrow data or a list of dicts; keywords such as `id=` add columns.
+
+        It returns once the batch is durable, and is safe to repeat: a batch without a name is named for its content,
+        and rows without ids for their batch and place. Bad rows are sent too, to be dead-lettered.
+        """
         samples, faults = to_samples(data, **columns)
         if len(samples) > limits.BATCH_ROWS:
             raise LabelsieveError(f"a batch may have {limits.BATCH_ROWS:,} rows, and this has {len(samples):,}")
-        values = encode_samples(self._stream, batch or uuid.uuid4().hex[:12], samples)
-        self._topics.send([Message(Topic.SAMPLES, self._stream.encode(), value) for value in values])
-        return faults
+        numbered = not has_ids(data, columns)
+        content = ""
+        if numbered or batch is None:
+            content = xxh3_64_hexdigest(arrow_ipc.write(samples.drop_columns(["label"])))[:12]
+        batch = _envelope(self._stream, content if batch is None else batch).batch or content
+        if numbered:
+            prefix = content if batch == content else f"{batch}-{content}"
+            samples = samples.set_column(0, "id", pc.binary_join_element_wise(prefix, samples["id"], "-"))
+        # A value of the wrong type cannot stand in a column, so its row travels as JSON.
+        still_seen = set(check(samples)[1]) if faults else set()
+        blanked = [fault for fault in faults if fault not in still_seen]
+        rows = [fault.row for fault in blanked]
+        given = as_given(data, columns, rows) if rows else []
+        originals = [{"id": samples["id"][row].as_py()} | each for row, each in zip(rows, given, strict=True)]
+        rest = keep(samples, sound_rows(len(samples), blanked))
+        if len(rest):
+            too_large = any(fault.reason == "too_large" for fault in faults)
+            self._put(encode_samples(self._stream, batch, _just_too_large(rest) if too_large else rest))
+        self.publish_raw(originals, batch=batch)
+        return Receipt(batch, samples["id"], faults)
+
+    def publish_raw(self, rows: Sequence[Mapping[str, Any] | str], *, batch: str | None = None) -> None:
+        """Send each row unchecked, as a JSON message of its own. Text is sent as it is."""
+        envelope = {"stream": self._stream, "batch": batch}
+        values = [row.encode() if isinstance(row, str) else to_json({**row, **envelope}, fallback=str) for row in rows]
+        self._put([value[: limits.PART_BYTES] for value in values])
 
     def close(self) -> None:
         self._topics.close()
+
+    def _put(self, values: list[bytes]) -> None:
+        if values:
+            self._topics.send([Message(Topic.SAMPLES, self._stream.encode(), value) for value in values])
+
+
+def _envelope(stream: str, batch: str | None) -> Envelope:
+    try:
+        return Envelope(stream=stream, batch=batch)
+    except ValidationError as error:
+        raise LabelsieveError(describe(error)) from None
+
+
+def _just_too_large(samples: Samples) -> Samples:
+    """Cut values to just past their limit, so that the broker takes them and the job refuses them for that reason."""
+    columns = {name: pc.utf8_slice_codeunits(samples[name], 0, limit + 1) for name, limit in _CUT_AT.items()}
+    columns["features"] = pc.list_slice(samples["features"], 0, limits.FEATURE_WIDTH + 1, return_fixed_size_list=False)
+    return pa.record_batch([columns.get(name, samples[name]) for name in samples.schema.names], samples.schema)

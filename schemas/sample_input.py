@@ -1,6 +1,7 @@
-"""Samples from what a Python program holds: a feature array, Arrow data, or dicts."""
+"""Samples from what a Python program holds: a feature array, columns, or dicts."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -15,30 +16,86 @@ from .samples import SCHEMA, Fault, Samples, feature_column
 def to_samples(data: Any, *, first_id: int = 0, **columns: Any) -> tuple[Samples, list[Fault]]:
     """Checked samples, with a fault for each bad row.
 
-    `data` is a (rows, width) array, an Arrow table or batch, or a list of dicts. Keywords add columns, as one
-    value per row or one for all. An array without `id` is numbered from `first_id`.
+    `data` is a (rows, width) array, a list of dicts, or Arrow data, a data frame or a dict of columns with `features`.
+    Keywords add columns, as one value per row or one for all. Without any `id`, rows are numbered from `first_id`.
     """
-    if unknown := columns.keys() - set(SCHEMA.names):
-        raise LabelsieveError(f"samples have no field {min(unknown)!r}; they have {', '.join(SCHEMA.names)}")
-    faults: list[Fault] = []
-    if isinstance(data, Sequence) and all(isinstance(row, Mapping) for row in data):
-        data, faults = from_rows([{name: _plain(value) for name, value in row.items()} for row in data])
-    elif not isinstance(data, pa.Table | pa.RecordBatch):
-        matrix = np.asarray(data)
-        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
-            raise LabelsieveError(
-                f"features must be a (rows, width) array of numbers (got {matrix.dtype} {matrix.shape})"
-            )
-        data = pa.table({"id": np.arange(first_id, first_id + len(matrix)), "features": feature_column(matrix)})
-    table = pa.table(data)
-    for name, values in columns.items():
-        column = pa.repeat(values, len(table)) if isinstance(values, str | int | float) else pa.array(values)
-        if len(column) != len(table):
-            raise LabelsieveError(f"{name} has {len(column)} values for {len(table)} samples")
-        table = table.drop_columns([name] if name in table.column_names else []).append_column(name, column)
+    table, faults = _gathered(data, columns)
+    if "id" not in table.column_names:
+        table = table.append_column("id", pa.array(np.arange(first_id, first_id + len(table))))
     samples, more = from_arrow(table)
     return check(samples, [*faults, *more])
 
 
+def has_ids(data: Any, columns: Mapping[str, Any]) -> bool:
+    return "id" in columns or (any("id" in row for row in data) if _is_dicts(data) else "id" in _names(data))
+
+
+def as_given(data: Any, columns: Mapping[str, Any], rows: Sequence[int]) -> list[dict[str, Any]]:
+    """These rows with the values that `to_samples` had to blank."""
+    found: list[dict[str, Any]] = _gathered(data, columns)[0].take(rows).to_pylist()
+    for sample, row in zip(found, rows, strict=True) if _is_dicts(data) else ():
+        sample |= {name: _plain(value) for name, value in data[row].items() if name in sample and name not in columns}
+    return found
+
+
+def _gathered(data: Any, columns: Mapping[str, Any]) -> tuple[pa.Table, list[Fault]]:
+    if unknown := columns.keys() - set(SCHEMA.names):
+        raise LabelsieveError(f"samples have no field {min(unknown)!r}; they have {', '.join(SCHEMA.names)}")
+    faults: list[Fault] = []
+    if _is_dicts(data):
+        rows, faults = from_rows([{name: _plain(value) for name, value in row.items()} for row in data])
+        table = pa.table(rows).drop_columns([] if has_ids(data, {}) else ["id"])
+    elif isinstance(data, Mapping) and "features" in data:
+        table = _with_features(data["features"])
+        columns = {name: data[name] for name in SCHEMA.names if name in data and name != "features"} | dict(columns)
+    elif "features" in _names(data):
+        table = pa.table(data)
+    elif fields := [name for name in _names(data) if name in SCHEMA.names]:
+        raise LabelsieveError(
+            f"the data has the column {fields[0]!r} but no 'features'; "
+            f"give the features as an array, and the rest as keywords such as {fields[0]}="
+        )
+    else:
+        table = _with_features(data)
+    for name, values in columns.items():
+        table = table.drop_columns([name] if name in table.column_names else [])
+        table = table.append_column(name, _column(name, values, len(table)))
+    return table, faults
+
+
+def _is_dicts(data: Any) -> bool:
+    return isinstance(data, Sequence) and all(isinstance(row, Mapping) for row in data)
+
+
+def _names(data: Any) -> list[Any]:
+    return list(data if isinstance(data, Mapping) else getattr(data, "column_names", getattr(data, "columns", [])))
+
+
+def _with_features(features: Any) -> pa.Table:
+    try:
+        matrix = np.asarray(features)
+    except ValueError:
+        raise LabelsieveError("the rows of features differ in width; give such samples as a list of dicts") from None
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise LabelsieveError(f"features must be a (rows, width) array of numbers (got {matrix.dtype} {matrix.shape})")
+    with np.errstate(over="ignore"):
+        return pa.table({"features": feature_column(matrix)})
+
+
+def _column(name: str, values: Any, count: int) -> pa.Array:
+    try:
+        if values is None or isinstance(values, str | int | float | datetime | np.generic):
+            return pa.repeat(_plain(values), count)
+        column = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise LabelsieveError(f"{name} must be one value, or one for each row, of one type ({error!s:.100})") from None
+    if len(column) != count:
+        raise LabelsieveError(f"{name} has {len(column)} values for {count} samples")
+    return column
+
+
 def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]")
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return value.isoformat() if isinstance(value, datetime) else list(value) if isinstance(value, tuple) else value

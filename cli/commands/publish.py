@@ -1,0 +1,69 @@
+"""`labelsieve publish`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...connectors.files.columns import Columns
+from ...schemas import limits
+from ...schemas.settings import Settings
+from ..console import say, warn
+from ..options import JOB, with_columns, with_settings
+from ..progress import counted, working
+
+app = typer.Typer()
+
+_MOST_WARNINGS = 10
+
+
+@app.command(rich_help_panel="Run")
+@with_settings(*JOB)
+@with_columns()
+def publish(
+    settings: Settings,
+    columns: Columns,
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Parquet, CSV, JSON Lines, .npy or a dataset folder.")
+    ],
+    stream: Annotated[str, typer.Option(help="The stream that the samples join. It needs no set-up.")],
+    batch_size: Annotated[
+        int | None,
+        typer.Option(min=1, max=limits.BATCH_ROWS, metavar="N", help="The most samples in a batch. Default: 1000."),
+    ] = None,
+    with_labels: Annotated[
+        bool, typer.Option("--with-labels", help="Send the file's labels too, to be learnt and never bought.")
+    ] = False,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Send only this split, such as train.")] = None,
+) -> None:
+    """Send samples from files to the job. Sending a file twice handles each sample once."""
+    from ...connectors.files.publishing import publish_file
+    from ...connectors.publisher import Publisher
+
+    for path in files:
+        path.stat()
+    size = batch_size or settings.for_stream(stream).batch_size
+    rows = batches = labels = bad = 0
+    with Publisher(stream, settings) as publisher, working() as show:
+        try:
+            for path in files:
+                for sent in publish_file(publisher, path, columns, size, with_labels=with_labels, split=split):
+                    for fault in sent.faults[: max(_MOST_WARNINGS - bad, 0)]:
+                        warn(f"{path}, {fault}")
+                    rows, batches, labels, bad = (
+                        rows + sent.rows,
+                        batches + 1,
+                        labels + sent.labels,
+                        bad + len(sent.faults),
+                    )
+                    show(f"Published {counted(rows, 'sample')}")
+        except BaseException:
+            if rows:
+                warn(f"stopped after {counted(rows, 'sample')}; it is safe to publish them again")
+            raise
+    if bad:
+        warn(f"{counted(bad, 'bad row')} will end on the dead-letters topic")
+    say(f"Published {counted(rows, 'sample')} in {counted(batches, 'batch')} to the stream {stream!r}.")
+    if labels:
+        sent_or_not = "went with them" if with_labels else "stayed behind; --with-labels sends labels"
+        say(f"{counted(labels, 'label')} {sent_or_not}.")

@@ -1,0 +1,178 @@
+import gzip
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from labelsieve.connectors.files import formats
+from labelsieve.connectors.files.batches import in_batches
+from labelsieve.connectors.files.columns import Columns
+from labelsieve.connectors.files.reader import FAULT, read_rows, read_tables
+from labelsieve.schemas.errors import LabelsieveError
+
+SAMPLES = [
+    {"id": "007", "features": [0.5, -1250.25], "label": "NA"},
+    {"id": "1e3", "features": [2.0, 3.0], "label": "3.0"},
+]
+FORMS = {
+    "columns.csv": "id,f0,f1,label\n007,0.5,-1250.25,NA\n1e3,2,3,3.0\n",
+    "reordered.csv": "Label,F1,ID,F0\nNA,-1250.25,007,0.5\n3.0,3,1e3,2\n",
+    "european.csv": "Export;;;\n\nid;f0;f1;label\n007;0,5;-1.250,25;NA\n;;;\n1e3;2;3;3.0\n",
+    "grouped.csv": 'id,f0,f1,label,\n007,5E-01,"−1,250.25",NA,\n1e3, 2 ,3,3.0,\nTotal,2.5,-1247.25,,\n',
+    "framed.tsv": "\tsample_id\ta\tb\tnote\ttarget\n0\t007\t0.5\t-1250.25\tok\tNA\n1\t1e3\t2\t3\tfine\t3.0\n",
+    "lists.csv": 'id,features,label\n007,"[0.5, -1250.25]",NA\n1e3,"[2,3]",3.0\n',
+    "numpy.csv": 'id,embedding,label\n007,"[ 5.0e-01\n -1.25025e+03]",NA\n1e3,[2. 3.],3.0\n',
+    "lines.jsonl": "\n".join(map(json.dumps, SAMPLES)),
+    "loose.JSONL": '\ufeff{"ID":"007","Features":["0.5","-1250.25"],"Label":"NA"},\r\n\r\n'
+    '{"label":3.0,"id":"1e3","features":[2,3]}',
+    "flat.ndjson": '{"id":"007","f0":0.5,"f1":-1250.25,"y":"NA"}\n{"id":"1e3","f1":3,"f0":2,"y":"3.0"}',
+    "array.json": json.dumps(SAMPLES, indent=2),
+    "minified.json": json.dumps(SAMPLES),
+    "message.json": json.dumps({"stream": "s", "samples": SAMPLES}),
+}
+
+
+def rows_of(path, **columns):
+    return [row for table in read_tables(path, columns=Columns(**columns)) for row in table.to_pylist()]
+
+
+def saved(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    return tmp_path / name
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_text_form_gives_the_same_samples(tmp_path, name):
+    assert rows_of(saved(tmp_path, name, FORMS[name])) == SAMPLES
+    (packed := tmp_path / f"{name}.gz").write_bytes(gzip.compress(FORMS[name].encode()))
+    assert rows_of(packed) == SAMPLES
+
+
+def test_parquet_gives_the_same_samples_in_any_layout(tmp_path):
+    table = pa.Table.from_pylist(SAMPLES)
+    wide = table.drop_columns("features").append_column("a", [[0.5, 2]]).append_column("b", [[-1250.25, 3]])
+    fixed = table.set_column(1, "vec", table["features"].cast(pa.list_(pa.float32(), 2)))
+    for each in (table, wide, fixed, table.set_column(2, "label", table["label"].dictionary_encode())):
+        pq.write_table(each, path := tmp_path / "a.parquet")
+        assert rows_of(path) == SAMPLES
+    for content in (path.read_bytes(), gzip.compress(path.read_bytes())):
+        (packed := tmp_path / "a.parquet.gz").write_bytes(content)
+        assert rows_of(packed) == SAMPLES
+
+
+def test_made_up_ids_depend_on_the_content_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "_CHUNK_ROWS", 7)
+    matrix = np.random.default_rng(0).integers(0, 3, (40, 2)) / 2
+    np.save(tmp_path / "a.npy", matrix)
+    np.save(tmp_path / "by_column.npy", np.asfortranarray(matrix))
+    np.savez_compressed(tmp_path / "a.npz", X=matrix)
+    np.savetxt(tmp_path / "a.csv", matrix, delimiter=",")
+    np.savetxt(tmp_path / "a.txt.gz", matrix)
+    np.savetxt(tmp_path / "frame.csv", matrix, delimiter=",", header="0,1", comments="")
+    first, *others = map(rows_of, sorted(tmp_path.iterdir()))
+    assert [row["features"] for row in first] == matrix.tolist()
+    assert others == [first] * 5
+    ids = {row["id"] for row in first}
+    assert len(ids) == 40
+
+    np.save(tmp_path / "longer.npy", np.vstack([matrix, matrix]))
+    assert rows_of(tmp_path / "longer.npy")[:40] == first
+    np.save(tmp_path / "other.npy", np.vstack([[9, 9], matrix[1:]]))
+    assert not ids & {row["id"] for row in rows_of(tmp_path / "other.npy")}
+
+
+def test_flags_name_the_columns(tmp_path):
+    path = saved(tmp_path, "a.csv", "Key,px10,px2,age,Kind,label\nk,1,2,3,cat,x\n")
+    rows = rows_of(path, named={"id": "key", "label": "kind"}, features=["age", "px*"])
+    assert rows == [{"id": "k", "features": [3, 2, 1], "label": "cat"}]
+    with pytest.raises(LabelsieveError, match="no column 'name'; it has 'Key'"):
+        rows_of(path, named={"id": "name"})
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2025-03-14T15:09:26.5Z",
+        "2025-03-14 15:09:26.500",
+        "2025-03-14T20:39:26.5+0530",
+        "2025/03/14 15:09:26,5",
+        "14/03/2025 15:09:26.5",
+        "3/14/25 3:09:26.5 PM",
+        "14.03.2025, 16:09:26.5 GMT+1",
+        "14 Mar 2025 15:09:26.5 UTC",
+        "March 14, 2025 10:09:26.5 -05:00",
+        "Fri Mar 14 15:09:26.5 2025",
+        "1741964966.5",
+        "1741964966500",
+        "1741964966500000000",
+    ],
+)
+def test_times_are_read_as_people_write_them(tmp_path, cell):
+    [row] = rows_of(saved(tmp_path, "a.csv", f'id,Timestamp,f\na,"{cell}",1\n'))
+    assert row["time"] == pytest.approx(datetime(2025, 3, 14, 15, 9, 26, 500_000, UTC).timestamp(), abs=1e-4)
+
+
+def test_an_unclear_date_is_settled_by_its_neighbours_or_a_flag(tmp_path):
+    path = saved(tmp_path, "a.csv", "id,time,f\na,03/04/2025,1\n")
+    with pytest.raises(LabelsieveError, match=r"03/04/2025.*--day-first"):
+        rows_of(path)
+    april = datetime(2025, 4, 3, tzinfo=UTC).timestamp()
+    assert rows_of(path, day_first=True)[0]["time"] == april
+    assert rows_of(saved(tmp_path, "b.csv", "id,time,f\na,03/04/2025,1\nb,23/04/2025,1\n"))[0]["time"] == april
+
+
+def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
+    text = "id,time,a,b\n1,0,1,2\n2,soon,1,2\n3,0,oops,2\n4,0,1,2,3\n5,0,1,2\n6,12:00 CET,1,2\n7,0,1,2\n"
+    [table] = read_rows(saved(tmp_path, "a.csv", text))
+    assert table[FAULT].to_pylist()[:5] == [
+        None,
+        "'soon' is not a time",
+        "'oops' is not a number",
+        "the row has 5 cells, but the header has 4",
+        None,
+    ]
+    assert table["features"].to_pylist() == [[1, 2], None, None, None, [1, 2], None, [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", 'id,f\na,"1,234"\n', "could mark decimals or thousands"),
+        ("a.csv", "id,colour\na,red\n", "no features among the columns 'id', 'colour'"),
+        ("a.csv", "id,f,f\na,1,2\n", "more than one column is named 'f'"),
+        ("a.parquet", "id,f\n", "not a whole .parquet file"),
+        ("a.npy", "id,f\n", "not a whole .npy file"),
+        ("a.xlsx", "", "save it as CSV"),
+        ("a.json", '[\n{"id": 1,\n', "neither one JSON value nor"),
+    ],
+)
+def test_an_unusable_file_is_refused_with_the_cause(tmp_path, name, text, cause):
+    with pytest.raises(LabelsieveError, match=cause):
+        rows_of(saved(tmp_path, name, text))
+
+
+def test_a_pickled_array_is_never_loaded(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[1], [2, 3]], object))
+    with pytest.raises(LabelsieveError, match="expected rows of numbers"):
+        rows_of(tmp_path / "a.npy")
+
+
+def test_a_folder_joins_its_links_to_its_samples(tmp_path):
+    saved(tmp_path, "samples.csv", "id,f,links\na,1,\nb,2,\"['x y', 'c']\"\nc,3,a;b\n")
+    pq.write_table(pa.table({"src": ["b", "a", "b", "z"], "dst": ["a", "c", "q", "a"]}), tmp_path / "links.parquet")
+    assert [row["links"] for row in rows_of(tmp_path)] == [["c"], ["a", "q", "x y", "c"], ["a", "b"]]
+
+
+def test_tables_have_the_rows_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "_CHUNK_ROWS", 7)
+    np.save(tmp_path / "a.npy", np.ones((25, 2)))
+    assert [len(table) for table in read_tables(tmp_path / "a.npy", 10)] == [10, 10, 5]
+
+
+def test_a_batch_ends_early_rather_than_part_a_family():
+    ids, parents = list("abcdefghijkl"), [None, "a", None, "e", None, "e", *[None] * 2, *"hhhh"]
+    tables = [pa.table({"id": ids, "parent": parents}).slice(start, 5) for start in (0, 5, 10)]
+    assert ["".join(batch["id"].to_pylist()) for batch in in_batches(tables, 4)] == ["abc", "defg", "hijk", "l"]
