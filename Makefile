@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo kafka test test-all lint lock
+.PHONY: demo kafka flink test test-all lint lock
 
 demo: $(READY)
 	$(BIN)/labelsieve demo $(ARGS)
 
 kafka: $(READY)
 	$(BIN)/python -m servers kafka $(ARGS)
+
+flink: $(READY)
+	$(BIN)/python -m servers flink $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)

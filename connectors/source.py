@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..schemas.errors import RetentionGap
 from ..schemas.events import Partition, Record, Tick
 from ..schemas.records import Topic
+from .ledger.gaps import gaps_between
 from .ledger.ledger import Ledger
 from .topics.interface import Reader, Topics
 
@@ -122,12 +123,12 @@ class Source:
         )
 
     def _check_for_gaps(self, positions: dict[Partition, int]) -> None:
-        for each, start in self._topics.starts(list(positions)).items():
-            if positions[each] < start:
-                raise RetentionGap(
-                    f"retention dropped offsets {positions[each]} to {start - 1} of {each.topic} partition"
-                    f" {each.number} before the job handled them; `labelsieve accept-gap` goes on without them"
-                )
+        if gaps := gaps_between(positions, self._topics.starts(list(positions))):
+            more = f", and some of {len(gaps) - 1} more partitions," if gaps[1:] else ""
+            raise RetentionGap(
+                f"retention dropped {gaps[0]}{more} before the job handled them;"
+                " `labelsieve accept-gap` goes on without them"
+            )
 
     def _reached(self, ends: dict[Partition, int]) -> bool:
         return all(self._positions[each] >= end for each, end in ends.items())

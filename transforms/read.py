@@ -17,9 +17,13 @@ _NEVER = 2**62
 
 @dataclass(frozen=True)
 class Reading:
-    """`lanes` readers share the partitions. A bundle polls for `bundle_seconds`, and a run ends after `bundles`."""
+    """A bundle polls for `bundle_seconds`, and a run ends after `bundles`.
 
-    lanes: int = 1
+    `lanes` names the readers that share the partitions, each as `number/count/anything`. The count is in the name
+    because a job that is restored from a savepoint has the readers that were saved, whatever it asks for now.
+    """
+
+    lanes: tuple[str, ...] = ("0/1/0",)
     bundle_seconds: float = 1
     bundles: int | None = None
     until_idle: bool = False
@@ -38,7 +42,7 @@ class Read(beam.PTransform):
         self._reading = reading
 
     def expand(self, begin: Any) -> Any:
-        lanes = begin | "Lanes" >> beam.Create(range(self._reading.lanes), reshuffle=False)
+        lanes = begin | "Lanes" >> beam.Create(self._reading.lanes, reshuffle=False)
         return lanes | "Poll" >> beam.ParDo(_PollFn(self._worker, self._reading)).with_output_types(Any)
 
 
@@ -52,13 +56,13 @@ class _Tokens(OffsetRestrictionTracker):
 
 
 class _TokenProvider(beam.RestrictionProvider):
-    def initial_restriction(self, lane: int) -> Any:
+    def initial_restriction(self, lane: str) -> Any:
         return OffsetRange(0, _NEVER)
 
     def create_tracker(self, restriction: Any) -> _Tokens:
         return _Tokens(restriction)
 
-    def restriction_size(self, lane: int, restriction: Any) -> int:
+    def restriction_size(self, lane: str, restriction: Any) -> int:
         return 1
 
 
@@ -72,7 +76,7 @@ class _PollFn(beam.DoFn):
         self._bundles = 0
 
     @beam.DoFn.unbounded_per_element()
-    def process(self, lane: int, tracker: Any = beam.DoFn.RestrictionParam(_TOKENS)) -> Iterator[Poll]:
+    def process(self, lane: str, tracker: Any = beam.DoFn.RestrictionParam(_TOKENS)) -> Iterator[Poll]:
         worker, reading = self._worker.get(), self._reading
         start = tracker.current_restriction().start
         # The clock makes a token that no other worker or attempt has used.
@@ -83,7 +87,8 @@ class _PollFn(beam.DoFn):
         if source is None or expected != start:
             if source:
                 source.close()
-            source = Source(worker.topics, worker.ledger, lane, reading.lanes)
+            number, count, _ = lane.split("/")
+            source = Source(worker.topics, worker.ledger, int(number), int(count))
         worker.sources[lane] = -1, source
         self._bundles += 1
         deadline = time.monotonic() + reading.bundle_seconds

@@ -3,6 +3,9 @@
 import threading
 import uuid
 from dataclasses import dataclass, field
+from typing import Self
+
+from threadpoolctl import threadpool_limits
 
 from ..connectors.ledger.ledger import Ledger
 from ..connectors.ledger.stepper import Stepper
@@ -11,21 +14,33 @@ from ..connectors.postman import Postman
 from ..connectors.router import Router
 from ..connectors.source import Source
 from ..connectors.topics import open_topics
-from ..schemas.settings import Settings
+from ..schemas.errors import LabelsieveError
+from ..schemas.settings import KafkaSettings, Settings, load_settings
 
 _lock = threading.Lock()
 _workers: dict[str, "Worker"] = {}
+_lent: Settings | None = None
+
+
+def lend_secrets(settings: Settings) -> None:
+    """Workers in this process take `ledger` and `kafka` from these settings, and not from the environment."""
+    global _lent
+    _lent = settings
 
 
 class Worker:
     def __init__(self, settings: Settings) -> None:
         self.ledger = Ledger(settings, create=True)
-        self.topics = open_topics(settings)
+        try:
+            self.topics = open_topics(settings)
+        except BaseException:
+            self.ledger.database.close()
+            raise
         self.router = Router(self.ledger)
         self.stepper = Stepper(self.ledger)
         self.postman = Postman(self.topics, self.ledger)
         self.drained = False
-        self.sources: dict[int, tuple[int, Source]] = {}
+        self.sources: dict[str, tuple[int, Source]] = {}
         """Each lane's source, and the position that its next bundle must start from."""
 
     def close(self) -> None:
@@ -41,12 +56,20 @@ class WorkerHandle:
 
     settings: Settings
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    remote: bool = False
+
+    @classmethod
+    def without_secrets(cls, settings: Settings) -> Self:
+        """For a cluster, which stores and shows its job graph. Each worker supplies `ledger` and `kafka` itself."""
+        return cls(settings.model_copy(update={"ledger": None, "kafka": KafkaSettings()}), remote=True)
 
     def open(self) -> Worker:
         """Raises Outage where `get` would wait."""
         with _lock:
             if self.name not in _workers:
-                _workers[self.name] = Worker(self.settings)
+                _workers[self.name] = Worker(self._with_own_secrets() if self.remote else self.settings)
+                if self.remote:
+                    threadpool_limits(1)
             return _workers[self.name]
 
     def get(self) -> Worker:
@@ -55,3 +78,9 @@ class WorkerHandle:
     def close(self) -> None:
         if worker := _workers.pop(self.name, None):
             worker.close()
+
+    def _with_own_secrets(self) -> Settings:
+        own = _lent or load_settings()
+        if own.ledger is None:
+            raise LabelsieveError("a worker has no ledger; set LABELSIEVE_LEDGER where the workers run")
+        return self.settings.model_copy(update={"ledger": own.ledger, "kafka": own.kafka})

@@ -14,6 +14,10 @@ from .. import sqlite
 from .tables import REVISION
 
 _JOB_LOCK = 0x6C6162656C
+# A hung or vanished worker must let go of its stream's row. A refit runs inside a transaction, so the wait is long.
+_SESSION = "-c idle_in_transaction_session_timeout=10min -c lock_timeout=30s -c tcp_keepalives_idle=30"
+_CONNECTION = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "60000"}
+_READ_ONLY, _FORBIDDEN = "25006", "42501"
 
 
 class Database:
@@ -85,9 +89,13 @@ class Database:
             yield
         except sql.exc.DBAPIError as error:
             cause = " ".join(str(error.orig).split())
-            if isinstance(error, sql.exc.OperationalError | sql.exc.InterfaceError) or error.connection_invalidated:
+            # After a failover, the pooled connections may lead to what is now a standby.
+            if demoted := getattr(error.orig, "sqlstate", None) == _READ_ONLY:
+                self._engine.dispose()
+            lost = isinstance(error, sql.exc.OperationalError | sql.exc.InterfaceError) or error.connection_invalidated
+            if lost or demoted:
                 raise Outage(f"cannot use the ledger {self.name}: {cause}") from None
-            if type(error) is sql.exc.DatabaseError:
+            if type(error) is sql.exc.DatabaseError or getattr(error.orig, "sqlstate", None) == _FORBIDDEN:
                 raise LabelsieveError(f"cannot use the ledger {self.name}: {cause}") from None
             raise
 
@@ -111,9 +119,16 @@ def _sqlite_engine(path: Path) -> Engine:
 
 
 def _postgres_engine(url: sql.URL) -> Engine:
+    """The URL's own parameters and `options` beat ours."""
+    query = {**_CONNECTION, **url.query, "options": f"{_SESSION} {url.query.get('options', '')}"}
     try:
-        return sql.create_engine(
-            url.set(drivername="postgresql+psycopg"), hide_parameters=True, connect_args={"connect_timeout": 10}
-        )
+        return sql.create_engine(url.set(drivername="postgresql+psycopg", query=query), hide_parameters=True)
     except ImportError:
         raise LabelsieveError("a PostgreSQL ledger needs labelsieve's `postgres` extra") from None
+
+
+def require_shared_ledger(settings: Settings) -> None:
+    if ledger_url(settings).get_backend_name() == "sqlite":
+        raise LabelsieveError(
+            "a job on Flink needs a PostgreSQL ledger, as its workers cannot share a SQLite file; set LABELSIEVE_LEDGER"
+        )

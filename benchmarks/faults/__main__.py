@@ -1,0 +1,121 @@
+"""Kill the job again and again under live traffic, break its servers, and verify the promises.
+
+The job is `labelsieve run` on a real Kafka broker and a real PostgreSQL ledger. The first 60% of the kills meet one
+copy of it, since a second would cover for its losses. The rest meet two copies at once.
+"""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import typer
+
+from benchmarks.faults.clients import Messages, Producer, Vendor, read_topics
+from benchmarks.faults.verifier import verify
+from labelsieve.connectors.topics import open_topics
+from labelsieve.schemas.settings import Settings
+from servers.kafka import Kafka
+from servers.postgres import Postgres
+from servers.server import Server
+
+_PREFIX = "labelsieve."
+_RATE = 0.1
+# Uneven, so that some streams meet their cap while others are still buying.
+_STREAMS = ["a", "a", "a", "b", "b", "c", "d"]
+
+
+class Copy:
+    """One copy of the job. It is an error for it to end by itself."""
+
+    def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
+        self._command, self._environment, self._log = command, environment, log
+        self.start()
+
+    def start(self) -> None:
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(self._command, env=self._environment, stderr=log)
+
+    def wait_until_running(self) -> None:
+        while not self._log.stat().st_size:
+            self._check()
+            time.sleep(0.02)
+
+    def kill(self) -> None:
+        self._check()
+        self.discard()
+
+    def discard(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _check(self) -> None:
+        if self._process.poll() is not None:
+            sys.exit(f"The job ended by itself:\n{self._log.read_text()}")
+
+
+def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15) -> None:
+    chance = random.Random(seed)
+    caps = {"rate": _RATE, "max_labels": 25 * kills, "max_per_day": 70 * kills}
+    command = [sys.executable, "-m", "labelsieve.cli", "run", "--max-open=100000", f"--seed={seed}"]
+    command += [f"--{name.replace('_', '-')}={value}" for name, value in caps.items()]
+    started = time.monotonic()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder.chmod(0o711)
+        kafka = stack.enter_context(Kafka(folder / "kafka"))
+        postgres = stack.enter_context(Postgres(folder / "postgres"))
+        open_topics(Settings(bootstrap_servers=kafka.address)).close()
+        environment = os.environ | {
+            "LABELSIEVE_BOOTSTRAP_SERVERS": kafka.address,
+            "LABELSIEVE_LEDGER": postgres.url(),
+            "LABELSIEVE_BATCH_TIMEOUT": "2",
+        }
+        # SIGQUIT is PostgreSQL's crash: it stops every backend with no checkpoint.
+        outages = {kills // 4: (kafka, signal.SIGKILL), kills // 2: (postgres, signal.SIGQUIT)}
+        with Vendor(kafka.address, _PREFIX, seed), ExitStack() as running:
+            running.enter_context(Producer(kafka.address, _PREFIX, Messages(_STREAMS, seed)))
+            copies: list[Copy] = []
+            for number in range(kills):
+                if number in (0, kills * 3 // 5):
+                    copies.append(Copy(command, environment, folder / f"job-{len(copies)}.log"))
+                    running.callback(copies[-1].discard)
+                for copy in copies:
+                    copy.wait_until_running()
+                if number in outages:
+                    _interrupt(*outages[number], outage_seconds)
+                time.sleep(chance.uniform(0, 4))
+                victim = chance.choice(copies)
+                victim.kill()
+                victim.start()
+                print(f"kill {number + 1} of {kills}, copies running: {len(copies)}", file=sys.stderr)
+        subprocess.run([*command, "--until-idle"], env=environment, check=True)
+        verdict = verify(read_topics(kafka.address, _PREFIX), postgres.url(), **caps)
+
+    print(f"Seed {seed}: {kills} kills, a broker crash and a database crash in {time.monotonic() - started:.0f} s")
+    for name, count in verdict.counts.items():
+        print(f"{count:>9,}  {name}")
+    for fault, cases in verdict.broken.items():
+        print(f"BROKEN: {fault} ({len(cases)}), such as {cases[:3]}")
+    if verdict.broken:
+        raise typer.Exit(1)
+    print("No sample or answer was lost, no sample was bought twice, and every budget held.")
+
+
+def _interrupt(server: Server, how: signal.Signals, seconds: float) -> None:
+    # A job that is still connecting reports an outage and exits, where one that is running waits.
+    time.sleep(5)
+    print(f"{type(server).__name__} is down for {seconds:g} s", file=sys.stderr)
+    server.stop(how)
+    time.sleep(seconds)
+    server.start()
+    time.sleep(10)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,159 @@
+"""A producer and a vendor, written as a user would write them, with kafka-python and nothing of labelsieve."""
+
+import heapq
+import itertools
+import json
+import random
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, Self
+
+import numpy as np
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+TOPICS = ("samples", "labels", "label-requests", "predictions", "model-versions", "dead-letters")
+_CLASSES, _WIDTH = 4, 16
+_CENTRES = np.random.default_rng(0).normal(size=(_CLASSES, _WIDTH))
+
+
+def true_label(sample_id: str) -> str:
+    return f"class-{int(sample_id) % _CLASSES}"
+
+
+class Messages:
+    """Makes the messages of several streams, in every shape that producers use."""
+
+    def __init__(self, streams: list[str], seed: int, rows: int = 60) -> None:
+        self._streams, self._rows = streams, rows
+        self._random, self._noise = random.Random(seed), np.random.default_rng(seed)
+        self._ids = itertools.count()
+        self._held: list[dict[str, Any]] = []
+
+    def samples(self, count: int) -> list[dict[str, Any]]:
+        ids = np.fromiter(self._ids, int, count)
+        features = (_CENTRES[ids % _CLASSES] + self._noise.normal(size=(count, _WIDTH))).round(3)
+        return [{"id": str(each), "features": row} for each, row in zip(ids.tolist(), features.tolist(), strict=True)]
+
+    def next(self) -> list[bytes]:
+        """One batch, whole or in shuffled parts, or samples with no batch. Some come late, twice or broken."""
+        chance = self._random.random
+        stream, samples = self._random.choice(self._streams), self.samples(self._rows)
+        if chance() < 0.1:
+            samples[-1]["features"][0] = None
+        if chance() < 0.3:
+            messages = [{"stream": stream, **sample} for sample in samples]
+        else:
+            parts = self._random.randint(1, 4)
+            envelope = {"stream": stream, "batch": samples[0]["id"], "parts": parts}
+            messages = [{**envelope, "part": part, "samples": samples[part::parts]} for part in range(parts)]
+            self._random.shuffle(messages)
+        if chance() < 0.1:
+            messages.append(messages[0])
+        late, self._held = self._held, [messages.pop()] if chance() < 0.3 else []
+        return [json.dumps(each).encode() for each in late + messages] + [b"{not json"] * (chance() < 0.05)
+
+    def rest(self) -> list[bytes]:
+        late, self._held = self._held, []
+        return [json.dumps(each).encode() for each in late]
+
+
+class _Client:
+    """Works in a thread from `__enter__` to `__exit__`. Nothing is keyed, so messages land in any partition."""
+
+    def __init__(self, address: str, prefix: str) -> None:
+        self._address, self._prefix = address, prefix
+        self._producer = KafkaProducer(bootstrap_servers=address, reconnect_backoff_max_ms=1_000)
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._guard, daemon=True)
+        self._errors: list[BaseException] = []
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._producer.close()
+        if self._errors:
+            raise self._errors[0]
+
+    def _send(self, topic: str, value: bytes) -> None:
+        self._producer.send(self._prefix + topic, value).add_errback(self._errors.append)
+
+    def _guard(self) -> None:
+        try:
+            self._work()
+            self._producer.flush()
+        except Exception as error:
+            self._errors.append(error)
+
+    def _work(self) -> None:
+        raise NotImplementedError
+
+
+class Producer(_Client):
+    def __init__(self, address: str, prefix: str, messages: Messages, pause: float = 0.25) -> None:
+        super().__init__(address, prefix)
+        self._messages, self._pause = messages, pause
+
+    def _work(self) -> None:
+        while not self._stopping.wait(self._pause):
+            for value in self._messages.next():
+                self._send("samples", value)
+        for value in self._messages.rest():
+            self._send("samples", value)
+
+
+class Vendor(_Client):
+    """Answers each delivery up to `delay` seconds late, so out of order, and a fifth of them twice."""
+
+    def __init__(self, address: str, prefix: str, seed: int = 0, delay: float = 3) -> None:
+        super().__init__(address, prefix)
+        self._random, self._delay = random.Random(seed), delay
+
+    def _work(self) -> None:
+        due: list[tuple[float, bytes]] = []
+        with closing(_from_start(self._address, self._prefix + "label-requests")) as consumer:
+            while due or not self._stopping.is_set():
+                for value in () if self._stopping.is_set() else _values(consumer):
+                    request = json.loads(value)
+                    answer = {"request_id": request["request_id"], "label": true_label(request["sample_id"])}
+                    for _ in range(1 + (self._random.random() < 0.2)):
+                        heapq.heappush(
+                            due, (time.monotonic() + self._random.uniform(0, self._delay), json.dumps(answer).encode())
+                        )
+                while due and (due[0][0] <= time.monotonic() or self._stopping.is_set()):
+                    self._send("labels", heapq.heappop(due)[1])
+
+
+def read_topic(address: str, topic: str) -> list[bytes]:
+    """Every value that the topic holds now."""
+    values: list[bytes] = []
+    with closing(_from_start(address, topic)) as consumer:
+        ends = consumer.end_offsets(list(consumer.assignment()))
+        while any(consumer.position(each) < end for each, end in ends.items()):
+            values += _values(consumer)
+    return values
+
+
+def read_topics(address: str, prefix: str) -> dict[str, list[bytes]]:
+    return {topic: read_topic(address, prefix + topic) for topic in TOPICS}
+
+
+def _from_start(address: str, topic: str) -> KafkaConsumer:
+    consumer = KafkaConsumer(
+        bootstrap_servers=address,
+        auto_offset_reset="earliest",
+        isolation_level="read_committed",
+        reconnect_backoff_max_ms=1_000,
+        max_poll_records=10_000,
+    )
+    consumer.assign([TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)])
+    return consumer
+
+
+def _values(consumer: KafkaConsumer) -> Iterator[bytes]:
+    return (record.value for records in consumer.poll(100).values() for record in records)

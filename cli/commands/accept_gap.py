@@ -1,0 +1,35 @@
+"""`labelsieve accept-gap`."""
+
+from typing import Annotated
+
+import typer
+
+from ...schemas.records import Topic
+from ...schemas.settings import Settings
+from ..console import say
+from ..options import JOB, with_settings
+
+app = typer.Typer()
+
+
+@app.command("accept-gap", rich_help_panel="Control")
+@with_settings(*JOB)
+def accept_gap(
+    settings: Settings,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the gaps and change nothing.")] = False,
+) -> None:
+    """Let the job go on without the input that Kafka's retention dropped before it was handled."""
+    from ...connectors.ledger.gaps import accept, find_gaps
+    from ...connectors.ledger.ledger import Ledger
+    from ...connectors.topics import open_topics
+
+    with Ledger(settings) as ledger, open_topics(settings, create=False) as topics:
+        gaps = find_gaps(ledger, topics.starts(topics.partitions(Topic.SAMPLES, Topic.LABELS)))
+        for gap in gaps:
+            if not dry_run:
+                accept(ledger, gap)
+            say(f"{'Missing' if dry_run else 'Accepted the loss of'} {gap}.")
+    if not gaps:
+        say("There is no gap.")
+    elif any(gap.partition.topic == Topic.LABELS for gap in gaps):
+        say("Answers were lost. Their requests stay open, and the vendor can send the answers again.")

@@ -1,0 +1,83 @@
+"""Starts the Python processes that a Flink task manager on this host asks for."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import grpc
+from apache_beam.portability.api import beam_fn_api_pb2, beam_fn_api_pb2_grpc
+from apache_beam.runners.worker.sdk_worker import SdkHarness
+
+from ...schemas.errors import LabelsieveError
+from ...schemas.settings import Settings
+from ...transforms.worker import lend_secrets
+
+PORT = 50_000
+
+
+@contextmanager
+def worker_pool(settings: Settings, port: int = PORT) -> Iterator[str]:
+    """Yields its address. Beam's own pool runs code for any host that asks; this one listens on loopback only."""
+    pool = _Pool(settings)
+    server = grpc.server(ThreadPoolExecutor(8), options=[("grpc.so_reuseport", 0), ("grpc.http2.max_ping_strikes", 0)])
+    beam_fn_api_pb2_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(pool, server)
+    try:
+        port = server.add_insecure_port(f"127.0.0.1:{port}")
+    except RuntimeError:
+        raise LabelsieveError(f"the workers cannot listen on port {port}; is it in use?") from None
+    server.start()
+    try:
+        yield f"127.0.0.1:{port}"
+    finally:
+        server.stop(0).wait()
+        pool.close()
+
+
+class _Pool:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._workers: dict[str, BaseProcess] = {}
+        # The matrices are small: more threads only spin, and would make results depend on the machine.
+        os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
+        # Workers are forked from one process that has done the imports, so they share its memory and start at once.
+        self._processes = multiprocessing.get_context("forkserver")
+        self._processes.set_forkserver_preload([f"{__package__}.worker_log", __name__, "labelsieve.pipelines.job"])
+
+    def StartWorker(self, request: Any, _: Any) -> Any:
+        arguments = self._settings, request.control_endpoint.url, request.worker_id
+        worker = self._processes.Process(target=_work, args=arguments)
+        worker.start()
+        self._workers[request.worker_id] = worker
+        return beam_fn_api_pb2.StartWorkerResponse()
+
+    def StopWorker(self, request: Any, _: Any) -> Any:
+        if worker := self._workers.pop(request.worker_id, None):
+            worker.kill()
+        return beam_fn_api_pb2.StopWorkerResponse()
+
+    def close(self) -> None:
+        for worker in list(self._workers.values()):
+            worker.kill()
+
+
+def _work(settings: Settings, control_address: str, name: str) -> None:
+    """Nothing needs saving on the way out, since a step is committed whole or not at all."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    lend_secrets(settings)
+    threading.Thread(target=_exit_with_pool, daemon=True).start()
+    try:
+        SdkHarness(control_address, worker_id=name).run()
+    finally:
+        os._exit(0)
+
+
+def _exit_with_pool() -> None:
+    if pool := multiprocessing.parent_process():
+        pool.join()
+        os._exit(0)
