@@ -73,9 +73,12 @@ class Job:
     def live(self, seconds=1):
         """Let time pass for a running job, which closes only the batches that are due."""
         self.skipped_seconds += seconds
-        while not ((poll := self.source.poll(0.01)).tick and poll.tick.samples_until == poll.tick.now):
+        while not (
+            (tick := (poll := self.source.poll(0.01)).tick) and tick.samples_until == tick.labels_until == tick.now
+        ):
             self.handle(poll)
-            self.skipped_seconds += 0 if poll.records else 0.5
+            if not (poll.records or poll.tick):
+                self.skipped_seconds += 0.5
         self.handle(poll)
 
     def handle(self, poll):
