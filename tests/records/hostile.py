@@ -23,10 +23,44 @@ from labelsieve.schemas.settings import StreamSettings
 
 MEMORY_CAP = 1_500 * 2**20
 ROWS = [
-    {"id": f"s{n}", "features": [n, 1.5, -n], "task": "t", "parent": "s0", "source": "c", "time": n * 1.0, "links": ["s1"], "uri": "u", "text": "é", "label": [None, "a", "b"][n % 3]}
+    {
+        "id": f"s{n}",
+        "features": [n, 1.5, -n],
+        "task": "t",
+        "parent": "s0",
+        "source": "c",
+        "time": n * 1.0,
+        "links": ["s1"],
+        "uri": "u",
+        "text": "é",
+        "label": [None, "a", "b"][n % 3],
+    }
     for n in range(6)
-]  # fmt: skip
-ODD_VALUES = [None, True, 0, -1, 2**70, 10**400, 1e308, float("nan"), "", " ", "\0", "x" * 2_000, "9999-12-31T23:59:59-23:59", "0001-01-01", [], [[]], [None], ["a", 1], [1e39], [10**400], {}, {"a": 1}]  # fmt: skip
+]
+ODD_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    2**70,
+    10**400,
+    1e308,
+    float("nan"),
+    "",
+    " ",
+    "\0",
+    "x" * 2_000,
+    "9999-12-31T23:59:59-23:59",
+    "0001-01-01",
+    [],
+    [[]],
+    [None],
+    ["a", 1],
+    [1e39],
+    [10**400],
+    {},
+    {"a": 1},
+]
 
 
 def ipc(columns, compression=None):
@@ -109,7 +143,15 @@ def fuzz(rounds, seed):
         2, "task", table["task"].dictionary_encode()
     )
     seeds = [ipc(table), ipc(table, "zstd"), ipc(odd), ipc(odd, "lz4"), as_json(ROWS)]
-    answer = {"request_id": "r" + "0" * 12 + "-" + "0" * 16, "label": "a", "annotator": "x", "answered_at": "2026-01-01T00:00:00Z", "status": "ok", "stream": "s", "sample_id": "a"}  # fmt: skip
+    answer = {
+        "request_id": "r" + "0" * 12 + "-" + "0" * 16,
+        "label": "a",
+        "annotator": "x",
+        "answered_at": "2026-01-01T00:00:00Z",
+        "status": "ok",
+        "stream": "s",
+        "sample_id": "a",
+    }
     outcomes = {"samples": 0, "dead letters": 0, "answers": 0}
     for turn in range(rounds):
         if turn % 4:
