@@ -109,9 +109,7 @@ def latency(folder):
         with in_background(run_copier, copier, False):
             peer = hops(copier, Topic.PREDICTIONS, expected=1)
     print(f"batch to requests: p50 {ours[0]:.0f} ms, p99 {ours[1]:.0f} ms, aim p99 under 250 ({work_done(settings)})")
-    print(
-        f"one hop of the copying pipeline: p50 {peer[0]:.0f} ms, p99 {peer[1]:.0f} ms; p50 ratio {ours[0] / peer[0]:.1f}"
-    )
+    print(f"one hop of the copying pipeline: p50 {peer[0]:.0f} ms, p99 {peer[1]:.0f} ms; ratio {ours[0] / peer[0]:.1f}")
 
 
 def shapes(folder):

@@ -1,6 +1,7 @@
 """Hashes that identify samples, and the request ids made from them. Ledgers store these: never change them."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,7 @@ def content_keys(task: str, features: Floats) -> Keys:
     return hashes.view(np.int64) ^ np.int64(text_key(task))
 
 
+@lru_cache(maxsize=1_024)
 def stream_tag(stream: str) -> str:
     return f"{xxh3_64_intdigest(stream.encode()):016x}"[:12]
 

@@ -43,8 +43,10 @@ def _with_defaults(samples: Samples) -> Samples:
         if columns[name].null_count < len(samples):
             blank = pc.equal(pc.utf8_trim_whitespace(columns[name]), "")
             columns[name] = pc.if_else(blank, None, columns[name])
-    columns["task"] = columns["task"].fill_null(DEFAULT_TASK)
-    columns["time"] = pc.if_else(pc.is_finite(columns["time"]), columns["time"], None)
+    if columns["task"].null_count:
+        columns["task"] = columns["task"].fill_null(DEFAULT_TASK)
+    if columns["time"].null_count < len(samples):
+        columns["time"] = pc.if_else(pc.is_finite(columns["time"]), columns["time"], None)
     return pa.record_batch(list(columns.values()), samples.schema)
 
 
@@ -55,12 +57,11 @@ def _rules(samples: Samples) -> Iterator[tuple[Mask, str, str]]:
         if column.null_count < len(samples):
             too_long = to_mask(pc.greater(pc.binary_length(column), limit))
             yield too_long, "too_large", f"{name} is longer than the limit of {limit:,} bytes"
-            yield to_mask(pc.match_substring(column, "\0")), "bad_field", f"{name} holds a NUL character"
-    yield (
-        to_mask(pc.match_substring_regex(samples["uri"], r"[\x00-\x1f]")),
-        "bad_field",
-        "uri holds a control character",
-    )
+            highest, fault = (31, "a control character") if name == "uri" else (0, "a NUL character")
+            # One look at all the bytes spares most messages a search row by row.
+            if np.frombuffer(column.buffers()[2] or b"", np.uint8).min(initial=255) <= highest:
+                found = pc.match_substring_regex(column, f"[\\x00-\\x{highest:02x}]")
+                yield to_mask(found), "bad_field", f"{name} holds {fault}"
     width = widths(samples)
     yield width == 0, "bad_features", "features are missing"
     yield width > limits.FEATURE_WIDTH, "too_large", f"features are wider than the limit of {limits.FEATURE_WIDTH:,}"

@@ -57,7 +57,8 @@ def rows_by_task(samples: Samples) -> dict[str, Indices]:
 
 
 def widths(samples: Samples) -> Indices:
-    return np.asarray(pc.list_value_length(samples["features"]).fill_null(0), np.int64)
+    lengths = pc.list_value_length(samples["features"])
+    return np.asarray(lengths.fill_null(0) if lengths.null_count else lengths, np.int64)
 
 
 def feature_matrix(samples: Samples, rows: Indices) -> Floats:
@@ -74,4 +75,4 @@ def feature_column(matrix: Any) -> pa.Array:
 
 
 def to_mask(booleans: pa.Array) -> Mask:
-    return np.asarray(booleans.fill_null(False))
+    return np.asarray(booleans.fill_null(False) if booleans.null_count else booleans)

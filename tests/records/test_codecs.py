@@ -112,6 +112,7 @@ def test_compressed_arrow_is_read(codec):
         ({"stream": "s", "batch": "b", "part": 2, "parts": 2, "samples": []}, "bad_envelope", "from 0"),
         ({"stream": "s", "features": [1]}, "bad_field", "id is missing"),
         ({"stream": "s", "id": "a\0", "features": [1]}, "bad_field", "NUL"),
+        ({"stream": "s", "id": "a", "features": [1], "uri": "a\nb"}, "bad_field", "control character"),
         ({"stream": "s", "id": "a", "features": ["1"]}, "bad_field", "list of numbers"),
         ({"stream": "s", "id": "a", "features": [1], "links": "b"}, "bad_field", "list of ids"),
         ({"stream": "s", "id": "a", "features": [1], "time": "noon"}, "bad_field", "RFC 3339"),
