@@ -42,7 +42,7 @@ class Columns:
         return [*self.named.values(), *self.features, *(name for names in USUAL_NAMES.values() for name in names)]
 
     def fields_in(self, names: Sequence[str], path: Path) -> dict[str, str]:
-        """The column of each field that has one."""
+        """The column of each field that has one, and as `date` one that goes with the time."""
         found = {field: _only(name, names, path) for field, name in self.named.items()}
         taken = {*found.values(), *self.features_in(names, path)}
         keys = {name: name_key(name) for name in names if name not in taken}
@@ -51,6 +51,8 @@ class Columns:
                 if matches := [name for name, key in keys.items() if _without_unit(key) == name_key(usual)]:
                     found[each] = _only(usual, matches, path) if len(matches) > 1 else matches[0]
                     break
+        if dates := [name for name, key in keys.items() if key == "date" and name not in found.values()]:
+            found["date"] = dates[0]
         return found
 
     def features_in(self, names: Sequence[str], path: Path) -> list[str]:

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from ...schemas.arrays import Mask
 from ...schemas.errors import LabelsieveError
 from .columns import Columns, in_number_order, is_row_numbers, listed
 from .formats import Chunk
@@ -18,6 +18,7 @@ from .numbers import NumberReader, Parsed, is_numeric, is_text
 from .times import TimeReader
 
 _LOG = logging.getLogger(__name__)
+_DAY = 86_400
 _LINK = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,;|\[\]{}]+)""")
 
 
@@ -42,10 +43,18 @@ class FieldReader:
         except pa.ArrowException:
             raise LabelsieveError(f"{self._path}: the column {name!r} must hold text, not {column.type}") from None
 
-    def times(self, chunk: Chunk, name: str) -> Parsed:
-        unit = self._columns.seconds_per_unit(name)
+    def times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
+        """From the time column and, where that holds only the time of day, the date column."""
+        unit = self._columns.seconds_per_unit(fields["time"])
         self._times = self._times or TimeReader(self._numbers, str(self._path), unit, self._columns.day_first)
-        return self._times.read(chunk.columns[name])
+        column = chunk.columns[fields["time"]]
+        times = self._times.read(column)
+        if fields.get("date") not in chunk.columns or is_numeric(column.type) or (times.values > _DAY).any():
+            return times
+        if not pc.any(pc.match_substring(column.cast(pa.string()), ":")).as_py():
+            return times
+        days = self._times.read(chunk.columns[fields["date"]])
+        return Parsed(days.values + times.values, days.unreadable | times.unreadable)
 
     def links(self, chunk: Chunk, name: str) -> pa.Array:
         column = chunk.columns[name]
@@ -55,10 +64,9 @@ class FieldReader:
         return pa.array([cell and list(map("".join, _LINK.findall(cell))) for cell in cells], pa.list_(pa.string()))
 
     def matrix(self, chunk: Chunk, names: list[str]) -> Parsed:
-        """(rows, columns) numbers. A column that this chunk lacks is missing throughout."""
-        return self._numbers.read_columns(
-            [chunk.columns[name] if name in chunk.columns else pa.nulls(len(chunk), pa.string()) for name in names]
-        )
+        """(rows, columns) numbers."""
+        columns = chunk.having(names).columns
+        return self._numbers.read_columns([columns[name] for name in names])
 
     def vectors(self, chunk: Chunk, name: str) -> tuple[pa.Array, dict[int, str]]:
         """A column of lists, or of text such as `[1, 2]`, and by row the first item that is not a number."""
@@ -77,23 +85,20 @@ class FieldReader:
         return pa.ListArray.from_arrays(offsets, pa.array(values).cast(pa.float32(), safe=False)), words
 
     def number_columns(self, chunk: Chunk, taken: Collection[str], what: str) -> list[str]:
-        """The columns that the user asked for, or else all that hold numbers and are not `taken`."""
+        """The columns that the user asked for, or else all that mostly hold numbers and are not `taken`."""
         if asked := self._columns.features_in(list(chunk.columns), self._path):
             return [name for name in asked if name not in taken]
         others = [name for name in chunk.columns if name not in taken and not is_row_numbers(name)]
-        usable = [name for name in others if is_text(kind := chunk.columns[name].type) or is_numeric(kind)]
-        numeric = [name for name, holds in zip(usable, self._hold_numbers(chunk, usable), strict=True) if holds]
+        numeric = [name for name in others if is_text(kind := chunk.columns[name].type) or is_numeric(kind)]
+        if numeric:
+            values, unreadable = self.matrix(chunk, numeric)
+            holds = (~np.isnan(values)).sum(axis=0) >= np.maximum(unreadable.sum(axis=0), 1)
+            numeric = list(compress(numeric, holds))
         if not numeric:
             raise LabelsieveError(f"{self._path}: found no {what} among the columns {listed(list(chunk.columns))}")
-        if unused := [name for name in others if name not in set(numeric)] if len(numeric) < len(others) else None:
-            _LOG.warning(f"{self._path}: left out, for not holding numbers: {listed(unused)}")
+        if unused := sorted({*others} - {*numeric}):
+            _LOG.warning(f"{self._path}: left out, for not starting with numbers: {listed(unused)}")
         return in_number_order(numeric)
-
-    def _hold_numbers(self, chunk: Chunk, names: list[str]) -> Mask:
-        if not names:
-            return np.empty(0, bool)
-        values, unreadable = self.matrix(chunk, names)
-        return np.asarray((~np.isnan(values)).sum(axis=0) >= np.maximum(unreadable.sum(axis=0), 1))
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -9,10 +9,10 @@ import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +52,11 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def having(self, names: Iterable[str]) -> Self:
+        """With a blank column for each name that it lacks, as JSON rows may."""
+        blank = pa.nulls(len(self), pa.string())
+        return replace(self, columns=dict.fromkeys(names, blank) | self.columns)
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.places[row]}"

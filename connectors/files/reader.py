@@ -72,10 +72,10 @@ class _SampleReader:
         # By row: why it cannot be read, and the fields to send as they were written.
         faults: dict[int, tuple[str, dict[str, Any]]] = {}
         for field, name in self._fields.items():
-            if name not in chunk.columns or field == "features":
+            if name not in chunk.columns or field in ("features", "date"):
                 continue
             if field == "time":
-                seconds, unreadable = self._cells.times(chunk, name)
+                seconds, unreadable = self._cells.times(chunk, self._fields)
                 values[field] = pa.array(seconds, mask=np.isnan(seconds))
                 for row in np.flatnonzero(unreadable).tolist():
                     cell = str(chunk.columns[name][row].as_py())

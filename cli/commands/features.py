@@ -1,0 +1,102 @@
+"""`labelsieve features`."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...connectors.files.columns import Columns, listed
+from ...schemas.extraction import IMAGE_MODEL, PREVIEW_URL
+from ..console import say, warn
+from ..options import with_columns
+from ..progress import counted, working
+
+app = typer.Typer()
+features = typer.Typer(no_args_is_help=True, help="Turn raw readings or footage into a dataset folder.")
+app.add_typer(features, name="features", rich_help_panel="Offline")
+
+_Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The dataset folder to write.")]
+_PreviewUrl = Annotated[str, typer.Option(metavar="URL", help="Where annotators reach `labelsieve preview`.")]
+
+
+@features.command()
+@with_columns("time", "source", "label", "split", numbers="channel")
+def sensor(
+    columns: Columns,
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="CSV, Parquet or JSON Lines with a row per reading.")
+    ],
+    window: Annotated[float, typer.Option(metavar="SECONDS", help="The length of a window.")],
+    folder: _Out,
+    hop: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="From one window's start to the next. Default: its length.")
+    ] = None,
+    task: Annotated[str, typer.Option(metavar="NAME", help="The samples' task.")] = "default",
+    preview_url: _PreviewUrl = PREVIEW_URL,
+) -> None:
+    """Cut readings into windows, and describe each in time and frequency."""
+    from ...pipelines.sensor_dataset import make_sensor_dataset
+
+    with working() as show:
+        made = make_sensor_dataset(
+            files, folder, window, hop, columns=columns, task=task, preview_url=preview_url, show=show
+        )
+    _warn_of(made.left_out)
+    say(f"Read {counted(made.readings, 'reading')} of the channels {listed(made.channels)}.")
+    say(
+        f"Wrote {counted(made.windows, 'window')} ({made.labelled:,} labelled) of {made.width:,} features "
+        f"from {counted(len(made.sources), 'source')} to {folder}."
+    )
+    say("Their plots show while `labelsieve preview` runs.")
+
+
+@features.command()
+def video(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Videos, images, or folders of them.")],
+    folder: _Out,
+    every: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Between samples. Default: 1, or each frame that --detections lists."),
+    ] = None,
+    clip_frames: Annotated[
+        int, typer.Option(min=1, max=64, metavar="N", help="Frames to average into each sample.")
+    ] = 1,
+    fps: Annotated[
+        float | None, typer.Option(metavar="N", help="Take a folder's images as frames at this rate.")
+    ] = None,
+    detections: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Boxes in COCO's format. Each becomes an object sample.")
+    ] = None,
+    min_score: Annotated[float, typer.Option(metavar="X", help="Leave out boxes that score less.")] = 0.5,
+    folder_labels: Annotated[
+        bool, typer.Option("--folder-labels", help="Label each scene with the name of its file's folder.")
+    ] = False,
+    model: Annotated[str, typer.Option(metavar="NAME", help="A model on Hugging Face, or its folder.")] = IMAGE_MODEL,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as cpu or mps. Default: cuda if present.")
+    ] = None,
+    preview_url: _PreviewUrl = PREVIEW_URL,
+    inline: Annotated[
+        bool, typer.Option("--inline", help="Put a small picture in each uri, so that no server is needed.")
+    ] = False,
+) -> None:
+    """Sample frames or clips, and embed them with a pretrained model. Needs the `video` extra."""
+    from ...pipelines.video_dataset import VideoPlan, make_video_dataset
+
+    plan = VideoPlan(every, clip_frames, fps, detections, min_score, folder_labels, model, device, preview_url, inline)
+    with working() as show:
+        made = make_video_dataset(files, folder, plan, show)
+    _warn_of(made.left_out)
+    if made.bad_files:
+        warn(f"{made.bad_files:,} of {counted(made.files, 'file')} could not be read, or not to the end")
+    samples = " and ".join(counted(count, task) for task, count in made.tasks.items())
+    say(f"Wrote {samples} of {made.width:,} features to {folder}.")
+    if not inline:
+        say(f"Their pictures show while `labelsieve preview {shlex.quote(str(folder))}` runs.")
+
+
+def _warn_of(left_out: Counter[str]) -> None:
+    for what, count in (+left_out).items():
+        warn(f"left out {what}: {count:,}")

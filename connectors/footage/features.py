@@ -1,0 +1,116 @@
+"""From frames and their boxes to samples."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+from xxhash import xxh3_64_hexdigest
+
+from ...schemas.arrays import Floats
+from ...schemas.errors import LabelsieveError
+from ...schemas.extraction import IMAGE_MODEL
+from ...schemas.samples import SCHEMA, feature_column
+from ..previews.frames import Corners, inline_uri
+from .detections import Box
+from .encoder import Encoder
+from .media import as_rgb
+
+SCENE, OBJECT = "scene", "object"
+FRAMES = pa.schema([field for field in SCHEMA if field.name != "text"])
+
+
+@dataclass(frozen=True, eq=False)
+class Pending:
+    """A sample without its features, and the pictures whose mean embedding they will be."""
+
+    sample: dict[str, Any]
+    pictures: list[Image.Image]
+
+
+class VideoFeatures:
+    """Embeds frames with a pretrained model: a name on Hugging Face, or a folder. It needs the `video` extra."""
+
+    def __init__(self, model: str | Path = IMAGE_MODEL, *, device: str | None = None) -> None:
+        self._encoder = Encoder(model, device)
+        self._tracks: dict[str, dict[str, str]] = {}
+        self.empty_boxes = 0
+        """Boxes left out for having no area within their frame."""
+
+    def embed(self, images: Sequence[Any]) -> Floats:
+        """(images, width) for Pillow images, or (height, width, 3) arrays of RGB bytes."""
+        if not len(images):
+            raise LabelsieveError("there are no images to embed")
+        return self._encoder.embed([_image(each) for each in images])
+
+    def add(
+        self,
+        frame: Any,
+        *,
+        source: str = "camera",
+        time: float | None = None,
+        boxes: Sequence[Sequence[Any]] = (),
+        label: str | None = None,
+    ) -> pa.Table:
+        """A `scene` sample and an `object` sample for each box, ready for `Publisher.publish` or `Sieve.ask`.
+
+        A box is (x, y, width, height) in pixels, then perhaps a label and a track. Each `uri` holds a small picture.
+        """
+        image = _image(frame)
+        name = f"{source}-{xxh3_64_hexdigest(image.tobytes() + repr(time).encode())[:12]}"
+        scene = {"id": name, "source": source, "time": time, "label": label}
+        found = [Box(*box) for box in boxes]
+        return self.samples(self.prepare(scene, [image], found, lambda corners: inline_uri([image], corners)))
+
+    def prepare(
+        self,
+        scene: dict[str, Any],
+        images: Sequence[Image.Image],
+        boxes: Sequence[Box],
+        uri_of: Callable[[Corners | None], str],
+    ) -> list[Pending]:
+        """The scene, from one frame or a clip's, and then the objects of its first frame."""
+        shrunk = self._encoder.shrunk
+        found = [Pending(scene | {"task": SCENE, "uri": uri_of(None)}, list(map(shrunk, images)))]
+        earlier = self._tracks.get(scene["source"], {})
+        tracks = self._tracks[scene["source"]] = {}
+        for number, box in enumerate(boxes, 1):
+            if (corners := _corners(box, images[0].size)) is None:
+                self.empty_boxes += 1
+                continue
+            # Named for its place, so that a run with other detections gives no old id to a new object.
+            name = f"{scene['id']}-{'_'.join(map(str, corners))}"
+            if any(each.sample["id"] == name for each in found):
+                name += f"-{number}"
+            sample = {"id": name, "task": OBJECT, "parent": scene["id"], "label": box.label, "uri": uri_of(corners)}
+            if box.track is not None:
+                tracks[box.track] = name
+                sample["links"] = [earlier[box.track]] if box.track in earlier else None
+            found.append(Pending(scene | sample, [shrunk(images[0].crop(corners))]))
+        return found
+
+    def samples(self, pending: Sequence[Pending]) -> pa.Table:
+        counts = np.array([len(each.pictures) for each in pending])
+        vectors = self._encoder.embed([picture for each in pending for picture in each.pictures])
+        means = np.add.reduceat(vectors, counts.cumsum() - counts) / counts[:, None]
+        table = pa.Table.from_pylist([each.sample for each in pending], FRAMES)
+        return table.set_column(FRAMES.get_field_index("features"), "features", feature_column(means))
+
+
+def _corners(box: Box, size: tuple[int, int]) -> Corners | None:
+    left, top = max(math.floor(box.x), 0), max(math.floor(box.y), 0)
+    right, bottom = min(math.ceil(box.x + box.width), size[0]), min(math.ceil(box.y + box.height), size[1])
+    return (left, top, right, bottom) if left < right and top < bottom and box.width > 0 < box.height else None
+
+
+def _image(frame: Any) -> Image.Image:
+    if isinstance(frame, Image.Image):
+        return as_rgb(frame)
+    array = np.asarray(frame)
+    if array.dtype != np.uint8 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+        raise LabelsieveError(f"a frame must be (height, width, 3) RGB bytes (got {array.dtype} {array.shape})")
+    return as_rgb(Image.fromarray(array))

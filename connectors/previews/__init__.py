@@ -1,0 +1,1 @@
+"""Pictures of samples for annotators, drawn when they are asked for."""
