@@ -29,8 +29,10 @@ def job_state(job: Overview) -> str:
     if job.last_read_at is None:
         return "The job has not read its input yet."
     ago, unread = duration(job.now - job.last_read_at), sum(job.lag.values())
+    if job.stopped_cleanly:
+        return f"The job is not running: it last read its input {ago} ago."
     if not job.running:
-        return f"The job is not running, or is stalled: it last read its input {ago} ago."
+        return f"The job has died or is stalled: it last read its input {ago} ago."
     return f"The job last read its input {ago} ago, with {counted(unread, 'record') if unread else 'nothing'} unread."
 
 

@@ -7,27 +7,10 @@ import numpy as np
 
 from . import limits
 from .arrays import Indices, Mask, no_indices
+from .partition import NO_STREAM as NO_STREAM
+from .partition import Partition as Partition
 from .records import DeadLetter, Topic
 from .samples import Samples, concat, keep
-
-NO_STREAM = ""
-"""The reserved stream, which carries records that belong to no other."""
-
-
-class Partition(NamedTuple):
-    """`log` tells apart topics of one name, such as a local one and Kafka's, whose offsets mean different things."""
-
-    topic: Topic
-    number: int
-    log: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.topic}/{self.number}/{self.log}"
-
-    @classmethod
-    def parse(cls, name: str) -> Self:
-        topic, number, log = name.split("/", 2)
-        return cls(Topic(topic), int(number), log)
 
 
 class Record(NamedTuple):

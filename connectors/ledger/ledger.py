@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sql
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from ...schemas.clock import utc_day
 from ...schemas.errors import LabelsieveError
-from ...schemas.events import NO_STREAM, Partition
+from ...schemas.partition import NO_STREAM, Partition
 from ...schemas.records import LabelRequest, VersionNote
 from ...schemas.settings import Settings
 from ...schemas.tally import Tally
@@ -131,7 +131,10 @@ class Ledger:
 
     def meet(self, starts: Mapping[Partition, int]) -> None:
         """Record where partitions begin when first seen, so that a later gap can be told from an old topic."""
-        rows = [{"name": str(each), "start": start, "lag": 0, "read_at": 0} for each, start in starts.items()]
+        rows = [
+            {"name": str(each), "start": start, "lag": 0, "read_at": 0, "reading": False}
+            for each, start in starts.items()
+        ]
         with self.database.writing() as connection:
             for row in rows:
                 connection.execute(self.database.insert(partitions).on_conflict_do_nothing(), row)
@@ -146,8 +149,17 @@ class Ledger:
         with self.database.writing() as connection:
             for each, behind in lag.items():
                 connection.execute(
-                    partitions.update().where(partitions.c.name == str(each)).values(lag=behind, read_at=now)
+                    partitions.update()
+                    .where(partitions.c.name == str(each))
+                    .values(lag=behind, read_at=now, reading=True)
                 )
+
+    def note_stop(self, left: Iterable[Partition]) -> None:
+        """Say that these partitions are no longer being read, so that `status` knows at once."""
+        with self.database.writing() as connection:
+            connection.execute(
+                partitions.update().where(partitions.c.name.in_(list(map(str, left)))).values(reading=False)
+            )
 
     def lag(self) -> tuple[dict[Partition, int], float | None]:
         """Unread records by partition, and when the job last reported them."""

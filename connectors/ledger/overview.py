@@ -8,11 +8,11 @@ from sqlalchemy import Connection
 
 from ...learning import spending
 from ...schemas.errors import LabelsieveError
-from ...schemas.events import NO_STREAM, Partition
+from ...schemas.partition import NO_STREAM, Partition
 from ...schemas.settings import Settings
 from ...schemas.tally import Blocker, Tally
 from .ledger import IS_PENDING, Ledger, StreamRow
-from .tables import dead_letters, requests
+from .tables import dead_letters, partitions, requests
 
 State = Blocker | Literal["job_stopped", "no_samples", "model_sure", "asking"]
 
@@ -70,6 +70,7 @@ class Overview:
     spent_today: int
     lag: dict[Partition, int]
     last_read_at: float | None
+    stopped_cleanly: bool
     dead_letters: dict[str, dict[str, int]]
     last_dead_letter_at: float | None
 
@@ -77,7 +78,7 @@ class Overview:
     def running(self) -> bool:
         """A long step holds up the reader, so a commit is a sign of life too."""
         signs = [self.last_read_at, *(stream.tally.last_batch_at for stream in self.streams)]
-        return any(at is not None and self.now - at < _STOPPED_SECONDS for at in signs)
+        return not self.stopped_cleanly and any(at is not None and self.now - at < _STOPPED_SECONDS for at in signs)
 
     @property
     def left_today(self) -> int:
@@ -115,6 +116,8 @@ def read_overview(ledger: Ledger, now: float) -> Overview:
         ]
         newest_letter = sql.select(dead_letters.c.created_at).order_by(dead_letters.c.number.desc()).limit(1)
         last_dead_letter_at = connection.scalar(newest_letter)
+        newest_read = sql.select(partitions.c.reading).order_by(partitions.c.read_at.desc()).limit(1)
+        stopped_cleanly = not connection.scalar(newest_read)
     return Overview(
         now,
         streams,
@@ -122,6 +125,7 @@ def read_overview(ledger: Ledger, now: float) -> Overview:
         job.max_per_day,
         spent_today,
         *ledger.lag(),
+        stopped_cleanly,
         {row.name: row.tally.dead_letters for row in rows if row.tally.dead_letters},
         last_dead_letter_at,
     )

@@ -42,6 +42,8 @@ partitions = Table(
     Column("start", BigInteger, nullable=False),
     Column("lag", BigInteger, nullable=False),
     Column("read_at", Double, nullable=False),
+    # False after a clean stop. After a crash, only the age of `read_at` tells.
+    Column("reading", Boolean, nullable=False),
 )
 
 requests = Table(
@@ -90,6 +92,7 @@ answers = Table(
     Column("label", Text),
     Column("answered_at", Double, nullable=False),
     Column("received_at", Double, nullable=False),
+    Index("answers_by_request", "stream", "request"),
 )
 
 versions = Table(

@@ -67,7 +67,7 @@ def read_totals(ledger: Ledger, stream: str) -> Totals:
 
 
 def read_annotators(ledger: Ledger) -> dict[str, list[Annotator]]:
-    """By stream, the busiest first. All streams are read at once, because the log has no index by stream."""
+    """By stream, the busiest first."""
     kind = answers.c.kind
     # An annotator's clock is believed only as far as the answer's arrival.
     given_at = sql.case(

@@ -36,6 +36,7 @@ def upgrade() -> None:
         Column("start", BigInteger, nullable=False),
         Column("lag", BigInteger, nullable=False),
         Column("read_at", Double, nullable=False),
+        Column("reading", Boolean, nullable=False),
     )
     op.create_table(
         "requests",
@@ -76,6 +77,7 @@ def upgrade() -> None:
         Column("answered_at", Double, nullable=False),
         Column("received_at", Double, nullable=False),
     )
+    op.create_index("answers_by_request", "answers", ["stream", "request"])
     op.create_table(
         "versions",
         Column("stream", Text, primary_key=True),
