@@ -1,0 +1,71 @@
+groups:
+  - name: labelsieve
+    rules:
+      - alert: LabelsieveVendorSilent
+        expr: >-
+          labelsieve_vendor_silence_seconds > 24 * 3600
+          or ignoring (cap) labelsieve_blocked{cap="vendor_silent"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests of {{ $labels.stream }} have had no answer for a day, or until they expired."
+
+      - alert: LabelsieveBudgetNearlySpent
+        expr: labelsieve_budget_left_labels / labelsieve_budget_labels < 0.1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} has {{ $value | humanizePercentage }} of max_labels left."
+
+      - alert: LabelsieveDailyBudgetNearlySpent
+        expr: labelsieve_daily_budget_left_labels / labelsieve_daily_budget_labels < 0.1
+        labels: {severity: info}
+        annotations:
+          summary: "The job has {{ $value | humanizePercentage }} of max_per_day left until 00:00 UTC."
+
+      # Below a hundred answers, chance alone moves the figure by ten points.
+      - record: stream:labelsieve_audit_accuracy_ratio:settled
+        expr: labelsieve_audit_accuracy_ratio and labelsieve_audit_answers >= 100
+
+      - alert: LabelsieveAccuracyFalling
+        expr: >-
+          max_over_time(stream:labelsieve_audit_accuracy_ratio:settled[7d])
+          - stream:labelsieve_audit_accuracy_ratio:settled > 0.12
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit accuracy of {{ $labels.stream }} is {{ $value | humanizePercentage }} below its best of the week."
+
+      - alert: LabelsieveLagGrowing
+        expr: >-
+          sum without (partition) (labelsieve_lag_records) > 100
+          and sum without (partition) (delta(labelsieve_lag_records[10m])) >= 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The job is {{ $value }} records behind on {{ $labels.topic }}, and is not catching up."
+
+      - alert: LabelsieveDeadLetters
+        expr: time() - labelsieve_last_dead_letter_timestamp_seconds < 15 * 60
+        labels: {severity: warning}
+        annotations:
+          summary: "The job refused records in the last 15 minutes: see `labelsieve dead-letters list`."
+
+      - alert: LabelsieveFitFailing
+        expr: labelsieve_fit_failing == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The last fit of {{ $labels.stream }} failed: `labelsieve status` shows the error."
+
+      # The job itself reports its lag, so a stopped job shows none.
+      - alert: LabelsieveJobStopped
+        expr: time() - labelsieve_last_read_timestamp_seconds > 10 * 60
+        labels: {severity: critical}
+        annotations:
+          summary: "The job has not read its input for {{ $value | humanizeDuration }}."
+
+      - alert: LabelsieveMetricsMissing
+        expr: labelsieve_ledger_up == 0 or up{job="labelsieve"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The exporter is down or cannot read the ledger, so no other alert can fire."

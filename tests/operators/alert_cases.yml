@@ -1,0 +1,114 @@
+# Each case has a series that must fire its alert, beside one that must not.
+rule_files: [../../deploy/monitoring/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a silent vendor
+    interval: 1m
+    input_series:
+      - {series: 'labelsieve_vendor_silence_seconds{stream="silent"}', values: "86000+60x20"}
+      - {series: 'labelsieve_vendor_silence_seconds{stream="slow"}', values: "3600+60x20"}
+      - {series: 'labelsieve_vendor_silence_seconds{stream="expired"}', values: "0x20"}
+      - {series: 'labelsieve_blocked{stream="expired",cap="vendor_silent"}', values: "1x20"}
+      - {series: 'labelsieve_blocked{stream="silent",cap="vendor_silent"}', values: "0x15 1x5"}
+      - {series: 'labelsieve_blocked{stream="slow",cap="max_open"}', values: "1x20"}
+    alert_rule_test:
+      - alertname: LabelsieveVendorSilent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: silent}
+            exp_annotations: {summary: "Requests of silent have had no answer for a day, or until they expired."}
+          - exp_labels: {severity: warning, stream: expired, cap: vendor_silent}
+            exp_annotations: {summary: "Requests of expired have had no answer for a day, or until they expired."}
+
+  - name: budgets run low, and a budget of nothing is no alarm
+    interval: 1m
+    input_series:
+      - {series: 'labelsieve_budget_labels{stream="low"}', values: "1000x2"}
+      - {series: 'labelsieve_budget_left_labels{stream="low"}', values: "500 100 50"}
+      - {series: 'labelsieve_budget_labels{stream="off"}', values: "0x2"}
+      - {series: 'labelsieve_budget_left_labels{stream="off"}', values: "0x2"}
+      - {series: labelsieve_daily_budget_labels, values: "2000x2"}
+      - {series: labelsieve_daily_budget_left_labels, values: "2000 200 20"}
+    alert_rule_test:
+      - {alertname: LabelsieveBudgetNearlySpent, eval_time: 1m}
+      - {alertname: LabelsieveDailyBudgetNearlySpent, eval_time: 1m}
+      - alertname: LabelsieveBudgetNearlySpent
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: low}
+            exp_annotations: {summary: "low has 5% of max_labels left."}
+      - alertname: LabelsieveDailyBudgetNearlySpent
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations: {summary: "The job has 1% of max_per_day left until 00:00 UTC."}
+
+  - name: accuracy falls, unlike a wobble or a lucky start
+    interval: 1m
+    input_series:
+      - {series: 'labelsieve_audit_accuracy_ratio{stream="drift"}', values: "0.9x10 0.7x20"}
+      - {series: 'labelsieve_audit_answers{stream="drift"}', values: "200x30"}
+      - {series: 'labelsieve_audit_accuracy_ratio{stream="wobble"}', values: "0.9x10 0.84x20"}
+      - {series: 'labelsieve_audit_answers{stream="wobble"}', values: "200x30"}
+      - {series: 'labelsieve_audit_accuracy_ratio{stream="lucky"}', values: "1x10 0.7x20"}
+      - {series: 'labelsieve_audit_answers{stream="lucky"}', values: "3x10 150x20"}
+    alert_rule_test:
+      - alertname: LabelsieveAccuracyFalling
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: drift}
+            exp_annotations: {summary: "The audit accuracy of drift is 20% below its best of the week."}
+
+  - name: lag grows, unlike a backlog that is being worked off
+    interval: 1m
+    input_series:
+      - {series: 'labelsieve_lag_records{topic="samples",partition="0"}', values: "100+10x30"}
+      - {series: 'labelsieve_lag_records{topic="samples",partition="1"}', values: "50x30"}
+      - {series: 'labelsieve_lag_records{topic="labels",partition="0"}', values: "9000-100x30"}
+    alert_rule_test:
+      - {alertname: LabelsieveLagGrowing, eval_time: 10m}
+      - alertname: LabelsieveLagGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: samples}
+            exp_annotations: {summary: "The job is 450 records behind on samples, and is not catching up."}
+
+  - name: the very first dead letter fires, and the alert ends
+    interval: 1m
+    input_series:
+      - {series: labelsieve_last_dead_letter_timestamp_seconds, values: "_x5 300x30"}
+    alert_rule_test:
+      - {alertname: LabelsieveDeadLetters, eval_time: 4m}
+      - alertname: LabelsieveDeadLetters
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The job refused records in the last 15 minutes: see `labelsieve dead-letters list`."
+      - {alertname: LabelsieveDeadLetters, eval_time: 25m}
+
+  - name: the fit, the job and the ledger fail
+    interval: 1m
+    input_series:
+      - {series: 'labelsieve_fit_failing{stream="s"}', values: "0x10 1x20"}
+      - {series: labelsieve_last_read_timestamp_seconds, values: "0+60x10 600x20"}
+      - {series: labelsieve_ledger_up, values: "1x10 0x20"}
+    alert_rule_test:
+      - {alertname: LabelsieveFitFailing, eval_time: 10m}
+      - {alertname: LabelsieveJobStopped, eval_time: 15m}
+      - {alertname: LabelsieveMetricsMissing, eval_time: 12m}
+      - alertname: LabelsieveFitFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, stream: s}
+            exp_annotations: {summary: "The last fit of s failed: `labelsieve status` shows the error."}
+      - alertname: LabelsieveJobStopped
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The job has not read its input for 20m 0s."}
+      - alertname: LabelsieveMetricsMissing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The exporter is down or cannot read the ledger, so no other alert can fire."}
