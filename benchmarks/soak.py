@@ -18,7 +18,7 @@ from labelsieve.connectors.topics import open_topics
 from labelsieve.schemas.settings import Settings
 
 BATCH = 500
-AHEAD = 2
+AHEAD = 1
 PAID_TABLES = ("requests", "tickets", "answers")
 
 
@@ -32,7 +32,7 @@ def run_counting_bundles(settings, bundles):
         return execute(*arguments, **keywords)
 
     FnApiRunner._execute_bundle = counted
-    run_job(settings, until_idle=False, bundle_seconds=0.01)
+    run_job(settings, until_idle=False, bundle_seconds=0.001)
 
 
 def megabytes_stored(home):

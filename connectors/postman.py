@@ -30,7 +30,8 @@ class Postman:
         """Send what a crash left in the outbox, and let local topics drop what is no longer needed."""
         if tick.last or tick.now - self._round_at >= _ROUND_SECONDS:
             self._started_at = self._started_at or tick.now
-            for parcel in self._left_behind(max(tick.now - _STALE_SECONDS, self._started_at)):
+            stale_at = tick.now if tick.last else max(tick.now - _STALE_SECONDS, self._started_at)
+            for parcel in self._left_behind(stale_at):
                 self.deliver(parcel)
             self._trim()
             self._round_at = tick.now

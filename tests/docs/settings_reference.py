@@ -1,0 +1,44 @@
+"""Rewrites the tables of docs/settings.md from the code: `python -m tests.docs.settings_reference`."""
+
+import json
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from labelsieve.schemas.learning_settings import LearningSettings
+from labelsieve.schemas.settings import Settings, StreamSettings, TaskSettings
+
+PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
+FIRST_HEADING = "## The job"
+
+
+def rows(model, names, prefix=""):
+    for name in names:
+        field = model.model_fields[name]
+        if isinstance(field.default, BaseModel):
+            yield from rows(type(field.default), type(field.default).model_fields, f"{name}.")
+        else:
+            default = "" if field.default in (None, {}) else f"`{json.dumps(field.default, default=str)}`"
+            yield f"| `{prefix}{name}` | {default} | {field.description} |"
+
+
+def own(model, base):
+    return [name for name in model.model_fields if name not in base.model_fields]
+
+
+def page():
+    sections = {
+        FIRST_HEADING: rows(Settings, own(Settings, StreamSettings)),
+        "## Each stream": [
+            *rows(StreamSettings, own(StreamSettings, LearningSettings)),
+            *rows(TaskSettings, TaskSettings.model_fields, "tasks.NAME."),
+        ],
+        "## Each stream's learning": rows(LearningSettings, LearningSettings.model_fields),
+    }
+    head = "| Setting | Default | Meaning |\n| --- | --- | --- |"
+    tables = ["\n".join([f"{title}\n", head, *lines]) for title, lines in sections.items()]
+    return PAGE.read_text().split(FIRST_HEADING)[0] + "\n\n".join(tables) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

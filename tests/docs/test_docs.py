@@ -1,0 +1,90 @@
+"""The manual's commands run, and its references match the code."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+
+from labelsieve.cli.main import app
+from labelsieve.schemas import limits
+from labelsieve.schemas.events import Partition, Record
+from labelsieve.schemas.records import Answer, DeadLetter, LabelRequest, Prediction, Sample, Topic, VersionNote
+from labelsieve.schemas.sample_codec import decode_samples
+from labelsieve.schemas.settings import Settings
+from tests.docs import settings_reference
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECORDS = (ROOT / "docs" / "records.md").read_text()
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [(language, code) for language, code in found if language in languages]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name)
+def test_a_pages_commands_run_in_order(page, tmp_path):
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in blocks(page, "sh", "python"):
+        command = ["bash", "-e", "-c", code] if language == "sh" else [sys.executable, "-c", code]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | path, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, f"{code}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_and_flags_that_a_page_shows_exist(page):
+    shown = "\n".join(code for _, code in blocks(page, "sh", "console")).replace("\\\n", " ")
+    for line in re.findall(r"(?:^|/bin/|\$ )labelsieve ([^#|;&\n]*)", shown, re.MULTILINE):
+        command, words = typer.main.get_command(app), line.split()
+        while hasattr(command, "commands") and words and not words[0].startswith("-"):
+            command = command.commands[words.pop(0)]
+        known = {flag for each in command.params for flag in [*each.opts, *each.secondary_opts]} | {"--help"}
+        if not command.context_settings.get("ignore_unknown_options"):
+            assert {word.split("=")[0] for word in words if word.startswith("--")} <= known, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_settings_reference_is_current():
+    assert settings_reference.PAGE.read_text() == settings_reference.page()
+    assert "| None |" not in settings_reference.page()
+
+
+def test_example_settings_and_messages_are_valid():
+    for _, code in (block for page in PAGES for block in blocks(page, "toml")):
+        Settings(**tomllib.loads(code))
+    for _, code in blocks(ROOT / "docs" / "records.md", "json"):
+        [piece] = decode_samples([Record(Partition(Topic.SAMPLES, 0), 0, 0, json.dumps(json.loads(code)).encode())])
+        assert (len(piece.samples), piece.rejects) == (1, ())
+
+
+@pytest.mark.parametrize(
+    ("topic", "record"),
+    list(zip(Topic, [Sample, LabelRequest, Answer, Prediction, VersionNote, DeadLetter], strict=True)),
+)
+def test_every_field_of_a_record_is_described(topic, record):
+    section = RECORDS.split(f"## `{topic}`")[1].split("\n## ")[0]
+    assert [name for name in record.__annotations__ if f"`{name}`" not in section] == []
+
+
+def test_the_limits_are_stated():
+    for value in (limits.BATCH_ROWS, limits.BATCH_LINKS, limits.FEATURE_WIDTH, limits.CLASSES, limits.TASKS):
+        assert f"| {value:,} |" in RECORDS
+    assert f"| {limits.MESSAGE_BYTES // 2**20} MiB |" in RECORDS
