@@ -1,132 +1,105 @@
-"""The classifier: softmax models with and without context, mixed by how well each foresaw new labels."""
+"""The default classifier: linear and curved models, with and without context, mixed as new labels bear them out."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from ..schemas.arrays import Doubles, Floats, Indices
-from .context import AROUND, OTHER, OWN, Blocks, block_or_default
-from .probability import of_class, softmax
+from ..schemas.arrays import Floats, Indices
+from .classifier import Lesson, over_all_classes
+from .context import AFTER, AROUND, BEFORE, OWN, Blocks
+from .family import Family, Recipe
 from .scaling import Scaler
-from .softmax_fit import fit_softmax
 from .storage import stored
 
-_SLACKS = (3.0, 10.0, 100.0)
-_MEMORY = 0.9
+_ITERATIONS = 25
+_EM_ROUNDS = 30
+_WRONG_LABEL_FLOOR = 0.02
+_LARGE_ROWS = 4_000
+_ITERATIONS_WHEN_LARGE = 5
+_TRIALS_KEPT = 1_000
+_TRIAL_HALF_LIFE = 300
+_LEAST_SHARE = 0.04
 
 
-@stored("member")
-@dataclass(frozen=True, eq=False)
-class Member:
-    """`slopes` holds a (present classes, width) matrix for each block that this model reads."""
-
-    slack: float
-    with_context: bool
-    slopes: dict[str, Floats]
-    bias: Floats
+def recipes(blocks: list[str], *, single: bool) -> dict[str, Recipe]:
+    if single:
+        return {"own": Recipe([OWN], (10,), taught=True)}
+    found = {"own": Recipe([OWN], (5, 50, 500)), "curved": Recipe(blocks, (30, 500), curved=True)}
+    if len(blocks) > 1:
+        found["context"] = Recipe(blocks, (1, 10, 100), taught=True)
+    if AROUND in blocks:
+        found["smooth"] = Recipe([name for name in blocks if name not in (OWN, BEFORE, AFTER)], (3, 30))
+    return found
 
 
 @stored("ensemble")
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """`present` lists the classes that had examples, among `class_count`. `losses` decide the members' shares."""
+    """`present` lists the classes that had examples, among `class_count`.
+
+    `trials` holds, by family, the (members, rows) probabilities given to recent labels before learning them.
+    """
 
     scalers: dict[str, Scaler]
     class_count: int
     present: Indices
-    members: list[Member]
-    losses: Doubles
-
-    def scaled(self, blocks: Blocks) -> Blocks:
-        return scale(blocks, self.scalers)
-
-    def probabilities(self, scaled: Blocks) -> Floats:
-        """(rows, class_count), from the result of `scaled`."""
-        shares = np.exp(self.losses.min() - self.losses)
-        heard = np.flatnonzero(shares > 1e-3)
-        by_member = self._by_member(scaled, [self.members[number] for number in heard])
-        return self._over_all_classes(
-            np.tensordot((shares[heard] / shares[heard].sum()).astype(np.float32), by_member, 1)
-        )
-
-    def losses_after(self, blocks: Blocks, labels: Indices) -> Doubles:
-        """The members' losses once they have been tried on labels that they were not fitted on."""
-        by_member = self._by_member(self.scaled(blocks), self.members)
-        surprise = [-np.log(of_class(self._over_all_classes(each), labels) + 0.01).sum() for each in by_member]
-        return _MEMORY * self.losses + np.array(surprise, np.float64)
+    families: dict[str, Family]
+    trials: dict[str, Floats]
 
     @classmethod
-    def fit(
-        cls,
-        blocks: Blocks,
-        labels: Indices,
-        weights: Floats,
-        scalers: dict[str, Scaler],
-        class_count: int,
-        previous: Self | None,
-        losses: Doubles | None,
-        *,
-        single: bool,
-    ) -> Self:
-        """Fit every member, starting from `previous`. With `single`, one model reads the rows' own features."""
-        scaled = scale(blocks, scalers)
-        present, labels = np.unique(labels, return_inverse=True)
-        earlier = (
-            {(member.slack, member.with_context): number for number, member in enumerate(previous.members)}
-            if previous
-            else {}
-        )
-        members, inherited = [], []
-        for with_context in (False, True) if len(scaled) > 1 and not single else (False,):
-            names = list(scaled) if with_context else [OWN]
-            features = np.hstack([scaled[name] for name in names])
-            cuts = np.cumsum([scaled[name].shape[1] for name in names])
-            for slack in (10.0,) if single else _SLACKS:
-                number = earlier.get((slack, with_context), earlier.get((slack, False)))
-                start = np.zeros((class_count, features.shape[1] + 1), np.float32)
-                if previous and number is not None:
-                    old = previous.members[number]
-                    start[previous.present, -1] = old.bias
-                    for name, columns in zip(names, np.split(start, cuts, axis=1), strict=False):
-                        columns[previous.present] = old.slopes.get(name, 0)
-                *slopes, bias = np.split(fit_softmax(features, labels, weights, slack, start[present]), cuts, axis=1)
-                members.append(Member(slack, with_context, dict(zip(names, slopes, strict=True)), bias[:, 0]))
-                inherited.append(losses[number] if losses is not None and number is not None else 0.0)
-        return cls(scalers, class_count, present, members, np.array(inherited))
+    def fit(cls, lesson: Lesson, previous: Self | None, *, single: bool) -> Self:
+        """Go on from `previous` if it has the lesson's scalers and classes. Otherwise only its trials carry over."""
+        present, labels = np.unique(lesson.labels, return_inverse=True)
+        if previous and previous.scalers is lesson.scalers and np.array_equal(previous.present, present):
+            large = len(labels) >= _LARGE_ROWS
+            families = {
+                name: family
+                if large and not previous.shares[name].any()
+                else family.fitted(lesson, labels, _ITERATIONS_WHEN_LARGE if large else _ITERATIONS)
+                for name, family in previous.families.items()
+            }
+        else:
+            families = {
+                name: Family.blank(recipe, lesson, len(present)).fitted(lesson, labels, _ITERATIONS)
+                for name, recipe in recipes(list(lesson.scalers), single=single).items()
+            }
+        trials = previous.trials if previous else {}
+        shapes = {name: len(family.slacks) for name, family in families.items()}
+        same = shapes == {name: len(each) for name, each in trials.items()}
+        return cls(lesson.scalers, lesson.class_count, present, families, trials if same else {})
 
-    def _by_member(self, scaled: Blocks, members: list[Member]) -> Floats:
-        """(members, present classes, rows)."""
-        logits = np.empty((len(members), len(self.present), len(scaled[OWN])), np.float32)
-        logits[:] = np.stack([member.bias for member in members])[:, :, None]
-        for name, block in scaled.items():
-            readers = [number for number, member in enumerate(members) if name in member.slopes]
-            if readers:
-                # Members with context come last, so the readers of a block are a slice.
-                stacked = np.vstack([members[number].slopes[name] for number in readers])
-                logits[readers[0] :] += (stacked @ block.T).reshape(len(readers), len(self.present), -1)
-        return softmax(logits, axis=1)
+    @cached_property
+    def shares(self) -> dict[str, Floats]:
+        """The mixture that gives the trials the most likelihood, by EM. Members with little say are not computed."""
+        sizes = [len(family.slacks) for family in self.families.values()]
+        shares = np.full(sum(sizes), 1 / sum(sizes))
+        if self.trials:
+            likelihood = np.vstack([self.trials[name] for name in self.families]) + _WRONG_LABEL_FLOOR
+            recency = 0.5 ** (np.arange(likelihood.shape[1])[::-1] / _TRIAL_HALF_LIFE)
+            for _ in range(_EM_ROUNDS):
+                shares = shares * (likelihood @ (recency / (shares @ likelihood))) + 0.1
+                shares /= shares.sum()
+            shares[shares < _LEAST_SHARE] = 0
+        parts = np.split((shares / shares.sum()).astype(np.float32), np.cumsum(sizes)[:-1])
+        return dict(zip(self.families, parts, strict=True))
 
-    def _over_all_classes(self, by_class: Floats) -> Floats:
-        probabilities = np.zeros((by_class.shape[1], self.class_count), np.float32)
-        probabilities[:, self.present] = by_class.T
-        return probabilities
+    def probabilities(self, scaled: Blocks) -> Floats:
+        mixed = np.zeros((len(self.present), len(scaled[OWN])), np.float32)
+        for name, shares in self.shares.items():
+            if len(heard := np.flatnonzero(shares)):
+                mixed += np.tensordot(shares[heard], self.families[name].probabilities(scaled, heard), 1)
+        return over_all_classes(mixed.T, self.present, self.class_count)
 
-
-def scalers_for(task: str, blocks: Blocks, by_task: Mapping[str, Scaler]) -> dict[str, Scaler]:
-    """The scaler of each block that a classifier can read."""
-    return {
-        name: by_task[name.removeprefix(OTHER) if name.startswith(OTHER) else task]
-        for name in blocks
-        if name in (OWN, AROUND) or name.startswith(OTHER)
-    }
-
-
-def scale(blocks: Blocks, scalers: Mapping[str, Scaler]) -> Blocks:
-    scaled = {name: scaler.apply(block_or_default(blocks, name, scaler.width)) for name, scaler in scalers.items()}
-    for name, block in scaled.items():
-        if name.startswith(OTHER):
-            block[np.isnan(block[:, 0])] = 0
-            block *= 0.5
-    return scaled
+    def tried(self, scaled: Blocks, labels: Indices) -> Self:
+        """With trials on labels that it was not fitted on. A class that it has never met tells no member apart."""
+        rows = np.flatnonzero(np.isin(labels, self.present))[-_TRIALS_KEPT:]
+        if not len(rows):
+            return self
+        classes = np.searchsorted(self.present, labels[rows])
+        trials = {}
+        for name, family in self.families.items():
+            new = family.probabilities(scaled, np.arange(len(family.slacks)))[:, classes, rows]
+            trials[name] = np.hstack([self.trials[name], new])[:, -_TRIALS_KEPT:] if self.trials else new
+        return replace(self, trials=trials)

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from ..schemas.arrays import Indices, Keys
-from .context import OWN, Blocks, block_or_default
+from ..schemas.arrays import Floats, Indices, Keys
+from .context import OWN, block_or_default
 from .graph import UNLABELLED
 from .storage import stored
 
@@ -39,7 +39,7 @@ class Examples:
     labels: Indices
     origins: Indices
     seen_at: Indices
-    blocks: Blocks
+    blocks: dict[str, Floats]
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -79,10 +79,12 @@ class Examples:
         kept = last[self.labels[last] != UNLABELLED]
         return self if len(kept) == len(self) else self.take(kept)
 
+    def room(self, most_rows: int) -> int:
+        return min(most_rows, _MOST_BYTES // sum(4 * block.shape[1] for block in self.blocks.values()))
+
     def bounded(self, most_rows: int) -> Self:
         """Half the room goes to the newest rows, and the rest evenly to the classes, so that rare ones last."""
-        row_bytes = sum(4 * block.shape[1] for block in self.blocks.values())
-        room = min(most_rows, _MOST_BYTES // row_bytes)
+        room = self.room(most_rows)
         if len(self) <= room:
             return self
         by_age = np.argsort(-self.seen_at, kind="stable")

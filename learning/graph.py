@@ -7,11 +7,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..schemas.arrays import Indices, Mask, find, no_indices
+from ..schemas.arrays import Doubles, Indices, Keys, Mask, find, no_indices
 from ..schemas.identity import NO_KEY
 from .rows import Rows
 
 UNLABELLED = -1
+_PAUSE = 50
 
 
 class Kind(IntEnum):
@@ -24,6 +25,8 @@ class Kind(IntEnum):
     """An explicit link from an earlier to a later time in one source."""
     NEXT = 3
     """Consecutive rows of a task in one source."""
+    NEAR = 4
+    """Nearest neighbours in feature space, where the settings ask for them."""
 
 
 class Edges(NamedTuple):
@@ -98,11 +101,16 @@ def edges_of(rows: Rows) -> Edges:
         found = [(targets[: len(children)], children, Kind.PARENT), *_linked(rows, targets[len(children) :]), *found]
     start, end = (np.concatenate([each[side] for each in found]) for side in (0, 1))
     kind = np.repeat([int(each[2]) for each in found], [len(each[0]) for each in found])
-    kept = np.flatnonzero((start >= 0) & (end >= 0) & (start != end))
-    if rows.has_links:
-        pairs = np.minimum(start, end)[kept] * len(rows) + np.maximum(start, end)[kept]
-        kept = kept[np.unique(pairs, return_index=True)[1]]
-    return Edges(start[kept], end[kept], kind[kept])
+    kept = (start >= 0) & (end >= 0) & (start != end)
+    edges = Edges(start[kept], end[kept], kind[kept])
+    return once_a_pair(edges, len(rows)) if rows.has_links else edges
+
+
+def once_a_pair(edges: Edges, rows: int) -> Edges:
+    """The first edge of those that join the same two rows."""
+    pairs = np.minimum(edges.start, edges.end) * rows + np.maximum(edges.start, edges.end)
+    kept = np.unique(pairs, return_index=True)[1]
+    return Edges(edges.start[kept], edges.end[kept], edges.kind[kept])
 
 
 def _task_numbers(rows: Rows) -> Indices:
@@ -123,7 +131,7 @@ def _linked(rows: Rows, targets: Indices) -> list[tuple[Indices, Indices, Kind]]
 
 
 def _next_in_time(rows: Rows) -> tuple[Indices, Indices]:
-    """Rows that share their source, task and time have no order, and so no neighbours."""
+    """Rows that share their source, task and time have no order, and so no neighbours. A pause ends a chain."""
     starts, ends = [no_indices()], [no_indices()]
     for members in rows.members.values():
         timed = members[(rows.sources[members] != NO_KEY) & ~np.isnan(rows.times[members])]
@@ -131,6 +139,16 @@ def _next_in_time(rows: Rows) -> tuple[Indices, Indices]:
         same_source = rows.sources[order[1:]] == rows.sources[order[:-1]]
         tied = np.pad(same_source & (np.diff(rows.times[order]) == 0), 1)
         joined = same_source & ~(tied[:-2] | tied[1:-1] | tied[2:])
-        starts.append(order[:-1][joined])
-        ends.append(order[1:][joined])
+        earlier, later = order[:-1][joined], order[1:][joined]
+        close = _without_pauses(rows.sources[earlier], rows.times[later] - rows.times[earlier])
+        starts.append(earlier[close])
+        ends.append(later[close])
     return np.concatenate(starts), np.concatenate(ends)
+
+
+def _without_pauses(sources: Keys, gaps: Doubles) -> Mask:
+    """Which gaps are not many times their source's median. `sources` are sorted."""
+    if not len(gaps) or gaps.max() <= _PAUSE * gaps.min():
+        return np.ones(len(gaps), bool)
+    middle = (np.searchsorted(sources, sources) + np.searchsorted(sources, sources, side="right") - 1) // 2
+    return np.asarray(gaps <= _PAUSE * gaps[np.lexsort((gaps, sources))][middle])

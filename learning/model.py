@@ -10,10 +10,13 @@ from ..schemas.arrays import Floats, Indices
 from ..schemas.errors import LabelsieveError
 from ..schemas.output_codec import PREDICTIONS
 from ..schemas.samples import Samples, rows_by_task, widths
-from .context import Blocks, blocks_of
+from . import ensemble, estimator  # noqa: F401  A stored model names their classes.
+from .classifier import Classifier, scale
+from .context import OWN, Blocks, blocks_of
 from .cooccurrence import potential
-from .ensemble import Ensemble
+from .drift import Watch
 from .graph import UNLABELLED, Graph, Relation
+from .neighbours import with_nearest
 from .propagation import Inference, propagate
 from .storage import stored
 
@@ -37,11 +40,13 @@ class TaskModel:
 
     classes: list[str]
     width: int
-    classifier: Ensemble
+    classifier: Classifier
     class_means: Floats
     context_gain: float
     teacher_gain: float
     trained_on: LabelSet
+    watch: Watch
+    labels_to_renewal: int
 
 
 @stored("model")
@@ -52,10 +57,11 @@ class Model:
     version: int
     tasks: dict[str, TaskModel]
     pair_counts: dict[Relation, Floats]
+    neighbours: int = 0
 
     @cached_property
     def potentials(self) -> dict[Relation, Floats]:
-        return {relation: potential(counts) for relation, counts in self.pair_counts.items()}
+        return {relation: potential(relation, counts) for relation, counts in self.pair_counts.items()}
 
     def check_widths(self, samples: Samples) -> None:
         width = widths(samples)
@@ -72,12 +78,18 @@ NO_MODEL = Model(0, {}, {})
 class Scores:
     """A model's view of a graph. Arrays by task follow `graph.rows.members`; tasks without a model are absent."""
 
-    def __init__(self, model: Model, graph: Graph) -> None:
+    def __init__(self, model: Model, graph: Graph, blocks: dict[str, Blocks] | None = None) -> None:
+        """`blocks` are those of a graph that is already complete, if they are at hand."""
+        classifiers = {task: model.tasks[task].classifier for task in graph.rows.members if task in model.tasks}
+        if blocks is None:
+            graph = with_nearest(
+                graph, model.neighbours, {task: each.scalers[OWN] for task, each in classifiers.items()}
+            )
+            blocks = {task: blocks_of(graph, task) for task in graph.rows.members}
         self.model = model
         self.graph = graph
-        self.blocks: dict[str, Blocks] = {task: blocks_of(graph, task) for task in graph.rows.members}
-        classifiers = {task: model.tasks[task].classifier for task in self.blocks if task in model.tasks}
-        self.scaled = {task: classifier.scaled(self.blocks[task]) for task, classifier in classifiers.items()}
+        self.blocks = blocks
+        self.scaled = {task: scale(blocks[task], each.scalers) for task, each in classifiers.items()}
         self.probabilities = {task: each.probabilities(self.scaled[task]) for task, each in classifiers.items()}
 
     @cached_property

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..schemas.identity import NO_KEY
-from .graph import Edges, edges_of
+from .context import REACH_IN_TIME
+from .graph import Edges, Kind, edges_of
 from .rows import Rows
 from .runs import appended, newest
 
@@ -29,7 +30,7 @@ def remember(runs: Sequence[Rows], rows: Rows, most_rows: int) -> list[Rows]:
         order = np.lexsort((rows.times, rows.sources))
         sources = rows.sources[order]
         wanted[order] |= timed[order] & (
-            np.searchsorted(sources, sources, side="right") - np.arange(len(rows)) <= _HOPS
+            np.searchsorted(sources, sources, side="right") - np.arange(len(rows)) <= REACH_IN_TIME
         )
     kept = np.flatnonzero(wanted)
     run = rows.take(kept[max(len(kept) - most_rows, 0) :])
@@ -41,11 +42,23 @@ def with_neighbours(runs: Sequence[Rows], rows: Rows) -> tuple[Rows, Edges]:
     if not (rows.has_links or (rows.sources != NO_KEY).any() or any(run.has_links for run in runs)):
         return rows, Edges.none()
     everything = Rows.concat([replace(part, features={}) for part in (rows, *runs)])
+    # A row that is scored again stands in for its remembered copy.
+    again = np.isin(everything.keys[len(rows) :], rows.keys)
+    if again.any():
+        masks = np.split(~again, np.cumsum([len(run) for run in runs]))
+        others = [run.take(np.flatnonzero(mask)) for run, mask in zip(runs, masks, strict=False) if mask.any()]
+        return with_neighbours(others, rows)
     edges = edges_of(everything)
     near = np.arange(len(everything)) < len(rows)
     for _ in range(_HOPS):
         touched = near[edges.start] | near[edges.end]
         near[edges.start[touched]] = near[edges.end[touched]] = True
+    in_time = edges.kind == Kind.NEXT
+    start, end = edges.start[in_time], edges.end[in_time]
+    outside = ~near[start] | ~near[end]
+    start, end = start[outside], end[outside]
+    for _ in range(REACH_IN_TIME - _HOPS):
+        near[start[near[end]]] = True
     masks = np.split(near, np.cumsum([len(rows), *map(len, runs)]))[1:]
     earlier = [run.take(np.flatnonzero(mask)) for run, mask in zip(runs, masks, strict=False) if mask.any()]
     return Rows.concat([rows, *earlier]), edges.among(near)

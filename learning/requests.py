@@ -6,20 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..schemas.arrays import Indices
+from ..schemas.arrays import Floats, Indices
 from ..schemas.clock import rfc3339
 from ..schemas.identity import request_id
 from ..schemas.records import LabelRequest
 from ..schemas.samples import Samples
 from ..schemas.settings import StreamSettings
 from .cases import Case, write_tickets
-from .context import Blocks
 from .examples import BELIEF, PRIOR
 from .model import Scores
 from .selection import AUDIT
 
 
-def evidence(scores: Scores, task: str, rows: Indices) -> Blocks:
+def evidence(scores: Scores, task: str, rows: Indices) -> dict[str, Floats]:
     """What a refit needs to know of some rows once they are labelled."""
     places = scores.graph.places[rows]
     blocks = {name: block[places] for name, block in scores.blocks[task].items()}

@@ -1,6 +1,8 @@
 """A batch's picks: a cold start for tasks without a model, a random audit, and the strategy's choice."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,8 @@ INFORMATIVE = "informative"
 _MOST_COLD = 200
 _FEWEST_COLD = 10
 _COLD_SHARE = 0.1
-_AUDIT_SHARE_OF_QUOTA = 0.25
+_AUDIT_SHARE_OF_QUOTA = 0.1
+_AUDITS_WHILE_DRIFTING = 4
 
 
 class Plan(NamedTuple):
@@ -29,6 +32,7 @@ class Plan(NamedTuple):
     cold_limit: int
     starting: bool
     audit_share: float
+    drifting: bool = False
 
 
 def select(
@@ -46,7 +50,9 @@ def select(
     )
     for turn, task in enumerate(cold_tasks):
         rows = candidates.pop(task)
-        deserved = max(share_of(len(rows), _COLD_SHARE, rng), _FEWEST_COLD if plan.starting else 0)
+        deserved = max(
+            share_of(len(rows), _COLD_SHARE * plan.quota.appetite, rng), _FEWEST_COLD if plan.starting else 0
+        )
         # Tasks that have a model keep their share of the quota.
         fair = -(-cold_left // (len(cold_tasks) - turn))
         if any(other in scores.probabilities for other in candidates):
@@ -58,11 +64,14 @@ def select(
     warm = np.sort(np.concatenate([no_indices(), *candidates.values()]))
     limit = min(limit - len(picks[COLD_START]), len(warm))
     if limit:
-        audits = min(share_of(len(warm), plan.audit_share, rng), share_of(limit, _AUDIT_SHARE_OF_QUOTA, rng))
+        # Audits die down more slowly than the strategy's picks, since only they can find a confident mistake.
+        keenness = _AUDITS_WHILE_DRIFTING if plan.drifting else math.sqrt(plan.quota.appetite)
+        most = share_of(limit, _AUDIT_SHARE_OF_QUOTA * max(keenness, 1), rng)
+        audits = min(share_of(len(warm), plan.audit_share * keenness, rng), most)
         audited = rng.choice(len(warm), audits, replace=False)
         picks[AUDIT] = warm[audited]
         if audits < limit:
-            pool, quota = Pool(scores, np.delete(warm, audited)), Quota(limit - audits, plan.quota.fill)
+            pool, quota = Pool(scores, np.delete(warm, audited)), replace(plan.quota, limit=limit - audits)
             picks[INFORMATIVE] = pool.candidates[checked(strategy.select(pool, quota, rng), pool, quota)]
     return picks
 

@@ -19,8 +19,10 @@ from ..schemas.samples import Fault, Samples
 from ..schemas.settings import StreamSettings
 from ..schemas.tally import Tally
 from . import duplicates, recent, runs, spending, training, verdicts
+from .appetite import accuracy_fell, appetite
 from .cases import Case, Vote, by_layout, read_tickets
 from .classes import Classes
+from .context import OWN
 from .examples import Examples, Origin
 from .graph import UNLABELLED, Edges, Graph
 from .intake import Intake, take_in
@@ -33,6 +35,7 @@ from .selection import AUDIT, Plan, select
 from .spending import Controls
 from .strategies.protocol import Quota, Strategy
 from .strategies.registry import strategy_for
+from .task_training import check_learner
 
 _log = logging.getLogger(__name__)
 
@@ -83,7 +86,7 @@ class Stream:
         self.pinned: Model | None = None
         self._strategy = strategy or strategy_for(settings)
         self._classes: dict[str, Classes] = {}
-        training.check_learner(settings)
+        check_learner(settings)
 
     @property
     def serving(self) -> Model:
@@ -100,7 +103,8 @@ class Stream:
         if not len(rows):
             return BatchResult(pa.RecordBatch.from_pylist([], PREDICTIONS), intake.faults)
         for task, features in rows.features.items():
-            memory.scalers[task] = memory.scalers.get(task, Scaler.blank(features.shape[1])).updated(features)
+            if task not in self.model.tasks:
+                memory.scalers[task] = memory.scalers.get(task, Scaler.blank(features.shape[1])).updated(features)
         scores = self.score(rows, intake.labels)
         result = BatchResult(scores.table(self.name, batch, intake.samples), intake.faults)
         asking = Asking(self.name, batch, self.settings, intake.samples, result.predictions, scores, tally.samples, now)
@@ -160,10 +164,15 @@ class Stream:
             verdicts.retract_vote(case, who, self.tally, now)
         if withdrawn:
             self._learn_from([case for case, label in zip(cases, before, strict=True) if case.label != label], now)
-            # Pseudo-labels and warm starts may carry what the withdrawn labels taught.
-            self.memory.pseudo = {}
+            self.memory.pseudo, self.tally.relearn = {}, True
             self.tally.unfitted_since = 0 if self.tally.unfitted else None
         return withdrawn
+
+    def reweigh(self, disputed: Sequence[Case], now: float) -> list[Case]:
+        """Settle disputed cases again as agreement now stands. Returns those whose label changed."""
+        changed = verdicts.reweigh(disputed, self.tally)
+        self._learn_from(changed, now)
+        return changed
 
     def on_time(self, overdue: Sequence[Case], now: float) -> None:
         """Expire the open cases that are past their time."""
@@ -182,8 +191,9 @@ class Stream:
         """Fit the next version. There is none while no task has two classes, or if the fit fails."""
         memory, tally = self.memory, self.tally
         tally.unfitted, tally.unfitted_since = 0, None
+        previous = Model(self.model.version, {}, {}) if tally.relearn else self.model
         try:
-            outcome = training.refit(self.model, memory, self.settings, tally.samples)
+            outcome = training.refit(previous, memory, self.settings, tally.samples)
         except Exception as error:
             tally.fit_failures += 1
             tally.fit_error = f"{type(error).__name__}: {error}"[:500]
@@ -193,13 +203,11 @@ class Stream:
                 self.model.version,
                 tally.fit_error,
             )
-            memory.unfitted = {
-                task: [Examples.concat(held).bounded(self.settings.training_rows)]
-                for task, held in memory.unfitted.items()
-            }
             return None
         memory.fitted, memory.unfitted, memory.pseudo = outcome.fitted, {}, outcome.pseudo
-        tally.fit_error = None
+        memory.scalers |= {task: each.classifier.scalers[OWN] for task, each in outcome.model.tasks.items()}
+        tally.fit_error, tally.relearn = None, False
+        self._note_surprises(previous, outcome.model)
         tally.human_labels = sum(map(len, memory.fitted.values()))
         tally.pseudo_labels = sum(map(len, memory.pseudo.values()))
         if not outcome.model.tasks and not self.model.tasks:
@@ -223,6 +231,17 @@ class Stream:
             audit_answers=len(tally.audit),
         )
 
+    def _note_surprises(self, previous: Model, model: Model) -> None:
+        tally = self.tally
+        pairs = [(previous.tasks[task], each) for task, each in model.tasks.items() if task in previous.tasks]
+        changes = sum(new.watch.changes - old.watch.changes for old, new in pairs)
+        grown = len(pairs) < len(model.tasks) or any(len(new.classes) > len(old.classes) for old, new in pairs)
+        fell = accuracy_fell(tally)
+        tally.drifts += changes
+        tally.drifting = fell or changes > 0 or any(new.watch.suspicious for _, new in pairs)
+        if fell or changes or grown:
+            tally.surprised_at = tally.statuses["answered"]
+
     def _pick(self, intake: Intake, scores: Scores, controls: Controls) -> dict[str, Indices]:
         settings, tally, count = self.settings, self.tally, len(intake.rows)
         caps = spending.room(tally, settings, controls)
@@ -239,10 +258,15 @@ class Stream:
             paced = controls.paced and settings.max_open is None
             cold_limit = -(-caps["max_open"] // 2) if paced else limit
             plan = Plan(
-                Quota(limit, settings.rate is not None),
+                Quota(
+                    limit,
+                    settings.rate is not None,
+                    appetite(tally, [len(each) for each in self.memory.classes.values()]),
+                ),
                 cold_limit,
                 tally.requested < _FIRST_LABELS,
                 settings.audit_share,
+                tally.drifting,
             )
             rng = np.random.default_rng([settings.seed, tally.batches])
             picks = select(
@@ -303,8 +327,11 @@ class Stream:
                 (memory.pseudo[task].labels[places[checked]] == examples.labels[checked]).sum()
             )
         held = runs.appended(memory.unfitted.get(task, []), examples, Examples.concat, 1_024)
-        if self.pinned and sum(map(len, held)) > 2 * self.settings.training_rows:
-            held = [Examples.concat(held).bounded(self.settings.training_rows)]
+        room = examples.room(self.settings.training_rows)
+        if (self.pinned or tally.fit_error) and sum(map(len, held)) > 2 * room:
+            # Merged with the fitted rows, so that no correction is dropped while the label it corrects stays.
+            held = [Examples.concat([*memory.examples(task), examples]).current().bounded(room)]
+            memory.fitted.pop(task, None)
         memory.unfitted[task] = held
         tally.unfitted += len(examples)
         tally.unfitted_since = now if tally.unfitted_since is None else tally.unfitted_since

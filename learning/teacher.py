@@ -8,6 +8,8 @@ from .model import Scores
 from .probability import of_class
 
 PSEUDO_WEIGHT = 0.5
+GATE = 5
+"""The gain above which the teacher speaks: odds of about 150 to 1 that beliefs beat the classifier."""
 _LEAD = 0.2
 _MEMORY = 0.9
 

@@ -1,24 +1,24 @@
 """A refit: from the labels held to the next model version."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from ..schemas.arrays import Floats, find
-from ..schemas.errors import LabelsieveError
 from ..schemas.learning_settings import LearningSettings
 from . import teacher
-from .context import OWN, block_or_default, blocks_of
-from .cooccurrence import count_pairs, potential
-from .ensemble import Ensemble, scalers_for
+from .context import BEFORE, OWN, Blocks, block_or_default, blocks_of
+from .cooccurrence import count_pairs, potential, with_absent_classes
 from .examples import BELIEF, PRIOR, Examples, Origin
 from .graph import Graph, Relation, edges_of
 from .memory import Memory
-from .model import LabelSet, Model, Scores, TaskModel
+from .model import Model, Scores
+from .neighbours import with_nearest
 from .propagation import propagate
 from .rows import Rows
-
-LEARNERS = ("ensemble", "softmax")
+from .scaling import Scaler, rows_measured
+from .task_training import fit_task, tried
 
 
 @dataclass(frozen=True)
@@ -30,77 +30,77 @@ class Refit:
     pseudo: dict[str, Examples]
 
 
-def check_learner(settings: LearningSettings) -> None:
-    if settings.learner not in LEARNERS:
-        raise LabelsieveError(f"learner: choose one of {', '.join(LEARNERS)} (got {settings.learner!r})")
-
-
 def refit(previous: Model, memory: Memory, settings: LearningSettings, samples_seen: int) -> Refit:
     """Fit every task that has two classes. `memory` is left as it is, so a failure loses nothing."""
-    graph = _recent_graph(memory)
-    taught = Scores(previous, graph) if graph and settings.teacher else None
+    graph = _recent_graph(memory, settings)
+    context = {task: blocks_of(graph, task) for task in graph.rows.members} if graph else {}
+    old_scores = cache(lambda: Scores(previous, graph, context) if graph else None)
+    scaler_of = cache(lambda task: _measure(memory, task))
     tasks, fitted, pseudo = {}, {}, {}
     for task in memory.scalers:
         if not memory.examples(task):
             continue
-        human = _with_current_context(Examples.concat(memory.examples(task)).current(), graph, task)
+        human = _with_current_context(Examples.concat(memory.examples(task)).current(), graph, context, task)
         fitted[task] = human = human.bounded(settings.training_rows)
         if len(np.unique(human.labels)) < 2:
             continue
-        before = _tried_on_new_labels(previous.tasks.get(task), memory.unfitted.get(task, []))
-        if settings.teacher and before and before.teacher_gain > 0:
+        before = previous.tasks.get(task)
+        if before and task in memory.unfitted and (new := Examples.concat(memory.unfitted[task]).current()):
+            before = tried(before, new, human)
+        if settings.teacher and before and before.teacher_gain > teacher.GATE:
             runs = [memory.pseudo[task]] if task in memory.pseudo else []
-            if taught and task in taught.probabilities:
-                runs.append(_teach(taught, task, settings, samples_seen))
+            if (scores := old_scores()) and task in scores.probabilities:
+                runs.append(_teach(scores, task, settings, samples_seen))
             if runs:
                 held = Examples.concat(runs).current()
                 wanted = (find(human.keys, held.keys) < 0) & np.isin(held.labels, human.labels)
+                wanted &= ~before.watch.stale(held.labels, held.seen_at)
                 pseudo[task] = held.take(np.flatnonzero(wanted)).bounded(settings.training_rows // 2)
         examples = Examples.concat([human, pseudo[task]]) if task in pseudo else human
-        tasks[task] = _fit_task(task, examples, before, memory, settings)
-    model = Model(previous.version + 1, tasks, {})
-    return Refit(replace(model, pair_counts=_recount(model, graph)) if graph else model, fitted, pseudo)
+        tasks[task] = fit_task(task, list(memory.classes[task]), examples, before, scaler_of, settings)
+    model = Model(previous.version + 1, tasks, {}, settings.neighbours)
+    if graph:
+        counts = _recount(Scores(model, graph, context))
+        model = replace(model, pair_counts=with_absent_classes(counts, previous.pair_counts))
+    return Refit(model, fitted, pseudo)
 
 
-def _recent_graph(memory: Memory) -> Graph | None:
+def _measure(memory: Memory, task: str) -> Scaler:
+    """From recent and labelled rows alike: the labelled are few at first, and the recent may be of one class."""
+    parts = [run.own for run in memory.examples(task)] + [
+        run.features[task] for run in memory.recent if task in run.features
+    ]
+    if not parts:
+        return memory.scalers[task]
+    step = -(-sum(map(len, parts)) // rows_measured(parts[0].shape[1]))
+    return Scaler.of(np.concatenate([part[::step] for part in parts]))
+
+
+def _recent_graph(memory: Memory, settings: LearningSettings) -> Graph | None:
     if not memory.recent:
         return None
     edges = edges_of(Rows.concat([replace(run, features={}) for run in memory.recent]))
-    if not len(edges.kind):
+    if not len(edges.kind) and not settings.neighbours:
         return None
     rows = Rows.concat(memory.recent)
-    return Graph(rows, edges, memory.human_labels(rows))
+    graph = Graph(rows, edges, memory.human_labels(rows))
+    return with_nearest(graph, settings.neighbours, memory.scalers)
 
 
-def _with_current_context(examples: Examples, graph: Graph | None, task: str) -> Examples:
+def _with_current_context(examples: Examples, graph: Graph | None, context: dict[str, Blocks], task: str) -> Examples:
     """Neighbours that came after a row was asked count too, while the row is still remembered."""
     blocks = {name: block for name, block in examples.blocks.items() if name not in (PRIOR, BELIEF)}
-    if graph and task in graph.rows.members:
+    if graph and task in context:
         places = find(graph.rows.keys[graph.rows.members[task]], examples.keys)
-        for name, block in blocks_of(graph, task).items():
-            if name != OWN:
-                blocks[name] = block_or_default(blocks, name, block.shape[1]).copy()
-                blocks[name][places >= 0] = block[places[places >= 0]]
+        remembered = np.flatnonzero(places >= 0)
+        for name in context[task]:
+            # What came before a row was known when it was asked, and may have been forgotten since.
+            if name != OWN and not (name == BEFORE and name in blocks):
+                current = context[task][name][places[remembered]]
+                known = ~np.isnan(current[:, 0])
+                blocks[name] = block_or_default(blocks, name, current.shape[1]).copy()
+                blocks[name][remembered[known]] = current[known]
     return replace(examples, blocks=blocks)
-
-
-def _tried_on_new_labels(model: TaskModel | None, unfitted: list[Examples]) -> TaskModel | None:
-    """The old model with its evidence brought up to date, before it learns from these labels."""
-    new = Examples.concat(unfitted).current() if unfitted else None
-    if model is None or not new:
-        return model
-    model = replace(
-        model, classifier=replace(model.classifier, losses=model.classifier.losses_after(new.blocks, new.labels))
-    )
-    if BELIEF not in new.blocks:
-        return model
-    scored = ~np.isnan(new.blocks[BELIEF][:, 0])
-    evidence = new.blocks[PRIOR][scored], new.blocks[BELIEF][scored], new.labels[scored]
-    return replace(
-        model,
-        context_gain=teacher.context_gain(model.context_gain, *evidence),
-        teacher_gain=teacher.teacher_gain(model.teacher_gain, *evidence),
-    )
 
 
 def _teach(scores: Scores, task: str, settings: LearningSettings, samples_seen: int) -> Examples:
@@ -116,39 +116,8 @@ def _teach(scores: Scores, task: str, settings: LearningSettings, samples_seen: 
     )
 
 
-def _fit_task(
-    task: str, examples: Examples, before: TaskModel | None, memory: Memory, settings: LearningSettings
-) -> TaskModel:
-    classes = list(memory.classes[task])
-    weights = np.where(examples.origins == Origin.PSEUDO, teacher.PSEUDO_WEIGHT, 1).astype(np.float32)
-    single = settings.learner == "softmax"
-    classifier = Ensemble.fit(
-        examples.blocks,
-        examples.labels,
-        weights,
-        scalers_for(task, {OWN: examples.own} if single else examples.blocks, memory.scalers),
-        len(classes),
-        before.classifier if before else None,
-        before.classifier.losses if before else None,
-        single=single,
-    )
-    membership = (examples.labels == np.arange(len(classes))[:, None]) * weights
-    class_means = (
-        membership @ memory.scalers[task].apply(examples.own) / np.maximum(membership.sum(axis=1), 1e-9)[:, None]
-    )
-    return TaskModel(
-        classes=classes,
-        width=examples.own.shape[1],
-        classifier=classifier,
-        class_means=class_means,
-        context_gain=before.context_gain if before else 0.0,
-        teacher_gain=before.teacher_gain if before else 0.0,
-        trained_on=LabelSet(examples.ids, examples.labels, examples.origins),
-    )
-
-
-def _recount(model: Model, graph: Graph) -> dict[Relation, Floats]:
+def _recount(scores: Scores) -> dict[Relation, Floats]:
     """Count pairs by the new classifiers, then again by the beliefs that those first counts lead to."""
-    priors = Scores(model, graph).priors
-    potentials = {relation: potential(counts) for relation, counts in count_pairs(graph, priors).items()}
+    graph, priors = scores.graph, scores.priors
+    potentials = {relation: potential(relation, counts) for relation, counts in count_pairs(graph, priors).items()}
     return count_pairs(graph, propagate(priors, graph.relations, potentials, iterations=5, damping=0).beliefs)

@@ -1,23 +1,31 @@
-"""What the commands that work without a job start from: a whole file's checked samples, and one stream's settings."""
+"""What the commands that work without a job start from: a whole file's checked samples."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from ..connectors.files.columns import Columns
+from ..connectors.files.reader import read_tables
 from ..schemas.arrays import Mask
 from ..schemas.errors import LabelsieveError
 from ..schemas.identity import text_keys
 from ..schemas.sample_checks import sound_rows
 from ..schemas.sample_input import to_samples
 from ..schemas.samples import Fault, Samples, keep, rows_by_task, widths
-from ..schemas.settings import Settings, StreamSettings
+from ..schemas.settings import Settings
+
+
+def read_whole(path: Path, columns: Columns | None = None) -> pa.Table:
+    tables = list(read_tables(path, columns=columns))
+    if not tables:
+        raise LabelsieveError(f"{path}: there are no samples")
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
 def sound_samples(table: pa.Table) -> tuple[Samples, Mask, list[str]]:
     """The usable samples, which rows of `table` they are, and a warning for each kind of row left out."""
-    if not len(table):
-        raise LabelsieveError("there are no samples in this file")
     samples, faults = to_samples(table)
     kept = sound_rows(len(samples), faults)
     width = widths(samples)
@@ -40,14 +48,10 @@ def sound_samples(table: pa.Table) -> tuple[Samples, Mask, list[str]]:
     return keep(samples, kept), kept, warnings
 
 
-def without_labels(samples: Samples) -> Samples:
-    return samples.set_column(samples.schema.get_field_index("label"), "label", pa.nulls(len(samples), pa.string()))
+def with_labels(samples: Samples, labels: pa.Array) -> Samples:
+    return samples.set_column(samples.schema.get_field_index("label"), "label", labels)
 
 
-def offline_settings(settings: Settings, stream: str | None) -> StreamSettings:
-    """One command counts as one day, and the daily cap applies only if the user set it."""
-    own = settings.for_stream(stream or "")
-    if "max_per_day" not in settings.model_fields_set:
-        return own
-    most = settings.max_per_day if own.max_labels is None else min(own.max_labels, settings.max_per_day)
-    return own.model_copy(update={"max_labels": most})
+def daily_cap(settings: Settings) -> int | None:
+    """One command counts as one day, and the cap applies only if the user set it."""
+    return settings.max_per_day if "max_per_day" in settings.model_fields_set else None

@@ -12,7 +12,7 @@ from ..schemas.arrays import Mask
 from ..schemas.errors import LabelsieveError
 from ..schemas.identity import NO_KEY
 from ..schemas.samples import Samples, to_mask
-from .pool import sound_samples, without_labels
+from .pool import sound_samples, with_labels
 
 _HELD_OUT = 0.25
 _FEWEST_SOURCES = 4
@@ -47,7 +47,7 @@ class Dataset:
             raise LabelsieveError("there are no train rows to replay")
         if labels.filter(train).null_count == train.sum():
             raise LabelsieveError("replay needs a label column with the train rows' labels, to play the vendor")
-        hidden = without_labels(samples)
+        hidden = with_labels(samples, pa.nulls(len(samples), pa.string()))
         return cls(
             hidden.filter(train),
             hidden.filter(test),

@@ -91,7 +91,11 @@ def _draw(comparison: Comparison) -> Figure:
         spending.step(
             range(1, len(run.labels_per_batch) + 1), run.labels_per_batch, where="mid", label=run.name, **style
         )
-    spending.set(title="Labels per batch", xlabel="batch", ylim=(0, None))
+    spending.set(
+        title="Labels per batch",
+        xlabel="batch",
+        ylim=(0, 1.15 * max(max(run.labels_per_batch) for run in comparison.runs) + 1),
+    )
     spending.xaxis.set_major_locator(MaxNLocator(integer=True))
     styles += [(run, {"color": "grey"}) for run in comparison.random[:1]]
     for measure, (axes, title) in enumerate(zip(curves, ("Test accuracy, %", "Macro F1, %"), strict=False)):

@@ -1,6 +1,6 @@
 """Settings of the maths: how samples are picked and how models are fitted."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 
 class _Frozen(BaseModel):
@@ -21,14 +21,25 @@ class TypicalitySettings(_Frozen):
 
 
 class LearningSettings(_Frozen):
-    strategy: str = Field("auto", description="How samples are picked.")
+    strategy: str = Field(
+        "auto", description="How samples are picked: `auto`, `sfm`, `typicality`, a baseline, or `module:name`."
+    )
     seed: int = Field(0, ge=0, description="The same seed and input give the same picks.")
-    learner: str = Field("ensemble", description="`ensemble`, or `softmax` for one model on a sample's own features.")
+    learner: str = Field(
+        "ensemble", description="`ensemble`, `softmax` (one linear model), or a scikit-learn classifier such as `SVC`."
+    )
+    learner_options: dict[str, JsonValue] = Field({}, description="Arguments for a scikit-learn classifier.")
     context: bool = Field(True, description="Whether links, parents and time are used.")
+    neighbours: int = Field(
+        0, ge=0, le=50, description="Also link each sample to this many of the nearest in its batch."
+    )
     teacher: bool = Field(True, description="Whether confident predictions may join the training set.")
     teacher_confidence: float = Field(0.9, gt=0.5, le=1, description="ε, the belief that a pseudo-label needs.")
     audit_share: float = Field(
-        0.02, ge=0, le=1, description="The share of samples asked at random, to measure accuracy."
+        0.02,
+        ge=0,
+        le=1,
+        description="The share of samples asked at random, to measure accuracy. It falls on a plateau.",
     )
     training_rows: int = Field(10_000, ge=10, description="The most labelled rows that a task trains on.")
     recent_rows: int = Field(20_000, ge=0, description="How many recent samples later ones can link to.")

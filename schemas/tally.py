@@ -68,6 +68,14 @@ class Tally(BaseModel):
     unfitted_since: float | None = None
     fit_failures: int = 0
     fit_error: str | None = None
+    drifting: bool = False
+    """Whether accuracy has just fallen, or a class may be changing its meaning."""
+    drifts: int = 0
+    """How often a class was found to have changed, so that its older labels lost their weight."""
+    surprised_at: int = 0
+    """Requests answered by the last drift or new class. Spending dies down from there."""
+    relearn: bool = False
+    """Labels were withdrawn, so the next fit keeps nothing of the last model."""
     audit: dict[int, bool] = {}
     """Whether the prediction was right, for the latest audit requests by number."""
 

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.progress import Progress
 from rich.table import Column, Table
 
+from ...connectors.files.columns import Columns
 from ...schemas.settings import Settings
-from ..console import err, out, printable, say, warn
-from ..options import SPENDING, StreamOption, with_settings
+from ..console import out, printable, say, warn
+from ..options import SPENDING, StreamOption, with_columns, with_settings
+from ..progress import working
 
 app = typer.Typer()
 
@@ -18,8 +19,10 @@ _VENDOR = "Simulated vendor"
 
 @app.command(rich_help_panel="Offline")
 @with_settings("seed", *SPENDING)
+@with_columns()
 def replay(
     settings: Settings,
+    columns: Columns,
     dataset: Annotated[Path, typer.Argument(help="A dataset folder, or one file of labelled samples.")],
     folder: Annotated[Path, typer.Option("--out", metavar="DIR", help="Where the results and the report go.")],
     strategies: Annotated[
@@ -35,36 +38,27 @@ def replay(
     vendor_loss: Annotated[float, typer.Option(help="The share never answered.", rich_help_panel=_VENDOR)] = 0,
 ) -> None:
     """Show what a strategy would have bought and reached on data that already has labels."""
-    import pyarrow as pa
-
-    from ...connectors.files.reader import read_tables
     from ...learning.strategies.registry import strategy_for
     from ...pipelines import replay_report
-    from ...pipelines.pool import offline_settings
+    from ...pipelines.pool import daily_cap, read_whole
     from ...pipelines.replay import Replay
     from ...pipelines.replay_data import Dataset
     from ...pipelines.replay_vendor import Flaws
 
     flaws = Flaws(vendor_delay, vendor_error, vendor_loss)
-    shared = offline_settings(settings, stream)
+    shared = settings.for_stream(stream or "")
+    caps = [cap for cap in (shared.max_labels, daily_cap(settings)) if cap is not None]
+    shared = shared.model_copy(update={"max_labels": min(caps, default=None)})
     each = [shared.model_copy(update={"strategy": name}) for name in dict.fromkeys(strategies or [shared.strategy])]
     for candidate in each:
         strategy_for(candidate)
-    tables = list(read_tables(dataset))
-    data = Dataset.of(pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({}), shared.seed)
+    data = Dataset.of(read_whole(dataset, columns), shared.seed)
     for warning in data.warnings:
         warn(warning)
     folder.mkdir(parents=True, exist_ok=True)
     count = min(20, len(data.train)) if batches is None else batches
-    with Progress(console=err, transient=True) as bar:
-        task = bar.add_task("", total=count)
-
-        def show(name: str, done: int) -> None:
-            bar.update(task, description=name, completed=done)
-            if done == 1 and not err.is_terminal:
-                err.print(f"replaying {printable(name)}")
-
-        player = Replay(data, count, flaws, progress=show)
+    with working() as show:
+        player = Replay(data, count, flaws, progress=lambda name, done: show(f"{name}: batch {done} of {count}"))
         comparison = player.compare(each)
     summary = replay_report.summarise(player, comparison, shared.seed)
     replay_report.write(folder, dataset.resolve().name, comparison, summary)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,13 +12,18 @@ from ..model import Scores
 
 @dataclass(frozen=True)
 class Quota:
-    """At most `limit` picks. With `fill` the user set a rate, and wants that many; otherwise the strategy decides."""
+    """At most `limit` picks. With `fill` the user set a rate, and wants that many; otherwise the strategy decides.
+
+    `appetite` falls from 1 while a stream is on a plateau.
+    """
 
     limit: int
     fill: bool
+    appetite: float = 1
 
     def count(self, deserved: int) -> int:
-        return self.limit if self.fill else min(self.limit, deserved)
+        """How many to pick, when `deserved` rows look worth a label."""
+        return self.limit if self.fill else min(self.limit, round(self.appetite * deserved))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,7 @@ class Pool:
         return values
 
 
+@runtime_checkable
 class Strategy(Protocol):
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
         """Distinct positions in the pool, at most `quota.limit` of them. All randomness comes from `rng`."""

@@ -19,12 +19,12 @@ class Sfm:
 
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
         problem = objective(pool)
-        if not quota.fill:
-            price = max(trade_off(problem, self.settings.alpha), self.settings.lambda_floor)
-            picks = np.flatnonzero(problem.priced(price).solve())
-            if len(picks) <= quota.limit:
-                return picks
-        return best_of_size(problem, quota.limit)
+        if quota.fill:
+            return best_of_size(problem, quota.limit)
+        price = max(trade_off(problem, self.settings.alpha), self.settings.lambda_floor)
+        picks = np.flatnonzero(problem.priced(price).solve())
+        count = quota.count(len(picks))
+        return picks if count == len(picks) else best_of_size(problem, count)
 
 
 def objective(pool: Pool) -> CutProblem:

@@ -32,12 +32,11 @@ class Typicality:
             )
             # The terms' own scales differ by orders of magnitude from one data set to the next.
             worth[positions] += terms * bits[positions].std() / 4
-        if not quota.fill:
-            left = max(settings.xi * float(bits.sum()), settings.xi_floor * len(bits))
-            picks = cover(worth - np.float32(settings.beta), bits, left)
-            if len(picks) <= quota.limit:
-                return picks
-        return largest(worth, quota.limit)
+        if quota.fill:
+            return largest(worth, quota.limit)
+        left = max(settings.xi * float(bits.sum()), settings.xi_floor * len(bits))
+        picks = cover(worth - np.float32(settings.beta), bits, left)
+        return picks[largest(worth[picks], quota.count(len(picks)))]
 
 
 def feature_atypicality(features: Floats, classes: Indices, class_means: Floats) -> Floats:
