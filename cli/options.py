@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..connectors.files.columns import TIME_UNITS, USUAL_NAMES, Columns
+from ..connectors.files.columns import SHEET_DATES, TIME_UNITS, USUAL_NAMES, Columns
 from ..schemas.settings import Settings, load_settings
 
 JOB = ("home", "bootstrap_servers", "ledger")
@@ -18,7 +18,15 @@ SPENDING = ("rate", "max_labels", "max_per_day", "max_open")
 StreamOption = Annotated[str | None, typer.Option("--stream", help="The stream, if the job has several.")]
 
 _METAVARS = {"home": "DIR", "bootstrap_servers": "HOST:PORT", "ledger": "URL", "strategy": "NAME"}
-_TYPES: dict[str, type] = {"home": Path, "bootstrap_servers": str, "ledger": str, "strategy": str, "rate": float}
+_TYPES: dict[str, type] = {
+    "home": Path,
+    "bootstrap_servers": str,
+    "ledger": str,
+    "strategy": str,
+    "rate": float,
+    "price": float,
+}
+_TIME_UNITS = (*TIME_UNITS, SHEET_DATES)
 _Command = Callable[..., None]
 
 
@@ -35,8 +43,8 @@ def with_columns(*fields: str, numbers: str = "feature") -> Callable[[_Command],
     fields = fields or tuple(name for name in USUAL_NAMES if name != "features")
 
     def build(day_first: bool | None, time_unit: str | None, **given: str | None) -> Columns:
-        if time_unit not in (None, *TIME_UNITS):
-            raise typer.BadParameter(f"choose one of {', '.join(TIME_UNITS)}", param_hint="--time-unit")
+        if time_unit not in (None, *_TIME_UNITS):
+            raise typer.BadParameter(f"choose one of {', '.join(_TIME_UNITS)}", param_hint="--time-unit")
         features = [name.strip() for name in (given[f"{numbers}_columns"] or "").split(",") if name.strip()]
         named = {field: name for field in fields if (name := given[f"{field}_column"])}
         return Columns(named, features, day_first, time_unit)
@@ -45,7 +53,7 @@ def with_columns(*fields: str, numbers: str = "feature") -> Callable[[_Command],
     flags = [
         flag(f"{numbers}_columns", str, "Names or patterns such as 'f*', comma-separated.", "NAMES"),
         *(flag(f"{name}_column", str, f"Default: {' or '.join(USUAL_NAMES[name])}.", "NAME") for name in fields),
-        flag("time_unit", str, f"Of times given as numbers: {', '.join(TIME_UNITS)}.", "UNIT"),
+        flag("time_unit", str, f"Of times given as numbers: {', '.join(_TIME_UNITS)}.", "UNIT"),
         flag("day_first", bool, "How to read a date such as 03/04/2025.", None, opposite="/--month-first"),
     ]
     return _with_flags("columns", flags, build)

@@ -30,7 +30,6 @@ _CUT_AT = {"text": limits.TEXT_BYTES, "uri": limits.URI_BYTES} | dict.fromkeys(
 class Receipt:
     """What was published. `faults` are the rows that the job will turn into dead letters."""
 
-    batch: str
     ids: pa.Array
     faults: list[Fault]
 
@@ -56,19 +55,17 @@ class Publisher:
     def publish(self, data: Any, *, batch: str | None = None, **columns: Any) -> Receipt:
         """Send a (rows, width) array, Arrow data or a list of dicts; keywords such as `id=` add columns.
 
-        It returns once the batch is durable, and is safe to repeat: a batch without a name is named for its content,
-        and rows without ids for their batch and place. Bad rows are sent too, to be dead-lettered.
+        With a `batch` name the rows are picked from together, at once. Without, the job gathers them by count and time.
+        It returns once they are durable, and is safe to repeat, as rows without ids get them from the call's content.
+        Bad rows are sent too, to be dead-lettered.
         """
         samples, faults = to_samples(data, **columns)
         if len(samples) > limits.BATCH_ROWS:
             raise LabelsieveError(f"a batch may have {limits.BATCH_ROWS:,} rows, and this has {len(samples):,}")
-        numbered = not has_ids(data, columns)
-        content = ""
-        if numbered or batch is None:
+        batch = _envelope(self._stream, batch).batch
+        if not has_ids(data, columns):
             content = xxh3_64_hexdigest(arrow_ipc.write(samples.drop_columns(["label"])))[:12]
-        batch = _envelope(self._stream, content if batch is None else batch).batch or content
-        if numbered:
-            prefix = content if batch == content else f"{batch}-{content}"
+            prefix = f"{batch}-{content}" if batch else content
             samples = samples.set_column(0, "id", pc.binary_join_element_wise(prefix, samples["id"], "-"))
         # A value of the wrong type cannot stand in a column, so its row travels as JSON.
         still_seen = set(check(samples)[1]) if faults else set()
@@ -81,7 +78,7 @@ class Publisher:
             too_large = any(fault.reason == "too_large" for fault in faults)
             self._put(encode_samples(self._stream, batch, _just_too_large(rest) if too_large else rest))
         self.publish_raw(originals, batch=batch)
-        return Receipt(batch, samples["id"], faults)
+        return Receipt(samples["id"], faults)
 
     def publish_raw(self, rows: Sequence[Mapping[str, Any] | str], *, batch: str | None = None) -> None:
         """Send each row unchecked, as a JSON message of its own. Text is sent as it is."""

@@ -23,6 +23,8 @@ USUAL_NAMES = {
     "split": ("split",),
 }
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3_600.0, "days": 86_400.0}
+SHEET_DATES = "excel"
+"""Days since 30 December 1899, which is how a spreadsheet saves a date whose format was lost."""
 _TIME_WITH_UNIT = re.compile(r"(?:time|timestamp)(s|ms|us|ns|min|h|days)")
 _ROW_NUMBERS = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 _NUMBERED = re.compile(r"(\D*)(\d+)")
@@ -63,10 +65,10 @@ class Columns:
             chosen += in_number_order(matches) or [_only(pattern, names, path)]
         return list(dict.fromkeys(chosen))
 
-    def seconds_per_unit(self, column: str) -> float | None:
+    def unit_of(self, column: str) -> str | None:
         """From the flag, or from a name such as `time_ms`."""
         in_name = _TIME_WITH_UNIT.fullmatch(name_key(column))
-        return TIME_UNITS.get(self.time_unit or (in_name[1] if in_name else ""))
+        return self.time_unit or (in_name[1] if in_name else None)
 
 
 def is_row_numbers(name: str) -> bool:
@@ -86,6 +88,12 @@ def in_number_order(names: Sequence[str]) -> list[str]:
     if len(parts) < len(names) or len({match[1] for match in parts.values()}) > 1:
         return list(names)
     return sorted(names, key=lambda name: int(parts[name][2]))
+
+
+def odd_ones_out(names: Sequence[str]) -> list[str]:
+    """The few names, if any, that stand among many such as f0, f1 and f2."""
+    odd = [name for name in names if not _NUMBERED.fullmatch(name)]
+    return odd if 4 * len(odd) < len(names) else []
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

@@ -124,6 +124,8 @@ def _parse(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 
 def _is_filler(cells: list[str]) -> bool:
+    if len(cells) == 1 and cells[0].startswith("```"):
+        return True
     return not (cells and (cells[0].strip(_FILLER) or "".join(cells).strip(_FILLER)))
 
 

@@ -45,7 +45,7 @@ class FieldReader:
 
     def times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
         """From the time column and, where that holds only the time of day, the date column."""
-        unit = self._columns.seconds_per_unit(fields["time"])
+        unit = self._columns.unit_of(fields["time"])
         self._times = self._times or TimeReader(self._numbers, str(self._path), unit, self._columns.day_first)
         column = chunk.columns[fields["time"]]
         times = self._times.read(column)

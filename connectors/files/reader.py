@@ -15,7 +15,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 from ...schemas.errors import LabelsieveError
 from ...schemas.samples import SCHEMA, feature_column
 from .batches import in_batches
-from .columns import Columns, listed, target_in
+from .columns import Columns, listed, odd_ones_out, target_in
 from .fields import FieldReader, is_list
 from .formats import Chunk, read_chunks
 from .links import Links
@@ -112,6 +112,11 @@ class _SampleReader:
             raise LabelsieveError(f"{self._path}: say with --feature-columns which of {listed(lists)} is the features")
         whole = "features" in self._fields
         self._feature_columns = [] if whole else self._cells.number_columns(chunk, self._fields.values(), "features")
+        if not asked and (odd := odd_ones_out(self._feature_columns)):
+            _LOG.warning(
+                f"{self._path}: read as features too: {listed(odd)}; "
+                "if that is wrong, give --feature-columns or --label-column"
+            )
 
     def _features(self, chunk: Chunk) -> tuple[pa.Array, dict[int, str]]:
         if not self._feature_columns:

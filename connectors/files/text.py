@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import pyarrow as pa
-
 from ...schemas.errors import LabelsieveError
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
@@ -28,8 +26,12 @@ def open_bytes(path: Path) -> IO[bytes]:
     codec = _CODECS.get(path.suffix.lower())
     if codec == "xz":
         return lzma.open(path)
-    file = path.open("rb")
-    return io.BufferedReader(pa.CompressedInputStream(file, codec)) if codec else file
+    if codec is None:
+        return path.open("rb")
+    # Every command loads this module, for its flags.
+    import pyarrow as pa
+
+    return io.BufferedReader(pa.CompressedInputStream(path.open("rb"), codec))
 
 
 def read_lines(path: Path) -> Iterator[str]:

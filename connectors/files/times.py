@@ -1,5 +1,6 @@
 """Times as people write them, as seconds."""
 
+import logging
 import math
 import re
 from datetime import UTC, datetime
@@ -12,8 +13,10 @@ from pyarrow import types
 
 from ...schemas.arrays import Doubles
 from ...schemas.errors import LabelsieveError
+from .columns import SHEET_DATES, TIME_UNITS
 from .numbers import NumberReader, Parsed, cast_or_none, is_text, tidied
 
+_LOG = logging.getLogger(__name__)
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _CLOCK = (
     r"^(?P<before>.*?)t?(?P<hours>\d{1,2}):(?P<minutes>\d\d)(?::(?P<seconds>\d\d))?(?:[.,:](?P<fraction>\d+))?"
@@ -23,12 +26,15 @@ _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
 _ZONE = re.compile(r"(?:\b(?:z|utc|gmt)\b ?|(?=[-+]))(?:([-+])(\d\d?):?(\d\d)?)?(?: \(.*\))?")
 _DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)
 _LATEST_SECONDS = 1e11
+_SHEET_1970 = 25_569
+_SHEET_YEARS = 36_526, 51_136
+"""2000 and 2040."""
 
 
 class TimeReader:
     """Reads one file's times. A date without a zone is in UTC, and a clock time alone counts from midnight."""
 
-    def __init__(self, numbers: NumberReader, origin: str, unit: float | None, day_first: bool | None) -> None:
+    def __init__(self, numbers: NumberReader, origin: str, unit: str | None, day_first: bool | None) -> None:
         self._numbers = numbers
         self._origin = origin
         self._unit = unit
@@ -57,8 +63,15 @@ class TimeReader:
         """A count since 1970 shows its unit by its size."""
         if self._unit is None and len(known := np.abs(values[np.isfinite(values)])):
             usual = np.median(known)
-            self._unit = next((1 / each for each in _PER_SECOND.values() if usual / each < _LATEST_SECONDS), 1)
-        unit = self._unit or 1
+            self._unit = next((unit for unit, each in _PER_SECOND.items() if usual / each < _LATEST_SECONDS), "s")
+            if _SHEET_YEARS[0] < known.min() <= known.max() < _SHEET_YEARS[1]:
+                _LOG.warning(
+                    f"{self._origin}: times such as {known[0]:g} are read as seconds; "
+                    f"if they are a spreadsheet's dates, give --time-unit {SHEET_DATES}"
+                )
+        if self._unit == SHEET_DATES:
+            return ((values - _SHEET_1970) * TIME_UNITS["days"]).round(3)
+        unit = TIME_UNITS[self._unit or "s"]
         return values / round(1 / unit) if unit < 1 else values * unit
 
     def _written_out(self, cells: pa.Array) -> Doubles:

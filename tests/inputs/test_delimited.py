@@ -13,6 +13,7 @@ FORMS = {
     "tabs": "id\tlabel\tnote\r\n007\tNA\ta, b\r\n2\t\tc\r\n",
     "bars": "id|label|note\r007|NA|a, b\r2||c\r",
     "marked": "\ufeffsep=;\nID;Label;Note\n007;NA;a, b\n2;;c\n",
+    "fenced": '```csv\nid,label,note\n007,NA,"a, b"\n2,,c\n```\n',
     "spaced": 'id , label, note\n007, NA, "a, b"\n2, , c\n',
     "titled": 'Batch 7, final\nMade by,Ann,\n,,\n\nid,label,note\n007,NA,"a, b"\n2,,c\n',
     "gappy": 'id,label,note\n---,---,---\n007,NA,"a, b"\n,,\n  \n# checked\nid,label,note\n2,,c\n\n\n',

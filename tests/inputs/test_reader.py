@@ -124,6 +124,18 @@ def test_an_unclear_date_is_settled_by_its_neighbours_or_a_flag(tmp_path):
     assert rows_of(saved(tmp_path, "b.csv", "id,time,f\na,03/04/2025,1\nb,23/04/2025,1\n"))[0]["time"] == april
 
 
+def test_a_spreadsheets_day_numbers_are_pointed_out_and_read_by_a_flag(tmp_path, caplog):
+    path = saved(tmp_path, "a.csv", "id,time,f\na,45726.5,1\n")
+    assert rows_of(path)[0]["time"] == 45726.5
+    assert "--time-unit excel" in caplog.text
+    assert rows_of(path, time_unit="excel")[0]["time"] == datetime(2025, 3, 10, 12, tzinfo=UTC).timestamp()
+
+
+def test_a_column_that_may_be_the_label_is_pointed_out(tmp_path, caplog):
+    rows_of(saved(tmp_path, "a.csv", "p0,p1,p2,p3,digit\n0,0,0,1,7\n"))
+    assert "read as features too: 'digit'" in caplog.text
+
+
 def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
     text = "id,time,a,b\n1,0,1,2\n2,soon,1,2\n3,0,oops,2\n4,0,1,2,3\n5,0,1,2\n6,12:00 CET,1,2\n7,0,1,2\n"
     [table] = read_rows(saved(tmp_path, "a.csv", text))
