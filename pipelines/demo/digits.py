@@ -10,7 +10,7 @@ from matplotlib.image import imsave
 from sklearn.datasets import load_digits
 
 from ...learning.model import Model
-from ...learning.sieve import Sieve
+from ...learning.predictor import Predictor
 from ...schemas.arrays import Floats, Indices
 
 CREDIT = "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak (UCI Machine Learning Repository)"
@@ -56,7 +56,5 @@ class Digits:
 
     def accuracy(self, model: Model) -> float:
         """On the held-out digits."""
-        sieve = Sieve()
-        sieve.stream.model = model
-        predicted = sieve.predict(self.features[self.held_out])["label"].to_pylist()
+        predicted = Predictor(model).predict(self.features[self.held_out])
         return float(np.mean([label == self.labels[row] for label, row in zip(predicted, self.held_out, strict=True)]))

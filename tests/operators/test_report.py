@@ -1,0 +1,132 @@
+"""The report, as a browser shows it."""
+
+import os
+import subprocess
+from collections import Counter
+from html.parser import HTMLParser
+
+import pytest
+from matplotlib.image import imread
+
+from labelsieve.connectors.ledger.totals import Purchase, Totals, read_annotators, read_totals
+from labelsieve.pipelines.report import charts
+from labelsieve.schemas.records import Topic
+from tests.operators.support import command, program, teach
+from tests.support.data import blobs
+
+HOSTILE = {
+    "ant": "<script>document.title='run'</script>",
+    "bee": '"><img src=x onerror="document.title=\'run\'">',
+    "cat": "$\\frac{$ {{ 7 * 7 }} </table>",
+}
+STREAM = "../</h2><b>=1+1"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.texts += [" ".join(text.split())] if text.strip() else []
+
+    def after(self, text, count):
+        start = self.texts.index(text) + 1
+        return self.texts[start : start + count]
+
+
+def report_of(job, tmp_path, *flags):
+    command(job, "report", "--out", tmp_path / "pages" / "report.html", *flags)
+    return tmp_path / "pages" / "report.html"
+
+
+def test_hostile_text_stays_text_in_a_browser(make_job, tmp_path):
+    chromium = program("chromium")
+    job = make_job(rate=0.2, audit_share=0.5, price=1, currency="<i>")
+    for batch in range(3):
+        samples, truth = blobs(100, first=100 * batch, spread=2, task="<u>task")
+        odd = {"id": f"<script>{batch}", "task": "<u>task", "features": [1]}
+        job.publish([*samples, odd], f"b{batch}", STREAM)
+        job.run()
+        job.answer(job.open_requests, {key: HOSTILE[name] for key, name in truth.items()}, annotator="<svg onload=1>")
+    teach(job, 1, stream="plain")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'browser'}"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    flags += ["--dump-dom", "--window-size=1200,1000", f"--screenshot={tmp_path / 'page.png'}"]
+    shown = subprocess.run(
+        [chromium, *flags, report_of(job, tmp_path).as_uri()], capture_output=True, text=True, timeout=120, check=True
+    )
+    page = Page(shown.stdout)
+    assert page.texts[0] == "labelsieve report"
+    assert {STREAM, "<svg onload=1>", "<i>60.00", *HOSTILE.values()} <= set(page.texts)
+    assert any(text.startswith("the task '<u>task' has 8 features") for text in page.texts)
+    assert not {"script", "svg", "b", "i", "u", "link"} & {tag for tag, _ in page.tags}
+    links = [attributes[name] for _, attributes in page.tags for name in ("src", "href") if name in attributes]
+    assert all(link.startswith(("data:image/svg+xml;", "#")) for link in links)
+    # The charts' pale fill shows that the browser drew them under the page's own content policy.
+    red, green, blue = imread(tmp_path / "page.png")[..., :3].T
+    assert ((red > 0.8) & (green - red > 0.03) & (blue - red > 0.03)).mean() > 0.01
+
+
+@pytest.mark.parametrize("ledger", [None, pytest.param("on_postgres", marks=[pytest.mark.postgres, pytest.mark.slow])])
+def test_the_figures_agree_with_the_topics(make_job, tmp_path, request, ledger):
+    job = make_job(rate=0.2, audit_share=0.5, max_labels=100, **(request.getfixturevalue(ledger) if ledger else {}))
+    truth = teach(job, 4, spread=2)
+    job.send(Topic.SAMPLES, b"{", b"[")
+    job.run()
+    predicted = {row["id"]: row["label"] for row in job.predictions}
+    asked = [each["sample_id"] for each in job.requests]
+    audits = [
+        predicted[each["sample_id"]] == truth[each["sample_id"]] for each in job.requests if each["reason"] == "audit"
+    ]
+    mistakes = Counter((truth[each], predicted[each]) for each in asked if predicted[each] not in (None, truth[each]))
+
+    page = Page(report_of(job, tmp_path, "--price", 0.5).read_text())
+    assert page.after("Labels bought", 2) == ["80", "20% of samples; 20 left"]
+    assert page.after("Cost", 2) == ["$40.00", "labelling all: $200.00"]
+    assert page.after("Audit accuracy", 1) == [f"{sum(audits) / len(audits):.0%}"]
+    classes = page.after("Labels bought by class", 6)
+    assert dict(zip(classes[::2], map(int, classes[1::2]), strict=True)) == Counter(map(truth.get, asked))
+    label, guess, times = page.after("Of them audits", 3)
+    assert mistakes[label, guess] == int(times) == max(mistakes.values())
+    assert page.after("undecodable", 1) == ["2"]
+    totals = read_totals(job.ledger, "s")
+    assert [each.labels for each in totals.purchases] == [20] * 4
+    assert sorted(right for _, right in totals.audits) == sorted(audits)
+
+
+def test_annotators_are_shown_with_their_wait_and_agreement(make_job, tmp_path):
+    job = make_job(rate=0.2, votes=2)
+    samples, truth = blobs(100)
+    job.publish(samples)
+    job.run()
+    job.answer(job.requests, truth, annotator="first")
+    job.answer(job.requests[:6], truth, annotator="second")
+    job.answer(job.requests[6:8], dict.fromkeys(truth, "elk"), annotator="second")
+    job.answer(job.requests[8:], truth, annotator="second", status="skipped", answered_at="2999-01-01T00:00:00Z")
+    job.run()
+    labels, skips, retracted, _, agreement = Page(report_of(job, tmp_path).read_text()).after("second", 5)
+    assert (labels, skips, retracted, agreement) == ("8", "2", "0", "75% of 8")
+    assert all(0 <= each.mean_seconds < 300 for each in read_annotators(job.ledger)["s"])
+
+
+def test_a_job_that_has_barely_started_has_a_report(make_job, tmp_path):
+    job = make_job(max_per_day=0)
+    assert "No samples have arrived yet." in report_of(job, tmp_path).read_text()
+    job.publish(blobs(5)[0])
+    job.run()
+    assert "Nothing has been bought yet." in report_of(job, tmp_path).read_text()
+
+
+def test_the_accuracy_curve_follows_a_fall():
+    audits = [(10 * number + 9, number < 500) for number in range(1_000)]
+    curve = charts.audit_curve(Totals([Purchase(0, 4_999, 5_000), Purchase(1, 9_999, 15_000)], audits, []))
+    bought, accuracy, low, high = curve.T
+    assert (accuracy[bought <= 5_000] == 1).all()
+    assert (bought[-1], accuracy[-1]) == (20_000, 0)
+    assert ((low <= accuracy + 1e-9) & (accuracy <= high + 1e-9)).all()
