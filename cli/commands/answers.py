@@ -1,17 +1,21 @@
 """`labelsieve answers`."""
 
+import json
+import sys
 import time
+from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.table import Column, Table
 
 from ...schemas.errors import LabelsieveError
 from ...schemas.events import NO_STREAM
 from ...schemas.settings import Settings
-from ..console import say, warn
-from ..options import JOB, with_settings
-from ..sheets import counted
+from ..console import err, out, printable, say, warn
+from ..options import JOB, StreamOption, with_settings
+from ..sheets import ForceOption, counted, protect_answers
 
 app = typer.Typer()
 answers = typer.Typer(no_args_is_help=True)
@@ -51,10 +55,62 @@ def import_answers(
         "passed over": len(plan.passed_over),
         "rejected": len(plan.rejected),
     }
-    rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+    rest = "".join(f", {rows:,} {what}" for what, rows in counts.items() if rows)
     say(f"{counted(len(plan.new) - skips, 'label')} imported{rest}.")
     if plan.rejected and len(plan.rejected) + plan.blank == len(entries):
         raise LabelsieveError(f"{file}: every answer was rejected")
+
+
+@answers.command()
+@with_settings(*JOB)
+def doubts(
+    settings: Settings,
+    stream: StreamOption = None,
+    top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    sheet: Annotated[
+        Path | None, typer.Option("--out", help="Write them to a .csv or .xlsx file, to correct and import.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    force: ForceOption = False,
+) -> None:
+    """List the labels that the model most disbelieves. Each is judged by a model fitted without it."""
+    from ...connectors.ledger.ledger import Ledger
+    from ...connectors.topics import open_topics
+    from ...connectors.vendors.request_sheet import check_sheet_name, write_sheet
+    from ...connectors.vendors.reviewing import REVIEW_COLUMNS, doubted_labels
+
+    with Ledger(settings) as ledger:
+        if sheet:
+            check_sheet_name(sheet)
+        if sheet and sheet.exists() and not force:
+            with open_topics(settings, create=False) as topics:
+                protect_answers(sheet, ledger, topics)
+        fits = count(1)
+        with err.status("Fitting models that each leave out a fifth of the labels") as status:
+            rows = doubted_labels(
+                ledger, ledger.choose_stream(stream), top, lambda: status.update(f"Models fitted: {next(fits)}")
+            )
+    if as_json:
+        sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
+    else:
+        _show_doubts(rows)
+    if sheet:
+        write_sheet(sheet, bought := [row for row in rows if row["request_id"]], REVIEW_COLUMNS)
+        told = f"Wrote {counted(len(bought), 'bought label')} to {sheet}. Fill in `label` where it should change."
+        err.print(printable(told), soft_wrap=True)
+
+
+def _show_doubts(rows: list[dict[str, Any]]) -> None:
+    if not rows:
+        say("The model disbelieves no label, or has too few to judge by.")
+        return
+    headings = ("Sample", "Task", "Label", "Given by", "Belief", "Model says", "Belief")
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
+    for row in rows:
+        source = ", ".join(row["given_by"]) or ("(no name)" if row["request_id"] else "(published)")
+        given = row["sample_id"], row["task"], row["given"], source, f"{row['belief']:.0%}"
+        table.add_row(*map(printable, (*given, row["suggested"], f"{row['confidence']:.0%}")))
+    out.print(table)
 
 
 @answers.command()
@@ -75,6 +131,6 @@ def retract(
         raise LabelsieveError("say what to retract with --annotator NAME, --id ID or both")
     with Ledger(settings) as ledger:
         counts = retract_labels(ledger, stream and ledger.choose_stream(stream), annotator and annotator.strip(), ids)
-    for name, count in counts.items():
-        say(f"Retracted {counted(count, 'label')} in {name}.")
+    for name, labels in counts.items():
+        say(f"Retracted {counted(labels, 'label')} in {name}.")
     say("The job's next model version is fitted without them." if counts else "There was no label left to retract.")

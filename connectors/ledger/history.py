@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sql
 
 from ...learning.cases import Vote
+from ...schemas.records import LabelRequest
 from .casebook import in_groups, read_votes
 from .ledger import Ledger, same_request
 from .tables import answers, requests, tickets
@@ -37,6 +38,16 @@ def histories(ledger: Ledger, stream: str, keys: Collection[int]) -> dict[int, H
             for number, annotator, label in connection.execute(log.where(answers.c.request.in_(some))):
                 by_number[number].said.add((annotator, label))
     return found
+
+
+def requests_sent(ledger: Ledger, stream: str, keys: Collection[int]) -> dict[int, LabelRequest]:
+    query = sql.select(requests.c.key, tickets.c.message).join_from(requests, tickets, same_request())
+    with ledger.database.reading() as connection:
+        return {
+            key: json.loads(message)
+            for some in in_groups(list(keys))
+            for key, message in connection.execute(query.where(requests.c.stream == stream, requests.c.key.in_(some)))
+        }
 
 
 def offered_classes(ledger: Ledger, stream: str, task: str) -> list[str]:

@@ -16,8 +16,8 @@ from ...schemas.errors import LabelsieveError, describe
 from ...schemas.records import Answer, as_text
 from ..files.delimited import name_key, read_sheet
 from ..files.text import read_lines, without_compression
-from .annotations import TYPED, Task
 from .cells import unguarded
+from .label_studio.annotations import TYPED, Task
 
 # `choice` and the last three are columns of Label Studio's flat exports.
 _FIELDS = (*Answer.model_fields, "skip", "choice", TYPED, "annotation_id", "updated_at")

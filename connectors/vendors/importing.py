@@ -6,7 +6,7 @@ held against all that its annotator has said before, in the ledger or still wait
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from ..ledger.history import History, histories, offered_classes
 from ..ledger.ledger import Ledger
 from ..topics.interface import Topics
 from .answer_files import Entry
+from .follower import Follower
 
 Target = tuple[str, int]
 """A stream's tag and a sample's key."""
@@ -182,13 +183,7 @@ def _decide(plan: Import, row: _Row, annotator: str, history: History, now: floa
 
 
 def _unread_answers(ledger: Ledger, topics: Topics) -> Iterator[tuple[str, Reply]]:
-    partitions = topics.partitions(Topic.LABELS)
-    floors, ends = ledger.floors(partitions), topics.ends(partitions)
-    with closing(topics.reader()) as reader:
-        reader.seek({each: max(start, floors[each]) for each, start in topics.starts(partitions).items()})
-        while any(position < ends[each] for each, position in reader.positions().items()):
-            for record in reader.poll(0.2):
-                try:
-                    yield decode_answer(record)
-                except BadRecord:
-                    continue
+    with closing(Follower(topics, Topic.LABELS, ledger.floors(topics.partitions(Topic.LABELS)))) as labels:
+        for record in labels.news():
+            with suppress(BadRecord):
+                yield decode_answer(record)

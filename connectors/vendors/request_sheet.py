@@ -43,8 +43,7 @@ def write_sheet(path: Path, rows: Sequence[SheetRow], columns: Sequence[str] = R
 
 
 def _text(value: Any) -> str:
-    text = " | ".join(value) if isinstance(value, list) else "" if value is None else str(value)
-    return text.replace("\0", "\ufffd")
+    return " | ".join(value) if isinstance(value, list) else "" if value is None else str(value)
 
 
 def _fitted(text: str) -> str:

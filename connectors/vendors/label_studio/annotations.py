@@ -24,7 +24,7 @@ class Annotation(BaseModel):
     completed_by: int | str | None = None
     updated_at: str | None = None
     was_cancelled: bool = False
-    result: list[_Result] | None = None
+    result: list[_Result] | None
 
     @field_validator("completed_by", mode="before")
     @classmethod

@@ -1,0 +1,67 @@
+"""Headless Chromium, through ChromeDriver's own HTTP protocol."""
+
+import base64
+import os
+
+import httpx
+
+from labelsieve.connectors.java import program
+from servers.server import Server
+from tests.support.command import wait_for
+
+_FLAGS = [
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync", "--window-size=1280,900", "--no-proxy-server"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    *(["--no-sandbox"] if os.geteuid() == 0 else []),
+]
+
+
+class Browser(Server):
+    _session = None
+
+    def prepare(self):
+        self._chromium = program("chromium", "Chromium")
+        return [program("chromedriver", "ChromeDriver"), f"--port={self.port}"]
+
+    def start(self):
+        super().start()
+        options = {"goog:chromeOptions": {"binary": self._chromium, "args": _FLAGS}}
+        self._session = self._call("POST", "", {"capabilities": {"alwaysMatch": options}})["sessionId"]
+
+    def stop(self, how=None):
+        try:
+            if self._session:
+                self._call("DELETE", "")
+        finally:
+            super().stop(how)
+
+    def open(self, url):
+        self._call("POST", "/url", {"url": url})
+
+    def set_cookie(self, name, value):
+        self._call("POST", "/cookie", {"cookie": {"name": name, "value": value}})
+
+    def run(self, script):
+        return self._call("POST", "/execute/sync", {"script": script, "args": []})
+
+    def click(self, xpath):
+        self._call("POST", f"/element/{self._find(xpath)}/click", {})
+
+    def type(self, xpath, text):
+        self._call("POST", f"/element/{self._find(xpath)}/value", {"text": text})
+
+    def screenshot(self, path):
+        path.write_bytes(base64.b64decode(self._call("GET", "/screenshot")))
+
+    def _find(self, xpath):
+        found = wait_for(lambda: self._call("POST", "/elements", {"using": "xpath", "value": xpath}), what=xpath)
+        return next(iter(found[0].values()))
+
+    def _call(self, method, path, content=None):
+        session = f"/{self._session}" if self._session else ""
+        response = httpx.request(
+            method, f"http://127.0.0.1:{self.port}/session{session}{path}", json=content, timeout=90
+        )
+        assert response.is_success, response.text
+        return response.json()["value"]

@@ -1,0 +1,182 @@
+"""Several annotators: votes, the consensus, disbelieved labels and retraction."""
+
+import csv
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from labelsieve.learning import verdicts
+from labelsieve.learning.cases import Case, Vote, agreements
+from labelsieve.schemas.records import Topic
+from labelsieve.schemas.tally import Tally
+from tests.support.command import json_lines
+from tests.support.data import NAMES
+from tests.vendors.support import asked, command, labels_held
+
+
+def open_cases(count, votes):
+    tally = Tally()
+    tally.statuses["pending"] = count
+    return [Case(n, n, f"s{n}", "t", "audit", n, 0, 9, votes, "a", "", b"") for n in range(count)], tally
+
+
+def say(job, request, label, annotator, **fields):
+    job.send(Topic.LABELS, {"request_id": request["request_id"], "label": label, "annotator": annotator, **fields})
+
+
+def test_a_request_stays_open_for_its_votes_and_each_is_paid_for(make_job):
+    job = make_job(rate=1, votes=3, max_labels=7)
+    requests, _ = asked(job, 10)
+    assert (len(requests), job.tally().spent, requests[0]["votes"]) == (2, 6, 3)
+    for label, annotator, pending in [("dog", "ann", 2), ("cat", "ann", 2), ("Cat", "bob", 2), ("dog", "cy", 1)]:
+        say(job, requests[0], label, annotator)
+        job.run()
+        assert job.tally().pending == pending
+    assert list(labels_held(job).values()) == ["cat"]
+    records = {who: (each.agreed, each.compared) for who, each in job.tally().annotators.items()}
+    assert records == {"ann": (1, 2), "bob": (1, 2), "cy": (0, 2)}
+
+
+def test_a_request_that_expires_with_some_of_its_votes_is_answered(make_job):
+    job = make_job(rate=1, votes=2, expire_after=100)
+    requests, _ = asked(job, 4)
+    say(job, requests[0], "cat", "ann")
+    job.run()
+    job.live(200)
+    assert job.tally().statuses == {"answered": 1, "expired": len(requests) - 1, "pending": 0, "skipped": 0}
+
+
+def test_weighing_by_agreement_beats_a_plain_majority():
+    rng = np.random.default_rng(0)
+    skill = {"ann": 0.95, "bob": 0.9, "cy": 0.85, "dee": 0.2, "eli": 0.2}
+    cases, tally = open_cases(1_000, 3)
+    truth = rng.choice(NAMES, len(cases))
+    for case, right in zip(cases, truth, strict=True):
+        for at, who in enumerate(rng.choice(list(skill), 3, replace=False)):
+            label = right if rng.random() < skill[who] else rng.choice([name for name in NAMES if name != right])
+            verdicts.cast_vote(case, who, Vote(label, at, 0), tally, 0)
+    verdicts.reweigh(cases, tally)
+    majority = [Counter(vote.label for vote in case.votes.values()).most_common(1)[0][0] for case in cases]
+    assert np.mean([case.label for case in cases] == truth) > np.mean(majority == truth) + 0.05
+
+
+def test_an_early_dispute_is_settled_again_once_an_annotator_proves_careless(make_job):
+    job = make_job(rate=1, votes=2, max_open=100)
+    (first, *later), truth = asked(job, 40)
+    say(job, first, truth[first["sample_id"]], "ann")
+    say(job, first, "elk", "careless")
+    job.run()
+    assert labels_held(job) == {first["sample_id"]: "elk"}
+    for number, request in enumerate(later):
+        say(job, request, truth[request["sample_id"]], "bob")
+        say(job, request, *((truth[request["sample_id"]], "ann") if number % 2 else ("elk", "careless")))
+    job.run()
+    assert labels_held(job) == {request["sample_id"]: truth[request["sample_id"]] for request in (first, *later)}
+    assert "elk" not in job.versions[-1]["classes"]["default"]
+
+
+def test_a_reviewer_who_corrects_many_people_is_not_discounted_for_it():
+    cases, tally = open_cases(20, 1)
+    for case in cases:
+        verdicts.cast_vote(case, f"worker {case.number % 4}", Vote("wrong", 1, 0), tally, 0)
+        verdicts.cast_vote(case, "reviewer", Vote("right", 2, 0), tally, 0)
+    assert {case.label for case in cases} == {"right"}
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from("xyz"), st.sampled_from(["a", "b", None, "retract"]))))
+def test_the_running_counts_always_match_the_cases(events):
+    cases, tally = open_cases(3, 2)
+    for at, (number, who, label) in enumerate(events):
+        if label != "retract":
+            verdicts.cast_vote(cases[number], who, Vote(label, at, at), tally, at)
+        elif who in cases[number].standing_labels():
+            verdicts.retract_vote(cases[number], who, tally, at)
+        verdicts.reweigh(cases, tally)
+        assert +Counter(tally.statuses) == Counter(case.status for case in cases)
+        assert tally.audit == {case.number: case.label == "a" for case in cases if case.label}
+        for name, record in tally.annotators.items():
+            own = [(agreed, compared) for case in cases for each, agreed, compared in agreements(case) if each == name]
+            assert (record.agreed, record.compared) == (sum(a for a, _ in own), sum(c for _, c in own))
+
+
+@pytest.fixture
+def bad_day(make_job):
+    """A job in which `sloppy` gave the first five of 60 labels, all wrong. The rows are wide enough to memorise."""
+    job = make_job(rate=1, max_open=100, price=0.5, streams={"s": {"seed": 7}})
+    requests, truth = asked(job, 60, width=100, spread=1.5)
+    wrong = {"ant": "bee", "bee": "cat", "cat": "ant"}
+    job.answer(requests[:5], {name: wrong[label] for name, label in truth.items()}, annotator="sloppy")
+    job.answer(requests[5:], truth, annotator="ann")
+    job.run()
+    return job, requests, truth
+
+
+def test_wrong_labels_head_the_doubts_and_a_review_mends_them(bad_day, tmp_path):
+    job, requests, truth = bad_day
+    path = tmp_path / "review.csv"
+    rows = json_lines(command(job, "answers", "doubts", "--json", "--top", 5, "--out", path).stdout)
+    assert {row["request_id"] for row in rows} == {request["request_id"] for request in requests[:5]}
+    assert all(row["given_by"] == ["sloppy"] and row["suggested"] == truth[row["sample_id"]] for row in rows)
+    assert "sloppy" in command(job, "answers", "doubts").stdout
+
+    review = list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+    path.write_text("request_id,label\n" + "".join(f"{row['request_id']},{row['suggested']}\n" for row in review))
+    command(job, "answers", "import", path, "--annotator", "reviewer")
+    job.run()
+    assert labels_held(job) == truth
+    assert "disbelieves no label" in command(job, "answers", "doubts").stdout
+
+
+@pytest.mark.parametrize("answers", [0, 1, 2, 3])
+def test_a_handful_of_labels_is_no_error_for_doubts(make_job, answers):
+    job = make_job(rate=1)
+    requests, _ = asked(job, 4)
+    job.answer(requests[:answers], {"s0": "ant", "s1": "bee", "s2": "ant"})
+    job.run()
+    assert len(json_lines(command(job, "answers", "doubts", "--json").stdout)) <= answers
+
+
+def test_retracted_labels_leave_training_for_good_and_the_jobs_settings_stay(bad_day, tmp_path):
+    job, requests, truth = bad_day
+    before, given = job.ledger.streams()[1].settings, labels_held(job)
+    assert "Retracted 5 labels in s." in command(job, "answers", "retract", "--annotator", "sloppy").stdout
+    assert job.ledger.streams()[1].settings == before
+    job.live(10)
+    assert job.versions[-1]["human_labels"] == 55
+
+    job.answer(requests[:1], given, annotator="sloppy")
+    (tmp_path / "old.csv").write_text(f"sample_id,label,annotator\ns1,{given['s1']},sloppy\n")
+    assert "was retracted" in command(job, "answers", "import", tmp_path / "old.csv").stderr
+    job.answer(requests[2:3], truth, annotator="ann")
+    job.run()
+    assert labels_held(job) == {name: label for name, label in truth.items() if name not in ("s0", "s1", "s3", "s4")}
+    assert (job.tally().requested, len(job.requests)) == (60, 60)
+    assert "no label left" in command(job, "answers", "retract", "--annotator", "sloppy").stdout
+
+
+def test_retraction_by_id_and_its_mistakes(bad_day):
+    job, requests, truth = bad_day
+    asked(job, 1, "other")
+    for flags, message in [
+        ((), "say what to retract"),
+        (("--annotator", "Sloppy"), "there are answers by 'ann', 'sloppy'"),
+        (("--id", "s9", "--id", "s999"), "has the id 's999'"),
+        (("--id", "s0"), "name one with --stream"),
+    ]:
+        assert message in command(job, "answers", "retract", *flags, fails=True).error
+    command(job, "answers", "retract", "--id", requests[0]["request_id"], "--id", "s9")
+    command(job, "answers", "retract", "--id", "s1", "--id", "s10", "--annotator", "ann")
+    assert truth.keys() - labels_held(job).keys() == {"s0", "s9", "s10"}
+
+
+def test_retracting_one_vote_leaves_the_others(make_job):
+    job = make_job(rate=1, votes=2)
+    requests, _ = asked(job, 2)
+    say(job, requests[0], "cat", "ann")
+    say(job, requests[0], "dog", None)
+    job.run()
+    command(job, "answers", "retract", "--annotator", "")
+    assert list(labels_held(job).values()) == ["cat"]

@@ -1,0 +1,473 @@
+"""The bridge against a real Label Studio server."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+from contextlib import closing, contextmanager
+
+import httpx
+import pytest
+from PIL import Image
+from pydantic import SecretStr
+from sklearn.datasets import load_digits
+
+from labelsieve.connectors.vendors.label_studio import bridge as bridge_module
+from labelsieve.connectors.vendors.label_studio.client import Client
+from labelsieve.schemas.records import Topic
+from servers.label_studio import LabelStudio
+from tests.support.command import COMMAND, json_lines, labelsieve, wait_for
+from tests.support.data import blobs
+from tests.support.servers import running
+from tests.vendors.browser import Browser
+from tests.vendors.studio import User, relay
+from tests.vendors.support import asked, command, labels_held
+
+# The first test also waits for the server to be installed and started.
+pytestmark = [pytest.mark.label_studio, pytest.mark.slow, pytest.mark.timeout(900)]
+
+HOSTILE = ["<img src=x onerror=top.hacked=1>", "$text", "a\"b'c&amp;", "=1+1", "true", "猫 ../x"]
+SAMPLE = "const page = document.querySelector('.lsf-richtext__container, .lsf-htx-richtext');"
+BOX = "//*[@name='new_label']"
+SUBMIT = "//button[normalize-space()='Submit']"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    # Small pages, so that every listing takes several.
+    with running(LabelStudio(tmp_path_factory.mktemp("label-studio"), TASK_API_PAGE_SIZE_MAX="20")) as studio:
+        yield studio
+
+
+@pytest.fixture(scope="module")
+def people(server):
+    return User(server.url), User(server.url), User(server.url)
+
+
+@pytest.fixture
+def ann(people):
+    """The first of the people, on a server without projects."""
+    for project in people[0].projects():
+        people[0].call("DELETE", f"/api/projects/{project['id']}/")
+    return people[0]
+
+
+@pytest.fixture
+def bridge(server, ann, monkeypatch):
+    """One round of a freshly started bridge. No earlier one was killed, so it need not wait."""
+    monkeypatch.setattr(bridge_module, "SETTLE_SECONDS", 0)
+
+    def once(job, *flags, token=server.token, url=server.url, **options):
+        arguments = ("bridge", "label-studio", "--once", "--url", url, *flags)
+        return command(job, *arguments, env={"LABEL_STUDIO_API_KEY": token}, **options)
+
+    return once
+
+
+@contextmanager
+def started(*arguments, token=""):
+    env = os.environ | {"LABEL_STUDIO_API_KEY": token}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], env=env, **output) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def live_bridge(job, url, token):
+    return started("bridge", "label-studio", "--url", url, "--every", 0.5, "--home", job.settings.home, token=token)
+
+
+def stopped(process):
+    process.send_signal(signal.SIGTERM)
+    output = process.communicate(timeout=60)[0]
+    assert process.returncode == 0, output
+    return output
+
+
+def request_ids(tasks):
+    return sorted(task["data"]["request_id"] for task in tasks)
+
+
+def offered(project):
+    return project["parsed_label_config"].get("label", {}).get("labels", [])
+
+
+def test_labels_corrections_skips_and_blanks_come_back_once(make_job, bridge, ann):
+    job = make_job(rate=1, max_open=100, classes=["ant", "bee", "cat"])
+    requests, _ = asked(job, 45, text="hello")
+    bridge(job)
+    tasks = ann.tasks()
+    assert request_ids(tasks) == sorted(request["request_id"] for request in requests)
+    first = ann.annotate(tasks[0], "ant")
+    ann.annotate(tasks[21], was_cancelled=True)
+    ann.annotate(tasks[22])
+    ann.annotate(tasks[23], "wasp")
+    ann.annotate(tasks[44], "ant", typed="Bee")
+    assert f"Annotator {ann.id} is {ann.email}" in bridge(job).stdout
+    job.run()
+    names = [task["data"]["sample_id"] for task in tasks]
+    assert labels_held(job) == {names[0]: "ant", names[44]: "bee"}
+    assert job.tally().statuses == {"answered": 2, "skipped": 1, "pending": 42, "expired": 0}
+    assert sorted(letter["reason"] for letter in job.dead_letters) == ["blank_label", "unknown_class"]
+
+    for label in ("cat", "ant"):
+        ann.correct(first, label)
+        bridge(job)
+        job.run()
+        assert labels_held(job)[names[0]] == label
+    assert len(job.rows(Topic.LABELS)) == 7
+    assert len(ann.tasks()) == 45
+    assert offered(*ann.projects()) == ["ant", "bee", "cat"]
+
+
+def test_classes_appear_as_the_job_learns_them_and_audits_show_no_suggestion(make_job, bridge, ann):
+    job = make_job(rate=0.5, audit_share=0.2, max_open=200)
+    _, truth = asked(job, 24)
+    bridge(job)
+    assert offered(*ann.projects()) == []
+    for task in ann.tasks():
+        ann.annotate(task, typed=truth[task["data"]["sample_id"]])
+    bridge(job)
+    job.run()
+    bridge(job)
+    assert offered(*ann.projects()) == ["ant", "bee", "cat"]
+
+    requests, _ = asked(job, 60, first=100)
+    bridge(job)
+    tasks = {task["data"]["request_id"]: task for task in ann.tasks()}
+    assert len({request["reason"] == "audit" for request in requests}) == 2
+    for request in requests:
+        shown = [each["result"][0]["value"]["choices"] for each in tasks[request["request_id"]]["predictions"]]
+        assert shown == ([] if request["reason"] == "audit" else [[request["suggested"]]])
+        assert "audit" not in json.dumps(tasks[request["request_id"]])
+    ann.annotate(tasks[requests[0]["request_id"]], typed="aardvark")
+    bridge(job)
+    job.run()
+    bridge(job)
+    assert offered(*ann.projects()) == ["ant", "bee", "cat", "aardvark"]
+
+
+def test_each_stream_and_task_has_a_project_and_votes_reach_a_consensus(make_job, bridge, ann, people):
+    job = make_job(rate=1, streams={"voted": {"votes": 3}})
+    (request,), _ = asked(job, 3, "voted")
+    asked(job, 1, "x" * 80, task="<b>shape")
+    asked(job, 1, "x" * 80, first=1, task="colour")
+    bridge(job)
+    votes = {project["id"]: project["maximum_annotations"] for project in ann.projects()}
+    assert sorted(votes.values()) == [1, 1, 3]
+    task = next(task for task in ann.tasks() if votes[task["project"]] == 3)
+    for person, label, pending in zip(people, ("cat", "cat", "dog"), (1, 1, 0), strict=True):
+        assert person.call("GET", f"/api/projects/{task['project']}/next/")["id"] == task["id"]
+        person.annotate(task, typed=label)
+        bridge(job)
+        job.run()
+        assert job.tally("voted").pending == pending
+    assert labels_held(job, "voted") == {request["sample_id"]: "cat"}
+    assert job.tally("voted").annotators.keys() == {person.id for person in people}
+
+
+def test_nothing_is_bought_again_after_a_repeat_a_rename_or_a_clean_up(make_job, bridge, ann):
+    job = make_job(rate=1)
+    requests, truth = asked(job, 4)
+    job.answer(requests[:1], truth)
+    job.send(Topic.LABEL_REQUESTS, *requests, b"junk")
+    bridge(job)
+    tasks = ann.tasks()
+    assert request_ids(tasks) == sorted(request["request_id"] for request in requests[1:])
+    ann.annotate(tasks[0], typed="cat")
+    bridge(job)
+    ann.call("DELETE", f"/api/tasks/{tasks[0]['id']}/")
+    ann.call("PATCH", f"/api/projects/{tasks[0]['project']}/", {"title": "Ours", "description": "Be careful"})
+    job.send(Topic.LABEL_REQUESTS, *requests)
+    bridge(job)
+    assert request_ids(ann.tasks()) == request_ids(tasks[1:])
+
+
+def test_another_job_with_the_same_ids_gets_none_of_these_labels(make_job, bridge, ann):
+    job, other = make_job(rate=1), make_job(rate=1, topic_prefix="other.", ledger="sqlite:///:memory:")
+    requests, _ = asked(job, 1)
+    other.send(Topic.LABEL_REQUESTS, *requests)
+    bridge(job)
+    ann.annotate(*ann.tasks(), typed="cat")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LABELSIEVE_TOPIC_PREFIX", "other.")
+        bridge(other)
+    assert len(ann.projects()) == 2
+    assert not other.rows(Topic.LABELS)
+
+
+def test_a_twin_task_is_deleted_unless_it_is_the_labelled_one(make_job, bridge, ann):
+    job = make_job(rate=1)
+    asked(job, 2)
+    bridge(job)
+    first = ann.tasks()
+    ann.call("POST", f"/api/projects/{first[0]['project']}/import", [{"data": task["data"]} for task in first])
+    twins = ann.tasks()[2:]
+    ann.annotate(twins[1], typed="cat")
+    bridge(job)
+    assert [task["id"] for task in ann.tasks()] == [first[0]["id"], twins[1]["id"]]
+
+
+def test_a_bridge_killed_at_every_call_makes_no_second_task_and_loses_no_answer(make_job, server, ann):
+    """Run n is killed during its nth call. That call still reaches the server, and a write does so late."""
+    job = make_job(rate=1, max_open=100)
+    requests, _ = asked(job, 30)
+    state = {}
+    writes = Counter()
+
+    def meddle(method, path, forward):
+        state["calls_left"] -= 1
+        writes[method, path.rpartition("/")[2]] += method != "GET"
+        if state["calls_left"] == 0 or (method == "POST" and state["kill_writers"]):
+            state["process"].kill()
+            time.sleep(2 if method == "POST" else 0)
+        return forward()
+
+    def run_until_one_survives(url, kill_writers):
+        arguments = ("bridge", "label-studio", "--once", "--url", url, "--home", job.settings.home)
+        for calls in range(1, 40):
+            state.update(calls_left=calls, kill_writers=kill_writers)
+            with started(*arguments, token=server.token) as state["process"]:
+                if state["process"].wait(120) == 0:
+                    return calls
+                assert state["process"].returncode == -signal.SIGKILL, state["process"].stdout.read()
+        pytest.fail("no run came to its end")
+
+    with relay(server.url, meddle) as url:
+        assert run_until_one_survives(url, kill_writers=True) > 5
+        tasks = ann.tasks()
+        for task in tasks[::3]:
+            ann.annotate(task, typed="cat")
+        assert run_until_one_survives(url, kill_writers=False) > 5
+    assert +writes == {("POST", ""): 1, ("POST", "import"): 2}
+    assert request_ids(ann.tasks()) == sorted(request["request_id"] for request in requests)
+    job.run()
+    assert len(labels_held(job)) == len(job.rows(Topic.LABELS)) == 10
+
+
+def test_a_running_bridge_outlasts_outages_lost_replies_and_an_expired_token(make_job, server, ann, people):
+    job = make_job(rate=1)
+    asked(job, 5)
+    token = ann.call("POST", "/api/token/")["token"]
+    faults = [lambda _: httpx.Response(503), lambda _: None, lambda _: httpx.Response(429)]
+    faults += [lambda forward: forward(), lambda forward: forward(Authorization="Bearer not.valid.now")]
+    imports, refreshes, lock = [], [], threading.Lock()
+
+    def meddle(method, path, forward):
+        with lock:
+            refreshes.extend(["refresh"] * ("refresh" in path))
+            if faults:
+                return faults.pop(0)(forward)
+            if path.endswith("/import"):
+                imports.append(forward())
+                return imports[-1] if len(imports) > 1 else None
+            return forward()
+
+    with relay(server.url, meddle) as url, live_bridge(job, url, token) as process:
+        tasks = wait_for(lambda: imports and ann.tasks())
+        annotation = people[1].annotate(tasks[0], typed="cat")
+        wait_for(lambda: job.rows(Topic.LABELS))
+        people[1].correct(annotation, "dog")
+        asked(job, 3, first=5)
+        wait_for(lambda: len(imports) == 2 and len(job.rows(Topic.LABELS)) == 2)
+        output = stopped(process)
+    assert [row["label"] for row in job.rows(Topic.LABELS)] == ["cat", "dog"]
+    assert [each.json()["task_count"] for each in imports] == [5, 3]
+    assert len(refreshes) == 5
+    assert "waiting to try again" in output
+    assert token.rpartition(".")[2] not in output
+
+
+@pytest.mark.parametrize("token", ["f" * 40, "eyJhbGciOiJIUzI1NiJ9.eyJhIjoxfQ.s3cret", "s3cret\nmore", "s3cret-é"])
+def test_a_bad_token_is_a_one_line_error_that_does_not_show_it(make_job, server, tmp_path, token):
+    (tmp_path / "token").write_text(token + "\n")
+    flags = ("--url", server.url, "--token-file", tmp_path / "token", "--home", make_job().settings.home)
+    done = labelsieve("bridge", "label-studio", *flags, check=False)
+    assert done.returncode == 1
+    assert "token" in done.stderr
+    assert done.stderr.count("\n") == 1
+    assert not any(secret in done.stdout + done.stderr for secret in ("s3cret", "ffffff"))
+
+
+def test_a_task_that_is_refused_holds_up_no_other(make_job, bridge, server, ann, caplog):
+    def meddle(method, path, forward):
+        if path.endswith("/import") and refusals.pop(0):
+            return httpx.Response(413, text="<html>Too large</html>")
+        return forward()
+
+    job = make_job(rate=1)
+    asked(job, 3)
+    refusals = [True, False, True, False]
+    with relay(server.url, meddle) as url:
+        bridge(job, url=url)
+    assert len(ann.tasks()) == 2
+    assert "has no task" in caplog.text
+
+
+def test_every_project_is_found_however_many_pages_list_them(server, ann, monkeypatch):
+    monkeypatch.setattr("labelsieve.connectors.vendors.label_studio.client._PAGE", 2)
+    made = [ann.call("POST", "/api/projects/", {"title": f"project {n}"})["id"] for n in range(5)]
+    with closing(Client(f"{server.url}/projects/{made[0]}/data?tab=1", SecretStr(server.token))) as client:
+        assert [project["id"] for project in client.projects()] == made
+
+
+@pytest.mark.parametrize("kind", ["JSON", "JSON_MIN", "CSV", "TSV"])
+def test_its_exports_import_and_the_bridge_does_not_count_them_again(make_job, bridge, ann, tmp_path, kind):
+    job = make_job(rate=1, classes=["007", "bee", "cat, big"])
+    asked(job, 5, text='two\nlines, "quoted"')
+    bridge(job)
+    tasks = ann.tasks()
+    ann.correct(ann.annotate(tasks[0], "bee"), "007")
+    ann.annotate(tasks[1], "cat, big")
+    ann.annotate(tasks[2])
+    ann.annotate(tasks[3], "007", typed="bee")
+    path = tmp_path / f"export.{kind.partition('_')[0].lower()}"
+    export = ann.http.get(f"/api/projects/{tasks[0]['project']}/export", params={"exportType": kind})
+    path.write_bytes(export.content)
+    assert command(job, "answers", "import", path).stdout == "3 labels imported, 1 left blank.\n"
+    bridge(job)
+    job.run()
+    names = [task["data"]["sample_id"] for task in tasks]
+    assert labels_held(job) == {names[0]: "007", names[1]: "cat, big", names[3]: "bee"}
+    assert job.tally().answers == 3
+
+
+@pytest.mark.kafka
+def test_the_bridge_needs_only_the_topics(make_job, on_kafka, server, ann, tmp_path):
+    job = make_job(rate=1, **on_kafka)
+    asked(job, 8)
+    env = {"LABEL_STUDIO_API_KEY": server.token, "LABELSIEVE_TOPIC_PREFIX": on_kafka["topic_prefix"]}
+    flags = ("--once", "--url", server.url, "--bootstrap-servers", on_kafka["bootstrap_servers"])
+    labelsieve("bridge", "label-studio", *flags, env=env, cwd=tmp_path)
+    for task in ann.tasks():
+        ann.annotate(task, typed="cat")
+    labelsieve("bridge", "label-studio", *flags, env=env, cwd=tmp_path)
+    job.run()
+    assert len(labels_held(job)) == len(ann.tasks()) == 8
+    assert not (tmp_path / ".labelsieve").exists()
+
+
+@pytest.fixture
+def browser(server, ann, tmp_path):
+    """Signed in as ann."""
+    with running(Browser(tmp_path / "browser")) as chromium:
+        chromium.open(f"{server.url}/health")
+        for name, value in ann.http.cookies.items():
+            chromium.set_cookie(name, value)
+        yield chromium
+
+
+def start_labelling(browser, ann):
+    browser.open(f"{ann.url}/projects/{ann.projects()[0]['id']}/data?labeling=1")
+
+
+def sample_shown(browser, other_than=None):
+    """The text of the sample on the screen, once it is there."""
+    script = SAMPLE + "return page?.innerText.trim()"
+    return wait_for(lambda: (text := browser.run(script)) != other_than and text, what="a sample on the page")
+
+
+def wait_for_picture(browser):
+    script = "return [...document.querySelectorAll('.lsf-main-view img')].some(each => each.naturalWidth > 4)"
+    wait_for(lambda: browser.run(script), 20, "a picture on the page")
+
+
+def test_a_picture_shows_from_a_host_that_allows_no_cross_origin_reads(make_job, bridge, server, ann, browser):
+    picture = io.BytesIO()
+    Image.new("L", (40, 30)).save(picture, "PNG")
+    job = make_job(rate=1)
+    with relay(
+        server.url, lambda *_: httpx.Response(200, content=picture.getvalue(), headers={"Content-Type": "image/png"})
+    ) as host:
+        asked(job, 1, uri=f"{host}/frames/1?size=s&at=2")
+        bridge(job)
+        start_labelling(browser, ann)
+        wait_for_picture(browser)
+
+
+def test_hostile_text_stays_text_on_the_page_and_comes_back_unchanged(make_job, bridge, ann, browser, tmp_path):
+    job = make_job(rate=1, classes=HOSTILE)
+    samples, _ = blobs(len(HOSTILE), text="<script>top.hacked=1</script> $uri", uri='javascript:top.hacked=1//"><b>')
+    job.publish([sample | {"id": name} for sample, name in zip(samples, HOSTILE, strict=True)])
+    job.run()
+    bridge(job)
+    start_labelling(browser, ann)
+    text = None
+    for _ in HOSTILE:
+        text = sample_shown(browser, text)
+        assert "<script>top.hacked=1</script> $uri" in text
+        assert browser.run(SAMPLE + "return page.querySelectorAll('a, b, img, script').length") == 0
+        place = sorted(HOSTILE).index(text.rpartition("\n")[2]) + 1
+        browser.click(f"(//label[contains(@class, 'checkbox') or contains(@class, 'radio')])[{place}]")
+        browser.screenshot(tmp_path / "hostile.png")
+        browser.click(SUBMIT)
+    wait_for(lambda: all(task["annotations"] for task in ann.tasks()))
+    assert browser.run("return top.hacked") is None
+    bridge(job)
+    job.run()
+    assert labels_held(job) == {name: name for name in HOSTILE}
+
+
+def test_a_person_labels_the_demos_digits_from_their_pictures(server, ann, browser, tmp_path):
+    home, digits = ("--home", tmp_path / "demo"), load_digits().target
+
+    def answers():
+        return json_lines(labelsieve("tail", "labels", *home).stdout)
+
+    def label_some(count):
+        start_labelling(browser, ann)
+        name = None
+        for _ in range(count):
+            name = sample_shown(browser, name)
+            wait_for_picture(browser)
+            given[name] = str(digits[int(name.removeprefix("digit-"))])
+            browser.click(f"//label[.//input[@name='{given[name]}']]")
+            browser.screenshot(tmp_path / f"{len(given)}.png")
+            browser.click(SUBMIT)
+        wait_for(lambda: len(answers()) == len(given))
+
+    given = {}
+    with started("demo", "--no-vendor", *home) as demo:
+        wait_for(lambda: labelsieve("tail", "label-requests", *home, check=False).stdout, 120)
+        with started("bridge", "label-studio", "--url", server.url, "--every", 1, *home, token=server.token) as link:
+            label_some(len(wait_for(ann.tasks)))
+            wait_for(lambda: any(task["predictions"] for task in ann.tasks()), 120, "the model's first suggestions")
+            stopped(link)
+        stopped(demo)
+    samples = {task["data"]["request_id"]: task["data"]["sample_id"] for task in ann.tasks()}
+    assert {samples[answer["request_id"]]: answer["label"] for answer in answers()} == given
+
+
+def test_a_person_types_the_first_class_accepts_a_suggestion_overrules_one_and_skips(make_job, bridge, ann, browser):
+    job = make_job(rate=1, audit_share=0)
+    asked(job, 1)
+    bridge(job)
+    start_labelling(browser, ann)
+    browser.type(BOX, "elk\n")
+    browser.click(SUBMIT)
+    wait_for(lambda: ann.tasks()[0]["annotations"])
+    samples, truth = blobs(30, first=100)
+    job.publish([sample | {"label": truth[sample["id"]]} for sample in samples], "known")
+    job.run()
+    suggested = {request["sample_id"]: request["suggested"] for request in asked(job, 3, first=1)[0]}
+    bridge(job)
+
+    start_labelling(browser, ann)
+    accepted = sample_shown(browser)
+    browser.click(SUBMIT)
+    overruled = sample_shown(browser, accepted)
+    browser.type(BOX, "wasp")
+    browser.click(SUBMIT)
+    sample_shown(browser, overruled)
+    browser.click("//button[normalize-space()='Skip']")
+    wait_for(lambda: all(task["annotations"] for task in ann.tasks()))
+    bridge(job)
+    job.run()
+    assert labels_held(job) == {"s0": "elk", accepted: suggested[accepted], overruled: "wasp"}
+    assert job.tally().statuses["skipped"] == 1
