@@ -13,12 +13,20 @@ from ..schemas.tally import Agreement, Status
 
 
 class Vote(NamedTuple):
-    """An annotator's latest answer. `label` is None for a skip; `at` and `offset` order answers."""
+    """An annotator's latest answer. `label` is None for a skip; `at` and `offset` order answers.
+
+    If the answer has been repeated, `first` holds the time and offset at which it was first given.
+    """
 
     label: str | None
     at: float
     offset: int
     retracted: bool = False
+    first: Sequence[float] = ()
+
+    @property
+    def given(self) -> tuple[float, ...]:
+        return tuple(self.first) or (self.at, self.offset)
 
 
 @dataclass(slots=True)
@@ -74,7 +82,7 @@ def consensus(case: Case, annotators: Mapping[str, Agreement]) -> str | None:
     if len(votes) < 2:
         return next((vote.label for vote in votes.values()), None)
     weights: defaultdict[str | None, float] = defaultdict(float)
-    for who, vote in sorted(votes.items(), key=lambda item: (item[1].at, item[1].offset), reverse=True):
+    for who, vote in sorted(votes.items(), key=lambda item: item[1].given, reverse=True):
         record = annotators.get(who, Agreement()) if case.votes_wanted > 1 else Agreement()
         weights[vote.label] += float(np.log1p((record.agreed + 2) / (record.compared - record.agreed + 1)))
     return max(weights, key=lambda label: weights[label])

@@ -16,7 +16,7 @@ def cast_vote(case: Case, annotator: str, vote: Vote, tally: Tally, now: float) 
     newer = earlier is None or (vote.at, vote.offset) > (earlier.at, earlier.offset)
     if earlier and (not newer or earlier.label == vote.label):
         if newer:
-            case.votes[annotator] = vote._replace(retracted=earlier.retracted)
+            case.votes[annotator] = vote._replace(retracted=earlier.retracted, first=earlier.given)
         tally.repeated_answers += 1
         return False
     if not case.votes:

@@ -78,6 +78,14 @@ def test_an_early_dispute_is_settled_again_once_an_annotator_proves_careless(mak
     assert "elk" not in job.versions[-1]["classes"]["default"]
 
 
+def test_a_repeat_does_not_tip_a_tie():
+    (case,), tally = open_cases(1, 2)
+    for at, (who, label) in enumerate([("ann", "cat"), ("bob", "dog"), ("ann", "cat")]):
+        verdicts.cast_vote(case, who, Vote(label, at, at), tally, at)
+    verdicts.reweigh([case], tally)
+    assert case.label == "dog"
+
+
 def test_a_reviewer_who_corrects_many_people_is_not_discounted_for_it():
     cases, tally = open_cases(20, 1)
     for case in cases:
