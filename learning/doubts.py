@@ -11,6 +11,7 @@ import numpy as np
 from ..schemas.arrays import Floats
 from ..schemas.learning_settings import LearningSettings
 from . import training
+from .classifier import scale
 from .examples import Examples
 from .memory import Memory
 from .model import NO_MODEL
@@ -63,6 +64,6 @@ def _held_out_beliefs(
         )
         if task in model.tasks:
             classifier = model.tasks[task].classifier
-            beliefs[held] = classifier.probabilities(classifier.scaled(examples.take(held).blocks))
+            beliefs[held] = classifier.probabilities(scale(examples.take(held).blocks, classifier.scalers))
         on_fold()
     return beliefs

@@ -100,6 +100,8 @@ class Transaction:
     def refit_if_due(self, *, hurry: bool = False) -> None:
         if self._stream.refit_due(self._now, hurry=hurry):
             self._changed = True
+            if self._stream.tally.annotators:
+                self.cases.update(self._stream.reweigh(self.cases.disputed(self._stream.tally.requested), self._now))
             started = time.perf_counter()
             if note := self._stream.refit(self._now):
                 self.stored.add_version(self._connection, note)

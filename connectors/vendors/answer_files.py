@@ -137,10 +137,12 @@ def _from_json(path: Path, defaults: Defaults) -> Iterator[Entry]:
     """One document, which may be a list, or else a record a line."""
     lines = list(read_lines(path))
     written = [(f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip()]
+    if not written:
+        raise LabelsieveError(f"{path}: the file is empty")
     try:
         whole = from_json("".join(lines))
     except ValueError as error:
-        if written and written[0][1].strip()[0] == "[":
+        if written[0][1].strip()[0] == "[":
             raise LabelsieveError(f"{path}: not valid JSON: {error}") from None
         for place, line in written:
             try:
@@ -165,7 +167,9 @@ def _from_record(place: str, record: Any, defaults: Defaults) -> list[Entry]:
             return [Entry(place, problem=describe(error))]
         return [_entry(place, row, defaults) for row in task.answers()] or [Entry(place)]
     row = {name: value for name, value in zip(_fields_of(record), record.values(), strict=True) if name}
-    return [_entry(place, row, defaults) if row else Entry(place, problem="has no request_id and no label")]
+    if row.keys().isdisjoint(("label", "choice", TYPED, "status", "skip", "annotation_id")):
+        return [Entry(place, problem=f"has no `label`; its fields are {', '.join(record):.200}")]
+    return [_entry(place, row, defaults)]
 
 
 def _entry(place: str, row: Mapping[str, Any], defaults: Defaults) -> Entry:

@@ -172,6 +172,8 @@ def test_rejected_rows_are_listed_while_the_rest_go_in(make_job, tmp_path):
         ("a.csv", "request_id,label\nr1,cat\n", "every answer was rejected"),
         ("a.xlsx", "request_id,label\n", "not an Excel workbook"),
         ("a.json", '[{"request_id": ', "not valid JSON"),
+        ("a.jsonl", "\n", "the file is empty"),
+        ("a.jsonl", '{"request_id": "r1", "answer": "cat"}', "every answer was rejected"),
         ("a.xls", "", "save it again"),
     ],
 )
