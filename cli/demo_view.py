@@ -58,6 +58,8 @@ def run_demo(given: Settings, *, simulate_vendor: bool) -> bool:
         {_command(given, settings, command): meaning for command, meaning in tips.items()}
         | {"labelsieve replay --help": "what it would save on your own labelled data"},
     )
+    if settings.home == given.home:
+        out.print("\nGive a real job its own --home, so that the demo's stream is no part of it.", style="dim")
     return True
 
 
@@ -73,7 +75,7 @@ def _introduce(given: Settings, settings: Settings, digits: Digits, simulate_ven
     )
     out.print(f"Data: {CREDIT}, as shipped with scikit-learn.", style="dim")
     if settings.home != given.home:
-        out.print(printable(f"{given.home} holds another job, so the demo runs in {settings.home}."), style="yellow")
+        out.print(printable(f"{given.home} is in use, so the demo runs in {settings.home}."), style="yellow")
     if not simulate_vendor:
         ways = {
             "bridge label-studio": "label the pictures in Label Studio",

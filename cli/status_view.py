@@ -99,6 +99,7 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "pinned": stream.pinned,
         "newest_version": tally.model_version,
         "fit_error": tally.fit_error,
+        "drifting": tally.drifting,
         "batches": tally.batches,
         "repeated_samples": tally.repeated_samples,
         "requests_by_reason": tally.reasons,

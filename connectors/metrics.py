@@ -91,6 +91,8 @@ METRICS = (
     _of_stream("audit_accuracy_ratio", "gauge", "Accuracy on the latest audit answers, once there are any.",
                lambda s: s.tally.audit_accuracy),
     _of_stream("audit_answers", "gauge", "How many answers that accuracy rests on.", lambda s: len(s.tally.audit)),
+    _of_stream("drifting", "gauge", "1 while the stream suspects drift.", lambda s: s.tally.drifting),
+    _of_stream("drifts_total", "counter", "Times that a class was found to have changed.", lambda s: s.tally.drifts),
     _of_stream("fit_failures_total", "counter", "Fits that failed.", lambda s: s.tally.fit_failures),
     _of_stream("fit_failing", "gauge", "1 if the last fit failed.", lambda s: s.tally.fit_error is not None),
     _of_job("dead_letters_total", "counter", "Records refused; the stream is empty for those that belong to none.",

@@ -78,7 +78,7 @@ def stream_state(job: Overview, stream: StreamOverview) -> str:
 
 
 def learning_troubles(stream: StreamOverview) -> list[str]:
-    """What keeps answers from becoming a better model."""
+    """What is amiss with the model or its fitting."""
     tally = stream.tally
     troubles = []
     if stream.pinned:
@@ -86,6 +86,8 @@ def learning_troubles(stream: StreamOverview) -> list[str]:
             f"Version {stream.pinned} is pinned, so nothing is fitted ({counted(tally.unfitted, 'label')} waiting)."
             " `labelsieve models resume` lifts the pin."
         )
+    if tally.drifting:
+        troubles.append("The data may be drifting: accuracy has just fallen, or a class is changing its meaning.")
     if tally.fit_error:
         serving = f"version {stream.model_version} still serves" if stream.model_version else "there is no model"
         troubles.append(f"The last fit failed, so {serving}: {tally.fit_error}")

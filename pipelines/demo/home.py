@@ -16,15 +16,17 @@ BATCH_PREFIX = "demo-"
 _LEDGER, _TOPICS = "ledger.db", "topics.db"
 
 
-def claim_home(home: Path) -> Path:
+def claim_home(home: Path, *, spoken_for: bool = False) -> Path:
     """An empty home for the demo: `home` itself, or else its folder `demo`. An earlier demo there is removed."""
-    for folder in (home, home / "demo"):
+    for folder in [home / "demo"] if spoken_for else [home, home / "demo"]:
         files = [folder / name for name in (_LEDGER, _TOPICS)]
         if _only_demo_streams(folder) and _only_demo_samples(folder) and not any(map(_in_use, files)):
             for file in files:
                 file.unlink(missing_ok=True)
             return folder
-    raise LabelsieveError(f"{home} and {home / 'demo'} both hold a job or are in use; give the demo another --home")
+    raise LabelsieveError(
+        f"{home} has no room for the demo beside the jobs that it holds or runs; give the demo another --home"
+    )
 
 
 def _only_demo_streams(folder: Path) -> bool:

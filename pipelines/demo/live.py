@@ -45,7 +45,8 @@ def demo_settings(given: Settings) -> Settings:
     if given.bootstrap_servers:
         # An unreachable broker should cost nobody their last demo.
         open_topics(picking.model_copy(update=place)).close()
-    return picking.model_copy(update=place | {"home": claim_home(given.home)})
+    # A job whose ledger is elsewhere would take the demo's samples for its own, and buy labels for them.
+    return picking.model_copy(update=place | {"home": claim_home(given.home, spoken_for=given.ledger is not None)})
 
 
 def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) -> Generator[Moment, None, None]:

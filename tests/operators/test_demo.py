@@ -98,7 +98,7 @@ def test_a_home_in_use_is_never_cleared(tmp_path):
 
 def test_the_demo_leaves_a_real_jobs_settings_alone(tmp_path):
     own = demo_settings(Settings(home=tmp_path, ledger=f"sqlite:///{tmp_path}/real.db", max_labels=0, seed=3))
-    assert (own.ledger, own.max_labels, own.seed) == (None, None, 3)
+    assert (own.home, own.ledger, own.max_labels, own.seed) == (tmp_path / "demo", None, None, 3)
 
 
 def test_a_digit_is_pictured_large_and_held_out_digits_are_never_streamed():
