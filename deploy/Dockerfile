@@ -1,0 +1,23 @@
+# From the repository's root:
+#   docker build -f deploy/Dockerfile --target worker -t labelsieve-worker:0.1.0 .
+#   docker build -f deploy/Dockerfile --target job -t labelsieve-job:0.1.0 .
+
+# Runs `labelsieve workers`, and any other command that needs no Java.
+FROM python:3.11-slim-bookworm AS worker
+RUN --mount=type=bind,target=/source \
+    pip install --no-cache-dir --constraint /source/requirements.lock "/source[postgres]" \
+    && useradd --uid 9999 --create-home labelsieve
+WORKDIR /home/labelsieve
+USER 9999
+ENTRYPOINT ["labelsieve"]
+CMD ["workers"]
+
+# Runs `labelsieve run --runner FlinkRunner`, which needs Beam's job server.
+FROM worker AS job
+USER root
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends openjdk-17-jdk-headless maven \
+    && rm -rf /var/lib/apt/lists/*
+USER 9999
+RUN python -c "from labelsieve.pipelines.flink import jvm; jvm.class_path(jvm.RUNNER)" && rm -rf .m2
+CMD ["run", "--runner=FlinkRunner"]
