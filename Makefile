@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+VIDEO := .venv/.video
 
 .PHONY: demo kafka flink test test-all lint lock
 
@@ -16,7 +17,7 @@ flink: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
-test-all: $(READY)
+test-all: $(VIDEO)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
@@ -29,9 +30,16 @@ lint: $(READY)
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra postgres --group dev pyproject.toml -o requirements.lock
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra video -c requirements.lock pyproject.toml -o requirements-video.lock
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps -r requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
+	touch $@
+
+# PyTorch and its libraries take about 6 GB.
+$(VIDEO): $(READY) requirements-video.lock
+	$(BIN)/pip install --quiet --no-deps --no-compile -r requirements-video.lock
 	touch $@
