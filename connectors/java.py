@@ -21,6 +21,9 @@ _DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><vers
 _COPY = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-dependencies"
 _LOGGING = "org.slf4j:slf4j-simple:2.0.17"
 
+QUICK_START = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+"""For a JVM that does little once it is up."""
+
 
 class NotInstalled(LabelsieveError):
     """A program or its jars cannot be had on this machine."""

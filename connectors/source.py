@@ -13,7 +13,7 @@ from .topics.interface import Reader, Topics
 
 _TICK_SECONDS = 0.5
 _REPORT_SECONDS = 5
-_DISCOVERY_SECONDS = 30
+_DISCOVERY_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Source:
         self._goals: dict[Topic, tuple[float, dict[Partition, int]]] = {}
         self._read_until = {Topic.SAMPLES: 0.0, Topic.LABELS: 0.0}
         self._samples_held = True
+        self._just_ticked = False
         self._ticked_at = self._reported_at = self._discovered_at = 0.0
 
     def poll(self, timeout: float, *, until_idle: bool = False) -> Poll:
@@ -48,10 +49,16 @@ class Source:
         if self._reader is None:
             self._reader = self._open()
         now = self._clock()
+        if self._just_ticked:
+            # The interval starts once a tick has been handled, or slow ticks would leave no time for reading.
+            self._ticked_at, self._just_ticked = now, False
         if now - self._discovered_at >= _DISCOVERY_SECONDS:
             self._discover(self._reader)
         # The tick is made before the poll and passed on alone, so an outage in between cannot lose records.
         reached = until_idle and all(self._reached(ends) for _, ends in self._goals.values())
+        if reached:
+            # The end of a topic that was deleted and made anew is not the end of the input.
+            self._discover(self._reader)
         if reached or now - self._ticked_at >= _TICK_SECONDS:
             return Poll([], self._tick(self._reader, until_idle=until_idle))
         try:
@@ -83,6 +90,10 @@ class Source:
             self._lanes,
             last=True,
         )
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return list(self._positions)
 
     def close(self) -> None:
         if self._reader:
@@ -147,7 +158,7 @@ class Source:
             self._samples_held = False
             self._seek(reader)
         lag = {each: max(end - self._positions[each], 0) for each, end in ends.items()}
-        idle = until_idle and not any(lag.values())
+        idle = until_idle and not any(lag.values()) and set(self._own_partitions()) <= set(self._positions)
         if idle or now - self._reported_at >= _REPORT_SECONDS:
             self._ledger.note_lag(lag, now)
             reader.show_progress()
@@ -156,6 +167,6 @@ class Source:
             self._newest_read.get(each, 0) for each, count in lag.items() if count and each.topic == Topic.SAMPLES
         ]
         samples_until = max(self._read_until[Topic.SAMPLES], min(behind, default=0))
-        self._ticked_at = now
+        self._ticked_at, self._just_ticked = now, True
         positions = dict(self._positions)
         return Tick(now, positions, samples_until, self._read_until[Topic.LABELS], self._lane, self._lanes, idle, idle)

@@ -83,7 +83,7 @@ class Workers(Server):
 class _JobManager(Server):
     def prepare(self) -> list[str]:
         main = "org.apache.flink.runtime.entrypoint.StandaloneSessionClusterEntrypoint"
-        return [*java_command(main), "--configDir", str(self.folder.parent)]
+        return [*java_command(main, runs_tasks=False), "--configDir", str(self.folder.parent)]
 
 
 class _TaskManager(Server):
@@ -91,7 +91,7 @@ class _TaskManager(Server):
 
     def prepare(self) -> list[str]:
         main = "org.apache.flink.runtime.taskexecutor.TaskManagerRunner"
-        return [*java_command(main), "--configDir", str(self.folder.parent)]
+        return [*java_command(main, runs_tasks=True), "--configDir", str(self.folder.parent)]
 
     def ready(self) -> bool:
         with closing(Cluster(self.rest)) as cluster:

@@ -1,17 +1,20 @@
 """Apache Kafka as one node that is both broker and controller."""
 
+import signal
 import subprocess
 from pathlib import Path
 
-from labelsieve.connectors.java import class_path, free_port, program
+from labelsieve.connectors.java import QUICK_START, class_path, free_port, program
 from servers.server import Server
 
 _BROKER = "org.apache.kafka:kafka_2.13:4.1.2"
-_QUICK_START = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 
 
 class Kafka(Server):
     """`protocol` is that of the clients' listener, and `properties` are added to the broker's own."""
+
+    # A broker recovers from this, and a clean stop with many partitions takes half a minute.
+    stop_signal = signal.SIGKILL
 
     def __init__(
         self,
@@ -43,7 +46,7 @@ class Kafka(Server):
         } | (properties or {})
 
     def prepare(self) -> list[str]:
-        java = [program("java", "Java 17"), *_QUICK_START, "-cp", class_path(_BROKER)]
+        java = [program("java", "Java 17"), "-Xmx1g", *QUICK_START, "-cp", class_path(_BROKER)]
         config = self.folder / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in self._properties.items()))
         if not (self.folder / "data" / "meta.properties").exists():

@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -14,7 +15,7 @@ from ..connectors.postman import Postman
 from ..connectors.router import Router
 from ..connectors.source import Source
 from ..connectors.topics import open_topics
-from ..schemas.errors import LabelsieveError
+from ..schemas.errors import LabelsieveError, Outage
 from ..schemas.settings import KafkaSettings, Settings, load_settings
 
 _lock = threading.Lock()
@@ -45,6 +46,8 @@ class Worker:
 
     def close(self) -> None:
         for _, source in self.sources.values():
+            with suppress(Outage):
+                self.ledger.note_stop(source.partitions)
             source.close()
         self.topics.close()
         self.ledger.database.close()

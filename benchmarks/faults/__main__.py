@@ -4,10 +4,8 @@ The job is `labelsieve run` on a real Kafka broker and a real PostgreSQL ledger.
 copy of it, since a second would cover for its losses. The rest meet two copies at once.
 """
 
-import os
 import random
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +15,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.faults.clients import Messages, Producer, Vendor, read_topics
+from benchmarks.faults.job_copy import Copy
 from benchmarks.faults.verifier import verify
 from labelsieve.connectors.topics import open_topics
 from labelsieve.schemas.settings import Settings
@@ -30,39 +29,10 @@ _RATE = 0.1
 _STREAMS = ["a", "a", "a", "b", "b", "c", "d"]
 
 
-class Copy:
-    """One copy of the job. It is an error for it to end by itself."""
-
-    def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
-        self._command, self._environment, self._log = command, environment, log
-        self.start()
-
-    def start(self) -> None:
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(self._command, env=self._environment, stderr=log)
-
-    def wait_until_running(self) -> None:
-        while not self._log.stat().st_size:
-            self._check()
-            time.sleep(0.02)
-
-    def kill(self) -> None:
-        self._check()
-        self.discard()
-
-    def discard(self) -> None:
-        self._process.kill()
-        self._process.wait()
-
-    def _check(self) -> None:
-        if self._process.poll() is not None:
-            sys.exit(f"The job ended by itself:\n{self._log.read_text()}")
-
-
 def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15) -> None:
     chance = random.Random(seed)
     caps = {"rate": _RATE, "max_labels": 25 * kills, "max_per_day": 70 * kills}
-    command = [sys.executable, "-m", "labelsieve.cli", "run", "--max-open=100000", f"--seed={seed}"]
+    command = ["run", "--max-open=100000", f"--seed={seed}"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in caps.items()]
     started = time.monotonic()
     with ExitStack() as stack:
@@ -71,7 +41,7 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15) -> None:
         kafka = stack.enter_context(Kafka(folder / "kafka"))
         postgres = stack.enter_context(Postgres(folder / "postgres"))
         open_topics(Settings(bootstrap_servers=kafka.address)).close()
-        environment = os.environ | {
+        environment = {
             "LABELSIEVE_BOOTSTRAP_SERVERS": kafka.address,
             "LABELSIEVE_LEDGER": postgres.url(),
             "LABELSIEVE_BATCH_TIMEOUT": "2",
@@ -94,7 +64,7 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15) -> None:
                 victim.kill()
                 victim.start()
                 print(f"kill {number + 1} of {kills}, copies running: {len(copies)}", file=sys.stderr)
-        subprocess.run([*command, "--until-idle"], env=environment, check=True)
+        Copy([*command, "--until-idle"], environment, folder / "last.log").wait()
         verdict = verify(read_topics(kafka.address, _PREFIX), postgres.url(), **caps)
 
     print(f"Seed {seed}: {kills} kills, a broker crash and a database crash in {time.monotonic() - started:.0f} s")

@@ -74,6 +74,10 @@ class _Client:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.finish()
+
+    def finish(self) -> None:
+        """Send what is still held back, and stop."""
         self._stopping.set()
         self._thread.join()
         self._producer.close()

@@ -1,6 +1,8 @@
 """The topics on Kafka, through kafka-python."""
 
+import logging
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -9,11 +11,12 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from pydantic import SecretStr
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from ...schemas.errors import LabelsieveError, Outage, RetentionGap
 from ...schemas.events import Message, Partition, Record
 from ...schemas.records import Topic
-from ...schemas.settings import Settings
+from ...schemas.settings import KafkaSettings, Settings
 from .interface import Reader, Topics
 
 _TIMEOUT_MS = 10_000
@@ -29,8 +32,26 @@ _REFUSALS = (
 )
 
 
+class _FirstContact(logging.Filter):
+    """Remembers why a first connection failed. kafka-python logs the cause, and raises only a time-out."""
+
+    failed_at = 0.0
+    cause: Exception | None = None
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if str(record.msg).startswith("Bootstrap connection to"):
+            self.cause = next((each for each in record.args or () if isinstance(each, Exception)), None)
+            self.failed_at = time.monotonic()
+        return True
+
+
+_first_contact = _FirstContact()
+logging.getLogger("kafka.net.manager").addFilter(_first_contact)
+
+
 class KafkaTopics(Topics):
     def __init__(self, settings: Settings) -> None:
+        _check_security(settings.kafka)
         self._settings = settings
         self._lock = threading.RLock()
         self.prefix = settings.topic_prefix
@@ -109,14 +130,23 @@ class KafkaTopics(Topics):
     @contextmanager
     def outages(self) -> Iterator[None]:
         where = f"Kafka at {self._settings.bootstrap_servers}"
+        began = time.monotonic()
         try:
             yield
         except errors.OffsetOutOfRangeError as error:
             raise RetentionGap(f"{where} no longer holds the next record to read: {error}") from None
-        except _REFUSALS as error:
-            raise LabelsieveError(f"{where} refused: {error}") from None
         except (errors.KafkaError, OSError) as error:
-            raise Outage(f"cannot reach {where}: {error}") from None
+            cause = (_first_contact.failed_at > began and _first_contact.cause) or error
+            if isinstance(cause, _REFUSALS):
+                raise LabelsieveError(f"{where} refused: {cause}") from None
+            hint = self._why_hung_up() if cause is not error and "disconnected" in str(cause) else ""
+            raise Outage(f"cannot reach {where}: {cause}{hint}") from None
+
+    def _why_hung_up(self) -> str:
+        """Over TLS, kafka-python drops the refusal that a broker sends just before it hangs up."""
+        if self._settings.kafka.security_protocol.startswith("SASL"):
+            return "; a broker hangs up like this on a wrong SASL password, user or mechanism"
+        return "; check kafka.security_protocol"
 
     @cached_property
     def _admin(self) -> KafkaAdminClient:
@@ -141,10 +171,19 @@ class KafkaTopics(Topics):
     def _offsets(self, question: str, partitions: Sequence[Partition]) -> dict[Partition, int]:
         if not partitions:
             return {}
+        # kafka-python raises KeyError while it knows the leaders of only some of the partitions.
+        retrying = Retrying(
+            retry=retry_if_exception_type(KeyError),
+            wait=wait_fixed(0.05),
+            stop=stop_after_delay(_TIMEOUT_MS / 1_000),
+            reraise=True,
+        )
+        addresses = [self.address(each) for each in partitions]
         with self._lock, self.outages():
-            offsets = getattr(self._asker, question)(
-                [self.address(each) for each in partitions], timeout_ms=_TIMEOUT_MS
-            )
+            try:
+                offsets = retrying(getattr(self._asker, question), addresses, timeout_ms=_TIMEOUT_MS)
+            except KeyError as missing:
+                raise Outage(f"Kafka has no leader for {missing}") from None
         return {each: offsets[self.address(each)] for each in partitions}
 
     def _create_missing(self) -> None:
@@ -201,6 +240,17 @@ class _KafkaReader(Reader):
 
     def close(self) -> None:
         self._consumer.close(autocommit=False)
+
+
+def _check_security(kafka: KafkaSettings) -> None:
+    """kafka-python would meet these faults only while connecting, and report a time-out."""
+    if kafka.security_protocol.startswith("SASL"):
+        for name in ("sasl_mechanism", "sasl_plain_username", "sasl_plain_password"):
+            if getattr(kafka, name) is None:
+                raise LabelsieveError(f"kafka.{name} is needed with {kafka.security_protocol}")
+    for name, value in kafka:
+        if isinstance(value, Path) and not value.is_file():
+            raise LabelsieveError(f"kafka.{name}: there is no file {value}")
 
 
 def _plain(value: Any) -> Any:

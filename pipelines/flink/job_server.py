@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 
 from ...connectors.java import free_port
 from ...schemas.errors import LabelsieveError
-from .jvm import java_command, write_config
+from .jvm import java_command, on_loopback, write_config
 from .rest import Failure
 
 _RECOVERY = {
@@ -22,16 +22,18 @@ _RECOVERY = {
     "restart-strategy.exponential-delay.attempts-before-reset-backoff": 30,
     # The ledger holds the truth, so a checkpoint that an outage held up is no reason to restart.
     "execution.checkpointing.tolerable-failed-checkpoints": 2**31 - 1,
+    # Chaining changes with the parallelism, and with it the ids by which a savepoint knows the operators.
+    "pipeline.operator-chaining.enabled": False,
 }
 
 
 @contextmanager
-def job_server(folder: Path, config: Mapping[str, object], jar: str | None) -> Iterator[tuple[str, set[str]]]:
-    """Yields its address, and the names of the pipeline options that it takes."""
-    write_config(folder, _RECOVERY | dict(config))
+def job_server(folder: Path, rest_port: int | None, jar: str | None) -> Iterator[tuple[str, set[str]]]:
+    """Yields its address, and the pipeline options that it takes. `rest_port` is for a Flink of its own."""
+    write_config(folder, _RECOVERY | (on_loopback(folder, rest_port) if rest_port else {}))
     port, log = free_port(), folder / "job-server.log"
     command = [
-        *java_command("org.apache.beam.runners.flink.FlinkJobServerDriver", jar),
+        *java_command("org.apache.beam.runners.flink.FlinkJobServerDriver", jar, runs_tasks=rest_port is not None),
         *("--job-host=127.0.0.1", f"--job-port={port}", "--artifact-port=0", "--expansion-port=-1"),
         *(f"--artifacts-dir={folder / 'artifacts'}", f"--flink-conf-dir={folder}"),
     ]

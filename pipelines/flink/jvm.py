@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
-from ...connectors.java import class_path, program
+from ...connectors.java import QUICK_START, class_path, program
 
 RUNNER = f"org.apache.beam:beam-runners-flink-1.20:{version('apache-beam')}"
 
@@ -13,11 +13,12 @@ RUNNER = f"org.apache.beam:beam-runners-flink-1.20:{version('apache-beam')}"
 _OPENS = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "util", "nio", "util.concurrent")]
 
 
-def java_command(main_class: str, jar: str | None = None) -> list[str]:
+def java_command(main_class: str, jar: str | None = None, *, runs_tasks: bool) -> list[str]:
     """Runs a class of Beam or Flink, with Beam's servers on loopback, for as long as its standard input is open."""
     program("javac", "a Java 17 JDK")
     launcher = str(Path(__file__).with_name("OnLoopback.java"))
-    return [program("java", "Java 17"), *_OPENS, "-cp", jar or class_path(RUNNER), launcher, main_class]
+    options = _OPENS if runs_tasks else [*_OPENS, *QUICK_START]
+    return [program("java", "Java 17"), *options, "-cp", jar or class_path(RUNNER), launcher, main_class]
 
 
 def on_loopback(folder: Path, rest_port: int) -> dict[str, object]:

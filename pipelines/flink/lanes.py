@@ -4,6 +4,9 @@ from itertools import count
 
 import mmh3
 
+KEY_GROUPS = 128
+"""Flink's `max_parallelism`, unless the user sets it."""
+
 
 def spread_lanes(parallelism: int, key_groups: int) -> tuple[str, ...]:
     """A name for each lane that hashes to the subtask of the same number. Left to chance, readers would share."""

@@ -1,0 +1,143 @@
+"""What the job may assume of its ledger, on SQLite and on PostgreSQL alike."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+import sqlalchemy as sql
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from labelsieve.connectors.ledger import outbox, tables
+from labelsieve.connectors.ledger.ledger import Ledger
+from labelsieve.connectors.ledger.stored_stream import StoredStream
+from labelsieve.schemas.errors import LabelsieveError
+from labelsieve.schemas.records import Topic
+from labelsieve.schemas.settings import Settings
+from tests.support.data import blobs
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def where(request):
+    return request.getfixturevalue("on_postgres") if request.param == "postgres" else {}
+
+
+@pytest.fixture
+def start(make_job, where):
+    return partial(make_job, rate=0.1, **where)
+
+
+def at_once(*actions):
+    gate = threading.Barrier(len(actions))
+    with ThreadPoolExecutor(len(actions)) as pool:
+        return list(pool.map(lambda action: (gate.wait(), action())[1], actions))
+
+
+def events_of(job):
+    """The batches that a job would commit next."""
+    while not (poll := job.source.poll(0.01)).records:
+        pass
+    return [(stream, each) for stream, event in job.router.route(poll) for each in job.window(stream, event)]
+
+
+def test_only_the_job_creates_a_ledger_and_two_copies_may_do_so_at_once(tmp_path, where):
+    settings = Settings(home=tmp_path, **where)
+    with pytest.raises(LabelsieveError, match="no job has run"):
+        Ledger(settings)
+    for ledger in at_once(*[partial(Ledger, settings, create=True)] * 2):
+        with ledger:
+            assert ledger.stream_names() == [""]
+
+
+def test_the_migrations_make_the_tables_of_today_and_a_newer_ledger_is_refused(start):
+    job = start()
+    with job.ledger.database.writing() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        connection.execute(sql.text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(LabelsieveError, match="newer labelsieve"):
+        Ledger(job.settings)
+
+
+def test_a_restart_changes_nothing_and_awkward_text_stays_text(start):
+    job, stream = start(), "é'; DROP TABLE streams; --%s\\"
+    samples, truth = blobs(100)
+    truth = {name: f'"{label}" %s \\ 猫' for name, label in truth.items()}
+    job.learn(samples, truth, stream=stream)
+    tally, weights = job.tally(stream), job.ledger.weights(stream, 1)
+    job.restart()
+    job.publish(samples, "again", stream)
+    job.run()
+    assert (job.tally(stream).samples, job.tally(stream).statuses) == (100, tally.statuses)
+    assert tally.statuses["answered"] == 10
+    assert job.ledger.weights(stream, 1) == weights
+    assert job.ledger.versions(stream) == [(job.versions[0], True)]
+    assert set(job.versions[0]["classes"]["default"]) <= set(truth.values())
+
+
+def test_a_step_that_fails_leaves_nothing_behind(start, monkeypatch):
+    job = start()
+    job.publish(blobs(100)[0], part=0, parts=1)
+    [(stream, batch)] = events_of(job)
+    with monkeypatch.context() as patch:
+        patch.setattr(StoredStream, "save", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            job.stepper.apply(stream, batch)
+    assert (job.open_requests, job.ledger.spent_today(job.clock())) == ([], 0)
+
+    [parcel] = job.stepper.apply(stream, batch)
+    assert len(job.open_requests) == job.ledger.spent_today(job.clock()) == 10
+    assert outbox.unsent(job.ledger.database, job.clock()) == [parcel]
+    job.postman.deliver(parcel)
+    assert outbox.unsent(job.ledger.database, job.clock()) == []
+
+
+def test_two_copies_that_race_for_a_batch_commit_it_once(start):
+    jobs = [start(seed=seed) for seed in (1, 2)]
+    for number in range(3):
+        jobs[0].publish(blobs(100, first=100 * number)[0], f"b{number}", part=0, parts=1)
+        parcels = at_once(*(partial(job.stepper.apply, *events_of(job)[0]) for job in jobs))
+        assert sorted(map(len, parcels)) == [0, 1]
+    assert (jobs[0].tally().samples, len(jobs[0].open_requests)) == (300, 30)
+
+
+def test_streams_that_race_share_the_day_and_the_limit_on_streams(start):
+    jobs = [start(max_per_day=25, max_streams=5) for _ in range(4)]
+    for number in range(4):
+        jobs[0].publish(blobs(100)[0], stream=f"s{number}", part=0, parts=1)
+    at_once(*(partial(job.stepper.apply, *event) for job, event in zip(jobs, events_of(jobs[0]), strict=True)))
+    assert len(jobs[0].open_requests) == jobs[0].ledger.spent_today(jobs[0].clock()) == 25
+    assert sum(at_once(*(partial(job.ledger.register, f"late{n}") for n, job in enumerate(jobs)))) == 1
+
+
+def test_a_floor_waits_for_the_oldest_open_batch_of_any_stream(start):
+    job = start()
+    [partition] = job.topics.partitions(Topic.SAMPLES)
+    job.publish(blobs(10)[0], "whole", "a", part=0, parts=1)
+    job.publish(blobs(10)[0], "half", "b", part=0, parts=2)
+    job.publish(blobs(10, first=10)[0], "whole too", "a", part=0, parts=1)
+    job.live(0)
+    job.live(6)
+    assert job.ledger.floors([partition]) == {partition: 1}
+    job.live(20)
+    assert job.ledger.floors([partition]) == {partition: 3}
+    assert job.ledger.lag()[0] == {
+        each._replace(log=""): 0 for each in job.topics.partitions(Topic.SAMPLES, Topic.LABELS)
+    }
+
+
+def test_requests_expire_late_answers_count_and_labels_can_be_retracted(start):
+    job = start(expire_after=60)
+    samples, truth = blobs(100)
+    job.publish(samples)
+    job.send(Topic.SAMPLES, b"\0 not JSON")
+    job.run()
+    asked = job.open_requests
+    assert job.ledger.oldest_open_request() == pytest.approx(job.clock(), abs=60)
+    job.live(100)
+    assert (job.tally().statuses["expired"], job.open_requests) == (10, [])
+    job.answer(asked, truth, annotator="ann")
+    job.run()
+    assert job.tally().statuses["answered"] == 10
+    assert job.stepper.retract("s", "ann", None) == 10
+    assert len(job.dead_letters) == 1

@@ -1,0 +1,57 @@
+"""What only a database server can do to the job."""
+
+import psycopg
+import pytest
+import sqlalchemy as sql
+
+from labelsieve.connectors.ledger.tables import streams
+from labelsieve.connectors.patience import patiently
+from labelsieve.schemas.errors import Outage
+from tests.support.command import labelsieve
+from tests.support.data import blobs
+
+pytestmark = pytest.mark.postgres
+
+
+def test_a_hung_worker_loses_its_stream_and_commits_nothing(make_job, on_postgres):
+    job = make_job(rate=0.1, **on_postgres)
+    job.learn(*blobs(100))
+    with job.ledger.database.reading() as connection:
+        assert connection.scalar(sql.text("SHOW idle_in_transaction_session_timeout")) == "10min"
+    hung = make_job(ledger=f"{on_postgres['ledger']}?options=-c%20idle_in_transaction_session_timeout%3D500ms")
+    job.publish(blobs(100, first=100)[0], "next")
+
+    def hang_while_the_other_works():
+        with hung.ledger.database.writing() as connection:
+            connection.execute(streams.update().values(paused=True))
+            job.run()
+
+    with pytest.raises(Outage):
+        hang_while_the_other_works()
+    assert (job.tally().samples, job.tally().requested) == (200, 20)
+
+
+def test_lost_connections_are_an_outage_that_passes(make_job, on_postgres):
+    job = make_job(**on_postgres)
+    with psycopg.connect(on_postgres["ledger"], autocommit=True) as admin:
+        others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        admin.execute(f"SELECT pg_terminate_backend(pid, 10000) {others}")
+    with pytest.raises(Outage, match="cannot use the ledger"):
+        job.ledger.register("s")
+    assert patiently(lambda: job.ledger.register("s"))
+
+
+def test_a_ledger_that_became_read_only_is_an_outage(make_job, on_postgres):
+    job = make_job(**on_postgres)
+    with job.ledger.database.writing() as connection:
+        connection.execute(sql.text("SET default_transaction_read_only = on"))
+    with pytest.raises(Outage, match="read-only"):
+        job.ledger.register("s")
+    assert job.ledger.register("s")
+
+
+def test_a_wrong_password_is_named_and_not_shown(postgres):
+    done = labelsieve("accept-gap", "--ledger", postgres.url().replace(postgres.password, "wrong-secret"), check=False)
+    assert done.returncode == 1
+    assert "password authentication failed" in done.stderr
+    assert "wrong-secret" not in done.stderr
