@@ -76,7 +76,7 @@ def _windows(
         return table.drop_columns(unused)
 
     for source, blocks in spool.recordings():
-        first = None
+        first, before = None, summary.windows
         for times, values, labels, splits in blocks:
             yield counted(extractor.add(times, values, source=source, label=labels, split=splits))
             done += len(times)
@@ -84,7 +84,8 @@ def _windows(
             step, longest = np.ptp(times) / max(len(times) - 1, 1) or step, max(longest, times[-1] - first)
             show(f"Made {summary.windows:,} windows ({done / spool.readings:.0%})")
         yield counted(extractor.finish())
-    summary.left_out = extractor.left_out + spool.faults
+        summary.left_out["recordings that fill no window"] += summary.windows == before
+    summary.left_out += extractor.left_out + spool.faults
     if not summary.windows:
         reasons = "".join(f"; left out {count:,} {what}" for what, count in summary.left_out.items())
         raise LabelsieveError(

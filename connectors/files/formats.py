@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
@@ -27,8 +27,10 @@ from .text import BROKEN_FILE, is_compressed, open_bytes, read_lines, without_co
 
 _LOG = logging.getLogger(__name__)
 _JSON_ASIDE = re.compile(r"\s*($|#|//|```)")
+_JSON_ROWS = re.compile(r"\[\s*[][{]")
 _CHUNK_BYTES = 2 * 2**20
 _CHUNK_ROWS = 20_000
+_RISING_NAMES = 10
 _ARRAY_NAMES = {"x": "features", "arr0": "features", "data": "features", "y": "label", "ids": "id"}
 
 
@@ -145,14 +147,16 @@ class _ArrayFile:
             values = np.frombuffer(data, self._kind).reshape(stop - start, *self.shape[1:])
         else:
             values = self._whole[start:stop]
+        if values.ndim == 1:
+            return pa.array(values.astype(self._kind.newbyteorder("=")))
         with np.errstate(over="ignore"):
-            return feature_column(values.reshape(stop - start, -1)) if values.ndim > 1 else pa.array(values)
+            return feature_column(values.reshape(stop - start, -1))
 
 
 def _delimited_chunks(path: Path, expected: Collection[str]) -> Iterator[Chunk]:
     sheet = read_sheet(path, expected)
     names, rows = sheet.header.cells, sheet.rows
-    if _is_data(names):
+    if _is_data(names, expected):
         names, rows = (
             [f"column{place + 1}" if name else "" for place, name in enumerate(names)],
             chain([sheet.header], rows),
@@ -164,11 +168,22 @@ def _delimited_chunks(path: Path, expected: Collection[str]) -> Iterator[Chunk]:
         yield _sheet_chunk(names, some + list(islice(rows, min(_CHUNK_BYTES // row_bytes, _CHUNK_ROWS))))
 
 
-def _is_data(header: list[str]) -> bool:
-    """Whether a file starts with numbers in place of names. Data frames name their columns 0, 1, 2 and so on."""
+def _is_data(header: list[str], expected: Collection[str]) -> bool:
+    """Whether a file starts with a row of data. Columns may also be named 0, 1, 2, or for rising wavelengths."""
     cells = [cell for cell in header if cell]
-    counted = any(cells == [str(first + place) for place in range(len(cells))] for first in (0, 1))
-    return all(map(is_number, cells)) and not counted
+    numbers = list(filter(is_number, cells))
+    if 2 * len(numbers) <= len(cells) or set(map(name_key, cells)) & set(map(name_key, expected)):
+        return False
+    counted = len(numbers) > 1 and any(numbers == list(map(str, range(n, n + len(numbers)))) for n in (0, 1))
+    rising = len(numbers) < len(cells) and len(numbers) >= _RISING_NAMES and _rises(numbers)
+    return not (counted or rising)
+
+
+def _rises(numbers: list[str]) -> bool:
+    try:
+        return all(float(one) < float(other) for one, other in pairwise(numbers))
+    except ValueError:
+        return False
 
 
 def _without_total(rows: Iterator[Row], path: Path) -> Iterator[Row]:
@@ -212,7 +227,7 @@ def _json_chunks(path: Path) -> Iterator[Chunk]:
         raise LabelsieveError(f"{path}: the file is empty")
     first = head[0][1].strip()
     lines = chain(head, lines)
-    if first in ("{", "[", "[{") or (first.startswith("[{") and (len(head) == 1 or not first.endswith("]"))):
+    if first in ("{", "[") or (_JSON_ROWS.match(first) and (len(head) == 1 or not first.endswith("]"))):
         rows = _document_rows((line for _, line in lines), path)
         for start in range(0, len(rows), _CHUNK_ROWS):
             some = rows[start : start + _CHUNK_ROWS]
@@ -232,6 +247,8 @@ def _json_chunks(path: Path) -> Iterator[Chunk]:
                 break
         if not size:
             return
+        if len(flaws) == len(rows) > 0 and places[0] == head[0][0]:
+            raise LabelsieveError(f"{path}, line {places[0]}: {flaws[0].detail}")
         yield _json_chunk(rows, places, "line", flaws)
 
 

@@ -84,6 +84,20 @@ def test_made_up_ids_depend_on_the_content_alone(tmp_path, monkeypatch):
     assert not ids & {row["id"] for row in rows_of(tmp_path / "other.npy")}
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "5.5,3,setosa\n4,3.5,setosa\n"),
+        ("a.csv", "0,1,kind\n5.5,3,setosa\n4,3.5,setosa\n"),
+        ("a.csv", "id,400.5,410\na,5.5,3\nb,4,3.5\n"),
+        ("a.json", "[[5.5,3],[4,3.5]]"),
+        ("a.jsonl", "[5.5,3]\n[4,3.5]"),
+    ],
+)
+def test_a_first_row_of_numbers_is_neither_lost_nor_invented(tmp_path, name, text):
+    assert [row["features"] for row in rows_of(saved(tmp_path, name, text))] == [[5.5, 3], [4, 3.5]]
+
+
 def test_flags_name_the_columns(tmp_path):
     path = saved(tmp_path, "a.csv", "Key,px10,px2,age,Kind,label\nk,1,2,3,cat,x\n")
     rows = rows_of(path, named={"id": "key", "label": "kind"}, features=["age", "px*"])
@@ -157,6 +171,7 @@ def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
         ("a.csv", "id,f,f\na,1,2\n", "more than one column is named 'f'"),
         ("a.parquet", "id,f\n", "not a whole .parquet file"),
         ("a.npy", "id,f\n", "not a whole .npy file"),
+        ("a.jsonl", "id,f\n", "line 1: not valid JSON"),
         ("a.xlsx", "", "save it as CSV"),
         ("a.json", '[\n{"id": 1,\n', "neither one JSON value nor"),
     ],

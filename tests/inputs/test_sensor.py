@@ -155,6 +155,11 @@ def test_times_in_another_unit_are_read_by_name_or_flag_and_otherwise_refused(tm
     assert len(dataset(tmp_path, rows, ("Time (ms)", *CHANNELS))) == 5
 
 
+def test_a_source_too_short_for_a_window_is_counted(tmp_path):
+    (path := tmp_path / "a.csv").write_text("source,time,v\nDev,0,1\n" + "".join(f"dev,{n},{n}\n" for n in range(9)))
+    assert make_sensor_dataset([path], tmp_path / "out", 4).left_out == {"recordings that fill no window": 1}
+
+
 def test_another_dataset_is_never_written_over(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/samples.parquet").write_text("mine")
