@@ -6,15 +6,26 @@ import os
 import pkgutil
 import sys
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..schemas.errors import LabelsieveError
 from . import commands
 from .console import err, printable, say
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_PANELS = ["Start", "Run", "Label", "Watch", "Control", "Offline"]
+
+
+class _InOrderOfUse(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(
+            self.commands, key=lambda name: (_PANELS.index(vars(self.commands[name])["rich_help_panel"]), name)
+        )
+
+
+app = typer.Typer(cls=_InOrderOfUse, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _module in pkgutil.iter_modules(commands.__path__):
     app.add_typer(importlib.import_module(f"{commands.__name__}.{_module.name}").app)
 
