@@ -10,7 +10,7 @@ from ...learning.cases import Vote
 from ...schemas.records import LabelRequest
 from .casebook import in_groups, read_votes
 from .ledger import Ledger, same_request
-from .tables import answers, requests, tickets
+from .tables import answers, requests, tickets, versions
 
 
 @dataclass
@@ -50,13 +50,15 @@ def requests_sent(ledger: Ledger, stream: str, keys: Collection[int]) -> dict[in
         }
 
 
-def offered_classes(ledger: Ledger, stream: str, task: str) -> list[str]:
-    """The classes that a task's newest request lists."""
-    query = sql.select(tickets.c.message).join_from(requests, tickets, same_request())
-    query = query.where(requests.c.stream == stream, requests.c.task == task).order_by(requests.c.number.desc())
+def known_classes(ledger: Ledger, stream: str, task: str) -> list[str]:
+    """Those that the task's newest request or the newest model version lists."""
+    asked = sql.select(tickets.c.message).join_from(requests, tickets, same_request())
+    asked = asked.where(requests.c.stream == stream, requests.c.task == task).order_by(requests.c.number.desc())
+    fitted = sql.select(versions.c.note).where(versions.c.stream == stream).order_by(versions.c.version.desc())
     with ledger.database.reading() as connection:
-        message = connection.scalar(query.limit(1))
-    return json.loads(message)["classes"] if message else []
+        request, note = connection.scalar(asked.limit(1)), connection.scalar(fitted.limit(1))
+    offered = json.loads(request)["classes"] if request else []
+    return list(dict.fromkeys(offered + (json.loads(note)["classes"].get(task, []) if note else [])))
 
 
 def annotators(ledger: Ledger, streams: Collection[str]) -> list[str]:

@@ -18,7 +18,7 @@ from ...schemas.errors import BadRecord
 from ...schemas.events import NO_STREAM, Reply
 from ...schemas.identity import stream_tag, text_key
 from ...schemas.records import Answer, LabelRequest, Topic
-from ..ledger.history import History, histories, offered_classes
+from ..ledger.history import History, histories, known_classes
 from ..ledger.ledger import Ledger
 from ..topics.interface import Topics
 from .answer_files import Entry
@@ -75,12 +75,13 @@ class Knowledge:
         """The class that the job will take a label for. Raises BadRecord if it would refuse the answer."""
         if target not in self.histories:
             raise unknown_request()
-        stream, task = self._streams[target[0]], self.histories[target].task
-        if (stream.name, task) not in self._classes:
-            offered = offered_classes(self._ledger, stream.name, task)
-            self._classes[stream.name, task] = Classes(offered, stream.settings.fixed_classes(task))
-        classes = self._classes[stream.name, task]
+        classes = self._classes_of(target)
         return None if label is None else classes.names[classes.number(label)]
+
+    def choices(self, target: Target) -> list[str]:
+        """The classes to offer now, which may be more than when the request was made."""
+        fixed = self._streams[target[0]].settings.fixed_classes(self.histories[target].task)
+        return list(fixed) if fixed else self._classes_of(target).names
 
     def count_unheard(self, entries: Iterable[Entry]) -> int:
         """How many rows answer a request with a label that nobody has given it."""
@@ -89,6 +90,13 @@ class Knowledge:
             for entry in entries
             if entry.answer and (target := target_of(entry.answer)) and target in self.histories
         )
+
+    def _classes_of(self, target: Target) -> Classes:
+        stream, task = self._streams[target[0]], self.histories[target].task
+        if (stream.name, task) not in self._classes:
+            known = known_classes(self._ledger, stream.name, task)
+            self._classes[stream.name, task] = Classes(known, stream.settings.fixed_classes(task))
+        return self._classes[stream.name, task]
 
     def _respelt(self, target: Target, label: str | None) -> str | None:
         try:
@@ -117,9 +125,10 @@ def still_open(ledger: Ledger, topics: Topics, stream: str | None, annotator: st
     requests = {
         (stream_tag(each["stream"]), text_key(each["sample_id"])): each for each in ledger.open_requests(stream)
     }
-    known = Knowledge(ledger, topics, requests).histories
+    knowledge = Knowledge(ledger, topics, requests)
+    known = knowledge.histories
     return [
-        request
+        request | {"classes": knowledge.choices(target)}
         for target, request in requests.items()
         if len(known[target].votes) < request["votes"] and (annotator and annotator.strip()) not in known[target].votes
     ]

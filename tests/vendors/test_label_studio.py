@@ -310,6 +310,15 @@ def test_a_task_that_is_refused_holds_up_no_other(make_job, bridge, server, ann,
     assert "has no task" in caplog.text
 
 
+def test_a_class_that_is_refused_keeps_no_other_out(make_job, bridge, ann, caplog):
+    job = make_job(rate=1, classes=["ant", "toName=", "zebra"])
+    asked(job, 2)
+    bridge(job)
+    assert offered(*ann.projects()) == ["ant", "zebra"]
+    assert "does not list the class 'toName='" in caplog.text
+    assert len(ann.tasks()) == 2
+
+
 def test_every_project_is_found_however_many_pages_list_them(server, ann, monkeypatch):
     monkeypatch.setattr("labelsieve.connectors.vendors.label_studio.client._PAGE", 2)
     made = [ann.call("POST", "/api/projects/", {"title": f"project {n}"})["id"] for n in range(5)]

@@ -6,6 +6,7 @@ import datetime
 import io
 import json
 import zipfile
+from functools import partial
 
 import openpyxl
 import pytest
@@ -14,6 +15,7 @@ from PIL import Image
 from labelsieve.schemas.records import Topic
 from tests.support.command import labelsieve
 from tests.support.data import blobs
+from tests.support.servers import environment
 from tests.vendors.support import asked, command, labels_held
 
 HOSTILE = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "\t=x", 'a;=HYPERLINK("x")', "a\n=2", "../<b>", 'say "hi", ok', "café"]
@@ -266,3 +268,30 @@ def test_label_studios_json_export_tells_labels_skips_and_blanks_apart(make_job,
     job.run()
     assert labels_held(job) == {"s0": "dog"}
     assert job.tally().statuses == {"answered": 1, "skipped": 1, "pending": 3, "expired": 0}
+
+
+def test_an_export_offers_the_classes_learnt_since_its_requests_were_made(make_job, tmp_path):
+    job = make_job(rate=1)
+    requests, _ = asked(job, 3)
+    job.answer(requests[:2], {"s0": "cat", "s1": "dog"})
+    job.run()
+    command(job, "requests", "export", tmp_path / "a.csv")
+    assert [row["classes"] for row in read_csv(tmp_path / "a.csv")] == ["cat | dog"]
+
+
+@pytest.mark.kafka
+@pytest.mark.postgres
+@pytest.mark.slow
+def test_the_commands_work_on_kafka_and_postgres(make_job, on_kafka, on_postgres, tmp_path):
+    job = make_job(rate=1, max_open=100, **on_kafka, **on_postgres)
+    run = partial(command, job, env=environment(**on_kafka, **on_postgres))
+    _, truth = asked(job, 30, spread=0.1)
+    run("requests", "export", tmp_path / "a.csv", "--annotator", "ann")
+    rows = [row | {"label": (truth | {"s0": "elk"})[row["sample_id"]]} for row in read_csv(tmp_path / "a.csv")]
+    assert run("answers", "import", write_csv(tmp_path / "a.csv", rows)).stdout == "30 labels imported.\n"
+    assert "30 already imported" in run("answers", "import", tmp_path / "a.csv").stdout
+    job.run()
+    assert json.loads(run("answers", "doubts", "--json", "--top", 1).stdout)["sample_id"] == "s0"
+    run("answers", "retract", "--id", "s0", "--annotator", "ann")
+    job.run()
+    assert job.versions[-1]["human_labels"] == 29

@@ -50,6 +50,7 @@ class _Project:
     config: str = ""
     since: str = rfc3339(0)
     stamps: dict[int, str] = field(default_factory=dict)
+    refused_classes: set[str] = field(default_factory=set)
 
 
 class Bridge:
@@ -85,7 +86,8 @@ class Bridge:
             if STOPPING.wait(max(self._unsure_until - time.monotonic(), 0)):
                 return
             self._collect()
-        self._offer_classes()
+        for project in self._projects.values():
+            self._offer_classes(project)
         by_project = defaultdict(list)
         for request in self._unsent():
             by_project[self._mark(request)].append(request)
@@ -188,11 +190,27 @@ class Bridge:
             del waiting[request_id]
         return list(waiting.values())
 
-    def _offer_classes(self) -> None:
-        classes = {_digest(*task): names for task, names in self._backlog.classes.items()}
-        for project in self._projects.values():
-            if config := page.with_classes(project.config, classes.get(project.mark.split("-")[2], ())):
+    def _offer_classes(self, project: _Project) -> None:
+        subject = project.mark.split("-")[2]
+        known = {name for task, names in self._backlog.classes.items() if _digest(*task) == subject for name in names}
+        names = sorted(known - project.refused_classes)
+        if self._add_classes(project, names):
+            # One class that the server will not list must not stop the bridge, nor keep the others out.
+            for name in names:
+                if refusal := self._add_classes(project, [name]):
+                    _log.warning("project %d does not list the class %r: %s", project.id, name, refusal)
+                    project.refused_classes.add(name)
+
+    def _add_classes(self, project: _Project, names: Sequence[str]) -> Refused | None:
+        if config := page.with_classes(project.config, names):
+            try:
                 self._client.call("PATCH", f"/api/projects/{project.id}/", json={"label_config": config})
+            except Refused as error:
+                if error.status != httpx.codes.BAD_REQUEST:
+                    raise
+                return error
+            project.config = config
+        return None
 
     def _mark(self, request: LabelRequest) -> str:
         # Votes are a project's setting, and raising it would reopen tasks that are paid for.
@@ -205,17 +223,18 @@ class Bridge:
         stream, task = request["stream"], request["task"]
         subject = stream if task == "default" else f"{stream} / {task}"
         fixed = self._settings.for_stream(stream).fixed_classes(task)
-        config = page.interface(mark, with_picture=page.holds_picture(request), open_ended=not fixed)
         settings = {
             "title": f"{self._title}: {subject}"[:_TITLE_CHARACTERS],
             "description": f"Label requests for {subject}. The bridge finds this project by the mark {mark}.",
-            "label_config": page.with_classes(config, self._backlog.classes[stream, task]) or config,
+            "label_config": page.interface(mark, with_picture=page.holds_picture(request), open_ended=not fixed),
             "maximum_annotations": request["votes"],
             "enable_empty_annotation": False,
             "model_version": page.PREDICTOR,
             "is_published": True,
         }
-        return self._adopt(self._create("/api/projects/", settings), mark)
+        project = self._adopt(self._create("/api/projects/", settings), mark)
+        self._offer_classes(project)
+        return project
 
     def _send(self, project: _Project, requests: Sequence[LabelRequest]) -> int:
         """One request that the server will not take holds up no other."""
