@@ -52,7 +52,7 @@ def with_columns(*fields: str, numbers: str = "feature") -> Callable[[_Command],
     flag = functools.partial(_flag, panel="Columns")
     flags = [
         flag(f"{numbers}_columns", str, "Names or patterns such as 'f*', comma-separated.", "NAMES"),
-        *(flag(f"{name}_column", str, f"Default: {' or '.join(USUAL_NAMES[name])}.", "NAME") for name in fields),
+        *(flag(f"{name}_column", str, f"Default: {', '.join(USUAL_NAMES[name])}.", "NAME") for name in fields),
         flag("time_unit", str, f"Of times given as numbers: {', '.join(_TIME_UNITS)}.", "UNIT"),
         flag("day_first", bool, "How to read a date such as 03/04/2025.", None, opposite="/--month-first"),
     ]

@@ -1,5 +1,6 @@
 """A pretrained image model, from Hugging Face or a folder."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ class Encoder:
     """Only safetensors weights are loaded, and no code that comes with a model is run."""
 
     def __init__(self, model: str | Path, device: str | None = None) -> None:
+        if (isinstance(model, Path) or model.startswith((".", "/"))) and not Path(model).is_dir():
+            raise LabelsieveError(f"cannot load the image model {str(model)!r}: there is no such folder")
         self._torch, transformers = needed("torch"), needed("transformers")
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
@@ -30,7 +33,7 @@ class Encoder:
             self._device = device or ("cuda" if self._torch.cuda.is_available() else "cpu")
             self._network = getattr(network, "vision_model", network).eval().to(self._device)
         except (OSError, ValueError, RuntimeError, AttributeError, AssertionError) as error:
-            cause = str(error).strip().split("\n")[0]
+            cause = re.split(r"\n|\. ", str(error).strip())[0]
             raise LabelsieveError(f"cannot load the image model {str(model)!r}: {cause:.300}") from None
         # Weights that a checkpoint lacks are drawn at random. A classifier's has no pooling layer, and needs none.
         if any("pooler" not in name for name in loaded["missing_keys"]):

@@ -172,6 +172,8 @@ def test_a_folder_of_images_works_with_a_model_in_a_folder(model, tmp_path):
     assert scenes[1]["features"] == pytest.approx(model.embed([FRAMES[1]])[0], abs=1e-3)
     with pytest.raises(LabelsieveError, match="cannot load the image model"):
         VideoFeatures(tmp_path / "photos")
+    with pytest.raises(LabelsieveError, match="no such folder"):
+        VideoFeatures("./absent")
 
 
 def test_live_frames_go_straight_into_the_loop(model):
