@@ -9,12 +9,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import PEERS, peer_accuracy
-from labelsieve.learning.model import Model
-from labelsieve.learning.predictor import Predictor
 from labelsieve.learning.strategies.registry import STRATEGIES
 from labelsieve.pipelines.pool import read_whole
 from labelsieve.pipelines.replay import Replay
@@ -116,7 +115,7 @@ class Benchmark:
             dataset = self.sets[name]
             for settings in experiments[name]:
                 runs = self.runs(dataset, **settings)
-                alone = (Replay(dataset).quality(classifier_alone(run.model, dataset)).accuracy for run in runs)
+                alone = (classifier_alone(run, dataset) for run in runs)
                 share = percent(run.labels / len(dataset.train) for run in runs)
                 row(name, settings, share, percent(run.quality.accuracy for run in runs), percent(alone))
 
@@ -143,9 +142,10 @@ def percent(shares):
     return 100 * float(np.mean(list(shares)))
 
 
-def classifier_alone(model: Model, dataset: Dataset):
-    """Test predictions without pair counts. Context features still reach the test rows' own links."""
-    return Predictor(replace(model, pair_counts={})).table(dataset.test)
+def classifier_alone(run, dataset):
+    """Accuracy without belief propagation. The default learner's context features still read the links."""
+    run.sieve.stream.model = replace(run.sieve.model, pair_counts={})
+    return Replay(dataset).quality(pa.table(run.sieve.predict(dataset.test))).accuracy
 
 
 def draw(names, ours, theirs):

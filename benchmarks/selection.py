@@ -92,13 +92,20 @@ def peer(strategy, count):
     return lambda: strategy(random_state=0).query(features, unknown, classifier, fit_clf=False, batch_size=count // 10)
 
 
+def falcun_seconds():
+    """The median time that Falcun takes to pick a tenth of 10,000 rows."""
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        call = peer(Falcun, 10_000)
+        return float(np.median([seconds(call, 1) for _ in range(3)]))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-badge", action="store_true", help="leave out BADGE, which is slow")
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         if not parser.parse_args().no_badge:
             print(f"BADGE, 10,000 rows: {seconds(peer(Badge, 10_000), 1):.2f} s")
-        falcun = seconds(peer(Falcun, 10_000), 3)
+        falcun = falcun_seconds()
         print(f"Falcun, 10,000 rows: {falcun:.2f} s\n")
         print("| Strategy | Links | 10,000 rows | Speed ÷ Falcun's | 100,000 rows: time | memory |")
         print("| --- " * 6 + "|")

@@ -40,14 +40,7 @@ class Lesson(NamedTuple):
 
 
 def scale(blocks: Blocks, scalers: Mapping[str, Scaler]) -> Blocks:
-    def scaled(name: str) -> Floats:
-        block = scalers[name].apply(block_or_default(blocks, name, scalers[name].width))
-        if name not in (OWN, AROUND):
-            block[np.isnan(block[:, 0])] = 0
-            block *= np.float32(_CONTEXT_WEIGHT)
-        return block
-
-    return Lazy({name: partial(scaled, name) for name in scalers})
+    return Lazy({name: partial(_scaled, blocks, name, scaler) for name, scaler in scalers.items()})
 
 
 def over_all_classes(probabilities: Floats, present: Indices, class_count: int) -> Floats:
@@ -57,3 +50,11 @@ def over_all_classes(probabilities: Floats, present: Indices, class_count: int) 
     widened = np.zeros((len(probabilities), class_count), np.float32)
     widened[:, present] = probabilities
     return widened
+
+
+def _scaled(blocks: Blocks, name: str, scaler: Scaler) -> Floats:
+    block = scaler.apply(block_or_default(blocks, name, scaler.width))
+    if name not in (OWN, AROUND):
+        block[np.isnan(block[:, 0])] = 0
+        block *= np.float32(_CONTEXT_WEIGHT)
+    return block

@@ -50,7 +50,7 @@ class Lazy(Mapping[str, Floats]):
 
 def blocks_of(graph: Graph, task: str) -> Blocks:
     own = graph.rows.features[task]
-    makers: dict[str, Callable[[], Floats]] = {OWN: lambda: own}
+    makers: dict[str, Callable[[], Floats]] = {OWN: partial(np.asarray, own)}
     kinds = {kind for kind, start, end in graph.relations if start == end == task} - {Kind.NEAR}
     if kinds:
         makers[AROUND] = partial(_around, graph, task)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..schemas.arrays import Floats, Indices
+from ..schemas.arrays import Doubles, Floats, Indices
 from .classifier import Lesson, over_all_classes
 from .context import AFTER, AROUND, BEFORE, OWN, Blocks
 from .family import Family, Recipe
@@ -17,10 +17,13 @@ _ITERATIONS = 25
 _EM_ROUNDS = 30
 _WRONG_LABEL_FLOOR = 0.02
 _LARGE_ROWS = 4_000
-_ITERATIONS_WHEN_LARGE = 5
+_ITERATIONS_WHEN_LARGE = 4
 _TRIALS_KEPT = 1_000
 _TRIAL_HALF_LIFE = 300
 _LEAST_SHARE = 0.04
+_PRIOR_TRIALS = 0.1
+_WORTH_COMPUTING = 0.01
+"""Nats a label."""
 
 
 def recipes(blocks: list[str], *, single: bool) -> dict[str, Recipe]:
@@ -72,18 +75,19 @@ class Ensemble:
 
     @cached_property
     def shares(self) -> dict[str, Floats]:
-        """The mixture that gives the trials the most likelihood, by EM. Members with little say are not computed."""
-        sizes = [len(family.slacks) for family in self.families.values()]
-        shares = np.full(sum(sizes), 1 / sum(sizes))
+        """The mixture that gives the trials the most likelihood. Members with little say are not computed."""
+        homes = np.repeat(list(self.families), [len(family.slacks) for family in self.families.values()])
+        shares = np.full(len(homes), 1 / len(homes))
         if self.trials:
             likelihood = np.vstack([self.trials[name] for name in self.families]) + _WRONG_LABEL_FLOOR
-            recency = 0.5 ** (np.arange(likelihood.shape[1])[::-1] / _TRIAL_HALF_LIFE)
-            for _ in range(_EM_ROUNDS):
-                shares = shares * (likelihood @ (recency / (shares @ likelihood))) + 0.1
-                shares /= shares.sum()
+            shares, fit = _mixture(likelihood, shares)
+            # With evidence enough, a costly family is rested if the others do as well without it.
+            for name in list(self.families)[1:] if likelihood.shape[1] == _TRIALS_KEPT else ():
+                if (shares * (homes != name)).any():
+                    without, fit_without = _mixture(likelihood, shares * (homes != name))
+                    shares = without if fit - fit_without < _WORTH_COMPUTING else shares
             shares[shares < _LEAST_SHARE] = 0
-        parts = np.split((shares / shares.sum()).astype(np.float32), np.cumsum(sizes)[:-1])
-        return dict(zip(self.families, parts, strict=True))
+        return {name: (shares[homes == name] / shares.sum()).astype(np.float32) for name in self.families}
 
     def probabilities(self, scaled: Blocks) -> Floats:
         mixed = np.zeros((len(self.present), len(scaled[OWN])), np.float32)
@@ -103,3 +107,12 @@ class Ensemble:
             new = family.probabilities(scaled, np.arange(len(family.slacks)))[:, classes, rows]
             trials[name] = np.hstack([self.trials[name], new])[:, -_TRIALS_KEPT:] if self.trials else new
         return replace(self, trials=trials)
+
+
+def _mixture(likelihood: Floats, shares: Doubles) -> tuple[Doubles, float]:
+    """The members' shares by EM, where a zero stays zero, and their mean log-likelihood. Recent trials weigh more."""
+    recency = 0.5 ** (np.arange(likelihood.shape[1])[::-1] / _TRIAL_HALF_LIFE)
+    for _ in range(_EM_ROUNDS):
+        shares = shares * (likelihood @ (recency / (shares @ likelihood))) + _PRIOR_TRIALS * (shares > 0)
+        shares /= shares.sum()
+    return shares, float(np.average(np.log(shares @ likelihood), weights=recency))

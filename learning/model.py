@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..schemas.arrays import Floats, Indices
 from ..schemas.errors import LabelsieveError
 from ..schemas.output_codec import PREDICTIONS
-from ..schemas.samples import Samples, rows_by_task, widths
+from ..schemas.samples import DEFAULT_TASK, Samples, rows_by_task, widths
 from . import ensemble, estimator  # noqa: F401  A stored model names their classes.
 from .classifier import Classifier, scale
 from .context import OWN, Blocks, blocks_of
@@ -62,6 +63,13 @@ class Model:
     @cached_property
     def potentials(self) -> dict[Relation, Floats]:
         return {relation: potential(relation, counts) for relation, counts in self.pair_counts.items()}
+
+    def assign_task(self, samples: Samples) -> Samples:
+        """Rows that name no task belong to the model's only one."""
+        if len(self.tasks) != 1:
+            return samples
+        named = pc.if_else(pc.equal(samples["task"], DEFAULT_TASK), next(iter(self.tasks)), samples["task"])
+        return samples.set_column(samples.schema.get_field_index("task"), "task", named)
 
     def check_widths(self, samples: Samples) -> None:
         width = widths(samples)

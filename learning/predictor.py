@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..schemas.arrays import Floats
 from ..schemas.errors import LabelsieveError
 from ..schemas.sample_checks import sound_rows
 from ..schemas.sample_input import to_samples
-from ..schemas.samples import DEFAULT_TASK, Fault, Samples, keep, rows_by_task, widths
+from ..schemas.samples import Fault, Samples, keep, rows_by_task, widths
 from .graph import Graph
 from .model import Model, Scores
 from .rows import Rows
@@ -73,12 +72,8 @@ class Predictor:
         )
 
     def _checked(self, data: Any, columns: dict[str, Any]) -> tuple[Samples, list[Fault]]:
-        """Rows that name no task belong to the model's only one."""
         samples, faults = to_samples(data, **columns)
-        tasks = self.model.tasks
-        if len(tasks) == 1:
-            named = pc.if_else(pc.equal(samples["task"], DEFAULT_TASK), next(iter(tasks)), samples["task"])
-            samples = samples.set_column(samples.schema.get_field_index("task"), "task", named)
+        samples, tasks = self.model.assign_task(samples), self.model.tasks
         found = {fault.row: fault for fault in faults}
         width = widths(samples)
         for task, rows in rows_by_task(samples).items():

@@ -45,7 +45,7 @@ def propagate(
     *,
     iterations: int = 30,
     damping: float = 0.3,
-    tolerance: float = 1e-3,
+    tolerance: float = 2e-3,
 ) -> Inference:
     """Parallel sum-product updates. `priors` are (rows, classes) by task, and potentials are positive.
 
@@ -64,7 +64,7 @@ def propagate(
         _, start_task, end_task = relation
         messages[relation] = _uniform(len(end), priors[end_task]), _uniform(len(start), priors[start_task])
         gathering[relation] = _gathering(end, len(priors[end_task])), _gathering(start, len(priors[start_task]))
-    for _ in range(iterations if edges else 0):
+    for turn in range(iterations if edges else 0):
         totals = {task: log_prior.copy() for task, log_prior in log_priors.items()}
         change = 0.0
         for relation, (start, end) in edges.items():
@@ -72,7 +72,8 @@ def propagate(
             forward, back = messages[relation]
             new_forward = _send(beliefs[start_task], start, back, potentials[relation])
             new_back = _send(beliefs[end_task], end, forward, potentials[relation].T)
-            change = max(change, _blend(forward, new_forward, damping), _blend(back, new_back, damping))
+            kept = damping if turn else 0
+            change = max(change, _blend(forward, new_forward, kept), _blend(back, new_back, kept))
             totals[end_task] += gathering[relation][0] @ np.log(forward)
             totals[start_task] += gathering[relation][1] @ np.log(back)
         beliefs |= {task: _normalised(total) for task, total in totals.items()}
@@ -96,17 +97,17 @@ def _send(beliefs: Floats, senders: Indices, received: Floats, potential: Floats
     cavity = beliefs.take(senders, axis=0)
     cavity /= received
     message = cavity @ potential
-    message /= row_sums(message)[:, None]
+    message *= np.reciprocal(row_sums(message))[:, None]
     return message
 
 
 def _blend(message: Floats, new: Floats, damping: float) -> float:
-    """Move `message` towards `new` in place, and return the largest step."""
+    """Move `message` towards `new` in place, and return the root mean square length of the steps."""
     new -= message
     new *= np.float32(1 - damping)
     message += new
     np.maximum(message, np.float32(1e-12), out=message)
-    return float(max(new.max(), -new.min()))
+    return float(np.sqrt(np.vdot(new, new) / max(len(new), 1)))
 
 
 def _normalised(log_beliefs: Floats) -> Floats:

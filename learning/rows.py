@@ -49,14 +49,14 @@ class Rows:
         """Rows of checked samples, in which each task has one width."""
         members = rows_by_task(samples)
         sources = samples["source"].dictionary_encode(null_encoding="encode")
-        links = samples["links"].fill_null([])
+        links = samples["links"]
         return cls(
             ids=samples["id"],
             keys=text_keys(samples["id"]),
             parents=text_keys(samples["parent"]),
             sources=text_keys(sources.dictionary)[np.asarray(sources.indices)],
             times=np.asarray(samples["time"], np.float64),
-            link_rows=np.repeat(np.arange(len(samples)), np.asarray(pc.list_value_length(links))),
+            link_rows=np.repeat(np.arange(len(samples)), np.asarray(pc.list_value_length(links).fill_null(0))),
             link_keys=text_keys(links.flatten()),
             members=members,
             features={task: feature_matrix(samples, rows) for task, rows in members.items()},

@@ -16,6 +16,8 @@ _SPARSE_WIDTH = 200
 _SPARSE_FILL = 0.15
 _WILD_SHARE = 0.01
 _WILD_RANGES = 3
+_LONGEST_TYPICAL = 4
+_LEAST_SPREAD = 1e-3
 _SKEWED = 1
 _SKEW_LEFT = 0.75
 _KNEE = 0.01
@@ -91,8 +93,12 @@ class Scaler:
 
     def fits(self, features: Floats) -> bool:
         """Whether these rows are still of the size that was measured."""
-        typical = np.median(np.square(self.apply(features[-_ROWS_MEASURED:])).sum(axis=1))
-        return bool(typical < 4)
+        typical = np.median(np.square(self.apply(features)).sum(axis=1))
+        return bool(typical < _LONGEST_TYPICAL) and not self.crushes(features)
+
+    def crushes(self, features: Floats) -> bool:
+        """Whether these rows all come out nearly the same."""
+        return bool(self.apply(features).var(axis=0).sum() < _LEAST_SPREAD)
 
     def _bent(self, features: Floats) -> Floats:
         if self.knees is None:

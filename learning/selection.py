@@ -78,10 +78,13 @@ def select(
 
 def checked(picks: Indices, pool: Pool, quota: Quota) -> Indices:
     """A user's strategy must not be able to overspend."""
-    picks = np.asarray(picks, np.int64)
-    if len(picks) > quota.limit or len(np.unique(picks)) < len(picks) or ((picks < 0) | (picks >= len(pool))).any():
+    picks = np.asarray(picks)
+    whole = picks.ndim == 1 and (picks.dtype.kind in "iu" or not len(picks))
+    if not (
+        whole and len(np.unique(picks)) == len(picks) <= quota.limit and ((picks >= 0) & (picks < len(pool))).all()
+    ):
         raise LabelsieveError(f"a strategy must return at most {quota.limit} distinct positions below {len(pool)}")
-    return picks
+    return picks.astype(np.int64)
 
 
 def _cold_start(

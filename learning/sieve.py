@@ -15,7 +15,7 @@ from ..schemas.identity import text_key
 from ..schemas.records import as_text
 from ..schemas.sample_checks import sound_rows
 from ..schemas.sample_input import to_samples
-from ..schemas.samples import keep
+from ..schemas.samples import DEFAULT_TASK, keep
 from ..schemas.settings import StreamSettings
 from .cases import Case
 from .model import Model
@@ -88,6 +88,8 @@ class Sieve:
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
         if faults:
             raise LabelsieveError(f"row {faults[0].row}: {faults[0].detail}")
+        if DEFAULT_TASK not in self.stream.memory.scalers:
+            samples = self.model.assign_task(samples)
         self.model.check_widths(samples)
         return self.stream.score(Rows.of(samples)).table(self.stream.name, "", samples)
 

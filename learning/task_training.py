@@ -16,6 +16,7 @@ from .examples import BELIEF, PRIOR, Examples, Origin
 from .model import LabelSet, TaskModel
 from .scaling import Scaler
 
+NEWEST_LABELS = 50
 _OWN_LEARNERS = ("ensemble", "softmax")
 _ALWAYS_AFRESH = 500
 _FEWEST_FOR_A_TRIAL = 30
@@ -89,7 +90,7 @@ def fit_task(
 
 def _still_suits(before: TaskModel, names: list[str], examples: Examples) -> bool:
     scalers = before.classifier.scalers
-    newest = np.argsort(examples.seen_at)[-50:]
+    newest = np.argsort(examples.seen_at)[-NEWEST_LABELS:]
     return before.labels_to_renewal > 0 and set(names) == set(scalers) and scalers[OWN].fits(examples.own[newest])
 
 

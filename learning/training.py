@@ -18,7 +18,9 @@ from .neighbours import with_nearest
 from .propagation import propagate
 from .rows import Rows
 from .scaling import Scaler, rows_measured
-from .task_training import fit_task, tried
+from .task_training import NEWEST_LABELS, fit_task, tried
+
+_FEWEST_A_CLASS = 5
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,16 @@ def _measure(memory: Memory, task: str) -> Scaler:
     if not parts:
         return memory.scalers[task]
     step = -(-sum(map(len, parts)) // rows_measured(parts[0].shape[1]))
-    return Scaler.of(np.concatenate([part[::step] for part in parts]))
+    scaler = Scaler.of(np.concatenate([part[::step] for part in parts]))
+    if memory.examples(task):
+        held = Examples.concat([replace(run, blocks={OWN: run.own}) for run in memory.examples(task)])
+        newest = held.take(np.argsort(held.seen_at)[-NEWEST_LABELS:])
+        # After features have jumped for good, the jump would be all that the spread measures.
+        if (np.unique(newest.labels, return_counts=True)[1] >= _FEWEST_A_CLASS).sum() > 1 and scaler.crushes(
+            newest.own
+        ):
+            return Scaler.of(newest.own)
+    return scaler
 
 
 def _recent_graph(memory: Memory, settings: LearningSettings) -> Graph | None:

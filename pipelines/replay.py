@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from ..learning.classes import plain
-from ..learning.model import Model
 from ..learning.sieve import Sieve
 from ..schemas import limits
 from ..schemas.errors import LabelsieveError
@@ -50,7 +49,7 @@ class Run:
     """One pass over the train rows. `curve` ends at the final model, and is empty without test labels."""
 
     name: str
-    model: Model
+    sieve: Sieve
     predictions: pa.Table
     requests: pa.Table
     labels_per_batch: list[int]
@@ -121,7 +120,7 @@ class Replay:
         predictions = self._predict(sieve)
         if self.dataset.scorable:
             curve.append(Point(sum(per_batch), self.quality(predictions)))
-        return Run(name, sieve.model, predictions, pa.Table.from_pylist(requests, REQUESTS), per_batch, curve)
+        return Run(name, sieve, predictions, pa.Table.from_pylist(requests, REQUESTS), per_batch, curve)
 
     def compare(self, each_settings: Sequence[StreamSettings]) -> Comparison:
         """Run each, and if the test rows have labels, random picks and all labels on the first one's learner."""

@@ -12,6 +12,7 @@ from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from ..learning.graph import Graph
 from ..learning.model import Model, Scores
+from ..learning.predictor import Predictor
 from ..learning.rows import Rows
 from ..learning.selection import checked
 from ..learning.storage import pack, unpack
@@ -23,26 +24,38 @@ from ..schemas.errors import LabelsieveError
 from ..schemas.events import Batch
 from ..schemas.identity import text_key
 from ..schemas.learning_settings import LearningSettings
+from ..schemas.samples import Samples, keep, rows_by_task, widths
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """A batch, and what a model makes of it."""
+    """A batch, and what a model makes of its `samples`. The `refused` are not of their task's width."""
 
     batch: Batch
+    samples: Samples
+    refused: Samples
     scores: Scores
 
     def predictions(self) -> list[dict[str, Any]]:
-        """`stream`, `batch`, `id`, `task`, `label`, `confidence` and `model_version` for each sample."""
-        return list(self.scores.table(self.batch.stream, self.batch.name, self.batch.samples).to_pylist())
+        """`stream`, `batch`, `id`, `task`, `label`, `confidence` and `model_version` for each sample.
+
+        Refused samples come last, with a null label.
+        """
+        stream, name = self.batch.stream, self.batch.name
+        unknown = {"label": None, "confidence": None, "model_version": self.scores.model.version}
+        refused = self.refused.select(["id", "task"]).to_pylist()
+        return [
+            *self.scores.table(stream, name, self.samples).to_pylist(),
+            *({"stream": stream, "batch": name} | row | unknown for row in refused),
+        ]
 
 
 class ScoreSamples(beam.PTransform):
     """`(stream, Batch)` to `Scored`, through Beam's RunInference. Links count within a batch."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model | Predictor) -> None:
         super().__init__()
-        self._handler = _VersionHandler(pack(model))
+        self._handler = _VersionHandler(pack(model.model if isinstance(model, Predictor) else model))
 
     def expand(self, batches: Any) -> Any:
         return batches | beam.Values() | RunInference(self._handler)
@@ -94,22 +107,25 @@ class _VersionHandler(ModelHandler):
         return sum(piece.samples.nbytes for each in batch for piece in each.pieces)
 
     def run_inference(self, batch: Sequence[Batch], model: Model, inference_args: Any = None) -> list[Scored]:
-        return [Scored(each, Scores(model, _graph(each, model))) for each in batch]
+        return [_score(each, model) for each in batch]
 
 
-def _graph(batch: Batch, model: Model) -> Graph:
-    samples = batch.samples
-    model.check_widths(samples)
+def _score(batch: Batch, model: Model) -> Scored:
+    given = model.assign_task(batch.samples)
+    width, fitting = widths(given), np.ones(len(given), bool)
+    for task, rows in rows_by_task(given).items():
+        fitting[rows] = width[rows] == (model.tasks[task].width if task in model.tasks else width[rows[0]])
+    samples = keep(given, fitting)
     graph = Graph.of(Rows.of(samples))
     for task in graph.rows.members.keys() & model.tasks.keys():
         members = graph.rows.members[task]
         classes = pa.array(model.tasks[task].classes, pa.string())
         graph.labels[members] = pa.compute.index_in(samples["label"].take(members), classes).fill_null(-1)
-    return graph
+    return Scored(batch, samples, given.filter(~fitting), Scores(model, graph))
 
 
 def _select(scored: Scored, strategy: Strategy, rate: float | None, seed: int) -> Iterator[dict[str, Any]]:
-    batch, scores, samples = scored.batch, scored.scores, scored.batch.samples
+    batch, scores, samples = scored.batch, scored.scores, scored.samples
     rows = np.sort(np.concatenate([no_indices(), *(scores.graph.rows.members[task] for task in scores.probabilities)]))
     pool = Pool(scores, rows[np.asarray(samples["label"].is_null())[rows]])
     quota = Quota(

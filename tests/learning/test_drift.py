@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from labelsieve.learning.appetite import accuracy_fell
+from labelsieve.learning.sieve import Sieve
+from labelsieve.schemas.tally import Tally
+from tests.learning.worlds import CENTRES, accuracy, learn, points
+
+
+def spend(sieve, batches, *, meaning=(0, 1, 2, 3), rows=500, **shape):
+    counts = []
+    for batch in batches:
+        features, labels = points(rows, batch, **shape)
+        counts.append(len(learn(sieve, features, np.take(meaning, labels))))
+    return counts
+
+
+@pytest.mark.parametrize("meaning", [(1, 0, 2), (1, 1, 2), (3, 1, 2)], ids=["swapped", "merged", "renamed"])
+def test_a_change_of_meaning_raises_spending_and_sets_old_labels_aside(meaning):
+    sieve = Sieve()
+    before = spend(sieve, range(12), spread=0.8)
+    during = spend(sieve, range(12, 26), meaning=meaning, spread=0.8)
+    features, labels = points(500, 99, spread=0.8)
+    assert max(during) > 1.5 * max(before[-4:])
+    assert sieve.stream.tally.drifts
+    nearest = np.square(features[:, None] - CENTRES[:3]).sum(axis=2).argmin(axis=1)
+    best_possible = np.mean(np.take(meaning, nearest) == np.take(meaning, labels))
+    assert accuracy(sieve, features, np.take(meaning, labels)) > best_possible - 0.03
+
+
+def test_spending_dies_down_on_classes_that_overlap_and_a_new_class_is_still_found():
+    sieve = Sieve(learner="softmax")
+    counts = spend(sieve, range(30), spread=2.5, rows=1_000)
+    assert 0 < sum(counts[-5:]) < sum(counts[:5]) / 4
+    assert not sieve.stream.tally.drifts
+    later = spend(sieve, range(30, 33), spread=2.5, classes=4, rows=1_000)
+    assert "3" in sieve.model.tasks["default"].classes
+    assert max(later) > 3 * counts[-1]
+
+
+def test_spending_dies_down_while_there_is_only_one_class():
+    counts = spend(Sieve(), range(25), classes=1, rows=1_000)
+    assert 0 < counts[-1] < counts[0] / 5
+
+
+def test_wrong_labels_are_not_taken_for_drift():
+    sieve, rng = Sieve(rate=0.1), np.random.default_rng(0)
+    for batch in range(20):
+        features, labels = points(300, batch)
+        learn(sieve, features, (labels + (rng.random(300) < 0.25) * rng.integers(1, 3, 300)) % 3)
+    assert not sieve.stream.tally.drifts
+    assert accuracy(sieve, *points(300, 99)) > 0.93
+
+
+def test_only_a_clear_fall_in_audit_accuracy_counts():
+    def fell(wrong_of_the_last_30):
+        audits = [number % 10 > 0 for number in range(170)] + [number >= wrong_of_the_last_30 for number in range(30)]
+        return accuracy_fell(Tally(audit=dict(enumerate(audits))))
+
+    assert (fell(6), fell(14)) == (False, True)
