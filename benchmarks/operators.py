@@ -19,7 +19,7 @@ from labelsieve.schemas.tally import Tally
 
 ANSWERS = 1_000_000
 VERSIONS = DEAD_LETTERS = 10_000
-REPEATS = 5
+REPEATS = 3
 COMMAND = [sys.executable, "-m", "labelsieve.cli"]
 
 _COUNT = "WITH RECURSIVE n(i) AS (SELECT :first UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :end) "

@@ -51,7 +51,7 @@ class Totals:
 
 
 def read_totals(ledger: Ledger, stream: str) -> Totals:
-    ours = requests.c.stream == stream
+    ours = _in_stored_order(stream)
     labelled = requests.c.label.is_not(None)
     audits = sql.select(requests.c.number, requests.c.label == requests.c.predicted).where(
         ours, labelled, _IS_AUDIT, requests.c.predicted.is_not(None)
@@ -101,7 +101,7 @@ def read_days(ledger: Ledger, newest: int) -> list[tuple[str, int]]:
 
 
 def _purchases(connection: Connection, stream: str) -> list[Purchase]:
-    ours, at = requests.c.stream == stream, requests.c.requested_at
+    ours, at = _in_stored_order(stream), requests.c.requested_at
     first, last = (
         connection.scalar(sql.select(at).where(ours).order_by(order).limit(1))
         for order in (requests.c.number, requests.c.number.desc())
@@ -111,6 +111,11 @@ def _purchases(connection: Connection, stream: str) -> list[Purchase]:
     stretch = sql.cast((at - first) / max(abs(last - first) / _TIME_STEPS, 0.001), sql.BigInteger)
     query = sql.select(sql.func.max(at), sql.func.max(requests.c.number), sql.func.sum(requests.c.votes_wanted))
     return sorted(Purchase(*row) for row in connection.execute(query.where(ours).group_by(stretch)))
+
+
+def _in_stored_order(stream: str) -> Any:
+    """The bound on `number` makes SQLite walk the primary key. By the index of hashes it would jump about the file."""
+    return (requests.c.stream == stream) & (requests.c.number >= 0)
 
 
 def _count(condition: Any) -> Any:
