@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import dates, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from ...connectors.ledger.totals import Purchase, Totals
 from ...learning.intervals import wilson
@@ -99,7 +99,7 @@ def spend_chart(purchases: Sequence[Purchase], budget: int | None) -> Figure:
         365: "%b %Y",
     }
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 
 

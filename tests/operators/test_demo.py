@@ -150,6 +150,7 @@ def test_without_a_vendor_the_demo_waits_for_a_person(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.kafka
+@pytest.mark.timeout(600)
 def test_the_demo_runs_twice_on_kafka_and_keeps_off_the_real_topics(tmp_path, on_kafka):
     env = environment(topic_prefix=on_kafka["topic_prefix"])
     flags = ("--home", tmp_path, "--bootstrap-servers", on_kafka["bootstrap_servers"])
