@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from ..schemas.answer_codec import decode_answer, unknown_request
 from ..schemas.errors import BadRecord
 from ..schemas.events import NO_STREAM, Piece, Record, Replies, Reply, Tick
@@ -62,6 +60,7 @@ class Router:
         routed: list[Routed] = []
         bad = []
         now = self._clock()
+        by_position = {(record.partition, record.offset): record for record in records}
         for piece in decode_samples(records):
             if piece.stream == NO_STREAM:
                 bad.append(piece)
@@ -70,8 +69,7 @@ class Router:
                 routed.append((piece.stream, replace(piece, timestamp=min(piece.timestamp, now))))
             else:
                 detail = f"the job has its limit of {self._ledger.settings.max_streams} streams; raise max_streams"
-                offsets = set(np.asarray(piece.message_offsets()).tolist())
-                own = [record for record in records if record.partition == piece.partition and record.offset in offsets]
+                own = [by_position[piece.partition, offset] for offset in piece.message_offsets().tolist()]
                 bad += [refused(record, BadRecord("too_many_streams", detail), piece.stream) for record in own]
         return routed + _together(bad)
 

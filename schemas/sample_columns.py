@@ -43,15 +43,23 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> tuple[Samples, list[Fault]]:
         if len(places) > 1:
             raise BadRecord("bad_field", f"there are {len(places)} columns named {field.name}")
         column = table.column(places[0]) if places else pa.nulls(len(table))
-        if isinstance(column, pa.ChunkedArray):
-            column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        columns.append(_from_column(field, column, faults))
+        try:
+            columns.append(_from_column(field, _in_one_piece(column), faults))
+        except pa.ArrowException as error:
+            raise BadRecord("bad_field", f"the column {field.name} cannot be read: {error!s:.200}") from None
     return pa.record_batch(columns, SCHEMA), faults
 
 
-def _from_column(field: pa.Field, column: pa.Array, faults: list[Fault]) -> pa.Array:
+def _in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    # Decoded first, because the chunks' dictionaries may not fit into one.
     if types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        column = column.cast(column.type.value_type)
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def _from_column(field: pa.Field, column: pa.Array, faults: list[Fault]) -> pa.Array:
     kind = column.type
     if kind == field.type:
         return column
@@ -124,17 +132,17 @@ def _time(value: Any) -> float:
         return seconds_of(value)
 
 
-def _number(value: Any) -> float | None:
+def _number(value: Any) -> float:
     if isinstance(value, str):
         raise TypeError
-    return None if value is None else float(value)
+    return float(value)
 
 
 def _list_of(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     def convert_all(values: Any) -> list[Any]:
         if not isinstance(values, list):
             raise TypeError
-        return list(map(convert, values))
+        return [None if value is None else convert(value) for value in values]
 
     return convert_all
 

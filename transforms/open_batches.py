@@ -29,7 +29,8 @@ class _Open:
     name: str
     opened_at: float
     lane_partition: int
-    parts_seen: list[int] = field(default_factory=list)
+    parts_seen: str = "0"
+    """A bit for each part, in hexadecimal."""
     rows: int = 0
     bytes: int = 0
     links: int = 0
@@ -65,7 +66,9 @@ class OpenBatches:
             ):
                 yield from self._close([key], keep_parts=True)
             entry = self._note(key, share, links)
-            if len(entry.parts_seen) == piece.parts or (not piece.parts and entry.rows >= self._batch_size):
+            if int(entry.parts_seen, 16).bit_count() == piece.parts or (
+                not piece.parts and entry.rows >= self._batch_size
+            ):
                 yield from self._close([key], share)
             else:
                 self._bag.add(_pack(key, share))
@@ -116,8 +119,8 @@ class OpenBatches:
         entry.rows += len(piece.samples) + len(piece.rejects)
         entry.bytes += piece.samples.nbytes + sum(len(letter.get("payload", "")) for letter in piece.rejects)
         entry.links += links
-        if piece.part is not None and piece.part not in entry.parts_seen:
-            entry.parts_seen.append(piece.part)
+        if piece.part is not None:
+            entry.parts_seen = f"{int(entry.parts_seen, 16) | 1 << piece.part:x}"
         if len(offsets):
             first = int(offsets[0])
             entry.oldest[str(piece.partition)] = min(first, entry.oldest.get(str(piece.partition), first))
@@ -142,7 +145,7 @@ class OpenBatches:
             for packed in others:
                 self._bag.add(packed)
         for key, entry in closing.items():
-            if keep_parts and entry.parts_seen:
+            if keep_parts and entry.parts_seen != "0":
                 self._open[key] = replace(entry, rows=0, bytes=0, links=0, oldest={})
             if own := sorted([*pieces[key], *([last] if last else [])], key=lambda piece: piece.part or 0):
                 yield Batch(self._stream, entry.name, tuple(own))

@@ -90,6 +90,18 @@ def test_arrow_columns_of_ordinary_types_decode_like_json(features, ids):
     assert from_json.samples["time"].to_pylist() == [1, 2.5]
 
 
+def test_each_arrow_batch_may_bring_its_own_dictionary():
+    kind = pa.dictionary(pa.int8(), pa.string())
+    ids = pa.chunked_array([pa.array([f"{chunk}{n}" for n in range(100)], kind) for chunk in "ab"])
+    piece = decode(arrow({"id": ids, "features": [[1.0]] * 200}))
+    assert piece.samples["id"].to_pylist() == ids.to_pylist()
+
+
+def test_a_null_link_is_ignored_whatever_its_neighbours_hold():
+    rows = [{"id": "a", "features": [1], "links": ["b", None]}, {"id": "b", "features": [1], "links": [7]}]
+    assert decode({"stream": "s", "samples": rows}).rejects == ()
+
+
 @pytest.mark.parametrize("codec", ["zstd", "lz4"])
 def test_compressed_arrow_is_read(codec):
     table = pa.table({"id": ["a"], "features": [[1.0] * 500]}, metadata={"stream": "s"})
