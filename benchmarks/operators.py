@@ -65,7 +65,7 @@ def median_seconds(action):
 
 
 def run(folder, *arguments):
-    return subprocess.run([*COMMAND, *arguments], cwd=folder, check=True, capture_output=True).stdout
+    return subprocess.check_output([*COMMAND, *arguments], cwd=folder)
 
 
 def scrape_seconds(folder):
