@@ -17,6 +17,8 @@ import typer
 from benchmarks.faults.clients import Messages, Producer, Vendor, read_topics
 from benchmarks.faults.job_copy import Copy
 from benchmarks.faults.verifier import verify
+from labelsieve.connectors.ledger.ledger import Ledger
+from labelsieve.connectors.patience import patiently
 from labelsieve.connectors.topics import open_topics
 from labelsieve.schemas.settings import Settings
 from servers.kafka import Kafka
@@ -25,13 +27,15 @@ from servers.server import Server
 
 _PREFIX = "labelsieve."
 _RATE = 0.1
+_ROWS = 60
+_STALLED_SECONDS = 180
 # Uneven, so that some streams meet their cap while others are still buying.
 _STREAMS = ["a", "a", "a", "b", "b", "c", "d"]
 
 
 def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15) -> None:
     chance = random.Random(seed)
-    caps = {"rate": _RATE, "max_labels": 25 * kills, "max_per_day": 70 * kills}
+    caps = {"rate": _RATE, "max_labels": 12 * kills, "max_per_day": 30 * kills}
     command = ["run", "--max-open=100000", f"--seed={seed}"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in caps.items()]
     started = time.monotonic()
@@ -41,6 +45,7 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15) -> None:
         kafka = stack.enter_context(Kafka(folder / "kafka"))
         postgres = stack.enter_context(Postgres(folder / "postgres"))
         open_topics(Settings(bootstrap_servers=kafka.address)).close()
+        ledger = stack.enter_context(Ledger(Settings(ledger=postgres.url()), create=True))
         environment = {
             "LABELSIEVE_BOOTSTRAP_SERVERS": kafka.address,
             "LABELSIEVE_LEDGER": postgres.url(),
@@ -49,26 +54,29 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15) -> None:
         # SIGQUIT is PostgreSQL's crash: it stops every backend with no checkpoint.
         outages = {kills // 4: (kafka, signal.SIGKILL), kills // 2: (postgres, signal.SIGQUIT)}
         with Vendor(kafka.address, _PREFIX, seed), ExitStack() as running:
-            running.enter_context(Producer(kafka.address, _PREFIX, Messages(_STREAMS, seed)))
+            producer = running.enter_context(Producer(kafka.address, _PREFIX, Messages(_STREAMS, seed, _ROWS), 0.5))
+            producer.limit = 1
             copies: list[Copy] = []
             for number in range(kills):
                 if number in (0, kills * 3 // 5):
                     copies.append(Copy(command, environment, folder / f"job-{len(copies)}.log"))
                     running.callback(copies[-1].discard)
-                for copy in copies:
-                    copy.wait_until_running()
+                _wait_for_a_batch(ledger, copies, producer)
                 if number in outages:
                     _interrupt(*outages[number], outage_seconds)
-                time.sleep(chance.uniform(0, 4))
+                    _wait_for_a_batch(ledger, copies, producer)
+                # Floors are stored only every few seconds, so some lives must be longer than that.
+                time.sleep(chance.uniform(0, 1.5) + chance.choice([0, 0, 0, 5]))
                 victim = chance.choice(copies)
                 victim.kill()
+                handled = _samples_handled(ledger)
+                print(f"kill {number + 1} of {kills}: {len(copies)} running, {handled:,} samples", file=sys.stderr)
                 victim.start()
-                print(f"kill {number + 1} of {kills}, copies running: {len(copies)}", file=sys.stderr)
         Copy([*command, "--until-idle"], environment, folder / "last.log").wait()
         verdict = verify(read_topics(kafka.address, _PREFIX), postgres.url(), **caps)
 
     print(f"Seed {seed}: {kills} kills, a broker crash and a database crash in {time.monotonic() - started:.0f} s")
-    for name, count in verdict.counts.items():
+    for name, count in ({"samples handled by the last kill": handled} | verdict.counts).items():
         print(f"{count:>9,}  {name}")
     for fault, cases in verdict.broken.items():
         print(f"BROKEN: {fault} ({len(cases)}), such as {cases[:3]}")
@@ -77,14 +85,30 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15) -> None:
     print("No sample or answer was lost, no sample was bought twice, and every budget held.")
 
 
+def _samples_handled(ledger: Ledger) -> int:
+    return sum(row.tally.samples for row in patiently(ledger.streams))
+
+
+def _wait_for_a_batch(ledger: Ledger, copies: list[Copy], producer: Producer) -> None:
+    """So that kills fall on a job at work, however slow the machine. A job that has stalled fails the run."""
+    for copy in copies:
+        copy.wait_until_running()
+    before, deadline = _samples_handled(ledger), time.monotonic() + _STALLED_SECONDS
+    # The traffic follows the job's pace, and leaves no backlog for the last run. A batch may have one broken row.
+    producer.limit = before // (_ROWS - 1) + 8
+    while _samples_handled(ledger) == before:
+        for copy in copies:
+            copy.check(None)
+        if time.monotonic() > deadline:
+            sys.exit("The job has stalled.")
+        time.sleep(0.1)
+
+
 def _interrupt(server: Server, how: signal.Signals, seconds: float) -> None:
-    # A job that is still connecting reports an outage and exits, where one that is running waits.
-    time.sleep(5)
     print(f"{type(server).__name__} is down for {seconds:g} s", file=sys.stderr)
     server.stop(how)
     time.sleep(seconds)
     server.start()
-    time.sleep(10)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import json
+import math
 import random
 import threading
 import time
@@ -99,14 +100,20 @@ class _Client:
 
 
 class Producer(_Client):
+    """Sends a batch after each `pause`, while it has sent fewer than `limit`."""
+
     def __init__(self, address: str, prefix: str, messages: Messages, pause: float = 0.25) -> None:
         super().__init__(address, prefix)
         self._messages, self._pause = messages, pause
+        self.limit = math.inf
 
     def _work(self) -> None:
+        sent = 0
         while not self._stopping.wait(self._pause):
-            for value in self._messages.next():
-                self._send("samples", value)
+            if sent < self.limit:
+                sent += 1
+                for value in self._messages.next():
+                    self._send("samples", value)
         for value in self._messages.rest():
             self._send("samples", value)
 

@@ -10,7 +10,9 @@ from labelsieve.cli.main import main
 
 # Forked from a process that has done the imports, so that kills fall on the work and not on Python's start.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["labelsieve.pipelines.flink.worker_log", "labelsieve.pipelines.job", __name__])
+_PROCESSES.set_forkserver_preload(
+    ["labelsieve.pipelines.flink.worker_log", "labelsieve.pipelines.job", "kafka", "psycopg", __name__]
+)
 
 
 class Copy:
@@ -27,22 +29,22 @@ class Copy:
 
     def wait_until_running(self) -> None:
         while b"Running on" not in self._log.read_bytes():
-            self._check(None)
+            self.check(None)
             time.sleep(0.02)
 
     def wait(self) -> None:
         self._process.join()
-        self._check(0)
+        self.check(0)
 
     def kill(self) -> None:
-        self._check(None)
+        self.check(None)
         self.discard()
 
     def discard(self) -> None:
         self._process.kill()
         self._process.join()
 
-    def _check(self, exit_code: int | None) -> None:
+    def check(self, exit_code: int | None) -> None:
         if self._process.exitcode != exit_code:
             sys.exit(f"The job ended with status {self._process.exitcode}:\n{self._log.read_text()}")
 

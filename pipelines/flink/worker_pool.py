@@ -47,7 +47,9 @@ class _Pool:
         os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
         # Workers are forked from one process that has done the imports, so they share its memory and start at once.
         self._processes = multiprocessing.get_context("forkserver")
-        self._processes.set_forkserver_preload([f"{__package__}.worker_log", __name__, "labelsieve.pipelines.job"])
+        self._processes.set_forkserver_preload(
+            [f"{__package__}.worker_log", __name__, "labelsieve.pipelines.job", "kafka", "psycopg"]
+        )
 
     def StartWorker(self, request: Any, _: Any) -> Any:
         arguments = self._settings, request.control_endpoint.url, request.worker_id
