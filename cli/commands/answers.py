@@ -11,7 +11,7 @@ import typer
 from rich.table import Column, Table
 
 from ...schemas.errors import LabelsieveError
-from ...schemas.events import NO_STREAM
+from ...schemas.partition import NO_STREAM
 from ...schemas.settings import Settings
 from ..console import err, out, printable, say, warn
 from ..options import JOB, StreamOption, with_settings
