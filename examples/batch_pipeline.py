@@ -29,7 +29,7 @@ def footage() -> list[dict]:
 
 def main(folder: str, *flags: str) -> None:
     frames = footage()
-    # With a job or an export at hand, the model is `load_model(...).model`.
+    # With a job or an export at hand, `load_model(...)` gives the model.
     sieve = Sieve()
     sieve.ask(frames[:297])
     archive = [frame | {"label": None} for frame in frames[297:]]
