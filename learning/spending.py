@@ -49,15 +49,23 @@ def blocked_by(tally: Tally, settings: StreamSettings, controls: Controls) -> Bl
 
 
 def open_limit(tally: Tally, settings: StreamSettings) -> int:
-    return int(tally.pace.limit) if settings.max_open is None else settings.max_open
+    if settings.max_open is not None:
+        return settings.max_open
+    return min(int(tally.pace.limit) + tally.pace.passed_over, _MOST_OPEN)
 
 
 def follow_vendor(pace: Pace, pending: int, now: float) -> None:
-    """Double the limit when the vendor empties the queue, and shrink it for each minute that requests wait."""
-    if not pending:
+    """Allow twice what the vendor clears between batches, and less for each minute that requests wait.
+
+    Most of the queue counts as all of it: otherwise a few requests that nobody answers would fill every slot.
+    """
+    closed = pace.filled - pending
+    if closed >= max(pending - pace.passed_over, 1):
         if not pace.silent:
-            pace.limit = min(max(pace.limit, 2 * pace.filled), _MOST_OPEN)
-        pace.filled, pace.waiting_since = 0, None
+            pace.limit = min(max(pace.limit, 2 * closed), _MOST_OPEN)
+        pace.passed_over, pace.cleared_at = pending, now
+    if pending <= pace.passed_over:
+        pace.waiting_since = None
     elif pace.waiting_since is None:
         pace.waiting_since = now
     elif now - pace.waiting_since >= _PATIENCE_SECONDS:

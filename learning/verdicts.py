@@ -79,6 +79,8 @@ def _count_agreement(case: Case, tally: Tally, sign: int) -> None:
 
 
 def _move(case: Case, status: Status, tally: Tally, now: float) -> None:
+    if case.status == "pending" and case.requested_at <= tally.pace.cleared_at:
+        tally.pace.passed_over = max(tally.pace.passed_over - 1, 0)
     tally.statuses[case.status] -= 1
     tally.statuses[status] += 1
     case.status = status

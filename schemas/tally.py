@@ -28,6 +28,9 @@ class Pace(BaseModel):
     limit: float = 50
     filled: int = 0
     """Open requests after the last batch."""
+    passed_over: int = 0
+    """Open requests from before `cleared_at`, which the vendor left behind when it cleared the rest."""
+    cleared_at: float = 0
     waiting_since: float | None = None
     last_answer_at: float | None = None
     silent: bool = False

@@ -73,6 +73,17 @@ def test_open_requests_follow_the_vendors_pace(make_job):
     assert (job.tally().pace.limit, blocker(job)) == (10, "max_open")
 
 
+def test_requests_that_a_prompt_vendor_misses_do_not_fill_the_slots(make_job):
+    job = make_job(rate=0.2)
+    for minute in range(20):
+        samples, truth = blobs(100, first=100 * minute)
+        job.publish(samples, str(minute))
+        job.live(61)
+        job.answer([request for request in job.open_requests if request["batch"] == str(minute)][3:], truth)
+        job.live()
+    assert (job.tally().spent, job.tally().pending) == (400, 60)
+
+
 def test_a_silent_vendor_gets_one_probe_per_expiry_period(make_job):
     job = make_job(rate=0.2, expire_after=1_000)
     truth, counts = {}, []
