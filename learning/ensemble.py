@@ -55,6 +55,9 @@ class Ensemble:
     def fit(cls, lesson: Lesson, previous: Self | None, *, single: bool) -> Self:
         """Go on from `previous` if it has the lesson's scalers and classes. Otherwise only its trials carry over."""
         present, labels = np.unique(lesson.labels, return_inverse=True)
+        wanted = recipes(list(lesson.scalers), single=single)
+        if previous and previous.families.keys() != wanted.keys():
+            previous = None
         if previous and previous.scalers is lesson.scalers and np.array_equal(previous.present, present):
             large = len(labels) >= _LARGE_ROWS
             families = {
@@ -66,12 +69,9 @@ class Ensemble:
         else:
             families = {
                 name: Family.blank(recipe, lesson, len(present)).fitted(lesson, labels, _ITERATIONS)
-                for name, recipe in recipes(list(lesson.scalers), single=single).items()
+                for name, recipe in wanted.items()
             }
-        trials = previous.trials if previous else {}
-        shapes = {name: len(family.slacks) for name, family in families.items()}
-        same = shapes == {name: len(each) for name, each in trials.items()}
-        return cls(lesson.scalers, lesson.class_count, present, families, trials if same else {})
+        return cls(lesson.scalers, lesson.class_count, present, families, previous.trials if previous else {})
 
     @cached_property
     def shares(self) -> dict[str, Floats]:

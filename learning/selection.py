@@ -66,12 +66,15 @@ def select(
     if limit:
         # Audits die down more slowly than the strategy's picks, since only they can find a confident mistake.
         keenness = _AUDITS_WHILE_DRIFTING if plan.drifting else math.sqrt(plan.quota.appetite)
-        most = share_of(limit, _AUDIT_SHARE_OF_QUOTA * max(keenness, 1), rng)
-        audits = min(share_of(len(warm), plan.audit_share * keenness, rng), most)
+        most = limit * _AUDIT_SHARE_OF_QUOTA * max(keenness, 1)
+        audits = share_of(len(warm), min(plan.audit_share * keenness, most / len(warm)), rng)
         audited = rng.choice(len(warm), audits, replace=False)
         picks[AUDIT] = warm[audited]
         if audits < limit:
-            pool, quota = Pool(scores, np.delete(warm, audited)), replace(plan.quota, limit=limit - audits)
+            pool, quota = (
+                Pool(scores, np.delete(warm, audited)),
+                replace(plan.quota, limit=limit - audits, rounding=rng.random()),
+            )
             picks[INFORMATIVE] = pool.candidates[checked(strategy.select(pool, quota, rng), pool, quota)]
     return picks
 

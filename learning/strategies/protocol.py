@@ -14,16 +14,18 @@ from ..model import Scores
 class Quota:
     """At most `limit` picks. With `fill` the user set a rate, and wants that many; otherwise the strategy decides.
 
-    `appetite` falls from 1 while a stream is on a plateau.
+    `appetite` falls from 1 while a stream is on a plateau. `rounding` lies in [0, 1) and varies by batch, so that
+    small batches get their share over time.
     """
 
     limit: int
     fill: bool
     appetite: float = 1
+    rounding: float = 0.5
 
     def count(self, deserved: int) -> int:
         """How many to pick, when `deserved` rows look worth a label."""
-        return self.limit if self.fill else min(self.limit, round(self.appetite * deserved))
+        return self.limit if self.fill else min(self.limit, int(self.appetite * deserved + self.rounding))
 
 
 @dataclass(frozen=True, eq=False)

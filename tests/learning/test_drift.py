@@ -43,6 +43,14 @@ def test_spending_dies_down_while_there_is_only_one_class():
     assert 0 < counts[-1] < counts[0] / 5
 
 
+def test_samples_that_come_singly_get_their_share_on_a_plateau():
+    sieve = Sieve(learner="softmax")
+    spend(sieve, range(12), spread=2.5, rows=1_000)
+    features = points(300, 99, spread=2.5)[0]
+    reasons = [each["reason"] for row in features for each in sieve.ask(row[None]).requests]
+    assert 3 <= reasons.count("informative") < 60
+
+
 def test_wrong_labels_are_not_taken_for_drift():
     sieve, rng = Sieve(rate=0.1), np.random.default_rng(0)
     for batch in range(20):

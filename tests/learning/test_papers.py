@@ -49,7 +49,7 @@ def test_sfm_minimises_eq_6_at_the_lambda_of_eq_10(model, tasks, seed):
     values = eq_6(pool)
     price = 1.1 * (values.min() - 0) / (0 - len(rows))
     assert trade_off(objective(pool), 1.1) == pytest.approx(price, abs=1e-5)
-    picks = Sfm(SfmSettings(lambda_floor=0)).select(pool, Quota(12, False), np.random.default_rng(0))
+    picks = Sfm(SfmSettings(alpha=1.1, lambda_floor=0)).select(pool, Quota(12, False), np.random.default_rng(0))
     priced = values + price * subsets(12).sum(axis=1)
     assert priced[(2 ** (11 - picks)).sum()] == pytest.approx(priced.min(), abs=1e-5)
 
