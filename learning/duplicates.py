@@ -29,12 +29,13 @@ def near_open_requests(rows: Rows, memory: Memory) -> Mask:
 
 
 def distinct(contents: Keys, free: Mask, memory: Memory) -> Mask:
-    """One free row for each vector. Vectors that were asked about before return only when no other is left."""
+    """One free row for each vector. Those asked about before return when no other is left, if none can be open."""
     places = np.flatnonzero(free)
     places = places[np.unique(contents[places], return_index=True)[1]]
     asked, _ = look_up(memory.asked, contents[places])
     wanted = np.zeros(len(free), bool)
-    wanted[places if asked.all() else places[~asked]] = True
+    again = asked.all() and not any(waiting.overflowed for waiting in memory.waiting.values())
+    wanted[places if again else places[~asked]] = True
     return wanted
 
 
@@ -44,7 +45,11 @@ def drop_closed(memory: Memory) -> None:
         for task, waiting in memory.waiting.items():
             still_open = ~np.isin(waiting.keys, closed)
             if not still_open.all():
-                memory.waiting[task] = Waiting(waiting.keys[still_open], waiting.features[still_open])
+                memory.waiting[task] = Waiting(
+                    waiting.keys[still_open],
+                    waiting.features[still_open],
+                    waiting.overflowed and bool(still_open.any()),
+                )
         memory.closed = []
 
 
@@ -56,11 +61,10 @@ def note_closed(memory: Memory, keys: Keys) -> None:
 
 
 def note_asked(memory: Memory, task: str, keys: Keys, features: Floats) -> None:
-    if task in memory.waiting:
-        keys = np.concatenate([memory.waiting[task].keys, keys])
-        features = np.concatenate([memory.waiting[task].features, features])
+    before = memory.waiting.get(task, Waiting(keys[:0], features[:0]))
+    keys, features = np.concatenate([before.keys, keys]), np.concatenate([before.features, features])
     room = min(_WAITING_ROWS, _WAITING_BYTES // features[0].nbytes)
-    memory.waiting[task] = Waiting(keys[-room:], features[-room:])
+    memory.waiting[task] = Waiting(keys[-room:], features[-room:], before.overflowed or len(keys) > room)
 
 
 def _sketch(features: Floats, scaler: Scaler) -> Floats:

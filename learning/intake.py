@@ -1,7 +1,7 @@
 """Which samples of a batch a stream takes in: each id once, at its task's width, with a label that it can hold."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,18 +21,25 @@ from .runs import look_up
 
 @dataclass(frozen=True, eq=False)
 class Intake:
-    """The new samples, with their content keys and published labels, and what became of the others."""
+    """The new samples, with their content keys and published labels, and what became of the others.
+
+    `relabelled` are repeats that bring a label which the stream does not hold, and `new_labels` those labels.
+    """
 
     samples: Samples
     rows: Rows
     contents: Keys
     labels: Indices
     repeats: int
+    relabelled: Rows | None
+    new_labels: Indices
     faults: list[Fault]
 
 
-def take_in(samples: Samples, memory: Memory, settings: StreamSettings, classes_of: Callable[[str], Classes]) -> Intake:
-    faults = _misfits(samples, memory, settings)
+def take_in(
+    samples: Samples, memory: Memory, settings: StreamSettings, classes_of: Callable[[str], Classes], has_model: bool
+) -> Intake:
+    faults = _misfits(samples, memory, settings, has_model)
     fitting = sound_rows(len(samples), faults)
     numbers, samples = np.flatnonzero(fitting), keep(samples, fitting)
     rows = Rows.of(samples)
@@ -41,12 +48,28 @@ def take_in(samples: Samples, memory: Memory, settings: StreamSettings, classes_
         contents[members] = content_keys(task, rows.features[task])
 
     repeated, reused = _met_before(rows.keys, contents, memory)
+    labels, refused = _published_labels(samples, rows, ~reused, classes_of)
     detail = "this id was reused: the stream has already seen it with other features"
-    faults += [Fault(row, "id_reused", detail) for row in numbers[reused].tolist()]
-    new = ~(repeated | reused)
-    labels = np.full(len(rows), UNLABELLED)
+    refused += [Fault(row, "id_reused", detail) for row in np.flatnonzero(reused).tolist()]
+    faults += [replace(fault, row=int(numbers[fault.row])) for fault in refused]
+    sound = sound_rows(len(rows), refused)
+    late = np.flatnonzero(repeated & (labels != UNLABELLED))
+    if len(late):
+        late = late[memory.human_labels(rows)[late] == UNLABELLED]
+    relabelled = rows.take(late) if len(late) else None
+    new = sound & ~repeated
+    if not new.all():
+        samples, rows = samples.filter(new), rows.take(np.flatnonzero(new))
+    repeats = int((sound & repeated).sum())
+    return Intake(samples, rows, contents[new], labels[new], repeats, relabelled, labels[late], faults)
+
+
+def _published_labels(
+    samples: Samples, rows: Rows, wanted: Mask, classes_of: Callable[[str], Classes]
+) -> tuple[Indices, list[Fault]]:
+    labels, faults = np.full(len(rows), UNLABELLED), []
     for task, members in rows.members.items() if samples["label"].null_count < len(samples) else ():
-        members = members[new[members]]
+        members = members[wanted[members]]
         given = samples["label"].take(members).dictionary_encode()
         codes = np.asarray(given.indices.fill_null(-1))
         meanings = np.full(len(given.dictionary) + 1, UNLABELLED)
@@ -55,18 +78,13 @@ def take_in(samples: Samples, memory: Memory, settings: StreamSettings, classes_
             try:
                 meanings[code] = classes_of(task).number(label, match_case=True)
             except BadRecord as error:
-                errors[code] = error
+                errors[code] = error.reason, error.detail
         labels[members] = meanings[codes]
-        for place in np.flatnonzero(np.isin(codes, list(errors))):
-            faults.append(Fault(int(numbers[members[place]]), errors[codes[place]].reason, errors[codes[place]].detail))
-            new[members[place]] = False
-    if not new.all():
-        samples, rows = samples.filter(new), rows.take(np.flatnonzero(new))
-    return Intake(samples, rows, contents[new], labels[new], int(repeated.sum()), faults)
+        faults += [Fault(int(members[at]), *errors[codes[at]]) for at in np.flatnonzero(np.isin(codes, list(errors)))]
+    return labels, faults
 
 
-def _misfits(samples: Samples, memory: Memory, settings: StreamSettings) -> list[Fault]:
-    """A new task takes the commonest width among its rows, so that one odd first row cannot fix it."""
+def _misfits(samples: Samples, memory: Memory, settings: StreamSettings, has_model: bool) -> list[Fault]:
     faults = []
     width = widths(samples)
     tasks = set(memory.scalers)
@@ -77,12 +95,24 @@ def _misfits(samples: Samples, memory: Memory, settings: StreamSettings) -> list
             continue
         tasks.add(task)
         fixed = settings.tasks[task].width if task in settings.tasks else None
-        wanted = memory.scalers[task].width if task in memory.scalers else fixed or _commonest(width[members])
+        wanted = _settle_width(task, width[members], fixed, memory, has_model)
         faults += [
             Fault(row, "wrong_width", f"the task {task!r} has {wanted} features, but this sample has {width[row]}")
             for row in members[width[members] != wanted].tolist()
         ]
     return faults
+
+
+def _settle_width(task: str, offered: Indices, fixed: int | None, memory: Memory, has_model: bool) -> int:
+    """Until the stream has a model, the settings or a larger number of samples overrule an odd first one."""
+    wanted = fixed or _commonest(offered)
+    scaler = memory.scalers.get(task)
+    if scaler is None or scaler.width == wanted:
+        return wanted
+    if has_model or not (fixed or (offered == wanted).sum() > scaler.count):
+        return scaler.width
+    memory.forget(task)
+    return wanted
 
 
 def _commonest(values: Indices) -> int:

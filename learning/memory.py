@@ -1,12 +1,13 @@
 """Everything bounded that a stream remembers, as immutable parts that can be stored one by one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from ..schemas.arrays import Floats, Indices, Keys, find
+from .context import OTHER
 from .examples import Examples, last_of_each
 from .graph import UNLABELLED
 from .rows import Rows
@@ -18,10 +19,11 @@ from .storage import stored
 @stored("waiting")
 @dataclass(frozen=True, eq=False)
 class Waiting:
-    """A task's newest open requests."""
+    """A task's newest open requests. With `overflowed`, older ones that did not fit may be open too."""
 
     keys: Keys
     features: Floats
+    overflowed: bool = False
 
 
 @dataclass
@@ -55,6 +57,23 @@ class Memory:
 
     def examples(self, task: str) -> list[Examples]:
         return [*([self.fitted[task]] if task in self.fitted else []), *self.unfitted.get(task, [])]
+
+    def forget(self, task: str) -> None:
+        """Drop all that has this task's width. Only a stream without a model can do so."""
+        for by_task in (self.scalers, self.waiting, self.fitted, self.unfitted):
+            by_task.pop(task, None)
+        self.recent = []
+        self.fitted = {other: self.without_misfits(run) for other, run in self.fitted.items()}
+        self.unfitted = {other: list(map(self.without_misfits, runs)) for other, runs in self.unfitted.items()}
+
+    def without_misfits(self, examples: Examples) -> Examples:
+        """Without the context that came from a task at a width which it no longer has."""
+        widths = {OTHER + task: scaler.width for task, scaler in self.scalers.items()}
+        blocks = examples.blocks.items()
+        kept = {
+            name: block for name, block in blocks if not name.startswith(OTHER) or widths.get(name) == block.shape[1]
+        }
+        return replace(examples, blocks=kept)
 
     def split(self) -> tuple[dict[str, Any], list[Any]]:
         """The parts, and a layout that has each part's place in that list where the part stood."""

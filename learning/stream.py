@@ -97,10 +97,13 @@ class Stream:
     ) -> BatchResult:
         """Predict every new sample, and ask about those worth a label."""
         memory, tally = self.memory, self.tally
-        intake = take_in(samples, memory, self.settings, self._classes_of)
+        intake = take_in(samples, memory, self.settings, self._classes_of, self.model.version > 0)
         rows = intake.rows
         tally.repeated_samples += intake.repeats
+        if intake.relabelled:
+            self._learn_relabelled(intake.relabelled, intake.new_labels, now)
         if not len(rows):
+            self._keep_classes()
             return BatchResult(pa.RecordBatch.from_pylist([], PREDICTIONS), intake.faults)
         for task, features in rows.features.items():
             if task not in self.model.tasks:
@@ -304,6 +307,12 @@ class Stream:
                     task, Examples(ids, keys, intake.labels[rows], origins, seen_at, evidence(scores, task, rows)), now
                 )
 
+    def _learn_relabelled(self, rows: Rows, labels: Indices, now: float) -> None:
+        for task, members in rows.members.items():
+            origins, seen_at = np.full(len(members), Origin.PUBLISHED), np.full(len(members), self.tally.samples)
+            ids, keys, blocks = rows.ids.take(members), rows.keys[members], {OWN: rows.features[task]}
+            self._add(task, Examples(ids, keys, labels[members], origins, seen_at, blocks), now)
+
     def _learn_from(self, cases: Sequence[Case], now: float) -> None:
         for (task, layout), group in by_layout(cases).items():
             numbers = {name: number for number, name in enumerate(self._classes_of(task).names)}
@@ -315,7 +324,9 @@ class Stream:
                 np.array([case.seen_at for case in group]),
                 read_tickets(layout, [case.ticket for case in group]),
             )
-            self._add(task, examples, now)
+            # The task's width may have been overruled since these were asked.
+            if task in self.memory.scalers and examples.own.shape[1] == self.memory.scalers[task].width:
+                self._add(task, self.memory.without_misfits(examples), now)
 
     def _add(self, task: str, examples: Examples, now: float) -> None:
         memory, tally = self.memory, self.tally

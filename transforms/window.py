@@ -28,7 +28,11 @@ class WindowByBatch(beam.PTransform):
         self._gather = (_GatherFn if heartbeats else _GatherUntilEndFn)(settings or Settings())
 
     def expand(self, pieces: Any) -> Any:
-        return pieces | beam.ParDo(self._gather).with_input_types(tuple[str, Any]).with_output_types(tuple[str, Any])
+        # State needs a key type with a deterministic coder, which a user's own transform may not have declared.
+        keyed = pieces | "Key" >> beam.MapTuple(lambda stream, event: (stream, event)).with_output_types(
+            tuple[str, Any]
+        )
+        return keyed | "Gather" >> beam.ParDo(self._gather).with_output_types(tuple[str, Any])
 
 
 class _GatherFn(beam.DoFn):

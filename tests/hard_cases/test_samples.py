@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from labelsieve.learning import duplicates
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.sample_codec import encode_samples
 from labelsieve.schemas.sample_input import to_samples
@@ -232,3 +233,38 @@ def test_a_dead_letter_is_sent_once_however_often_the_job_restarts(make_job):
         (2, "undecodable"),
         (3, "bad_features"),
     ]
+
+
+@pytest.mark.parametrize(("settings", "count"), [({}, 100), ({"tasks": {"default": {"width": 8}}}, 1)])
+def test_an_odd_first_sample_does_not_fix_the_width(make_job, settings, count):
+    job = make_job()
+    job.publish([{"id": "trial", "features": [1, 2, 3]}], "trial")
+    job.run()
+    job.restart(**settings)
+    job.learn(*blobs(count))
+    samples, truth = blobs(100, first=100)
+    job.learn(samples, truth | {"trial": "ant"}, batch="more")
+    assert (job.dead_letters, job.tally().fit_error, len(job.predictions)) == ([], None, count + 101)
+    assert job.versions[-1]["human_labels"] == len(job.requests) - 1
+
+
+def test_labels_on_samples_that_are_published_again_are_learnt_once(make_job):
+    job = make_job(rate=0)
+    samples, truth = blobs(60)
+    for rows in (samples, with_labels(samples, truth), with_labels(samples, truth)):
+        job.publish(rows)
+        job.run()
+    assert len(job.predictions) == 60
+    assert [note["human_labels"] for note in job.versions] == [60]
+
+
+def test_copies_of_open_requests_are_not_bought_however_many_are_open(make_job, monkeypatch):
+    monkeypatch.setattr(duplicates, "_WAITING_ROWS", 5)
+    job = make_job(rate=0.5, max_open=1_000)
+    samples, _ = blobs(60)
+    job.publish(samples)
+    job.run()
+    pending = {request["sample_id"] for request in job.requests}
+    job.publish([each | {"id": f"copy of {each['id']}"} for each in samples if each["id"] in pending], "copies")
+    job.run()
+    assert len(job.requests) == 30
