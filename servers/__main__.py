@@ -66,7 +66,8 @@ def flink(
         raise typer.Exit(job.wait())
 
 
-for each in (signal.SIGTERM, signal.SIGHUP):
+# A shell starts background commands with SIGINT ignored.
+for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
     signal.signal(each, signal.default_int_handler)
 try:
     app(prog_name="python -m servers")

@@ -89,11 +89,16 @@ def family(process):
     return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
 
 
-def assert_all_on_loopback(processes):
+def listening_hosts(processes):
     hosts = []
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             hosts += [each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
+    return hosts
+
+
+def assert_all_on_loopback(processes):
+    hosts = listening_hosts(processes)
     assert len(hosts) > 10
     assert [host for host in hosts if not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback] == []
 
@@ -188,6 +193,8 @@ def test_without_a_cluster_flink_runs_on_loopback_until_idle(make_job, on_kafka,
     flags = ("--runner", "FlinkRunner", "--parallelism", 2, "--until-idle")
     with in_background(tmp_path / "log", "run", *flags, env=env) as process:
         submitted(process, tmp_path / "log")
+        # Beam opens its ports as the workers start.
+        wait_for(lambda: len(listening_hosts(family(process))) > 10, PATIENCE, "Beam's ports")
         started = family(process)
         assert_all_on_loopback(started)
         assert process.wait(PATIENCE) == 0
