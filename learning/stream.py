@@ -1,7 +1,6 @@
 """The per-stream step. The job, the demo, replay and the Python API all drive this one class."""
 
 import logging
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -18,22 +17,22 @@ from ..schemas.records import LabelRequest, VersionNote
 from ..schemas.samples import Fault, Samples
 from ..schemas.settings import StreamSettings
 from ..schemas.tally import Tally
-from . import duplicates, recent, runs, spending, training, verdicts
-from .appetite import accuracy_fell, appetite
-from .cases import Case, Vote, by_layout, read_tickets
+from . import duplicates, lessons, recent, runs, spending, training, verdicts
+from .appetite import accuracy_fell
+from .cases import Case, Vote
 from .classes import Classes
 from .context import OWN
-from .examples import Examples, Origin
+from .examples import Examples
 from .graph import UNLABELLED, Edges, Graph
 from .intake import Intake, take_in
 from .memory import Memory
 from .model import NO_MODEL, Model, Scores
-from .requests import Asking, evidence
+from .picking import pick
+from .requests import Asking
 from .rows import Rows
 from .scaling import Scaler
-from .selection import AUDIT, Plan, select
 from .spending import Controls
-from .strategies.protocol import Quota, Strategy
+from .strategies.protocol import Strategy
 from .strategies.registry import strategy_for
 from .task_training import check_learner
 
@@ -41,9 +40,6 @@ _log = logging.getLogger(__name__)
 
 _IDS_KEPT = 1_000_000
 _ASKED_KEPT = 100_000
-_FIRST_LABELS = 50
-_CATCH_UP = 4
-"""A stream that has fallen behind its rate spends at most this many times a batch's share."""
 
 
 @dataclass
@@ -100,8 +96,7 @@ class Stream:
         intake = take_in(samples, memory, self.settings, self._classes_of, self.model.version > 0)
         rows = intake.rows
         tally.repeated_samples += intake.repeats
-        if intake.relabelled:
-            self._learn_relabelled(intake.relabelled, intake.new_labels, now)
+        self._learn(lessons.republished(intake, tally.samples), now)
         if not len(rows):
             self._keep_classes()
             return BatchResult(pa.RecordBatch.from_pylist([], PREDICTIONS), intake.faults)
@@ -111,11 +106,12 @@ class Stream:
         scores = self.score(rows, intake.labels)
         result = BatchResult(scores.table(self.name, batch, intake.samples), intake.faults)
         asking = Asking(self.name, batch, self.settings, intake.samples, result.predictions, scores, tally.samples, now)
-        self._learn_published(intake, scores, now)
+        self._learn(lessons.published(intake, scores, tally.samples), now)
         tally.samples += len(rows)
         tally.batches += 1
         tally.last_batch_at = now
-        for reason, picks in self._pick(intake, scores, controls).items():
+        by_reason, tally.held_by = pick(intake, scores, self._strategy, memory, tally, self.settings, controls)
+        for reason, picks in by_reason.items():
             # Ids older than the last million are forgotten here, but never by the record of requests.
             if tally.samples > _IDS_KEPT:
                 picks = picks[~ever_asked(rows.keys[picks])]
@@ -245,40 +241,6 @@ class Stream:
         if fell or changes or grown:
             tally.surprised_at = tally.statuses["answered"]
 
-    def _pick(self, intake: Intake, scores: Scores, controls: Controls) -> dict[str, Indices]:
-        settings, tally, count = self.settings, self.tally, len(intake.rows)
-        caps = spending.room(tally, settings, controls)
-        limit = min([count, *caps.values()])
-        if settings.rate is not None:
-            limit = min(limit, math.ceil(_CATCH_UP * settings.rate * count))
-        picks: dict[str, Indices] = {}
-        if limit:
-            duplicates.drop_closed(self.memory)
-            free = (intake.labels == UNLABELLED) & ~duplicates.near_open_requests(intake.rows, self.memory)
-            if settings.rate is None or limit < free.sum():
-                free = duplicates.distinct(intake.contents, free, self.memory)
-            # Half the free slots are kept for later batches, which may hold other classes.
-            paced = controls.paced and settings.max_open is None
-            cold_limit = -(-caps["max_open"] // 2) if paced else limit
-            plan = Plan(
-                Quota(
-                    limit,
-                    settings.rate is not None,
-                    appetite(tally, [len(each) for each in self.memory.classes.values()]),
-                ),
-                cold_limit,
-                tally.requested < _FIRST_LABELS,
-                settings.audit_share,
-                tally.drifting,
-            )
-            rng = np.random.default_rng([settings.seed, tally.batches])
-            picks = select(
-                scores, np.pad(free, (0, len(scores.graph) - count)), self._strategy, plan, self.memory.scalers, rng
-            )
-        asked = sum(map(len, picks.values()))
-        tally.held_by = next((cap for cap, left in caps.items() if left <= asked < count), None)
-        return picks
-
     def _ask(self, asking: Asking, picks: Indices, reason: str, intake: Intake, result: BatchResult) -> None:
         if not len(picks):
             return
@@ -297,36 +259,12 @@ class Stream:
         tally.reasons[reason] = tally.reasons.get(reason, 0) + len(picks)
         self.memory.asked = runs.remember(self.memory.asked, intake.contents[picks], rows.keys[picks], _ASKED_KEPT)
 
-    def _learn_published(self, intake: Intake, scores: Scores, now: float) -> None:
-        for task, members in intake.rows.members.items():
-            rows = members[intake.labels[members] != UNLABELLED]
-            if len(rows):
-                origins = np.full(len(rows), Origin.PUBLISHED)
-                ids, keys, seen_at = intake.rows.ids.take(rows), intake.rows.keys[rows], self.tally.samples + rows
-                self._add(
-                    task, Examples(ids, keys, intake.labels[rows], origins, seen_at, evidence(scores, task, rows)), now
-                )
-
-    def _learn_relabelled(self, rows: Rows, labels: Indices, now: float) -> None:
-        for task, members in rows.members.items():
-            origins, seen_at = np.full(len(members), Origin.PUBLISHED), np.full(len(members), self.tally.samples)
-            ids, keys, blocks = rows.ids.take(members), rows.keys[members], {OWN: rows.features[task]}
-            self._add(task, Examples(ids, keys, labels[members], origins, seen_at, blocks), now)
+    def _learn(self, taught: lessons.Lessons, now: float) -> None:
+        for task, examples in taught:
+            self._add(task, examples, now)
 
     def _learn_from(self, cases: Sequence[Case], now: float) -> None:
-        for (task, layout), group in by_layout(cases).items():
-            numbers = {name: number for number, name in enumerate(self._classes_of(task).names)}
-            examples = Examples(
-                pa.array([case.sample_id for case in group], pa.string()),
-                np.array([case.key for case in group], np.int64),
-                np.array([UNLABELLED if case.label is None else numbers[case.label] for case in group]),
-                np.array([Origin.AUDIT if case.reason == AUDIT else Origin.BOUGHT for case in group]),
-                np.array([case.seen_at for case in group]),
-                read_tickets(layout, [case.ticket for case in group]),
-            )
-            # The task's width may have been overruled since these were asked.
-            if task in self.memory.scalers and examples.own.shape[1] == self.memory.scalers[task].width:
-                self._add(task, self.memory.without_misfits(examples), now)
+        self._learn(lessons.answered(cases, self.memory, self._classes_of), now)
 
     def _add(self, task: str, examples: Examples, now: float) -> None:
         memory, tally = self.memory, self.tally

@@ -1,0 +1,68 @@
+"""What a release stored opens whole in every later one.
+
+Each archive is a job's home. When a format changes, add one with `python -m tests.formats.test_released_formats NAME`,
+and leave the older ones as they are.
+"""
+
+import json
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from labelsieve import load_model
+from tests.support.data import blobs
+from tests.support.job import Job
+
+HERE = Path(__file__).parent
+SETTINGS = {"rate": 0.2, "keep_versions": 2, "expire_after": 1e9}
+
+
+def scene(first, count=60):
+    samples, truth = blobs(count, first=first, source="camera")
+    return [each | {"time": first + n, "links": [f"s{n}"]} for n, each in enumerate(samples)], truth
+
+
+def contents(job):
+    return {
+        "predictions": job.predictions,
+        "open": job.open_requests,
+        "versions": [note for note, _ in job.ledger.versions("s")],
+        "dead letters": job.dead_letters,
+        "statuses": job.tally().statuses,
+    }
+
+
+@pytest.mark.parametrize("archive", sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_a_stored_job_opens_predicts_the_same_and_goes_on(archive, tmp_path, make_job):
+    with tarfile.open(archive) as files:
+        files.extractall(tmp_path / "home", filter="data")
+    stored = json.loads((tmp_path / "home" / "expected.json").read_text())
+    job = make_job(**SETTINGS)
+    assert contents(job) == stored["contents"]
+    predictor = load_model(job.settings.home)
+    assert predictor.probabilities(stored["probe"]).ravel().tolist() == pytest.approx(stored["probabilities"], abs=1e-4)
+
+    job.answer(job.open_requests, stored["truth"])
+    job.publish(stored["last batch"], "again")
+    job.run()
+    assert (job.tally().pending, job.tally().samples, job.tally().fit_error) == (0, 180, None)
+    assert job.versions[-1]["human_labels"] == job.tally().spent
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(HERE / f"{sys.argv[1]}.tar.xz", "x:xz") as packed:
+        made = Job(Path(folder), **SETTINGS)
+        made.learn(*scene(0))
+        made.learn(*scene(60), batch="second")
+        (unanswered, labels), probe = scene(120), scene(1_000, 5)[0]
+        made.publish([*unanswered, {"id": "no features"}], "third")
+        made.run()
+        chances = load_model(folder).probabilities(probe).ravel().tolist()
+        expected = {"contents": contents(made), "probe": probe, "probabilities": chances, "truth": labels}
+        made.close()
+        (Path(folder) / "expected.json").write_text(json.dumps(expected | {"last batch": unanswered}))
+        for path in Path(folder).iterdir():
+            packed.add(path, path.name)
