@@ -8,8 +8,9 @@ from pydantic_core import to_json
 
 from ..schemas.clock import rfc3339
 from ..schemas.errors import BadRecord, LabelsieveError, RetentionGap
-from ..schemas.events import Message, Partition, Record
+from ..schemas.events import Message, Record
 from ..schemas.output_codec import rows_of
+from ..schemas.partition import Partition
 from ..schemas.records import DeadLetter, Topic
 from ..schemas.sample_codec import parse_json
 from .ledger.ledger import Ledger

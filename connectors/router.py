@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from ..schemas.answer_codec import decode_answer, unknown_request
 from ..schemas.errors import BadRecord
-from ..schemas.events import NO_STREAM, Piece, Record, Replies, Reply, Tick
+from ..schemas.events import Piece, Record, Replies, Reply, Tick
 from ..schemas.identity import stream_tag
+from ..schemas.partition import NO_STREAM
 from ..schemas.records import Topic
 from ..schemas.sample_codec import decode_samples, refused
 from .ledger.ledger import Ledger

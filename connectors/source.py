@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..schemas.errors import RetentionGap
-from ..schemas.events import Partition, Record, Tick
+from ..schemas.events import Record, Tick
+from ..schemas.partition import Partition
 from ..schemas.records import Topic
 from .ledger.gaps import gaps_between
 from .ledger.ledger import Ledger

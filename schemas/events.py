@@ -7,8 +7,7 @@ import numpy as np
 
 from . import limits
 from .arrays import Indices, Mask, no_indices
-from .partition import NO_STREAM as NO_STREAM
-from .partition import Partition as Partition
+from .partition import Partition
 from .records import DeadLetter, Topic
 from .samples import Samples, concat, keep
 

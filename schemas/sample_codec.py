@@ -12,7 +12,8 @@ from pydantic_core import from_json, to_json
 
 from . import arrow_ipc, limits
 from .errors import BadRecord, describe
-from .events import NO_STREAM, Partition, Piece, Record, dead_letter
+from .events import Piece, Record, dead_letter
+from .partition import NO_STREAM, Partition
 from .records import DeadLetter, Envelope
 from .sample_checks import check, sound_rows
 from .sample_columns import from_arrow, from_rows

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..schemas import arrow_ipc, limits
-from ..schemas.events import Batch, Partition, Piece, Tick
+from ..schemas.events import Batch, Piece, Tick
+from ..schemas.partition import Partition
 from ..schemas.samples import SCHEMA, concat
 
 _MOST_OPEN = 256

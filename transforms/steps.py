@@ -9,7 +9,8 @@ from ..connectors.ledger.outbox import Parcel
 from ..connectors.patience import patiently
 from ..connectors.router import Routed
 from ..connectors.source import Poll
-from ..schemas.events import NO_STREAM, Batch, Replies, Tick
+from ..schemas.events import Batch, Replies, Tick
+from ..schemas.partition import NO_STREAM
 from .worker import WorkerHandle
 
 

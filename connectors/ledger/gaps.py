@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...schemas.events import Partition
+from ...schemas.partition import Partition
 from .ledger import Ledger
 from .tables import partitions
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...schemas.arrays import Indices, no_indices
-from ...schemas.events import Partition
+from ...schemas.partition import Partition
 
 
 class Progress:

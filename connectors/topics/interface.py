@@ -6,7 +6,8 @@ from contextlib import closing
 from typing import Self
 
 from ...schemas.errors import RetentionGap
-from ...schemas.events import Message, Partition, Record
+from ...schemas.events import Message, Record
+from ...schemas.partition import Partition
 from ...schemas.records import Topic
 
 

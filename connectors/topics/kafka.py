@@ -14,7 +14,8 @@ from pydantic import SecretStr
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from ...schemas.errors import LabelsieveError, Outage, RetentionGap
-from ...schemas.events import Message, Partition, Record
+from ...schemas.events import Message, Record
+from ...schemas.partition import Partition
 from ...schemas.records import Topic
 from ...schemas.settings import KafkaSettings, Settings
 from .interface import Reader, Topics

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from itertools import accumulate
 
 from ...schemas.errors import LabelsieveError, RetentionGap
-from ...schemas.events import Message, Partition, Record
+from ...schemas.events import Message, Record
+from ...schemas.partition import Partition
 from ...schemas.records import Topic
 from ...schemas.settings import Settings
 from ..sqlite import connect, outages

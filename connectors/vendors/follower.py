@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from ...schemas.errors import RetentionGap
-from ...schemas.events import Partition, Record
+from ...schemas.events import Record
+from ...schemas.partition import Partition
 from ...schemas.records import Topic
 from ..topics.interface import Topics
 

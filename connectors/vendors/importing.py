@@ -15,8 +15,9 @@ from ...learning.classes import Classes
 from ...schemas.answer_codec import decode_answer, target_of, unknown_request
 from ...schemas.clock import rfc3339, seconds_of
 from ...schemas.errors import BadRecord
-from ...schemas.events import NO_STREAM, Reply
+from ...schemas.events import Reply
 from ...schemas.identity import stream_tag, text_key
+from ...schemas.partition import NO_STREAM
 from ...schemas.records import Answer, LabelRequest, Topic
 from ..ledger.history import History, histories, known_classes
 from ..ledger.ledger import Ledger

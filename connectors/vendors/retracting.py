@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ...schemas.errors import LabelsieveError
-from ...schemas.events import NO_STREAM
 from ...schemas.identity import parse_request_id, stream_tag, text_key
+from ...schemas.partition import NO_STREAM
 from ..ledger.history import annotators, histories
 from ..ledger.ledger import Ledger
 from ..ledger.stepper import Stepper

@@ -6,7 +6,8 @@ from pathlib import Path
 from ...connectors import sqlite
 from ...connectors.ledger.ledger import Ledger
 from ...schemas.errors import LabelsieveError
-from ...schemas.events import NO_STREAM, Partition, Record
+from ...schemas.events import Record
+from ...schemas.partition import NO_STREAM, Partition
 from ...schemas.records import Topic
 from ...schemas.sample_codec import decode_samples
 from ...schemas.settings import Settings

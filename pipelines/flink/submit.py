@@ -20,7 +20,7 @@ from ...connectors.ledger.ledger import Ledger
 from ...connectors.patience import STOPPING
 from ...connectors.topics import open_topics
 from ...schemas.errors import LabelsieveError, Outage
-from ...schemas.events import Partition
+from ...schemas.partition import Partition
 from ...schemas.records import Topic
 from ...schemas.settings import Settings
 from ...transforms.read import Reading

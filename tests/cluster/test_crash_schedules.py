@@ -18,7 +18,8 @@ from labelsieve.connectors.ledger import outbox
 from labelsieve.connectors.ledger.transaction import Transaction
 from labelsieve.connectors.postman import Postman
 from labelsieve.learning import spending
-from labelsieve.schemas.events import NO_STREAM, Tick
+from labelsieve.schemas.events import Tick
+from labelsieve.schemas.partition import NO_STREAM
 from labelsieve.schemas.records import Topic
 from labelsieve.transforms.open_batches import OpenBatches
 from tests.support.job import Job

@@ -13,7 +13,8 @@ import typer
 
 from labelsieve.cli.main import app
 from labelsieve.schemas import limits
-from labelsieve.schemas.events import Partition, Record
+from labelsieve.schemas.events import Record
+from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Answer, DeadLetter, LabelRequest, Prediction, Sample, Topic, VersionNote
 from labelsieve.schemas.sample_codec import decode_samples
 from labelsieve.schemas.settings import Settings

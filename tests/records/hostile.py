@@ -15,8 +15,9 @@ from labelsieve.learning.stream import Stream
 from labelsieve.schemas import limits
 from labelsieve.schemas.answer_codec import decode_answer
 from labelsieve.schemas.errors import BadRecord
-from labelsieve.schemas.events import Partition, Record
+from labelsieve.schemas.events import Record
 from labelsieve.schemas.output_codec import dead_letter_message, prediction_messages, request_message
+from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.sample_codec import decode_samples, row_letters
 from labelsieve.schemas.settings import StreamSettings

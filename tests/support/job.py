@@ -9,8 +9,9 @@ from labelsieve.connectors.postman import Postman
 from labelsieve.connectors.router import Router
 from labelsieve.connectors.source import Source
 from labelsieve.connectors.topics import open_topics
-from labelsieve.schemas.events import NO_STREAM, Message, Piece, Tick
+from labelsieve.schemas.events import Message, Piece, Tick
 from labelsieve.schemas.output_codec import rows_of
+from labelsieve.schemas.partition import NO_STREAM
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
 from labelsieve.transforms.open_batches import OpenBatches
