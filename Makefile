@@ -3,6 +3,9 @@ BIN := .venv/bin
 READY := .venv/.ready
 VIDEO := .venv/.video
 
+# Beam imports PyTorch wherever it is installed, which takes far longer without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo kafka flink test test-all lint lock
 
 demo: $(READY)
