@@ -97,7 +97,7 @@ class Benchmark:
                 sfm | plain,
                 sfm | plain | {"teacher": False},
                 {"strategy": "random", "rate": 1} | plain,
-                *(sfm | plain | {"sfm": {"alpha": alpha}} for alpha in (0.7, 1.1, 1.5)),
+                *(sfm | plain | {"sfm": {"alpha": alpha}} for alpha in (0.85, 1.1, 1.5)),
                 sfm | plain | {"neighbours": 5},
             ],
             "cad120": [

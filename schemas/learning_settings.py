@@ -8,7 +8,7 @@ class _Frozen(BaseModel):
 
 
 class SfmSettings(_Frozen):
-    alpha: float = Field(0.85, gt=0, description="α of Eq. 10. Larger buys fewer labels.")
+    alpha: float = Field(0.7, gt=0, description="α of Eq. 10. Larger buys fewer labels.")
     lambda_floor: float = Field(0.3, ge=0, description="The least λ, in bits, so that spending ends on easy data.")
 
 

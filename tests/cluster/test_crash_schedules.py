@@ -17,7 +17,7 @@ from benchmarks.faults.verifier import verify
 from labelsieve.connectors.ledger import outbox
 from labelsieve.connectors.ledger.transaction import Transaction
 from labelsieve.connectors.postman import Postman
-from labelsieve.learning import spending
+from labelsieve.learning import picking
 from labelsieve.schemas.events import Tick
 from labelsieve.schemas.partition import NO_STREAM
 from labelsieve.schemas.records import Topic
@@ -126,8 +126,8 @@ def test_the_verifier_catches_an_outbox_that_is_never_sent_again(tmp_path, monke
 
 
 def test_the_verifier_catches_a_cap_that_is_ignored(tmp_path, monkeypatch):
-    room = spending.room
-    monkeypatch.setattr(spending, "room", lambda *given: room(*given) | {"max_labels": 99})
+    room = picking.room
+    monkeypatch.setattr(picking, "room", lambda *given: room(*given) | {"max_labels": 99})
     assert is_caught("stream over budget", tmp_path)
 
 
