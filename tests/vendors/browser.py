@@ -9,6 +9,7 @@ from labelsieve.connectors.java import program
 from servers.server import Server
 from tests.support.command import wait_for
 
+_NOT_YET = ("element click intercepted", "stale element reference", "element not interactable")
 _FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
     *("--disable-component-update", "--disable-sync", "--window-size=1280,900", "--no-proxy-server"),
@@ -46,7 +47,18 @@ class Browser(Server):
         return self._call("POST", "/execute/sync", {"script": script, "args": []})
 
     def click(self, xpath):
-        self._call("POST", f"/element/{self._find(xpath)}/click", {})
+        """Waits while a passing notice covers the element, or the page is being drawn again."""
+
+        def clicked():
+            try:
+                self._call("POST", f"/element/{self._find(xpath)}/click", {})
+            except AssertionError as error:
+                if not any(cause in str(error) for cause in _NOT_YET):
+                    raise
+                return False
+            return True
+
+        wait_for(clicked, what=f"a click on {xpath}")
 
     def type(self, xpath, text):
         self._call("POST", f"/element/{self._find(xpath)}/value", {"text": text})
