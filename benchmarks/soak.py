@@ -1,6 +1,7 @@
 """Ten million samples through the embedded job with a live vendor, then idle: `python -m benchmarks.soak [SAMPLES]`.
 
-Bundles are cut far shorter than by default, so that the run has as many as six hours of a live job.
+Each batch gets a bundle of its own, so that the run has as many bundles as hours of a live job. Retention is set low,
+so that every topic reaches it.
 """
 
 import sqlite3
@@ -18,7 +19,6 @@ from labelsieve.connectors.topics import open_topics
 from labelsieve.schemas.settings import Settings
 
 BATCH = 500
-AHEAD = 1
 PAID_TABLES = ("requests", "tickets", "answers")
 
 
@@ -64,7 +64,7 @@ def soak(settings, samples):
         job, before, resident = psutil.Process(child.pid), tally_of(ledger), []
         print("   samples  bundles  resident MB  step ms  refit ms  topics MB  ledger MB  of which paid labels")
         for first in range(0, samples, BATCH):
-            while tally_of(ledger).samples < first - AHEAD * BATCH:
+            while tally_of(ledger).samples < first:
                 time.sleep(0.005)
             topics.send(workload.batch(first, BATCH))
             resident.append(job.memory_info().rss / 2**20)
@@ -99,6 +99,6 @@ def idle(settings, seconds=60):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        chosen = Settings(home=Path(scratch), rate=0.01, **UNCAPPED)
+        chosen = Settings(home=Path(scratch), rate=0.01, local_retention_mb=2, **UNCAPPED)
         soak(chosen, int(sys.argv[1]) if sys.argv[1:] else 10_000_000)
         idle(chosen)
