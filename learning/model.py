@@ -71,13 +71,19 @@ class Model:
         named = pc.if_else(pc.equal(samples["task"], DEFAULT_TASK), next(iter(self.tasks)), samples["task"])
         return samples.set_column(samples.schema.get_field_index("task"), "task", named)
 
-    def check_widths(self, samples: Samples) -> None:
-        width = widths(samples)
+    def wanted_widths(self, samples: Samples) -> Indices:
+        """The width that each row must have: its task's, or for a task without a model that of its first row."""
+        wanted = widths(samples).copy()
         for task, rows in rows_by_task(samples).items():
-            wanted = self.tasks[task].width if task in self.tasks else width[rows[0]]
-            if len(odd := rows[width[rows] != wanted]):
-                sample = samples["id"][odd[0]].as_py()
-                raise LabelsieveError(f"the task {task!r} has {wanted} features, but {sample!r} has {width[odd[0]]}")
+            wanted[rows] = self.tasks[task].width if task in self.tasks else wanted[rows[0]]
+        return wanted
+
+    def check_widths(self, samples: Samples) -> None:
+        width, wanted = widths(samples), self.wanted_widths(samples)
+        if len(odd := np.flatnonzero(width != wanted)):
+            row = int(odd[0])
+            task, sample = samples["task"][row].as_py(), samples["id"][row].as_py()
+            raise LabelsieveError(f"the task {task!r} has {wanted[row]} features, but {sample!r} has {width[row]}")
 
 
 NO_MODEL = Model(0, {}, {})

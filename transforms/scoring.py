@@ -24,7 +24,7 @@ from ..schemas.errors import LabelsieveError
 from ..schemas.events import Batch
 from ..schemas.identity import text_key
 from ..schemas.learning_settings import LearningSettings
-from ..schemas.samples import Samples, keep, rows_by_task, widths
+from ..schemas.samples import Samples, keep, widths
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,9 +112,7 @@ class _VersionHandler(ModelHandler):
 
 def _score(batch: Batch, model: Model) -> Scored:
     given = model.assign_task(batch.samples)
-    width, fitting = widths(given), np.ones(len(given), bool)
-    for task, rows in rows_by_task(given).items():
-        fitting[rows] = width[rows] == (model.tasks[task].width if task in model.tasks else width[rows[0]])
+    fitting = widths(given) == model.wanted_widths(given)
     samples = keep(given, fitting)
     graph = Graph.of(Rows.of(samples))
     for task in graph.rows.members.keys() & model.tasks.keys():
