@@ -38,7 +38,9 @@ class RequestStore:
         return {each.key: each for some in in_groups(list(keys)) for each in self.where(requests.c.key.in_(some))}
 
     def where(self, condition: Any, limit: int | None = None) -> list[Request]:
-        return list(map(_request, self._connection.execute(_REQUESTS.where(self._ours, condition).limit(limit))))
+        query = _REQUESTS.where(self._ours, condition)
+        query = query.order_by(requests.c.number).limit(limit) if limit is not None else query
+        return list(map(_request, self._connection.execute(query)))
 
     def messages(self, condition: Any, stats: StreamStats, settings: StreamSettings) -> Iterator[LabelRequest]:
         shown = [labels.c[name] for name in ("uri", "text", "source", "time")]
