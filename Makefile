@@ -3,7 +3,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 VIDEO := .venv/.video
 LOWEST := .servers/lowest
-SOURCE := __init__.py py.typed schemas learning datasets features ledger messaging vendors monitoring transforms pipelines cli
+SOURCE := __init__.py py.typed schemas learning labeling datasets features stages ledger messaging vendors monitoring transforms pipelines cli
+LINKS := $(SOURCE:%=.dev/labelsieve/%)
 
 # Beam imports PyTorch wherever it is installed, which takes far longer without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
@@ -26,7 +27,7 @@ test-all: $(VIDEO)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # With the lowest versions that pyproject.toml allows, in an environment of its own. Needs uv.
-test-lowest: | .dev/labelsieve
+test-lowest: | $(LINKS)
 	uv venv --quiet --clear --python $(PYTHON) $(LOWEST)
 	uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --all-extras -r pyproject.toml
 	uv pip install --quiet --python $(LOWEST) --group dev
@@ -46,11 +47,10 @@ lock:
 		--extra video -c requirements.lock pyproject.toml -o requirements-video.lock
 
 # The folders install as `labelsieve.schemas` and so on. These links give editable installs and mypy that shape.
-.dev/labelsieve:
-	mkdir -p $@
-	for name in $(SOURCE); do ln -s ../../$$name $@/$$name; done
+$(LINKS):
+	@mkdir -p $(@D) && ln -s ../../$(@F) $@
 
-$(READY): requirements.lock | .dev/labelsieve
+$(READY): requirements.lock | $(LINKS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps -r requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..learning.labeling.accuracy import latest_gain
+from ..labeling.accuracy import latest_gain
 from ..monitoring import status_text
 from ..monitoring.overview import Overview, StreamOverview
 from ..monitoring.status_text import counted

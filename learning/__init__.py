@@ -1,1 +1,1 @@
-"""The maths and the per-stream step. Nothing here does I/O or knows of Beam, Kafka or SQL."""
+"""The maths: arrays in, arrays out."""

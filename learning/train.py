@@ -20,7 +20,6 @@ from .graph.cooccurrence import count_pairs, potential, with_absent_classes
 from .graph.graph import UNLABELLED, Graph, Relation, edges_of
 from .graph.neighbours import with_nearest
 from .graph.propagation import propagate
-from .labeling.accuracy import accuracy_fell
 from .models.label_kinds import kind_of
 from .models.model import Model, Scores
 from .training import pseudo_labels
@@ -29,9 +28,6 @@ from .training.drift import DriftDetector
 from .training.task_fit import NEWEST_LABELS, evaluated, fit_task
 from .training.training_set import Origin, TrainingSet
 
-_FEWEST_UNFITTED = 10
-_UNFITTED_SHARE = 0.1
-"""A fit's cost grows with the labels held, so its share of the time stays the same."""
 _FEWEST_A_CLASS = 5
 """Among the newest labels, for them to show the spread between classes."""
 
@@ -87,13 +83,6 @@ class Fit:
     checked: int = 0
     right: int = 0
     audits: Repredicted = field(default_factory=dict)
-
-
-def fit_is_due(stats: StreamStats, settings: StreamSettings, now: float, *, hurry: bool = False) -> bool:
-    if stats.unfitted_since is None:
-        return False
-    enough = stats.unfitted >= max(_FEWEST_UNFITTED, _UNFITTED_SHARE * stats.human_labels)
-    return hurry or enough or now - stats.unfitted_since >= settings.refit_after
 
 
 def fit(
@@ -174,26 +163,6 @@ def fit(
     if graph:
         model = replace(model, pair_counts=with_absent_classes(_recount(Scores(model, graph, context)), pair_counts))
     return Fit(model, TrainState(stats.revision, classes, human, pseudo, dict(widths)), checked, right, audits)
-
-
-def note_fit(stats: StreamStats, previous: Model, result: Fit) -> int | None:
-    """Bring the stream's counts up to date. Returns when a class changed its meaning, if this fit found that."""
-    model = result.model
-    stats.final_widths = {task: each.width for task, each in model.tasks.items()}
-    stats.human_labels = len(np.unique(np.concatenate([no_indices(), *(s.keys for s in result.state.human.values())])))
-    stats.pseudo_labels = sum(map(len, result.state.pseudo.values()))
-    stats.pseudo_labels_checked += result.checked
-    stats.pseudo_labels_right += result.right
-
-    pairs = [(previous.tasks[task], each) for task, each in model.tasks.items() if task in previous.tasks]
-    changed = [new for old, new in pairs if new.drift.changes > old.drift.changes]
-    grown = len(pairs) < len(model.tasks) or any(len(new.classes) > len(old.classes) for old, new in pairs)
-    fell = accuracy_fell(stats)
-    stats.drifts += len(changed)
-    stats.drifting = fell or bool(changed) or any(new.drift.suspicious for _, new in pairs)
-    if fell or changed or grown:
-        stats.surprised_at = stats.statuses["answered"]
-    return max((int(each.drift.changed_at.max()) for each in changed), default=None)
 
 
 def class_names(stats: StreamStats, task: str) -> list[str]:

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..learning.labeling import votes
-from ..learning.labeling.requests import Request, Vote
-from ..learning.selection import budget
+from ..labeling import budget, votes
+from ..labeling.requests import Request, Vote
 from ..schemas import limits
 from ..schemas.codecs.answers import unknown_request
 from ..schemas.errors import BadRecord
 from ..schemas.events import Reply, dead_letter
 from ..schemas.label_sets import is_set, members
-from .stream_store import StreamTransaction
+from .stores.streams import StreamTransaction
 
 
 def take_replies(step: StreamTransaction, replies: Sequence[Reply]) -> None:

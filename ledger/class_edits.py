@@ -7,14 +7,14 @@ from typing import Any
 import sqlalchemy as sql
 from pydantic import TypeAdapter, ValidationError
 
-from ..learning.labeling import votes
+from ..labeling import votes
 from ..schemas.errors import BadRecord, LabelsieveError
 from ..schemas.label_sets import is_set, members, renamed_label
 from ..schemas.records import Name
+from .database.tables import answers, labels, requests
 from .intake import take_shortlists
 from .label_edits import note_removal
-from .stream_store import StreamTransaction
-from .tables import answers, labels, requests
+from .stores.streams import StreamTransaction
 
 _TEXTS_A_STATEMENT = 500
 

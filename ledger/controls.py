@@ -5,8 +5,8 @@ from collections.abc import Collection
 import sqlalchemy as sql
 
 from ..schemas.errors import LabelsieveError
+from .database.tables import streams
 from .ledger import Ledger, weights_of
-from .tables import streams
 
 _CHANGED = {"sequence": streams.c.sequence + 1}
 

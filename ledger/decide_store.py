@@ -10,16 +10,16 @@ import sqlalchemy as sql
 from ..learning.selection.candidate_pool import POOL_BYTES
 from ..learning.selection.strategies.protocol import Strategy
 from ..learning.selection.strategies.registry import strategy_for
-from ..learning.train import fit_is_due
 from ..schemas.events import Heartbeat
 from ..schemas.partition import Partition
 from ..schemas.settings import StreamSettings
+from ..stages.progress import Progress
+from ..stages.train.schedule import fit_is_due
 from .answers import expire
+from .database.tables import shortlists, streams
 from .intake import take_shortlists
-from .progress import Progress
 from .purchases import SHARED_CAPS, buy
-from .stream_store import StreamStore, StreamTransaction
-from .tables import shortlists, streams
+from .stores.streams import StreamStore, StreamTransaction
 
 _MOST_SAMPLES = 1_000_000
 _MOST_BYTES = 64 * 2**20

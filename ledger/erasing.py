@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sql
 
+from ..labeling import votes
+from ..labeling.labels import BOUGHT, Label
 from ..learning.data import segments
 from ..learning.data.rows import Rows
 from ..learning.data.validation import extractor_salt
-from ..learning.labeling import votes
-from ..learning.labeling.labels import BOUGHT, Label
 from ..learning.selection.select import AUDIT
 from ..learning.train import TrainState
 from ..schemas.arrays import Keys, Mask
@@ -22,15 +22,16 @@ from ..schemas.errors import LabelsieveError
 from ..schemas.identity import text_key
 from ..schemas.samples import to_mask
 from ..schemas.tasks import extractor_of, task_of
-from . import shards, tables
+from .database import tables
+from .database.rows import in_groups
+from .database.tables import dead_letters, features, labels, versions
 from .intake import new_labels, take_shortlists
 from .label_edits import note_removal
 from .ledger import SAME_SAMPLE
-from .parts import Parts
 from .remembered import recent_rows, remembered, were_seen
-from .rows import in_groups
-from .stream_store import StreamTransaction
-from .tables import dead_letters, features, labels, versions
+from .stores import sharding as shards
+from .stores.parts import Parts
+from .stores.streams import StreamTransaction
 
 
 def erase(step: StreamTransaction, ids: Collection[str], sources: Collection[str]) -> set[str]:

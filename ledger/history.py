@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sql
 
-from ..learning.labeling.labels import IMPORTED
-from ..learning.labeling.requests import Vote
+from ..labeling.labels import IMPORTED
+from ..labeling.requests import Vote
+from .database.rows import in_groups
+from .database.tables import answers, labels, requests
 from .ledger import Ledger
-from .request_store import read_votes
-from .rows import in_groups
-from .tables import answers, labels, requests
+from .stores.requests import read_votes
 
 
 @dataclass

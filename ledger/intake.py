@@ -9,10 +9,9 @@ import pyarrow as pa
 import sqlalchemy as sql
 from pydantic_core import to_json
 
-from ..learning.data.classes import not_classes
+from ..labeling.classes import not_classes
+from ..labeling.labels import Label
 from ..learning.data.storage import unpack
-from ..learning.labeling.labels import Label
-from ..learning.score import Shortlist
 from ..learning.selection.candidate_pool import Status
 from ..learning.selection.candidates import Candidates
 from ..schemas.errors import BadRecord
@@ -21,8 +20,9 @@ from ..schemas.label_sets import label_value
 from ..schemas.partition import Partition
 from ..schemas.records import DeadLetter, Topic
 from ..schemas.tasks import extractor_of, task_of
-from .stream_store import StreamTransaction
-from .tables import shortlists
+from ..stages.score.scorer import Shortlist
+from .database.tables import shortlists
+from .stores.streams import StreamTransaction
 
 
 def take_shortlists(step: StreamTransaction) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from ..schemas.stats import StreamStats
 from ..schemas.tasks import extractor_of, task_of
-from .tables import features, labels
+from .database.tables import features, labels
 
 SAME_KEY = (features.c.stream == labels.c.stream) & (features.c.key == labels.c.key)
 

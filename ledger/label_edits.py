@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..learning.data.classes import not_classes
-from ..learning.labeling import votes
-from ..learning.labeling.labels import IMPORTED, PUBLISHED, Label
+from ..labeling import votes
+from ..labeling.classes import not_classes
+from ..labeling.labels import IMPORTED, PUBLISHED, Label
 from ..learning.selection.candidate_pool import Status
 from ..schemas import limits
 from ..schemas.errors import BadRecord, LabelsieveError
 from ..schemas.identity import text_key
 from ..schemas.label_sets import is_set, same_label
 from ..schemas.tasks import task_of
-from . import shards
 from .intake import add_features, new_labels, take_shortlists
 from .remembered import remembered, were_seen
-from .stream_store import StreamTransaction
+from .stores import sharding as shards
+from .stores.streams import StreamTransaction
 
 _RELEARN_SHARE = 0.1
 """A warm start forgets a few labels within a fit. Past this share, the old weights and mixture would linger."""

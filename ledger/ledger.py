@@ -16,10 +16,10 @@ from ..schemas.partition import NO_STREAM, Partition
 from ..schemas.records import LabelRequest, VersionNote
 from ..schemas.settings import SECRETS, Settings, StreamSettings
 from ..schemas.stats import StreamStats
-from .database import Database
-from .memory_database import MemoryDatabase
-from .shards import add_shards, committed_offsets
-from .tables import days, labels, partitions, requests, streams, versions
+from .database.connections import Database
+from .database.memory import MemoryDatabase
+from .database.tables import days, labels, partitions, requests, streams, versions
+from .stores.sharding import add_shards, committed_offsets
 
 IS_PENDING = requests.c.status == sql.literal_column("'pending'")
 """Spelt out, because a bound value would hide the partial index from the planner."""
@@ -211,7 +211,7 @@ class Ledger:
 
     def open_requests(self, stream: str | None = None) -> Iterator[LabelRequest]:
         """With the classes as they are now."""
-        from .request_store import RequestStore
+        from .stores.requests import RequestStore
 
         for row in self.streams():
             if stream in (None, row.name) and row.stats.pending:

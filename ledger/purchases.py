@@ -1,20 +1,19 @@
 """The one place where labels are bought."""
 
-from ..learning.decide import Decider, Picks, pick_is_due, suggestions
-from ..learning.labeling import votes
-from ..learning.labeling.labels import Label
-from ..learning.labeling.messages import RequestWriter
-from ..learning.labeling.requests import Request, TieBreak
-from ..learning.selection import budget
-from ..learning.selection.budget import Caps
+from ..labeling import budget, votes
+from ..labeling.budget import Caps
+from ..labeling.labels import Label
+from ..labeling.messages import RequestWriter
+from ..labeling.requests import Request, TieBreak
 from ..learning.selection.select import TIE_BREAK
 from ..learning.selection.strategies.protocol import Strategy
 from ..schemas.arrays import Keys, Mask
 from ..schemas.label_sets import renamed_label
 from ..schemas.tasks import task_of
+from ..stages.decide.decider import Decider, Picks, pick_is_due, suggestions
 from .intake import new_labels
-from .spending import DAY, Spending
-from .stream_store import StreamTransaction
+from .stores.spending import DAY, Spending
+from .stores.streams import StreamTransaction
 
 SHARED_CAPS = ("paused", "restore_gap", "max_spend_per_month", "max_per_day")
 """These can lift with no change to the stream itself."""

@@ -14,9 +14,9 @@ from ..learning.data.validation import contents_of, extractor_salt
 from ..learning.selection.candidates import Candidates
 from ..schemas.arrays import Floats, Keys, Mask
 from ..schemas.tasks import extractor_of
-from .parts import Parts
-from .stream_store import StreamTransaction
-from .tables import shards
+from .database.tables import shards
+from .stores.parts import Parts
+from .stores.streams import StreamTransaction
 
 
 def recent_rows(connection: Connection, stream: str) -> list[Rows]:

@@ -7,9 +7,9 @@ import numpy as np
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from ..learning.labeling import votes
-from ..learning.labeling.labels import Label
-from ..learning.labeling.requests import Request, TieBreak
+from ..labeling import votes
+from ..labeling.labels import Label
+from ..labeling.requests import Request, TieBreak
 from ..learning.selection.candidate_pool import Status
 from ..learning.selection.select import TIE_BREAK
 from ..schemas.clock import seconds_of
@@ -17,13 +17,13 @@ from ..schemas.identity import text_key
 from ..schemas.label_sets import label_text
 from ..schemas.partition import Partition
 from ..schemas.records import LabelRequest, Topic, VersionNote
-from . import versions
+from .database.tables import outputs, streams
 from .intake import add_features, take_shortlists
 from .ledger import Ledger
 from .remembered import remembered
-from .spending import DAY, spend
-from .stream_store import StreamTransaction
-from .tables import outputs, streams
+from .stores import versions
+from .stores.spending import DAY, spend
+from .stores.streams import StreamTransaction
 
 RECOVERED_TOPICS = Topic.LABEL_REQUESTS, Topic.MODEL_VERSIONS
 

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from ..learning.data.classes import classes_of
+from ..labeling import votes
+from ..labeling.accuracy import accuracy_of
+from ..labeling.classes import classes_of
 from ..learning.data.storage import pack
 from ..learning.data.validation import commonest_widths
-from ..learning.labeling import votes
-from ..learning.labeling.accuracy import accuracy_of
 from ..learning.models.model import Model
-from ..learning.score import final_widths
-from ..learning.train import Fit, TrainState, fit, fit_is_due, note_fit
+from ..learning.train import Fit, TrainState, fit
 from ..learning.training.cross_fit import note_repredicted
 from ..schemas.clock import rfc3339
 from ..schemas.errors import Outage
@@ -22,10 +21,12 @@ from ..schemas.records import VersionNote
 from ..schemas.settings import StreamSettings
 from ..schemas.stats import StreamStats
 from ..schemas.tasks import task_of
-from . import versions
-from .label_store import LabelStore
+from ..stages.score.scorer import final_widths
+from ..stages.train.schedule import fit_is_due, note_fit
 from .remembered import recent_rows
-from .stream_store import StreamStore, StreamTransaction
+from .stores import versions
+from .stores.labels import LabelStore
+from .stores.streams import StreamStore, StreamTransaction
 
 _log = logging.getLogger(__name__)
 _FIRST_RETRY_SECONDS = 5

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from ..datasets.batches import in_batches
 from ..datasets.columns import Columns, listed
 from ..datasets.reader import FAULT, ORIGINAL, PLACE, read_rows, with_extractor
-from ..learning.data.classes import check_labels, with_sets
+from ..labeling.classes import check_labels, with_sets
 from ..learning.data.validation import wrong_widths
 from ..ledger.ledger import Ledger
 from ..schemas.errors import LabelsieveError

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from ..ledger.gaps import Gap, handled_ends, store_epochs, stored_epochs
 from ..ledger.ledger import Ledger
+from ..ledger.stores.offsets import Gap, handled_ends, store_epochs, stored_epochs
 from ..schemas.errors import LogTruncated, RetentionGap
 from ..schemas.events import Record
 from ..schemas.partition import Partition

@@ -1,9 +1,9 @@
 """Sends what the ledger has committed, and does the housekeeping that goes with it."""
 
-from ..ledger import outbox
 from ..ledger.ledger import Ledger
-from ..ledger.outbox import OutboxEntry
 from ..ledger.restore import RECOVERED_TOPICS, known_offsets, note_known
+from ..ledger.stores import outbox
+from ..ledger.stores.outbox import OutboxEntry
 from ..schemas.events import Heartbeat
 from ..schemas.partition import NO_STREAM, Partition
 from ..schemas.records import Topic

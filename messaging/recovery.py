@@ -8,8 +8,9 @@ from functools import partial
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..ledger import outbox, restore
-from ..ledger.stream_store import StreamStore
+from ..ledger import restore
+from ..ledger.stores import outbox
+from ..ledger.stores.streams import StreamStore
 from ..schemas.errors import NotAuthorized
 from ..schemas.events import Record
 from ..schemas.identity import parse_request_id, stream_tag, text_key

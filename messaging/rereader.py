@@ -12,11 +12,11 @@ import numpy as np
 import sqlalchemy as sql
 
 from ..learning.data.sharding import split_by_shard
+from ..ledger.database.tables import shards, streams
 from ..ledger.ledger import Ledger
-from ..ledger.score_store import ScoreStore, ShardTransaction
-from ..ledger.shards import Span, read_spans
-from ..ledger.tables import shards, streams
-from ..ledger.versions import Versions
+from ..ledger.stores.sharding import Span, read_spans
+from ..ledger.stores.shards import ScoreStore, ShardTransaction
+from ..ledger.stores.versions import Versions
 from ..schemas.arrays import Mask
 from ..schemas.codecs.samples import decode_samples
 from ..schemas.errors import LabelsieveError, RetentionGap

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from ..ledger.dead_letters import KeptLetter, mark_resent
 from ..ledger.ledger import Ledger
+from ..ledger.stores.dead_letters import KeptLetter, mark_resent
 from ..schemas.clock import rfc3339
 from ..schemas.codecs.outputs import rows_of
 from ..schemas.codecs.samples import parse_json

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..learning.data.sharding import split_by_shard
-from ..ledger import shards
 from ..ledger.ledger import FEWEST_REAL, Ledger
+from ..ledger.stores import sharding as shards
 from ..schemas.codecs.answers import decode_answer, unknown_request
 from ..schemas.codecs.samples import decode_samples, refused
 from ..schemas.errors import BadRecord

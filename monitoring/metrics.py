@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from ..learning.labeling.accuracy import Share
+from ..labeling.accuracy import Share
 from ..ledger.ledger import Ledger
 from ..schemas.errors import LabelsieveError
 from ..schemas.settings import Settings

@@ -7,13 +7,13 @@ from typing import Literal
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from ..learning.labeling.accuracy import Accuracy, accuracy_of, target_is_met
-from ..learning.selection import budget
+from ..labeling import budget
+from ..labeling.accuracy import Accuracy, accuracy_of, target_is_met
+from ..ledger.database.tables import dead_letters, partitions, requests
 from ..ledger.label_counts import count_lacking
 from ..ledger.ledger import IS_PENDING, Ledger, StreamRow
-from ..ledger.shards import count_unpredicted
-from ..ledger.spending import Spending
-from ..ledger.tables import dead_letters, partitions, requests
+from ..ledger.stores.sharding import count_unpredicted
+from ..ledger.stores.spending import Spending
 from ..schemas.errors import LabelsieveError
 from ..schemas.partition import NO_STREAM, Partition
 from ..schemas.settings import Settings, StreamSettings

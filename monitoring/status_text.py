@@ -1,6 +1,6 @@
 """A job's state in sentences, which `status` and the report share."""
 
-from ..learning.labeling.accuracy import Share, latest_gain
+from ..labeling.accuracy import Share, latest_gain
 from .overview import Overview, StreamOverview
 
 _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))

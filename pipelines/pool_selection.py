@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from threadpoolctl import threadpool_limits
 
-from ..learning.data.classes import blank_classes, check_labels
+from ..labeling.classes import blank_classes, check_labels
 from ..learning.data.rows import Rows
 from ..learning.data.validation import contents_of
-from ..learning.decide import FIRST_ROUND, round_size
 from ..learning.models.model import Scores
 from ..learning.selection.duplicates import distinct
 from ..learning.selection.select import Plan, select
@@ -24,6 +23,7 @@ from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import NONE_OF_THESE
 from ..schemas.samples import Samples
 from ..schemas.settings import StreamSettings
+from ..stages.decide.decider import FIRST_ROUND, round_size
 from .file_samples import with_labels
 from .sieve import Sieve
 

@@ -9,18 +9,20 @@ import pyarrow as pa
 from pydantic import ValidationError
 from threadpoolctl import ThreadpoolController
 
-from ..learning.data.classes import takes_sets
+from ..labeling.accuracy import accuracy_of
+from ..labeling.classes import takes_sets
 from ..learning.data.rows import Rows
-from ..learning.labeling.accuracy import accuracy_of
 from ..learning.models.model import Model, Scores
 from ..learning.selection.strategies.protocol import Strategy
 from ..learning.selection.strategies.registry import strategy_for
 from ..learning.training.task_fit import check_learner
-from ..ledger import answers, class_edits, erasing, label_edits, label_export, shards
+from ..ledger import answers, class_edits, erasing, label_edits
 from ..ledger.decide_store import DecideStore
 from ..ledger.ledger import Ledger
-from ..ledger.score_store import ScoreStore
-from ..ledger.stream_store import StreamStore, StreamTransaction
+from ..ledger.queries import label_export
+from ..ledger.stores import sharding as shards
+from ..ledger.stores.shards import ScoreStore
+from ..ledger.stores.streams import StreamStore, StreamTransaction
 from ..ledger.train_store import TrainStore
 from ..schemas.codecs.outputs import PREDICTIONS
 from ..schemas.errors import LabelsieveError, describe

@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from ..learning.selection.strategies.registry import strategy_for
 from ..learning.training.task_fit import check_learner
-from ..ledger import shards
 from ..ledger.ledger import Ledger
+from ..ledger.stores import sharding as shards
 from ..messaging.retry import STOPPING
 from ..messaging.source import Until
 from ..schemas.errors import LedgerRestored

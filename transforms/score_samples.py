@@ -15,7 +15,6 @@ from ..learning.data.storage import pack, unpack
 from ..learning.graph.graph import Graph
 from ..learning.models.model import NO_MODEL, Model, Scores
 from ..learning.models.predictor import Predictor
-from ..learning.score import with_published
 from ..learning.training.pseudo_labels import pseudo_labels
 from ..ledger.models import load_model
 from ..schemas.errors import NoModelYet
@@ -24,6 +23,7 @@ from ..schemas.label_sets import label_value
 from ..schemas.learning_settings import LearningSettings
 from ..schemas.samples import Samples, keep, widths
 from ..schemas.tasks import task_of
+from ..stages.score.scorer import with_published
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from ..ledger.answers import take_replies
-from ..ledger.outbox import OutboxEntry
+from ..ledger.stores.outbox import OutboxEntry
 from ..messaging.retry import with_retries
 from ..schemas.events import Batch, Heartbeat, Replies
 from .coders import Event

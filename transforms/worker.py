@@ -12,10 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from ..ledger.decide_store import DecideStore
 from ..ledger.ledger import Ledger
-from ..ledger.score_store import ScoreStore
-from ..ledger.stream_store import StreamStore
+from ..ledger.stores.shards import ScoreStore
+from ..ledger.stores.streams import StreamStore
+from ..ledger.stores.versions import Versions
 from ..ledger.train_store import TrainStore
-from ..ledger.versions import Versions
 from ..messaging.outbox_sender import OutboxSender
 from ..messaging.recovery import recover
 from ..messaging.rereader import Rereader

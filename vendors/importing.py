@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..learning.data.classes import Classes, classes_of
-from ..learning.labeling.requests import Vote
+from ..labeling.classes import Classes, classes_of
+from ..labeling.requests import Vote
 from ..ledger.history import History, histories
 from ..ledger.ledger import Ledger
 from ..messaging.topics.interface import Topics

@@ -5,9 +5,9 @@ from functools import partial
 
 from ..ledger.history import annotators
 from ..ledger.label_edits import retract
-from ..ledger.label_store import LabelStore
 from ..ledger.ledger import Ledger
-from ..ledger.stream_store import StreamStore
+from ..ledger.stores.labels import LabelStore
+from ..ledger.stores.streams import StreamStore
 from ..schemas.errors import LabelsieveError
 from ..schemas.identity import parse_request_id, stream_tag, text_key
 

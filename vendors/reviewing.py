@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..learning.data.classes import classes_of
+from ..labeling.classes import classes_of
 from ..learning.train import TrainState, class_names
 from ..learning.training.label_errors import label_errors
 from ..ledger.ledger import Ledger
-from ..ledger.stream_store import StreamStore, StreamTransaction
+from ..ledger.stores.streams import StreamStore, StreamTransaction
 from ..schemas.identity import request_id
 from ..schemas.label_sets import is_set, label_value
 

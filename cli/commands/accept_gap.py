@@ -19,10 +19,10 @@ def accept_gap(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the gaps and change nothing.")] = False,
 ) -> None:
     """Let the job go on without the records that Kafka lost to retention or to a truncated log."""
-    from ...ledger.gaps import accept
     from ...ledger.ledger import Ledger
     from ...ledger.restore import lost_outputs
-    from ...ledger.stream_store import StreamStore
+    from ...ledger.stores.offsets import accept
+    from ...ledger.stores.streams import StreamStore
     from ...messaging.gap_check import find_gaps
     from ...messaging.recovery import recover
     from ...messaging.topics import open_topics

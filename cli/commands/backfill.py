@@ -14,7 +14,7 @@ app = typer.Typer()
 def backfill(settings: Settings, stream: StreamOption = None) -> None:
     """Have the job predict, with the version that serves, all samples that their topic still holds."""
     from ...ledger.ledger import Ledger
-    from ...ledger.shards import read_again
+    from ...ledger.stores.sharding import read_again
     from ...schemas.errors import NoModelYet
 
     with Ledger(settings) as ledger:

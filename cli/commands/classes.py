@@ -12,7 +12,7 @@ from ..options import JOB, StreamOption, with_settings
 from ..progress import counted
 
 if TYPE_CHECKING:
-    from ...ledger.stream_store import StreamTransaction
+    from ...ledger.stores.streams import StreamTransaction
 
 classes = typer.Typer(no_args_is_help=True, help="List, rename, merge and drop classes.")
 app = typer.Typer()
@@ -29,7 +29,7 @@ def list_classes(
     as_json: JsonOption = False,
 ) -> None:
     """List the classes on offer, with their labels and earlier names."""
-    from ...learning.data.classes import classes_of
+    from ...labeling.classes import classes_of
     from ...ledger.ledger import Ledger
 
     with Ledger(settings) as ledger:
@@ -87,7 +87,7 @@ def drop(settings: Settings, name: str, stream: StreamOption = None, task: _Task
 
 def _edit(settings: Settings, stream: str | None, act: "Callable[[StreamTransaction], int]") -> int:
     from ...ledger.ledger import Ledger
-    from ...ledger.stream_store import StreamStore
+    from ...ledger.stores.streams import StreamStore
 
     with Ledger(settings) as ledger:
         return StreamStore(ledger).run(ledger.choose_stream(stream), act)

@@ -32,8 +32,8 @@ def list_letters(
     as_json: JsonOption = False,
 ) -> None:
     """List dead letters that have not been sent again. JSON includes their payloads."""
-    from ...ledger.dead_letters import find_letters
     from ...ledger.ledger import Ledger
+    from ...ledger.stores.dead_letters import find_letters
 
     with Ledger(settings) as ledger:
         found = find_letters(ledger, stream, reason)
@@ -62,8 +62,8 @@ def resend_letters(
     everything: Annotated[bool, typer.Option("--all", help="All that have not been sent again.")] = False,
 ) -> None:
     """Send dead letters again once their cause is mended. Any that fail again become new dead letters."""
-    from ...ledger.dead_letters import find_letters
     from ...ledger.ledger import Ledger
+    from ...ledger.stores.dead_letters import find_letters
     from ...messaging.resend import resend
     from ...messaging.topics import open_topics
 

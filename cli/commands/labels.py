@@ -34,8 +34,8 @@ def export(
     import pyarrow as pa
 
     from ...datasets.writer import write_tables
-    from ...ledger.label_export import labels_of, schema_for
     from ...ledger.ledger import Ledger
+    from ...ledger.queries.label_export import labels_of, schema_for
 
     count = 0
     with Ledger(settings) as ledger, working() as show:
@@ -71,7 +71,7 @@ def import_labels(
     from ...datasets.labels import read_label_rows
     from ...ledger.label_edits import GivenLabel, import_labels
     from ...ledger.ledger import Ledger
-    from ...ledger.stream_store import StreamStore
+    from ...ledger.stores.streams import StreamStore
 
     with Ledger(settings) as ledger:
         by_stream, blank = defaultdict(list), 0
@@ -107,7 +107,7 @@ def erase(
     """Remove samples' text, picture, features and label for good. What was spent on them stays on record."""
     from ...ledger import erasing
     from ...ledger.ledger import Ledger
-    from ...ledger.stream_store import StreamStore
+    from ...ledger.stores.streams import StreamStore
     from ...messaging.redaction import redact
 
     if not (ids or sources):

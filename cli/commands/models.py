@@ -88,7 +88,7 @@ def export(
     stream: StreamOption = None,
 ) -> None:
     """Write a version, and the labelled set behind it, to a folder."""
-    from ...ledger.export import export_version
+    from ...ledger.queries.model_export import export_version
 
     with _open(settings) as ledger:
         row = ledger.stream(stream)

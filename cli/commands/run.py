@@ -86,7 +86,7 @@ def workers(
     """Serve Python workers to the Flink task manager on this host."""
     _stop_on_signals()
     import_beam()
-    from ...ledger.database import require_shared_ledger
+    from ...ledger.database.connections import require_shared_ledger
     from ...messaging.retry import STOPPING
     from ...pipelines.flink.worker_pool import worker_pool
 

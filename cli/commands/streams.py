@@ -27,7 +27,7 @@ def remove(
     """Remove a stream or task with its labels and models. Its spend and the ids asked about stay on record."""
     from ...ledger import erasing
     from ...ledger.ledger import Ledger
-    from ...ledger.stream_store import StreamStore
+    from ...ledger.stores.streams import StreamStore
 
     with Ledger(settings) as ledger:
         store, name = StreamStore(ledger), ledger.choose_stream(name)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 
-from ...ledger.sqlite import compact, connect, outages
+from ...ledger.database.sqlite import compact, connect, outages
 from ...schemas.errors import LabelsieveError, RetentionGap
 from ...schemas.events import Message, Record
 from ...schemas.partition import Partition

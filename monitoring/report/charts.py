@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from ...learning.labeling.accuracy import wilson
+from ...labeling.accuracy import wilson
+from ...ledger.queries.totals import Purchase
 from ...schemas.records import VersionNote
-from ..totals import Purchase
 
 ACCENT = "#0f766e"
 MUTED = "#64748b"

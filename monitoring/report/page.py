@@ -9,13 +9,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from ...datasets.paths import write_file
-from ...learning.labeling.accuracy import wilson
-from ...ledger.dead_letters import find_letters
+from ...labeling.accuracy import wilson
 from ...ledger.ledger import Ledger, version_state
+from ...ledger.queries.totals import read_annotators, read_days, read_totals
+from ...ledger.stores.dead_letters import find_letters
 from ...schemas.clock import rfc3339
 from .. import status_text
 from ..overview import StreamOverview, read_overview
-from ..totals import read_annotators, read_days, read_totals
 from . import charts, tables
 
 _VERSIONS_SHOWN = 8

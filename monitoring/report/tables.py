@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ...ledger.queries.totals import Outcome
 from ...schemas.label_sets import NONE_OF_THESE, members
 from ...schemas.stats import Histogram
 from ..status_text import duration
-from ..totals import Outcome
 
 
 @dataclass

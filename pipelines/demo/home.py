@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from ...ledger import sqlite
+from ...ledger.database import sqlite
 from ...ledger.ledger import Ledger
 from ...schemas.codecs.samples import decode_samples
 from ...schemas.errors import LabelsieveError

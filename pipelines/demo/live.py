@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from ...learning.data.storage import unpack
-from ...learning.decide import pick_is_due
 from ...ledger.ledger import Ledger
 from ...ledger.restore import RECOVERED_TOPICS, note_known
 from ...messaging.publisher import Publisher
@@ -16,6 +15,7 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.records import Topic
 from ...schemas.settings import Settings
 from ...schemas.stats import StreamStats
+from ...stages.decide.decider import pick_is_due
 from ..streaming import check_settings, run_in_process
 from .digits import CLASSES, Digits
 from .home import BATCH_PREFIX, STREAM, claim_home

@@ -14,7 +14,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from xxhash import xxh3_64_hexdigest
 
-from ...ledger.database import require_shared_ledger
+from ...ledger.database.connections import require_shared_ledger
 from ...ledger.ledger import Ledger
 from ...messaging.retry import STOPPING
 from ...messaging.topics import open_topics

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...learning.data.classes import check_labels, plain
-from ...learning.labeling.accuracy import Share, wilson
+from ...labeling.accuracy import Share, wilson
+from ...labeling.classes import check_labels, plain
 from ...schemas import limits
 from ...schemas.errors import LabelsieveError
 from ...schemas.label_sets import label_text, members

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from labelsieve.ledger.database import Database
+from labelsieve.ledger.database.connections import Database
 from labelsieve.messaging.topics.local import LocalTopics
 from labelsieve.schemas.records import Topic
 from tests.support.job import Job

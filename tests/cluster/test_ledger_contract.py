@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from labelsieve.ledger import tables
+from labelsieve.ledger.database import tables
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic

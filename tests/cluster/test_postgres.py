@@ -7,8 +7,8 @@ import psycopg
 import pytest
 import sqlalchemy as sql
 
+from labelsieve.ledger.database.tables import streams
 from labelsieve.ledger.ledger import Ledger
-from labelsieve.ledger.tables import streams
 from labelsieve.messaging.retry import with_retries
 from labelsieve.schemas.errors import LabelsieveError, Outage
 from labelsieve.schemas.settings import Settings

@@ -14,7 +14,7 @@ from labelsieve.datasets.columns import Columns
 from labelsieve.datasets.labels import read_label_rows, read_labels
 from labelsieve.datasets.reader import FAULT, read_rows, read_tables
 from labelsieve.datasets.writer import write_tables
-from labelsieve.ledger import label_export
+from labelsieve.ledger.queries import label_export
 from labelsieve.schemas.errors import LabelsieveError
 
 SAMPLES = [

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelsieve.learning import score
 from labelsieve.pipelines.sieve import Sieve
+from labelsieve.stages.score import scorer as score
 from tests.operators.support import overview
 from tests.support.data import blobs
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from labelsieve import LabelsieveError, Sieve, load_model
-from labelsieve.learning.labeling.accuracy import accuracy_of
+from labelsieve.labeling.accuracy import accuracy_of
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
 from tests.support.labels import exported, with_labels

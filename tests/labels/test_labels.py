@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from labelsieve import LabelsieveError, Sieve, load_model
-from labelsieve.ledger.label_export import SCHEMA
+from labelsieve.ledger.queries.label_export import SCHEMA
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
 from tests.support.job import Job

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from labelsieve.learning.labeling.accuracy import accuracy_fell, accuracy_of, latest_gain, wilson
+from labelsieve.labeling.accuracy import accuracy_fell, accuracy_of, latest_gain, wilson
 from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.stats import Agreement, Audit, StreamStats, TaskClasses
 from tests.learning.worlds import accuracy, learn, points

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from labelsieve.ledger import controls, versions
+from labelsieve.ledger import controls
 from labelsieve.ledger.models import load_model
+from labelsieve.ledger.stores import versions
 from labelsieve.schemas.errors import LabelsieveError
 from tests.operators.support import as_json, command, teach, words
 from tests.support.data import blobs

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from labelsieve.ledger.tables import requests
-from labelsieve.monitoring.totals import read_annotators, read_totals
+from labelsieve.ledger.database.tables import requests
+from labelsieve.ledger.queries.totals import read_annotators, read_totals
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command, program, teach
 from tests.support.data import blobs

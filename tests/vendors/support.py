@@ -6,7 +6,7 @@ import sqlalchemy as sql
 from typer.testing import CliRunner
 
 from labelsieve.cli.main import app
-from labelsieve.ledger.tables import requests
+from labelsieve.ledger.database.tables import requests
 from labelsieve.schemas.errors import LabelsieveError
 from tests.support.data import blobs
 

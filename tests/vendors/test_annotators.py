@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labelsieve.learning.labeling import votes
-from labelsieve.learning.labeling.requests import Request, Vote, agreements
+from labelsieve.labeling import votes
+from labelsieve.labeling.requests import Request, Vote, agreements
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.stats import StreamStats
 from tests.support.command import json_lines

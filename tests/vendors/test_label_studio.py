@@ -19,7 +19,7 @@ from pydantic import SecretStr
 from sklearn.datasets import load_digits
 
 from labelsieve.features.sensor.sketch import Sketch
-from labelsieve.monitoring.totals import read_annotators
+from labelsieve.ledger.queries.totals import read_annotators
 from labelsieve.pipelines.flink.java import free_port
 from labelsieve.schemas.clock import rfc3339
 from labelsieve.schemas.identity import request_id, text_key

@@ -15,8 +15,8 @@ from sklearn.ensemble import ExtraTreesClassifier
 from threadpoolctl import threadpool_limits
 
 from labelsieve import Sieve
+from labelsieve.labeling.accuracy import wilson
 from labelsieve.learning.data.rows import Rows
-from labelsieve.learning.labeling.accuracy import wilson
 from labelsieve.learning.models.model import Scores
 from labelsieve.learning.selection import rare
 from labelsieve.pipelines.file_samples import read_whole

@@ -15,10 +15,10 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from labelsieve.learning.data.sharding import split_by_shard
-from labelsieve.ledger import shards
 from labelsieve.ledger.ledger import Ledger
-from labelsieve.ledger.score_store import ScoreStore
-from labelsieve.ledger.versions import Versions
+from labelsieve.ledger.stores import sharding as shards
+from labelsieve.ledger.stores.shards import ScoreStore
+from labelsieve.ledger.stores.versions import Versions
 from labelsieve.messaging.retry import STOPPING
 from labelsieve.pipelines.beam_import import import_beam
 from labelsieve.schemas.codecs.samples import decode_samples

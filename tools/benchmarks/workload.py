@@ -13,7 +13,7 @@ import pyarrow as pa
 import sqlalchemy as sql
 from threadpoolctl import threadpool_limits
 
-from labelsieve.ledger.tables import shortlists, streams
+from labelsieve.ledger.database.tables import shortlists, streams
 from labelsieve.messaging.topics import open_topics
 from labelsieve.pipelines.beam_import import import_beam
 from labelsieve.schemas.codecs.samples import encode_samples

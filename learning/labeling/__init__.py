@@ -1,1 +1,0 @@
-"""Requests, votes and the labels that follow from them."""

@@ -1,0 +1,62 @@
+"""How the local topics and the ledger both use SQLite."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
+
+from ...schemas.errors import LabelsieveError, Outage
+
+_BUSY_SECONDS = 60
+_PASSING = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_NOMEM,
+)
+
+
+def can_pass(error: BaseException | None) -> bool:
+    """A locked file or a full disk can pass; a statement that SQLite cannot run or a read-only file cannot."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING
+
+
+# Two processes that create the file at once can fail to switch it to WAL without waiting for each other.
+@retry(
+    retry=retry_if_exception(can_pass),
+    stop=stop_after_delay(2),
+    wait=wait_random(0, 0.1),
+    reraise=True,
+)
+def connect(path: Path) -> sqlite3.Connection:
+    """A connection whose commits survive a power cut, and whose readers never block a writer. BEGIN is explicit."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    for pragma in (
+        "page_size = 16384",
+        "journal_mode = WAL",
+        "synchronous = FULL",
+        "cache_size = -32768",
+        f"journal_size_limit = {64 * 2**20}",
+    ):
+        connection.execute(f"PRAGMA {pragma}")
+    # Some builds zero every deleted page by default, which doubles the writing.
+    connection.execute("PRAGMA secure_delete = FAST")
+    return connection
+
+
+@contextmanager
+def outages(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        raise (Outage if can_pass(error) else LabelsieveError)(f"{path}: {error}") from None
+
+
+def compact(connection: sqlite3.Connection) -> None:
+    connection.execute("VACUUM")
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -1,0 +1,1 @@
+"""What the commands, the report and the exporter read."""

@@ -1,0 +1,74 @@
+"""A model version as a folder that stands without the job."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ...datasets.paths import write_file
+from ...datasets.writer import write_tables
+from ...learning.data.storage import unpack
+from ...learning.models.model import Model, TaskModel
+from ...learning.training.training_set import Origin
+from ...schemas.errors import LabelsieveError
+from ...schemas.identity import text_keys
+from ...schemas.label_sets import members
+from ...schemas.samples import feature_column
+from ...schemas.tasks import extractor_of, task_of
+from ..ledger import Ledger
+from ..stores.labels import LabelStore
+
+_MODEL, _LABELS, _NOTE = "model.npz", "labels.parquet", "version.json"
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "task": pa.string(),
+        "label": pa.string(),
+        "human": pa.bool_(),
+        "origin": pa.string(),
+        "features": pa.list_(pa.float32()),
+    }
+)
+
+
+def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> pa.Table:
+    """Write the weights, the note and the labelled set, and return that set. Only an earlier export is replaced."""
+    taken = [name for name in (_MODEL, _LABELS, _NOTE) if (folder / name).exists()]
+    if taken and _MODEL not in taken:
+        raise LabelsieveError(f"{folder / taken[0]} is not from an earlier export; choose another --out")
+    weights = ledger.weights(stream, version)
+    model: Model = unpack(weights)
+    with ledger.database.reading() as connection:
+        store = LabelStore(connection, stream)
+        labels = pa.Table.from_batches([_labelled(task, each, store) for task, each in model.tasks.items()], _SCHEMA)
+    if model.tasks and all(each.multi_label for each in model.tasks.values()):
+        sets = pa.array(map(members, labels["label"].to_pylist()), pa.list_(pa.string()))
+        labels = labels.set_column(_SCHEMA.get_field_index("label"), "label", sets)
+    write_file(folder / _MODEL, weights)
+    write_file(folder / _NOTE, json.dumps(ledger.version(stream, version)[0], indent=2).encode() + b"\n")
+    write_tables(folder / _LABELS, [labels])
+    return labels
+
+
+def _labelled(task: str, model: TaskModel, labels: LabelStore) -> pa.RecordBatch:
+    rows = model.trained_on
+    columns = [
+        rows.ids,
+        pa.repeat(task_of(task), len(rows.ids)),
+        model.kind.texts(rows.targets, model.classes),
+        pa.array(rows.origins != Origin.PSEUDO),
+        pa.array([origin.name.lower() for origin in sorted(Origin)]).take(rows.origins),
+        _features(text_keys(rows.ids).tolist(), task, model.width, labels),
+    ]
+    return pa.record_batch(columns, _SCHEMA)
+
+
+def _features(keys: list[int], task: str, width: int, labels: LabelStore) -> pa.Array:
+    """The ledger keeps the features of every sample with a human label; the others are null."""
+    held = labels.own_features(keys, extractor_of(task))
+    matrix = np.zeros((len(keys), width), np.float32)
+    found = np.array([len(held.get(key, ())) == width for key in keys], bool)
+    for place in np.flatnonzero(found).tolist():
+        matrix[place] = held[keys[place]]
+    return feature_column(matrix).take(pa.array(np.arange(len(keys)), mask=~found))

@@ -1,0 +1,126 @@
+"""What a stream's requests and answers add up to. The database does the counting, so few rows leave it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from ...schemas.records import VersionNote
+from ..database.tables import answers, days, requests, versions
+from ..ledger import Ledger
+
+_TIME_STEPS = 400
+_VERSIONS_PLOTTED = 200
+_IS_AUDIT = requests.c.reason == "audit"
+
+
+class Purchase(NamedTuple):
+    """The labels bought in a short stretch that ends `at`."""
+
+    at: float
+    labels: int
+
+
+class Outcome(NamedTuple):
+    """How many requests got `label` where the model had `predicted`, and how many of them were audits."""
+
+    task: str
+    label: str
+    predicted: str | None
+    requests: int
+    audits: int
+
+
+class Annotator(NamedTuple):
+    """How many requests have each as the annotator's last word. The wait is until their first answer to a request."""
+
+    name: str
+    labels: int
+    skips: int
+    retracted: int
+    mean_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Totals:
+    """`versions` are evenly spaced, end at the newest, and have an accuracy."""
+
+    purchases: list[Purchase]
+    versions: list[VersionNote]
+    outcomes: list[Outcome]
+
+
+def read_totals(ledger: Ledger, stream: str, newest_version: int) -> Totals:
+    labelled = _in_stored_order(stream) & requests.c.label.is_not(None)
+    kinds = requests.c.task, requests.c.label, requests.c.predicted
+    outcomes = sql.select(*kinds, sql.func.count(), _count(_IS_AUDIT)).where(labelled).group_by(*kinds)
+    spaced = range(newest_version, 0, -(newest_version // _VERSIONS_PLOTTED + 1))
+    notes = sql.select(versions.c.note).where(versions.c.stream == stream, versions.c.version.in_(spaced))
+    with ledger.database.reading() as connection:
+        found = map(json.loads, connection.scalars(notes.order_by(versions.c.version)).all())
+        return Totals(
+            _purchases(connection, stream),
+            [note for note in found if note["audit_answers"]],
+            [Outcome(*row) for row in connection.execute(outcomes)],
+        )
+
+
+def read_annotators(ledger: Ledger) -> dict[str, list[Annotator]]:
+    """By stream, the busiest first."""
+    kind = answers.c.kind
+    # An annotator's clock is believed only as far as the answer's arrival.
+    given_at = sql.case(
+        (answers.c.answered_at < answers.c.received_at, answers.c.answered_at), else_=answers.c.received_at
+    )
+    voter = answers.c.stream, answers.c.request, answers.c.annotator
+    first_at = sql.func.min(sql.case((kind.in_(("ok", "skipped")), given_at)))
+    votes = sql.select(sql.func.max(answers.c.number).label("last"), first_at.label("at")).group_by(*voter).subquery()
+    query = (
+        sql.select(
+            answers.c.stream,
+            answers.c.annotator,
+            *(_count(kind == each) for each in ("ok", "skipped", "retracted")),
+            sql.func.avg(votes.c.at - requests.c.requested_at),
+        )
+        .join_from(votes, answers, answers.c.number == votes.c.last)
+        .join(requests, (requests.c.stream == answers.c.stream) & (requests.c.number == answers.c.request))
+        .where(kind != "withdrawn")
+        .group_by(answers.c.stream, answers.c.annotator)
+        .order_by(sql.func.count().desc(), answers.c.annotator)
+    )
+    by_stream: dict[str, list[Annotator]] = {}
+    with ledger.database.reading() as connection:
+        for stream, *counts in connection.execute(query):
+            by_stream.setdefault(stream, []).append(Annotator(*counts))
+    return by_stream
+
+
+def read_days(ledger: Ledger, newest: int) -> list[tuple[str, int]]:
+    """The labels that the whole job bought on each UTC day with any, newest first."""
+    with ledger.database.reading() as connection:
+        rows = connection.execute(sql.select(days).order_by(days.c.day.desc()).limit(newest))
+        return [(row.day, row.spent) for row in rows]
+
+
+def _purchases(connection: Connection, stream: str) -> list[Purchase]:
+    ours, at = _in_stored_order(stream), requests.c.requested_at
+    first, last = (
+        connection.scalar(sql.select(at).where(ours).order_by(order).limit(1))
+        for order in (requests.c.number, requests.c.number.desc())
+    )
+    if first is None or last is None:
+        return []
+    stretch = sql.cast((at - first) / max(abs(last - first) / _TIME_STEPS, 0.001), sql.BigInteger)
+    query = sql.select(sql.func.max(at), sql.func.sum(requests.c.votes_wanted))
+    return sorted(Purchase(*row) for row in connection.execute(query.where(ours).group_by(stretch)))
+
+
+def _in_stored_order(stream: str) -> Any:
+    """The bound on `number` makes SQLite walk the primary key. By the index of hashes it would jump about the file."""
+    return (requests.c.stream == stream) & (requests.c.number >= 0)
+
+
+def _count(condition: Any) -> Any:
+    return sql.func.count().filter(condition)

@@ -1,0 +1,1 @@
+"""A store for each of the stages' ports."""

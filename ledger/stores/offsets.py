@@ -1,0 +1,72 @@
+"""Input that a topic lost: dropped by retention before the job handled it, or truncated after."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sql
+
+from ...schemas.partition import Partition
+from ...stages.progress import Progress
+from ..database.tables import partitions, shards, streams
+from ..ledger import Ledger
+from .sharding import read_spans
+
+
+class Gap(NamedTuple):
+    """The offsets from `first` up to, but without, `end`. If they were `truncated`, new records take them again."""
+
+    partition: Partition
+    first: int
+    end: int
+    truncated: bool = False
+
+    def __str__(self) -> str:
+        return f"offsets {self.first} to {self.end - 1} of {self.partition.topic} partition {self.partition.number}"
+
+
+def handled_ends(ledger: Ledger, wanted: Sequence[Partition]) -> dict[Partition, int]:
+    """The offset just past the last record that anything has committed."""
+    with ledger.database.reading() as connection:
+        query = sql.union_all(*(sql.select(table.c.committed, table.c.done) for table in (streams, shards)))
+        progress = [Progress(*row) for row in connection.execute(query)]
+    committed = ledger.committed_offsets(wanted)
+    return {each: max([committed[each], *(own.end(each) for own in progress)]) for each in wanted}
+
+
+def stored_epochs(ledger: Ledger, wanted: Sequence[Partition]) -> dict[Partition, int]:
+    query = sql.select(partitions.c.name, partitions.c.leader_epoch).where(partitions.c.leader_epoch.is_not(None))
+    with ledger.database.reading() as connection:
+        epochs = {row.name: row.leader_epoch for row in connection.execute(query)}
+    return {each: epochs[str(each)] for each in wanted if str(each) in epochs}
+
+
+def store_epochs(ledger: Ledger, epochs: Mapping[Partition, int]) -> None:
+    with ledger.database.writing() as connection:
+        for each, epoch in epochs.items():
+            older = (partitions.c.name == str(each)) & (sql.func.coalesce(partitions.c.leader_epoch, -1) < epoch)
+            connection.execute(partitions.update().where(older).values(leader_epoch=epoch))
+
+
+def accept(ledger: Ledger, gap: Gap) -> None:
+    """The job goes on after what retention dropped, and from the first offset that was truncated."""
+    update = partitions.update().where(partitions.c.name == str(gap.partition))
+    with ledger.database.writing(alone=True) as connection:
+        if not gap.truncated:
+            connection.execute(update.where(partitions.c.start < gap.end).values(start=gap.end))
+            return
+        connection.execute(update.where(partitions.c.start > gap.first).values(start=gap.first))
+        connection.execute(update.values(leader_epoch=None))
+        for table in (streams, shards):
+            key = table.primary_key.columns
+            for row in connection.execute(sql.select(table).order_by(*key).with_for_update()).all():
+                progress = Progress(row.committed, row.done)
+                progress.rewind(gap.partition, gap.first)
+                values = progress.columns() | {"sequence": row.sequence + 1}
+                if table is shards:
+                    spans = [
+                        span._replace(end=min(span.end, gap.first)) if span.partition == str(gap.partition) else span
+                        for span in read_spans(row.spans)
+                    ]
+                    values["spans"] = json.dumps([span for span in spans if span.first < span.end])
+                connection.execute(table.update().where(*(each == getattr(row, each.name) for each in key)), values)

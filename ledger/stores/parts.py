@@ -1,0 +1,48 @@
+"""State as immutable parts, so that a commit writes only those that are new."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from ...learning.data.storage import pack, unpack
+from ..database.tables import parts
+
+# Names are unique, so a part that any stage of this process holds need not be read again.
+_in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
+
+
+class Parts:
+    """The parts that one piece of a stream's state was last stored as."""
+
+    def __init__(self, stream: str, names: Sequence[str]) -> None:
+        self.names = list(names)
+        self._ours = parts.c.stream == stream
+        self._stream = stream
+        self._held: dict[str, Any] = {}
+
+    def load(self, connection: Connection) -> list[Any]:
+        """A reader that holds no lock gets those that are still there."""
+        held = {name: part for name in self.names if (part := _in_use.get(name)) is not None}
+        if missing := [name for name in self.names if name not in held]:
+            query = sql.select(parts.c.name, parts.c.data).where(self._ours, parts.c.name.in_(missing))
+            for name, data in connection.execute(query):
+                held[name] = _in_use[name] = unpack(data)
+        self._held = held
+        return [held[name] for name in self.names if name in held]
+
+    def save(self, connection: Connection, current: Sequence[Any]) -> list[str]:
+        """Write the parts that are new, and delete those that are gone."""
+        stored = {id(part): name for name, part in self._held.items()}
+        held = {stored.get(id(part)) or uuid.uuid4().hex: part for part in current}
+        if gone := set(self.names) - held.keys():
+            connection.execute(parts.delete().where(self._ours, parts.c.name.in_(gone)))
+        if new := [name for name in held if name not in self._held]:
+            rows = [{"stream": self._stream, "name": name, "data": pack(held[name], npz=False)} for name in new]
+            connection.execute(parts.insert(), rows)
+        _in_use.update(held)
+        self.names, self._held = list(held), held
+        return self.names

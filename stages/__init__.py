@@ -1,0 +1,1 @@
+"""What the job does with samples, answers and edits. The ledger implements `ports`."""

@@ -1,0 +1,1 @@
+"""Decide: takes in answers and shortlists, and buys labels."""

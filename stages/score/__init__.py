@@ -1,0 +1,1 @@
+"""Score: predicts every row of a shard, and shortlists what Decide needs to see."""

@@ -1,0 +1,1 @@
+"""Train: fits a stream's next version, and publishes it."""
