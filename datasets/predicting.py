@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from ..learning.models.predictor import Predictor
 from ..schemas import limits
 from ..schemas.errors import LabelsieveError
-from ..schemas.tasks import extractor_of, task_of
 from .batches import in_batches
 from .columns import Columns
 from .reader import FAULT, PLACE, read_rows, with_extractor
@@ -52,6 +51,6 @@ def predict_file(
 def _check_one_extractor(predictor: Predictor, path: Path) -> None:
     """Features of the same width from another extractor would get confident, wrong labels."""
     tasks = predictor.model.tasks
-    if len(set(map(task_of, tasks))) < len(tasks):
-        names = ", ".join(map(repr, dict.fromkeys(map(extractor_of, tasks))))
+    if len({key.task for key in tasks}) < len(tasks):
+        names = ", ".join(map(repr, dict.fromkeys(key.extractor for key in tasks)))
         raise LabelsieveError(f"{path}: say what made its features with --extractor; the model has {names}")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..schemas.arrays import Floats, find, no_indices
 from ..schemas.settings import StreamSettings
 from ..schemas.stats import StreamStats, TaskClasses
-from ..schemas.tasks import task_of
+from ..schemas.tasks import TaskKey
 from .data.marks import marks_of, renumbered
 from .data.rows import Rows
 from .data.scaling import Scaler, rows_measured
@@ -38,17 +38,21 @@ class TrainState:
     """The training sets by task key, as derived from the labels up to `revision`. `classes` names their numbers."""
 
     revision: int = 0
-    classes: dict[str, list[str]] = field(default_factory=dict)
-    human: dict[str, TrainingSet] = field(default_factory=dict)
-    pseudo: dict[str, TrainingSet] = field(default_factory=dict)
-    widths: dict[str, int] = field(default_factory=dict)
+    classes: dict[TaskKey, list[str]] = field(default_factory=dict)
+    human: dict[TaskKey, TrainingSet] = field(default_factory=dict)
+    pseudo: dict[TaskKey, TrainingSet] = field(default_factory=dict)
+    widths: dict[TaskKey, int] = field(default_factory=dict)
 
     def updated(
-        self, changes: Iterable[tuple[str, TrainingSet]], stats: StreamStats, widths: Mapping[str, int], most_rows: int
-    ) -> tuple[dict[str, TrainingSet], dict[str, TrainingSet]]:
+        self,
+        changes: Iterable[tuple[TaskKey, TrainingSet]],
+        stats: StreamStats,
+        widths: Mapping[TaskKey, int],
+        most_rows: int,
+    ) -> tuple[dict[TaskKey, TrainingSet], dict[TaskKey, TrainingSet]]:
         """The training sets after changes whose labels are numbered as in `stats`, and the rows new to them."""
-        human: dict[str, TrainingSet] = {}
-        new: dict[str, TrainingSet] = {}
+        human: dict[TaskKey, TrainingSet] = {}
+        new: dict[TaskKey, TrainingSet] = {}
         for task, held in self.human.items():
             if widths.get(task) == held.own.shape[1]:
                 human[task] = _renumbered(held, self.classes[task], _classes(stats, task))
@@ -88,10 +92,10 @@ class Fit:
 def fit(
     previous: Model,
     state: TrainState,
-    human: dict[str, TrainingSet],
-    new: Mapping[str, TrainingSet],
+    human: dict[TaskKey, TrainingSet],
+    new: Mapping[TaskKey, TrainingSet],
     recent: Sequence[Rows],
-    widths: Mapping[str, int],
+    widths: Mapping[TaskKey, int],
     stats: StreamStats,
     settings: StreamSettings,
 ) -> Fit:
@@ -165,12 +169,12 @@ def fit(
     return Fit(model, TrainState(stats.revision, classes, human, pseudo, dict(widths)), checked, right, audits)
 
 
-def class_names(stats: StreamStats, task: str) -> list[str]:
+def class_names(stats: StreamStats, task: TaskKey) -> list[str]:
     return list(_classes(stats, task).counts)
 
 
-def _classes(stats: StreamStats, task: str) -> TaskClasses:
-    return stats.classes.get(task_of(task), TaskClasses())
+def _classes(stats: StreamStats, task: TaskKey) -> TaskClasses:
+    return stats.classes.get(task.task, TaskClasses())
 
 
 def _renumbered(held: TrainingSet, old: list[str], classes: TaskClasses) -> TrainingSet:
@@ -192,7 +196,7 @@ def _outside_classes(state: TaskClasses, names: list[str]) -> dict[str, int]:
     return {given: numbers[name] for given, name in state.outside.items() if name in numbers}
 
 
-def _measure(task: str, human: Mapping[str, TrainingSet], recent: Sequence[Rows]) -> Scaler | None:
+def _measure(task: TaskKey, human: Mapping[TaskKey, TrainingSet], recent: Sequence[Rows]) -> Scaler | None:
     """From recent and labelled rows alike: the labelled are few at first, and the recent may be of one class."""
     held = human.get(task)
     parts = ([held.own] if held else []) + [rows.features[task] for rows in recent if task in rows.features]
@@ -209,7 +213,7 @@ def _measure(task: str, human: Mapping[str, TrainingSet], recent: Sequence[Rows]
     return scaler
 
 
-def _recent_graph(recent: Sequence[Rows], human: Mapping[str, TrainingSet], neighbours: int) -> Graph | None:
+def _recent_graph(recent: Sequence[Rows], human: Mapping[TaskKey, TrainingSet], neighbours: int) -> Graph | None:
     if not recent:
         return None
     edges = edges_of(Rows.concat([rows.without_features() for rows in recent]))
@@ -224,7 +228,7 @@ def _recent_graph(recent: Sequence[Rows], human: Mapping[str, TrainingSet], neig
 
 
 def _with_current_context(
-    examples: TrainingSet, graph: Graph | None, context: dict[str, Blocks], task: str
+    examples: TrainingSet, graph: Graph | None, context: dict[TaskKey, Blocks], task: TaskKey
 ) -> TrainingSet:
     """Neighbours that came after a row was asked count too, while the row is still remembered."""
     blocks = {name: block for name, block in examples.blocks.items() if name not in (PRIOR, BELIEF)}
@@ -241,7 +245,7 @@ def _with_current_context(
     return replace(examples, blocks=blocks)
 
 
-def _pseudo_labelled(scores: Scores, task: str, settings: StreamSettings, samples_seen: int) -> TrainingSet:
+def _pseudo_labelled(scores: Scores, task: TaskKey, settings: StreamSettings, samples_seen: int) -> TrainingSet:
     places, targets = pseudo_labels.pseudo_labels(scores, task, settings.teacher_confidence)
     rows = scores.graph.rows.members[task][places]
     return TrainingSet(

@@ -21,7 +21,7 @@ from ..schemas.arrays import Keys, Mask
 from ..schemas.errors import LabelsieveError
 from ..schemas.identity import text_key
 from ..schemas.samples import to_mask
-from ..schemas.tasks import extractor_of, task_of
+from ..schemas.tasks import TaskKey
 from .database import tables
 from .database.rows import in_groups
 from .database.tables import dead_letters, features, labels, versions
@@ -82,7 +82,7 @@ def remove(step: StreamTransaction, task: str | None) -> None:
     stats = step.stats
 
     def goes(key: str) -> bool:
-        return task is None or task_of(key) == task
+        return task is None or TaskKey(key).task == task
 
     def rows_that_go(rows: Rows) -> Mask:
         return np.isin(np.arange(len(rows)), [row for key, own in rows.members.items() if goes(key) for row in own])
@@ -174,7 +174,7 @@ def _forget_tasks(step: StreamTransaction, goes: Callable[[str], bool], keys: Ke
         seen = Parts(step.name, state["seen"])
         kept = seen.load(step.connection) if 2 * sum(sizes[task] for task in gone) < sum(sizes.values()) else []
         for task in gone:
-            kept = segments.forget(kept, keys ^ extractor_salt(extractor_of(task)))
+            kept = segments.forget(kept, keys ^ extractor_salt(TaskKey(task).extractor))
         state["seen"] = seen.save(step.connection, kept)
         state["widths"] = {task: counts for task, counts in state["widths"].items() if not goes(task)}
         spans = [span for span in shards.read_spans(row.spans) if not goes(span.task)]

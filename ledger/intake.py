@@ -19,7 +19,6 @@ from ..schemas.events import dead_letter
 from ..schemas.label_sets import label_value
 from ..schemas.partition import Partition
 from ..schemas.records import DeadLetter, Topic
-from ..schemas.tasks import extractor_of, task_of
 from ..stages.score.scorer import Shortlist
 from .database.tables import shortlists
 from .stores.streams import StreamTransaction
@@ -54,7 +53,7 @@ def new_labels(samples: Candidates, revision: int) -> Iterator[Label]:
     """Rows for the labels table, still without a label."""
     tasks = np.empty(len(samples), object)
     for task, members in samples.rows.members.items():
-        tasks[members] = task_of(task)
+        tasks[members] = task.task
     times = pa.array(samples.rows.times, from_pandas=True)
     shown = samples.fields["source"], times, samples.fields["uri"], samples.fields["text"]
     columns = samples.rows.keys.tolist(), samples.rows.ids.to_pylist(), tasks, samples.seen_at.tolist()
@@ -121,7 +120,7 @@ def _letter(stream: str, samples: Candidates, row: int, sample: Label, error: Ba
     task, members = next((task, own) for task, own in samples.rows.members.items() if row in own)
     features = samples.rows.features[task][np.searchsorted(members, row)].tolist()
     fields = {name: getattr(sample, name) for name in ("task", "source", "time", "uri", "text")}
-    fields |= {"extractor": extractor_of(task) or None, "label": label_value(label), "features": features}
+    fields |= {"extractor": task.extractor or None, "label": label_value(label), "features": features}
     payload = to_json({"stream": stream, "id": sample.sample_id} | fields)
     origin = Partition(Topic.SAMPLES, partition), offset
     return dead_letter(
@@ -151,7 +150,7 @@ def _meet_outside_classes(step: StreamTransaction, samples: Candidates) -> None:
     """Samples that bring probabilities make a first version at once, with no label."""
     for name, column in samples.rows.outside.items():
         for task, members in samples.rows.members.items():
-            classes = step.classes(task_of(task))
+            classes = step.classes(task.task)
             if name not in classes.state.outside and not np.isnan(column[members]).all():
                 with suppress(BadRecord):
                     classes.state.outside[name] = classes.name(name, confirmed=False)

@@ -6,7 +6,6 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from ..schemas.stats import StreamStats
-from ..schemas.tasks import extractor_of, task_of
 from .database.tables import features, labels
 
 SAME_KEY = (features.c.stream == labels.c.stream) & (features.c.key == labels.c.key)
@@ -14,13 +13,13 @@ SAME_KEY = (features.c.stream == labels.c.stream) & (features.c.key == labels.c.
 
 def count_lacking(connection: Connection, stream: str, stats: StreamStats) -> int:
     """How many labels have no features from their task's newest extractor."""
-    if not stats.awaits_features and len(set(map(task_of, stats.widths))) == len(stats.widths):
+    if not stats.awaits_features and len({key.task for key in stats.widths}) == len(stats.widths):
         return 0
     standing = (labels.c.stream == stream) & labels.c.label.is_not(None)
     return connection.scalar(sql.select(sql.func.count()).where(standing, lacks_newest(stats))) or 0
 
 
 def lacks_newest(stats: StreamStats) -> Any:
-    newest = {task_of(task): extractor_of(task) for task in stats.widths}
+    newest = {task.task: task.extractor for task in stats.widths}
     wanted = sql.case(newest, value=labels.c.task, else_="") if newest else ""
     return ~sql.exists().where(SAME_KEY, features.c.extractor == wanted)

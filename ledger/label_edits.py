@@ -14,7 +14,6 @@ from ..schemas import limits
 from ..schemas.errors import BadRecord, LabelsieveError
 from ..schemas.identity import text_key
 from ..schemas.label_sets import is_set, same_label
-from ..schemas.tasks import task_of
 from .intake import add_features, new_labels, take_shortlists
 from .remembered import remembered, were_seen
 from .stores import sharding as shards
@@ -59,7 +58,7 @@ def import_labels(step: StreamTransaction, given: Sequence[GivenLabel]) -> int:
             labels.setdefault(label.key, label)
     in_pool = set(step.pool.all.rows.keys.tolist()) if len(unknown) and len(step.pool) else set()
     forgotten = np.array([key for key in by_key if key not in labels], np.int64)
-    tasks = set(map(task_of, step.stats.widths))
+    tasks = {key.task for key in step.stats.widths}
     for key, seen in zip(forgotten.tolist(), were_seen(step, forgotten) if len(forgotten) else (), strict=True):
         row = by_key[key]
         if not seen:
@@ -68,7 +67,9 @@ def import_labels(step: StreamTransaction, given: Sequence[GivenLabel]) -> int:
             raise LabelsieveError(
                 f"{row.place}: give {row.sample_id!r:.80} a `task`, one of {', '.join(sorted(tasks))}"
             )
-        labels[key] = Label(key, row.sample_id, row.task if row.task in tasks else min(tasks), step.stats.samples)
+        labels[key] = Label(
+            key, row.sample_id, row.task if row.task and row.task in tasks else min(tasks), step.stats.samples
+        )
 
     by_task = defaultdict(list)
     for key, row in by_key.items():

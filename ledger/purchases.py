@@ -9,7 +9,6 @@ from ..learning.selection.select import TIE_BREAK
 from ..learning.selection.strategies.protocol import Strategy
 from ..schemas.arrays import Keys, Mask
 from ..schemas.label_sets import renamed_label
-from ..schemas.tasks import task_of
 from ..stages.decide.decider import Decider, Picks, pick_is_due, suggestions
 from .intake import new_labels
 from .stores.spending import DAY, Spending
@@ -103,7 +102,7 @@ def _ask(step: StreamTransaction, picks: Picks) -> None:
     if requests:
         step.requests.put(requests)
         step.labels.put(labels.values())
-        if len(set(map(task_of, step.pool.all.context))) < len(step.pool.all.context):
+        if len({key.task for key in step.pool.all.context}) < len(step.pool.all.context):
             step.labels.add_features(step.pool.all, labels.keys())
         step.pay(len(requests) * settings.votes)
 

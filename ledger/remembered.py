@@ -13,7 +13,7 @@ from ..learning.data.segments import look_up
 from ..learning.data.validation import contents_of, extractor_salt
 from ..learning.selection.candidates import Candidates
 from ..schemas.arrays import Floats, Keys, Mask
-from ..schemas.tasks import extractor_of
+from ..schemas.tasks import TaskKey
 from .database.tables import shards
 from .stores.parts import Parts
 from .stores.streams import StreamTransaction
@@ -34,7 +34,7 @@ def remembered(step: StreamTransaction, keys: Keys) -> list[Candidates]:
         if count := len(own := segment.take(np.flatnonzero(np.isin(segment.keys, keys)))):
             fields = dict.fromkeys(("source", "uri", "text"), pa.nulls(count, pa.string()))
             ones, seen_at = np.ones(count, np.float32), np.full(count, step.stats.samples)
-            context: dict[str, dict[str, Floats]] = {task: {} for task in own.members}
+            context: dict[TaskKey, dict[str, Floats]] = {task: {} for task in own.members}
             found.append(Candidates(own, context, fields, contents_of(own), seen_at, ones, ones, ones))
     return found
 
@@ -42,7 +42,7 @@ def remembered(step: StreamTransaction, keys: Keys) -> list[Candidates]:
 def were_seen(step: StreamTransaction, keys: Keys) -> Mask:
     """Which of these ids the shards remember, under any extractor."""
     seen, found = _shard_parts(step.connection, step.name, "seen"), np.zeros(len(keys), bool)
-    for extractor in set(map(extractor_of, step.stats.widths)):
+    for extractor in {key.extractor for key in step.stats.widths}:
         found |= look_up(seen, keys ^ extractor_salt(extractor))[0]
     return found
 

@@ -20,7 +20,6 @@ from ..schemas.events import Heartbeat
 from ..schemas.records import VersionNote
 from ..schemas.settings import StreamSettings
 from ..schemas.stats import StreamStats
-from ..schemas.tasks import task_of
 from ..stages.score.scorer import final_widths
 from ..stages.train.schedule import fit_is_due, note_fit
 from .remembered import recent_rows
@@ -115,7 +114,7 @@ class TrainStore:
         widths = commonest_widths(stats.widths) | final_widths(start.previous, start.settings)
         # A task that is new to training, or whose width was overruled, needs its older labels too.
         whole = any(
-            start.state.widths.get(task) != width for task, width in widths.items() if task_of(task) in stats.classes
+            start.state.widths.get(task) != width for task, width in widths.items() if task.task in stats.classes
         )
         try:
             with self._store.ledger.database.reading() as connection:
@@ -179,9 +178,7 @@ def _publish(step: StreamTransaction, outcome: _Outcome) -> bool:
         pseudo_labels=stats.pseudo_labels,
         labels_bought=stats.spent,
         samples_seen=stats.samples,
-        classes={
-            task_of(task): classes_of(task_of(task), start.stats, step.settings).offered for task in result.model.tasks
-        },
+        classes={task.task: classes_of(task.task, start.stats, step.settings).offered for task in result.model.tasks},
         audit_accuracy=accuracy.estimate if accuracy else None,
         audit_answers=accuracy.answers if accuracy else 0,
     )

@@ -20,6 +20,7 @@ from ..schemas.label_sets import label_text
 from ..schemas.sample_input import to_samples
 from ..schemas.samples import DEFAULT_TASK
 from ..schemas.settings import Settings, StreamSettings
+from ..schemas.tasks import TaskKey
 from .publisher import Publisher
 
 
@@ -41,7 +42,7 @@ def publish_file(
     with_labels: bool,
     split: str | None,
     extractor: str | None,
-    widths: Mapping[str, int],
+    widths: Mapping[TaskKey, int],
 ) -> Iterator[Sent]:
     """`extractor` replaces the file's own. `widths` are those that are final, by task key."""
     tables = with_extractor(read_rows(path, columns), extractor)
@@ -80,7 +81,7 @@ def check_file_labels(path: Path, columns: Columns, settings: StreamSettings) ->
         raise LabelsieveError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
 
 
-def final_widths(settings: Settings, stream: str, publisher: Publisher) -> dict[str, int]:
+def final_widths(settings: Settings, stream: str, publisher: Publisher) -> dict[TaskKey, int]:
     """As far as the settings tell, and the ledger if it is within reach and belongs to these topics."""
     known, own = {}, settings.for_stream(stream)
     with suppress(LabelsieveError), Ledger(settings) as ledger:
@@ -96,7 +97,7 @@ def _tasks_and_labels(table: pa.Table) -> tuple[list[str], list[str | None]]:
     return [task or DEFAULT_TASK for task in tasks], list(map(label_text, given))
 
 
-def _wrong_widths(table: pa.Table, wanted: Mapping[str, int], faulty: set[str]) -> list[tuple[str, str]]:
+def _wrong_widths(table: pa.Table, wanted: Mapping[TaskKey, int], faulty: set[str]) -> list[tuple[str, str]]:
     if not wanted or not len(table):
         return []
     faults = [(table[PLACE][each.row].as_py(), each.detail) for each in wrong_widths(to_samples(table)[0], wanted)]

@@ -35,7 +35,6 @@ from ..schemas.sample_input import to_samples
 from ..schemas.samples import DEFAULT_TASK, Fault, Samples, keep
 from ..schemas.settings import JOB_CAPS, Settings, StreamSettings
 from ..schemas.stats import StreamStats
-from ..schemas.tasks import task_of
 
 _Result = TypeVar("_Result")
 _STREAM = "sieve"
@@ -150,10 +149,14 @@ class Sieve:
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
         if faults:
             raise LabelsieveError(f"row {faults[0].row}: {faults[0].detail}")
-        if DEFAULT_TASK not in map(task_of, self.stats.widths) or DEFAULT_TASK in map(task_of, self.model.tasks):
+        if DEFAULT_TASK not in (key.task for key in self.stats.widths) or DEFAULT_TASK in (
+            key.task for key in self.model.tasks
+        ):
             samples = self.model.assign_task(samples)
         self.model.check_widths(samples)
-        with_sets = self._run(lambda step: takes_sets(map(task_of, step.stats.widths), step.stats, self.settings))
+        with_sets = self._run(
+            lambda step: takes_sets((key.task for key in step.stats.widths), step.stats, self.settings)
+        )
         with self._threads.limit(limits=1):
             return self.scores(Rows.of(samples)).table(_STREAM, "", samples, with_sets=with_sets)
 

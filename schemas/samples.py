@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .arrays import Floats, Indices, Mask
+from .tasks import TaskKey
 
 Samples: TypeAlias = pa.RecordBatch
 
@@ -53,15 +54,16 @@ def keep(samples: Samples, wanted: Mask) -> Samples:
     return samples.filter(wanted)
 
 
-def rows_by_task(samples: Samples) -> dict[str, Indices]:
-    """Row numbers by `task_key`, in the order that the keys appear."""
+def rows_by_task(samples: Samples) -> dict[TaskKey, Indices]:
+    """Row numbers by task key, in the order that the keys appear."""
     keys = samples["task"]
     if samples["extractor"].null_count < len(samples):
         keys = pc.binary_join_element_wise(keys, samples["extractor"], "\0", null_handling="skip")
     tasks = keys.dictionary_encode()
     codes = tasks.indices.to_numpy()
     order = np.argsort(codes, kind="stable")
-    return dict(zip(tasks.dictionary.to_pylist(), np.split(order, np.bincount(codes).cumsum()[:-1]), strict=False))
+    found = map(TaskKey, tasks.dictionary.to_pylist())
+    return dict(zip(found, np.split(order, np.bincount(codes).cumsum()[:-1]), strict=False))
 
 
 def with_column(samples: Samples, name: str, column: pa.Array) -> Samples:

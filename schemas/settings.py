@@ -13,6 +13,7 @@ from . import limits
 from .errors import LabelsieveError, describe
 from .learning_settings import LearningSettings
 from .records import Answer, Envelope, Name, Sample, Topic
+from .tasks import TaskKey
 
 CONFIG_FILE = Path("labelsieve.toml")
 _PREFIX = "LABELSIEVE_"
@@ -78,8 +79,8 @@ class StreamSettings(LearningSettings):
         return self
 
     @property
-    def fixed_widths(self) -> dict[str, int]:
-        return {task: each.width for task, each in self.tasks.items() if each.width}
+    def fixed_widths(self) -> dict[TaskKey, int]:
+        return {TaskKey(task): each.width for task, each in self.tasks.items() if each.width}
 
     def fixed_classes(self, task: str) -> tuple[str, ...] | None:
         return self.tasks.get(task, TaskSettings()).classes or self.classes

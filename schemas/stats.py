@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel
 
 from .label_sets import members, same_label
-from .tasks import task_of
+from .tasks import TaskKey
 
 Status = Literal["pending", "answered", "skipped", "expired"]
 Blocker = Literal[
@@ -147,9 +147,9 @@ class StreamStats(BaseModel):
     last_batch_at: float | None = None
     intakes: int = 0
     """How often Decide has taken in the shards' shortlists."""
-    widths: dict[str, dict[int, int]] = {}
+    widths: dict[TaskKey, dict[int, int]] = {}
     """By task key, how many samples came at each width."""
-    final_widths: dict[str, int] = {}
+    final_widths: dict[TaskKey, int] = {}
     """Those of the tasks that have a model."""
     classes: dict[str, TaskClasses] = {}
     spent: int = 0
@@ -237,7 +237,7 @@ class StreamStats(BaseModel):
         return self.samples - self.reextracted_samples
 
     def has_task(self, task: str) -> bool:
-        return task in map(task_of, self.widths)
+        return task in (key.task for key in self.widths)
 
     def note_unfitted(self, count: int, now: float) -> None:
         self.unfitted += count

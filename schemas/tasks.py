@@ -1,18 +1,34 @@
 """Task keys. The maths knows a task by one for each extractor."""
 
+from typing import Any, Self
 
-def task_key(task: str, extractor: str | None) -> str:
-    """Names a task's features from one extractor, which have a width and a classifier of their own."""
-    return f"{task}\0{extractor}" if extractor else task
-
-
-def task_of(key: str) -> str:
-    return key.partition("\0")[0]
+from pydantic_core import CoreSchema, core_schema
 
 
-def extractor_of(key: str) -> str:
-    return key.partition("\0")[2]
+class TaskKey(str):
+    """A task's features from one extractor, which have a width and a classifier of their own.
 
+    Its text is what versions store and content keys hash. With no extractor, that is the task's name.
+    """
 
-def describe_task(key: str) -> str:
-    return f"the task {task_of(key)!r}" + (f" from the extractor {extractor_of(key)!r}" if extractor_of(key) else "")
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, task: str, extractor: str | None = None) -> Self:
+        return cls(f"{task}\0{extractor}" if extractor else task)
+
+    @property
+    def task(self) -> str:
+        return self.partition("\0")[0]
+
+    @property
+    def extractor(self) -> str:
+        return self.partition("\0")[2]
+
+    @property
+    def description(self) -> str:
+        return f"{self.task!r} from the extractor {self.extractor!r}" if self.extractor else repr(self.task)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())

@@ -22,7 +22,6 @@ from ..schemas.events import Batch
 from ..schemas.label_sets import label_value
 from ..schemas.learning_settings import LearningSettings
 from ..schemas.samples import Samples, keep, widths
-from ..schemas.tasks import task_of
 from ..stages.score.scorer import with_published
 
 
@@ -132,4 +131,4 @@ def _pseudo_label(scored: Scored, confidence: float) -> Iterator[dict[str, Any]]
         ids = scores.graph.rows.ids.take(scores.graph.rows.members[task][places]).to_pylist()
         for sample_id, text in zip(ids, model.kind.texts(targets, model.classes).to_pylist(), strict=True):
             label = label_value(text)
-            yield {"stream": batch.stream, "batch": batch.name, "id": sample_id, "task": task_of(task), "label": label}
+            yield {"stream": batch.stream, "batch": batch.name, "id": sample_id, "task": task.task, "label": label}

@@ -12,6 +12,7 @@ from ...schemas import limits
 from ...schemas.arrays import Doubles, Floats, Indices, Keys
 from ...schemas.identity import NO_KEY, text_keys
 from ...schemas.samples import Samples, feature_matrix, probability_entries, rows_by_task
+from ...schemas.tasks import TaskKey
 from .storage import stored
 
 
@@ -21,7 +22,7 @@ class Rows:
     """`members[task]` are ascending row numbers, and `features[task]` their features.
 
     Row `link_rows[n]` links to the sample whose key is `link_keys[n]`, which need not be here.
-    Tasks are named by `task_key`. `outside` has each row's own probability of a class by its name, or NaN.
+    `outside` has each row's own probability of a class by its name, or NaN.
     A row without a parent or source has NO_KEY, and one without a time NaN.
     """
 
@@ -32,8 +33,8 @@ class Rows:
     times: Doubles
     link_rows: Indices
     link_keys: Keys
-    members: dict[str, Indices]
-    features: dict[str, Floats]
+    members: dict[TaskKey, Indices]
+    features: dict[TaskKey, Floats]
     outside: dict[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:

@@ -5,13 +5,14 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import pyarrow as pa
 
 from ...schemas.codecs import arrow_ipc
 from ...schemas.errors import LabelsieveError
+from ...schemas.tasks import TaskKey
 
 FORMAT = 2
 
@@ -19,6 +20,7 @@ _Stored = TypeVar("_Stored")
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
 _RENAMED: dict[str, dict[str, str]] = {}
+_BY_TASK: dict[str, list[str]] = {}
 
 
 def stored(name: str, **renamed: str) -> Callable[[type[_Stored]], type[_Stored]]:
@@ -29,6 +31,7 @@ def stored(name: str, **renamed: str) -> Callable[[type[_Stored]], type[_Stored]
 
     def register(cls: type[_Stored]) -> type[_Stored]:
         _CLASSES[name], _NAMES[cls], _RENAMED[name] = cls, name, renamed
+        _BY_TASK[name] = [field for field, kind in cls.__annotations__.items() if get_args(kind)[:1] == (TaskKey,)]
         return cls
 
     return register
@@ -88,7 +91,10 @@ def unpack(data: bytes) -> Any:
                 return build(content).tobytes()
             case "array":
                 return archive[f"arr_{content}"]
-        return _CLASSES[kind](**{_RENAMED[kind].get(name, name): build(each) for name, each in content.items()})
+        values = {_RENAMED[kind].get(name, name): build(each) for name, each in content.items()}
+        for name in values.keys() & _BY_TASK[kind]:
+            values[name] = {TaskKey(key): each for key, each in values[name].items()}
+        return _CLASSES[kind](**values)
 
     return build(tree["value"])
 

@@ -9,11 +9,11 @@ from ...schemas import limits
 from ...schemas.arrays import Indices, Keys, Mask
 from ...schemas.identity import content_keys, text_key
 from ...schemas.samples import Fault, Samples, rows_by_task, widths
-from ...schemas.tasks import describe_task, extractor_of
+from ...schemas.tasks import TaskKey
 from .rows import Rows
 from .segments import KeySegment, look_up
 
-WidthCounts = dict[str, dict[int, int]]
+WidthCounts = dict[TaskKey, dict[int, int]]
 """By task key, how many samples came at each width. The width that was counted last stands last."""
 
 _WIDTHS_KEPT = 8
@@ -24,7 +24,7 @@ class Misfits(NamedTuple):
     """`outvoted` has the rows whose width may yet prove the commonest, by task key and width."""
 
     faults: list[Fault]
-    outvoted: dict[tuple[str, int], Indices]
+    outvoted: dict[tuple[TaskKey, int], Indices]
 
 
 def count_widths(samples: Samples) -> WidthCounts:
@@ -52,30 +52,30 @@ def add_widths(total: WidthCounts, more: WidthCounts, settled: Collection[str]) 
             del total[task]
 
 
-def commonest_widths(counts: WidthCounts) -> dict[str, int]:
+def commonest_widths(counts: WidthCounts) -> dict[TaskKey, int]:
     """Of equally common widths, the one that was counted last."""
     return {task: max(reversed(own), key=own.__getitem__) for task, own in counts.items() if own}
 
 
-def misfits(samples: Samples, wanted: Mapping[str, int], final: Collection[str]) -> Misfits:
+def misfits(samples: Samples, wanted: Mapping[TaskKey, int], final: Collection[str]) -> Misfits:
     found = Misfits([], {})
     width = widths(samples)
     for task, members in rows_by_task(samples).items():
         if task not in wanted:
-            detail = f"{describe_task(task)} would pass the limit of {limits.TASKS} tasks a stream"
+            detail = f"the task {task.description} would pass the limit of {limits.TASKS} tasks a stream"
             found.faults.extend(Fault(row, "too_many_tasks", detail) for row in members.tolist())
             continue
         odd = members[width[members] != wanted[task]]
         for each in np.unique(width[odd]).tolist():
             rows = odd[width[odd] == each]
-            detail = f"{describe_task(task)} has {wanted[task]} features, but this sample has {each}"
+            detail = f"the task {task.description} has {wanted[task]} features, but this sample has {each}"
             found.faults.extend(Fault(row, "wrong_width", detail) for row in rows.tolist())
             if task not in final:
                 found.outvoted[task, each] = rows
     return found
 
 
-def wrong_widths(samples: Samples, wanted: Mapping[str, int]) -> list[Fault]:
+def wrong_widths(samples: Samples, wanted: Mapping[TaskKey, int]) -> list[Fault]:
     """Among the rows of the tasks that `wanted` names."""
     return [fault for fault in misfits(samples, wanted, wanted).faults if fault.reason == "wrong_width"]
 
@@ -87,11 +87,11 @@ def contents_of(rows: Rows) -> Keys:
     return contents
 
 
-def seen_keys(id_keys: Keys, by_task: Mapping[str, Indices]) -> Keys:
+def seen_keys(id_keys: Keys, by_task: Mapping[TaskKey, Indices]) -> Keys:
     """An id is remembered once for each extractor."""
     keys = id_keys.copy()
     for task, members in by_task.items():
-        keys[members] ^= extractor_salt(extractor_of(task))
+        keys[members] ^= extractor_salt(task.extractor)
     return keys
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ...schemas.arrays import Floats, Indices
+from ...schemas.tasks import TaskKey
 from .graph import Graph, Kind
 
 Blocks = Mapping[str, Floats]
@@ -56,7 +57,7 @@ class Lazy(Mapping[str, Floats]):
         return len(self._makers)
 
 
-def blocks_of(graph: Graph, task: str) -> Blocks:
+def blocks_of(graph: Graph, task: TaskKey) -> Blocks:
     own = graph.rows.features[task]
     makers: dict[str, Callable[[], Floats]] = {OWN: partial(np.asarray, own)}
     kinds = {kind for kind, start, end in graph.relations if start == end == task} - {Kind.NEAR}
@@ -92,7 +93,7 @@ def concat_blocks(parts: Sequence[Blocks]) -> dict[str, Floats]:
     return {name: np.concatenate([fitted(part, name) for part in parts]) for name in widths}
 
 
-def _around(graph: Graph, task: str) -> Floats:
+def _around(graph: Graph, task: TaskKey) -> Floats:
     smoothed = graph.rows.features[task]
     start, end = _ends(graph, task, task, Kind.LINK, Kind.PARENT, Kind.FOLLOWS, Kind.NEXT)
     itself = np.arange(len(smoothed))
@@ -104,7 +105,7 @@ def _around(graph: Graph, task: str) -> Floats:
     return smoothed
 
 
-def _one_way(graph: Graph, task: str, direction: int) -> Floats:
+def _one_way(graph: Graph, task: TaskKey, direction: int) -> Floats:
     """Explicit links count one step. In a recording the reach doubles each round, and nearer rows weigh more."""
     own = graph.rows.features[task]
     itself = np.arange(len(own))
@@ -123,13 +124,13 @@ def _one_way(graph: Graph, task: str, direction: int) -> Floats:
     return means
 
 
-def _across(graph: Graph, task: str, other: str) -> Floats:
+def _across(graph: Graph, task: TaskKey, other: TaskKey) -> Floats:
     outward, inward = _ends(graph, task, other, *Kind), _ends(graph, other, task, *Kind)
     rows, neighbours = np.concatenate([outward[0], inward[1]]), np.concatenate([outward[1], inward[0]])
     return _mean_of(graph.rows.features[other], rows, neighbours, len(graph.rows.members[task]))
 
 
-def _ends(graph: Graph, start_task: str, end_task: str, *kinds: Kind) -> tuple[Indices, Indices]:
+def _ends(graph: Graph, start_task: TaskKey, end_task: TaskKey, *kinds: Kind) -> tuple[Indices, Indices]:
     found = [graph.relations.get((kind, start_task, end_task), np.empty((2, 0), np.int64)) for kind in kinds]
     return np.concatenate([each[0] for each in found]), np.concatenate([each[1] for each in found])
 

@@ -88,7 +88,7 @@ class Graph:
         if not len(self.edges.kind):
             return {}
         codes = np.ravel_multi_index((self.edges.kind, numbers[self.edges.start], numbers[self.edges.end]), shape)
-        relations = {}
+        relations: dict[Relation, tuple[Indices, Indices]] = {}
         for code in np.flatnonzero(np.bincount(codes)):
             kind, start, end = np.unravel_index(code, shape)
             chosen = codes == code

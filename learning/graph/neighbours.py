@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...schemas.arrays import Floats, Indices
+from ...schemas.tasks import TaskKey
 from ..data.scaling import Scaler
 from .graph import Edges, Graph, Kind, once_a_pair
 
@@ -13,7 +14,7 @@ _BLOCK_ROWS = 2_048
 """The search is quadratic, so a large batch is searched in blocks."""
 
 
-def with_nearest(graph: Graph, count: int, scalers: Mapping[str, Scaler]) -> Graph:
+def with_nearest(graph: Graph, count: int, scalers: Mapping[TaskKey, Scaler]) -> Graph:
     """Exact search is quadratic, so neighbours are sought within blocks of consecutive rows."""
     if not count:
         return graph

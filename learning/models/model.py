@@ -13,7 +13,7 @@ from ...schemas.codecs.outputs import LABELS, PREDICTIONS
 from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
 from ...schemas.samples import DEFAULT_TASK, Samples, rows_by_task, widths, with_column
-from ...schemas.tasks import describe_task, extractor_of, task_of
+from ...schemas.tasks import TaskKey
 from ..data.marks import PRESENT, UNKNOWN, Marks, Targets, marks_of
 from ..data.rows import Rows
 from ..data.segments import KeySegment, look_up
@@ -108,7 +108,7 @@ class Model:
     """One immutable version of a stream's model. Version 0 knows nothing."""
 
     version: int
-    tasks: dict[str, TaskModel]
+    tasks: dict[TaskKey, TaskModel]
     pair_counts: dict[Relation, Floats]
     neighbours: int = 0
 
@@ -131,10 +131,10 @@ class Model:
 
     def assign_task(self, samples: Samples) -> Samples:
         """Rows that name no task, or no extractor, belong to the model's only one."""
-        if len(tasks := set(map(task_of, self.tasks))) == 1:
+        if len(tasks := {key.task for key in self.tasks}) == 1:
             named = pc.if_else(pc.equal(samples["task"], DEFAULT_TASK), tasks.pop(), samples["task"])
             samples = with_column(samples, "task", named)
-        if len(extractors := set(map(extractor_of, self.tasks))) == 1 and (only := extractors.pop()):
+        if len(extractors := {key.extractor for key in self.tasks}) == 1 and (only := extractors.pop()):
             samples = with_column(samples, "extractor", samples["extractor"].fill_null(only))
         return samples
 
@@ -150,7 +150,9 @@ class Model:
         if len(odd := np.flatnonzero(width != wanted)):
             row = int(odd[0])
             [task], sample = rows_by_task(samples.slice(row, 1)), samples["id"][row].as_py()
-            raise LabelsieveError(f"{describe_task(task)} has {wanted[row]} features, but {sample!r} has {width[row]}")
+            raise LabelsieveError(
+                f"the task {task.description} has {wanted[row]} features, but {sample!r} has {width[row]}"
+            )
 
 
 NO_MODEL = Model(0, {}, {})
@@ -163,8 +165,8 @@ class Scores:
         self,
         model: Model,
         graph: Graph,
-        blocks: Mapping[str, Blocks] | None = None,
-        probabilities: dict[str, Floats] | None = None,
+        blocks: Mapping[TaskKey, Blocks] | None = None,
+        probabilities: dict[TaskKey, Floats] | None = None,
     ) -> None:
         """`blocks` are those of a graph that is already complete, and `probabilities` the model's, if at hand."""
         classifiers = {
@@ -186,7 +188,7 @@ class Scores:
         }
 
     @cached_property
-    def priors(self) -> dict[str, Floats]:
+    def priors(self) -> dict[TaskKey, Floats]:
         """The node potentials (Eq. 1): the classifier's probabilities, or certainty where a person gave the label."""
         priors = dict(self.probabilities)
         for task, probabilities in self.probabilities.items():
@@ -201,7 +203,7 @@ class Scores:
                 priors[task][known, labels[known]] = 1
         return priors
 
-    def _given_marks(self, task: str, places: Indices) -> Marks:
+    def _given_marks(self, task: TaskKey, places: Indices) -> Marks:
         """From the sets that came with these rows, or else those that the model was fitted on."""
         model, rows = self.model.tasks[task], self.graph.rows.members[task][places]
         marks = np.full((len(rows), len(model.classes)), UNKNOWN, np.int8)
@@ -226,17 +228,17 @@ class Scores:
         return propagate(self.variables.priors, self.variables.relations if affordable else {}, self.model.potentials)
 
     @cached_property
-    def beliefs(self) -> dict[str, Floats]:
+    def beliefs(self) -> dict[TaskKey, Floats]:
         return self.variables.by_task(self.inference.beliefs)
 
-    def margin(self, task: str) -> Floats:
+    def margin(self, task: TaskKey) -> Floats:
         """How far each row is from being predicted otherwise, from 0 to 1."""
         return self.model.tasks[task].kind.margin(self.probabilities[task])
 
-    def entropy(self, task: str, *, of_beliefs: bool = False) -> Floats:
+    def entropy(self, task: TaskKey, *, of_beliefs: bool = False) -> Floats:
         return self.model.tasks[task].kind.entropy((self.beliefs if of_beliefs else self.probabilities)[task])
 
-    def predicted(self, task: str) -> Floats:
+    def predicted(self, task: TaskKey) -> Floats:
         """What is predicted: the beliefs while they have been doing better, and otherwise the classifier."""
         return self.beliefs[task] if self.model.tasks[task].context_gain > 0 else self.priors[task]
 

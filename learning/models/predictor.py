@@ -11,7 +11,6 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.sample_checks import sound_rows
 from ...schemas.sample_input import to_samples
 from ...schemas.samples import Fault, Samples, keep, rows_by_task, widths
-from ...schemas.tasks import describe_task, task_of
 from ..data.rows import Rows
 from ..graph.graph import Graph
 from .model import Model, Scores
@@ -36,7 +35,7 @@ class Predictor:
     @property
     def classes(self) -> dict[str, list[str]]:
         """By task, in the order of `probabilities`."""
-        return {task_of(task): list(each.classes) for task, each in self.model.tasks.items()}
+        return {task.task: list(each.classes) for task, each in self.model.tasks.items()}
 
     def predict(self, data: Any, **columns: Any) -> list[Any]:
         """A class for each row, or in a multi-label task a list of them. A bad row raises an error."""
@@ -89,13 +88,13 @@ class Predictor:
         samples, tasks = self.model.assign_task(samples), self.model.tasks
         found = {fault.row: fault for fault in faults}
         width = widths(samples)
-        known = ", ".join(describe_task(task)[9:] for task in tasks) or "none"
+        known = ", ".join(task.description for task in tasks) or "none"
         for task, rows in rows_by_task(samples).items():
             for row in (rows[width[rows] != tasks[task].width] if task in tasks else rows).tolist():
                 detail = (
-                    f"{describe_task(task)} has {tasks[task].width} features, but this sample has {width[row]}"
+                    f"the task {task.description} has {tasks[task].width} features, but this sample has {width[row]}"
                     if task in tasks
-                    else f"the model has no {describe_task(task)[4:]}; it has {known}"
+                    else f"the model has no task {task.description}; it has {known}"
                 )
                 found.setdefault(row, Fault(row, "wrong_width" if task in tasks else "unknown_task", detail))
         return samples, [found[row] for row in sorted(found)]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schemas.arrays import Floats, Indices, Mask, find, largest
+from ...schemas.tasks import TaskKey
 from ..data.storage import stored
 from ..graph.context import OWN
 from ..graph.graph import Graph, edges_of
@@ -57,7 +58,7 @@ class CandidatePool:
         self.status = status.values.copy() if status else np.empty(0, np.int8)
         self._joined: Candidates | None = None
         self._model: Model | None = None
-        self._probabilities: dict[str, Floats] = {}
+        self._probabilities: dict[TaskKey, Floats] = {}
 
     def __len__(self) -> int:
         return len(self.status)
@@ -108,7 +109,7 @@ class CandidatePool:
         self._rewrite(self.all.take(np.flatnonzero(wanted)))
         self.status = self.status[wanted]
 
-    def keep_widths(self, widths: Mapping[str, int]) -> None:
+    def keep_widths(self, widths: Mapping[TaskKey, int]) -> None:
         if any(each.of_widths(widths) is not each for each in self.segments):
             wanted = np.zeros(len(self), bool)
             for task, members in self.all.rows.members.items():

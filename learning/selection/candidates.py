@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.arrays import Floats, Indices, Keys
+from ...schemas.tasks import TaskKey
 from ..data.rows import Rows
 from ..data.segments import in_pieces
 from ..data.storage import stored
@@ -27,7 +28,7 @@ class Candidates:
     """
 
     rows: Rows
-    context: dict[str, dict[str, Floats]]
+    context: dict[TaskKey, dict[str, Floats]]
     fields: dict[str, pa.Array]
     contents: Keys
     seen_at: Indices
@@ -43,7 +44,7 @@ class Candidates:
         context = sum(block.nbytes for blocks in self.context.values() for block in blocks.values())
         return int(self.rows.nbytes + context + sum(column.nbytes for column in self.fields.values()))
 
-    def blocks(self, task: str) -> dict[str, Floats]:
+    def blocks(self, task: TaskKey) -> dict[str, Floats]:
         return {OWN: self.rows.features[task], **self.context[task]}
 
     def take(self, rows: Indices) -> Self:
@@ -64,7 +65,7 @@ class Candidates:
         pieces = in_pieces(len(self), self.nbytes)
         return [self] if len(pieces) == 1 else list(map(self.take, pieces))
 
-    def of_widths(self, widths: Mapping[str, int]) -> Self:
+    def of_widths(self, widths: Mapping[TaskKey, int]) -> Self:
         """Without the tasks that are unknown, or whose width has been overruled."""
         wanted = np.zeros(len(self), bool)
         for task, members in self.rows.members.items():
@@ -88,7 +89,7 @@ class Candidates:
         )
 
 
-def context_of(scores: Scores, rows: Indices) -> dict[str, dict[str, Floats]]:
+def context_of(scores: Scores, rows: Indices) -> dict[TaskKey, dict[str, Floats]]:
     """What a fit needs to know of some ascending rows once they are labelled, besides their own features."""
     wanted = np.zeros(len(scores.graph), bool)
     wanted[rows] = True

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...schemas.arrays import Floats
 from ...schemas.learning_settings import LearningSettings
-from ...schemas.tasks import task_of
+from ...schemas.tasks import TaskKey
 from ..data.marks import UNKNOWN
 from ..data.scaling import Scaler
 from ..graph.context import OTHER
@@ -49,13 +49,13 @@ def label_errors(
         given, best = (kind.chance(beliefs, each) for each in both)
         label, suggested = (kind.texts(each, classes).to_pylist() for each in both)
         for row in np.flatnonzero((best > given) & beliefs.any(axis=1)):
-            sample = (key := int(examples.keys[row])), examples.ids[row].as_py(), task_of(task), label[row]
+            sample = (key := int(examples.keys[row])), examples.ids[row].as_py(), task.task, label[row]
             found[key] = LabelError(*sample, float(given[row]), suggested[row], float(best[row]))
     return sorted(found.values(), key=lambda error: error.belief - error.confidence)
 
 
 def _held_out_beliefs(
-    task: str, classes: list[str], examples: TrainingSet, settings: LearningSettings, on_fold: Callable[[], None]
+    task: TaskKey, classes: list[str], examples: TrainingSet, settings: LearningSettings, on_fold: Callable[[], None]
 ) -> Floats:
     """(rows, classes), and zeros where the other folds hold too little to fit."""
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...schemas.arrays import Floats, Indices
+from ...schemas.tasks import TaskKey
 from ..data.marks import Targets
 from ..graph.graph import UNLABELLED
 from ..models.label_kinds import kind_of
@@ -18,7 +19,7 @@ _MEMORY = 0.9
 """The evidence covers about the last ten fits, as the classifier catches up with the beliefs."""
 
 
-def pseudo_labels(scores: Scores, task: str, confidence: float) -> tuple[Indices, Targets]:
+def pseudo_labels(scores: Scores, task: TaskKey, confidence: float) -> tuple[Indices, Targets]:
     """Places in the task, and labels, of unlabelled rows where the belief is sure and well ahead of the classifier.
 
     Rows that the classifier already knows would teach it nothing but its own mistakes.

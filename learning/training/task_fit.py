@@ -7,6 +7,7 @@ import numpy as np
 
 from ...schemas.arrays import Floats, Indices
 from ...schemas.learning_settings import LearningSettings
+from ...schemas.tasks import TaskKey
 from ..data.marks import PRESENT, UNKNOWN, Marks, mark_weights
 from ..data.scaling import WIDE_CLIP, Scaler
 from ..graph.context import BELIEF, OTHER, OUTSIDE, OWN, PRIOR
@@ -74,7 +75,7 @@ def evaluated(model: TaskModel, new: TrainingSet, held: TrainingSet, latest: int
 
 
 def fit_task(
-    task: str,
+    task: TaskKey,
     classes: list[str],
     outside: Mapping[str, int],
     examples: TrainingSet,

@@ -14,7 +14,6 @@ from ...schemas.clock import rfc3339
 from ...schemas.label_sets import members
 from ...schemas.samples import feature_column
 from ...schemas.stats import StreamStats
-from ...schemas.tasks import extractor_of, task_of
 from ..database.tables import features, labels, streams
 from ..label_counts import lacks_newest
 from ..stores.parts import Parts
@@ -49,7 +48,7 @@ def labels_of(
     pseudo: bool = False,
 ) -> Iterator[pa.Table]:
     """Each with the features of the newest extractor that has them. With `lacking`, those that the newest lacks."""
-    newest = {extractor_of(task): age for age, task in enumerate(stats.widths)}
+    newest = {task.extractor: age for age, task in enumerate(stats.widths)}
     widest = max((width for counts in stats.widths.values() for width in counts), default=1)
     size = min(max(_VALUES_A_TABLE // widest, 1), _MOST_ROWS)
     query = sql.select(labels.c.key, *_COLUMNS, labels.c.known)
@@ -95,7 +94,7 @@ def _pseudo_labels(connection: Connection, stream: str) -> Iterator[pa.Table]:
     name = connection.scalar(sql.select(streams.c.training).where(streams.c.name == stream))
     [state] = Parts(stream, [name] if name else []).load(connection) or [TrainState()]
     for task, own in state.pseudo.items():
-        shared = {"stream": stream, "task": task_of(task), "origin": "pseudo", "extractor": extractor_of(task) or None}
+        shared = {"stream": stream, "task": task.task, "origin": "pseudo", "extractor": task.extractor or None}
         given = {"id": own.ids, "label": kind_of(own.targets).texts(own.targets, state.classes[task])}
         given |= {name: pa.repeat(pa.scalar(value, pa.string()), len(own)) for name, value in shared.items()}
         given["features"] = feature_column(own.own)

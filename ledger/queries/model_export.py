@@ -15,7 +15,7 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
 from ...schemas.label_sets import members
 from ...schemas.samples import feature_column
-from ...schemas.tasks import extractor_of, task_of
+from ...schemas.tasks import TaskKey
 from ..ledger import Ledger
 from ..stores.labels import LabelStore
 
@@ -51,11 +51,11 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
     return labels
 
 
-def _labelled(task: str, model: TaskModel, labels: LabelStore) -> pa.RecordBatch:
+def _labelled(task: TaskKey, model: TaskModel, labels: LabelStore) -> pa.RecordBatch:
     rows = model.trained_on
     columns = [
         rows.ids,
-        pa.repeat(task_of(task), len(rows.ids)),
+        pa.repeat(task.task, len(rows.ids)),
         model.kind.texts(rows.targets, model.classes),
         pa.array(rows.origins != Origin.PSEUDO),
         pa.array([origin.name.lower() for origin in sorted(Origin)]).take(rows.origins),
@@ -64,9 +64,9 @@ def _labelled(task: str, model: TaskModel, labels: LabelStore) -> pa.RecordBatch
     return pa.record_batch(columns, _SCHEMA)
 
 
-def _features(keys: list[int], task: str, width: int, labels: LabelStore) -> pa.Array:
+def _features(keys: list[int], task: TaskKey, width: int, labels: LabelStore) -> pa.Array:
     """The ledger keeps the features of every sample with a human label; the others are null."""
-    held = labels.own_features(keys, extractor_of(task))
+    held = labels.own_features(keys, task.extractor)
     matrix = np.zeros((len(keys), width), np.float32)
     found = np.array([len(held.get(key, ())) == width for key in keys], bool)
     for place in np.flatnonzero(found).tolist():

@@ -21,7 +21,7 @@ from ...learning.selection.candidates import Candidates
 from ...learning.training.training_set import Origin, TrainingSet
 from ...schemas.arrays import Floats, Keys, Mask
 from ...schemas.stats import StreamStats, TaskClasses
-from ...schemas.tasks import extractor_of, task_key
+from ...schemas.tasks import TaskKey
 from ..database.rows import in_groups, upsert
 from ..database.tables import features, labels
 from ..label_counts import SAME_KEY
@@ -72,7 +72,7 @@ class LabelStore:
             own, width = samples.rows.keys[members], samples.rows.features[task].shape[1]
             wanted = set(keys).intersection(own.tolist())
             held = sql.select(features.c.key).where(
-                features.c.stream == self._stream, features.c.extractor == extractor_of(task), features.c.width == width
+                features.c.stream == self._stream, features.c.extractor == task.extractor, features.c.width == width
             )
             for some in () if first else in_groups(list(wanted)):
                 wanted -= set(self._connection.scalars(held.where(features.c.key.in_(some))))
@@ -83,7 +83,7 @@ class LabelStore:
                     self._connection,
                     features,
                     features.c.keys(),
-                    [(self._stream, key, extractor_of(task), width, layout, each) for key, each in rows],
+                    [(self._stream, key, task.extractor, width, layout, each) for key, each in rows],
                 )
             added |= wanted
         return added
@@ -97,7 +97,7 @@ class LabelStore:
             for key, width, data in self._connection.execute(query.where(features.c.key.in_(some)))
         }
 
-    def changes(self, since: int, stats: StreamStats, tasks: Collection[str]) -> Iterator[tuple[str, TrainingSet]]:
+    def changes(self, since: int, stats: StreamStats, tasks: Collection[str]) -> Iterator[tuple[TaskKey, TrainingSet]]:
         """The labels that changed after one revision and up to that of `stats`, by task key, a few at a time."""
         columns = [labels.c[name] for name in ("key", "sample_id", "task", "label", "known", "origin", "seen_at")]
         query = (
@@ -112,9 +112,9 @@ class LabelStore:
             for row in rows:
                 groups[row.task, row.extractor, row.layout].append(row)
             for (task, extractor, layout), group in groups.items():
-                if task_key(task, extractor) in tasks:
+                if TaskKey.of(task, extractor) in tasks:
                     yield (
-                        task_key(task, extractor),
+                        TaskKey.of(task, extractor),
                         _training_set(group, layout, stats.classes.get(task, TaskClasses())),
                     )
 

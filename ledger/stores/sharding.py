@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.records import Topic
+from ...schemas.tasks import TaskKey
 from ..database.tables import partitions, parts, shards, streams
 
 EMPTY_STATE = json.dumps({"seen": [], "recent": [], "widths": {}, "intake": 0, "offered": 0, "linked": False})
@@ -26,7 +27,7 @@ class Span(NamedTuple):
     """
 
     kind: Literal["unpredicted", "outvoted", "accepted", "backfill", "labelled"]
-    task: str
+    task: TaskKey
     width: int
     partition: str
     first: int
@@ -47,7 +48,7 @@ class Span(NamedTuple):
 
 
 def read_spans(stored: str) -> list[Span]:
-    return [Span(*each) for each in json.loads(stored)]
+    return [Span(kind, TaskKey(task), *rest) for kind, task, *rest in json.loads(stored)]
 
 
 def layout(connection: Connection) -> dict[str, list[tuple[Shard, int]]]:
@@ -131,7 +132,9 @@ def read_again(connection: Connection, stream: str, kind: Literal["backfill", "l
         ends = json.loads(row.committed) | {name: done[-1][1] for name, done in json.loads(row.done).items()}
         spans = [each for each in read_spans(row.spans) if each.kind != kind]
         spans += [
-            Span(kind, "", 0, name, 0, end, 0) for name, end in ends.items() if end and name.startswith(Topic.SAMPLES)
+            Span(kind, TaskKey(), 0, name, 0, end, 0)
+            for name, end in ends.items()
+            if end and name.startswith(Topic.SAMPLES)
         ]
         ours = (shards.c.stream == stream) & (shards.c.number == row.number)
         connection.execute(shards.update().where(ours).values(spans=json.dumps(spans), sequence=row.sequence + 1))

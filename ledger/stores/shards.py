@@ -21,6 +21,7 @@ from ...schemas.events import Batch, Heartbeat, Outputs, Piece
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.samples import Fault, concat
 from ...schemas.stats import StreamStats
+from ...schemas.tasks import TaskKey
 from ...stages.progress import Progress
 from ...stages.score.scorer import Scorer, ShardState, Shortlist
 from ..database.tables import shards, shortlists, streams
@@ -73,7 +74,9 @@ class StoredShard:
     def state(self, connection: Connection) -> ShardState:
         if self._state is None:
             stored = self._stored
-            widths = {task: {int(width): n for width, n in own.items()} for task, own in stored["widths"].items()}
+            widths = {
+                TaskKey(task): {int(width): n for width, n in own.items()} for task, own in stored["widths"].items()
+            }
             parts = self._seen.load(connection), self._recent.load(connection)
             self._state = ShardState(*parts, widths, stored["intake"], stored["offered"], stored.get("hot", False))
         return self._state

@@ -22,6 +22,7 @@ from ...learning.selection.strategies.protocol import Pool, Quota, Strategy
 from ...schemas.arrays import Indices, Keys, Mask, no_indices
 from ...schemas.settings import StreamSettings
 from ...schemas.stats import LastPick, StreamStats
+from ...schemas.tasks import TaskKey
 from ..score.scorer import Shortlist, final_widths
 
 FIRST_ROUND = 50
@@ -123,7 +124,7 @@ class Decider:
         return self.load_pool()
 
     @property
-    def widths(self) -> dict[str, int]:
+    def widths(self) -> dict[TaskKey, int]:
         return validation.commonest_widths(self.stats.widths) | final_widths(self.model, self.settings)
 
     def take_in(self, shortlist: Shortlist, now: float) -> None:

@@ -29,7 +29,7 @@ from ...schemas.sample_checks import sound_rows
 from ...schemas.samples import Fault, Samples, keep, rows_by_task
 from ...schemas.settings import StreamSettings
 from ...schemas.stats import StreamStats
-from ...schemas.tasks import extractor_of, task_of
+from ...schemas.tasks import TaskKey
 
 IDS_KEPT = 1_000_000
 """16 MB a shard."""
@@ -88,11 +88,11 @@ class BatchScores:
 
     predictions: pa.RecordBatch
     faults: list[Fault]
-    unpredicted: dict[str, Indices]
-    outvoted: dict[tuple[str, int], Indices]
+    unpredicted: dict[TaskKey, Indices]
+    outvoted: dict[tuple[TaskKey, int], Indices]
 
 
-def final_widths(model: Model, settings: StreamSettings) -> dict[str, int]:
+def final_widths(model: Model, settings: StreamSettings) -> dict[TaskKey, int]:
     """The widths that no count of samples can overrule."""
     return {task: each.width for task, each in model.tasks.items()} | settings.fixed_widths
 
@@ -106,7 +106,7 @@ def with_published(graph: Graph, samples: Samples, model: Model, label_of: Calla
         if task in model.tasks:
             rows = rows[rows < len(samples)]
             given = samples["label"].take(rows).dictionary_encode()
-            texts = [*(label_of(task_of(task), label) for label in given.dictionary.to_pylist()), None]
+            texts = [*(label_of(task.task, label) for label in given.dictionary.to_pylist()), None]
             codes = np.asarray(given.indices.fill_null(-1))
             numbers: dict[tuple[str, ...], int] = {
                 (name,): number for number, name in enumerate(model.tasks[task].classes)
@@ -143,7 +143,7 @@ class Scorer:
             self.state.intake, self.state.offered = self.stats.intakes, 0
 
     @property
-    def widths(self) -> dict[str, int]:
+    def widths(self) -> dict[TaskKey, int]:
         return validation.commonest_widths(self.state.widths) | self._final
 
     def count_widths(self, samples: Samples) -> None:
@@ -198,7 +198,7 @@ class Scorer:
         result = BatchScores(pa.RecordBatch.from_pylist([], PREDICTIONS), faults, {}, outvoted)
         if len(rows):
             scores = self.scores(rows, samples)
-            with_sets = takes_sets(map(task_of, self.state.widths), self.stats, self.settings)
+            with_sets = takes_sets((key.task for key in self.state.widths), self.stats, self.settings)
             result = replace(result, predictions=scores.table(self.stream, batch, samples, with_sets=with_sets))
             result.unpredicted.update(
                 {task: numbers[own] for task, own in rows.members.items() if task not in scores.probabilities}
@@ -267,7 +267,7 @@ class Scorer:
     def _known(self, rows: Rows) -> Mask:
         """Looking costs time, and is of use only if a labelled sample can lack these features."""
         tasks = {*self.stats.widths, *self.state.widths}
-        if self.stats.awaits_features or len(set(map(task_of, tasks))) < len(tasks):
+        if self.stats.awaits_features or len({key.task for key in tasks}) < len(tasks):
             return self.known(rows.keys)
         return np.zeros(len(rows), bool)
 
@@ -275,8 +275,8 @@ class Scorer:
         found = np.zeros(len(rows), bool)
         for task, members in rows.members.items():
             for other in self.state.widths:
-                if other != task and task_of(other) == task_of(task):
-                    keys = rows.keys[members] ^ validation.extractor_salt(extractor_of(other))
+                if other != task and other.task == task.task:
+                    keys = rows.keys[members] ^ validation.extractor_salt(other.extractor)
                     found[members] |= segments.look_up(self.state.seen, keys)[0]
         return found
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....schemas.arrays import Floats, Indices, largest
+from ....schemas.tasks import TaskKey
 from ...graph.context import OWN
 from ...models.model import Scores
 from ...models.probability import row_sums
@@ -33,29 +34,29 @@ class Random:
 class Ranked:
     """The rows of most `worth`, which gives a number for every row of a task."""
 
-    worth: Callable[[Scores, str], Floats]
+    worth: Callable[[Scores, TaskKey], Floats]
 
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
         return largest(pool.measure(lambda task: self.worth(pool.scores, task)), quota.count(doubtful(margins(pool))))
 
 
-def by_margin(scores: Scores, task: str) -> Floats:
+def by_margin(scores: Scores, task: TaskKey) -> Floats:
     """Best versus second best."""
     return -scores.margin(task)
 
 
-def by_entropy(scores: Scores, task: str) -> Floats:
+def by_entropy(scores: Scores, task: TaskKey) -> Floats:
     return scores.entropy(task)
 
 
-def by_density(scores: Scores, task: str) -> Floats:
+def by_density(scores: Scores, task: TaskKey) -> Floats:
     """Entropy times the mean cosine similarity to the batch, moved from [−1, 1] to [0, 1]."""
     features = scores.scaled[task][OWN]
     directions = features / np.sqrt(row_sums(features * features) + np.float32(1e-12))[:, None]
     return np.asarray(by_entropy(scores, task) * (1 + directions @ directions.mean(axis=0)) / 2)
 
 
-def by_gradient_length(scores: Scores, task: str) -> Floats:
+def by_gradient_length(scores: Scores, task: TaskKey) -> Floats:
     """Σ_y p_y·|p − e_y|·|(x, 1)|: the expected length of a softmax model's gradient."""
     probabilities, features = scores.probabilities[task], scores.scaled[task][OWN]
     if scores.model.tasks[task].multi_label:

@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from ....schemas.arrays import Floats, Indices, Mask
+from ....schemas.tasks import TaskKey
 from ...models.model import Scores
 
 
@@ -44,7 +45,7 @@ class Pool:
     def __len__(self) -> int:
         return len(self.candidates)
 
-    def by_task(self) -> Iterator[tuple[str, Indices, Indices]]:
+    def by_task(self) -> Iterator[tuple[TaskKey, Indices, Indices]]:
         """Each task, with its candidates' positions in the pool and their places in the task's arrays."""
         position = np.full(len(self.scores.graph), -1)
         position[self.candidates] = np.arange(len(self))
@@ -54,7 +55,7 @@ class Pool:
             if len(places):
                 yield task, positions[places], places
 
-    def measure(self, of_task: Callable[[str], Floats]) -> Floats:
+    def measure(self, of_task: Callable[[TaskKey], Floats]) -> Floats:
         """One number per candidate, from a function that gives one for every row of a task."""
         values = np.empty(len(self), np.float32)
         for task, positions, places in self.by_task():

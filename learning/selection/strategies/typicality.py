@@ -6,6 +6,7 @@ import numpy as np
 
 from ....schemas.arrays import Floats, Indices, largest
 from ....schemas.learning_settings import TypicalitySettings
+from ....schemas.tasks import TaskKey
 from ...graph.context import OWN
 from ...graph.graph import Kind
 from ...graph.variables import task_of_variable
@@ -48,7 +49,7 @@ def feature_atypicality(features: Floats, classes: Indices, class_means: Floats)
     return np.abs(cross_entropy - entropy(typical)[classes])
 
 
-def context_atypicality(scores: Scores) -> dict[str, Floats]:
+def context_atypicality(scores: Scores) -> dict[TaskKey, Floats]:
     """Eq. 12: −log₂ P(child's class | parent's class) for a child, and |D| of Eq. 7 for a parent."""
     likeliest = {name: priors.argmax(axis=1) for name, priors in scores.variables.priors.items()}
     atypicality = {task: np.zeros(len(priors), np.float32) for task, priors in scores.priors.items()}
