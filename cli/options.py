@@ -55,7 +55,9 @@ def with_settings(*names: str) -> Callable[[_Command], _Command]:
 
 def with_columns(*fields: str, numbers: str = "feature") -> Callable[[_Command], _Command]:
     """Give a command the flags that describe a file's columns, by default for all fields, and pass it `columns`."""
-    fields = fields or tuple(name for name in USUAL_NAMES if name not in ("features", "extractor", "probabilities"))
+    fields = fields or tuple(
+        name for name in USUAL_NAMES if name not in ("features", "extractor", "probabilities", "unknown_classes")
+    )
 
     def build(
         day_first: bool | None, time_unit: str | None, sample_rate: float | None = None, **given: str | None

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..labeling.accuracy import latest_gain
+from ..labeling.audits import latest_gain
 from ..monitoring import status_text
 from ..monitoring.overview import Overview, StreamOverview
 from ..monitoring.status_text import counted
@@ -64,30 +64,31 @@ def show(job: Overview) -> None:
 
 def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
     stats = stream.stats
-    bought = f"{stats.spent:,}"
+    bought = f"{stats.purchases.spent:,}"
     if stream.settings.max_labels is not None:
         bought += f" of at most {stream.settings.max_labels:,}"
-    if stats.distinct_samples:
-        bought += f" ({stats.spent / stats.distinct_samples:.1%} of samples)"
+    if stats.intake.distinct_samples:
+        bought += f" ({stats.purchases.spent / stats.intake.distinct_samples:.1%} of samples)"
     if stream.cost is not None:
         bought += f", costing {status_text.money(stream.cost, job.currency)}"
     if (budget := stream.settings.max_spend_per_month) is not None:
         bought += f"; this month {_of_budget(stream.spent_this_month, budget, job)}"
-    samples = f"{stats.distinct_samples:,} in {counted(stats.whole_batches, 'batch', 'batches')}"
-    if stats.reextracted_samples:
-        samples += f", {stats.reextracted_samples:,} sent again under another extractor"
+    samples = f"{stats.intake.distinct_samples:,} in {counted(stats.intake.whole_batches, 'batch', 'batches')}"
+    if stats.intake.reextracted_samples:
+        samples += f", {stats.intake.reextracted_samples:,} sent again under another extractor"
     if stream.unpredicted:
         samples += f", {stream.unpredicted:,} to be predicted once there is a model"
     model = f"version {stream.model_version}" if stream.model_version else "none yet"
     if stream.pinned:
-        model += f", pinned (the newest is {stats.model_version})"
+        model += f", pinned to the weights of version {stream.pinned}"
     elif stream.model_version:
-        model += f", from {counted(stats.human_labels, 'label')} and {counted(stats.pseudo_labels, 'pseudo-label')}"
+        fitted = stats.training
+        model += f", from {counted(fitted.human_labels, 'label')} and {counted(fitted.pseudo_labels, 'pseudo-label')}"
     recall = {"recall": status_text.recall(stream)} if stream.accuracy.overall else {}
     return {
         "samples": samples,
         "labels bought": bought,
-        "requests": ", ".join(f"{count:,} {status}" for status, count in stats.statuses.items()),
+        "requests": ", ".join(f"{count:,} {status}" for status, count in stats.requests.statuses.items()),
         "model": model,
         "accuracy": status_text.accuracy(stream),
         **recall,
@@ -97,36 +98,37 @@ def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
 def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
     stats, accuracy, gain = stream.stats, stream.accuracy.as_dict(), latest_gain(stream.stats)
     return {
-        "samples": stats.distinct_samples,
-        "requested": stats.requested,
-        **{str(status): count for status, count in stats.statuses.items()},
-        "disputed": stats.disputed,
+        "samples": stats.intake.distinct_samples,
+        "requested": stats.requests.requested,
+        **{str(status): count for status, count in stats.requests.statuses.items()},
+        "disputed": stats.requests.disputed,
+        "open_tie_breaks": stats.requests.open_tie_breaks,
         "model_version": stream.model_version,
-        "blocked_by": stream.blocked_by or ("rate" if stats.held_by == "rate" else None),
+        "blocked_by": stream.blocked_by or ("rate" if stats.picking.held_by == "rate" else None),
         "state": job.state(stream),
         "why": status_text.stream_state(job, stream),
-        "paused": stream.paused,
+        "paused": stats.controls.paused,
         "pinned": stream.pinned,
-        "newest_version": stats.model_version,
-        "fit_error": stats.fit_error,
-        "drifting": stats.drifting,
-        "batches": stats.whole_batches,
-        "repeated_samples": stats.repeated_samples,
-        "requests_by_reason": stats.reasons,
+        "newest_version": stats.training.model_version,
+        "fit_error": stats.training.fit_error,
+        "drifting": stats.training.drifting,
+        "batches": stats.intake.whole_batches,
+        "repeated_samples": stats.intake.repeated_samples,
+        "requests_by_reason": stats.purchases.reasons,
         "open_limit": stream.open_limit,
-        "labels_bought": stats.spent,
+        "labels_bought": stats.purchases.spent,
         "labels_left": stream.labels_left,
         "cost": stream.cost,
         "spent_this_month": stream.spent_this_month,
         "max_spend_per_month": stream.settings.max_spend_per_month,
         "max_per_day": stream.settings.max_per_day,
-        "candidates": stats.candidates,
+        "candidates": stats.picking.candidates,
         "awaiting_model": stream.unpredicted,
-        "never_predicted": stats.unpredicted_samples,
+        "never_predicted": stats.intake.unpredicted_samples,
         "labels": stats.labels,
         "labels_without_features": stream.without_features,
-        "human_labels": stats.human_labels,
-        "pseudo_labels": stats.pseudo_labels,
+        "human_labels": stats.training.human_labels,
+        "pseudo_labels": stats.training.pseudo_labels,
         "audit_accuracy": accuracy["estimate"],
         "audit_interval": (accuracy["low"], accuracy["high"]) if accuracy["answers"] else None,
         "audit_answers": accuracy["answers"],
@@ -136,7 +138,7 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "gain": gain._asdict() if gain else None,
         "worth": status_text.worth(job, stream),
         "dead_letters": stats.dead_letters,
-        "last_batch_at": _timestamp(stats.last_batch_at),
+        "last_batch_at": _timestamp(stats.intake.last_batch_at),
         "last_answer_at": _timestamp(stats.pace.last_answer_at),
     }
 

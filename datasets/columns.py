@@ -22,6 +22,7 @@ USUAL_NAMES = {
     "label": ("label", "labels", "class", "target"),
     "extractor": ("extractor",),
     "probabilities": ("probabilities",),
+    "unknown_classes": ("unknown_classes",),
     "split": ("split",),
 }
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3_600.0, "days": 86_400.0}

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from ..schemas.errors import LabelsieveError
+from ..schemas.label_sets import is_set, members, printed_list
 from .cells import unguarded_column
 from .columns import Columns, in_number_order
 from .formats import Chunk
@@ -74,6 +75,15 @@ class FieldReader:
             return column.cast(pa.list_(pa.string()))
         cells = self.text(chunk, name).to_pylist()
         return pa.array([cell and list(map("".join, _LINK.findall(cell))) for cell in cells], pa.list_(pa.string()))
+
+    def names(self, chunk: Chunk, name: str) -> pa.Array:
+        """Lists of class names."""
+        if is_list((column := self.labels(chunk, name)).type):
+            return column
+        lists = [
+            cell and list(members(cell) if is_set(cell) else printed_list(cell) or ()) for cell in column.to_pylist()
+        ]
+        return pa.array(lists, pa.list_(pa.string()))
 
     def matrix(self, chunk: Chunk, names: list[str]) -> Parsed:
         """(rows, columns) numbers."""

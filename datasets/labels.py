@@ -24,6 +24,7 @@ class LabelRow(NamedTuple):
     stream: str | None
     task: str | None
     annotator: str | None
+    unknown_classes: tuple[str, ...]
 
 
 def read_labels(paths: Sequence[Path]) -> dict[str, str | None]:
@@ -49,14 +50,21 @@ def read_label_rows(path: Path) -> Iterator[LabelRow]:
             (cells.labels if field == "label" else cells.text)(chunk, names[field]).to_pylist()
             if field in names
             else [None] * len(chunk)
-            for field in LabelRow._fields[1:]
+            for field in LabelRow._fields[1:-1]
         ]
+        unknown = (
+            cells.names(chunk, names["unknown_classes"]).to_pylist()
+            if "unknown_classes" in names
+            else [()] * len(chunk)
+        )
         guarded = not chunk.typed and EXPORTED not in chunk.columns
         for row, values in enumerate(zip(*columns, strict=True)):
-            sample_id, *rest = (_cell(each, guarded=guarded) for each in values)
+            sample_id, label, stream, task, annotator = (_cell(each, guarded=guarded) for each in values)
             if not sample_id:
                 raise LabelsieveError(f"{path}, {chunk.place(row)}: the id is missing")
-            yield LabelRow(f"{path}, {chunk.place(row)}", sample_id, *rest)
+            yield LabelRow(
+                f"{path}, {chunk.place(row)}", sample_id, label, stream, task, annotator, tuple(unknown[row] or ())
+            )
 
 
 def _cell(value: str | list[str | None] | None, *, guarded: bool) -> str | None:

@@ -93,8 +93,8 @@ class _SampleReader:
                     cell = str(chunk.columns[name][row].as_py())
                     faults[row] = f"{cell!r:.60} is not a time", {"time": cell}
             else:
-                read = {"links": self._cells.links, "label": self._cells.labels}.get(field, self._cells.text)
-                values[field] = read(chunk, name)
+                lists = {"links": self._cells.links, "label": self._cells.labels, "unknown_classes": self._cells.names}
+                values[field] = lists.get(field, self._cells.text)(chunk, name)
         if "label" in values and values["label"].null_count < len(chunk):
             self._label_types.add(values["label"].type)
         if len(self._label_types) > 1:

@@ -1,13 +1,11 @@
 """How many labels a stream may buy now, and how many of those that its strategy wants are still worth buying."""
 
-import calendar
 import math
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from fractions import Fraction
 
 from ..schemas.settings import StreamSettings
-from ..schemas.stats import Blocker, Pace, StreamStats
+from .stats import Blocker, Pace, StreamStats
 
 Caps = dict[Blocker, int]
 
@@ -33,16 +31,16 @@ def room(stats: StreamStats, settings: StreamSettings, shared: Mapping[Blocker, 
     """
     caps: Caps = {cap: left for cap, left in shared.items() if cap in ("paused", "restore_gap")}
     if settings.max_labels is not None:
-        caps["max_labels"] = settings.max_labels - stats.spent
+        caps["max_labels"] = settings.max_labels - stats.purchases.spent
     caps |= shared
     if paced and stats.pace.silent:
-        caps["vendor_silent"] = 1 - stats.pending
+        caps["vendor_silent"] = 1 - stats.requests.pending
     if settings.max_open is not None or paced:
-        caps["max_open"] = open_limit(stats, settings) - stats.pending
+        caps["max_open"] = open_limit(stats, settings) - stats.requests.pending
     if settings.rate is not None:
         # In binary, 0.07 × 100 is a little over 7 and would round up to 8.
-        earned = math.ceil(Fraction(str(settings.rate)) * (stats.samples - stats.labelled_samples))
-        caps["rate"] = earned - stats.spent
+        earned = math.ceil(Fraction(str(settings.rate)) * (stats.intake.samples - stats.intake.labelled_samples))
+        caps["rate"] = earned - stats.purchases.spent
     return {cap: max(count, 0) for cap, count in caps.items()}
 
 
@@ -62,54 +60,41 @@ def open_limit(stats: StreamStats, settings: StreamSettings) -> int:
     return min(int(stats.pace.limit) + stats.pace.passed_over, _MOST_OPEN)
 
 
-def follow_vendor(pace: Pace, pending: int, now: float) -> None:
+def follow_vendor(pace: Pace, pending: int, now: float) -> Pace:
     """Allow twice what the vendor clears between picks, and less for each minute that requests wait.
 
     Most of the queue counts as all of it: otherwise a few requests that nobody answers would fill every slot.
     """
     if pace.cleared >= max(pending - pace.passed_over, 1):
-        pace.limit = min(max(pace.limit, 2 * pace.cleared), _MOST_OPEN)
-        pace.passed_over, pace.cleared_at = pending, now
+        pace = pace.but(limit=min(max(pace.limit, 2 * pace.cleared), _MOST_OPEN))
+        pace = pace if pending == pace.passed_over else pace.but(passed_over=pending, cleared_at=now)
     if pending <= pace.passed_over:
-        pace.waiting_since = None
-    elif pace.waiting_since is None:
-        pace.waiting_since = now
-    elif now - pace.waiting_since >= _SHRINK_SECONDS:
-        pace.limit, pace.waiting_since = max(pace.limit * _SHRINK, _FEWEST_OPEN), now
+        return pace.but(waiting_since=None)
+    if pace.waiting_since is None:
+        return pace.but(waiting_since=now)
+    if now - pace.waiting_since >= _SHRINK_SECONDS:
+        return pace.but(limit=max(pace.limit * _SHRINK, _FEWEST_OPEN), waiting_since=now)
+    return pace
 
 
-def note_expired(pace: Pace, count: int) -> None:
+def after_expiry(pace: Pace, requested_at: Sequence[float]) -> Pace:
     """Each request that was paid for in vain takes two slots away, as an answered one can add two."""
-    pace.limit, pace.cleared = max(pace.limit - 2 * count, _FEWEST_OPEN), 0
+    silent = pace.silent or pace.last_answer_at is None or pace.last_answer_at < max(requested_at)
+    return pace.but(limit=max(pace.limit - 2 * len(requested_at), _FEWEST_OPEN), cleared=0, silent=silent)
+
+
+def tie_break_room(stats: StreamStats, settings: StreamSettings, caps: Caps) -> int:
+    """Tie-breaks take at most half the open slots, since there may be nobody who is allowed to answer them."""
+    if "max_open" not in caps:
+        return min(caps.values())
+    return max(min(*caps.values(), max(open_limit(stats, settings) // 2, 1) - stats.requests.open_tie_breaks), 0)
 
 
 def spending_share(stats: StreamStats) -> float:
     """Falls from 1 as answers pile up without drift or a new class."""
-    classes = [len(each.counts) for each in stats.classes.values() if each.counts] or [0]
+    classes = [
+        sum(entry.ended is None for entry in each.entries) for each in stats.classes.values() if each.entries
+    ] or [0]
     enough = sum(_LABELS_A_TASK + _LABELS_A_CLASS * count for count in classes)
-    calm = max(stats.statuses["answered"] - stats.surprised_at, enough)
-    return 1.0 if stats.drifting else max((enough / calm) ** 2, _LEAST_SHARE)
-
-
-def paced_labels(budget: float, spent: float, price: float, now: float) -> int | None:
-    """The labels that a month's money allows now: by the end of each day, that share of the month. None if free."""
-    if not price:
-        return None
-    today = datetime.fromtimestamp(now, UTC)
-    allowed = budget * today.day / calendar.monthrange(today.year, today.month)[1]
-    return max(math.floor((allowed - spent) / price + 1e-6), 0)
-
-
-def fair_share(left: int, spent: int, others: Sequence[tuple[int, int]]) -> int:
-    """A stream's part of what is `left` today, given what it has `spent`, and each other's spending and demand.
-
-    All that want more are brought to one level (max-min fairness), so what one leaves goes to the rest.
-    """
-    low, high = spent, spent + max(left, 0)
-    while low < high:
-        level = (low + high) // 2
-        if level - spent + sum(min(max(level - used, 0), wanted) for used, wanted in others) >= left:
-            high = level
-        else:
-            low = level + 1
-    return low - spent
+    calm = max(stats.requests.statuses["answered"] - stats.training.surprised_at, enough)
+    return 1.0 if stats.training.drifting else max((enough / calm) ** 2, _LEAST_SHARE)

@@ -1,17 +1,16 @@
 """Requests as the vendor gets them."""
 
 from functools import cache
-from typing import Any
 
-from ..learning.selection.select import AUDIT, TIE_BREAK
 from ..schemas.clock import rfc3339
 from ..schemas.identity import request_id
-from ..schemas.label_sets import members
 from ..schemas.records import LabelRequest
 from ..schemas.settings import StreamSettings
-from ..schemas.stats import StreamStats
 from .classes import classes_of
-from .requests import Request, TieBreak
+from .history import AUDIT, Sample, latest_votes, standing_votes
+from .kinds import kind_of
+from .requests import TIE_BREAK, Request, TieBreak
+from .stats import StreamStats
 
 
 class RequestWriter:
@@ -20,15 +19,17 @@ class RequestWriter:
     def __init__(self, stream: str, stats: StreamStats, settings: StreamSettings) -> None:
         self._stream = stream
         self._expire_after = settings.expire_after
-        self._classes = cache(lambda task: classes_of(task, stats, settings))
-        self._offered = cache(lambda task: self._classes(task).offered)
+        self._edition = stats.controls.edition
+        self._kind = cache(lambda task: kind_of(classes_of(task, stats, settings)))
+        self._offered = cache(lambda task: self._kind(task).classes.names(self._kind(task).classes.offered))
         self._timestamp = cache(rfc3339)
 
-    def message(self, request: Request, sample: Any) -> LabelRequest:
-        """`sample` has `uri`, `text`, `source` and `time`."""
-        tie_break, classes = request.tie_break == TieBreak.BOUGHT, self._offered(request.task)
+    def message(self, request: Request, sample: Sample) -> LabelRequest:
+        """With the classes as they are now."""
+        tie_break, kind = request.tie_break == TieBreak.BOUGHT, self._kind(request.task)
         # A suggestion would bias the very answers that measure the model, or that settle a dispute.
-        shown = request.predicted is not None and request.reason != AUDIT and not tie_break
+        guess = None if request.reason == AUDIT or tie_break else kind.current_ids(request.predicted)
+        names = None if guess is None else sorted(kind.classes.names(guess))
         message = LabelRequest(
             request_id=request_id(self._stream, request.key, tie_break=tie_break),
             stream=self._stream,
@@ -39,21 +40,25 @@ class RequestWriter:
             text=sample.text,
             source=sample.source,
             time=sample.time,
-            classes=classes,
-            suggested=request.predicted if shown else None,
-            confidence=request.confidence if shown else None,
+            classes=self._offered(request.task),
+            suggested=names[0] if names else None,
+            confidence=None if names is None else request.confidence,
             reason=request.reason,
             votes=request.votes_wanted,
             model_version=request.model_version,
             requested_at=self._timestamp(request.requested_at),
             due_at=self._timestamp(request.due_at),
+            class_version=self._edition,
+            price=request.price,
         )
-        if self._classes(request.task).multi_label:
-            message["multi_label"], message["suggested"] = True, None
-            message["suggested_labels"] = list(members(request.predicted)) if shown else None
+        if kind.classes.table.multi_label:
+            message["multi_label"], message["suggested"], message["suggested_labels"] = True, None, names
         if tie_break:
-            disputed = [name for vote in request.standing.values() for name in members(vote.label)]
-            message["classes"] = list(dict.fromkeys([*classes, *disputed]))
+            disputed = [
+                each for vote in standing_votes(sample.history).values() for each in kind.current_ids(vote.target) or ()
+            ]
+            message["classes"] = list(dict.fromkeys([*message["classes"], *kind.classes.names(disputed)]))
             message["requested_at"] = self._timestamp(request.due_at - self._expire_after)
-            message["reason"], message["votes"], message["answered_by"] = TIE_BREAK, 1, sorted(request.votes)
+            message["reason"], message["votes"] = TIE_BREAK, 1
+            message["answered_by"] = sorted(latest_votes(sample.history))
         return message

@@ -1,37 +1,13 @@
-"""A request, its votes, and the label that they add up to."""
+"""A request, and how its status follows from its votes."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
-from math import log1p
-from typing import NamedTuple
 
-from ..schemas.label_sets import is_set, members, set_text
-from ..schemas.stats import Agreement, Status
+from .history import Act, History, latest_votes, standing_votes
+from .stats import Status
+from .targets import Target
 
-
-class Vote(NamedTuple):
-    """An annotator's latest answer. `label` is None for a skip; `at` and `offset` order answers.
-
-    If the answer has been repeated, `first` holds the time and offset at which it was first given. `future` lists
-    the times to come that this annotator's answers have claimed, by which a second delivery is recognised.
-    A set rules out classes up to the arrival `known`; `abstains` has the later ones that other votes name.
-    """
-
-    label: str | None
-    at: float
-    offset: int
-    retracted: bool = False
-    first: Sequence[float] = ()
-    withdrawn: bool = False
-    future: Sequence[tuple[float, str | None]] = ()
-    known: int = 0
-    abstains: Sequence[str] = ()
-
-    @property
-    def given(self) -> tuple[float, ...]:
-        return tuple(self.first) or (self.at, self.offset)
+TIE_BREAK = "tie_break"
 
 
 class TieBreak(IntEnum):
@@ -46,82 +22,66 @@ class TieBreak(IntEnum):
 class Request:
     """`number` counts a stream's requests from 0, and `content` is the key of the features that were picked.
 
-    `offered` is the latest arrival among the classes of a multi-label task when the request was made.
+    Its vendor saw the class names of `edition`, and in a set the classes whose bits are `offered`. `label` and `tied`
+    are what its votes give. It is `cancelled` once its sample is erased or removed, and then only records a purchase.
     """
 
-    number: int
     key: int
     sample_id: str
     task: str
     reason: str
-    seen_at: int
     requested_at: float
     due_at: float
     votes_wanted: int
-    predicted: str | None
-    batch: str
-    confidence: float | None
-    model_version: int
-    content: int | None
     price: float | None
-    status: Status = "pending"
-    label: str | None = None
-    closed_at: float | None = None
-    tie_break: int = TieBreak.NONE
+    edition: int
     offered: int = 0
-    votes: dict[str, Vote] = field(default_factory=dict)
+    batch: str = ""
+    predicted: Target | None = None
+    confidence: float | None = None
+    model_version: int = 0
+    content: int | None = None
+    number: int = 0
+    status: Status = "pending"
+    label: Target | None = None
+    tied: bool = False
+    tie_break: int = TieBreak.NONE
+    cancelled: bool = False
 
     @property
-    def standing(self) -> dict[str, Vote]:
-        return standing(self.votes)
-
-    @property
-    def tied(self) -> bool:
-        """Where one vote was asked for, a second is a reviewer's, and the later one stands."""
-        if self.votes_wanted < 2:
-            return False
-        tops = (Counter(ballot.values()).most_common(2) for ballot in _ballots(self.standing))
-        return any(len(top) == 2 and top[0][1] == top[1][1] for top in tops)
+    def is_open_tie_break(self) -> bool:
+        return self.status == "pending" and self.tie_break == TieBreak.BOUGHT
 
 
-def standing(votes: Mapping[str, Vote]) -> dict[str, Vote]:
-    """The votes that are neither skips nor retracted."""
-    return {who: vote for who, vote in votes.items() if vote.label is not None and not vote.retracted}
+def votes_given(history: History) -> int:
+    return sum(vote.act == Act.VOTE for vote in latest_votes(history).values())
 
 
-def consensus(request: Request, annotators: Mapping[str, Agreement]) -> str | None:
-    """The label with most weight, where a vote weighs the odds that its annotator agrees with others.
-
-    A tie gives none. Where one vote was asked for, all weigh the same, since a reviewer disagrees by trade.
-    """
-    votes = request.standing
-    if len(votes) < 2:
-        return next((vote.label for vote in votes.values()), None)
-    if request.tied:
-        return None
-    winners = []
-    for ballot in _ballots(dict(sorted(votes.items(), key=lambda item: item[1].given, reverse=True))):
-        weights: defaultdict[str | None, float] = defaultdict(float)
-        for who, choice in ballot.items():
-            record = annotators.get(who, Agreement()) if request.votes_wanted > 1 else Agreement()
-            weights[choice] += log1p((record.agreed + 2) / (record.compared - record.agreed + 1))
-        winners.append(max(weights, key=weights.__getitem__))
-    return set_text(filter(None, winners)) if any(is_set(vote.label) for vote in votes.values()) else winners[0]
+def follow_votes(request: Request, before: History, history: History, *, labelled: bool) -> None:
+    """Bring the status up to date. A tie wants one more vote, unless the sample is `labelled` some other way."""
+    undecided = request.tied and not labelled
+    needed = request.votes_wanted - (request.tie_break == TieBreak.BOUGHT and not undecided)
+    complete, news = votes_given(history) >= needed, history[len(before) :]
+    if not complete and any(entry.act == Act.WITHDRAWAL for entry in news):
+        request.status = "pending"
+    elif complete or request.status in ("answered", "skipped") or (request.status == "expired" and latest_votes(news)):
+        request.status = "answered" if standing_votes(history) else "skipped"
+    if request.tie_break != TieBreak.BOUGHT:
+        request.tie_break = TieBreak.WANTED if undecided and request.status != "pending" else TieBreak.NONE
 
 
-def _ballots(votes: Mapping[str, Vote]) -> list[dict[str, str | None]]:
-    """Each annotator's choice on each question: which class it is, or for sets whether each class is there."""
-    if not any(is_set(vote.label) for vote in votes.values()):
-        return [{who: vote.label for who, vote in votes.items()}]
-    return [
-        {who: name if name in members(vote.label) else None for who, vote in votes.items() if name not in vote.abstains}
-        for name in {name for vote in votes.values() for name in members(vote.label)}
-    ]
+def open_tie_break(request: Request, history: History, extra: Request) -> None:
+    request.status, request.tie_break = "pending", TieBreak.BOUGHT
+    request.due_at, request.edition, request.price = extra.due_at, extra.edition, extra.price
+    request.votes_wanted = max(request.votes_wanted, votes_given(history)) + 1
 
 
-def agreements(request: Request) -> Iterator[tuple[str, int, int]]:
-    """Each annotator, how many of the other votes match theirs, and how many others there are."""
-    votes = request.standing
-    labels = [vote.label for vote in votes.values()]
-    for who, vote in votes.items() if len(votes) > 1 else ():
-        yield who, labels.count(vote.label) - 1, len(labels) - 1
+def expire(request: Request, history: History) -> None:
+    """Free the slot. A request that has some of its votes counts as answered."""
+    request.status = "answered" if standing_votes(history) else "expired"
+
+
+def cancel(request: Request) -> None:
+    request.status = "skipped" if request.status != "expired" else request.status
+    request.cancelled, request.tied, request.label, request.predicted = True, False, None, None
+    request.tie_break = TieBreak.NONE if request.tie_break == TieBreak.WANTED else request.tie_break

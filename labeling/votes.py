@@ -1,122 +1,85 @@
-"""How answers, retractions and expiry change a request, and the counts that follow from it."""
+"""The label that a request's votes add up to, and what they say of each annotator."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from math import log1p
 
-from ..schemas import limits
-from ..schemas.label_sets import is_set, members
-from ..schemas.stats import Agreement, Status, StreamStats
-from .requests import Request, TieBreak, Vote, agreements, consensus
-
-_FUTURE_TIMES_KEPT = 20
-"""A wrong clock must not grow a vote without bound."""
-
-
-def cast_vote(request: Request, annotator: str, vote: Vote, stats: StreamStats, now: float) -> bool:
-    """Apply an answer. Returns False if it repeats, or is older than, that annotator's standing answer."""
-    if earlier := request.votes.get(annotator):
-        claimed = list(map(tuple, earlier.future))
-        newer = (vote.at, vote.offset) > (earlier.at, earlier.offset) and not set(vote.future) & set(claimed)
-        vote = vote._replace(future=[*earlier.future, *vote.future][-_FUTURE_TIMES_KEPT:])
-        if not newer or (earlier.label, earlier.withdrawn) == (vote.label, vote.withdrawn):
-            if newer:
-                request.votes[annotator] = earlier._replace(
-                    at=vote.at, offset=vote.offset, future=vote.future, first=earlier.given
-                )
-            stats.repeated_answers += 1
-            return False
-    if not request.votes:
-        stats.vendor_seconds.observe(max(vote.at - request.requested_at, 0))
-    stats.answers += 1
-    stats.pace.last_answer_at, stats.pace.silent = now, False
-    was_open = request.status == "pending"
-    replace_votes(request, {annotator: vote}, stats, now)
-    stats.pace.cleared += was_open and request.status != "pending"
-    return True
+from .classes import LATEST
+from .history import AUDIT, BOUGHT, Act, Entry, History, Label, latest_votes, standing_votes
+from .kinds import Ballot, TaskKind
+from .requests import Request
+from .stats import Annotator
+from .targets import ClassId, ClassSet, Target
 
 
-def retract_vote(request: Request, annotator: str, stats: StreamStats, now: float) -> None:
-    """The vote stays on record, so that the same answer sent again does not bring it back."""
-    stats.retracted_answers += 1
-    replace_votes(request, {annotator: request.votes[annotator]._replace(retracted=True)}, stats, now)
+def count_votes(
+    request: Request, history: History, kind: TaskKind, annotators: Mapping[str, Annotator]
+) -> tuple[Target | None, bool]:
+    """The label with most weight, and whether the votes are tied, which gives none.
+
+    Votes count by the classes that they were cast among, so no later edit changes the winner; a merge can only end a
+    tie. Where one vote was asked for, a second is a reviewer's: all weigh the same, and the later one stands.
+    """
+    votes = standing_votes(history)
+    newest_first = sorted(votes.items(), key=lambda item: item[1].given, reverse=True)
+    targets = {who: vote.target for who, vote in newest_first if vote.target is not None}
+    if len(targets) < 2:
+        return next(iter(targets.values()), None), False
+    for edition in (_edition(votes), LATEST):
+        ballots = kind.ballots(targets, edition)
+        if request.votes_wanted < 2 or not any(map(_is_tied, ballots)):
+            records = annotators if request.votes_wanted > 1 else {}
+            return kind.consensus([_winner(ballot, records) for ballot in ballots], targets.values()), False
+    return None, True
 
 
-def replace_votes(request: Request, votes: Mapping[str, Vote], stats: StreamStats, now: float) -> None:
-    _count(request, stats, -1)
-    request.votes |= votes
-    _note_abstentions(request, stats)
-    _count(request, stats, 1)
-    request.label = consensus(request, stats.annotators)
-
-    given = sum(not each.withdrawn for each in request.votes.values())
-    # A tie also ends when one of the first annotators changes their mind.
-    complete = given >= request.votes_wanted - (request.tie_break == TieBreak.BOUGHT and not request.tied)
-    if not complete and any(vote.withdrawn for vote in votes.values()):
-        _move(request, "pending", stats, now)
-    elif request.status != "pending" or complete:
-        _move(request, "answered" if request.standing else "skipped", stats, now)
-    _note_tie(request)
+def bought_label(request: Request, history: History, kind: TaskKind) -> Label:
+    """The request's label, with the votes behind it. A set may be put together from votes none of which equals it."""
+    if request.label is None:
+        return Label()
+    votes = standing_votes(history)
+    if len(votes) > 1 and not (isinstance(request.label, ClassSet) and request.votes_wanted > 1):
+        votes = {who: vote for who, vote in votes.items() if kind.choice(vote.target) == kind.choice(request.label)}
+    origin, at = AUDIT if request.reason == AUDIT else BOUGHT, max(vote.given[0] for vote in votes.values())
+    return Label(request.label, origin, ", ".join(filter(None, votes)) or None, len(votes), at)
 
 
-def reweigh(requests: Iterable[Request], stats: StreamStats) -> list[Request]:
-    """Settle split votes again by their annotators' agreement as it now stands. Returns those that changed."""
-    changed = []
-    for request in requests:
-        if (label := consensus(request, stats.annotators)) != request.label:
-            request.label = label
-            changed.append(request)
-    return changed
+def tally(request: Request, history: History, kind: TaskKind) -> dict[str, Annotator]:
+    """This request's part in each annotator's record."""
+    first_at = {entry.who: entry.given[0] for entry in reversed(history) if entry.act == Act.VOTE}
+    records = {
+        who: Annotator(
+            labels=vote.stands,
+            skips=vote.target is None,
+            retracted=vote.retracted is not None,
+            waited=max(first_at[who] - request.requested_at, 0),
+        )
+        for who, vote in latest_votes(history).items()
+        if vote.act == Act.VOTE
+    }
+    if len(records) > 1 and len(votes := standing_votes(history)) > 1:
+        choices = {who: kind.choice(vote.target, _edition(votes)) for who, vote in votes.items()}
+        counts, label = Counter(choices.values()), kind.choice(request.label, _edition(votes))
+        for who, choice in choices.items():
+            records[who] = records[who]._replace(
+                agreed=counts[choice] - 1, compared=len(votes) - 1, upheld=choice == label, decided=label is not None
+            )
+    return records
 
 
-def expire(request: Request, stats: StreamStats, now: float) -> None:
-    """Free the slot. A request that has some of its votes counts as answered."""
-    _move(request, "answered" if request.standing else "expired", stats, now)
-    _note_tie(request)
-    last_answer = stats.pace.last_answer_at
-    if last_answer is None or last_answer < request.requested_at:
-        stats.pace.silent = True
+def _edition(votes: Mapping[str, Entry]) -> int:
+    return max(vote.edition for vote in votes.values())
 
 
-def cancel(request: Request, stats: StreamStats, now: float) -> None:
-    """For a sample that is gone. It says nothing of the vendor."""
-    request.tie_break = TieBreak.NONE if request.tie_break == TieBreak.WANTED else request.tie_break
-    if request.status == "pending":
-        _move(request, "skipped", stats, now)
+def _is_tied(ballot: Ballot) -> bool:
+    top = Counter(ballot.values()).most_common(2)
+    return len(top) == 2 and top[0][1] == top[1][1]
 
 
-def open_tie_break(request: Request, stats: StreamStats, now: float, due_at: float) -> None:
-    request.tie_break, request.due_at = TieBreak.BOUGHT, due_at
-    request.votes_wanted = max(request.votes_wanted, sum(not each.withdrawn for each in request.votes.values())) + 1
-    _move(request, "pending", stats, now)
-
-
-def _note_abstentions(request: Request, stats: StreamStats) -> None:
-    named = {name for vote in request.votes.values() for name in members(vote.label)}
-    for who, vote in request.votes.items():
-        if len(request.votes) > 1 and is_set(vote.label):
-            unknown = stats.classes[request.task].unknown_to(vote.label, vote.known)
-            request.votes[who] = vote._replace(abstains=sorted(named.intersection(unknown)))
-
-
-def _note_tie(request: Request) -> None:
-    if request.tie_break != TieBreak.BOUGHT:
-        request.tie_break = TieBreak.WANTED if request.tied and request.status != "pending" else TieBreak.NONE
-
-
-def _count(request: Request, stats: StreamStats, sign: int) -> None:
-    if len(request.votes) < 2:
-        return
-    stats.disputed += sign * request.tied
-    for who, agreed, compared in agreements(request):
-        if who in stats.annotators or len(stats.annotators) < limits.ANNOTATORS:
-            record = stats.annotators.setdefault(who, Agreement())
-            record.agreed += sign * agreed
-            record.compared += sign * compared
-
-
-def _move(request: Request, status: Status, stats: StreamStats, now: float) -> None:
-    if request.status == "pending" and request.requested_at <= stats.pace.cleared_at:
-        stats.pace.passed_over = max(stats.pace.passed_over - 1, 0)
-    stats.statuses[request.status] -= 1
-    stats.statuses[status] += 1
-    request.status = status
-    request.closed_at = now if request.closed_at is None else request.closed_at
+def _winner(ballot: Ballot, annotators: Mapping[str, Annotator]) -> ClassId | None:
+    """A vote weighs the odds that its annotator agrees with others."""
+    weights: defaultdict[ClassId | None, float] = defaultdict(float)
+    for who, choice in ballot.items():
+        record = annotators.get(who, Annotator())
+        weights[choice] += log1p((record.agreed + 2) / (record.compared - record.agreed + 1))
+    return max(weights, key=weights.__getitem__)

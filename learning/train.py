@@ -1,30 +1,28 @@
 """Train: from a stream's labels and recent rows to its next model version."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from ..schemas.arrays import Floats, find, no_indices
-from ..schemas.settings import StreamSettings
-from ..schemas.stats import StreamStats, TaskClasses
+from ..schemas.learning_settings import LearningSettings
 from ..schemas.tasks import TaskKey
-from .data.marks import marks_of, renumbered
 from .data.rows import Rows
 from .data.scaling import Scaler, rows_measured
-from .data.storage import stored
 from .graph.context import BEFORE, BELIEF, OWN, PRIOR, Blocks, block_or_default, blocks_of
 from .graph.cooccurrence import count_pairs, potential, with_absent_classes
 from .graph.graph import UNLABELLED, Graph, Relation, edges_of
 from .graph.neighbours import with_nearest
 from .graph.propagation import propagate
 from .models.label_kinds import kind_of
-from .models.model import Model, Scores
+from .models.model import Model, Scores, TaskModel
 from .training import pseudo_labels
-from .training.cross_fit import Repredicted, repredict_audits
+from .training.cross_fit import Audited, Repredicted, repredict_audits
 from .training.drift import DriftDetector
+from .training.state import TaskClasses, TrainState, renumbered
 from .training.task_fit import NEWEST_LABELS, evaluated, fit_task
 from .training.training_set import Origin, TrainingSet
 
@@ -32,50 +30,21 @@ _FEWEST_A_CLASS = 5
 """Among the newest labels, for them to show the spread between classes."""
 
 
-@stored("train-state")
-@dataclass(frozen=True, eq=False)
-class TrainState:
-    """The training sets by task key, as derived from the labels up to `revision`. `classes` names their numbers."""
+@dataclass(frozen=True)
+class FitInput:
+    """`human` and `new` are from `state.updated`. With `relearn`, nothing is kept of the `previous` model."""
 
-    revision: int = 0
-    classes: dict[TaskKey, list[str]] = field(default_factory=dict)
-    human: dict[TaskKey, TrainingSet] = field(default_factory=dict)
-    pseudo: dict[TaskKey, TrainingSet] = field(default_factory=dict)
-    widths: dict[TaskKey, int] = field(default_factory=dict)
-
-    def updated(
-        self,
-        changes: Iterable[tuple[TaskKey, TrainingSet]],
-        stats: StreamStats,
-        widths: Mapping[TaskKey, int],
-        most_rows: int,
-    ) -> tuple[dict[TaskKey, TrainingSet], dict[TaskKey, TrainingSet]]:
-        """The training sets after changes whose labels are numbered as in `stats`, and the rows new to them."""
-        human: dict[TaskKey, TrainingSet] = {}
-        new: dict[TaskKey, TrainingSet] = {}
-        for task, held in self.human.items():
-            if widths.get(task) == held.own.shape[1]:
-                human[task] = _renumbered(held, self.classes[task], _classes(stats, task))
-
-        for task, changed in changes:
-            if task in human:
-                # A row that is held keeps its context, which may be newer than that stored with its label.
-                held = human[task]
-                places = find(held.keys, changed.keys)
-                labels, origins, known = held.labels.copy(), held.origins.copy(), places >= 0
-                labels[places[known]], origins[places[known]] = changed.labels[known], changed.origins[known]
-                if held.marks is not None:
-                    held.marks[places[known]] = changed.targets[known]
-                human[task] = replace(held, labels=labels, origins=origins)
-                changed = changed.take(np.flatnonzero(~known))
-            if widths.get(task) == changed.own.shape[1] and len(changed := changed.current()):
-                both = TrainingSet.concat([new[task], changed] if task in new else [changed])
-                new[task] = both.take(np.argsort(both.seen_at, kind="stable")).grouped().bounded(most_rows)
-
-        for task in {**human, **new}:
-            parts = [each[task] for each in (human, new) if task in each]
-            human[task] = TrainingSet.concat(parts).current().grouped().bounded(most_rows)
-        return {task: each for task, each in human.items() if len(each)}, new
+    previous: Model
+    state: TrainState
+    human: Mapping[TaskKey, TrainingSet]
+    new: Mapping[TaskKey, TrainingSet]
+    recent: Sequence[Rows]
+    widths: Mapping[TaskKey, int]
+    classes: Mapping[TaskKey, TaskClasses]
+    audits: Audited
+    samples_seen: int
+    relearn: bool
+    settings: LearningSettings
 
 
 @dataclass(frozen=True)
@@ -84,116 +53,114 @@ class Fit:
 
     model: Model
     state: TrainState
-    checked: int = 0
-    right: int = 0
-    audits: Repredicted = field(default_factory=dict)
+    checked: int
+    right: int
+    audits: Repredicted
 
 
-def fit(
-    previous: Model,
-    state: TrainState,
-    human: dict[TaskKey, TrainingSet],
-    new: Mapping[TaskKey, TrainingSet],
-    recent: Sequence[Rows],
-    widths: Mapping[TaskKey, int],
-    stats: StreamStats,
-    settings: StreamSettings,
-) -> Fit:
-    """Fit every task that has two classes. `human` and `new` are from `state.updated`."""
-    classes = {task: class_names(stats, task) for task in widths}
-    recent = [rows for rows in recent if all(widths.get(task) == own.shape[1] for task, own in rows.features.items())]
-    scaler_of = cache(lambda task, width: _measure(task, human, recent) if widths.get(task) == width else None)
-    graph = _recent_graph(recent, human, settings.neighbours)
-    if graph and settings.neighbours:
-        scalers = {task: scaler for task in graph.rows.members if (scaler := scaler_of(task, widths[task]))}
-        graph = with_nearest(graph, settings.neighbours, scalers)
-    context = {task: blocks_of(graph, task) for task in graph.rows.members} if graph else {}
-    old_scores = cache(lambda: Scores(previous, graph, context) if graph else None)
-
-    tasks, pseudo, checked, right = {}, {}, 0, 0
-    audits: Repredicted = {}
-    pair_counts = {} if stats.relearn else previous.pair_counts
-    for task, names in classes.items():
-        outside = _outside_classes(_classes(stats, task), names)
-        if task in human:
-            human[task] = _with_current_context(human[task], graph, context, task)
-        own = human.get(task) or _no_labels(widths[task], _classes(stats, task))
-        # One class is enough for a set, which has it or not.
-        choices = {
-            *np.unique(own.labels),
-            *outside.values(),
-            *([len(names)] if outside and own.marks is not None else []),
-        }
-        if len(choices) < 2 or not scaler_of(task, widths[task]):
-            continue
-
-        before = previous.tasks.get(task)
-        if stats.relearn or (before and (before.width, before.kind) != (widths[task], kind_of(own.targets))):
-            before = None
-        if before and before.classes != names[: len(before.classes)]:
-            # Classes were renamed, merged or dropped, so whatever goes by their numbers starts afresh.
-            before, pair_counts = replace(before, drift=DriftDetector.blank(), labels_to_renewal=0), {}
-        elif before:
-            earlier = [
-                _renumbered(each, before.classes, _classes(stats, task)) for each in [state.pseudo.get(task)] if each
-            ]
-            if task in new:
-                latest = int(state.human[task].seen_at.max(initial=-1)) if task in state.human else -1
-                before = evaluated(before, new[task], own, latest)
-                for each in earlier:
-                    places = find(each.keys, new[task].keys)
-                    checked += int((places >= 0).sum())
-                    texts = (before.kind.texts(one, names) for one in (each.targets[places], new[task].targets))
-                    right += int(np.equal(*map(np.asarray, texts))[places >= 0].sum())
-            if settings.uses_teacher and before.teacher_gain > pseudo_labels.GATE:
-                if (scores := old_scores()) and task in scores.probabilities:
-                    sure = _pseudo_labelled(scores, task, settings, stats.samples)
-                    earlier.append(_renumbered(sure, before.classes, _classes(stats, task)))
-                if earlier:
-                    held = TrainingSet.concat(earlier).current().grouped()
-                    wanted = (find(own.keys, held.keys) < 0) & (np.isin(held.labels, own.labels) | before.multi_label)
-                    wanted &= ~before.drift.stale(held.labels, held.seen_at)
-                    if wanted.any():
-                        pseudo[task] = held.take(np.flatnonzero(wanted)).bounded(settings.training_rows // 2)
-        examples = TrainingSet.concat([own, pseudo[task]]) if task in pseudo else own
-        renamed = _classes(stats, task).renamed
-        weights = {renamed.get(name, name): weight for name, weight in settings.class_weights.items()}
-        weighted = settings.model_copy(update={"class_weights": weights})
-        tasks[task] = fit_task(task, names, outside, examples, before, scaler_of, weighted)
-        changed = not before or before.drift.changes > previous.tasks[task].drift.changes
-        audits |= repredict_audits(tasks[task], own, stats, settings, changed=changed)
-
-    model = Model(previous.version + 1, tasks, {}, settings.neighbours)
-    if graph:
-        model = replace(model, pair_counts=with_absent_classes(_recount(Scores(model, graph, context)), pair_counts))
-    return Fit(model, TrainState(stats.revision, classes, human, pseudo, dict(widths)), checked, right, audits)
+def fit(given: FitInput) -> Fit:
+    """Fit every task that has two classes."""
+    return _Fitting(given).result()
 
 
-def class_names(stats: StreamStats, task: TaskKey) -> list[str]:
-    return list(_classes(stats, task).counts)
+class _Fitting:
+    def __init__(self, given: FitInput) -> None:
+        self._given, widths = given, given.widths
+        self._human = dict(given.human)
+        recent = [
+            rows for rows in given.recent if all(widths.get(t) == own.shape[1] for t, own in rows.features.items())
+        ]
+        self._scaler_of = cache(
+            lambda task, width: _measure(task, given.human, recent) if widths.get(task) == width else None
+        )
+        graph = _recent_graph(recent, given.human, neighbours := given.settings.neighbours)
+        if graph and neighbours:
+            scalers = {task: scaler for task in graph.rows.members if (scaler := self._scaler_of(task, widths[task]))}
+            graph = with_nearest(graph, neighbours, scalers)
+        self._graph = graph
+        self._context = {task: blocks_of(graph, task) for task in graph.rows.members} if graph else {}
+        self._pair_counts = {} if given.relearn else given.previous.pair_counts
+        self._pseudo: dict[TaskKey, TrainingSet] = {}
+        self._audits: Repredicted = {}
+        self._checked = self._right = 0
+
+    def result(self) -> Fit:
+        given = self._given
+        tasks = {task: fitted for task in given.widths if (fitted := self._fit_task(task))}
+        model = Model(given.previous.version + 1, tasks, {}, given.settings.neighbours)
+        if self._graph:
+            counts = _recount(Scores(model, self._graph, self._context))
+            model = replace(model, pair_counts=with_absent_classes(counts, self._pair_counts))
+        names = {task: given.classes[task].names for task in given.widths}
+        state = TrainState(0, names, self._human, self._pseudo, dict(given.widths))
+        return Fit(model, state, self._checked, self._right, self._audits)
+
+    def _fit_task(self, task: TaskKey) -> TaskModel | None:
+        given, classes, width = self._given, self._given.classes[task], self._given.widths[task]
+        if task in self._human:
+            self._human[task] = _with_current_context(self._human[task], self._graph, self._context, task)
+        own = self._human.get(task) or _no_labels(width, classes)
+        if not (_has_two_classes(own, classes) and self._scaler_of(task, width)):
+            return None
+        before = self._starting_point(task, own)
+        examples = TrainingSet.concat([own, self._pseudo[task]]) if task in self._pseudo else own
+        settings = given.settings.model_copy(update={"class_weights": classes.weights})
+        fitted = fit_task(task, classes.names, classes.outside, examples, before, self._scaler_of, settings)
+        changed = not before or before.drift.changes > given.previous.tasks[task].drift.changes
+        self._audits |= repredict_audits(task, fitted, own, given.audits, given.settings, changed=changed)
+        return fitted
+
+    def _starting_point(self, task: TaskKey, own: TrainingSet) -> TaskModel | None:
+        """The last model, judged on the new labels. It also chooses the pseudo-labels."""
+        given, classes = self._given, self._given.classes[task]
+        before = given.previous.tasks.get(task)
+        if given.relearn or not before or (before.width, before.kind) != (given.widths[task], kind_of(own.targets)):
+            return None
+        numbers = classes.numbers(before.classes, given.previous.edition)
+        if not np.array_equal(numbers, np.arange(len(numbers))):
+            # Classes were merged or dropped, so whatever goes by their numbers starts afresh.
+            self._pair_counts = {}
+            return replace(before, drift=DriftDetector.blank(), labels_to_renewal=0)
+        pseudo = [renumbered(each, numbers, classes) for each in [given.state.pseudo.get(task)] if each]
+        if new := given.new.get(task):
+            latest = int(given.state.human[task].seen_at.max(initial=-1)) if task in given.state.human else -1
+            before = evaluated(before, new, own, latest)
+            for each in pseudo:
+                self._check(each, new)
+        if given.settings.uses_teacher and before.teacher_gain > pseudo_labels.GATE:
+            if (scores := self._old_scores) and task in scores.probabilities:
+                sure = _pseudo_labelled(scores, task, given.settings, given.samples_seen)
+                pseudo.append(renumbered(sure, numbers, classes))
+            if pseudo:
+                self._keep_pseudo_labels(task, TrainingSet.concat(pseudo).current().grouped(), own, before)
+        return before
+
+    def _check(self, pseudo: TrainingSet, new: TrainingSet) -> None:
+        places = find(pseudo.keys, new.keys)
+        guessed, given = pseudo.targets[places[places >= 0]], new.targets[places >= 0]
+        self._checked += len(given)
+        self._right += int((guessed == given if given.ndim == 1 else ((guessed > 0) == (given > 0)).all(axis=1)).sum())
+
+    def _keep_pseudo_labels(self, task: TaskKey, held: TrainingSet, own: TrainingSet, before: TaskModel) -> None:
+        wanted = (find(own.keys, held.keys) < 0) & (np.isin(held.labels, own.labels) | before.multi_label)
+        wanted &= ~before.drift.stale(held.labels, held.seen_at)
+        if wanted.any():
+            self._pseudo[task] = held.take(np.flatnonzero(wanted)).bounded(self._given.settings.training_rows // 2)
+
+    @cached_property
+    def _old_scores(self) -> Scores | None:
+        return Scores(self._given.previous, self._graph, self._context) if self._graph else None
 
 
-def _classes(stats: StreamStats, task: TaskKey) -> TaskClasses:
-    return stats.classes.get(task.task, TaskClasses())
-
-
-def _renumbered(held: TrainingSet, old: list[str], classes: TaskClasses) -> TrainingSet:
-    """Labels from before a task took sets become sets of one. The marks are a copy."""
-    if classes.multi_label:
-        marks = marks_of([old[number] for number in held.labels], old) if held.marks is None else held.marks
-        return replace(held, marks=renumbered(marks, old, list(classes.counts)))
-    numbers = {name: number for number, name in enumerate(classes.counts)}
-    return replace(held, labels=np.array([numbers.get(name, UNLABELLED) for name in old], np.int64)[held.labels])
+def _has_two_classes(own: TrainingSet, classes: TaskClasses) -> bool:
+    """With outside probabilities, one class is enough for a set, which has it or not."""
+    met = {*np.unique(own.labels).tolist(), *classes.outside.values()}
+    return len(met) > 1 or bool(classes.outside and classes.multi_label)
 
 
 def _no_labels(width: int, classes: TaskClasses) -> TrainingSet:
     none, blocks = no_indices(), {OWN: np.empty((0, width), np.float32)}
-    return _renumbered(TrainingSet(pa.array([], pa.string()), none, none, none, none, blocks), [], classes)
-
-
-def _outside_classes(state: TaskClasses, names: list[str]) -> dict[str, int]:
-    numbers = {name: number for number, name in enumerate(names)}
-    return {given: numbers[name] for given, name in state.outside.items() if name in numbers}
+    return renumbered(TrainingSet(pa.array([], pa.string()), none, none, none, none, blocks), none, classes)
 
 
 def _measure(task: TaskKey, human: Mapping[TaskKey, TrainingSet], recent: Sequence[Rows]) -> Scaler | None:
@@ -245,7 +212,7 @@ def _with_current_context(
     return replace(examples, blocks=blocks)
 
 
-def _pseudo_labelled(scores: Scores, task: TaskKey, settings: StreamSettings, samples_seen: int) -> TrainingSet:
+def _pseudo_labelled(scores: Scores, task: TaskKey, settings: LearningSettings, samples_seen: int) -> TrainingSet:
     places, targets = pseudo_labels.pseudo_labels(scores, task, settings.teacher_confidence)
     rows = scores.graph.rows.members[task][places]
     return TrainingSet(

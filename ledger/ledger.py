@@ -10,56 +10,50 @@ import sqlalchemy as sql
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
-from ..schemas.clock import utc_day
+from ..labeling.stats import Intake, StreamStats
 from ..schemas.errors import LabelsieveError, NoModelYet
-from ..schemas.partition import NO_STREAM, Partition
+from ..schemas.partition import NO_STREAM, Partition, Shard
 from ..schemas.records import LabelRequest, VersionNote
 from ..schemas.settings import SECRETS, Settings, StreamSettings
-from ..schemas.stats import StreamStats
+from ..stages.score.spans import Span
 from .database.connections import Database
 from .database.memory import MemoryDatabase
-from .database.tables import days, labels, partitions, requests, streams, versions
+from .database.tables import IS_PENDING, partitions, requests, streams
+from .queries.versions import note_of, notes_of, weights_of
+from .stores import sharding
 from .stores.sharding import add_shards, committed_offsets
-
-IS_PENDING = requests.c.status == sql.literal_column("'pending'")
-"""Spelt out, because a bound value would hide the partial index from the planner."""
-SAME_SAMPLE = (requests.c.stream == labels.c.stream) & (requests.c.key == labels.c.key)
 
 FEWEST_REAL = 20
 _MOST_STRAY = 4
 """A stream with no more samples may be a stray name, and does not count against one that offers FEWEST_REAL."""
 _NOT_STORED = {*SECRETS, "bootstrap_servers", "home", "streams"}
 _LISTED = ~streams.c.removed
-_NOTES = sql.select(versions.c.note, versions.c.weights.is_not(None))
 
 
 class StreamRow(NamedTuple):
     """`job` has the settings that the job last ran with, and `settings` this stream's."""
 
     name: str
-    paused: bool
-    pinned: int | None
     updated_at: float
     job: Settings
     settings: StreamSettings
     stats: StreamStats
 
     def serving_version(self) -> int:
-        if not self.stats.model_version:
+        if not self.stats.controls.serving:
             raise NoModelYet(f"the stream {self.name!r} has no model yet; it needs labels of two classes")
-        return self.pinned or self.stats.model_version
-
-    def state_of(self, version: int, kept: bool) -> str:
-        return version_state(version, kept, self.pinned, self.stats.model_version)
+        return self.stats.controls.serving
 
 
 class Ledger:
-    """Only the job passes `create`; for anything else a missing ledger is a mistake."""
+    """Only the job passes `create`, which also migrates. For anything else a missing or older ledger is a mistake."""
 
-    def __init__(self, settings: Settings, *, create: bool = False, in_memory: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, *, create: bool = False, migrate: bool = False, in_memory: bool = False
+    ) -> None:
         self.settings = settings
         self.in_memory = in_memory
-        self.database = MemoryDatabase() if in_memory else Database(settings, create=create)
+        self.database = MemoryDatabase() if in_memory else Database(settings, create=create, migrate=create or migrate)
         self.settings_of = cache(settings.for_stream)
         if create:
             self.register(NO_STREAM)
@@ -93,7 +87,7 @@ class Ledger:
                 "committed": json.dumps(offsets),
                 "done": "{}",
                 "settings": stored_settings(self.settings, stream),
-                "stats": StreamStats(offered_at_start=samples).model_dump_json(),
+                "stats": StreamStats(intake=Intake(offered_at_start=samples)).model_dump_json(),
                 "layout": "[]",
             }
             connection.execute(streams.insert(), row)
@@ -107,7 +101,10 @@ class Ledger:
         if count >= 2 * most or not (samples >= FEWEST_REAL or stream in self.settings.streams):
             return False
         others = map(StreamStats.model_validate_json, connection.scalars(sql.select(streams.c.stats).where(_LISTED)))
-        real = sum(max(each.samples, each.offered_at_start) > _MOST_STRAY or each.model_version > 0 for each in others)
+        real = sum(
+            max(each.intake.samples, each.intake.offered_at_start) > _MOST_STRAY or each.controls.serving > 0
+            for each in others
+        )
         return real < most
 
     def stream_names(self) -> list[str]:
@@ -120,22 +117,28 @@ class Ledger:
 
     def streams(self) -> list[StreamRow]:
         """With the reserved stream, which comes first."""
-        columns = [streams.c[name] for name in ("name", "paused", "pinned", "updated_at", "settings", "stats")]
         with self.database.reading() as connection:
-            rows = connection.execute(sql.select(*columns).where(_LISTED)).all()
+            rows = connection.execute(
+                sql.select(streams.c.name, streams.c.updated_at, streams.c.settings, streams.c.stats).where(_LISTED)
+            ).all()
         parsed = {text: Settings.model_validate_json(text) for text in {row.settings for row in rows}}
         return [
-            StreamRow(
-                name,
-                paused,
-                pinned,
-                at,
-                parsed[job],
-                parsed[job].for_stream(name),
-                StreamStats.model_validate_json(stats),
-            )
-            for name, paused, pinned, at, job, stats in sorted(rows)
+            StreamRow(name, at, parsed[job], parsed[job].for_stream(name), StreamStats.model_validate_json(stats))
+            for name, at, job, stats in sorted(rows)
         ]
+
+    def layout(self) -> dict[str, list[tuple[Shard, int]]]:
+        """Each stream's shards in order, with their slots. Removed streams are among them."""
+        with self.database.reading() as connection:
+            return sharding.layout(connection)
+
+    def reshard(self, stream: str, count: int, *, linked: bool = False) -> None:
+        with self.database.writing() as connection:
+            sharding.reshard(connection, stream, count, linked=linked)
+
+    def owed_spans(self) -> list[tuple[str, Span]]:
+        with self.database.reading() as connection:
+            return sharding.owed_spans(connection)
 
     def choose_stream(self, stream: str | None) -> str:
         """The named stream, or the only one."""
@@ -157,6 +160,17 @@ class Ledger:
         query = sql.select(partitions.c.name).where(partitions.c.name.in_([str(each) for each in wanted]))
         with self.database.reading() as connection:
             return connection.scalar(query.limit(1)) is not None
+
+    def reads(self, wanted: Sequence[Partition]) -> bool:
+        """Whether these may be the job's partitions: it has read them, or none at all yet."""
+        with self.database.reading() as connection:
+            return connection.scalar(sql.select(partitions.c.name).limit(1)) is None or self.has_met(wanted)
+
+    def read_until(self, wanted: Sequence[Partition]) -> float:
+        """The last time at which the job reported having read all of these partitions to their ends."""
+        query = sql.select(partitions.c.read_at, partitions.c.lag).where(partitions.c.name.in_(list(map(str, wanted))))
+        with self.database.reading() as connection:
+            return min((0 if lag else at for at, lag in connection.execute(query)), default=0)
 
     def meet(self, starts: Mapping[Partition, int]) -> None:
         """Record where partitions begin when first seen, so that a later gap can be told from an old topic."""
@@ -198,10 +212,6 @@ class Ledger:
         newest = {Partition.parse(row.name)._replace(log=""): row.lag for row in rows}
         return newest, (rows[-1].read_at or None) if rows else None
 
-    def spent_today(self, now: float) -> int:
-        with self.database.reading() as connection:
-            return spent_on(connection, now)
-
     def oldest_open_request(self) -> float | None:
         with self.database.reading() as connection:
             oldest: float | None = connection.scalar(
@@ -211,57 +221,28 @@ class Ledger:
 
     def open_requests(self, stream: str | None = None) -> Iterator[LabelRequest]:
         """With the classes as they are now."""
-        from .stores.requests import RequestStore
+        from .queries.requests import open_requests
 
         for row in self.streams():
-            if stream in (None, row.name) and row.stats.pending:
+            if stream in (None, row.name) and row.stats.requests.pending:
                 with self.database.reading() as connection:
-                    yield from RequestStore(connection, row.name).messages(IS_PENDING, row.stats, row.settings)
+                    yield from open_requests(connection, row.name, row.stats, row.settings)
 
     def versions(self, stream: str, newest: int | None = None) -> list[tuple[VersionNote, bool]]:
         """Each version, or the `newest` few, oldest first, and whether its weights are still kept."""
-        query = _NOTES.where(versions.c.stream == stream).order_by(versions.c.version.desc()).limit(newest)
         with self.database.reading() as connection:
-            return [(json.loads(note), bool(kept)) for note, kept in reversed(connection.execute(query).all())]
+            return notes_of(connection, stream, newest)
 
     def version(self, stream: str, version: int) -> tuple[VersionNote, bool]:
         with self.database.reading() as connection:
-            row = connection.execute(_NOTES.where(versions.c.stream == stream, versions.c.version == version)).first()
-        if row is None:
-            raise _no_version(stream, version)
-        return json.loads(row[0]), bool(row[1])
+            return note_of(connection, stream, version)
 
     def weights(self, stream: str, version: int) -> bytes:
         with self.database.reading() as connection:
             return weights_of(connection, stream, version)
 
 
-def spent_on(connection: Connection, now: float) -> int:
-    return connection.scalar(sql.select(days.c.spent).where(days.c.day == utc_day(now))) or 0
-
-
-def weights_of(connection: Connection, stream: str, version: int) -> bytes:
-    row = connection.execute(
-        sql.select(versions.c.weights).where(versions.c.stream == stream, versions.c.version == version)
-    ).first()
-    if row is None:
-        raise _no_version(stream, version)
-    if row.weights is None:
-        raise LabelsieveError(f"the weights of version {version} were pruned; `keep_versions` sets how many are kept")
-    return bytes(row.weights)
-
-
 def stored_settings(settings: Settings, stream: str) -> str:
     """The job's settings and one stream's overrides, as JSON. Addresses and secrets stay out of the ledger."""
     own = {name: values for name, values in settings.streams.items() if name == stream}
     return to_json(settings.model_dump(mode="json", exclude=_NOT_STORED) | {"streams": own}).decode()
-
-
-def version_state(version: int, kept: bool, pinned: int | None, newest: int) -> str:
-    if version == (pinned or newest):
-        return "pinned" if pinned else "serving"
-    return "kept" if kept else "pruned"
-
-
-def _no_version(stream: str, version: int) -> LabelsieveError:
-    return LabelsieveError(f"the stream {stream!r} has no model version {version}")

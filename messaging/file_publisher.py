@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from ..datasets.batches import in_batches
 from ..datasets.columns import Columns, listed
 from ..datasets.reader import FAULT, ORIGINAL, PLACE, read_rows, with_extractor
-from ..labeling.classes import check_labels, with_sets
+from ..labeling.file_labels import check_labels, with_sets
 from ..learning.data.validation import wrong_widths
 from ..ledger.ledger import Ledger
 from ..schemas.errors import LabelsieveError
@@ -87,7 +87,7 @@ def final_widths(settings: Settings, stream: str, publisher: Publisher) -> dict[
     with suppress(LabelsieveError), Ledger(settings) as ledger:
         if ledger.has_met(publisher.partitions()):
             row = ledger.stream(stream)
-            known = row.stats.final_widths | row.settings.fixed_widths
+            known = row.stats.training.final_widths | row.settings.fixed_widths
     return known | own.fixed_widths
 
 

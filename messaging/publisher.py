@@ -26,7 +26,7 @@ from .topics import open_topics
 _CUT_AT = {"text": limits.TEXT_BYTES, "uri": limits.URI_BYTES, "label": limits.SET_BYTES} | dict.fromkeys(
     ("id", "parent", "source", "task", "extractor"), limits.ID_BYTES
 )
-_NOT_CONTENT = ["label", "extractor", "probabilities"]
+_NOT_CONTENT = ["label", "extractor", "probabilities", "unknown_classes"]
 
 
 @dataclass(frozen=True)

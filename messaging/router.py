@@ -1,12 +1,11 @@
 """Decodes a poll's records, and addresses each to the worker of its shard."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from ..learning.data.sharding import split_by_shard
 from ..ledger.ledger import FEWEST_REAL, Ledger
-from ..ledger.stores import sharding as shards
 from ..schemas.codecs.answers import decode_answer, unknown_request
 from ..schemas.codecs.samples import decode_samples, refused
 from ..schemas.errors import BadRecord
@@ -39,10 +38,12 @@ class Router:
         self._linked: set[str] = set()
         self._by_tag: dict[str, str] = {}
         self._refused: Counter[str] = Counter()
+        self._since: Mapping[Topic, float] = {}
         self._refresh()
 
     def route(self, poll: Poll) -> Iterator[Routed]:
         """A new stream is in the ledger before anything of it is yielded. A heartbeat goes to every slot."""
+        self._since = poll.since
         yield from self._answers([record for record in poll.records if record.partition.topic == Topic.LABELS])
         yield from self._samples([record for record in poll.records if record.partition.topic == Topic.SAMPLES])
         if poll.heartbeat:
@@ -54,12 +55,7 @@ class Router:
                 yield slot, replace(poll.heartbeat, shards=tuple(by_slot[slot]))
 
     def _refresh(self) -> None:
-        def read() -> tuple[dict[str, list[tuple[Shard, int]]], list[str]]:
-            with self._ledger.database.reading() as connection:
-                layout = shards.layout(connection)
-            return layout, self._ledger.stream_names()
-
-        layout, listed = with_retries(read)
+        layout, listed = with_retries(lambda: (self._ledger.layout(), self._ledger.stream_names()))
         self.stale |= any(layout.get(stream) != own for stream, own in self._layout.items())
         self._layout, self._listed = layout, set(listed) & layout.keys()
         self._by_tag = {stream_tag(name): name for name in layout}
@@ -70,7 +66,7 @@ class Router:
         for record in records:
             try:
                 tag, reply = decode_answer(record)
-                by_tag[tag].append(reply)
+                by_tag[tag].append(reply._replace(arrived=self._arrival(record)))
             except BadRecord as error:
                 bad.append(refused(record, error))
         if by_tag.keys() - self._by_tag.keys():
@@ -101,7 +97,7 @@ class Router:
 
     def _to_shards(self, piece: Piece) -> Iterator[Routed]:
         # Producers' clocks are not trusted to close a batch.
-        piece, own = replace(piece, timestamp=self._clock()), self._layout[piece.stream]
+        piece, own = replace(piece, timestamp=self._clock(), arrived=self._arrival(piece)), self._layout[piece.stream]
         for (shard, slot), share in zip(own, split_by_shard(piece, len(own)), strict=True):
             # Every shard counts a batch's parts, whether or not it has rows in them.
             if not self.stale and (len(share.samples) or share.rejects or (piece.parts or 1) > 1):
@@ -125,15 +121,15 @@ class Router:
             self._refresh()
             self._listed.add(stream)
         if linked:
-            with_retries(lambda: self._keep_whole(stream))
+            # An explicit link can join any two samples, so they must all meet on one shard.
+            with_retries(lambda: self._ledger.reshard(stream, 1, linked=True))
             self._linked.add(stream)
             self._refresh()
         return True
 
-    def _keep_whole(self, stream: str) -> None:
-        """An explicit link can join any two samples, so they must all meet on one shard."""
-        with self._ledger.database.writing() as connection:
-            shards.reshard(connection, stream, 1, linked=True)
+    def _arrival(self, read: Record | Piece) -> float:
+        """A producer's clock counts only between now and when the topic was last seen without the record."""
+        return min(max(read.timestamp, self._since.get(read.partition.topic, 0)), self._clock())
 
     def _together(self, pieces: list[Piece]) -> Iterator[Routed]:
         """Refused messages as one piece a partition, so that a flood of them costs few commits."""

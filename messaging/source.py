@@ -1,7 +1,7 @@
 """Reads the two input topics from the ledger's committed offsets, and keeps time with heartbeats."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..ledger.ledger import Ledger
@@ -23,11 +23,12 @@ Until = Literal["caught_up", "idle"] | None
 
 @dataclass(frozen=True)
 class Poll:
-    """Answers come before samples, and the heartbeat after both."""
+    """Answers come before samples, and the heartbeat after both. By topic, the records came `since` a time."""
 
     reader: str
     records: list[Record]
     heartbeat: Heartbeat | None = None
+    since: Mapping[Topic, float] = field(default_factory=dict)
 
 
 class Source:
@@ -45,6 +46,7 @@ class Source:
         # Where each topic ended at some moment. Once that is reached, the topic is read up to that moment.
         self._goals: dict[Topic, tuple[float, dict[Partition, int]]] = {}
         self._read_until = {Topic.SAMPLES: 0.0, Topic.LABELS: 0.0}
+        self._read_before: dict[Topic, float] = {}
         self._samples_held = True
         self._reported: dict[Partition, int] = {}
         self._interval = _HEARTBEAT_SECONDS
@@ -84,7 +86,8 @@ class Source:
         goals = [self._goals[Topic.LABELS]] if self._samples_held else self._goals.values()
         if (records or self._samples_held) and all(self._reached(ends) for _, ends in goals):
             self._interval = 0 if self._samples_held else _SHORTEST_SECONDS * self._count**2
-        return Poll(self._name, sorted(records, key=lambda record: record.partition.topic != Topic.LABELS))
+        since = {topic: until or self._read_before.get(topic, 0) for topic, until in self._read_until.items()}
+        return Poll(self._name, sorted(records, key=lambda record: record.partition.topic != Topic.LABELS), since=since)
 
     def last_heartbeat(self) -> Heartbeat:
         """Ends a run without closing batches. It asks nothing of the broker."""
@@ -129,6 +132,7 @@ class Source:
             self._ledger.meet(self._topics.starts(new))
             committed = self._ledger.committed_offsets(new)
             self._gaps.check(committed)
+            self._read_before = {t: self._ledger.read_until([p for p in own if p.topic == t]) for t in self._read_until}
             self._positions = {each: (self._positions | committed)[each] for each in own}
             self._goals = {}
             self._beat_at = 0

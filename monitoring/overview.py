@@ -4,20 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import sqlalchemy as sql
-from sqlalchemy import Connection
-
 from ..labeling import budget
-from ..labeling.accuracy import Accuracy, accuracy_of, target_is_met
-from ..ledger.database.tables import dead_letters, partitions, requests
-from ..ledger.label_counts import count_lacking
-from ..ledger.ledger import IS_PENDING, Ledger, StreamRow
-from ..ledger.stores.sharding import count_unpredicted
-from ..ledger.stores.spending import Spending
+from ..labeling.audits import Accuracy, accuracy_of, target_is_met
+from ..labeling.stats import Blocker, StreamStats
+from ..ledger.ledger import Ledger, StreamRow
+from ..ledger.queries.activity import Activity, read_activity
 from ..schemas.errors import LabelsieveError
-from ..schemas.partition import NO_STREAM, Partition
+from ..schemas.partition import Partition
 from ..schemas.settings import Settings, StreamSettings
-from ..schemas.stats import Blocker, StreamStats
 
 State = Blocker | Literal["target_accuracy", "job_stopped", "no_samples", "model_sure", "asking"]
 
@@ -31,8 +25,6 @@ class StreamOverview:
     """`settings` are those that the job last ran with. `unpredicted` samples wait for a model."""
 
     name: str
-    paused: bool
-    pinned: int | None
     settings: StreamSettings
     stats: StreamStats
     price: float | None
@@ -43,29 +35,35 @@ class StreamOverview:
     oldest_pending_at: float | None
 
     @property
+    def pinned(self) -> int | None:
+        return self.stats.controls.pinned
+
+    @property
     def model_version(self) -> int:
         """The version that serves."""
-        return self.pinned or self.stats.model_version
+        return self.stats.controls.serving
 
     @cached_property
     def accuracy(self) -> Accuracy:
-        return accuracy_of(self.stats, self.settings.votes, self.pinned)
+        return accuracy_of(self.stats, self.settings.votes)
 
     @property
     def target_met(self) -> bool:
-        return target_is_met(self.stats, self.settings.target_accuracy, self.settings.votes, self.pinned)
+        return target_is_met(self.stats, self.settings.target_accuracy, self.settings.votes)
 
     @property
     def cost(self) -> float | None:
         """Labels keep the price that they were bought at. Those bought with none set count at today's."""
         stats = self.stats
-        if self.price is None and not stats.priced:
+        if self.price is None and not stats.purchases.priced:
             return None
-        return round(stats.cost + (self.price or 0) * (stats.spent - stats.priced), 6)
+        return round(stats.purchases.cost + (self.price or 0) * (stats.purchases.spent - stats.purchases.priced), 6)
 
     @property
     def labels_left(self) -> int | None:
-        return None if self.settings.max_labels is None else max(self.settings.max_labels - self.stats.spent, 0)
+        return (
+            None if self.settings.max_labels is None else max(self.settings.max_labels - self.stats.purchases.spent, 0)
+        )
 
     @property
     def open_limit(self) -> int:
@@ -98,7 +96,7 @@ class Overview:
     @property
     def running(self) -> bool:
         """A long transaction holds up the reader, so a commit is a sign of life too."""
-        signs = [self.last_read_at, *(stream.stats.last_batch_at for stream in self.streams)]
+        signs = [self.last_read_at, *(stream.stats.intake.last_batch_at for stream in self.streams)]
         return not self.stopped_cleanly and any(at is not None and self.now - at < _STOPPED_SECONDS for at in signs)
 
     @property
@@ -115,12 +113,12 @@ class Overview:
         if not self.running:
             return "job_stopped"
         patience = _NO_SAMPLES_SECONDS + stream.settings.batch_timeout
-        if stats.last_batch_at is None or self.now - stats.last_batch_at > patience:
+        if stats.intake.last_batch_at is None or self.now - stats.intake.last_batch_at > patience:
             return "no_samples"
-        if stats.held_by == "rate":
+        if stats.picking.held_by == "rate":
             return "rate"
         # A cap that held the last batch back and has since lifted says nothing about the model.
-        return "asking" if stats.last_pick.wanted or stats.held_by else "model_sure"
+        return "asking" if stats.picking.last_pick.wanted or stats.picking.held_by else "model_sure"
 
 
 def read_overview(ledger: Ledger, now: float) -> Overview:
@@ -129,17 +127,11 @@ def read_overview(ledger: Ledger, now: float) -> Overview:
     if not rows:
         raise LabelsieveError(f"the job is still setting up the ledger {ledger.database.name}; try again")
     job, own = rows[0].job, ledger.settings
-    with ledger.database.reading() as connection:
-        spending, unpredicted = Spending.read(connection, now), count_unpredicted(connection)
-        streams = [
-            _stream(connection, row, own.for_stream(row.name).price, job, spending, unpredicted[row.name])
-            for row in rows
-            if row.name != NO_STREAM
-        ]
-        newest_letter = sql.select(dead_letters.c.created_at).order_by(dead_letters.c.number.desc()).limit(1)
-        last_dead_letter_at = connection.scalar(newest_letter)
-        newest_read = sql.select(partitions.c.reading).order_by(partitions.c.read_at.desc()).limit(1)
-        stopped_cleanly = not connection.scalar(newest_read)
+    activity = read_activity(ledger, rows[1:], now)
+    spending, streams = (
+        activity.spending,
+        [_stream(row, own.for_stream(row.name).price, job, activity) for row in rows[1:]],
+    )
     return Overview(
         now,
         streams,
@@ -149,27 +141,25 @@ def read_overview(ledger: Ledger, now: float) -> Overview:
         job.max_spend_per_month,
         round(sum(spending.money.values()), 6),
         *ledger.lag(),
-        stopped_cleanly,
+        activity.stopped_cleanly,
         {row.name: row.stats.dead_letters for row in rows if row.stats.dead_letters},
-        last_dead_letter_at,
+        activity.last_dead_letter_at,
     )
 
 
-def _stream(
-    connection: Connection, row: StreamRow, price: float | None, job: Settings, spending: Spending, unpredicted: int
-) -> StreamOverview:
-    oldest = sql.select(requests.c.requested_at).where(requests.c.stream == row.name, IS_PENDING)
-    caps = spending.caps(row.name, row.settings, spending.of_job(job, row.settings.price), paused=row.paused)
+def _stream(row: StreamRow, price: float | None, job: Settings, activity: Activity) -> StreamOverview:
+    spending = activity.spending
+    caps = spending.caps(
+        row.name, row.settings, spending.of_job(job, row.settings.price), paused=row.stats.controls.paused
+    )
     return StreamOverview(
         row.name,
-        row.paused,
-        row.pinned,
         row.settings,
         row.stats,
         row.settings.price if price is None else price,
         budget.blocked_by(row.stats, row.settings, caps),
         round(spending.money.get(row.name, 0), 6),
-        count_lacking(connection, row.name, row.stats),
-        unpredicted,
-        connection.scalar(oldest.order_by(requests.c.due_at).limit(1)),
+        activity.without_features[row.name],
+        activity.unpredicted[row.name],
+        activity.oldest_pending_at.get(row.name),
     )

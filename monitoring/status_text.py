@@ -1,6 +1,6 @@
 """A job's state in sentences, which `status` and the report share."""
 
-from ..labeling.accuracy import Share, latest_gain
+from ..labeling.audits import Share, latest_gain
 from .overview import Overview, StreamOverview
 
 _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
@@ -56,13 +56,13 @@ def _first_few(texts: list[str]) -> str:
 def worth(job: Overview, stream: StreamOverview) -> str | None:
     """What the latest labels gained and cost."""
     stats = stream.stats
-    if not (stats.spent and stats.model_version) or stream.pinned:
+    if not (stats.purchases.spent and stats.training.model_version) or stream.pinned:
         return None
     if not (gain := latest_gain(stats)):
         return "No gain can be seen yet from the latest labels: too few audits have been answered to tell."
     labels = f"last {counted(gain.labels, 'label')}"
     if stream.cost is not None:
-        bought = min(gain.labels * stream.settings.votes / stats.spent, 1)
+        bought = min(gain.labels * stream.settings.votes / stats.purchases.spent, 1)
         labels += f" ({money(stream.cost * bought, job.currency)})"
     span = f"{100 * gain.low:+.0f} to {100 * gain.high:+.0f}"
     if gain.low > 0:
@@ -85,7 +85,7 @@ def job_state(job: Overview) -> str:
 def stream_state(job: Overview, stream: StreamOverview) -> str:
     """Why nothing is being asked, and what would change that."""
     stats, settings = stream.stats, stream.settings
-    last_batch = duration(job.now - (stats.last_batch_at or job.now))
+    last_batch = duration(job.now - (stats.intake.last_batch_at or job.now))
     match job.state(stream):
         case "paused":
             return "Not asking: paused. `labelsieve resume` lets it spend again."
@@ -114,7 +114,7 @@ def stream_state(job: Overview, stream: StreamOverview) -> str:
             return "Not asking: `--max-open` is 0."
         case "max_open":
             return (
-                f"Not asking: waiting for the vendor, who has {counted(stats.pending, 'open request')}"
+                f"Not asking: waiting for the vendor, who has {counted(stats.requests.pending, 'open request')}"
                 f" (the limit is {stream.open_limit:,}) and has answered none for"
                 f" {duration(stream.vendor_silence(job.now))}. `--max-open` sets the limit."
             )
@@ -130,8 +130,12 @@ def stream_state(job: Overview, stream: StreamOverview) -> str:
         case "job_stopped":
             return "Not asking: the job is not running. `labelsieve run` starts it."
         case "no_samples":
-            since = "have arrived yet" if stats.last_batch_at is None else f"for {last_batch}"
-            repeats = f" It has ignored {counted(stats.repeated_samples, 'repeat')}." if stats.repeated_samples else ""
+            since = "have arrived yet" if stats.intake.last_batch_at is None else f"for {last_batch}"
+            repeats = (
+                f" It has ignored {counted(stats.intake.repeated_samples, 'repeat')}."
+                if stats.intake.repeated_samples
+                else ""
+            )
             return f"Not asking: no new samples {since}.{repeats}"
         case "model_sure":
             cause = "the model is sure of its candidates, or they" if stream.model_version else "its candidates"
@@ -146,29 +150,38 @@ def learning_troubles(stream: StreamOverview) -> list[str]:
     troubles = []
     if stream.pinned:
         troubles.append(
-            f"Version {stream.pinned} is pinned, so nothing is fitted ({counted(stats.unfitted, 'label')} waiting)."
-            " `labelsieve models resume` lifts the pin."
+            f"Version {stream.pinned} is pinned, so nothing is fitted "
+            f"({counted(stats.backlog.unfitted, 'label')} waiting). `labelsieve models resume` lifts the pin."
         )
-    if stats.disputed:
+    if tied := stats.requests.disputed:
         troubles.append(
-            f"{counted(stats.disputed, 'request')} with tied votes {'is' if stats.disputed == 1 else 'are'} kept out of"
+            f"{counted(tied, 'request')} with tied votes {'is' if tied == 1 else 'are'} kept out of"
             " training. Each gets one more vote, as the budget allows."
+        )
+    if waiting := stats.requests.open_tie_breaks:
+        voters = sum(each.requests > 0 for each in stats.requests.annotators.values())
+        lacking = (
+            f" Only {voters} people have answered, so another annotator is needed."
+            if voters <= stream.settings.votes
+            else ""
+        )
+        troubles.append(
+            f"{counted(waiting, 'tie-break')} must be answered by someone who has not voted on the sample.{lacking}"
         )
     if stream.without_features:
         troubles.append(
             f"{counted(stream.without_features, 'label')} still {'lacks' if stream.without_features == 1 else 'lack'}"
             " the newest extractor's features. `labelsieve labels export --missing-features` lists them."
         )
-    if stats.unpredicted_samples:
+    if lost := stats.intake.unpredicted_samples:
         troubles.append(
-            f"{counted(stats.unpredicted_samples, 'sample')} will get no prediction: their topic dropped them before"
-            " there was a model."
+            f"{counted(lost, 'sample')} will get no prediction: their topic dropped them before there was a model."
         )
-    if stats.drifting:
+    if stats.training.drifting:
         troubles.append("The data may be drifting: accuracy has just fallen, or a class is changing its meaning.")
-    if stats.fit_error:
+    if stats.training.fit_error:
         serving = f"version {stream.model_version} still serves" if stream.model_version else "there is no model"
-        troubles.append(f"The last fit failed, so {serving}: {stats.fit_error}")
-    elif not stats.model_version and stats.human_labels:
+        troubles.append(f"The last fit failed, so {serving}: {stats.training.fit_error}")
+    elif not stats.training.model_version and stats.training.human_labels:
         troubles.append("There is no model yet, because no task has labels of two classes.")
     return troubles

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from threadpoolctl import threadpool_limits
 
-from ..labeling.classes import blank_classes, check_labels
+from ..labeling.classes import Naming
+from ..labeling.file_labels import blank_kinds, check_labels
 from ..learning.data.rows import Rows
 from ..learning.data.validation import contents_of
 from ..learning.models.model import Scores
@@ -23,7 +24,7 @@ from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import NONE_OF_THESE
 from ..schemas.samples import Samples
 from ..schemas.settings import StreamSettings
-from ..stages.decide.decider import FIRST_ROUND, round_size
+from ..stages.decide.plan import FIRST_ROUND, round_size
 from .file_samples import with_labels
 from .sieve import Sieve
 
@@ -92,11 +93,11 @@ class Archive:
         tasks = self.pool["task"].to_pylist()
         names = [self.answers.get(each, own) for each, own in zip(ids, self.pool["label"].to_pylist(), strict=True)]
         check_labels(zip(tasks, names, strict=True), self.settings)
-        given = {(task, name) for task, name in zip(tasks, names, strict=True) if name}
-        classes = {task: blank_classes(task, self.settings, (n for t, n in given if t == task)) for task in set(tasks)}
+        kinds = blank_kinds(zip(tasks, names, strict=True), self.settings)
         for row, name in enumerate(names):
             if name is not None:
-                names[row] = classes[tasks[row]].label(name, match_case=ids[row] not in self.answers)
+                kind = kinds[tasks[row]][0]
+                names[row] = kind.text(kind.parse(name, Naming(match_case=ids[row] not in self.answers)))
         samples = with_labels(self.pool, pa.array(names, pa.string()))
         sieve = Sieve(self.settings, rate=0)
         if faults := sieve.ask(samples).faults:

@@ -1,7 +1,10 @@
 """The ask-and-answer loop in memory: the job's three stages, with no Beam, broker or file."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,21 +12,16 @@ import pyarrow as pa
 from pydantic import ValidationError
 from threadpoolctl import ThreadpoolController
 
-from ..labeling.accuracy import accuracy_of
-from ..labeling.classes import takes_sets
+from ..labeling.audits import accuracy_of
 from ..learning.data.rows import Rows
 from ..learning.models.model import Model, Scores
 from ..learning.selection.strategies.protocol import Strategy
 from ..learning.selection.strategies.registry import strategy_for
 from ..learning.training.task_fit import check_learner
-from ..ledger import answers, class_edits, erasing, label_edits
-from ..ledger.decide_store import DecideStore
 from ..ledger.ledger import Ledger
 from ..ledger.queries import label_export
-from ..ledger.stores import sharding as shards
-from ..ledger.stores.shards import ScoreStore
-from ..ledger.stores.streams import StreamStore, StreamTransaction
-from ..ledger.train_store import TrainStore
+from ..ledger.stores.shards import SqlShards
+from ..ledger.stores.streams import SqlStreams
 from ..schemas.codecs.outputs import PREDICTIONS
 from ..schemas.errors import LabelsieveError, describe
 from ..schemas.events import Batch, Piece, Reply
@@ -34,7 +32,14 @@ from ..schemas.sample_checks import sound_rows
 from ..schemas.sample_input import to_samples
 from ..schemas.samples import DEFAULT_TASK, Fault, Samples, keep
 from ..schemas.settings import JOB_CAPS, Settings, StreamSettings
-from ..schemas.stats import StreamStats
+from ..stages.decide import answers
+from ..stages.decide.stage import DecideStage
+from ..stages.edits import classes, erasure, imports, retraction
+from ..stages.edits.apply import Proposal, make_edit
+from ..stages.score.scorer import Scorer
+from ..stages.score.stage import ScoreStage
+from ..stages.train.stage import TrainStage
+from ..stages.work import StreamWork
 
 _Result = TypeVar("_Result")
 _STREAM = "sieve"
@@ -67,34 +72,34 @@ class Sieve:
         check_learner(self.settings)
 
         job = Settings(max_per_day=_NO_DAILY_CAP, streams={_STREAM: self.settings.model_dump()})
-        ledger = Ledger(job, in_memory=True)
+        self._ledger = ledger = Ledger(job, in_memory=True)
         ledger.register(_STREAM)
-        with ledger.database.reading() as connection:
-            [(self._shard, _)] = shards.layout(connection)[_STREAM]
-        self._now = 0.0
+        [(self._shard, _)] = ledger.layout()[_STREAM]
+        self._now = self._last_moment = 0.0
         self._rows_offered = self._batches = 0
-        self._streams = StreamStore(ledger, clock=lambda: self._now, as_job=True)
-        self._score = ScoreStore(ledger, self._streams.versions, self._streams.clock)
-        self._decide = DecideStore(self._streams, live=False, paced=False, strategies=lambda _: chosen)
-        self._train = TrainStore(self._streams, self._score.save_stream, background=False)
+        self._streams = SqlStreams(ledger, lambda: self._now, as_job=True)
+        self._shards = SqlShards(ledger, self._streams.loaded, self._streams.clock)
+        self._score = ScoreStage(self._shards, self._streams.clock)
+        self._decide = DecideStage(self._streams, live=False, paced=False, strategies=lambda _: chosen)
+        self._train = TrainStage(self._streams, self._score.save_stream, background=False)
         # One thread, as in the job, or the order of sums would make results depend on the machine.
         self._threads = ThreadpoolController()
 
     @property
     def model(self) -> Model:
-        return self._run(lambda step: step.model)
+        return self._run(lambda work: work.versions.serving())
 
     @property
-    def stats(self) -> StreamStats:
+    def stats(self) -> SimpleNamespace:
         """A copy of the running counts."""
-        return self._run(lambda step: step.stats.model_copy(deep=True))
+        return self._run(lambda work: work.stats.counts())
 
     def accuracy(self) -> dict[str, Any]:
         """The model's accuracy on recent samples: `estimate`, its 95% interval from `low` to `high`, and `recall`.
 
         `recall` and `recall_interval` are by class; one that no audit has met has only the interval (0, 1).
         """
-        return self._run(lambda step: accuracy_of(step.stats, self.settings.votes).as_dict())
+        return self._run(lambda work: accuracy_of(work.stats, self.settings.votes).as_dict())
 
     def ask(self, data: Any = (), *, now: float | None = None, **columns: Any) -> BatchResult:
         """Take in a batch, and pick among it and the earlier candidates. Without `data`, just pick again.
@@ -106,16 +111,18 @@ class Sieve:
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
         sound = sound_rows(len(samples), faults)
         rows = np.flatnonzero(sound)
-        piece = Piece(_STREAM, keep(samples, sound), offsets=np.full(len(rows), self._batches), rows=rows)
+        piece = Piece(
+            _STREAM, keep(samples, sound), offsets=np.full(len(rows), self._batches), rows=rows, arrived=self._moment()
+        )
         batch = Batch(_STREAM, str(self._batches), (piece,))
         self._rows_offered, self._batches = self._rows_offered + len(samples), self._batches + 1
         with self._threads.limit(limits=1):
-            self._score.run(self._shard, lambda step: step.take([batch]))
+            self._score.run(self._shard, lambda work: work.take([batch]))
             self._decide.take_in(_STREAM)
             self._train.fit_if_due(_STREAM, hurry=True)
             self._decide.decide(_STREAM)
 
-        entries = [*self._score.take_entries(), *self._streams.take_entries()]
+        entries = [*self._shards.take_entries(), *self._streams.take_entries()]
         outputs = [entry.outputs for entry in entries if entry.outputs]
         faults += [Fault(each["row"] or 0, each["reason"], each["detail"]) for own in outputs for each in own.letters]
         predictions = [each for own in outputs for each in own.predictions]
@@ -134,85 +141,100 @@ class Sieve:
         self._now = self._now if now is None else now
         given = {str(sample_id): None if label is None else _text(label) for sample_id, label in labels.items()}
         ids = {text_key(sample_id): sample_id for sample_id, label in given.items() if label is None or label.strip()}
-        replies = [Reply(key, given[sample_id], annotator, self._now) for key, sample_id in ids.items()]
-        if refused := self._change(lambda step: answers.apply_replies(step, replies)):
+        moment = self._moment()
+        replies = [Reply(key, given[sample_id], annotator, self._now, arrived=moment) for key, sample_id in ids.items()]
+        if refused := self._change(lambda work: answers.apply_replies(work, replies)):
             reply, error = refused[0]
             raise LabelsieveError(f"{len(refused)} answers were refused, first {ids[reply.key]!r}: {error}")
 
     def expire(self, now: float) -> None:
         """Free the slots of requests that are past `expire_after`."""
         self._now = now
-        self._run(lambda step: answers.expire(step, now))
+        self._run(lambda work: answers.expire(work, now))
 
     def predict(self, data: Any, **columns: Any) -> pa.RecordBatch:
         """Predictions for samples that are neither remembered nor asked about. Their labels are not looked at."""
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
         if faults:
             raise LabelsieveError(f"row {faults[0].row}: {faults[0].detail}")
-        if DEFAULT_TASK not in (key.task for key in self.stats.widths) or DEFAULT_TASK in (
-            key.task for key in self.model.tasks
-        ):
-            samples = self.model.assign_task(samples)
-        self.model.check_widths(samples)
-        with_sets = self._run(
-            lambda step: takes_sets((key.task for key in step.stats.widths), step.stats, self.settings)
-        )
+
+        def table(scorer: Scorer) -> pa.RecordBatch:
+            model, own = scorer.model, samples
+            if DEFAULT_TASK not in scorer.stats.intake.tasks or any(key.task == DEFAULT_TASK for key in model.tasks):
+                own = model.assign_task(samples)
+            model.check_widths(own)
+            return scorer.scores(Rows.of(own)).table(_STREAM, "", own, with_sets=scorer.takes_sets)
+
         with self._threads.limit(limits=1):
-            return self.scores(Rows.of(samples)).table(_STREAM, "", samples, with_sets=with_sets)
+            return self._score.look(self._shard, table)
 
     def scores(self, rows: Rows, labelled: Samples | None = None) -> Scores:
         """The model's view of some rows, which come first in a graph with their remembered neighbours."""
-        return self._score.scorer(self._shard).scores(rows, labelled)
+        return self._score.look(self._shard, lambda scorer: scorer.scores(rows, labelled))
 
     def export_labels(self, *, pseudo: bool = False) -> pa.Table:
         """Every label that stands, as `labelsieve labels export` writes them."""
-        schema = label_export.schema_for([self.stats])
-        tables = self._run(
-            lambda step: list(label_export.labels_of(step.connection, _STREAM, step.stats, schema, pseudo=pseudo))
+        stream = self._ledger.stream(_STREAM)
+        schema = label_export.schema_for([stream.stats])
+        return pa.concat_tables(
+            [schema.empty_table(), *label_export.labels_of(self._ledger, stream, schema, pseudo=pseudo)]
         )
-        return pa.concat_tables([schema.empty_table(), *tables])
 
     def import_labels(self, labels: Mapping[Any, Any]) -> int:
         """Set or correct the labels of labelled or remembered samples, by id. Returns how many changed."""
-        given = [label_edits.GivenLabel(f"id {name!r}", str(name), _text(label)) for name, label in labels.items()]
+        given = [imports.GivenLabel(f"id {name!r}", str(name), _text(label)) for name, label in labels.items()]
         if blank := [row for row in given if labels.get(row.sample_id, "") is None or not row.label.strip()]:
             raise LabelsieveError(f"{blank[0].place}: the label is blank; `retract` takes one away")
-        return self._change(lambda step: label_edits.import_labels(step, given))
+        return self._edit(partial(imports.propose, given=given))
 
     def retract(self, ids: Iterable[Any] | None = None, *, annotator: str | None = None) -> int:
         """Take out of training the labels of some samples, of an annotator, or of that annotator on those samples."""
         if ids is None and annotator is None:
             raise LabelsieveError("say what to retract with `ids` or `annotator`")
         keys = None if ids is None else list(map(text_key, _names(ids)))
-        return self._change(lambda step: label_edits.retract(step, annotator, keys))
+        return self._edit(partial(retraction.propose, annotator=annotator, keys=keys))
 
     def erase(self, ids: Iterable[Any] = (), *, sources: Iterable[str] = ()) -> int:
         """Forget these samples' labels, fields and features. Returns how many there were."""
-        return len(self._change(lambda step: erasing.erase(step, _names(ids), _names(sources))))
+        ids, sources = _names(ids), _names(sources)
+        self._score.save_stream(_STREAM)
+        erasure.refuse_unknown(_STREAM, *self._run(partial(erasure.unknown_names, ids=ids, sources=sources)))
+        return len(self._edit(partial(erasure.propose, ids=ids, sources=sources)))
 
     @property
     def classes(self) -> dict[str, dict[str, int]]:
         """By task, the classes on offer and their labels."""
-        return self._run(
-            lambda step: {
-                task: {name: own.counts[name] for name in step.classes(task).offered}
-                for task, own in list(step.stats.classes.items())
+
+        def counts(work: StreamWork, task: str) -> dict[str, int]:
+            own = work.classes(task)
+            return {
+                name: own.table.counts.get(each, 0)
+                for each, name in zip(own.offered, own.names(own.offered), strict=True)
             }
-        )
+
+        return self._run(lambda work: {task: counts(work, task) for task in work.stats.classes})
 
     def rename_class(self, old: str, new: str, *, task: str | None = None) -> None:
-        self._change(lambda step: class_edits.rename_class(step, task, _text(old), _text(new)))
+        self._edit(lambda work: classes.rename(work, task, _text(old), _text(new)))
 
     def merge_classes(self, *old: str, into: str, task: str | None = None) -> None:
-        self._change(lambda step: class_edits.merge_classes(step, task, list(map(_text, old)), _text(into)))
+        self._edit(lambda work: classes.merge(work, task, list(map(_text, old)), _text(into)))
 
     def drop_class(self, name: str, *, task: str | None = None) -> None:
-        self._change(lambda step: class_edits.drop_class(step, task, _text(name)))
+        self._edit(lambda work: classes.drop(work, task, _text(name)))
 
-    def _run(self, act: Callable[[StreamTransaction], _Result]) -> _Result:
+    def _run(self, act: Callable[[StreamWork], _Result]) -> _Result:
         return self._streams.run(_STREAM, act)
 
-    def _change(self, act: Callable[[StreamTransaction], _Result]) -> _Result:
+    def _moment(self) -> float:
+        """The clock may stand still, and acts still need an order."""
+        self._last_moment = max(self._now, math.nextafter(self._last_moment, math.inf))
+        return self._last_moment
+
+    def _edit(self, propose: Proposal[_Result]) -> _Result:
+        return self._change(lambda work: make_edit(replace(work, now=self._moment()), propose))
+
+    def _change(self, act: Callable[[StreamWork], _Result]) -> _Result:
         self._score.save_stream(_STREAM)
         result = self._run(act)
         with self._threads.limit(limits=1):

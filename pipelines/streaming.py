@@ -15,7 +15,6 @@ from threadpoolctl import threadpool_limits
 from ..learning.selection.strategies.registry import strategy_for
 from ..learning.training.task_fit import check_learner
 from ..ledger.ledger import Ledger
-from ..ledger.stores import sharding as shards
 from ..messaging.retry import STOPPING
 from ..messaging.source import Until
 from ..schemas.errors import LedgerRestored
@@ -43,12 +42,9 @@ def check_settings(settings: Settings) -> None:
 
 def divide_streams(ledger: Ledger, parallelism: int) -> None:
     """Give each stream as many shards as its settings say, or else as there are workers."""
-    with ledger.database.reading() as connection:
-        layout = shards.layout(connection)
-    for stream, own in layout.items():
+    for stream, own in ledger.layout().items():
         if stream != NO_STREAM and len(own) != (wanted := ledger.settings_of(stream).shards or parallelism):
-            with ledger.database.writing() as connection:
-                shards.reshard(connection, stream, wanted)
+            ledger.reshard(stream, wanted)
 
 
 class InProcessJob:
@@ -58,13 +54,13 @@ class InProcessJob:
     """
 
     def __init__(
-        self, settings: Settings, *, live: bool = True, divide: bool = True, clock: Callable[[], float] = time.time
+        self, settings: Settings, *, live: bool = True, divide: bool = True, clock: Callable[[], float] | None = None
     ) -> None:
         check_settings(settings)
         self._handle = WorkerHandle(settings, live=live)
-        self._clock = clock
+        self._clock = clock or time.time
         self._graphs: dict[Reading, Any] = {}
-        worker = self._handle.open(clock)
+        worker = self._handle.open(self._clock)
         if divide:
             divide_streams(worker.ledger, 1)
 

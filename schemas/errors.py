@@ -41,6 +41,10 @@ class NotAuthorized(LabelsieveError):
     """Kafka's access rules refuse this user a topic."""
 
 
+class CopiesRemain(LabelsieveError):
+    """A file could not be rewritten without what was erased from it."""
+
+
 def too_large_message() -> BadRecord:
     return BadRecord("too_large", f"the message is over the limit of {limits.MESSAGE_BYTES:,} bytes")
 

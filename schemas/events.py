@@ -51,7 +51,8 @@ class Message(NamedTuple):
 class Piece:
     """Sound samples of one stream and batch, from one partition, with the dead letters for the rest.
 
-    `offsets` and `rows` give each sample's message and its place in that message.
+    `offsets` and `rows` give each sample's message and its place in that message. `timestamp` is when the job read
+    them, and `arrived` when they reached their topic.
     """
 
     stream: str
@@ -65,21 +66,19 @@ class Piece:
     rows: Indices = field(default_factory=no_indices)
     rejects: tuple[DeadLetter, ...] = ()
     shard: Shard | None = None
+    arrived: float = 0
 
     def message_offsets(self) -> Indices:
         return np.union1d(self.offsets, np.array([letter["offset"] for letter in self.rejects], np.int64))
 
+    def keeping(self, wanted: Mask) -> Self:
+        return replace(self, samples=keep(self.samples, wanted), offsets=self.offsets[wanted], rows=self.rows[wanted])
+
     def only(self, offsets: Indices) -> Self:
         """The share of this piece that came from the messages at `offsets`."""
-        wanted: Mask = np.isin(self.offsets, offsets)
         listed = set(offsets.tolist()) if self.rejects else set()
-        return replace(
-            self,
-            samples=keep(self.samples, wanted),
-            offsets=self.offsets[wanted],
-            rows=self.rows[wanted],
-            rejects=tuple(letter for letter in self.rejects if letter["offset"] in listed),
-        )
+        rejects = tuple(letter for letter in self.rejects if letter["offset"] in listed)
+        return replace(self.keeping(np.isin(self.offsets, offsets)), rejects=rejects)
 
 
 @dataclass(frozen=True)
@@ -114,6 +113,9 @@ class Reply(NamedTuple):
     withdrawn: bool = False
     future_at: float | None = None
     """The time that the answer claimed, if that had not yet come."""
+    arrived: float = 0
+    class_version: int | None = None
+    tie_break: bool = False
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,11 @@ def content_keys(task: str, features: Floats) -> Keys:
     return hashes.view(np.int64) ^ np.int64(text_key(task))
 
 
+def seen_keys(keys: Keys, extractor: str) -> Keys:
+    """An id is remembered once for each extractor."""
+    return keys ^ np.int64(text_key(extractor)) if extractor else keys
+
+
 @lru_cache(maxsize=1_024)
 def stream_tag(stream: str) -> str:
     return f"{xxh3_64_intdigest(stream.encode()):016x}"[:12]
@@ -46,6 +51,10 @@ def stream_tag(stream: str) -> str:
 def request_id(stream: str, key: int, *, tie_break: bool = False) -> str:
     """The id of a sample's one request, or of its one extra vote. Spreadsheets leave a leading letter alone."""
     return f"r{stream_tag(stream)}-{key % 2**64:016x}{'-2' if tie_break else ''}"
+
+
+def is_tie_break(text: str) -> bool:
+    return text.strip().endswith("-2")
 
 
 def parse_request_id(text: str) -> tuple[str, int] | None:

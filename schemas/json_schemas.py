@@ -10,7 +10,7 @@ from .records import Answer, BareSample, DeadLetter, LabelRequest, PredictionBat
 from .registry_schemas import avro_schema, protobuf_schema
 
 FOLDER = Path(__file__).parent / "json"
-_RECORDS: dict[Topic, Any] = {
+RECORDS: dict[Topic, Any] = {
     Topic.SAMPLES: SampleBatch | BareSample,
     Topic.LABEL_REQUESTS: LabelRequest,
     Topic.LABELS: Answer,
@@ -21,19 +21,19 @@ _RECORDS: dict[Topic, Any] = {
 
 
 def json_schema(topic: Topic) -> dict[str, Any]:
-    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | TypeAdapter(_RECORDS[topic]).json_schema()
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | TypeAdapter(RECORDS[topic]).json_schema()
     if topic is Topic.LABELS:
         return schema | {"anyOf": [{"required": ["request_id"]}, {"required": ["stream", "sample_id"]}]}
     return schema
 
 
 def registry_files() -> dict[Path, str]:
-    avro = {FOLDER.parent / "avro" / f"{topic}.avsc": avro_schema(topic) for topic in Topic}
-    return avro | {FOLDER.parent / "proto" / f"{topic}.proto": protobuf_schema(topic) for topic in Topic}
+    avro = {FOLDER.parent / "avro" / f"{topic}.avsc": avro_schema(topic) for topic in RECORDS}
+    return avro | {FOLDER.parent / "proto" / f"{topic}.proto": protobuf_schema(topic) for topic in RECORDS}
 
 
 if __name__ == "__main__":
-    for each in Topic:
+    for each in RECORDS:
         (FOLDER / f"{each}.schema.json").write_text(json.dumps(json_schema(each), indent=2) + "\n")
     for path, text in registry_files().items():
         path.write_text(text)

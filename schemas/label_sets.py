@@ -1,7 +1,7 @@
 """A label is one text: a class's name, or for a set of classes their sorted names as a JSON list."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -36,17 +36,6 @@ def members(label: str | None) -> tuple[str, ...]:
         return ()
     listed = _listed(label) if label.startswith("[") else None
     return (label,) if listed is None else listed
-
-
-def same_label(one: str | None, other: str | None) -> bool:
-    """A class from before its task took sets equals the set of it."""
-    return one == other or (one is not None and other is not None and members(one) == members(other))
-
-
-def renamed_label(label: str | None, names: Mapping[str, str | None], *, as_set: bool = False) -> str | None:
-    """A class that is renamed to None leaves a set, and takes a single label with it."""
-    kept = [new for name in members(label) if (new := names.get(name, name)) is not None]
-    return set_text(kept) if label is not None and (as_set or is_set(label)) else next(iter(kept), None)
 
 
 def printed_list(cell: str) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""The JSON records of the six topics. The files in `json/` are made from these types."""
+"""The JSON records of the topics. The files in `json/` are made from these types."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal, NotRequired, Self
@@ -18,6 +18,10 @@ class Topic(StrEnum):
     PREDICTIONS = "predictions"
     MODEL_VERSIONS = "model-versions"
     DEAD_LETTERS = "dead-letters"
+    EDITS = "edits"
+
+
+INPUT_TOPICS = Topic.SAMPLES, Topic.LABELS
 
 
 def as_text(value: Any) -> Any:
@@ -79,6 +83,7 @@ class Sample(BaseModel):
     label: str | float | list[str | float] | None = None
     extractor: str | None = None
     probabilities: dict[str, float] | None = None
+    unknown_classes: list[str] | None = None
 
 
 class SampleBatch(Envelope):
@@ -114,6 +119,8 @@ class LabelRequest(TypedDict):
     answered_by: NotRequired[list[str]]
     multi_label: NotRequired[bool]
     suggested_labels: NotRequired[list[str] | None]
+    class_version: NotRequired[int]
+    price: NotRequired[float | None]
 
 
 class Answer(BaseModel):
@@ -126,6 +133,7 @@ class Answer(BaseModel):
     annotator: ShortText | None = None
     answered_at: Timestamp | None = None
     status: Literal["ok", "skipped", "withdrawn"] | None = "ok"
+    class_version: int | None = Field(None, ge=0, lt=2**62)
 
     @model_validator(mode="before")
     @classmethod
@@ -178,6 +186,7 @@ class VersionNote(TypedDict):
     classes: dict[str, list[str]]
     audit_accuracy: float | None
     audit_answers: int
+    weights_of: NotRequired[int]
 
 
 class DeadLetter(TypedDict):

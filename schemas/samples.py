@@ -28,6 +28,7 @@ SCHEMA = pa.schema(
         "label": pa.string(),
         "extractor": pa.string(),
         "probabilities": pa.map_(pa.string(), pa.float32()),
+        "unknown_classes": pa.list_(pa.string()),
     }
 )
 

@@ -164,6 +164,9 @@ class Settings(StreamSettings):
         {}, description="[Topics of your own](records.md#your-own-topics) to read."
     )
     local_retention_mb: float = Field(256, gt=0, description="What each local topic keeps of its handled records.")
+    local_backlog_gb: float = Field(
+        20, ge=0, description="How much more the local `samples` topic keeps, for samples that are owed a prediction."
+    )
     signed_buckets: tuple[str, ...] = Field((), description="S3 buckets whose objects annotators get signed links to.")
     currency: str = Field("$", max_length=8, description="Shown before amounts of money.")
     kafka: KafkaSettings = KafkaSettings()

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..schemas.arrays import Indices, Mask
 from ..schemas.partition import Partition
+from ..schemas.records import Topic
 
 _NO_SPANS = np.empty((0, 2), np.int64)
 
@@ -54,6 +55,14 @@ class Progress:
         """The offset just past the last one that is committed."""
         name = str(partition)
         return max(self._committed.get(name, 0), int(self._done.get(name, _NO_SPANS).max(initial=0)))
+
+    def ends(self) -> dict[str, int]:
+        """The same for each partition of the samples topic."""
+        return {
+            name: self.end(Partition.parse(name))
+            for name in self._committed | self._done
+            if name.startswith(Topic.SAMPLES)
+        }
 
     def rewind(self, partition: Partition, offset: int) -> None:
         """Forget `offset` and all above it."""

@@ -1,6 +1,9 @@
 import os
+import runpy
 import tempfile
+import time
 import uuid
+from datetime import UTC, datetime
 from pathlib import Path
 from types import MethodType
 from unittest import mock
@@ -17,9 +20,22 @@ from tools.servers.postgres import Postgres
 from tools.servers.s3 import S3
 
 import_beam()
+_CLOCK = Path(__file__).parent / "support" / "clock"
+_MORNING_IN_MID_MONTH = datetime(2030, 6, 10, 6, tzinfo=UTC).timestamp()
+_SHIFT = _MORNING_IN_MID_MONTH - time.time()
+_ON_REAL_TIME = {"kafka", "s3", "flink", "label_studio"}
+runpy.run_path(str(_CLOCK / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(_CLOCK)]))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 threadpool_limits(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """No test meets the end of a day or month by chance. Servers check signatures and timestamps by their own clock."""
+    needs = {*item.fixturenames, *(marker.name for marker in item.iter_markers())}
+    os.environ["TESTS_CLOCK_SHIFT"] = str(0 if needs & _ON_REAL_TIME else _SHIFT)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -98,9 +98,8 @@ class _PollFn(beam.DoFn):
             if poll.records or poll.heartbeat:
                 yield poll
             # The stages have handled the heartbeat by now. Each may have made work for another, until none has.
-            ending = worker.finished = bool(
-                poll.heartbeat and poll.heartbeat.finish and worker.commits == commits and not reader.router.stale
-            )
+            busy = worker.commits != commits or worker.fitting or reader.router.stale
+            ending = worker.finished = bool(poll.heartbeat and poll.heartbeat.finish and not busy)
             if not ending and time.monotonic() >= deadline:
                 reader.token = token + 1
                 tracker.defer_remainder()

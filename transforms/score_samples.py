@@ -22,7 +22,7 @@ from ..schemas.events import Batch
 from ..schemas.label_sets import label_value
 from ..schemas.learning_settings import LearningSettings
 from ..schemas.samples import Samples, keep, widths
-from ..stages.score.scorer import with_published
+from ..stages.score.given import with_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ def _score(batch: Batch, model: Model) -> Scored:
     given = model.assign_task(batch.samples)
     fitting = widths(given) == model.wanted_widths(given)
     samples = keep(given, fitting)
-    graph = with_published(Graph.of(Rows.of(samples)), samples, model, lambda _, label: label)
+    graph = with_labels(Graph.of(Rows.of(samples)), samples, model)
     return Scored(batch, samples, given.filter(~fitting), Scores(model, graph))
 
 

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from ..ledger.answers import take_replies
 from ..ledger.stores.outbox import OutboxEntry
 from ..messaging.retry import with_retries
 from ..schemas.events import Batch, Heartbeat, Replies
+from ..stages.decide.answers import take_replies
 from .coders import Event
 from .deliveries import Delivery
 from .worker import Slot, WorkerHandle
 
 
 class _NewLabels(NamedTuple):
-    """A stream has committed samples with labels, which should be fitted before its next batch is scored."""
+    """A stream has committed samples with labels, which may be worth a fit before its next batch is scored."""
 
     stream: str
+    more_coming: bool
 
 
 _Event = Batch | Replies | Heartbeat | OutboxEntry | _NewLabels
@@ -70,19 +71,23 @@ class Score(_Stage):
         if isinstance(event, Batch):
             shard = event.shard
             labelled = not slot.decide.live and event.has_labels
+            if not labelled and shard.stream in slot.labels_waiting:
+                slot.labels_waiting.remove(shard.stream)
+                yield _NewLabels(shard.stream, more_coming=False)
             for due in dict.fromkeys(slot.score.add(shard, event) + [shard] * labelled):
                 with_retries(partial(slot.score.commit, due))
-                yield from slot.score.take_entries()
+                yield from slot.shards.take_entries()
             if labelled:
-                yield _NewLabels(shard.stream)
+                slot.labels_waiting.add(shard.stream)
+                yield _NewLabels(shard.stream, more_coming=True)
             return
         if isinstance(event, Heartbeat):
             for due in slot.score.note(event):
                 with_retries(partial(slot.score.commit, due))
-                yield from slot.score.take_entries()
+                yield from slot.shards.take_entries()
             slot.rereader.begin(event)
             while with_retries(partial(slot.rereader.read_some, event)):
-                yield from slot.score.take_entries()
+                yield from slot.shards.take_entries()
             with_retries(partial(slot.score.save, event))
         yield event
 
@@ -109,7 +114,7 @@ class Train(_Stage):
     @staticmethod
     def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
         if isinstance(event, _NewLabels):
-            with_retries(partial(slot.train.fit_if_due, event.stream))
+            with_retries(partial(slot.train.fit_if_due, event.stream, more_coming=event.more_coming))
         elif isinstance(event, Heartbeat):
             with_retries(partial(slot.train.on_heartbeat, event))
         yield from slot.streams.take_entries()
@@ -126,4 +131,5 @@ class Write(_Stage):
             with_retries(partial(slot.sender.deliver, event))
         elif isinstance(event, Heartbeat):
             with_retries(partial(slot.sender.on_heartbeat, event))
+            with_retries(partial(slot.housekeeping.on_heartbeat, event))
         return iter(())

@@ -10,12 +10,11 @@ from typing import Self
 
 from threadpoolctl import threadpool_limits
 
-from ..ledger.decide_store import DecideStore
 from ..ledger.ledger import Ledger
-from ..ledger.stores.shards import ScoreStore
-from ..ledger.stores.streams import StreamStore
-from ..ledger.stores.versions import Versions
-from ..ledger.train_store import TrainStore
+from ..ledger.stores.shards import SqlShards
+from ..ledger.stores.streams import SqlStreams
+from ..messaging.housekeeping import Housekeeping
+from ..messaging.journal import send_edits
 from ..messaging.outbox_sender import OutboxSender
 from ..messaging.recovery import recover
 from ..messaging.rereader import Rereader
@@ -25,6 +24,9 @@ from ..messaging.source import Source
 from ..messaging.topics import open_topics
 from ..schemas.errors import LabelsieveError, Outage
 from ..schemas.settings import SECRETS, Settings, load_settings
+from ..stages.decide.stage import DecideStage
+from ..stages.score.stage import ScoreStage
+from ..stages.train.stage import TrainStage
 from .open_batches import SlotWindows
 
 _lock = threading.Lock()
@@ -42,14 +44,18 @@ class Slot:
     """The stages' state for the shards and streams that fall to one of the job's parallel workers."""
 
     def __init__(self, worker: "Worker") -> None:
-        ledger, versions = worker.ledger, Versions()
+        ledger = worker.ledger
         self.windows = SlotWindows(ledger.settings_of)
-        self.score = ScoreStore(ledger, versions, worker.clock)
-        self.rereader = Rereader(worker.topics, ledger, self.score, versions)
-        self.streams = StreamStore(ledger, versions, worker.clock, as_job=True)
-        self.decide = DecideStore(self.streams, live=worker.live)
-        self.train = TrainStore(self.streams, self.score.save_stream, background=worker.live)
+        self.streams = SqlStreams(ledger, worker.clock, as_job=True)
+        self.shards = SqlShards(ledger, self.streams.loaded, worker.clock)
+        self.score = ScoreStage(self.shards, worker.clock)
+        self.rereader = Rereader(worker.topics, self.score)
+        self.decide = DecideStage(self.streams, live=worker.live)
+        self.train = TrainStage(self.streams, self.score.save_stream, background=worker.live)
+        self.housekeeping = worker.housekeeping
         self.sender = OutboxSender(worker.topics, ledger)
+        self.labels_waiting: set[str] = set()
+        """The streams whose last batch had labels."""
 
 
 @dataclass
@@ -71,7 +77,9 @@ class Worker:
         with ExitStack() as undo:
             self.ledger = undo.enter_context(Ledger(settings, create=True))
             self.topics = undo.enter_context(open_topics(settings))
-            recover(self.topics, StreamStore(self.ledger, clock=clock, as_job=True), slots)
+            recover(self.topics, SqlStreams(self.ledger, clock, as_job=True), slots)
+            send_edits(self.ledger, self.topics)
+            self.housekeeping = Housekeeping(self.topics, self.ledger)
             undo.pop_all()
         self.finished = False
         self.readers: dict[str, Reader] = {}
@@ -82,7 +90,11 @@ class Worker:
 
     @property
     def commits(self) -> int:
-        return sum(slot.score.commits + slot.streams.commits for slot in self._slots.values())
+        return sum(slot.shards.commits + slot.streams.commits for slot in self._slots.values())
+
+    @property
+    def fitting(self) -> bool:
+        return any(slot.train.busy for slot in self._slots.values())
 
     def close(self) -> None:
         for slot in self._slots.values():
@@ -115,12 +127,12 @@ class WorkerHandle:
         blank = Settings()
         return cls(settings.model_copy(update={name: getattr(blank, name) for name in SECRETS}), slots, remote=True)
 
-    def open(self, clock: Callable[[], float] = time.time) -> Worker:
+    def open(self, clock: Callable[[], float] | None = None) -> Worker:
         """Raises Outage where `get` would wait."""
         with _lock:
             if self.name not in _workers:
                 settings = self._with_own_secrets() if self.remote else self.settings
-                _workers[self.name] = Worker(settings, len(self.slots), clock, live=self.live)
+                _workers[self.name] = Worker(settings, len(self.slots), clock or time.time, live=self.live)
                 if self.remote:
                     threadpool_limits(1)
             return _workers[self.name]

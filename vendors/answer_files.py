@@ -221,6 +221,7 @@ def answer_of(row: Mapping[str, Any], defaults: Defaults) -> Answer | None:
         annotator=annotator or defaults.annotator,
         answered_at=_text(row, "updated_at" if "annotation_id" in row else "answered_at"),
         status="skipped" if skipped else "ok",
+        class_version=_text(row, "class_version"),
     )
 
 

@@ -8,21 +8,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
-from ..labeling.classes import Classes, classes_of
-from ..labeling.requests import Vote
-from ..ledger.history import History, histories
+from ..labeling import history as histories
+from ..labeling.classes import LATEST, Classes
+from ..labeling.history import Act, Sample, latest_votes, with_vote
+from ..labeling.kinds import TaskKind, kind_of
+from ..labeling.requests import Request
 from ..ledger.ledger import Ledger
+from ..ledger.stores.streams import SqlStreams
 from ..messaging.topics.interface import Topics
 from ..schemas.clock import seconds_of
 from ..schemas.codecs.answers import decode_answer, target_of, unknown_request
 from ..schemas.errors import BadRecord
 from ..schemas.events import Reply
-from ..schemas.identity import stream_tag, text_key
+from ..schemas.identity import is_tie_break, stream_tag, text_key
 from ..schemas.label_sets import label_text
-from ..schemas.partition import NO_STREAM
 from ..schemas.records import Answer, LabelRequest, Topic
+from ..stages.decide.answers import read_label
+from ..stages.work import StreamWork
 from .answer_files import Entry
 from .follower import Follower
 
@@ -42,80 +47,82 @@ class Import:
 
 
 class _Row(NamedTuple):
-    """`label` is spelt as its class is, and `at` is 0 if the row gives no time."""
+    """`label` has the ids of its classes, and `at` is 0 if the row gives no time."""
 
     place: str
     answer: Answer
-    label: str | None
+    label: frozenset[int] | None
     at: float
+
+
+class _Asked(NamedTuple):
+    request: Request
+    sample: Sample
+    classes: Classes
+
+    @property
+    def kind(self) -> TaskKind:
+        return kind_of(self.classes)
+
+    def said(self) -> set[tuple[str, frozenset[int] | None]]:
+        """Every (annotator, label) that was ever applied."""
+        return {(each.who, self.kind.choice(each.target)) for each in self.sample.history if each.act <= Act.WITHDRAWAL}
 
 
 class Knowledge:
     """What has been said about some requests, whether or not the job has read it yet."""
 
     def __init__(self, ledger: Ledger, topics: Topics, targets: Iterable[Target]) -> None:
-        self._ledger = ledger
-        self._streams = {stream_tag(row.name): row for row in ledger.streams() if row.name != NO_STREAM}
-        self._classes: dict[tuple[str, str], Classes] = {}
         keys = defaultdict(set)
         for tag, key in targets:
             keys[tag].add(key)
         # The topic is read first: an answer that the job takes meanwhile is then seen twice, rather than never.
         waiting = [(tag, reply) for tag, reply in _unread_answers(ledger, topics) if reply.key in keys.get(tag, ())]
-        self.histories = {
-            (tag, key): history
-            for tag in keys.keys() & self._streams.keys()
-            for key, history in histories(ledger, self._streams[tag].name, keys[tag]).items()
-        }
-        for target, history in self.histories.items():
-            # Classes that no request has listed yet are learnt here, spelt as the job spells them.
-            history.said = {(who, self._respelt(target, label)) for who, label in history.said}
+        self.asked: dict[Target, _Asked] = {}
+        for name in ledger.named_streams():
+            if own := keys.get(stream_tag(name)):
+                self.asked |= SqlStreams(ledger).read(name, partial(_asked, keys=own))
         for tag, reply in waiting:
-            self._note((tag, reply.key), reply)
+            with suppress(BadRecord):
+                self._note((tag, reply.key), reply)
 
-    def spelling(self, target: Target, label: str | None) -> str | None:
-        """The class that the job will take a label for. Raises BadRecord if it would refuse the answer."""
-        if target not in self.histories:
+    def meaning(self, target: Target, answer: Answer) -> frozenset[int] | None:
+        """The classes that the job will take an answer for. Raises BadRecord if it would refuse it."""
+        if (asked := self.asked.get(target)) is None:
             raise unknown_request()
-        classes = self._classes_of(target)
-        return None if label is None else classes.label(label)
-
-    def choices(self, target: Target) -> list[str]:
-        """The classes to offer now, which may be more than when the request was made."""
-        return self._classes_of(target).offered
+        named = {"class_version": answer.class_version, "tie_break": is_tie_break(answer.request_id or "")}
+        reply = Reply(target[1], label_text(answer.label), (answer.annotator or "").strip(), **named)  # type: ignore[arg-type]
+        return asked.kind.choice(read_label(reply, asked.request, asked.sample, asked.kind, LATEST)[0])
 
     def count_unheard(self, entries: Iterable[Entry]) -> int:
         """How many rows answer a request with a label that nobody has given it."""
-        return sum(
-            self._respelt(target, label_text(entry.answer.label))
-            not in {label for _, label in self.histories[target].said}
-            for entry in entries
-            if entry.answer and (target := target_of(entry.answer)) and target in self.histories
-        )
 
-    def _classes_of(self, target: Target) -> Classes:
-        stream, task = self._streams[target[0]], self.histories[target].task
-        if (stream.name, task) not in self._classes:
-            self._classes[stream.name, task] = classes_of(task, stream.stats, stream.settings)
-        return self._classes[stream.name, task]
+        def is_heard(target: Target, answer: Answer) -> bool:
+            with suppress(BadRecord):
+                return self.meaning(target, answer) in {label for _, label in self.asked[target].said()}
+            return False
 
-    def _respelt(self, target: Target, label: str | None) -> str | None:
-        try:
-            return self.spelling(target, label)
-        except BadRecord:
-            return label
+        answers = ((target_of(entry.answer), entry.answer) for entry in entries if entry.answer)
+        return sum(not is_heard(target, answer) for target, answer in answers if target and target in self.asked)
 
     def _note(self, target: Target, reply: Reply) -> None:
-        try:
-            label = self.spelling(target, reply.label)
-        except BadRecord:
-            return
-        history = self.histories[target]
-        history.said.add((reply.annotator, label))
-        self._classes_of(target).state.count(label, 1)
-        latest = history.votes.get(reply.annotator)
-        if latest is None or (reply.at >= latest.at and label != latest.label):
-            history.votes[reply.annotator] = Vote(label, reply.at, 0, withdrawn=reply.withdrawn)
+        if asked := self.asked.get(target):
+            label, edition = read_label(reply, asked.request, asked.sample, asked.kind, LATEST)
+            given = reply.at, reply.record.offset if reply.record else 0
+            act = Act.WITHDRAWAL if reply.withdrawn else Act.VOTE
+            vote = histories.Entry(act, label, reply.annotator, given, reply.at, edition)
+            asked.sample.history = with_vote(asked.sample.history, vote, asked.kind)
+            # The classes that it brings are on offer from now on.
+            asked.classes.count(1, dict.fromkeys(asked.kind.current_ids(label) or (), 1))
+
+
+def _asked(work: StreamWork, keys: set[int]) -> dict[Target, _Asked]:
+    samples = work.labels.find(keys)
+    return {
+        (stream_tag(work.name), key): _Asked(request, samples[key], work.classes(request.task))
+        for key, request in work.requests.find(keys).items()
+        if not request.cancelled
+    }
 
 
 def targets_of(entries: Iterable[Entry]) -> list[Target]:
@@ -127,15 +134,13 @@ def still_open(ledger: Ledger, topics: Topics, stream: str | None, annotator: st
     requests = {
         (stream_tag(each["stream"]), text_key(each["sample_id"])): each for each in ledger.open_requests(stream)
     }
-    knowledge = Knowledge(ledger, topics, requests)
-    known = knowledge.histories
-    return [
-        request | {"classes": list(dict.fromkeys([*knowledge.choices(target), *request["classes"]]))}
-        for target, request in requests.items()
-        if len(voters := [who for who, vote in known[target].votes.items() if not vote.withdrawn])
-        < known[target].votes_wanted
-        and (annotator and annotator.strip()) not in voters
-    ]
+    found = []
+    for target, (request, sample, classes) in Knowledge(ledger, topics, requests).asked.items():
+        voters = [who for who, vote in latest_votes(sample.history).items() if vote.act == Act.VOTE]
+        if len(voters) < request.votes_wanted and (annotator and annotator.strip()) not in voters:
+            offered = dict.fromkeys([*classes.names(classes.offered), *requests[target]["classes"]])
+            found.append((request.number, requests[target] | {"classes": list(offered)}))
+    return [message for _, message in sorted(found, key=lambda each: (each[1]["stream"], each[0]))]
 
 
 def plan_import(entries: Sequence[Entry], ledger: Ledger, topics: Topics, now: float, *, revert: bool) -> Import:
@@ -164,13 +169,13 @@ def plan_import(entries: Sequence[Entry], ledger: Ledger, topics: Topics, now: f
                 plan.passed_over.append((rival.place, f"{row.place} is a later answer to the same request"))
         rows[voter] = row
     for (target, annotator), row in rows.items():
-        _decide(plan, row, annotator, knowledge.histories[target], revert=revert)
+        _decide(plan, row, annotator, knowledge.asked[target], revert=revert)
     return plan
 
 
 def _checked(place: str, answer: Answer, target: Target, knowledge: Knowledge, now: float) -> _Row:
-    label = knowledge.spelling(target, label_text(answer.label))
-    wanted = knowledge.histories[target].votes_wanted
+    label = knowledge.meaning(target, answer)
+    wanted = knowledge.asked[target].request.votes_wanted
     if wanted > 1 and not answer.annotator:
         # Nameless votes would replace one another, as one annotator's corrections do.
         raise BadRecord("bad_answer", f"the request takes {wanted} votes; fill in `annotator` or pass --annotator")
@@ -179,20 +184,21 @@ def _checked(place: str, answer: Answer, target: Target, knowledge: Knowledge, n
     return _Row(place, answer, label, at if at <= now else 0)
 
 
-def _decide(plan: Import, row: _Row, annotator: str, history: History, *, revert: bool) -> None:
-    latest = history.votes.get(annotator)
-    if latest is None:
+def _decide(plan: Import, row: _Row, annotator: str, asked: _Asked, *, revert: bool) -> None:
+    if (latest := latest_votes(asked.sample.history).get(annotator)) is None:
         plan.new.append(row.answer)
-    elif latest.label == row.label and latest.retracted:
+        return
+    same, at = asked.kind.choice(latest.target) == row.label, (latest.repeated or latest.given)[0]
+    if same and latest.retracted:
         plan.passed_over.append((row.place, "this answer was retracted"))
-    elif latest.label == row.label:
+    elif same:
         plan.known += 1
-    elif row.at > latest.at:
+    elif row.at > at:
         plan.new.append(row.answer)
-    elif revert or (row.at in (0, latest.at) and (annotator, row.label) not in history.said):
+    elif revert or (row.at in (0, at) and (annotator, row.label) not in asked.said()):
         plan.new.append(row.answer.model_copy(update={"answered_at": None}))
     else:
-        since = "a skip" if latest.label is None else repr(latest.label)
+        since = "a skip" if latest.target is None else repr(asked.kind.current_text(latest.target) or "a dropped class")
         plan.passed_over.append((row.place, f"it has since been corrected to {since}; pass --revert to go back"))
 
 

@@ -15,7 +15,7 @@ from ..schemas.label_sets import NONE_OF_THESE
 # A reader that does not expect a byte order mark misnames the first column, so no answer depends on that one.
 REQUEST_COLUMNS = (
     *("batch", "stream", "task", "sample_id", "uri", "text", "suggested", "label", "skip", "annotator"),
-    *("classes", "source", "time", "due_at", "request_id"),
+    *("classes", "source", "time", "due_at", "class_version", "request_id"),
 )
 _WIDTHS = {"uri": 24, "text": 50, "label": 18, "skip": 6, "classes": 30, "due_at": 25, "request_id": 32}
 _CELL_CHARACTERS = 32_000

@@ -3,34 +3,43 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..ledger.history import annotators
-from ..ledger.label_edits import retract
-from ..ledger.ledger import Ledger
-from ..ledger.stores.labels import LabelStore
-from ..ledger.stores.streams import StreamStore
+from ..messaging.editor import Editor
 from ..schemas.errors import LabelsieveError
 from ..schemas.identity import parse_request_id, stream_tag, text_key
+from ..stages.edits import retraction
+from ..stages.work import StreamWork
 
 
 def retract_labels(
-    ledger: Ledger, stream: str | None, annotator: str | None, ids: Sequence[str] | None
+    editor: Editor, stream: str | None, annotator: str | None, ids: Sequence[str] | None
 ) -> dict[str, int]:
     """How many labels each stream lost. An unknown name or id is an error, and then nothing is retracted."""
-    names = [name for name in ledger.named_streams() if stream in (None, name)]
-    if annotator is not None and annotator not in (known := annotators(ledger, names)):
+    rows = [row for row in editor.ledger.streams()[1:] if stream in (None, row.name)]
+    names, known = [row.name for row in rows], sorted({who for row in rows for who in row.stats.requests.annotators})
+    if (
+        annotator is not None
+        and annotator not in known
+        and not any(editor.streams.read(n, partial(_has, annotator=annotator)) for n in names)
+    ):
         others = f"; there are answers by {', '.join(map(repr, known)):.300}" if known else ""
         raise LabelsieveError(f"the job has read no answer by {annotator!r}{others}")
-    keys = _keys_by_stream(ledger, names, ids) if ids else dict.fromkeys(names)
-    acts = {name: partial(retract, annotator=annotator, keys=own) for name, own in sorted(keys.items())}
-    return {name: count for name, count in zip(acts, StreamStore(ledger).run_together(acts), strict=True) if count}
+    keys = _keys_by_stream(editor, names, ids) if ids else dict.fromkeys(names)
+    counts = editor.edit_together(
+        {name: partial(retraction.propose, annotator=annotator, keys=own) for name, own in keys.items()}
+    )
+    return {name: count for name, count in counts.items() if count}
 
 
-def _keys_by_stream(ledger: Ledger, streams: Sequence[str], ids: Sequence[str]) -> dict[str, set[int]]:
+def _has(work: StreamWork, annotator: str) -> bool:
+    samples = work.labels.find(work.labels.touched_by(annotator)) if annotator else {}
+    return any(entry.who == annotator for sample in samples.values() for entry in sample.history)
+
+
+def _keys_by_stream(editor: Editor, streams: Sequence[str], ids: Sequence[str]) -> dict[str, set[int]]:
     places: dict[str, list[tuple[str, int]]] = {each: [] for each in ids}
     for stream in streams:
         keys = {each: _key_in(stream, each) for each in places}
-        with ledger.database.reading() as connection:
-            held = LabelStore(connection, stream).find(keys.values())
+        held = editor.streams.read(stream, partial(_held, keys=list(keys.values())))
         for each, key in keys.items():
             if key in held:
                 places[each].append((stream, key))
@@ -47,3 +56,7 @@ def _keys_by_stream(ledger: Ledger, streams: Sequence[str], ids: Sequence[str]) 
 def _key_in(stream: str, request_or_sample: str) -> int:
     target = parse_request_id(request_or_sample)
     return target[1] if target and target[0] == stream_tag(stream) else text_key(request_or_sample)
+
+
+def _held(work: StreamWork, keys: list[int]) -> set[int]:
+    return set(work.labels.find(keys))

@@ -20,9 +20,8 @@ def accept_gap(
 ) -> None:
     """Let the job go on without the records that Kafka lost to retention or to a truncated log."""
     from ...ledger.ledger import Ledger
-    from ...ledger.restore import lost_outputs
-    from ...ledger.stores.offsets import accept
-    from ...ledger.stores.streams import StreamStore
+    from ...ledger.stores.offsets import accept, lost_outputs
+    from ...ledger.stores.streams import SqlStreams
     from ...messaging.gap_check import find_gaps
     from ...messaging.recovery import recover
     from ...messaging.topics import open_topics
@@ -36,7 +35,7 @@ def accept_gap(
             if not dry_run:
                 accept(ledger, gap)
             say(f"{'Missing' if dry_run else 'Accepted the loss of'} {gap}{', which were truncated' * gap.truncated}.")
-        recover(topics, StreamStore(ledger), 1)
+        recover(topics, SqlStreams(ledger), 1)
         if lost := lost_outputs(ledger, accept=not dry_run):
             say(f"{'Missing' if dry_run else 'Accepted the loss of'} {lost:,} requests that the ledger may not know.")
     if not (gaps or lost):

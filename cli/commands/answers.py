@@ -15,6 +15,7 @@ from ...schemas.label_sets import label_text
 from ...schemas.partition import NO_STREAM
 from ...schemas.settings import Settings
 from ..console import err, out, printable, say, warn
+from ..editing import editing
 from ..options import JOB, StreamOption, file_argument, file_option, with_settings
 from ..sheets import ForceOption, counted, protect_answers
 
@@ -128,13 +129,18 @@ def retract(
     stream: Annotated[str | None, typer.Option(help="Only in this stream.")] = None,
 ) -> None:
     """Take labels out of training: an annotator's, those of some requests, or an annotator's on those requests."""
-    from ...ledger.ledger import Ledger
     from ...vendors.retracting import retract_labels
 
     if annotator is None and not ids:
         raise LabelsieveError("say what to retract with --annotator NAME, --id ID or both")
-    with Ledger(settings) as ledger:
-        counts = retract_labels(ledger, stream and ledger.choose_stream(stream), annotator and annotator.strip(), ids)
+    with editing(settings) as editor:
+        counts = retract_labels(
+            editor, stream and editor.ledger.choose_stream(stream), annotator and annotator.strip(), ids
+        )
     for name, labels in counts.items():
         say(f"Retracted {counted(labels, 'label')} in {name}.")
-    say("The job's next model version is fitted without them." if counts else "There was no label left to retract.")
+    say(
+        "A label that one of them had overruled stands again. The next version is fitted without them."
+        if counts
+        else "There was no label left to retract."
+    )

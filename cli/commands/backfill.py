@@ -3,7 +3,8 @@
 import typer
 
 from ...schemas.settings import Settings
-from ..console import say, warn
+from ..console import say
+from ..editing import editing
 from ..options import JOB, StreamOption, with_settings
 
 app = typer.Typer()
@@ -13,20 +14,15 @@ app = typer.Typer()
 @with_settings(*JOB)
 def backfill(settings: Settings, stream: StreamOption = None) -> None:
     """Have the job predict, with the version that serves, all samples that their topic still holds."""
-    from ...ledger.ledger import Ledger
-    from ...ledger.stores.sharding import read_again
+    from ...schemas.edits import Backfill
     from ...schemas.errors import NoModelYet
 
-    with Ledger(settings) as ledger:
-        names = ledger.named_streams() if stream is None else [ledger.choose_stream(stream)]
-        rows = [row for row in ledger.streams() if row.name in names and row.stats.model_version]
-        if not rows:
+    with editing(settings) as editor:
+        rows = editor.ledger.streams()[1:] if stream is None else [editor.ledger.stream(stream)]
+        if not (names := [row.name for row in rows if row.stats.controls.serving]):
             raise NoModelYet("there is no model yet; once there is, the job predicts the samples that met none")
-        for row in rows:
-            with ledger.database.writing() as connection:
-                read_again(connection, row.name, "backfill")
-            say(
-                f"The job will predict {row.name} again with version {row.serving_version()}, now or at its next start."
-            )
-            if row.pinned:
-                warn(f"version {row.pinned} is pinned, so these rows carry a lower model_version than some before them")
+        editor.edit_together(dict.fromkeys(names, lambda _: ([Backfill()], None)))
+        for row in editor.ledger.streams():
+            if row.name in names:
+                version = row.serving_version()
+                say(f"The job will predict {row.name} again with version {version}, now or at its next start.")

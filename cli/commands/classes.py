@@ -1,18 +1,18 @@
 """`labelsieve classes`."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ...schemas.settings import Settings
 from ..console import say
+from ..editing import editing
 from ..listing import JsonOption, print_json, print_table
 from ..options import JOB, StreamOption, with_settings
 from ..progress import counted
 
 if TYPE_CHECKING:
-    from ...ledger.stores.streams import StreamTransaction
+    from ...stages.edits.apply import Proposal
 
 classes = typer.Typer(no_args_is_help=True, help="List, rename, merge and drop classes.")
 app = typer.Typer()
@@ -35,10 +35,11 @@ def list_classes(
     with Ledger(settings) as ledger:
         rows = ledger.streams()[1:] if stream is None else [ledger.stream(stream)]
     found = [
-        (row.name, task, name, state.counts[name], [old for old, new in state.renamed.items() if new == name])
+        (row.name, task, own.table.entries[each].name, own.table.counts.get(each, 0), own.old_names(each))
         for row in rows
-        for task, state in row.stats.classes.items()
-        for name in classes_of(task, row.stats, row.settings).offered
+        for task in row.stats.classes
+        for own in [classes_of(task, row.stats, row.settings)]
+        for each in own.offered
     ]
     if as_json:
         print_json([dict(zip(("stream", "task", "class", "labels", "old_names"), each, strict=True)) for each in found])
@@ -53,9 +54,9 @@ def list_classes(
 @with_settings(*JOB)
 def rename(settings: Settings, old: str, new: str, stream: StreamOption = None, task: _Task = None) -> None:
     """Give a class another name. Answers under the old one still land in it."""
-    from ...ledger.class_edits import rename_class
+    from ...stages.edits import classes as edits
 
-    moved = _edit(settings, stream, lambda step: rename_class(step, task, old, new))
+    moved = _edit(settings, stream, lambda work: edits.rename(work, task, old, new))
     say(f"Renamed {old!r} to {new!r}, with its {counted(moved, 'label')}. The next version predicts the new name.")
 
 
@@ -69,9 +70,9 @@ def merge(
     task: _Task = None,
 ) -> None:
     """Make several classes one. Answers under the old names still land in it."""
-    from ...ledger.class_edits import merge_classes
+    from ...stages.edits import classes as edits
 
-    moved = _edit(settings, stream, lambda step: merge_classes(step, task, old, into))
+    moved = _edit(settings, stream, lambda work: edits.merge(work, task, old, into))
     say(f"Moved {counted(moved, 'label')} into {into!r}. The next version is fitted on the merged class.")
 
 
@@ -79,15 +80,12 @@ def merge(
 @with_settings(*JOB)
 def drop(settings: Settings, name: str, stream: StreamOption = None, task: _Task = None) -> None:
     """Take a class away. Its samples lose their labels, and are not bought again."""
-    from ...ledger.class_edits import drop_class
+    from ...stages.edits import classes as edits
 
-    lost = _edit(settings, stream, lambda step: drop_class(step, task, name))
+    lost = _edit(settings, stream, lambda work: edits.drop(work, task, name))
     say(f"Dropped {name!r} and its {counted(lost, 'label')}. `labelsieve labels import` can label those samples anew.")
 
 
-def _edit(settings: Settings, stream: str | None, act: "Callable[[StreamTransaction], int]") -> int:
-    from ...ledger.ledger import Ledger
-    from ...ledger.stores.streams import StreamStore
-
-    with Ledger(settings) as ledger:
-        return StreamStore(ledger).run(ledger.choose_stream(stream), act)
+def _edit(settings: Settings, stream: str | None, propose: "Proposal[int]") -> int:
+    with editing(settings) as editor:
+        return editor.edit(editor.ledger.choose_stream(stream), propose)

@@ -11,6 +11,7 @@ import typer
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from ..console import say
+from ..editing import editing
 from ..options import JOB, StreamOption, file_argument, with_settings
 from ..progress import counted, working
 
@@ -45,12 +46,11 @@ def export(
         def tables() -> Iterator[pa.Table]:
             nonlocal count
             yield schema.empty_table()
-            with ledger.database.reading() as connection:
-                for row in rows:
-                    for table in labels_of(connection, row.name, row.stats, schema, lacking=lacking, pseudo=pseudo):
-                        count += len(table)
-                        show(f"Wrote {counted(count, 'label')}")
-                        yield table
+            for row in rows:
+                for table in labels_of(ledger, row, schema, lacking=lacking, pseudo=pseudo):
+                    count += len(table)
+                    show(f"Wrote {counted(count, 'label')}")
+                    yield table
 
         write_tables(out, tables())
     say(f"Wrote {counted(count, 'label')} to {out}.")
@@ -69,11 +69,10 @@ def import_labels(
 ) -> None:
     """Set or correct labels by sample id. They overrule bought and published ones. A bad row changes nothing."""
     from ...datasets.labels import read_label_rows
-    from ...ledger.label_edits import GivenLabel, import_labels
-    from ...ledger.ledger import Ledger
-    from ...ledger.stores.streams import StreamStore
+    from ...stages.edits.imports import GivenLabel, propose
 
-    with Ledger(settings) as ledger:
+    with editing(settings) as editor:
+        ledger = editor.ledger
         by_stream, blank = defaultdict(list), 0
         names: dict[str | None, str] = {stream: ledger.choose_stream(stream)} if stream else {}
         for row in read_label_rows(file):
@@ -85,11 +84,14 @@ def import_labels(
                     names[named] = ledger.choose_stream(named)
                 except LabelsieveError as error:
                     raise LabelsieveError(f"{row.place}: {error}") from None
-            by_stream[names[named]].append(GivenLabel(row.place, row.id, label, row.task, row.annotator))
+            by_stream[names[named]].append(
+                GivenLabel(row.place, row.id, label, row.task, row.annotator, row.unknown_classes)
+            )
         if not by_stream:
             raise LabelsieveError(f"{file}: no row has a label")
-        acts = {name: partial(import_labels, given=given) for name, given in by_stream.items()}
-        changed = sum(StreamStore(ledger).run_together(acts))
+        changed = sum(
+            editor.edit_together({name: partial(propose, given=own) for name, own in by_stream.items()}).values()
+        )
     rest = {"unchanged": sum(map(len, by_stream.values())) - changed, "left blank": blank}
     say(f"{counted(changed, 'label')} set{''.join(f', {count:,} {what}' for what, count in rest.items() if count)}.")
 
@@ -105,24 +107,20 @@ def erase(
     stream: StreamOption = None,
 ) -> None:
     """Remove samples' text, picture, features and label for good. What was spent on them stays on record."""
-    from ...ledger import erasing
-    from ...ledger.ledger import Ledger
-    from ...ledger.stores.streams import StreamStore
-    from ...messaging.redaction import redact
+    from ...vendors.erasing import erase_samples
 
     if not (ids or sources):
         raise LabelsieveError("say what to erase with --id ID or --source NAME")
-    with Ledger(settings) as ledger:
-        name = ledger.choose_stream(stream)
-        erased = StreamStore(ledger).run(name, partial(erasing.erase, ids=ids or (), sources=sources or ()))
-        ledger.database.compact()
-        row = ledger.stream(name)
     local = not settings.bootstrap_servers and (settings.home / "topics.db").exists()
-    if local:
-        redact(settings, name, erased, sources or ())
-    say(f"Erased {counted(len(erased), 'sample')} from the ledger{' and the local topics' if local else ''}.")
-    if row.stats.prune_weights:
-        when = "after `labelsieve models resume`" if row.pinned else "at the job's next fit"
+    # Samples may be waiting for a job that has never run.
+    with editing(
+        settings, create=local and settings.ledger is None and not (settings.home / "ledger.db").exists()
+    ) as editor:
+        count, stats = erase_samples(editor, stream, ids or [], sources or [])
+    rewritten = local and editor.topics is not None
+    say(f"Erased {counted(count, 'sample')} from the ledger{' and the local topics' if rewritten else ''}.")
+    if stats.backlog.prune_weights:
+        when = "after `labelsieve models resume`" if stats.controls.pinned else "at the job's next fit"
         say(f"The weights of the versions that were fitted on them go {when}.")
     if not local:
-        say("Kafka's topics keep their copies until retention drops them.")
+        say("Kafka's topics keep their copies until retention drops them. The job passes over them.")

@@ -8,6 +8,7 @@ import typer
 from ...schemas.records import VersionNote
 from ...schemas.settings import Settings
 from ..console import say
+from ..editing import editing
 from ..listing import JsonOption, print_json, print_table
 from ..options import JOB, StreamOption, file_option, with_settings
 
@@ -71,6 +72,8 @@ def show(
         print_json(note)
         return
     say(f"Version {note['version']} of {row.name} ({note['state']}), fitted at {note['created_at']}")
+    if "weights_of" in note:
+        say(f"  it has the weights of version {note['weights_of']}")
     say(f"  trained on: {note['human_labels']:,} human labels and {note['pseudo_labels']:,} pseudo-labels")
     say(f"  the stream by then: {note['samples_seen']:,} samples seen, {note['labels_bought']:,} labels bought")
     if note["audit_answers"]:
@@ -112,11 +115,14 @@ def rollback(
     stream: StreamOption = None,
 ) -> None:
     """Serve an earlier version, and fit nothing until `models resume`."""
-    from ...ledger.controls import pin
+    from ...stages.edits.controls import roll_back
 
-    with _open(settings) as ledger:
-        name = ledger.choose_stream(stream)
-        say(f"Version {pin(ledger, name, version)} of {name} serves from the next batch on, and nothing is fitted.")
+    with editing(settings) as editor:
+        name = editor.ledger.choose_stream(stream)
+        version = editor.edit(name, lambda work: roll_back(work, version))
+        serving = editor.ledger.stream(name).serving_version()
+    say(f"Version {version} of {name} serves from the next batch on, as version {serving}, and nothing is fitted.")
+    say("`labelsieve backfill` replaces the predictions that were made since.")
     say("Take any bad labels out with `labelsieve answers retract`, then run `labelsieve models resume`.")
 
 
@@ -124,14 +130,12 @@ def rollback(
 @with_settings(*JOB)
 def resume(settings: Settings, stream: StreamOption = None) -> None:
     """End a rollback: serve the newest version, and fit again."""
-    from ...ledger.controls import unpin
+    from ...stages.edits import controls
 
-    with _open(settings) as ledger:
-        name = ledger.choose_stream(stream)
-        was_pinned = unpin(ledger, name)
-    say(
-        f"The newest version of {name} serves, and fitting goes on." if was_pinned else f"{name} has no pinned version."
-    )
+    with editing(settings) as editor:
+        name = editor.ledger.choose_stream(stream)
+        was_pinned = editor.edit(name, controls.resume)
+    say(f"Fitting goes on in {name}, and its newest fit serves." if was_pinned else f"{name} has no pinned version.")
 
 
 def _open(settings: Settings) -> "Ledger":
@@ -141,4 +145,4 @@ def _open(settings: Settings) -> "Ledger":
 
 
 def _described(row: "StreamRow", note: VersionNote, kept: bool) -> dict[str, Any]:
-    return {**note, "state": row.state_of(note["version"], kept)}
+    return {**note, "state": row.stats.controls.state_of(note["version"], kept=kept)}

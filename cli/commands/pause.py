@@ -6,6 +6,7 @@ import typer
 
 from ...schemas.settings import Settings
 from ..console import say
+from ..editing import editing
 from ..options import JOB, StreamOption, with_settings
 
 app = typer.Typer()
@@ -30,12 +31,11 @@ def resume(settings: Settings, stream: StreamOption = None, everything: _AllOpti
 
 
 def _switch(settings: Settings, stream: str | None, everything: bool, *, paused: bool) -> list[str]:
-    from ...ledger.controls import set_paused
-    from ...ledger.ledger import Ledger
+    from ...schemas.edits import Pause
 
     if everything and stream is not None:
         raise typer.BadParameter("give --stream or --all, not both")
-    with Ledger(settings) as ledger:
-        names = (everything and ledger.named_streams()) or [ledger.choose_stream(stream)]
-        set_paused(ledger, names, paused)
+    with editing(settings) as editor:
+        names = (everything and editor.ledger.named_streams()) or [editor.ledger.choose_stream(stream)]
+        editor.edit_together(dict.fromkeys(names, lambda _: ([Pause(paused=paused)], None)))
     return names

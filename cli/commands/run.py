@@ -116,8 +116,11 @@ def _counts(settings: Settings) -> tuple[str, Counter[str]]:
     with Ledger(settings, create=True) as ledger:
         for stats in (row.stats for row in ledger.streams()):
             # Version numbers also rise by what a restored ledger takes back, but only a fit is timed.
-            requests, fitted = stats.requested - stats.recovered_requests, sum(stats.fit_seconds.counts)
-            totals.update(samples=stats.samples, requests=requests, answers=stats.answers)
+            requests, fitted = (
+                stats.requests.requested - stats.purchases.recovered_requests,
+                sum(stats.training.fit_seconds.counts),
+            )
+            totals.update(samples=stats.intake.samples, requests=requests, answers=stats.requests.answers)
             totals.update({"model versions": fitted, "dead letters": sum(stats.dead_letters.values())})
         return ledger.database.name, totals
 

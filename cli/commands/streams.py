@@ -8,6 +8,7 @@ import typer
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from ..console import say
+from ..editing import editing
 from ..options import JOB, with_settings
 from ..progress import counted
 
@@ -25,16 +26,15 @@ def remove(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Go on even if paid labels would go.")] = False,
 ) -> None:
     """Remove a stream or task with its labels and models. Its spend and the ids asked about stay on record."""
-    from ...ledger import erasing
-    from ...ledger.ledger import Ledger
-    from ...ledger.stores.streams import StreamStore
+    from ...schemas.edits import Removal
+    from ...stages.edits.removal import paid_labels
 
-    with Ledger(settings) as ledger:
-        store, name = StreamStore(ledger), ledger.choose_stream(name)
+    with editing(settings) as editor:
+        name = editor.ledger.choose_stream(name)
         what = f"the stream {name!r}" if task is None else f"the task {task!r} of {name!r}"
-        paid = store.run(name, lambda step: erasing.paid_labels(step, task))
+        paid = editor.edit(name, lambda work: ([], paid_labels(work, task)))
         say(f"Removing {what} takes {counted(paid, 'paid label')} with it.")
         if paid and not (yes or (sys.stdin.isatty() and typer.confirm("Remove it?"))):
             raise LabelsieveError("nothing was removed; `labelsieve labels export` saves the labels, and --yes goes on")
-        store.run(name, lambda step: erasing.remove(step, task))
+        editor.edit(name, lambda _: ([Removal(task=task)], None))
     say(f"Removed {what}. New samples under that name would start it afresh.")

@@ -1,13 +1,11 @@
 """Sets of classes as (rows, classes) marks: PRESENT, ABSENT or UNKNOWN."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...schemas.arrays import Floats, Indices
-from ...schemas.label_sets import members
 
 Marks = NDArray[np.int8]
 Targets = NDArray[Any]
@@ -18,18 +16,15 @@ _UNKNOWN_WORTH = 3
 """All unknown marks of a class together count as this many absences: a class that came late is probably rare."""
 
 
-def marks_of(labels: Sequence[str | None], classes: Sequence[str]) -> Marks:
-    """Names that are not among `classes` are left out."""
-    numbers, distinct = {name: n for n, name in enumerate(classes)}, {label: n for n, label in enumerate(set(labels))}
-    marks = np.zeros((len(distinct), len(classes)), np.int8)
-    for label, row in distinct.items():
-        marks[row, [numbers[name] for name in members(label) if name in numbers]] = PRESENT
-    return marks[[distinct[label] for label in labels]]
-
-
-def renumbered(marks: Marks, old: Sequence[str], new: Sequence[str]) -> Marks:
-    numbers = {name: number for number, name in enumerate(old)}
-    return np.pad(marks, ((0, 0), (0, 1)), constant_values=UNKNOWN)[:, [numbers.get(name, -1) for name in new]]
+def regrouped(marks: Marks, numbers: Indices, classes: int) -> Marks:
+    """`numbers` has each column's new class, or -1. A class is there if any column is, and absent if all are."""
+    kept = np.flatnonzero(numbers >= 0)
+    by_class = np.zeros((classes, len(marks)), np.int8)
+    by_class[np.setdiff1d(np.arange(classes), numbers)] = UNKNOWN
+    for column in kept.tolist():
+        own, other = marks[:, column], by_class[numbers[column]]
+        by_class[numbers[column]] = np.where((own == PRESENT) | (other == PRESENT), PRESENT, np.minimum(own, other))
+    return np.ascontiguousarray(by_class.T)
 
 
 def rarest_classes(marks: Marks) -> Indices:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...schemas.arrays import Indices, Keys, Mask
 from .storage import stored
@@ -40,13 +41,13 @@ class KeySegment:
     """Sorted keys, with a value for each."""
 
     keys: Keys
-    values: Keys
+    values: NDArray[Any]
 
     def __len__(self) -> int:
         return len(self.keys)
 
     @classmethod
-    def of(cls, keys: Keys, values: Keys) -> Self:
+    def of(cls, keys: Keys, values: NDArray[Any]) -> Self:
         order = np.argsort(keys)
         return cls(keys[order], values[order])
 
@@ -58,17 +59,9 @@ class KeySegment:
         )
 
 
-def remember(segments: Sequence[KeySegment], keys: Keys, values: Keys, at_least: int) -> list[KeySegment]:
+def remember(segments: Sequence[KeySegment], keys: Keys, values: NDArray[Any], at_least: int) -> list[KeySegment]:
     """Add keys, and forget the oldest segments that the last `at_least` keys do not need."""
     return newest(appended(segments, KeySegment.of(keys, values), KeySegment.merge, at_least // 8), at_least)
-
-
-def forget(segments: Sequence[KeySegment], keys: Keys) -> list[KeySegment]:
-    return [
-        KeySegment(segment.keys[~gone], segment.values[~gone]) if gone.any() else segment
-        for segment in segments
-        if not (gone := np.isin(segment.keys, keys)).all()
-    ]
 
 
 def look_up(segments: Sequence[KeySegment], keys: Keys) -> tuple[Mask, Keys]:

@@ -14,7 +14,7 @@ from ...schemas.codecs import arrow_ipc
 from ...schemas.errors import LabelsieveError
 from ...schemas.tasks import TaskKey
 
-FORMAT = 2
+FORMAT = 3
 
 _Stored = TypeVar("_Stored")
 _CLASSES: dict[str, type] = {}

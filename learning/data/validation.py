@@ -1,17 +1,16 @@
-"""Which samples of a batch a shard takes in: each id once, and at its task's width."""
+"""The width of each task, and the samples that do not have it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from ...schemas import limits
-from ...schemas.arrays import Indices, Keys, Mask
-from ...schemas.identity import content_keys, text_key
+from ...schemas.arrays import Indices, Keys
+from ...schemas.identity import content_keys
 from ...schemas.samples import Fault, Samples, rows_by_task, widths
 from ...schemas.tasks import TaskKey
 from .rows import Rows
-from .segments import KeySegment, look_up
 
 WidthCounts = dict[TaskKey, dict[int, int]]
 """By task key, how many samples came at each width. The width that was counted last stands last."""
@@ -21,10 +20,10 @@ _WIDTHS_KEPT = 8
 
 
 class Misfits(NamedTuple):
-    """`outvoted` has the rows whose width may yet prove the commonest, by task key and width."""
+    """`undecided` has the rows whose width may yet prove the commonest, by task key and width."""
 
     faults: list[Fault]
-    outvoted: dict[tuple[TaskKey, int], Indices]
+    undecided: dict[tuple[TaskKey, int], Indices]
 
 
 def count_widths(samples: Samples) -> WidthCounts:
@@ -71,7 +70,7 @@ def misfits(samples: Samples, wanted: Mapping[TaskKey, int], final: Collection[s
             detail = f"the task {task.description} has {wanted[task]} features, but this sample has {each}"
             found.faults.extend(Fault(row, "wrong_width", detail) for row in rows.tolist())
             if task not in final:
-                found.outvoted[task, each] = rows
+                found.undecided[task, each] = rows
     return found
 
 
@@ -85,23 +84,3 @@ def contents_of(rows: Rows) -> Keys:
     for task, members in rows.members.items():
         contents[members] = content_keys(task, rows.features[task])
     return contents
-
-
-def seen_keys(id_keys: Keys, by_task: Mapping[TaskKey, Indices]) -> Keys:
-    """An id is remembered once for each extractor."""
-    keys = id_keys.copy()
-    for task, members in by_task.items():
-        keys[members] ^= extractor_salt(task.extractor)
-    return keys
-
-
-def extractor_salt(extractor: str) -> int:
-    return text_key(extractor) if extractor else 0
-
-
-def met_before(keys: Keys, contents: Keys, seen: Sequence[KeySegment]) -> tuple[Mask, Mask, Mask]:
-    """The rows whose id is remembered, those that repeat a row of this batch, and those with other features."""
-    remembered, first_content = look_up(seen, keys)
-    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    first_content = np.where(remembered, first_content, contents[first[group]])
-    return remembered, first[group] != np.arange(len(keys)), first_content != contents

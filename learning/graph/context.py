@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from ...schemas.arrays import Floats, Indices
+from ...schemas.arrays import Floats, Indices, Mask
 from ...schemas.tasks import TaskKey
-from .graph import Graph, Kind
+from .graph import REACH_IN_TIME, Graph, Kind
 
 Blocks = Mapping[str, Floats]
 """Named (rows, width) matrices that describe the same rows."""
@@ -27,8 +27,6 @@ PRIOR = "prior"
 BELIEF = "belief"
 """The classifier's probabilities and the beliefs, as they stood before a row's label was known."""
 
-REACH_IN_TIME = 32
-"""Rows each way in a recording: about the length of an action, and five doublings."""
 _FARTHER_SHARE = 0.4
 """Under a half, so that nearer rows weigh more."""
 _ROUNDS_OVER_LINKS = 3
@@ -79,6 +77,21 @@ def block_or_default(blocks: Blocks, name: str, width: int) -> Floats:
     if name in blocks and blocks[name].shape[1] == width:
         return blocks[name]
     return blocks[OWN] if name == AROUND else np.full((len(blocks[OWN]), width), np.nan, np.float32)
+
+
+def is_from_neighbours(name: str) -> bool:
+    return name in (AROUND, BEFORE, AFTER) or name.startswith(OTHER)
+
+
+def without_neighbours(blocks: Blocks, rows: Mask) -> dict[str, Floats]:
+    """As if these rows had none."""
+    alone = {OWN: blocks[OWN]}
+    return {
+        name: np.where(rows[:, None], block_or_default(alone, name, block.shape[1]), block)
+        if is_from_neighbours(name)
+        else block
+        for name, block in blocks.items()
+    }
 
 
 def concat_blocks(parts: Sequence[Blocks]) -> dict[str, Floats]:

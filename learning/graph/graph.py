@@ -9,9 +9,12 @@ import numpy as np
 
 from ...schemas.arrays import Doubles, Indices, Keys, Mask, find, no_indices
 from ...schemas.identity import NO_KEY
+from ..data.marks import Marks
 from ..data.rows import Rows
 
 UNLABELLED = -1
+REACH_IN_TIME = 32
+"""Rows each way in a recording: about the length of an action, and five doublings."""
 _PAUSE = 50
 """A gap of this many times a source's median is a break in the recording, not a few dropped rows."""
 
@@ -56,13 +59,13 @@ Relation = tuple[int, str, str]
 class Graph:
     """`labels` holds a class number for each row that a person labelled, and UNLABELLED for the others.
 
-    In a multi-label task the number says no more than that. `sets` has those that came with their rows.
+    In a multi-label task the number says no more than that. `sets` has the marks of the rows whose set is given.
     """
 
     rows: Rows
     edges: Edges
     labels: Indices
-    sets: dict[int, str] = field(default_factory=dict)
+    sets: dict[int, Marks] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -116,6 +119,12 @@ def once_a_pair(edges: Edges, rows: int) -> Edges:
     pairs = np.minimum(edges.start, edges.end) * rows + np.maximum(edges.start, edges.end)
     kept = np.unique(pairs, return_index=True)[1]
     return Edges(edges.start[kept], edges.end[kept], edges.kind[kept])
+
+
+def reach_in_seconds(times: Doubles) -> float:
+    """How far apart two rows of a source with these times can be, and still give each other context."""
+    gaps = np.diff(np.unique(times[~np.isnan(times)]))
+    return REACH_IN_TIME * _PAUSE * float(np.median(gaps)) if len(gaps) else np.inf
 
 
 def _task_numbers(rows: Rows) -> Indices:

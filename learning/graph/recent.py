@@ -7,8 +7,7 @@ import numpy as np
 from ...schemas.identity import NO_KEY
 from ..data.rows import Rows
 from ..data.segments import appended, in_pieces, newest
-from .context import REACH_IN_TIME
-from .graph import Edges, Kind, edges_of
+from .graph import REACH_IN_TIME, Edges, Kind, edges_of
 
 _MOST_BYTES = 64 * 2**20
 _SEGMENT_ROWS = 1_024

@@ -1,7 +1,7 @@
 """A model version, and what it makes of a graph of rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
 from ...schemas.samples import DEFAULT_TASK, Samples, rows_by_task, widths, with_column
 from ...schemas.tasks import TaskKey
-from ..data.marks import PRESENT, UNKNOWN, Marks, Targets, marks_of
+from ..data.marks import PRESENT, UNKNOWN, Marks, Targets
 from ..data.rows import Rows
 from ..data.segments import KeySegment, look_up
 from ..data.storage import stored
@@ -23,7 +23,7 @@ from ..graph.cooccurrence import potential
 from ..graph.graph import UNLABELLED, Graph, Relation
 from ..graph.neighbours import with_nearest
 from ..graph.propagation import Inference, propagate
-from ..graph.variables import Variables
+from ..graph.variables import Variables, task_of_variable
 from ..training.drift import DriftDetector
 from ..training.training_set import Origin
 from . import ensemble, estimator, outside  # noqa: F401  A stored model names their classes.
@@ -105,12 +105,13 @@ class TaskModel:
 @stored("model")
 @dataclass(frozen=True, eq=False)
 class Model:
-    """One immutable version of a stream's model. Version 0 knows nothing."""
+    """One immutable version of a stream's model. Version 0 knows nothing. Its class names are those of `edition`."""
 
     version: int
     tasks: dict[TaskKey, TaskModel]
     pair_counts: dict[Relation, Floats]
     neighbours: int = 0
+    edition: int = 0
 
     @cached_property
     def potentials(self) -> dict[Relation, Floats]:
@@ -119,6 +120,18 @@ class Model:
     @property
     def multi_label(self) -> bool:
         return any(each.multi_label for each in self.tasks.values())
+
+    def without(self, task: str) -> "Model":
+        gone = [key for key in self.tasks if key.task == task]
+        return replace(
+            self,
+            tasks={key: each for key, each in self.tasks.items() if key not in gone},
+            pair_counts={
+                relation: counts
+                for relation, counts in self.pair_counts.items()
+                if not any(task_of_variable(end) in gone for end in relation[1:])
+            },
+        )
 
     def known_labels(self, rows: Rows) -> Indices:
         """The class that a person gave each row, as far as this version was fitted on it, or UNLABELLED."""
@@ -210,8 +223,8 @@ class Scores:
         if len(model.trained_on.human):
             found, held = look_up([model.trained_on.human], self.graph.rows.keys[rows])
             marks[found] = model.trained_on.targets[held[found]]
-        came = np.isin(rows, list(self.graph.sets))
-        marks[came] = marks_of([self.graph.sets[row] for row in rows[came].tolist()], model.classes)
+        if (given := np.isin(rows, list(self.graph.sets))).any():
+            marks[given] = [self.graph.sets[row] for row in rows[given].tolist()]
         return marks
 
     @cached_property

@@ -26,7 +26,7 @@ class GroupSpec(NamedTuple):
     """A `kernel` group reads a row's closeness to landmarks. A `pseudo` one also learns from pseudo-labels."""
 
     blocks: list[str]
-    slacks: tuple[float, ...]
+    inverse_penalties: tuple[float, ...]
     kernel: bool = False
     pseudo: bool = False
 
@@ -60,13 +60,13 @@ class Landmarks:
         return np.asarray(np.exp(exponent.clip(-30, 0, out=exponent), out=exponent))
 
 
-@stored("family", taught="pseudo")
+@stored("family", taught="pseudo", slacks="inverse_penalties")
 @dataclass(frozen=True, eq=False)
 class SoftmaxGroup:
-    """`coefficients` are (slacks, classes, inputs + 1), with the bias last. For sets, see `set_model`."""
+    """`coefficients` are (members, classes, inputs + 1), with the bias last. For sets, see `set_model`."""
 
     blocks: list[str]
-    slacks: Floats
+    inverse_penalties: Floats
     pseudo: bool
     landmarks: Landmarks | None
     coefficients: Floats
@@ -74,7 +74,7 @@ class SoftmaxGroup:
 
     @property
     def members(self) -> int:
-        return len(self.slacks)
+        return len(self.inverse_penalties)
 
     @classmethod
     def blank(cls, spec: GroupSpec, data: FitData, classes: int) -> Self:
@@ -84,9 +84,14 @@ class SoftmaxGroup:
             landmarks = Landmarks.among(_joined(data.scaled, spec.blocks)[human], data.labels[human], sharpness)
         inputs = len(landmarks.rows) if landmarks else sum(data.scalers[name].width for name in spec.blocks)
         outputs = classes if data.marks is None else classes + SIZES
-        zeros = np.zeros((len(spec.slacks), outputs, inputs + 1), np.float32)
+        zeros = np.zeros((len(spec.inverse_penalties), outputs, inputs + 1), np.float32)
         return cls(
-            spec.blocks, np.array(spec.slacks, np.float32), spec.pseudo, landmarks, zeros, data.marks is not None
+            spec.blocks,
+            np.array(spec.inverse_penalties, np.float32),
+            spec.pseudo,
+            landmarks,
+            zeros,
+            data.marks is not None,
         )
 
     def fitted(self, data: FitData, labels: Targets, iterations: int) -> Self:
@@ -96,13 +101,16 @@ class SoftmaxGroup:
             features, labels, weights = features[~data.pseudo], labels[~data.pseudo], weights[~data.pseudo]
         if not self.landmarks:
             return replace(
-                self, coefficients=fit_softmax(features, labels, weights, self.slacks, self.coefficients, iterations)
+                self,
+                coefficients=fit_softmax(
+                    features, labels, weights, self.inverse_penalties, self.coefficients, iterations
+                ),
             )
         energy, axes = principal_axes(self.landmarks.closeness(self.landmarks.rows))
         whitening: Floats = np.divide(axes, np.sqrt(energy))
         start = _slopes_times(self.coefficients, whitening * energy)
         whitened = self.landmarks.closeness(features) @ whitening
-        result = fit_softmax(whitened, labels, weights, self.slacks, start, iterations)
+        result = fit_softmax(whitened, labels, weights, self.inverse_penalties, start, iterations)
         return replace(self, coefficients=_slopes_times(result, whitening.T))
 
     def probabilities(self, scaled: Blocks, members: Indices) -> Floats:

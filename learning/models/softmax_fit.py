@@ -26,9 +26,9 @@ _TOLERANCE = 5e-4
 
 
 def fit_softmax(
-    features: Floats, labels: Targets, weights: Floats, slacks: Floats, start: Floats, iterations: int
+    features: Floats, labels: Targets, weights: Floats, inverse_penalties: Floats, start: Floats, iterations: int
 ) -> Floats:
-    """For each slack, minimise Σ weight·(1 − p_y^q) / q + |W|² / (2·slack).
+    """For each inverse penalty C, minimise Σ weight·(1 − p_y^q) / q + |W|² / 2C.
 
     `start` and the result are (models, classes, width + 1), with the bias last. With marks for `labels`, the models
     are those of `set_model`.
@@ -46,7 +46,7 @@ def fit_softmax(
             axes * np.sqrt(energy),
             labels,
             weights,
-            slacks,
+            inverse_penalties,
             _times(slopes, features.T) @ to_span,
             bias,
             iterations,
@@ -59,7 +59,7 @@ def fit_softmax(
         if width <= _LARGEST_DECOMPOSED:
             energy, axes = eigh(sample.T @ sample, driver="evd")
         energy = np.maximum(energy, 0) * np.float32(rows / len(sample))
-        inner = _fit(features, labels, weights, slacks, slopes, bias, iterations, energy, axes)
+        inner = _fit(features, labels, weights, inverse_penalties, slopes, bias, iterations, energy, axes)
         slopes, bias = inner[..., :-1], inner[..., -1]
     result = np.concatenate([slopes, (bias - slopes @ mean)[..., None]], axis=2)
     if not np.isfinite(result).all():
@@ -78,7 +78,7 @@ def _fit(
     features: Floats,
     labels: Targets,
     weights: Floats,
-    slacks: Floats,
+    inverse_penalties: Floats,
     slopes: Floats,
     bias: Floats,
     iterations: int,
@@ -87,7 +87,7 @@ def _fit(
 ) -> Floats:
     """`energy` is the features' sum of squares along each of `axes`, or along each column."""
     measure = _class_loss(labels, weights) if labels.ndim == 1 else set_loss(labels, weights, float(_ROBUSTNESS))
-    ridge: Floats = np.repeat(1 / slacks[:, None, None], features.shape[1] + 1, axis=2)
+    ridge: Floats = np.repeat(1 / inverse_penalties[:, None, None], features.shape[1] + 1, axis=2)
     ridge[..., -1] = _BIAS_RIDGE
     inverse_curvature: Floats = np.reciprocal(ridge + _CURVATURE * np.append(energy, len(labels)), dtype=np.float32)
 

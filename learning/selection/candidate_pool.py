@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...schemas.arrays import Floats, Indices, Mask, find, largest
 from ...schemas.tasks import TaskKey
 from ..data.storage import stored
-from ..graph.context import OWN
+from ..graph.context import OWN, without_neighbours
 from ..graph.graph import Graph, edges_of
 from ..graph.neighbours import with_nearest
 from ..models.classifier import scale
@@ -18,7 +18,7 @@ from ..models.model import Model, Scores, TaskModel
 from .candidates import Candidates
 
 POOL_BYTES = 64 * 2**20
-_SLACK = 1.25
+_MOST_OVERFILL = 1.25
 """The pool is cut back only once it is this much over its size, since cutting rewrites all of it."""
 _MOST_SEGMENTS = 64
 """Each is a row in the ledger, so a trickle of small batches is merged."""
@@ -109,6 +109,14 @@ class CandidatePool:
         self._rewrite(self.all.take(np.flatnonzero(wanted)))
         self.status = self.status[wanted]
 
+    def forget_neighbours(self, rows: Mask) -> None:
+        pool = self.all
+        if rows.any() and any(pool.context.values()):
+            blocks = {task: without_neighbours(pool.blocks(task), rows[own]) for task, own in pool.rows.members.items()}
+            context = {task: {name: each for name, each in own.items() if name != OWN} for task, own in blocks.items()}
+            self._rewrite(replace(pool, context=context))
+            self._probabilities = {}
+
     def keep_widths(self, widths: Mapping[TaskKey, int]) -> None:
         if any(each.of_widths(widths) is not each for each in self.segments):
             wanted = np.zeros(len(self), bool)
@@ -126,7 +134,7 @@ class CandidatePool:
         if not len(self):
             return
         room = min(most_rows, max(int(POOL_BYTES * len(self) / self.nbytes), 1))
-        if len(self) <= _SLACK * room:
+        if len(self) <= _MOST_OVERFILL * room:
             if len(self.segments) > _MOST_SEGMENTS:
                 self._rewrite(self.all)
             return

@@ -15,7 +15,6 @@ from .strategies.spread import evenly_in_time, is_recording, spread_out
 COLD_START = "cold_start"
 AUDIT = "audit"
 INFORMATIVE = "informative"
-TIE_BREAK = "tie_break"
 
 MOST_COLD = 200
 """Enough for a first model, which picks better than any cold start."""

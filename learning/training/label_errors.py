@@ -16,7 +16,7 @@ from ..data.scaling import Scaler
 from ..graph.context import OTHER
 from ..models.classifier import scale
 from ..models.label_kinds import kind_of
-from ..train import TrainState
+from .state import TrainState
 from .task_fit import fit_task
 from .training_set import TrainingSet
 

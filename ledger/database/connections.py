@@ -1,6 +1,7 @@
 """Connections and transactions, and the few places where SQLite and PostgreSQL differ."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,9 +14,10 @@ from ...schemas.errors import LabelsieveError, Outage
 from ...schemas.extras import missing_extra
 from ...schemas.settings import Settings
 from . import sqlite
-from .tables import REVISION
+from .tables import REVISION, partitions
 
 _JOB_LOCK = 0x6C6162656C
+_DEAD_AFTER_SECONDS = 30
 # A hung or vanished worker must let go of its stream's row. A pick or an import can hold it for minutes.
 _LIMITS = {"idle_in_transaction_session_timeout": "10min", "lock_timeout": "30s", "tcp_keepalives_idle": "30"}
 _CONNECTION = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "60000"}
@@ -30,9 +32,9 @@ _REFUSED_LOGIN = re.compile(
 
 
 class Database:
-    """Opens the ledger, and migrates it if it is older than this release."""
+    """Opens the ledger. With `migrate`, also one that is older than this release."""
 
-    def __init__(self, settings: Settings, *, create: bool) -> None:
+    def __init__(self, settings: Settings, *, create: bool, migrate: bool) -> None:
         url = ledger_url(settings)
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.name = str(url.database) if self.is_sqlite else f"{url.host or ''}/{url.database}"
@@ -49,6 +51,13 @@ class Database:
             raise self._no_job()
         if revision and revision > REVISION:
             raise LabelsieveError(f"the ledger {self.name} was written by a newer labelsieve; upgrade to open it")
+        self.migrated = revision not in (None, REVISION)
+        if self.migrated and not migrate:
+            raise LabelsieveError(
+                f"the ledger {self.name} is of an earlier release; stop its job, then run `labelsieve migrate`"
+            )
+        if self.migrated:
+            self._wait_for_old_job()
         if revision != REVISION:
             self._migrate()
 
@@ -80,7 +89,7 @@ class Database:
         """Rewrite a SQLite file without what was deleted from it. PostgreSQL's own vacuum does that in time."""
         if self.is_sqlite:
             with sqlite.outages(Path(self.name)), closing(sqlite.connect(Path(self.name))) as connection:
-                sqlite.compact(connection)
+                sqlite.compact(connection, Path(self.name))
 
     def close(self) -> None:
         self._engine.dispose()
@@ -89,6 +98,26 @@ class Database:
         return LabelsieveError(
             f"no job has run with the ledger {self.name}; check --home and --ledger, or start one with `labelsieve run`"
         )
+
+    def _wait_for_old_job(self) -> None:
+        """A job of any release notes every five seconds that it is reading. One that was killed just stops doing so."""
+
+        def last_sign() -> float:
+            with self.reading() as connection:
+                return (
+                    connection.scalar(sql.select(sql.func.max(partitions.c.read_at)).where(partitions.c.reading)) or 0
+                )
+
+        first, started = last_sign(), time.time()
+        while time.time() - min(first, started) < _DEAD_AFTER_SECONDS and (latest := last_sign()):
+            if latest != first:
+                with self.reading() as connection:
+                    if connection.scalar(sql.text("SELECT version_num FROM alembic_version")) == REVISION:
+                        return
+                raise LabelsieveError(
+                    f"a job of an earlier release is running with the ledger {self.name}; stop it first"
+                )
+            time.sleep(0.2)
 
     def _migrate(self) -> None:
         from alembic import command
@@ -149,7 +178,7 @@ def _postgres_engine(url: sql.URL) -> Engine:
     """The URL's own parameters beat ours."""
     url = url.set(drivername="postgresql+psycopg", query={**_CONNECTION, **url.query})
     try:
-        engine = sql.create_engine(url, hide_parameters=True)
+        engine = sql.create_engine(url, hide_parameters=True, isolation_level="READ COMMITTED")
     except ImportError:
         raise missing_extra("a PostgreSQL ledger", "postgres") from None
     sql.event.listen(engine, "connect", _prepare_only_if_direct)

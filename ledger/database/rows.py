@@ -1,6 +1,6 @@
 """Reading and writing many rows at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table
@@ -8,8 +8,14 @@ from sqlalchemy import Connection, Table
 _KEYS_A_QUERY = 5_000
 
 
-def in_groups(keys: Sequence[int]) -> Iterator[Sequence[int]]:
-    return (keys[start : start + _KEYS_A_QUERY] for start in range(0, len(keys), _KEYS_A_QUERY))
+def in_groups(keys: Collection[int]) -> Iterator[list[int]]:
+    listed = sorted(keys)
+    return (listed[start : start + _KEYS_A_QUERY] for start in range(0, len(listed), _KEYS_A_QUERY))
+
+
+def scalars_in(connection: Connection, query: Any, column: Any, keys: Collection[int]) -> list[Any]:
+    """The query's one column, for the rows whose `column` has one of the keys."""
+    return [each for some in in_groups(keys) for each in connection.scalars(query.where(column.in_(some)))]
 
 
 def upsert(connection: Connection, table: Table, names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:

@@ -1,15 +1,17 @@
 """How the local topics and the ledger both use SQLite."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
-from ...schemas.errors import LabelsieveError, Outage
+from ...schemas.errors import CopiesRemain, LabelsieveError, Outage
 
 _BUSY_SECONDS = 60
+_READER_SECONDS = 5
 _PASSING = (
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -25,6 +27,10 @@ def can_pass(error: BaseException | None) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING
 
 
+def is_writable(path: Path) -> bool:
+    return not path.exists() or (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
+
+
 # Two processes that create the file at once can fail to switch it to WAL without waiting for each other.
 @retry(
     retry=retry_if_exception(can_pass),
@@ -34,6 +40,11 @@ def can_pass(error: BaseException | None) -> bool:
 )
 def connect(path: Path) -> sqlite3.Connection:
     """A connection whose commits survive a power cut, and whose readers never block a writer. BEGIN is explicit."""
+    if not is_writable(path):
+        # With no write-ahead log nobody has the file open, and a reader could not make one.
+        mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+        uri = f"{path.absolute().as_uri()}?{mode}"
+        return sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     path.parent.mkdir(parents=True, exist_ok=True)
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     for pragma in (
@@ -57,6 +68,19 @@ def outages(path: Path) -> Iterator[None]:
         raise (Outage if can_pass(error) else LabelsieveError)(f"{path}: {error}") from None
 
 
-def compact(connection: sqlite3.Connection) -> None:
+def stream_names(path: Path) -> set[str]:
+    """Those of a ledger of any format."""
+    with outages(path), closing(connect(path)) as database:
+        return {name for (name,) in database.execute("SELECT name FROM streams")}
+
+
+def compact(connection: sqlite3.Connection, path: Path) -> None:
+    """The old pages stay in the file for as long as any reader may still want them."""
     connection.execute("VACUUM")
-    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    connection.execute(f"PRAGMA busy_timeout = {_READER_SECONDS * 1_000}")
+    blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1_000}")
+    if blocked:
+        raise CopiesRemain(
+            f"{path} still holds copies of erased samples, as another program has been reading it since before"
+        )

@@ -12,10 +12,11 @@ from sqlalchemy import (
     Table,
     Text,
     false,
+    literal_column,
     text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 """The newest migration."""
 
 metadata = MetaData()
@@ -30,8 +31,6 @@ streams = Table(
     Column("name", Text, primary_key=True),
     # Rises with every change, so a worker can tell whether its cached state is current.
     Column("sequence", BigInteger, nullable=False),
-    Column("paused", Boolean, nullable=False),
-    Column("pinned", Integer),
     Column("updated_at", Double, nullable=False),
     # JSON: the Progress on the labels topic, the settings last run with, a StreamStats, and the pool's parts.
     Column("committed", Text, nullable=False),
@@ -41,7 +40,9 @@ streams = Table(
     Column("layout", Text, nullable=False),
     # The part that holds the TrainState.
     Column("training", Text),
+    # Copies of what the stats say, for queries over all streams.
     Column("version", Integer, nullable=False, server_default="0"),
+    Column("paused", Boolean, nullable=False),
     Column("removed", Boolean, nullable=False, server_default=false()),
     # The labels that it would buy now but for the job's caps, and when it may come back for more.
     Column("demand", BigInteger, nullable=False, server_default="0"),
@@ -101,7 +102,7 @@ partitions = Table(
     Column("leader_epoch", Integer),
 )
 
-# The output topics that tell what was bought. The ledger knows all below `known`; retention took `lost` records unseen.
+# The output topics that tell what was done. The ledger knows all below `known`; retention took `lost` records unseen.
 outputs = Table(
     "outputs",
     metadata,
@@ -119,23 +120,23 @@ requests = Table(
     Column("sample_id", Text, nullable=False),
     Column("task", Text, nullable=False),
     Column("reason", Text, nullable=False),
-    Column("seen_at", BigInteger, nullable=False),
     Column("requested_at", Double, nullable=False),
     Column("due_at", Double, nullable=False),
     Column("votes_wanted", Integer, nullable=False),
     Column("predicted", Text),
     Column("status", Text, nullable=False),
     Column("label", Text),
-    Column("closed_at", Double),
-    # JSON: each annotator's Vote.
-    Column("votes", Text, nullable=False),
     Column("batch", Text, nullable=False, server_default=""),
     Column("confidence", Double),
     Column("model_version", Integer, nullable=False, server_default="0"),
     Column("content", BigInteger),
     Column("price", Double),
     Column("tie_break", Integer, nullable=False, server_default="0"),
-    Column("offered", Integer, nullable=False, server_default="0"),
+    Column("edition", Integer, nullable=False, server_default="0"),
+    # The bits of class ids, in hexadecimal. `predicted` and `label` are encoded targets.
+    Column("offered", Text, nullable=False, server_default="0"),
+    Column("tied", Boolean, nullable=False, server_default=false()),
+    Column("cancelled", Boolean, nullable=False, server_default=false()),
     Index("requests_by_content", "stream", "content"),
     Index("requests_tied", "stream", "number", sqlite_where=_TIED, postgresql_where=_TIED),
     Index("requests_by_key", "stream", "key", unique=True),
@@ -161,10 +162,9 @@ labels = Table(
     Column("votes", Integer, nullable=False),
     Column("price", Double),
     Column("labelled_at", Double),
-    Column("published", Text),
-    Column("erased", Boolean, nullable=False),
     Column("revision", BigInteger, nullable=False),
-    Column("known", Integer, nullable=False, server_default="0"),
+    # JSON: its entries. `label`, `origin`, `annotator`, `votes` and `labelled_at` are copies of what they give.
+    Column("history", Text, nullable=False, server_default="[]"),
     Index("labels_by_revision", "stream", "revision"),
 )
 
@@ -180,19 +180,19 @@ features = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
-# Every answer that counted. `kind` is ok, skipped, withdrawn or retracted.
-answers = Table(
-    "answers",
+edits = Table(
+    "edits",
     metadata,
-    Column("number", _Serial, primary_key=True),
-    Column("stream", Text, nullable=False),
-    Column("request", BigInteger, nullable=False),
-    Column("annotator", Text, nullable=False),
+    Column("stream", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False),
     Column("kind", Text, nullable=False),
-    Column("label", Text),
-    Column("answered_at", Double, nullable=False),
-    Column("received_at", Double, nullable=False),
-    Index("answers_by_request", "stream", "request"),
+    # JSON: the Edit. Once it is `sent`, its labels are left to the samples' histories.
+    Column("edit", Text, nullable=False),
+    Column("sent", Boolean, nullable=False),
+    # False while the local topics or a SQLite file's free pages may still hold what it erased.
+    Column("finished", Boolean, nullable=False),
+    Index("edits_by_id", "id"),
 )
 
 versions = Table(
@@ -240,3 +240,8 @@ spending = Table(
     Column("labels", BigInteger, nullable=False),
     Column("money", Double, nullable=False),
 )
+
+IS_PENDING = requests.c.status == literal_column("'pending'")
+"""Spelt out, because a bound value would hide the partial index from the planner."""
+SAME_SAMPLE = (requests.c.stream == labels.c.stream) & (requests.c.key == labels.c.key)
+SAME_KEY = (features.c.stream == labels.c.stream) & (features.c.key == labels.c.key)

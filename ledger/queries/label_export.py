@@ -1,6 +1,7 @@
 """A stream's labels as tables that can be published to another job."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,19 @@ import pyarrow as pa
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
+from ...labeling import kinds
+from ...labeling.classes import classes_of
+from ...labeling.stats import StreamStats
+from ...labeling.targets import decode
 from ...learning.models.label_kinds import kind_of
-from ...learning.train import TrainState
+from ...learning.training.state import TrainState
 from ...schemas.clock import rfc3339
 from ...schemas.label_sets import members
 from ...schemas.samples import feature_column
-from ...schemas.stats import StreamStats
 from ..database.tables import features, labels, streams
-from ..label_counts import lacks_newest
+from ..ledger import Ledger, StreamRow
 from ..stores.parts import Parts
+from .activity import lacks_newest
 
 SCHEMA = pa.schema(
     dict.fromkeys(("stream", "id", "task", "label", "origin", "annotator"), pa.string())
@@ -32,38 +37,46 @@ _COLUMNS = [labels.c["sample_id" if name == "id" else name] for name in SCHEMA.n
 
 def schema_for(streams: Iterable[StreamStats]) -> pa.Schema:
     """Sets are lists, with their `unknown_classes`. Beside single labels, they are the lists' JSON."""
-    kinds = {each.multi_label for stats in streams for each in stats.classes.values() if each.labels}
-    schema = SCHEMA.append(pa.field("unknown_classes", pa.list_(pa.string()))) if True in kinds else SCHEMA
+    multi = {bool(each.multi_label) for stats in streams for each in stats.classes.values() if each.labels}
+    schema = SCHEMA.append(pa.field("unknown_classes", pa.list_(pa.string()))) if True in multi else SCHEMA
     place = SCHEMA.get_field_index("label")
-    return schema.set(place, pa.field("label", pa.list_(pa.string()))) if kinds == {True} else schema
+    return schema.set(place, pa.field("label", pa.list_(pa.string()))) if multi == {True} else schema
 
 
 def labels_of(
-    connection: Connection,
-    stream: str,
-    stats: StreamStats,
-    schema: pa.Schema,
-    *,
-    lacking: bool = False,
-    pseudo: bool = False,
+    ledger: Ledger, stream: StreamRow, schema: pa.Schema, *, lacking: bool = False, pseudo: bool = False
 ) -> Iterator[pa.Table]:
     """Each with the features of the newest extractor that has them. With `lacking`, those that the newest lacks."""
-    newest = {task.extractor: age for age, task in enumerate(stats.widths)}
-    widest = max((width for counts in stats.widths.values() for width in counts), default=1)
-    size = min(max(_VALUES_A_TABLE // widest, 1), _MOST_ROWS)
-    query = sql.select(labels.c.key, *_COLUMNS, labels.c.known)
-    query = query.where(labels.c.stream == stream, labels.c.label.is_not(None))
-    query = (query.where(lacks_newest(stats)) if lacking else query).order_by(labels.c.key).limit(size)
+    widths, kind_of_task = (
+        stream.stats.intake.widths,
+        cache(lambda task: kinds.kind_of(classes_of(task, stream.stats, stream.settings))),
+    )
+    newest = {task.extractor: age for age, task in enumerate(widths)}
+    size = min(
+        max(_VALUES_A_TABLE // max((width for own in widths.values() for width in own), default=1), 1), _MOST_ROWS
+    )
+    query = sql.select(labels.c.key, *_COLUMNS).where(labels.c.stream == stream.name, labels.c.label.is_not(None))
+    query = (query.where(lacks_newest(stream.stats)) if lacking else query).order_by(labels.c.key).limit(size)
     stored = sql.select(features.c.key, features.c.extractor, features.c.width, features.c.data)
-    rows = connection.execute(query).all()
-    while rows:
-        held = connection.execute(stored.where(features.c.stream == stream, features.c.key.in_([r.key for r in rows])))
-        best = {each.key: each for each in sorted(held, key=lambda each: newest.get(each.extractor, -1))}
-        table = _table(rows, [best.get(row.key) for row in rows])
-        yield _in_schema(table, schema, (stats.classes[row.task].unknown_to(row.label, row.known) for row in rows))
-        rows = connection.execute(query.where(labels.c.key > rows[-1].key)).all()
-    if pseudo:
-        yield from (_in_schema(table, schema, [[]] * len(table)) for table in _pseudo_labels(connection, stream))
+    stored = stored.where(features.c.stream == stream.name)
+
+    @cache
+    def named(task: str, label: str) -> tuple[str, list[str]] | None:
+        kind = kind_of_task(task)
+        target = kind.current(decode(label))
+        return None if target is None else (kind.text(target), kind.classes.names(kind.unknown_in(target)))
+
+    with ledger.database.reading() as connection:
+        page = connection.execute(query).all()
+        while page:
+            if rows := [(row, *names) for row in page if (names := named(row.task, row.label))]:
+                found, texts, unknown = zip(*rows, strict=True)
+                held = connection.execute(stored.where(features.c.key.in_([row.key for row in found])))
+                best = {each.key: each for each in sorted(held, key=lambda each: newest.get(each.extractor, -1))}
+                yield _in_schema(_table(found, texts, [best.get(row.key) for row in found]), schema, unknown)
+            page = connection.execute(query.where(labels.c.key > page[-1].key)).all()
+        for table in _pseudo_labels(connection, stream.name) if pseudo else ():
+            yield _in_schema(table, schema, [[]] * len(table))
 
 
 def _in_schema(table: pa.Table, schema: pa.Schema, unknown: Iterable[list[str]]) -> pa.Table:
@@ -75,13 +88,14 @@ def _in_schema(table: pa.Table, schema: pa.Schema, unknown: Iterable[list[str]])
     return pa.table(columns, schema)
 
 
-def _table(rows: Sequence[Any], stored: Sequence[Any]) -> pa.Table:
-    columns = dict(zip(SCHEMA.names, list(zip(*rows, strict=True))[1:-1], strict=False))
+def _table(rows: Sequence[Any], texts: Sequence[str], stored: Sequence[Any]) -> pa.Table:
+    columns = dict(zip(SCHEMA.names, list(zip(*rows, strict=True))[1:], strict=False))
     values = np.frombuffer(b"".join(each.data[: 4 * each.width] for each in stored if each), "<f4")
     offsets = np.cumsum([0, *(each.width if each else 0 for each in stored)], dtype=np.int32)
     return pa.table(
         columns
         | {
+            "label": texts,
             "labelled_at": [None if at is None else rfc3339(at) for at in columns["labelled_at"]],
             "extractor": [(each and each.extractor) or None for each in stored],
             "features": pa.ListArray.from_arrays(offsets, values, mask=pa.array([not each for each in stored])),

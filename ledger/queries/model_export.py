@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ...datasets.paths import write_file
 from ...datasets.writer import write_tables
+from ...learning.data.marks import UNKNOWN
 from ...learning.data.storage import unpack
 from ...learning.models.model import Model, TaskModel
 from ...learning.training.training_set import Origin
@@ -17,7 +18,7 @@ from ...schemas.label_sets import members
 from ...schemas.samples import feature_column
 from ...schemas.tasks import TaskKey
 from ..ledger import Ledger
-from ..stores.labels import LabelStore
+from ..stores.labels import SqlLabels
 
 _MODEL, _LABELS, _NOTE = "model.npz", "labels.parquet", "version.json"
 _SCHEMA = pa.schema(
@@ -40,18 +41,21 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
     weights = ledger.weights(stream, version)
     model: Model = unpack(weights)
     with ledger.database.reading() as connection:
-        store = LabelStore(connection, stream)
+        store = SqlLabels(connection, stream)
         labels = pa.Table.from_batches([_labelled(task, each, store) for task, each in model.tasks.items()], _SCHEMA)
     if model.tasks and all(each.multi_label for each in model.tasks.values()):
         sets = pa.array(map(members, labels["label"].to_pylist()), pa.list_(pa.string()))
         labels = labels.set_column(_SCHEMA.get_field_index("label"), "label", sets)
+    if model.multi_label:
+        unknown = [own for each in model.tasks.values() for own in _unknown_classes(each)]
+        labels = labels.append_column("unknown_classes", pa.array(unknown, pa.list_(pa.string())))
     write_file(folder / _MODEL, weights)
     write_file(folder / _NOTE, json.dumps(ledger.version(stream, version)[0], indent=2).encode() + b"\n")
     write_tables(folder / _LABELS, [labels])
     return labels
 
 
-def _labelled(task: TaskKey, model: TaskModel, labels: LabelStore) -> pa.RecordBatch:
+def _labelled(task: TaskKey, model: TaskModel, labels: SqlLabels) -> pa.RecordBatch:
     rows = model.trained_on
     columns = [
         rows.ids,
@@ -64,7 +68,14 @@ def _labelled(task: TaskKey, model: TaskModel, labels: LabelStore) -> pa.RecordB
     return pa.record_batch(columns, _SCHEMA)
 
 
-def _features(keys: list[int], task: TaskKey, width: int, labels: LabelStore) -> pa.Array:
+def _unknown_classes(model: TaskModel) -> list[list[str]]:
+    marks = model.trained_on.marks
+    if marks is None:
+        return [[]] * len(model.trained_on.ids)
+    return [[model.classes[number] for number in np.flatnonzero(row == UNKNOWN)] for row in marks]
+
+
+def _features(keys: list[int], task: TaskKey, width: int, labels: SqlLabels) -> pa.Array:
     """The ledger keeps the features of every sample with a human label; the others are null."""
     held = labels.own_features(keys, task.extractor)
     matrix = np.zeros((len(keys), width), np.float32)

@@ -1,4 +1,4 @@
-"""What a stream's requests and answers add up to. The database does the counting, so few rows leave it."""
+"""What a stream's requests add up to. The database does the counting, so few rows leave it."""
 
 import json
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
+from ...labeling.targets import Target, decode
 from ...schemas.records import VersionNote
-from ..database.tables import answers, days, requests, versions
+from ..database.tables import days, requests, versions
 from ..ledger import Ledger
 
 _TIME_STEPS = 400
@@ -27,20 +28,10 @@ class Outcome(NamedTuple):
     """How many requests got `label` where the model had `predicted`, and how many of them were audits."""
 
     task: str
-    label: str
-    predicted: str | None
+    label: Target | None
+    predicted: Target | None
     requests: int
     audits: int
-
-
-class Annotator(NamedTuple):
-    """How many requests have each as the annotator's last word. The wait is until their first answer to a request."""
-
-    name: str
-    labels: int
-    skips: int
-    retracted: int
-    mean_seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -63,38 +54,11 @@ def read_totals(ledger: Ledger, stream: str, newest_version: int) -> Totals:
         return Totals(
             _purchases(connection, stream),
             [note for note in found if note["audit_answers"]],
-            [Outcome(*row) for row in connection.execute(outcomes)],
+            [
+                Outcome(task, decode(label), decode(guess), *counts)
+                for task, label, guess, *counts in connection.execute(outcomes)
+            ],
         )
-
-
-def read_annotators(ledger: Ledger) -> dict[str, list[Annotator]]:
-    """By stream, the busiest first."""
-    kind = answers.c.kind
-    # An annotator's clock is believed only as far as the answer's arrival.
-    given_at = sql.case(
-        (answers.c.answered_at < answers.c.received_at, answers.c.answered_at), else_=answers.c.received_at
-    )
-    voter = answers.c.stream, answers.c.request, answers.c.annotator
-    first_at = sql.func.min(sql.case((kind.in_(("ok", "skipped")), given_at)))
-    votes = sql.select(sql.func.max(answers.c.number).label("last"), first_at.label("at")).group_by(*voter).subquery()
-    query = (
-        sql.select(
-            answers.c.stream,
-            answers.c.annotator,
-            *(_count(kind == each) for each in ("ok", "skipped", "retracted")),
-            sql.func.avg(votes.c.at - requests.c.requested_at),
-        )
-        .join_from(votes, answers, answers.c.number == votes.c.last)
-        .join(requests, (requests.c.stream == answers.c.stream) & (requests.c.number == answers.c.request))
-        .where(kind != "withdrawn")
-        .group_by(answers.c.stream, answers.c.annotator)
-        .order_by(sql.func.count().desc(), answers.c.annotator)
-    )
-    by_stream: dict[str, list[Annotator]] = {}
-    with ledger.database.reading() as connection:
-        for stream, *counts in connection.execute(query):
-            by_stream.setdefault(stream, []).append(Annotator(*counts))
-    return by_stream
 
 
 def read_days(ledger: Ledger, newest: int) -> list[tuple[str, int]]:

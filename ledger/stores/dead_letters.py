@@ -1,13 +1,14 @@
 """The dead letters that the ledger keeps."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from ...schemas.records import DeadLetter
+from ..database.rows import in_groups
 from ..database.tables import dead_letters
 from ..ledger import Ledger
 
@@ -46,6 +47,12 @@ def keep_letters(connection: Connection, letters: Sequence[DeadLetter], now: flo
         connection.execute(dead_letters.insert(), rows)
         newest = sql.select(sql.func.max(dead_letters.c.number)).scalar_subquery()
         connection.execute(dead_letters.delete().where(dead_letters.c.number <= newest - _KEPT))
+
+
+def drop_letters(connection: Connection, unwanted: Callable[[DeadLetter], bool]) -> None:
+    rows = connection.execute(sql.select(dead_letters.c.number, dead_letters.c.letter))
+    for numbers in in_groups([number for number, letter in rows if unwanted(json.loads(letter))]):
+        connection.execute(dead_letters.delete().where(dead_letters.c.number.in_(numbers)))
 
 
 def mark_resent(ledger: Ledger, numbers: Collection[int], now: float) -> None:

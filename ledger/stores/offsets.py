@@ -1,16 +1,20 @@
-"""Input that a topic lost: dropped by retention before the job handled it, or truncated after."""
+"""How far the ledger knows each topic, and what a topic lost to retention or truncation."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sql
+from sqlalchemy import Connection
 
 from ...schemas.partition import Partition
+from ...schemas.records import Topic
 from ...stages.progress import Progress
-from ..database.tables import partitions, shards, streams
+from ..database.tables import outputs, partitions, shards, streams
 from ..ledger import Ledger
 from .sharding import read_spans
+
+RECOVERED_TOPICS = Topic.LABEL_REQUESTS, Topic.MODEL_VERSIONS, Topic.EDITS
 
 
 class Gap(NamedTuple):
@@ -70,3 +74,43 @@ def accept(ledger: Ledger, gap: Gap) -> None:
                     ]
                     values["spans"] = json.dumps([span for span in spans if span.first < span.end])
                 connection.execute(table.update().where(*(each == getattr(row, each.name) for each in key)), values)
+
+
+def known_offsets(ledger: Ledger, wanted: Sequence[Partition]) -> dict[Partition, int]:
+    """The offsets below which the ledger has everything, in those of the partitions that it has met."""
+    with ledger.database.reading() as connection:
+        known = {row.name: row.known for row in connection.execute(sql.select(outputs))}
+    return {each: known[str(each)] for each in wanted if str(each) in known}
+
+
+def note_known(ledger: Ledger, ends: Mapping[Partition, int], lost: Mapping[Partition, int] | None = None) -> None:
+    with ledger.database.writing() as connection:
+        raise_known(ledger, connection, ends, lost)
+
+
+def raise_known(
+    ledger: Ledger, connection: Connection, ends: Mapping[Partition, int], lost: Mapping[Partition, int] | None = None
+) -> None:
+    """The offsets only rise. `lost` counts records below them that could not be read."""
+    for each, end in sorted(ends.items()):
+        missed = (lost or {}).get(each, 0)
+        insert = ledger.database.insert(outputs).values(name=str(each), known=end, lost=missed)
+        changes = {"known": end, "lost": outputs.c.lost + missed}
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=["name"], set_=changes, where=outputs.c.known < end)
+        )
+
+
+def forget_known(ledger: Ledger, partitions: Sequence[Partition]) -> None:
+    with ledger.database.writing() as connection:
+        connection.execute(outputs.update().where(outputs.c.name.in_(list(map(str, partitions)))).values(known=0))
+
+
+def lost_outputs(ledger: Ledger, *, accept: bool = False) -> int:
+    """How many records could not be checked against the ledger. Nothing is bought until that is accepted."""
+    with ledger.database.writing() as connection:
+        lost = int(connection.scalar(sql.select(sql.func.sum(outputs.c.lost))) or 0)
+        if accept and lost:
+            connection.execute(outputs.update().values(lost=0))
+            connection.execute(streams.update().values(sequence=streams.c.sequence + 1))
+    return lost

@@ -1,7 +1,7 @@
 """Messages that are committed but not yet acknowledged by their topic."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,10 +11,12 @@ from sqlalchemy import Connection
 from ...schemas.codecs import arrow_ipc
 from ...schemas.codecs.outputs import dead_letter_message, prediction_messages, request_message, version_message
 from ...schemas.events import Message, Outputs
-from ...schemas.records import Topic
+from ...schemas.partition import Partition
+from ...schemas.records import DeadLetter, Topic
 from ..database.tables import outbox
 from ..ledger import Ledger
-from .dead_letters import keep_letters
+from .dead_letters import drop_letters, keep_letters
+from .offsets import raise_known
 
 _SCHEMA = pa.schema({"topic": pa.string(), "key": pa.binary(), "value": pa.large_binary()})
 
@@ -25,6 +27,21 @@ class OutboxEntry(NamedTuple):
     name: str
     messages: Sequence[Message]
     outputs: Outputs | None = None
+
+
+class SqlOutbox:
+    def __init__(self, connection: Connection) -> None:
+        self.outputs = Outputs()
+        self._connection = connection
+
+    def rewrite(self, change: Callable[[Message], Message | None]) -> None:
+        for name in self._connection.scalars(sql.select(outbox.c.name)).all():
+            messages = _messages(self._connection, name)
+            if (kept := list(filter(None, map(change, messages)))) != messages:
+                self._connection.execute(outbox.update().where(outbox.c.name == name).values(messages=_pack(kept)))
+
+    def drop_letters(self, unwanted: Callable[[DeadLetter], bool]) -> None:
+        drop_letters(self._connection, unwanted)
 
 
 def put(ledger: Ledger, connection: Connection, stream: str, outputs: Outputs, now: float) -> list[OutboxEntry]:
@@ -41,8 +58,7 @@ def put(ledger: Ledger, connection: Connection, stream: str, outputs: Outputs, n
     if not messages:
         return []
     entry = OutboxEntry(uuid.uuid4().hex, messages)
-    packed = arrow_ipc.write(pa.record_batch(list(zip(*messages, strict=True)), _SCHEMA))
-    connection.execute(outbox.insert(), {"name": entry.name, "created_at": now, "messages": packed})
+    connection.execute(outbox.insert(), {"name": entry.name, "created_at": now, "messages": _pack(messages)})
     return [entry]
 
 
@@ -54,9 +70,27 @@ def unsent(ledger: Ledger, before: float) -> list[OutboxEntry]:
     return [OutboxEntry(name, _unpack(packed)) for name, packed in rows]
 
 
-def acknowledge(connection: Connection, names: Sequence[str]) -> int:
-    """Returns how many of them were there."""
-    return connection.execute(outbox.delete().where(outbox.c.name.in_(names))).rowcount
+def as_stored(ledger: Ledger, entry: OutboxEntry) -> OutboxEntry:
+    """An erasure may have changed it since."""
+    with ledger.database.reading() as connection:
+        return entry._replace(messages=_messages(connection, entry.name))
+
+
+def acknowledge(ledger: Ledger, names: Collection[str], ends: Mapping[Partition, int]) -> None:
+    """`ends` are just past their messages."""
+    with ledger.database.writing() as connection:
+        # A ledger that lacks one of these entries may have been restored, and not know what they bought.
+        if connection.execute(outbox.delete().where(outbox.c.name.in_(names))).rowcount == len(names):
+            raise_known(ledger, connection, ends)
+
+
+def _messages(connection: Connection, name: str) -> list[Message]:
+    packed = connection.scalar(sql.select(outbox.c.messages).where(outbox.c.name == name))
+    return _unpack(packed) if packed else []
+
+
+def _pack(messages: Sequence[Message]) -> bytes:
+    return arrow_ipc.write(pa.record_batch(list(zip(*messages, strict=True)) or [(), (), ()], _SCHEMA))
 
 
 def _unpack(packed: bytes) -> list[Message]:

@@ -1,113 +1,69 @@
-"""One stream's requests and answers, inside a transaction."""
+"""One stream's requests, inside a transaction."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import fields
-from operator import attrgetter
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sql
-from pydantic_core import from_json, to_json
 from sqlalchemy import Connection
 
-from ...labeling.messages import RequestWriter
-from ...labeling.requests import Request, Vote, standing
+from ...labeling.requests import Request
 from ...schemas.arrays import Keys, Mask
-from ...schemas.records import LabelRequest
-from ...schemas.settings import StreamSettings
-from ...schemas.stats import StreamStats
-from ..database.rows import in_groups, upsert
-from ..database.tables import answers, labels, requests
-from ..ledger import IS_PENDING, SAME_SAMPLE
+from ..database.rows import in_groups, scalars_in, upsert
+from ..database.tables import IS_PENDING, SAME_SAMPLE, labels, requests
+from .records import REQUEST_COLUMNS, REQUESTS, read_request, request_row
 
-_ROWS_A_QUERY = 5_000
-_DISPUTES_WATCHED = 10_000
+_MOST_OVERDUE = 5_000
 _OPEN_COMPARED = 1_000
-_NAMES = [each.name for each in fields(Request)]
-_REQUESTS = sql.select(*(requests.c[name] for name in _NAMES))
-_values = attrgetter(*_NAMES[:-1])
 
 
-class RequestStore:
+class SqlRequests:
     def __init__(self, connection: Connection, stream: str) -> None:
         self._connection = connection
         self._stream = stream
         self._ours = requests.c.stream == stream
+        self._keys = sql.select(requests.c.key).where(self._ours)
 
     def find(self, keys: Collection[int]) -> dict[int, Request]:
-        return {each.key: each for some in in_groups(list(keys)) for each in self.where(requests.c.key.in_(some))}
-
-    def where(self, condition: Any, limit: int | None = None) -> list[Request]:
-        query = _REQUESTS.where(self._ours, condition)
-        query = query.order_by(requests.c.number).limit(limit) if limit is not None else query
-        return list(map(_request, self._connection.execute(query)))
-
-    def messages(self, condition: Any, stats: StreamStats, settings: StreamSettings) -> Iterator[LabelRequest]:
-        shown = [labels.c[name] for name in ("uri", "text", "source", "time")]
-        query = _REQUESTS.add_columns(*shown).join_from(requests, labels, SAME_SAMPLE).where(self._ours, condition)
-        writer = RequestWriter(self._stream, stats, settings)
-        for row in self._connection.execute(query.order_by(requests.c.number)):
-            yield writer.message(_request(row[: len(_NAMES)]), row)
-
-    def with_contents(self, contents: Keys) -> Mask:
-        """Which of these vectors have been asked about, under any id."""
-        query = sql.select(requests.c.content).where(self._ours)
-        found = [
-            content
-            for some in in_groups(contents.tolist())
-            for content in self._connection.scalars(query.where(requests.c.content.in_(some)))
-        ]
-        return np.isin(contents, np.array(found, np.int64))
-
-    def newest_open_keys(self) -> Keys:
-        query = sql.select(requests.c.key).where(self._ours, IS_PENDING).order_by(requests.c.due_at.desc())
-        return np.array(self._connection.scalars(query.limit(_OPEN_COMPARED)).all(), np.int64)
-
-    def overdue(self, now: float) -> list[Request]:
-        return self.where(IS_PENDING & (requests.c.due_at <= now), _ROWS_A_QUERY)
-
-    def next_due(self) -> float | None:
-        query = sql.select(sql.func.min(requests.c.due_at)).where(self._ours, IS_PENDING)
-        due: float | None = self._connection.scalar(query)
-        return due
-
-    def wanting_tie_break(self, limit: int) -> list[Request]:
-        return self.where(requests.c.tie_break == sql.literal_column("1"), limit)
-
-    def answered_by(self, annotator: str) -> list[Request]:
-        return self.answered_with(answers.c.annotator == annotator)
-
-    def answered_with(self, condition: Any) -> list[Request]:
-        theirs = sql.select(answers.c.request).where(answers.c.stream == self._stream, condition)
-        return self.where(requests.c.number.in_(theirs))
-
-    def split(self, requested: int) -> list[Request]:
-        """The requests whose annotators disagree, among the newest of the stream's `requested`."""
-        recent = (requests.c.number >= requested - _DISPUTES_WATCHED) & (requests.c.votes_wanted > 2)
-        rows = self._connection.execute(sql.select(requests.c.key, requests.c.votes).where(self._ours, recent))
-        keys = [key for key, votes in rows if len({vote.label for vote in standing(read_votes(votes)).values()}) > 1]
-        return list(self.find(keys).values())
+        query = REQUESTS.where(self._ours)
+        rows = (self._connection.execute(query.where(requests.c.key.in_(some))) for some in in_groups(keys))
+        return {row[0]: read_request(row) for some in rows for row in some}
 
     def put(self, changed: Iterable[Request]) -> None:
-        rows = [(self._stream, *_values(each), to_json(each.votes).decode()) for each in changed]
-        upsert(self._connection, requests, ["stream", *_NAMES], rows)
+        rows = [(self._stream, *request_row(each)) for each in sorted(changed, key=lambda each: each.number)]
+        upsert(self._connection, requests, ["stream", *REQUEST_COLUMNS], rows)
 
-    def log(self, votes: Iterable[tuple[Request, str, Vote]], now: float) -> None:
-        rows = [(self._stream, each.number, who, _kind(vote), vote.label, vote.at, now) for each, who, vote in votes]
-        upsert(self._connection, answers, answers.c.keys()[1:], rows)
+    def were_made(self, keys: Keys, contents: Keys) -> Mask:
+        made = np.isin(keys, scalars_in(self._connection, self._keys, requests.c.key, keys.tolist()))
+        query = sql.select(requests.c.content).where(self._ours)
+        found = scalars_in(self._connection, query, requests.c.content, contents.tolist())
+        return made | np.isin(contents, found) if len(contents) else made
 
+    def newest_open_keys(self) -> Keys:
+        query = self._keys.where(IS_PENDING).order_by(requests.c.due_at.desc())
+        return np.array(self._all(query.limit(_OPEN_COMPARED)), np.int64)
 
-def read_votes(stored: str) -> dict[str, Vote]:
-    return {who: Vote(*vote) for who, vote in from_json(stored).items()}
+    def next_due(self) -> float | None:
+        due: float | None = self._connection.scalar(
+            sql.select(sql.func.min(requests.c.due_at)).where(self._ours, IS_PENDING)
+        )
+        return due
 
+    def overdue(self, now: float) -> list[int]:
+        return self._all(self._keys.where(IS_PENDING, requests.c.due_at <= now).limit(_MOST_OVERDUE))
 
-def _request(row: Any) -> Request:
-    request = Request(*row[:-1])
-    request.votes = read_votes(row[-1])
-    return request
+    def tied(self) -> list[int]:
+        return self._all(self._keys.where(requests.c.tied))
 
+    def wanting_tie_break(self, limit: int) -> list[int]:
+        wanting = requests.c.tie_break == sql.literal_column("1")
+        return self._all(self._keys.where(wanting).order_by(requests.c.number).limit(limit))
 
-def _kind(vote: Vote) -> str:
-    return (
-        "withdrawn" if vote.withdrawn else "retracted" if vote.retracted else "skipped" if vote.label is None else "ok"
-    )
+    def of_several_votes(self, first_number: int) -> list[int]:
+        several = (requests.c.number >= first_number) & (requests.c.votes_wanted > 2) & requests.c.label.is_not(None)
+        # The label of a set has all votes behind it, and that of a class only those that agree.
+        split = (labels.c.votes < requests.c.votes_wanted) | requests.c.label.contains("/")
+        return self._all(self._keys.join_from(requests, labels, SAME_SAMPLE).where(several, split))
+
+    def _all(self, query: Any) -> list[int]:
+        return list(self._connection.scalars(query))

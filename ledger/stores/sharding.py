@@ -1,12 +1,13 @@
-"""How streams are divided into shards, and which of their records are to be read again."""
+"""How streams are divided into shards."""
 
 import json
 import time
 import uuid
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 from itertools import zip_longest
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
@@ -14,37 +15,12 @@ from sqlalchemy import Connection
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.records import Topic
 from ...schemas.tasks import TaskKey
+from ...stages.score.spans import Span
 from ..database.tables import partitions, parts, shards, streams
 
-EMPTY_STATE = json.dumps({"seen": [], "recent": [], "widths": {}, "intake": 0, "offered": 0, "linked": False})
-
-
-class Span(NamedTuple):
-    """The records from `first` up to `end`, of whose `rows` of a task and width something is still owed.
-
-    `unpredicted` rows met no model, and `outvoted` ones were refused for a width that may yet be the commonest. Once
-    it is, they are `accepted`. A `backfill` is for every row, and `labelled` for those whose label lacks features.
-    """
-
-    kind: Literal["unpredicted", "outvoted", "accepted", "backfill", "labelled"]
-    task: TaskKey
-    width: int
-    partition: str
-    first: int
-    end: int
-    rows: int
-
-    def is_due(self, modelled: Collection[str]) -> bool:
-        if self.kind == "unpredicted":
-            return self.task in modelled
-        return bool(modelled) if self.kind == "backfill" else self.kind != "outvoted"
-
-    def after(self, offset: int) -> "Span | None":
-        """What is left from an offset on. The rows are taken to be evenly spread."""
-        if offset >= self.end:
-            return None
-        first = max(self.first, offset)
-        return self._replace(first=first, rows=self.rows * (self.end - first) // (self.end - self.first))
+EMPTY_STATE = json.dumps(
+    {"seen": {}, "earlier": {}, "recent": [], "widths": {}, "intake": 0, "offered": 0, "linked": False}
+)
 
 
 def read_spans(stored: str) -> list[Span]:
@@ -110,51 +86,40 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
     spans = {span[:-1]: span.rows for row in old for span in read_spans(row.spans)}
     connection.execute(shards.delete().where(ours))
     add_shards(connection, stream, count, old[0].slot, json.dumps(committed))
-    # Oldest first, counted from the newest end, so that each old shard's newest parts last longest.
-    names = {
-        kind: [name for age in zip_longest(*(state[kind][::-1] for state in states)) for name in age if name][::-1]
-        for kind in ("seen", "recent")
+    recent = _in_turn([state["recent"] for state in states])
+    by_task = {
+        kind: {task: _in_turn([s[kind].get(task, []) for s in states]) for task in {t for s in states for t in s[kind]}}
+        for kind in ("seen", "earlier")
     }
     for number in range(count):
-        own = {
-            kind: [_copy(connection, stream, name) for name in each] if number else each for kind, each in names.items()
-        }
+        copies = partial(_copies, connection, stream) if number else list
+        own = {kind: {task: copies(names) for task, names in each.items()} for kind, each in by_task.items()}
         values = {
-            "state": json.dumps(states[0] | own | {"linked": linked}),
+            "state": json.dumps(states[0] | own | {"recent": copies(recent), "linked": linked}),
             "spans": json.dumps([[*span, rows * len(old) // count] for span, rows in spans.items()]),
         }
         connection.execute(shards.update().where(ours, shards.c.number == number), values)
-
-
-def read_again(connection: Connection, stream: str, kind: Literal["backfill", "labelled"]) -> None:
-    """Have all that the shards have committed read again, as far as the topic still holds it."""
-    for row in lock_shards(connection, stream):
-        ends = json.loads(row.committed) | {name: done[-1][1] for name, done in json.loads(row.done).items()}
-        spans = [each for each in read_spans(row.spans) if each.kind != kind]
-        spans += [
-            Span(kind, TaskKey(), 0, name, 0, end, 0)
-            for name, end in ends.items()
-            if end and name.startswith(Topic.SAMPLES)
-        ]
-        ours = (shards.c.stream == stream) & (shards.c.number == row.number)
-        connection.execute(shards.update().where(ours).values(spans=json.dumps(spans), sequence=row.sequence + 1))
 
 
 def _done_until(committed: dict[str, int], done: dict[str, list[list[int]]]) -> dict[str, int]:
     return committed | {name: spans[0][1] for name, spans in done.items() if spans[0][0] <= committed.get(name, 0)}
 
 
-def _copy(connection: Connection, stream: str, name: str) -> str:
-    copy = uuid.uuid4().hex
-    original = sql.select(parts.c.stream, sql.literal(copy), parts.c.data)
-    original = original.where(parts.c.stream == stream, parts.c.name == name)
-    connection.execute(parts.insert().from_select(["stream", "name", "data"], original))
-    return copy
+def _in_turn(names: Sequence[list[str]]) -> list[str]:
+    """Oldest first, counted from the newest end, so that each old shard's newest parts last longest."""
+    return [name for age in zip_longest(*(own[::-1] for own in names)) for name in age if name][::-1]
 
 
-def count_unpredicted(connection: Connection) -> Counter[str]:
-    """By stream, the samples that are waiting for a model."""
-    counts: Counter[str] = Counter()
-    for stream, spans in connection.execute(sql.select(shards.c.stream, shards.c.spans)):
-        counts[stream] += sum(span.rows for span in read_spans(spans) if span.kind == "unpredicted")
-    return counts
+def _copies(connection: Connection, stream: str, names: Sequence[str]) -> list[str]:
+    copies = [uuid.uuid4().hex for _ in names]
+    for name, copy in zip(names, copies, strict=True):
+        original = sql.select(parts.c.stream, sql.literal(copy), parts.c.data)
+        original = original.where(parts.c.stream == stream, parts.c.name == name)
+        connection.execute(parts.insert().from_select(["stream", "name", "data"], original))
+    return copies
+
+
+def owed_spans(connection: Connection) -> list[tuple[str, Span]]:
+    """Each with its stream."""
+    query = sql.select(shards.c.stream, shards.c.spans).where(shards.c.spans != "[]")
+    return [(stream, span) for stream, spans in connection.execute(query) for span in read_spans(spans)]

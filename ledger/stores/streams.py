@@ -1,213 +1,211 @@
-"""A stream's own state, and the transaction in which Decide, Train and the commands change it."""
+"""The transactions in which Decide, Train and the commands change a stream."""
 
 import json
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from ...labeling.classes import classes_of
-from ...labeling.labels import IMPORTED, PUBLISHED, Label
-from ...labeling.requests import Request
-from ...learning.models.model import Model
-from ...learning.selection.candidate_pool import CandidatePool, PoolStatus
+from ...labeling.spending import Demand
+from ...labeling.stats import StreamStats
 from ...schemas.errors import LedgerRestored
 from ...schemas.events import Outputs
-from ...schemas.records import DeadLetter
-from ...schemas.settings import Settings
-from ...schemas.stats import StreamStats
-from ...stages.decide.decider import Decider
+from ...schemas.partition import Partition
+from ...schemas.settings import Settings, StreamSettings
+from ...stages.edits.rules import Rules
 from ...stages.progress import Progress
-from ..database.tables import streams
+from ...stages.work import StreamWork
+from ..database.tables import shortlists, streams
 from ..ledger import Ledger, stored_settings
 from . import outbox
-from .labels import LabelStore
-from .outbox import OutboxEntry
+from .candidates import SqlCandidates, StoredPool
+from .journal import SqlJournal
+from .labels import SqlLabels
+from .outbox import OutboxEntry, SqlOutbox
 from .parts import Parts
-from .requests import RequestStore
-from .spending import Overspent, spend
-from .versions import Versions
+from .requests import SqlRequests
+from .shard_rows import SqlStreamShards
+from .spending import Overspent, SqlSpending
+from .versions import LoadedModels, SqlVersions
 
 _Result = TypeVar("_Result")
 _THIS_STREAM = streams.c.name == sql.bindparam("stream")
 _LOCK = sql.select(streams.c.sequence, streams.c.committed, streams.c.done).where(_THIS_STREAM).with_for_update()
 _UPDATE = streams.update().where(_THIS_STREAM)
+_WAITING = sql.select(
+    shortlists.c.stream, sql.func.sum(shortlists.c.samples), sql.func.sum(shortlists.c.bytes)
+).group_by(shortlists.c.stream)
 
 
-class StoredStream:
+class _StreamRow:
     """Only a cache: it is good while `sequence` matches the ledger's, and is dropped when a transaction fails."""
 
     def __init__(self, connection: Connection, name: str, job: Settings | None) -> None:
         """Without `job`, the settings are those that the job last ran with."""
-        row = connection.execute(sql.select(streams).where(streams.c.name == name)).one()
+        row = connection.execute(sql.select(streams).where(_THIS_STREAM), {"stream": name}).one()
         self.name = name
         self.sequence: int = row.sequence
-        self.paused: bool = row.paused
-        self.pinned: int | None = row.pinned
         self.job = job or Settings.model_validate_json(row.settings)
         self.settings = self.job.for_stream(name)
+        self.new_settings = {"settings": own} if job and (own := stored_settings(job, name)) != row.settings else {}
         self.stats = StreamStats.model_validate_json(row.stats)
-        current = stored_settings(job, name) if job else row.settings
-        self.columns = {} if current == row.settings else {"settings": current}
-        """What is to be written with the next change."""
+        self.demand = Demand(row.demand, row.wants_from, row.wants_until)
         self.training = Parts(name, [row.training] if row.training else [])
-        self.pool_parts = Parts(name, json.loads(row.layout))
-        self.pool: CandidatePool | None = None
+        self.pool = StoredPool(Parts(name, json.loads(row.layout)))
+        self.rules: Rules | None = None
 
 
-class StreamTransaction:
+class _Transaction:
     def __init__(
-        self, connection: Connection, stream: StoredStream, progress: Progress, versions: Versions, now: float
+        self,
+        ledger: Ledger,
+        connection: Connection,
+        row: _StreamRow,
+        progress: Progress,
+        loaded: LoadedModels,
+        now: float,
     ) -> None:
-        self.connection = connection
-        self.stream = stream
-        self.name, self.stats, self.settings = stream.name, stream.stats, stream.settings
-        self.now = now
-        self.labels = LabelStore(connection, stream.name)
-        self.requests = RequestStore(connection, stream.name)
-        self.classes = cache(lambda task: classes_of(task, self.stats, self.settings))
-        self.outputs = Outputs()
-        self.columns: dict[str, object] = dict(stream.columns)
-        self.changed = bool(self.columns)
-        self.bought = 0
-        self.progress = progress
-        self._versions = versions
+        name, stats = row.name, row.stats.model_copy()
+        self.row = row
+        self._ledger, self._connection, self._loaded = ledger, connection, loaded
+        self._before = progress.columns(), list(row.training.names)
+        self._versions = SqlVersions(connection, name, stats, row.training, loaded)
+        self._spending = SqlSpending(connection, name, now, row.demand)
+        self._shards = SqlStreamShards(connection, name)
+        rules = row.rules if row.rules and row.rules.settled else None
+        self._journal = SqlJournal(connection, name, rules, has_topics=not ledger.in_memory)
+        labels, requests, candidates = (
+            SqlLabels(connection, name),
+            SqlRequests(connection, name),
+            SqlCandidates(connection, name, row.pool),
+        )
+        stores = (
+            labels,
+            requests,
+            candidates,
+            self._versions,
+            self._spending,
+            self._shards,
+            self._journal,
+            SqlOutbox(connection),
+        )
+        self.work = StreamWork(name, now, row.job, row.settings, stats, progress, *stores)
 
-    @cached_property
-    def pool(self) -> CandidatePool:
-        if self.stream.pool is None:
-            *segments, status = self.stream.pool_parts.load(self.connection) or [None]
-            self.stream.pool = CandidatePool(segments, status)
-        return self.stream.pool
+    def save(self) -> list[OutboxEntry] | None:
+        """Returns None if nothing has changed."""
+        row, work, controls, demand = self.row, self.work, self.work.stats.controls, self._spending.demand
+        row.rules = self._journal.loaded
+        self._shards.save()
+        same = (work.stats, demand, work.outbox.outputs) == (row.stats, row.demand, Outputs())
+        same = same and self._before == (work.progress.columns(), row.training.names) and not row.new_settings
+        if not row.pool.save(self._connection) and same:
+            return None
+        values: dict[str, Any] = {
+            "stream": row.name,
+            "sequence": row.sequence + 1,
+            "updated_at": work.now,
+            "stats": work.stats.model_dump_json(),
+            "layout": json.dumps(row.pool.parts.names),
+            "training": next(iter(row.training.names), None),
+        }
+        values |= {"version": controls.serving, "paused": controls.paused, "removed": controls.removed}
+        values |= {"demand": demand.labels, "wants_from": demand.wants_from, "wants_until": demand.wants_until}
+        self._connection.execute(_UPDATE, values | work.progress.columns() | row.new_settings)
+        row.sequence, row.stats, row.demand, row.new_settings = row.sequence + 1, work.stats, demand, {}
+        entries = outbox.put(self._ledger, self._connection, row.name, work.outbox.outputs, work.now)
+        self._spending.save(self._ledger.database, row.job)
+        return entries
 
-    @property
-    def model(self) -> Model:
-        """The version that serves."""
-        return self._versions.get(self.connection, self.name, self.stream.pinned or self.stats.model_version)
-
-    @cached_property
-    def decider(self) -> Decider:
-        return Decider(self.settings, self.stats, lambda: self.pool, self.model)
-
-    @cached_property
-    def revision(self) -> int:
-        """Read it before changing any label."""
-        self.stats.revision += 1
-        self.changed = True
-        return self.stats.revision
-
-    def put_labels(self, changed: Iterable[Label]) -> None:
-        changed = list(changed)
-        self.labels.put(changed)
-        unfitted = sum(each.revision == self.revision and each.origin is not None for each in changed)
-        self.stats.note_unfitted(unfitted, self.now)
-
-    def follow(self, requests: Sequence[Request], *, answered: bool = False) -> None:
-        """Store these requests, and give their samples the labels that their votes now add up to.
-
-        Unless they were just `answered`, the votes are old ones, which must not undo a correction.
-        """
-        if requests and self.revision:
-            self.requests.put(requests)
-            labels = self.labels.find([request.key for request in requests])
-            for request in requests:
-                label = labels[request.key]
-                if label.task == request.task and (answered or label.origin not in (PUBLISHED, IMPORTED)):
-                    label.follow(request, self.stats, self.now)
-            self.put_labels(labels.values())
-
-    def pay(self, count: int) -> None:
-        stats, self.changed = self.stats, True
-        self.bought += count
-        stats.spent += count
-        if self.settings.price is not None:
-            stats.priced, stats.cost = stats.priced + count, stats.cost + count * self.settings.price
-
-    def refuse(self, letters: Sequence[DeadLetter]) -> None:
-        self.outputs.letters += letters
-        counts = Counter(self.stats.dead_letters) + Counter(letter["reason"] for letter in letters)
-        self.stats.dead_letters = dict(counts)
-
-    def save(self) -> None:
-        stream = self.stream
-        if "pool" in vars(self):
-            parts = [*self.pool.segments, PoolStatus(self.pool.status.copy())] if len(self.pool) else []
-            self.columns["layout"] = json.dumps(stream.pool_parts.save(self.connection, parts))
-            self.stats.candidates = int(self.pool.free.sum())
-            self.pool.release()
-        stream.sequence, stream.columns = stream.sequence + 1, {}
-        row = {"sequence": stream.sequence, "updated_at": self.now, "version": self.stats.model_version}
-        row |= {"stream": self.name, "stats": self.stats.model_dump_json(), **self.progress.columns()}  # type: ignore[dict-item]
-        self.connection.execute(_UPDATE, row | self.columns)
+    def keep_model(self) -> None:
+        """Once it is committed, a new version need not be read back."""
+        if (added := self._versions.added) and added.version == self.row.stats.controls.serving:
+            self._loaded[self.row.name] = self.row.stats.controls.edition, added
 
 
-class StreamStore:
+class SqlStreams:
     """Locks a stream's row, reloads its state if anyone else has changed it, acts, and commits.
 
     A command leaves `as_job` off, and so acts with the job's settings and not its own. `commits` counts the changes.
     """
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        versions: Versions | None = None,
-        clock: Callable[[], float] = time.time,
-        *,
-        as_job: bool = False,
-    ) -> None:
+    def __init__(self, ledger: Ledger, clock: Callable[[], float] | None = None, *, as_job: bool = False) -> None:
         self.ledger = ledger
-        self.versions = versions or Versions()
-        self.clock = clock
+        self.loaded: LoadedModels = {}
+        self.clock = clock or time.time
         self.commits = 0
-        self.cached: dict[str, StoredStream] = {}
+        self._cached: dict[str, _StreamRow] = {}
         self._job = ledger.settings if as_job else None
         self._unsent: list[OutboxEntry] = []
 
-    def run(self, name: str, act: Callable[[StreamTransaction], _Result]) -> _Result:
-        return self.run_together({name: act})[0]
+    def run(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result:
+        return self.run_together({name: act})[name]
 
-    def run_together(self, acts: Mapping[str, Callable[[StreamTransaction], _Result]]) -> list[_Result]:
-        """One transaction over several streams, in the order of their names."""
+    def run_together(self, acts: Mapping[str, Callable[[StreamWork], _Result]]) -> dict[str, _Result]:
+        """One transaction over several streams."""
         while True:
             try:
                 with self.ledger.database.writing() as connection:
-                    steps = [self._lock(connection, name) for name in sorted(acts)]
-                    results = [acts[step.name](step) for step in steps]
-                    entries = [entry for step in steps if step.changed for entry in self._finish(step)]
+                    opened = {name: self._lock(connection, name) for name in sorted(acts)}
+                    results = {name: acts[name](each.work) for name, each in opened.items()}
+                    saved = [entries for each in opened.values() if (entries := each.save()) is not None]
             except Overspent:
                 continue
-            self.cached |= {step.name: step.stream for step in steps}
-            self.commits += any(step.changed for step in steps)
-            self._unsent += entries
+            for name, each in opened.items():
+                self._cached[name] = each.row
+                each.keep_model()
+            self.commits += bool(saved)
+            self._unsent += [entry for entries in saved for entry in entries]
             return results
 
-    def check_not_restored(self, name: str, sequence: int) -> None:
-        if name in self.cached and sequence < self.cached[name].sequence:
-            raise LedgerRestored
+    def read(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result:
+        with self.ledger.database.reading() as connection:
+            row = _StreamRow(connection, name, self._job)
+            return act(
+                _Transaction(self.ledger, connection, row, Progress("{}", "{}"), dict(self.loaded), self.clock()).work
+            )
+
+    def last_seen(self, name: str) -> tuple[int, StreamStats, StreamSettings] | None:
+        return (row.sequence, row.stats, row.settings) if (row := self._cached.get(name)) else None
+
+    def sequences(self) -> dict[str, int]:
+        with self.ledger.database.reading() as connection:
+            return dict(connection.execute(sql.select(streams.c.name, streams.c.sequence)).all())
+
+    def waiting(self) -> dict[str, tuple[int, int]]:
+        with self.ledger.database.reading() as connection:
+            return {stream: (samples, size) for stream, samples, size in connection.execute(_WAITING)}
+
+    def advance(self, positions: Mapping[str, Mapping[Partition, int]]) -> None:
+        if not positions:
+            return
+        query = sql.select(streams.c.name, streams.c.sequence, streams.c.committed, streams.c.done)
+        query = query.where(streams.c.name.in_(positions)).order_by(streams.c.name).with_for_update()
+        with self.ledger.database.writing() as connection:
+            for row in connection.execute(query).all():
+                self._check_not_restored(row.name, row.sequence)
+                progress = Progress(row.committed, row.done)
+                progress.advance(positions[row.name])
+                connection.execute(_UPDATE, {"stream": row.name} | progress.columns())
 
     def take_entries(self) -> list[OutboxEntry]:
         """What has been committed for sending since the last call."""
         entries, self._unsent = self._unsent, []
         return entries
 
-    def _lock(self, connection: Connection, name: str) -> StreamTransaction:
-        if (row := connection.execute(_LOCK, {"stream": name}).first()) is None:
+    def _check_not_restored(self, name: str, sequence: int) -> None:
+        if name in self._cached and sequence < self._cached[name].sequence:
             raise LedgerRestored
-        self.check_not_restored(name, row.sequence)
-        # Out of the cache until the commit, so that a failure leaves nothing half changed behind.
-        stream = self.cached.pop(name, None)
-        if stream is None or stream.sequence != row.sequence:
-            stream = StoredStream(connection, name, self._job)
-        return StreamTransaction(connection, stream, Progress(row.committed, row.done), self.versions, self.clock())
 
-    def _finish(self, step: StreamTransaction) -> list[OutboxEntry]:
-        step.save()
-        entries = outbox.put(self.ledger, step.connection, step.name, step.outputs, step.now)
-        if step.bought:
-            money = step.bought * (step.settings.price or 0)
-            spend(self.ledger.database, step.connection, step.name, step.now, step.bought, money, step.stream.job)
-        return entries
+    def _lock(self, connection: Connection, name: str) -> _Transaction:
+        if (locked := connection.execute(_LOCK, {"stream": name}).first()) is None:
+            raise LedgerRestored
+        self._check_not_restored(name, locked.sequence)
+        # Out of the cache until the commit, so that a failure leaves nothing half changed behind.
+        row = self._cached.pop(name, None)
+        if row is None or row.sequence != locked.sequence:
+            row = _StreamRow(connection, name, self._job)
+        return _Transaction(
+            self.ledger, connection, row, Progress(locked.committed, locked.done), self.loaded, self.clock()
+        )

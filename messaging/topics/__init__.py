@@ -1,4 +1,4 @@
-"""The six topics, on Kafka or in a local log."""
+"""The topics, on Kafka or in a local log."""
 
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings

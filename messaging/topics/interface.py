@@ -1,7 +1,7 @@
 """What the job needs of its topics. Any method may raise Outage or NotAuthorized."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Self
 
@@ -72,9 +72,21 @@ class Topics(ABC):
     @abstractmethod
     def reader(self) -> Reader: ...
 
-    @abstractmethod
-    def trim(self, topic: Topic, keep_from_offset: int | None = None, keep_from_time: float | None = None) -> None:
-        """Apply retention where that is our job, keeping all from the given offset or time on."""
+    # Retention and the files are a broker's own business, so only local topics do these three.
+    def trim(  # noqa: B027
+        self,
+        topic: Topic,
+        keep_from_offset: int | None = None,
+        keep_from_time: float | None = None,
+        extra_bytes: int = 0,
+    ) -> None:
+        """Apply retention, keeping all from the given offset or time on."""
+
+    def rewrite(self, topic: Topic, change: Callable[[Record], bytes]) -> None:  # noqa: B027
+        """Change records in place. Their offsets stay."""
+
+    def compact(self) -> None:  # noqa: B027
+        """Leave nothing in the files of what was changed or dropped."""
 
     @abstractmethod
     def close(self) -> None: ...

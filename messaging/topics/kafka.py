@@ -98,9 +98,6 @@ class KafkaTopics(Topics):
     def reader(self) -> Reader:
         return _KafkaReader(self)
 
-    def trim(self, topic: Topic, keep_from_offset: int | None = None, keep_from_time: float | None = None) -> None:
-        """Retention is the broker's job."""
-
     def close(self) -> None:
         for name in ("_producer", "_asker", "_admin"):
             if client := self.__dict__.pop(name, None):
@@ -214,7 +211,12 @@ class KafkaTopics(Topics):
 
     def _create(self, name: str) -> None:
         kafka = self._settings.kafka
-        layout = {"num_partitions": kafka.partitions, "replication_factor": kafka.replication_factor or -1}
+        layout: dict[str, Any] = {
+            "num_partitions": kafka.partitions,
+            "replication_factor": kafka.replication_factor or -1,
+        }
+        if name == self._name(Topic.EDITS):
+            layout |= {"num_partitions": 1, "configs": {"retention.ms": "-1", "retention.bytes": "-1"}}
         with self._lock, self.outages("Create", [name]):
             with suppress(errors.TopicAlreadyExistsError):
                 self._admin.create_topics({name: layout})

@@ -6,10 +6,11 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import accumulate
+from pathlib import Path
 
-from ...ledger.database.sqlite import compact, connect, outages
+from ...ledger.database.sqlite import compact, connect, is_writable, outages
 from ...schemas.errors import LabelsieveError, RetentionGap
 from ...schemas.events import Message, Record
 from ...schemas.partition import Partition
@@ -43,7 +44,7 @@ class LocalTopics(Topics):
             stored_format = self._database.execute("PRAGMA user_version").fetchone()[0]
         if stored_format > _FORMAT:
             raise LabelsieveError(f"{self._path} was written by a newer labelsieve; upgrade to read it")
-        if stored_format < _FORMAT or len(self.partitions(*Topic)) < len(Topic):
+        if is_writable(self._path) and (stored_format < _FORMAT or len(self.partitions(*Topic)) < len(Topic)):
             with self._writing() as database:
                 for table in _TABLES:
                     database.execute(table)
@@ -86,14 +87,20 @@ class LocalTopics(Topics):
     def reader(self) -> Reader:
         return _LocalReader(self)
 
-    def trim(self, topic: Topic, keep_from_offset: int | None = None, keep_from_time: float | None = None) -> None:
+    def trim(
+        self,
+        topic: Topic,
+        keep_from_offset: int | None = None,
+        keep_from_time: float | None = None,
+        extra_bytes: int = 0,
+    ) -> None:
         name = self._prefix + topic
         with self._reading() as database:
             start, total = database.execute("SELECT start, bytes FROM topics WHERE name = ?", [name]).fetchone()
             first_kept = database.execute(
                 "SELECT position FROM records WHERE topic = ? AND (bytes > ? OR position >= ? OR timestamp >= ?)"
                 " ORDER BY position LIMIT 1",
-                [name, total - max(self._kept_bytes, 1), keep_from_offset, keep_from_time],
+                [name, total - max(self._kept_bytes + extra_bytes, 1), keep_from_offset, keep_from_time],
             ).fetchone()
         if first_kept and first_kept[0] > start:
             with self._writing() as database:
@@ -103,19 +110,16 @@ class LocalTopics(Topics):
     def close(self) -> None:
         self._database.close()
 
-    def rewrite(self, topic: Topic, change: Callable[[bytes], bytes]) -> None:
-        """Change records in place. Their offsets stay."""
-        [partition] = self.partitions(topic)
-        name = self._database.execute("SELECT name FROM topics WHERE log = ?", [partition.log]).fetchone()[0]
+    def rewrite(self, topic: Topic, change: Callable[[Record], bytes]) -> None:
         for record in self.read(topic):
-            if (value := change(record.value)) != record.value:
+            if (value := change(record)) != record.value:
                 with self._writing() as database:
                     statement = "UPDATE records SET value = ? WHERE topic = ? AND position = ?"
-                    database.execute(statement, [value, name, record.offset])
+                    database.execute(statement, [value, self._prefix + topic, record.offset])
 
     def compact(self) -> None:
         with self._reading() as database:
-            compact(database)
+            compact(database, self._path)
 
     def fetch(self, partition: Partition, position: int) -> list[Record]:
         records: list[Record] = []
@@ -148,6 +152,13 @@ class LocalTopics(Topics):
         with self._reading() as database, database:
             database.execute("BEGIN IMMEDIATE")
             yield database
+
+
+def every_value(path: Path, topic: Topic) -> Iterator[bytes]:
+    """What a file holds of a topic, under any prefix."""
+    query = "SELECT value FROM records WHERE topic LIKE '%' || ?"
+    with outages(path), closing(connect(path)) as database, closing(database.execute(query, [topic.value])) as rows:
+        yield from (value for (value,) in rows)
 
 
 class _LocalReader(Reader):

@@ -1,6 +1,6 @@
 """Topics whose users see only labelsieve's own JSON and Arrow, whatever is on the wire."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ...schemas.events import Message, Record
 from ...schemas.partition import Partition
@@ -32,8 +32,26 @@ class TranslatedTopics(Topics):
     def reader(self) -> Reader:
         return _TranslatedReader(self._topics.reader(), self._formats)
 
-    def trim(self, topic: Topic, keep_from_offset: int | None = None, keep_from_time: float | None = None) -> None:
-        self._topics.trim(topic, keep_from_offset, keep_from_time)
+    def trim(
+        self,
+        topic: Topic,
+        keep_from_offset: int | None = None,
+        keep_from_time: float | None = None,
+        extra_bytes: int = 0,
+    ) -> None:
+        self._topics.trim(topic, keep_from_offset, keep_from_time, extra_bytes)
+
+    def rewrite(self, topic: Topic, change: Callable[[Record], bytes]) -> None:
+        def translated(record: Record) -> bytes:
+            for own in self._formats.read([record]):
+                if (value := change(own)) != own.value:
+                    return self._formats.write(Message(topic, None, value)).value
+            return record.value
+
+        self._topics.rewrite(topic, translated)
+
+    def compact(self) -> None:
+        self._topics.compact()
 
     def close(self) -> None:
         self._formats.close()

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from ...labeling.accuracy import wilson
+from ...labeling.audits import wilson
 from ...ledger.queries.totals import Purchase
 from ...schemas.records import VersionNote
 

@@ -9,9 +9,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from ...datasets.paths import write_file
-from ...labeling.accuracy import wilson
-from ...ledger.ledger import Ledger, version_state
-from ...ledger.queries.totals import read_annotators, read_days, read_totals
+from ...labeling.audits import wilson
+from ...ledger.ledger import Ledger
+from ...ledger.queries.totals import read_days, read_totals
 from ...ledger.stores.dead_letters import find_letters
 from ...schemas.clock import rfc3339
 from .. import status_text
@@ -58,7 +58,6 @@ def write_report(
         job=job,
         written_at=rfc3339(job.now),
         sections=sections,
-        annotators=read_annotators(ledger),
         days=read_days(ledger, _DAYS_SHOWN),
         latest_details={
             (kept.letter["stream"] or "", kept.letter["reason"]): kept.letter["detail"]
@@ -73,16 +72,18 @@ def write_report(
 
 
 def _section(ledger: Ledger, stream: StreamOverview) -> dict[str, Any]:
-    totals = read_totals(ledger, stream.name, stream.stats.model_version)
+    totals = read_totals(ledger, stream.name, stream.stats.training.model_version)
+    annotators = [each for each in stream.stats.requests.annotators.items() if each[1].requests]
     return {
         "stream": stream,
         "accuracy_chart": totals.versions and charts.data_uri(charts.accuracy_chart(totals.versions)),
         "spend_chart": totals.purchases
         and charts.data_uri(charts.spend_chart(totals.purchases, stream.settings.max_labels)),
-        "tasks": tables.classes_by_task(totals.outcomes),
-        "latency": tables.latency_bands(stream.stats.vendor_seconds),
+        "tasks": tables.classes_by_task(totals.outcomes, stream),
+        "annotators": sorted(annotators, key=lambda each: (-each[1].requests, each[0])),
+        "latency": tables.latency_bands(stream.stats.requests.vendor_seconds),
         "versions": [
-            (note, version_state(note["version"], kept, stream.pinned, stream.stats.model_version))
+            (note, stream.stats.controls.state_of(note["version"], kept=kept))
             for note, kept in reversed(ledger.versions(stream.name, _VERSIONS_SHOWN))
         ],
     }

@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ...labeling.classes import classes_of
+from ...labeling.kinds import kind_of
+from ...labeling.stats import Histogram
 from ...ledger.queries.totals import Outcome
 from ...schemas.label_sets import NONE_OF_THESE, members
-from ...schemas.stats import Histogram
+from ..overview import StreamOverview
 from ..status_text import duration
 
 
@@ -19,13 +22,19 @@ class TaskClasses:
     audit_mistakes: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
-def classes_by_task(outcomes: Sequence[Outcome]) -> dict[str, TaskClasses]:
+def classes_by_task(outcomes: Sequence[Outcome], stream: StreamOverview) -> dict[str, TaskClasses]:
+    kinds = {
+        task: kind_of(classes_of(task, stream.stats, stream.settings)) for task in {each.task for each in outcomes}
+    }
+    named = [(each, (text := kinds[each.task].current_text)(each.label), text(each.predicted)) for each in outcomes]
     tasks: dict[str, TaskClasses] = {}
-    for outcome in sorted(outcomes, key=lambda each: (each.task, each.label, each.predicted or "")):
+    for outcome, label, guess in sorted(named, key=lambda each: (each[0].task, each[1] or "", each[2] or "")):
+        if label is None:
+            continue
         task = tasks.setdefault(outcome.task, TaskClasses())
-        given, predicted = members(outcome.label), members(outcome.predicted)
+        given, predicted = members(label), members(guess)
         task.labels.update(dict.fromkeys(given or [NONE_OF_THESE], outcome.requests))
-        if outcome.predicted is not None and given != predicted:
+        if guess is not None and given != predicted:
             # Of two sets, only what they do not share is the mistake.
             missed, added = (
                 "; ".join(name for name in one if name not in other) or "–"

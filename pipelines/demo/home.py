@@ -1,16 +1,14 @@
 """Where the demo runs: in the given home, unless that holds anything of a real job's."""
 
-from contextlib import closing
 from pathlib import Path
 
 from ...ledger.database import sqlite
-from ...ledger.ledger import Ledger
+from ...messaging.topics.local import every_value
 from ...schemas.codecs.samples import decode_samples
 from ...schemas.errors import LabelsieveError
 from ...schemas.events import Record
 from ...schemas.partition import NO_STREAM, Partition
 from ...schemas.records import Topic
-from ...schemas.settings import Settings
 
 STREAM = "demo-digits"
 BATCH_PREFIX = "demo-"
@@ -33,8 +31,7 @@ def claim_home(home: Path, *, spoken_for: bool = False) -> Path:
 def _only_demo_streams(folder: Path) -> bool:
     if not (folder / _LEDGER).exists():
         return True
-    with Ledger(Settings(home=folder)) as ledger:
-        return ledger.stream_names() == [NO_STREAM, STREAM]
+    return sqlite.stream_names(folder / _LEDGER) == {NO_STREAM, STREAM}
 
 
 def _only_demo_samples(folder: Path) -> bool:
@@ -42,14 +39,11 @@ def _only_demo_samples(folder: Path) -> bool:
     path = folder / _TOPICS
     if not path.exists():
         return True
-    with sqlite.outages(path), closing(sqlite.connect(path)) as database:
-        query = "SELECT value FROM records WHERE topic LIKE '%' || ?"
-        with closing(database.execute(query, [Topic.SAMPLES.value])) as values:
-            return all(
-                piece.stream == STREAM and (piece.batch or "").startswith(BATCH_PREFIX)
-                for (value,) in values
-                for piece in decode_samples([Record(Partition(Topic.SAMPLES, 0), 0, 0, value)])
-            )
+    return all(
+        piece.stream == STREAM and (piece.batch or "").startswith(BATCH_PREFIX)
+        for value in every_value(path, Topic.SAMPLES)
+        for piece in decode_samples([Record(Partition(Topic.SAMPLES, 0), 0, 0, value)])
+    )
 
 
 def _in_use(database: Path) -> bool:

@@ -5,16 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
+from ...labeling.stats import StreamStats
 from ...learning.data.storage import unpack
 from ...ledger.ledger import Ledger
-from ...ledger.restore import RECOVERED_TOPICS, note_known
+from ...ledger.stores.offsets import RECOVERED_TOPICS, note_known
 from ...messaging.publisher import Publisher
 from ...messaging.retry import STOPPING
 from ...messaging.topics import open_topics
 from ...schemas.errors import LabelsieveError
 from ...schemas.records import Topic
 from ...schemas.settings import Settings
-from ...schemas.stats import StreamStats
 from ...stages.decide.decider import pick_is_due
 from ..streaming import check_settings, run_in_process
 from .digits import CLASSES, Digits
@@ -59,8 +59,7 @@ def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) 
         topics = stack.enter_context(open_topics(settings))
         # On Kafka, the topics still hold what earlier demos sent.
         ledger.meet(topics.ends(topics.partitions(Topic.SAMPLES, Topic.LABELS)))
-        with ledger.database.writing() as connection:
-            note_known(ledger, connection, topics.ends(topics.partitions(*RECOVERED_TOPICS)))
+        note_known(ledger, topics.ends(topics.partitions(*RECOVERED_TOPICS)))
         publisher = stack.enter_context(Publisher(STREAM, settings))
         vendor = stack.enter_context(closing(SimulatedVendor(topics, digits.truth))) if simulate_vendor else None
         job = stack.enter_context(ThreadPoolExecutor(1)).submit(
@@ -71,15 +70,20 @@ def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) 
         batches, sent, moment = digits.batches(), 0, Moment()
         while not (STOPPING.is_set() or job.done()):
             stats = ledger.stream(STREAM).stats
-            if stats.fit_error:
-                raise LabelsieveError(f"the fit failed: {stats.fit_error}")
+            if stats.training.fit_error:
+                raise LabelsieveError(f"the fit failed: {stats.training.fit_error}")
             if (latest := _moment(ledger, stats, digits, moment)) != moment:
                 yield (moment := latest)
             # Further rounds on old samples take a second each, so only the last batch waits for them.
-            due = sent == len(batches) and pick_is_due(stats, stats.model_version, {}, fitting=False)
-            more_to_ask = due and not stats.held_by
+            due = sent == len(batches) and pick_is_due(stats, {}, fitting=False)
+            more_to_ask = due and not stats.picking.held_by
             left_open = 0 if vendor or sent == len(batches) else _LEFT_OPEN
-            if stats.batches >= sent and stats.pending <= left_open and not stats.unfitted and not more_to_ask:
+            if (
+                stats.intake.batches >= sent
+                and stats.requests.pending <= left_open
+                and not stats.backlog.unfitted
+                and not more_to_ask
+            ):
                 if sent == len(batches):
                     break
                 rows, sent = batches[sent], sent + 1
@@ -95,7 +99,14 @@ def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) 
 
 
 def _moment(ledger: Ledger, stats: StreamStats, digits: Digits, last: Moment) -> Moment:
-    accuracy = last.accuracy
-    if stats.model_version != last.version:
-        accuracy = digits.accuracy(unpack(ledger.weights(STREAM, stats.model_version)))
-    return Moment(stats.samples, stats.spent, stats.pending, stats.model_version, stats.human_labels, accuracy)
+    accuracy, version = last.accuracy, stats.controls.serving
+    if version != last.version:
+        accuracy = digits.accuracy(unpack(ledger.weights(STREAM, version)))
+    return Moment(
+        stats.intake.samples,
+        stats.purchases.spent,
+        stats.requests.pending,
+        version,
+        stats.training.human_labels,
+        accuracy,
+    )

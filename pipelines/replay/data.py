@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...labeling.classes import with_sets
+from ...labeling.file_labels import with_sets
 from ...learning.data.rows import Rows
 from ...schemas.arrays import Mask
 from ...schemas.errors import LabelsieveError

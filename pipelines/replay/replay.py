@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...labeling.accuracy import Share, wilson
-from ...labeling.classes import check_labels, plain
+from ...labeling.audits import Share, wilson
+from ...labeling.file_labels import check_labels
+from ...labeling.names import plain
 from ...schemas import limits
 from ...schemas.errors import LabelsieveError
 from ...schemas.label_sets import label_text, members

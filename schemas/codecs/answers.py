@@ -5,12 +5,12 @@ from pydantic import ValidationError
 from ..clock import seconds_of
 from ..errors import BadRecord, describe
 from ..events import Message, Record, Reply
-from ..identity import parse_request_id, stream_tag, text_key
+from ..identity import is_tie_break, parse_request_id, stream_tag, text_key
 from ..label_sets import label_text
 from ..records import Answer, Topic
 from .samples import parse_json
 
-_CLOCK_SLACK_SECONDS = 1
+_CLOCK_TOLERANCE_SECONDS = 1
 
 
 def decode_answer(record: Record) -> tuple[str, Reply]:
@@ -31,8 +31,10 @@ def decode_answer(record: Record) -> tuple[str, Reply]:
     tag, key = target
     label, annotator = None if skipped else label, (answer.annotator or "").strip()
     # A time to come would make every rightly dated correction look older.
-    future_at = at if at > record.timestamp + _CLOCK_SLACK_SECONDS else None
-    return tag, Reply(key, label, annotator, min(at, record.timestamp), record, answer.status == "withdrawn", future_at)
+    future_at = at if at > record.timestamp + _CLOCK_TOLERANCE_SECONDS else None
+    at, withdrawn = min(at, record.timestamp), answer.status == "withdrawn"
+    tie_break = is_tie_break(answer.request_id or "")
+    return tag, Reply(key, label, annotator, at, record, withdrawn, future_at, 0, answer.class_version, tie_break)
 
 
 def target_of(answer: Answer) -> tuple[str, int] | None:

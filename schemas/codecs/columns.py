@@ -190,6 +190,7 @@ def _list_of(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "features": _list_of(_number),
     "links": _list_of(_id),
+    "unknown_classes": _list_of(_id),
     "time": _time,
     "label": _label,
     "probabilities": _probabilities,
@@ -199,5 +200,6 @@ _WANTED = {
     "probabilities": "numbers by class name",
     "features": "a list of numbers",
     "links": "a list of ids",
+    "unknown_classes": "a list of class names",
     "time": "seconds or an RFC 3339 timestamp",
 }

@@ -16,7 +16,7 @@ from ..events import Piece, Record, Unreadable, dead_letter
 from ..partition import NO_STREAM, Partition
 from ..records import DeadLetter, Envelope
 from ..sample_checks import check, sound_rows
-from ..samples import SCHEMA, Fault, Samples, concat, keep, widths
+from ..samples import SCHEMA, Fault, Samples, concat, widths
 from . import arrow_ipc
 from .columns import from_arrow, from_rows, packed
 
@@ -240,11 +240,6 @@ def _piece(
     )
     if not faults:
         return piece
-    sound = sound_rows(len(samples), faults)
     return replace(
-        piece,
-        samples=keep(samples, sound),
-        offsets=piece.offsets[sound],
-        rows=piece.rows[sound],
-        rejects=tuple(row_letters(piece, faults, originals)),
+        piece.keeping(sound_rows(len(samples), faults)), rejects=tuple(row_letters(piece, faults, originals))
     )

@@ -1,19 +1,18 @@
-"""Score: predicts every row of a shard, and shortlists what Decide needs to see."""
+"""Predicts a shard's rows, and shortlists what Decide needs to see."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
-from ...labeling.classes import classes_of, takes_sets
-from ...learning.data import segments, validation
+from ...labeling.classes import LATEST, classes_of
+from ...labeling.kinds import kind_of
+from ...learning.data import validation
 from ...learning.data.rows import Rows
-from ...learning.data.segments import KeySegment
-from ...learning.data.storage import stored
-from ...learning.data.validation import WidthCounts
 from ...learning.graph import recent
 from ...learning.graph.context import OWN
 from ...learning.graph.graph import UNLABELLED, Edges, Graph
@@ -21,75 +20,55 @@ from ...learning.models.model import NO_MODEL, Model, Scores
 from ...learning.selection.candidate_pool import POOL_BYTES, utility_of
 from ...learning.selection.candidates import Candidates, context_of, draws_of
 from ...learning.selection.rare import rarity
-from ...schemas import label_sets
 from ...schemas.arrays import Floats, Indices, Keys, Mask, largest, no_indices
 from ...schemas.codecs.outputs import PREDICTIONS
-from ...schemas.identity import text_key, text_keys
+from ...schemas.identity import text_key
 from ...schemas.sample_checks import sound_rows
-from ...schemas.samples import Fault, Samples, keep, rows_by_task
+from ...schemas.samples import Fault, Samples, keep
 from ...schemas.settings import StreamSettings
-from ...schemas.stats import StreamStats
 from ...schemas.tasks import TaskKey
+from ..ports import StreamView
+from .given import foreign_probabilities, with_labels, without_probabilities
+from .state import ShardState, Shortlist
 
-IDS_KEPT = 1_000_000
-"""16 MB a shard."""
 _SHOWN = ("uri", "text", "source")
 _HOT_SHARE = 0.25
 """Of a hot stream, this much of the pool is offered whole after each intake, so that about a pool's worth is in all."""
 _CHOICES_A_LABEL = 2
 """With a rate, this many rows are shortlisted for each label that they earn."""
-
-
-@stored("shortlist")
-@dataclass(eq=False)
-class Shortlist:
-    """What a shard has to tell Decide since its last commit. The counts add to the stream's.
-
-    `labelled` are rows that bring a label, or features for a sample that has a label or a request.
-    """
-
-    samples: int = 0
-    labelled_samples: int = 0
-    reextracted: int = 0
-    repeats: int = 0
-    batches: int = 0
-    shared_batches: list[int] = field(default_factory=list)
-    """Keys of the names of those that other shards may have had rows of."""
-    unpredicted: int = 0
-    widths: WidthCounts = field(default_factory=dict)
-    dead_letters: dict[str, int] = field(default_factory=dict)
-    seconds: list[float] = field(default_factory=list)
-    candidates: list[Candidates] = field(default_factory=list)
-    labelled: list[Candidates] = field(default_factory=list)
-
-    @property
-    def tells_anything(self) -> bool:
-        return any(vars(self).values())
+_REUSED = "this id was reused: the stream has already seen it with other features"
+_FOREIGN = "its probabilities name classes that no other sample or label does, so it was predicted without them"
 
 
 @dataclass
-class ShardState:
-    """`seen` has the content key of each recent id. `offered` counts rows since Decide's intake number `intake`."""
+class BatchScores:
+    """Rows count through the samples given. `unpredicted` has those that met no model."""
 
-    seen: list[KeySegment] = field(default_factory=list)
-    recent: list[Rows] = field(default_factory=list)
-    widths: WidthCounts = field(default_factory=dict)
-    intake: int = 0
-    offered: int = 0
-    hot: bool = False
-    """Whether more rows came between the last two intakes than the pool holds."""
-    room: float = math.inf
-    """This shard's share of the pool in rows, at the size of the last ones."""
+    faults: list[Fault]
+    other_widths: dict[tuple[TaskKey, int], Indices]
+    predictions: pa.RecordBatch = field(default_factory=lambda: pa.RecordBatch.from_pylist([], PREDICTIONS))
+    unpredicted: dict[TaskKey, Indices] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class BatchScores:
-    """Rows count through the samples given. `unpredicted` has those that met no model, by task key."""
+class _Input:
+    """Rows of the right width. `numbers` are their places among those given, which `origin` has columns for."""
 
-    predictions: pa.RecordBatch
-    faults: list[Fault]
-    unpredicted: dict[TaskKey, Indices]
-    outvoted: dict[tuple[TaskKey, int], Indices]
+    samples: Samples
+    rows: Rows
+    contents: Keys
+    numbers: Indices
+    origin: Mapping[str, pa.Array]
+
+    @property
+    def labelled(self) -> Mask:
+        return np.asarray(self.samples["label"].is_valid())
+
+    def keeping(self, wanted: Mask) -> "_Input":
+        if wanted.all():
+            return self
+        samples, rows = self.samples.filter(wanted), self.rows.take(np.flatnonzero(wanted))
+        return _Input(samples, rows, self.contents[wanted], self.numbers[wanted], self.origin)
 
 
 def final_widths(model: Model, settings: StreamSettings) -> dict[TaskKey, int]:
@@ -97,54 +76,28 @@ def final_widths(model: Model, settings: StreamSettings) -> dict[TaskKey, int]:
     return {task: each.width for task, each in model.tasks.items()} | settings.fixed_widths
 
 
-def with_published(graph: Graph, samples: Samples, model: Model, label_of: Callable[[str, str], str | None]) -> Graph:
-    """With the labels that came with `samples`, its first rows. `label_of` takes a task and a label as it was given."""
-    if samples["label"].null_count == len(samples):
-        return graph
-    labels, sets = graph.labels.copy(), dict[int, str]()
-    for task, rows in graph.rows.members.items():
-        if task in model.tasks:
-            rows = rows[rows < len(samples)]
-            given = samples["label"].take(rows).dictionary_encode()
-            texts = [*(label_of(task.task, label) for label in given.dictionary.to_pylist()), None]
-            codes = np.asarray(given.indices.fill_null(-1))
-            numbers: dict[tuple[str, ...], int] = {
-                (name,): number for number, name in enumerate(model.tasks[task].classes)
-            }
-            meanings = [numbers.get(label_sets.members(text), UNLABELLED) for text in texts]
-            if model.tasks[task].multi_label:
-                meanings = [UNLABELLED if text is None else 0 for text in texts]
-                sets |= {row: text for row, code in zip(rows.tolist(), codes, strict=True) if (text := texts[code])}
-            labels[rows] = np.array(meanings)[codes]
-    return replace(graph, labels=labels, sets=sets)
-
-
-@dataclass
 class Scorer:
-    """One of a stream's `shards`, with the version that serves and the stream's counts as Decide last left them.
+    """For one of a stream's `shards`."""
 
-    `known` tells which sample keys have a label or a request.
-    """
-
-    stream: str
-    settings: StreamSettings
-    state: ShardState
-    model: Model
-    stats: StreamStats
-    known: Callable[[Keys], Mask]
-    shards: int = 1
-    shortlist: Shortlist = field(default_factory=Shortlist)
-
-    def __post_init__(self) -> None:
+    def __init__(self, stream: StreamView, state: ShardState, shards: int) -> None:
+        self.stream, self.state, self.shards = stream, state, shards
+        self.settings, self.model, self.stats = stream.settings, stream.model, stream.stats.model_copy()
+        self.shortlist = Shortlist()
         self._final = final_widths(self.model, self.settings)
-        self._classes = cache(lambda task: classes_of(task, self.stats, self.settings))
-        if self.state.intake != self.stats.intakes:
-            self.state.hot = self.state.offered > min(self.settings.pool_rows / self.shards, self.state.room)
-            self.state.intake, self.state.offered = self.stats.intakes, 0
+        self._kinds = cache(lambda task: kind_of(classes_of(task, self.stats, self.settings)))
+        if state.intake != self.stats.intake.intakes:
+            state.hot = state.offered > min(self.settings.pool_rows / shards, state.room)
+            state.intake, state.offered = self.stats.intake.intakes, 0
 
     @property
     def widths(self) -> dict[TaskKey, int]:
         return validation.commonest_widths(self.state.widths) | self._final
+
+    @property
+    def takes_sets(self) -> bool:
+        """Whether any of the stream's tasks is multi-label."""
+        by_settings = (self.settings.is_multi_label(key.task) for key in self.state.widths)
+        return any(each.multi_label for each in self.stats.classes.values()) or any(by_settings)
 
     def count_widths(self, samples: Samples) -> None:
         """Call it for new samples before they are scored."""
@@ -152,12 +105,9 @@ class Scorer:
         validation.add_widths(self.state.widths, counts, self._final)
         validation.add_widths(self.shortlist.widths, counts, self._final)
         widths = self.widths
-        sizes = {task: sum(own.values()) for task, own in self.state.widths.items()}
-        if any(
-            before.get(task, width) != width and 2 * sizes[task] > sum(sizes.values()) for task, width in widths.items()
-        ):
-            # Most ids came at a width that is now overruled, and may come again at the right one.
-            self.state.seen = []
+        # Ids that came at a width which is now overruled may come again at the right one.
+        for task in [task for task, width in before.items() if widths.get(task) != width]:
+            self.state.seen.forget(task)
         if before != widths or self.settings.tasks:
             self.state.recent = [
                 rows
@@ -165,67 +115,46 @@ class Scorer:
                 if all(widths.get(task) == own.shape[1] for task, own in rows.features.items())
             ]
 
-    def score(
-        self, batch: str, samples: Samples, origin: Mapping[str, pa.Array], *, again: bool = False
-    ) -> BatchScores:
-        """`origin` has columns that say where each row came from, for Decide's dead letters.
-
-        With `again` the rows were taken in before: they are predicted and offered, and nothing is counted.
-        """
-        faults, outvoted = validation.misfits(samples, self.widths, self._final)
-        numbers = np.flatnonzero(sound_rows(len(samples), faults))
-        samples = keep(samples, sound_rows(len(samples), faults))
-        rows = Rows.of(samples)
-        contents, keys = validation.contents_of(rows), validation.seen_keys(rows.keys, rows.members)
-        remembered, twice, reused = validation.met_before(keys, contents, self.state.seen)
-        wanted = ~(twice | reused) if again else ~(remembered | twice)
-        labelled = np.asarray(samples["label"].is_valid())
-        known = self._known(rows)
-        if not again:
-            detail = "this id was reused: the stream has already seen it with other features"
-            faults += [Fault(row, "id_reused", detail) for row in numbers[reused].tolist()]
-            repeats = ~wanted & ~reused
-            self.shortlist.repeats += int(repeats.sum())
-        else:
-            repeats = np.zeros(len(rows), bool)
-        relabelled = np.flatnonzero(repeats & (labelled | known))
-
-        everything = samples, rows, contents, numbers
-        if not wanted.all():
-            samples, rows = samples.filter(wanted), rows.take(np.flatnonzero(wanted))
-            contents, keys, numbers = contents[wanted], keys[wanted], numbers[wanted]
-            labelled, known = labelled[wanted], known[wanted]
-        result = BatchScores(pa.RecordBatch.from_pylist([], PREDICTIONS), faults, {}, outvoted)
-        if len(rows):
-            scores = self.scores(rows, samples)
-            with_sets = takes_sets((key.task for key in self.state.widths), self.stats, self.settings)
-            result = replace(result, predictions=scores.table(self.stream, batch, samples, with_sets=with_sets))
-            result.unpredicted.update(
-                {task: numbers[own] for task, own in rows.members.items() if task not in scores.probabilities}
-            )
-            sheet = self._candidates(scores, samples, rows, contents)
-            self._offer(batch, sheet, scores, ~(labelled | known))
-            # A label that is read again was applied the first time, and may have been corrected since.
-            if len(given := np.flatnonzero(known if again else labelled | known)):
-                self._pass_on(sheet, scores, given, samples["label"], origin, numbers, with_labels=not again)
-            self.state.offered += len(rows)
-            if not again:
-                self.shortlist.shared_batches += [text_key(batch)] if self.shards > 1 else []
-                reextracted = self._under_another_extractor(rows)
-                self.shortlist.reextracted += int(reextracted.sum())
-                self._remember(rows, keys, contents, labelled | reextracted)
-        if len(relabelled):
-            samples, rows, contents, numbers = everything
-            scores = Scores(NO_MODEL, Graph(rows, Edges.none(), np.full(len(rows), UNLABELLED)))
-            sheet = self._candidates(scores, samples, rows, contents)
-            # Odds of 0 mark a repeat, whose first label takes back the credit that its sample earned.
-            self._pass_on(replace(sheet, odds=0 * sheet.odds), scores, relabelled, samples["label"], origin, numbers)
+    def score(self, batch: str, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
+        """Take in new records. `origin` has columns that say where each row came from."""
+        given, result = self._checked(samples, origin)
+        seen = self.state.seen.meet(given.rows, given.contents)
+        result.faults += [Fault(row, "id_reused", _REUSED) for row in given.numbers[seen.reused].tolist()]
+        new, known = ~(seen.remembered | seen.twice), self._lacks_features(given.rows)
+        repeats = ~new & ~seen.reused
+        self.shortlist.repeats += int(repeats.sum())
+        if new.any():
+            fresh = given.keeping(new)
+            scores, candidates = self._predict(batch, fresh, known[new], result)
+            self._offer(batch, candidates, scores, ~(fresh.labelled | known[new]))
+            self._pass_on(fresh, candidates, scores, fresh.labelled | known[new], fresh.samples["label"])
+            self._remember(batch, fresh, seen.forgotten[new])
+        if (relabelled := repeats & (given.labelled | known)).any():
+            scores = Scores(NO_MODEL, Graph(given.rows, Edges.none(), np.full(len(given.rows), UNLABELLED)))
+            candidates = self._candidates(scores, given.samples, given.rows, given.contents)
+            self._pass_on(given, candidates, scores, relabelled, given.samples["label"], repeat=True)
         return result
 
-    def scores(self, rows: Rows, labelled: Samples | None = None) -> Scores:
+    def score_again(self, batch: str, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
+        """Predict and offer rows that were taken in before. Nothing is counted, and their labels were applied then."""
+        given, result = self._checked(samples, origin, again=True)
+        seen = self.state.seen.meet(given.rows, given.contents)
+        if len((given := given.keeping(~(seen.twice | seen.reused))).rows):
+            known = self.stream.has_samples(given.rows.keys)
+            scores, candidates = self._predict(batch, given, known, result)
+            self._offer(batch, candidates, scores, ~(given.labelled | known))
+            self._pass_on(
+                given, candidates, scores, self._lacks_features(given.rows), pa.nulls(len(known), pa.string())
+            )
+            self.state.offered += len(known)
+        return result
+
+    def scores(
+        self, rows: Rows, labelled: Samples | None = None, known: Keys | None = None, edition: int = LATEST
+    ) -> Scores:
         """The model's view of some rows, which come first in its graph. Nothing is remembered.
 
-        `labelled` are the same rows, with any labels that came with them.
+        `labelled` are the same rows, with any labels that came with them. The ledger's stand for the `known` keys.
         """
         fitting = [
             each
@@ -233,24 +162,20 @@ class Scorer:
             if all(own.shape[1] == rows.features.get(task, own).shape[1] for task, own in each.features.items())
         ]
         joined, edges = recent.with_neighbours(fitting, rows) if self.settings.context else (rows, Edges.none())
-        known = self.model.known_labels(joined) if len(joined) > len(rows) else np.full(len(rows), UNLABELLED)
-        known[: len(rows)] = UNLABELLED
-        graph = Graph(joined, edges, known)
-        if labelled is not None:
-            graph = with_published(
-                graph, labelled, self.model, lambda task, label: self._classes(task).find_label(label)
-            )
+        labels = self.model.known_labels(joined) if len(joined) > len(rows) else np.full(len(rows), UNLABELLED)
+        labels[: len(rows)] = UNLABELLED
+        graph = Graph(joined, edges, labels)
+        if labelled is not None and self.model.tasks:
+            standing = None if known is None else self.stream.standing_labels(known)
+            graph = with_labels(graph, labelled, self.model, self._kinds, standing, edition)
         return Scores(self.model, graph)
 
     def restore_recent(self, samples: Samples) -> None:
         """For rows that were committed before a crash, which may have come before the recent rows were saved."""
-        faults, _ = validation.misfits(samples, self.widths, self._final)
-        rows = Rows.of(keep(samples, sound_rows(len(samples), faults)))
-        remembered, twice, reused = validation.met_before(
-            validation.seen_keys(rows.keys, rows.members), validation.contents_of(rows), self.state.seen
-        )
-        held = np.isin(rows.keys, np.concatenate([no_indices(), *(each.keys for each in self.state.recent)]))
-        self._remember_recent(rows.take(np.flatnonzero(remembered & ~(twice | reused | held))))
+        given, _ = self._checked(samples, {}, again=True)
+        seen = self.state.seen.meet(given.rows, given.contents)
+        held = np.isin(given.rows.keys, np.concatenate([no_indices(), *(each.keys for each in self.state.recent)]))
+        self._remember_recent(given.rows.take(np.flatnonzero(seen.remembered & ~(seen.twice | seen.reused | held))))
 
     def take_shortlists(self) -> list[Shortlist]:
         """The first has the counts and labels. Wide candidates go on in further ones."""
@@ -260,15 +185,33 @@ class Scorer:
         shortlist.candidates = pieces[:1]
         return [shortlist, *(Shortlist(candidates=[each]) for each in pieces[1:])] if shortlist.tells_anything else []
 
-    def remembers(self, samples: Samples) -> Mask:
-        keys = validation.seen_keys(text_keys(samples["id"]), rows_by_task(samples))
-        return segments.look_up(self.state.seen, keys)[0]
+    def _checked(
+        self, samples: Samples, origin: Mapping[str, pa.Array], *, again: bool = False
+    ) -> tuple[_Input, BatchScores]:
+        faults, other_widths = validation.misfits(samples, self.widths, self._final)
+        sound = sound_rows(len(samples), faults)
+        samples, numbers = keep(samples, sound), np.flatnonzero(sound)
+        if (
+            foreign := foreign_probabilities(samples, self.stats.classes, Counter() if again else self.state.named)
+        ).any():
+            samples = without_probabilities(samples, foreign)
+            faults += [] if again else [Fault(row, "unknown_class", _FOREIGN) for row in numbers[foreign].tolist()]
+        rows = Rows.of(samples)
+        return _Input(samples, rows, validation.contents_of(rows), numbers, origin), BatchScores(faults, other_widths)
 
-    def _known(self, rows: Rows) -> Mask:
-        """Looking costs time, and is of use only if a labelled sample can lack these features."""
-        tasks = {*self.stats.widths, *self.state.widths}
-        if self.stats.awaits_features or len({key.task for key in tasks}) < len(tasks):
-            return self.known(rows.keys)
+    def _predict(self, batch: str, given: _Input, known: Mask, result: BatchScores) -> tuple[Scores, Candidates]:
+        edition = given.origin["edition"][given.numbers[-1]].as_py()
+        scores = self.scores(given.rows, given.samples, given.rows.keys[known], edition)
+        result.predictions = scores.table(self.stream.name, batch, given.samples, with_sets=self.takes_sets)
+        members = given.rows.members.items()
+        result.unpredicted = {task: given.numbers[own] for task, own in members if task not in scores.probabilities}
+        return scores, self._candidates(scores, given.samples, given.rows, given.contents)
+
+    def _lacks_features(self, rows: Rows) -> Mask:
+        """The rows that may give a label or a request its features. Looking costs time, and mostly none can."""
+        keys = {*self.stats.intake.widths, *self.state.widths}
+        if self.stats.changes.awaits_features or len({key.task for key in keys}) < len(keys):
+            return self.stream.has_samples(rows.keys)
         return np.zeros(len(rows), bool)
 
     def _under_another_extractor(self, rows: Rows) -> Mask:
@@ -276,8 +219,7 @@ class Scorer:
         for task, members in rows.members.items():
             for other in self.state.widths:
                 if other != task and other.task == task.task:
-                    keys = rows.keys[members] ^ validation.extractor_salt(other.extractor)
-                    found[members] |= segments.look_up(self.state.seen, keys)[0]
+                    found[members] |= self.state.seen.has(rows.keys[members], other.extractor)
         return found
 
     def _candidates(self, scores: Scores, samples: Samples, rows: Rows, contents: Keys) -> Candidates:
@@ -293,51 +235,61 @@ class Scorer:
             {task: {} for task in rows.members},
             {name: samples[name] for name in _SHOWN},
             contents,
-            self.stats.samples + self.shards * (self.state.offered + np.arange(len(rows))),
+            self.stats.intake.samples + self.shards * (self.state.offered + np.arange(len(rows))),
             draws_of(rows.keys, self.settings.seed),
             np.ones(len(rows), np.float32),
             utility[: len(rows)],
         )
 
-    def _offer(self, batch: str, sheet: Candidates, scores: Scores, free: Mask) -> None:
+    def _offer(self, batch: str, candidates: Candidates, scores: Scores, free: Mask) -> None:
         """All rows while they would fit the pool. Then a falling share, as in reservoir sampling."""
-        self.state.room = min(self.settings.pool_rows, POOL_BYTES * len(sheet) / sheet.nbytes) / self.shards
+        self.state.room = min(self.settings.pool_rows, POOL_BYTES * len(candidates) / candidates.nbytes) / self.shards
         room = self.state.room * (_HOT_SHARE if self.state.hot else 1)
-        share = max(room / (self.state.offered + len(sheet)), _CHOICES_A_LABEL * (self.settings.rate or 0))
+        share = max(room / (self.state.offered + len(candidates)), _CHOICES_A_LABEL * (self.settings.rate or 0))
         if share < 1:
             uniform = self.settings.strategy == "random" or not scores.probabilities
-            odds: Floats = np.full(len(sheet), share if uniform else share / 2, np.float32)
-            hard = largest(np.where(free, sheet.utility, -1), 0 if uniform else math.ceil(share / 2 * len(sheet)))
-            wanted = sheet.draws < odds
+            odds: Floats = np.full(len(candidates), share if uniform else share / 2, np.float32)
+            hard = largest(
+                np.where(free, candidates.utility, -1), 0 if uniform else math.ceil(share / 2 * len(candidates))
+            )
+            wanted = candidates.draws < odds
             wanted[hard] = True
-            sheet, free = replace(sheet, odds=odds), free & wanted
+            candidates, free = replace(candidates, odds=odds), free & wanted
         if len(rows := np.flatnonzero(free)):
-            taken = sheet.take(rows)
+            taken = candidates.take(rows)
             fields = taken.fields | {"batch": pa.repeat(batch, len(rows))}
             self.shortlist.candidates.append(replace(taken, context=context_of(scores, rows), fields=fields))
 
     def _pass_on(
         self,
-        sheet: Candidates,
+        given: _Input,
+        candidates: Candidates,
         scores: Scores,
-        rows: Indices,
+        wanted: Mask,
         labels: pa.Array,
-        origin: Mapping[str, pa.Array],
-        numbers: Indices,
         *,
-        with_labels: bool = True,
+        repeat: bool = False,
     ) -> None:
-        taken = sheet.take(rows)
-        fields = taken.fields | {name: column.take(numbers[rows]) for name, column in origin.items()}
-        fields["label"] = labels.take(rows) if with_labels else pa.nulls(len(rows), pa.string())
-        self.shortlist.labelled.append(replace(taken, context=context_of(scores, rows), fields=fields))
+        """The first label of a `repeat` takes back the credit that its sample earned."""
+        if len(rows := np.flatnonzero(wanted)):
+            taken = candidates.take(rows)
+            fields = taken.fields | {name: column.take(given.numbers[rows]) for name, column in given.origin.items()}
+            fields |= {"label": labels.take(rows), "unknown_classes": given.samples["unknown_classes"].take(rows)}
+            fields["repeat"] = pa.repeat(repeat, len(rows))
+            self.shortlist.labelled.append(replace(taken, context=context_of(scores, rows), fields=fields))
 
-    def _remember(self, rows: Rows, keys: Keys, contents: Keys, without_credit: Mask) -> None:
-        self.state.seen = segments.remember(self.state.seen, keys, contents, IDS_KEPT)
-        self._remember_recent(rows)
-        self.shortlist.samples += len(rows)
-        self.shortlist.labelled_samples += int(without_credit.sum())
-        self.shortlist.batches += 1
+    def _remember(self, batch: str, new: _Input, forgotten: Mask) -> None:
+        """The ids of an old batch would push out those that come after them, which are about to come again too."""
+        reextracted, shortlist = self._under_another_extractor(new.rows), self.shortlist
+        self.state.seen.add(new.rows, new.contents, ~forgotten)
+        self.state.offered += len(new.rows)
+        self._remember_recent(new.rows)
+        shortlist.samples += int((~forgotten).sum())
+        shortlist.repeats += int(forgotten.sum())
+        shortlist.reextracted += int((reextracted & ~forgotten).sum())
+        shortlist.labelled_samples += int(((new.labelled | reextracted) & ~forgotten).sum())
+        shortlist.batches += 1
+        shortlist.shared_batches += [text_key(batch)] if self.shards > 1 else []
 
     def _remember_recent(self, rows: Rows) -> None:
         if self.settings.context:

@@ -57,11 +57,11 @@ class Crashes:
         return crashed
 
 
-def run_schedule(home, seed, crashes):
+def run_schedule(home, seed, crashes, background=False):
     """Three streams share the one partition. One or two copies run, and the number of shards changes."""
     chance, messages = random.Random(seed), Messages(["a", "a", "b", "c"], seed, rows=8)
     rules = CAPS | {"batch_size": 12, "batch_timeout": 60, "strategy": "random", "learner": "softmax", "seed": seed}
-    jobs = [Job(home, **rules) for _ in range(1 + seed % 2)]
+    jobs = [Job(home, background=background, **rules) for _ in range(1 + seed % 2)]
     try:
         for _ in range(24):
             job = chance.choice(jobs)
@@ -87,9 +87,11 @@ def verdict_on(topics, home, **caps):
     return verify(topics, f"sqlite:///{home / 'ledger.db'}", **CAPS | caps)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
+@pytest.mark.parametrize(
+    "seed", [0, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, *range(4, 12)))]
+)
 def test_the_promises_hold_under_random_crashes(tmp_path, monkeypatch, seed):
-    verdict = verdict_on(run_schedule(tmp_path, seed, Crashes(monkeypatch)), tmp_path)
+    verdict = verdict_on(run_schedule(tmp_path, seed, Crashes(monkeypatch), background=seed % 4 > 1), tmp_path)
     assert verdict.broken == {}
     assert verdict.counts["samples"] > 150
     assert min(verdict.counts["labels bought"], 2 * verdict.counts["answers"]) > 20

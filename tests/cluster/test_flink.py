@@ -54,7 +54,10 @@ class Site:
 
         def counts():
             assert "error:" not in self.log.read_text()
-            return {row.name: (row.stats.samples, row.stats.model_version) for row in self.job.ledger.streams()[1:]}
+            return {
+                row.name: (row.stats.intake.samples, row.stats.controls.serving)
+                for row in self.job.ledger.streams()[1:]
+            }
 
         before = dict.fromkeys("abcd", (0, 0)) | counts()
         wait_for(

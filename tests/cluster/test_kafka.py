@@ -28,7 +28,7 @@ def test_the_loop_runs_live_over_several_partitions_and_survives_a_restart(make_
     env = environment(home=job.settings.home, rate=0.1, batch_timeout=1, **on_kafka)
 
     def versions():
-        return sum(row.stats.model_version for row in job.ledger.streams())
+        return sum(row.stats.controls.serving for row in job.ledger.streams())
 
     with Vendor(*place, delay=0.5), Producer(*place, Messages(["a", "b"], 0)):
         with in_background(tmp_path / "log", "run", env=env) as process:

@@ -14,7 +14,7 @@ from labelsieve.ledger.ledger import Ledger
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
-from labelsieve.vendors.retracting import retract_labels
+from tests.operators.support import as_json, command
 from tests.support.data import blobs
 
 
@@ -75,10 +75,14 @@ def test_a_transaction_that_fails_leaves_nothing_behind(start):
     job.publish(blobs(100, first=100)[0], "second")
     with pytest.raises(ZeroDivisionError):
         job.run()
-    assert (job.open_requests, job.ledger.spent_today(job.clock()), job.stats().samples) == ([], 10, 100)
+    assert (job.open_requests, bought_today(job), job.stats().samples) == ([], 10, 100)
     job.restart(strategy="auto")
     job.run()
-    assert (len(job.open_requests), job.ledger.spent_today(job.clock()), len(job.standing)) == (10, 20, 200)
+    assert (len(job.open_requests), bought_today(job), len(job.standing)) == (10, 20, 200)
+
+
+def bought_today(job):
+    return as_json(job, "status")["job"]["bought_today"]
 
 
 class Failing:
@@ -103,7 +107,7 @@ def test_copies_that_race_share_the_day_and_the_limit_on_streams(start):
     for number in range(4):
         jobs[0].publish(blobs(100)[0], stream=f"s{number}")
     at_once(*(job.run for job in jobs))
-    assert len(jobs[0].open_requests) == jobs[0].ledger.spent_today(jobs[0].clock()) == 25
+    assert len(jobs[0].open_requests) == bought_today(jobs[0]) == 25
     assert sum(at_once(*(partial(job.ledger.register, f"late{n}") for n, job in enumerate(jobs)))) == 1
 
 
@@ -136,5 +140,5 @@ def test_requests_expire_late_answers_count_and_labels_can_be_retracted(start):
     job.answer(asked, truth, annotator="ann")
     job.run()
     assert job.stats().statuses["answered"] == 10
-    assert retract_labels(job.ledger, "s", "ann", None) == {"s": 10}
+    assert "Retracted 10 labels" in command(job, "answers", "retract", "--annotator", "ann")
     assert len(job.dead_letters) == 1

@@ -9,11 +9,11 @@ import typer
 from typer.testing import CliRunner
 
 from labelsieve.cli.main import app
-from labelsieve.schemas import limits
+from labelsieve.schemas import json_schemas, limits
 from labelsieve.schemas.codecs.samples import decode_samples
 from labelsieve.schemas.events import Record
 from labelsieve.schemas.partition import Partition
-from labelsieve.schemas.records import Answer, DeadLetter, LabelRequest, Prediction, Sample, Topic, VersionNote
+from labelsieve.schemas.records import Prediction, Sample, Topic
 from labelsieve.schemas.settings import Settings
 from tests.docs import settings_reference
 from tests.docs.pages import FLINK_TUTORIAL, PAGES, README, ROOT, SENSOR_TUTORIAL, blocks, run
@@ -70,7 +70,7 @@ def test_example_settings_and_messages_are_valid():
 
 @pytest.mark.parametrize(
     ("topic", "record"),
-    list(zip(Topic, [Sample, LabelRequest, Answer, Prediction, VersionNote, DeadLetter], strict=True)),
+    list((json_schemas.RECORDS | {Topic.SAMPLES: Sample, Topic.PREDICTIONS: Prediction}).items()),
 )
 def test_every_field_of_a_record_is_described(topic, record):
     section = RECORDS.split(f"## `{topic}`")[1].split("\n## ")[0]

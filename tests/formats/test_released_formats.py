@@ -6,15 +6,23 @@ and leave the older ones as they are.
 """
 
 import json
+import sqlite3
 import sys
 import tarfile
 import tempfile
+import threading
+import time
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
 from labelsieve import load_model
+from labelsieve.schemas.errors import LabelsieveError
+from labelsieve.schemas.settings import Settings
+from tests.operators.support import as_json, command
 from tests.support.data import blobs
 from tests.support.job import Job
 
@@ -37,19 +45,30 @@ def contents(job):
     }
 
 
+def unpack(archive, home):
+    with tarfile.open(archive) as files:
+        files.extractall(home, filter="data")
+    return json.loads((home / "expected.json").read_text())
+
+
+def as_stored(found, stored):
+    """Without the fields that records have gained since."""
+    if not isinstance(found, list):
+        return found
+    return [{name: row.get(name) for name in old} for row, old in zip(found, stored, strict=True)]
+
+
 @pytest.mark.parametrize("archive", sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
 def test_a_stored_job_opens_predicts_the_same_and_goes_on(archive, tmp_path, make_job, request, monkeypatch):
-    with tarfile.open(archive) as files:
-        files.extractall(tmp_path / "home", filter="data")
-    stored = json.loads((tmp_path / "home" / "expected.json").read_text())
-    place = {}
+    stored, place = unpack(archive, tmp_path / "home"), {}
     if (dump := tmp_path / "home" / "ledger.sql").exists():
         place = request.getfixturevalue("on_postgres")
         monkeypatch.setenv("LABELSIEVE_LEDGER", place["ledger"])
         with psycopg.connect(place["ledger"]) as connection:
             connection.execute(dump.read_text())
     job = make_job(**SETTINGS, **place)
-    assert contents(job) == stored["contents"]
+    for name, found in contents(job).items():
+        assert as_stored(found, stored["contents"][name]) == stored["contents"][name]
     predictor = load_model(None if place else job.settings.home)
     assert predictor.probabilities(stored["probe"]).ravel().tolist() == pytest.approx(stored["probabilities"], abs=1e-4)
 
@@ -58,6 +77,27 @@ def test_a_stored_job_opens_predicts_the_same_and_goes_on(archive, tmp_path, mak
     job.run()
     assert (job.stats().pending, job.stats().samples, job.stats().fit_error) == (0, 180, None)
     assert job.versions[-1]["human_labels"] == job.stats().spent
+
+
+def test_only_run_and_migrate_migrate_and_never_under_a_live_job(tmp_path):
+    unpack(HERE / "format-2.tar.xz", tmp_path)
+    old = SimpleNamespace(settings=Settings(home=tmp_path))
+    for name in ("status", "pause", "report"):
+        with pytest.raises(LabelsieveError, match="labelsieve migrate"):
+            command(old, name)
+
+    def note(*, reading):
+        """What a job of any release writes while it runs, and when it stops."""
+        with closing(sqlite3.connect(tmp_path / "ledger.db")) as ledger, ledger:
+            ledger.execute("UPDATE partitions SET reading = ?, read_at = ?", [reading, time.time()])
+
+    note(reading=True)
+    threading.Timer(0.5, note, kwargs={"reading": True}).start()
+    with pytest.raises(LabelsieveError, match="earlier release is running"):
+        command(old, "migrate")
+    note(reading=False)
+    assert "now up to date" in command(old, "migrate")
+    assert as_json(old, "status")["streams"]["s"]["samples"] == 180
 
 
 if __name__ == "__main__":

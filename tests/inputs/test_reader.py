@@ -304,4 +304,4 @@ def test_exported_labels_come_back_unchanged(tmp_path, suffix):
     table = pa.Table.from_pylist([row | rest for row in rows], label_export.SCHEMA)
     write_tables(path := tmp_path / f"a.{suffix}", [table])
     assert next(read_tables(path)).select(list(rows[0])) == table.select(list(rows[0]))
-    assert [row[1:] for row in read_label_rows(path)] == [(each, each, "s", None, "@ann") for each in awkward]
+    assert [row[1:6] for row in read_label_rows(path)] == [(each, each, "s", None, "@ann") for each in awkward]

@@ -83,8 +83,21 @@ def test_what_passed_while_the_queue_was_full_is_asked_about_later(make_job):
     assert {"2000", "3000"} <= {request["batch"] for request in job.open_requests}
 
 
-def test_rows_that_their_topic_dropped_before_any_model_are_counted(make_job):
+def test_rows_that_are_owed_a_prediction_outlast_local_retention(make_job):
     job = make_job(local_retention_mb=0.001)
+    truth = publish_file(job, 300, size=100)
+    job.run()
+    job.live(10)
+    job.answer(job.open_requests, truth)
+    job.run()
+    assert all(job.standing[name]["label"] for name in truth if name in job.standing)
+    assert as_json(job, "status")["streams"]["s"]["never_predicted"] == 0
+    job.live(10)
+    assert len(job.rows(Topic.SAMPLES)) < 300
+
+
+def test_rows_that_their_topic_dropped_before_any_model_are_counted(make_job):
+    job = make_job(local_retention_mb=0.001, local_backlog_gb=0)
     truth = publish_file(job, 300, size=100)
     job.run()
     assert as_json(job, "status")["streams"]["s"]["awaiting_model"] == 300

@@ -1,19 +1,12 @@
 """A ledger that is restored from a backup loses no answer and buys nothing again."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
-
-
-def copy_database(source, target):
-    with closing(sqlite3.connect(source)) as one, closing(sqlite3.connect(target)) as other:
-        one.backup(other)
+from tests.support.ledgers import copy_database
 
 
 def work_since_a_backup(job):
@@ -50,6 +43,16 @@ def test_requests_spend_and_version_numbers_are_taken_back(make_job, stopped):
     later = [(note["stream"], note["version"]) for note in job.versions[len(versions) :]]
     assert {stream for stream, _ in later} == {"s", "new"}
     assert not versions & set(later)
+
+
+def test_past_purchases_keep_their_price(make_job):
+    job = make_job(rate=0.2, price=2)
+    _, restore = work_since_a_backup(job)
+    job.restart(price=0.5)
+    restore()
+    job.run()
+    status = as_json(job, "status")["streams"].values()
+    assert sum(each["cost"] for each in status) == sum(each["spent_this_month"] for each in status) == 2 * 160
 
 
 def test_nothing_is_bought_until_a_gap_in_the_requests_is_accepted(make_job):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labelsieve.pipelines.sieve import Sieve
-from labelsieve.stages.score import scorer as score
+from labelsieve.stages.score import seen
 from tests.operators.support import overview
 from tests.support.data import blobs
 
@@ -120,7 +120,7 @@ def test_without_a_rate_spending_falls_as_the_model_converges(strategy):
 
 
 def test_a_sample_is_not_bought_again_even_once_its_id_is_forgotten(make_job, monkeypatch):
-    monkeypatch.setattr(score, "IDS_KEPT", 16)
+    monkeypatch.setattr(seen, "IDS_KEPT", 16)
     job = make_job(rate=1, max_open=1_000)
     for first in (0, 20, 40, 0):
         job.learn(*blobs(20, first=first), batch=str(first))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from labelsieve import LabelsieveError, Sieve, load_model
-from labelsieve.labeling.accuracy import accuracy_of
+from labelsieve.labeling.audits import accuracy_of
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
 from tests.support.labels import exported, with_labels
@@ -46,6 +46,7 @@ def accuracy(job, names):
 )
 def test_everything_follows_a_rename_or_merge(job, edits, names):
     before, asked, old_version = job.stats(), job.requests, job.ledger.weights("s", 1)
+    audited = accuracy_of(job.ledger.stream("s").stats, 1).overall.estimate
     for edit in edits:
         command(job, "classes", *edit.split())
     wanted = {names.get(name, name) for name in ("ant", "bee", "cat")}
@@ -53,7 +54,7 @@ def test_everything_follows_a_rename_or_merge(job, edits, names):
     assert {request["suggested"] for request in job.open_requests} <= {*wanted, None}
     job.run()
     assert set(job.versions[-1]["classes"]["default"]) == wanted
-    assert accuracy_of(job.stats(), 1).overall.estimate >= accuracy_of(before, 1).overall.estimate - 0.02 > 0.88
+    assert accuracy_of(job.ledger.stream("s").stats, 1).overall.estimate >= audited - 0.02 > 0.88
     assert accuracy(job, names) > 0.95
 
     job.answer(job.requests, job.truth)

@@ -124,10 +124,10 @@ def test_a_sample_known_only_by_its_id_gets_its_features_from_the_topic(make_job
     ],
 )
 def test_a_bad_row_is_named_and_changes_nothing(job, rows, cause):
-    before = exported(job), job.stats().classes
+    before = exported(job), job.ledger.stream("s").stats.classes
     with pytest.raises(LabelsieveError, match=cause):
         import_labels(job, rows)
-    assert (exported(job), job.stats().classes) == before
+    assert (exported(job), job.ledger.stream("s").stats.classes) == before
 
 
 def test_erased_samples_leave_no_trace_but_their_spend(job):

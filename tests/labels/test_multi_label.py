@@ -21,6 +21,7 @@ from labelsieve.schemas.records import Topic
 from labelsieve.schemas.registry_schemas import protobuf_schema
 from labelsieve.transforms import ScoreSamples, ToPieces, WindowByBatch
 from tests.support.command import json_lines, labelsieve
+from tests.support.labels import exported
 
 CLASSES = ["a", "b", "c"]
 
@@ -79,14 +80,25 @@ def test_the_loop_learns_sets(settings):
     assert sieve.stats.labels == 90
 
 
-def test_a_published_list_makes_a_task_multi_label_and_keeps_its_single_labels():
-    (features, truth), sieve = world(200), Sieve(rate=0)
-    alone = [row for row in range(100) if len(truth[row]) == 1]
-    sieve.ask(features[alone], id=alone, label=[truth[row][0] for row in alone])
-    assert "labels" not in sieve.predict(features).schema.names
-    sieve.ask(features[100:], id=np.arange(100, 200), label=truth[100:])
+def test_the_setting_makes_a_task_multi_label_and_keeps_its_single_labels(make_job):
+    (features, truth), job = world(200), make_job(rate=0)
+    samples = [{"id": row, "features": features[row].tolist(), "label": truth[row]} for row in range(200)]
+    alone = [each | {"label": each["label"][0]} for each in samples[:100] if len(each["label"]) == 1]
+    job.publish(alone)
+    job.run()
+    job.restart(multi_label=True)
+    job.publish(samples[100:], "sets")
+    job.run()
+    assert {name: row["label"] for name, row in exported(job).items()} == {
+        str(each["id"]): truth[each["id"]] for each in [*alone, *samples[100:]]
+    }
+    assert load_model(job.settings.home).predict([[1, 1, 0], [0, 0, 0]]) == [["a", "b"], []]
+
+
+def test_first_labels_that_are_lists_make_a_task_multi_label():
+    (features, truth), sieve = world(100), Sieve(rate=0)
+    sieve.ask(features, label=truth)
     assert right(sieve) > 0.9
-    assert labels_of(sieve) == {str(row): truth[row] for row in [*alone, *range(100, 200)]}
     given = sieve.ask([{"id": "odd", "features": [0, 0, 0], "label": ["c", "a"]}]).predictions.to_pylist()
     assert [(row["label"], row["labels"], row["confidence"]) for row in given] == [(None, ["a", "c"], 1)]
     assert Predictor(unpack(pack(sieve.model))).predict([[1, 1, 0], [0, 0, 0]]) == [["a", "b"], []]

@@ -1,17 +1,20 @@
 import numpy as np
 import pytest
 
-from labelsieve.labeling.accuracy import accuracy_fell, accuracy_of, latest_gain, wilson
+from labelsieve.labeling.audits import accuracy_fell, accuracy_of, latest_gain, wilson
+from labelsieve.labeling.stats import Annotator, Audit, ClassEntry, ClassTable, StreamStats
 from labelsieve.pipelines.sieve import Sieve
-from labelsieve.schemas.stats import Agreement, Audit, StreamStats, TaskClasses
 from tests.learning.worlds import accuracy, learn, points
 
 
 def audited(right, surplus=None, versions=None):
     """The counts of a stream with 1,000 labels of two classes, whose audits were all of the first."""
     zipped = zip(right, np.zeros(len(right)) if surplus is None else surplus, versions or [1] * len(right), strict=True)
-    audits = [Audit("t", version, 1_000, "ab"[not hit], float(above), 500, "b", "a") for hit, above, version in zipped]
-    return StreamStats(audits=dict(enumerate(audits)), classes={"t": TaskClasses(counts={"a": 500, "b": 500})})
+    audits = [
+        Audit("t", version, 1_000, (int(not hit),), float(above), 500, (1,), (0,)) for hit, above, version in zipped
+    ]
+    classes = ClassTable(entries=[ClassEntry([(0, name)]) for name in "ab"], labels=1_000, counts={0: 500, 1: 500})
+    return StreamStats(audits=dict(enumerate(audits)), classes={"t": classes})
 
 
 @pytest.mark.parametrize("calibrated", [True, False])
@@ -39,13 +42,14 @@ def test_a_clear_fall_shows_within_50_audits_and_a_wobble_does_not():
 
 def test_a_pinned_version_is_judged_by_its_own_audits():
     stats = audited([True, True, False, False], versions=[1, 1, 2, 2])
-    assert accuracy_of(stats, 1, pinned=1).overall.estimate == 1
+    stats.controls = stats.controls.but(pinned=1)
+    assert accuracy_of(stats, 1).overall.estimate == 1
 
 
 def test_disagreeing_votes_correct_the_estimate():
     stats = audited([number % 10 > 0 for number in range(200)])
     # Two annotators who are right 85% of the time agree in 74.5% of cases, and their majority of three errs in 6.1%.
-    stats.annotators = {"ann": Agreement(agreed=745, compared=1_000)}
+    stats.requests = stats.requests.but(annotators={"ann": Annotator(agreed=745, compared=1_000)})
     assert accuracy_of(stats, 3).overall.estimate == pytest.approx((0.9 - 0.061) / (1 - 2 * 0.061), abs=0.002)
     assert (accuracy_of(stats, 3).corrected, accuracy_of(stats, 1).corrected) == (True, False)
 

@@ -19,17 +19,19 @@ def test_the_fit_reaches_the_minimum_that_scipy_finds(shape):
     labels = np.arange(shape[0]) % 3
     features = ((rng.normal(size=(3, shape[1]))[labels] + rng.normal(size=shape)) / np.sqrt(shape[1])).astype("f4")
     features -= features.mean(axis=0)
-    weights, slacks = rng.uniform(0.5, 1, shape[0]).astype("f4"), np.float32([2, 50])
+    weights, inverse_penalties = rng.uniform(0.5, 1, shape[0]).astype("f4"), np.float32([2, 50])
 
-    def loss(flat, slack):
+    def loss(flat, inverse_penalty):
         model = flat.reshape(3, -1)
         right = softmax(features @ model[:, :-1].T + model[:, -1], axis=1)[np.arange(shape[0]), labels]
-        return weights @ (1 - right**0.3) / 0.3 + np.square(model[:, :-1]).sum() / (2 * slack)
+        return weights @ (1 - right**0.3) / 0.3 + np.square(model[:, :-1]).sum() / (2 * inverse_penalty)
 
     start = np.zeros((2, 3, shape[1] + 1), "f4")
-    for found, slack in zip(fit_softmax(features, labels, weights, slacks, start, 25), slacks, strict=True):
-        assert loss(found, slack) == pytest.approx(
-            minimize(loss, start[0].ravel().astype(float), float(slack), method="L-BFGS-B").fun, rel=0.02
+    for found, inverse_penalty in zip(
+        fit_softmax(features, labels, weights, inverse_penalties, start, 25), inverse_penalties, strict=True
+    ):
+        assert loss(found, inverse_penalty) == pytest.approx(
+            minimize(loss, start[0].ravel().astype(float), float(inverse_penalty), method="L-BFGS-B").fun, rel=0.02
         )
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from labelsieve.ledger import controls
 from labelsieve.ledger.models import load_model
-from labelsieve.ledger.stores import versions
+from labelsieve.ledger.stores.versions import SqlVersions
+from labelsieve.messaging.editor import Editor
 from labelsieve.schemas.errors import LabelsieveError
+from labelsieve.stages.edits import controls
 from tests.operators.support import as_json, command, teach, words
 from tests.support.data import blobs
 
@@ -58,19 +59,21 @@ def test_a_rollback_holds_through_answers_and_restarts_until_it_is_lifted(make_j
     job = make_job(rate=0.1, keep_versions=3, **(request.getfixturevalue(ledger) if ledger else {}))
     teach(job, 4)
     command(job, "models", "rollback")
-    assert "Version 2 of s serves" in command(job, "models", "rollback")
+    assert "ersion 2 of s serve" in command(job, "models", "rollback")
     teach(job, 2, first=4)
     job.restart()
     teach(job, 1, first=6)
-    assert {row["model_version"] for row in job.predictions[-300:]} == {2}
-    assert [each["state"] for each in as_json(job, "models", "list")] == ["pruned", "pinned", "kept", "kept"]
+    assert {row["model_version"] for row in job.predictions[-300:]} == {6}
+    assert [(note["version"], note["weights_of"]) for note in job.versions[4:]] == [(5, 3), (6, 2)]
+    states = [each["state"] for each in as_json(job, "models", "list")]
+    assert states == ["pruned", "kept", "kept", "kept", "kept", "pinned"]
     assert "Version 2 is pinned, so nothing is fitted (30 labels waiting)" in words(job, "status")
-    assert as_json(job, "status")["streams"]["s"]["model_version"] == 2
+    assert as_json(job, "status")["streams"]["s"]["model_version"] == 6
 
     command(job, "models", "resume")
     job.live(10)
     note = as_json(job, "models", "show")
-    assert (note["version"], note["human_labels"], note["state"]) == (5, 70, "serving")
+    assert (note["version"], note["human_labels"], note["state"]) == (7, 70, "serving")
     assert "no pinned version" in command(job, "models", "resume")
 
 
@@ -84,7 +87,7 @@ def test_a_version_that_cannot_serve_is_never_pinned(make_job):
         command(job, "models", "rollback", 1)
     with pytest.raises(LabelsieveError, match="no model version 9"):
         command(job, "models", "rollback", 9)
-    assert job.ledger.stream("s").pinned is None
+    assert job.ledger.stream("s").stats.controls.pinned is None
 
 
 @EITHER_LEDGER
@@ -94,18 +97,18 @@ def test_a_rollback_waits_for_a_step_that_is_pruning_its_version(make_job, reque
     refusals = []
 
     def roll_back():
-        with pytest.raises(LabelsieveError) as refusal:
-            controls.pin(job.ledger, "s", 1)
+        with pytest.raises(LabelsieveError) as refusal, Editor(job.ledger) as editor:
+            editor.edit("s", lambda work: controls.roll_back(work, 1))
         refusals.append(str(refusal.value))
 
-    operator, prune = threading.Thread(target=roll_back), versions.prune
+    operator, prune = threading.Thread(target=roll_back), SqlVersions.prune
 
     def prune_while_the_operator_acts(*arguments):
         prune(*arguments)
         operator.start()
         operator.join(0.3)
 
-    monkeypatch.setattr(versions, "prune", prune_while_the_operator_acts)
+    monkeypatch.setattr(SqlVersions, "prune", prune_while_the_operator_acts)
     teach(job, 1, first=2)
     operator.join()
     assert "were pruned" in refusals[0]

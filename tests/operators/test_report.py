@@ -10,7 +10,7 @@ import pytest
 from matplotlib.image import imread
 
 from labelsieve.ledger.database.tables import requests
-from labelsieve.ledger.queries.totals import read_annotators, read_totals
+from labelsieve.ledger.queries.totals import read_totals
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command, program, teach
 from tests.support.data import blobs
@@ -85,7 +85,8 @@ def test_the_figures_agree_with_the_topics(make_job, tmp_path, request, ledger):
     job.run()
     with job.ledger.database.reading() as connection:
         made = connection.execute(requests.select()).all()
-    predicted = {each.sample_id: each.predicted for each in made}
+    names = [entry.name for entry in job.ledger.stream("s").stats.classes["default"].entries]
+    predicted = {each.sample_id: each.predicted and names[int(each.predicted)] for each in made}
     asked = [each["sample_id"] for each in job.requests]
     status = as_json(job, "status")["streams"]["s"]
     mistakes = Counter((truth[each], predicted[each]) for each in asked if predicted[each] not in (None, truth[each]))
@@ -122,9 +123,9 @@ def test_annotators_are_shown_with_their_wait_and_agreement(make_job, tmp_path):
     job.answer(job.requests[8:], truth, annotator="second", status="skipped", answered_at="2999-01-01T00:00:00Z")
     job.run()
     labels, skips, retracted, _, agreement = Page(report_of(job, tmp_path).read_text()).after("second", 5)
-    assert (labels, skips, retracted, agreement) == ("8", "2", "0", "75% of 8")
-    assert [each.name for each in read_annotators(job.ledger)["s"]] == ["first", "second"]
-    assert all(0 <= each.mean_seconds < 300 for each in read_annotators(job.ledger)["s"])
+    assert (labels, skips, retracted, agreement) == ("8", "2", "0", "100% of 6")
+    assert [who for who, each in job.stats().annotators.items() if each.requests] == ["first", "second"]
+    assert all(0 <= each.waited <= 300 * each.requests for each in job.stats().annotators.values())
 
 
 def test_a_job_that_has_barely_started_has_a_report(make_job, tmp_path):

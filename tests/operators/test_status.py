@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binomtest
 
 from labelsieve.cli.status_view import as_json as status_of
-from labelsieve.labeling.accuracy import wilson
+from labelsieve.labeling.audits import wilson
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command, overview, teach, words
 from tests.support.command import labelsieve

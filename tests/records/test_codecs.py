@@ -12,7 +12,7 @@ from labelsieve.schemas.codecs import arrow_ipc
 from labelsieve.schemas.codecs.samples import decode_samples, encode_samples
 from labelsieve.schemas.events import Record
 from labelsieve.schemas.identity import content_keys, parse_request_id, request_id, text_key, text_keys
-from labelsieve.schemas.json_schemas import FOLDER, json_schema
+from labelsieve.schemas.json_schemas import FOLDER, RECORDS, json_schema
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.sample_input import to_samples
@@ -29,7 +29,7 @@ def arrow(columns, **envelope):
     return arrow_ipc.write(pa.table(columns, metadata={"stream": "s", **envelope}))
 
 
-@pytest.mark.parametrize("topic", list(Topic))
+@pytest.mark.parametrize("topic", list(RECORDS))
 def test_the_shipped_json_schemas_are_current(topic):
     assert json.loads((FOLDER / f"{topic}.schema.json").read_text()) == json_schema(topic)
 
@@ -39,7 +39,7 @@ def test_every_message_of_a_run_fits_its_schema(make_job):
     job.send(Topic.SAMPLES, {"stream": "s", "id": 7, "features": [1], "time": "2026-01-01T00:00:00Z"})
     job.learn(*blobs(100, source="camera", uri="https://example.com/a.png"))
     job.learn(*blobs(100, first=100), batch="later")
-    for topic in Topic:
+    for topic in RECORDS:
         messages = [json.loads(record.value) for record in job.topics.read(topic)]
         assert messages
         validator = jsonschema.Draft202012Validator(json_schema(topic))

@@ -13,7 +13,10 @@ from labelsieve.schemas.settings import Settings
 
 
 class Job:
-    def __init__(self, home, **settings):
+    """With `background`, it fits on a thread and paces Decide, as `run` does without `--until-idle`."""
+
+    def __init__(self, home, *, background=False, **settings):
+        self.background = background
         self.settings = Settings(home=home, **settings)
         self.skipped_seconds = 0
         self.topics = open_topics(self.settings)
@@ -53,7 +56,7 @@ class Job:
 
     def run(self, until="idle"):
         """What `run --until-idle` does."""
-        self._running = self._running or InProcessJob(self.settings, live=False, clock=self.clock)
+        self._running = self._running or InProcessJob(self.settings, live=self.background, clock=self.clock)
         self._running.run(until)
 
     def live(self, seconds=1):
@@ -92,7 +95,7 @@ class Job:
         return self.rows(Topic.DEAD_LETTERS)
 
     def stats(self, stream="s"):
-        return next(row.stats for row in self.ledger.streams() if row.name == stream)
+        return next(row.stats.counts() for row in self.ledger.streams() if row.name == stream)
 
     def learn(self, samples, truth, batch="b", stream="s"):
         """One whole turn of the loop with a vendor who is prompt and right."""

@@ -6,6 +6,9 @@ import sqlalchemy as sql
 from typer.testing import CliRunner
 
 from labelsieve.cli.main import app
+from labelsieve.labeling.classes import classes_of
+from labelsieve.labeling.kinds import kind_of
+from labelsieve.labeling.targets import decode
 from labelsieve.ledger.database.tables import requests
 from labelsieve.schemas.errors import LabelsieveError
 from tests.support.data import blobs
@@ -21,9 +24,15 @@ def asked(job, count, stream="s", first=0, **fields):
 
 
 def labels_held(job, stream="s"):
-    query = sql.select(requests.c.sample_id, requests.c.label).where(requests.c.stream == stream)
+    """The labels that requests' votes give, by sample id."""
+    row = next(each for each in job.ledger.streams() if each.name == stream)
+    query = sql.select(requests.c.sample_id, requests.c.task, requests.c.label).where(requests.c.stream == stream)
     with job.ledger.database.reading() as connection:
-        return {sample: label for sample, label in connection.execute(query) if label is not None}
+        held = {
+            sample: kind_of(classes_of(task, row.stats, row.settings)).current_text(decode(label))
+            for sample, task, label in connection.execute(query)
+        }
+    return {sample: label for sample, label in held.items() if label is not None}
 
 
 def command(job, *arguments, fails=False, env=None):

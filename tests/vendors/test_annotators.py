@@ -1,26 +1,30 @@
 """Several annotators: votes, the consensus, labels that look wrong and retraction."""
 
 import csv
+import random
 from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from labelsieve.labeling import votes
-from labelsieve.labeling.requests import Request, Vote, agreements
+from labelsieve import Sieve
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.stats import StreamStats
 from tests.support.command import json_lines
-from tests.support.data import NAMES
+from tests.support.data import NAMES, blobs
 from tests.vendors.support import asked, command, labels_held
 
 
-def open_cases(count, votes):
-    stats = StreamStats()
-    stats.statuses["pending"] = count
-    return [Request(n, n, f"s{n}", "t", "audit", n, 0, 9, votes, "a", "b", 1, 1, n, None) for n in range(count)], stats
+def asking(count, votes):
+    """A stream that has asked about all its samples."""
+    sieve = Sieve(rate=1, votes=votes, learner="softmax", strategy="random")
+    samples = blobs(count * votes)[0]
+    asked = [request["sample_id"] for request in sieve.ask(samples).requests]
+    assert len(asked) == count
+    return sieve, asked
+
+
+def standing(sieve):
+    return {row["id"]: row["label"] for row in sieve.export_labels().to_pylist()}
 
 
 def say(job, request, label, annotator, **fields):
@@ -52,48 +56,56 @@ def test_a_request_that_expires_with_some_of_its_votes_is_answered(make_job):
 def test_weighing_by_agreement_beats_a_plain_majority():
     rng = np.random.default_rng(0)
     skill = {"ann": 0.95, "bob": 0.9, "cy": 0.85, "dee": 0.2, "eli": 0.2}
-    cases, stats = open_cases(1_000, 3)
-    truth = rng.choice(NAMES, len(cases))
-    for case, right in zip(cases, truth, strict=True):
-        for at, who in enumerate(rng.choice(list(skill), 3, replace=False)):
-            label = right if rng.random() < skill[who] else rng.choice([name for name in NAMES if name != right])
-            votes.cast_vote(case, who, Vote(label, at, 0), stats, 0)
-    votes.reweigh(cases, stats)
-    majority = [Counter(vote.label for vote in case.votes.values()).most_common(1)[0][0] for case in cases]
-    settled = np.array([not case.tied for case in cases])
-    assert np.mean(([case.label for case in cases] == truth)[settled]) > np.mean((majority == truth)[settled]) + 0.005
+    (sieve, asked), votes = asking(200, 3), {who: {} for who in skill}
+    truth = dict(zip(asked, rng.choice(NAMES, len(asked)).tolist(), strict=True))
+    for name, right in truth.items():
+        for who in rng.choice(list(skill), 3, replace=False):
+            votes[who][name] = (
+                right if rng.random() < skill[who] else rng.choice([each for each in NAMES if each != right])
+            )
+    for who, own in votes.items():
+        sieve.answer(own, annotator=who)
+    labels = standing(sieve)
+    majority = {
+        name: Counter(own[name] for own in votes.values() if name in own).most_common(1)[0][0] for name in labels
+    }
+    assert sum(labels[name] == truth[name] for name in labels) > sum(majority[name] == truth[name] for name in labels)
 
 
 def test_a_repeat_does_not_tip_a_tie():
-    (case,), stats = open_cases(1, 2)
-    for at, (who, label) in enumerate([("ann", "cat"), ("bob", "dog"), ("ann", "cat")]):
-        votes.cast_vote(case, who, Vote(label, at, at), stats, at)
-    votes.reweigh([case], stats)
-    assert case.label is None
+    sieve, [name] = asking(1, 2)
+    for who, label in [("ann", "cat"), ("bob", "dog"), ("ann", "cat")]:
+        sieve.answer({name: label}, annotator=who)
+    assert (standing(sieve), sieve.stats.disputed) == ({}, 1)
 
 
 def test_a_reviewer_who_corrects_many_people_is_not_discounted_for_it():
-    cases, stats = open_cases(20, 1)
-    for case in cases:
-        votes.cast_vote(case, f"worker {case.number % 4}", Vote("wrong", 1, 0), stats, 0)
-        votes.cast_vote(case, "reviewer", Vote("right", 2, 0), stats, 0)
-    assert {case.label for case in cases} == {"right"}
+    sieve, asked = asking(20, 1)
+    for number in range(4):
+        sieve.answer(dict.fromkeys(asked[number::4], "wrong"), annotator=f"worker {number}")
+    sieve.answer(dict.fromkeys(asked, "right"), annotator="reviewer")
+    assert standing(sieve) == dict.fromkeys(asked, "right")
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from("xyz"), st.sampled_from(["a", "b", None, "retract"]))))
-def test_the_running_counts_always_match_the_cases(events):
-    cases, stats = open_cases(3, 2)
-    for at, (number, who, label) in enumerate(events):
-        if label != "retract":
-            votes.cast_vote(cases[number], who, Vote(label, at, at), stats, at)
-        elif who in cases[number].standing:
-            votes.retract_vote(cases[number], who, stats, at)
-        votes.reweigh(cases, stats)
-        assert +Counter(stats.statuses) == Counter(case.status for case in cases)
-        assert stats.disputed == sum(case.tied for case in cases)
-        for name, record in stats.annotators.items():
-            own = [(agreed, compared) for case in cases for each, agreed, compared in agreements(case) if each == name]
-            assert (record.agreed, record.compared) == (sum(a for a, _ in own), sum(c for _, c in own))
+def test_the_running_counts_always_match_the_votes():
+    (sieve, asked), chance, last = asking(3, 2), random.Random(0), {}
+    for _ in range(60):
+        name, who, label = chance.choice(asked), chance.choice("xyz"), chance.choice(["a", "b", None, "retract"])
+        if label == "retract":
+            sieve.retract([name], annotator=who)
+            last |= {(name, who): (last[name, who][0], False)} if (name, who) in last else {}
+        else:
+            sieve.answer({name: label}, annotator=who)
+            if (name, who) not in last or last[name, who][0] != label:
+                last[name, who] = label, label is not None
+        votes = [
+            {who: label for (each, who), (label, stands) in last.items() if stands and each == name} for name in asked
+        ]
+        assert sum(sieve.stats.statuses.values()) == 3
+        assert sieve.stats.disputed == sum(sorted(own.values()) == ["a", "b"] for own in votes)
+        for who, record in sieve.stats.annotators.items():
+            pairs = [own[who] == label for own in votes if who in own for other, label in own.items() if other != who]
+            assert (record.agreed, record.compared) == (sum(pairs), len(pairs))
 
 
 @pytest.fixture

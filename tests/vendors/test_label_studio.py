@@ -19,7 +19,6 @@ from pydantic import SecretStr
 from sklearn.datasets import load_digits
 
 from labelsieve.features.sensor.sketch import Sketch
-from labelsieve.ledger.queries.totals import read_annotators
 from labelsieve.pipelines.flink.java import free_port
 from labelsieve.schemas.clock import rfc3339
 from labelsieve.schemas.identity import request_id, text_key
@@ -376,7 +375,7 @@ def test_the_bridge_needs_only_the_topics(make_job, on_kafka, on_postgres, serve
     ann.call("DELETE", f"/api/annotations/{ann.tasks()[0]['annotations'][0]['id']}/")
     labelsieve("bridge", "label-studio", *flags, env=env, cwd=tmp_path)
     job.run()
-    assert [each[:2] for each in read_annotators(job.ledger)["s"]] == [(ann.email, 7)]
+    assert [(who, each.labels) for who, each in job.stats().annotators.items()] == [(ann.email, 7)]
     assert not (tmp_path / ".labelsieve").exists()
 
 
@@ -469,7 +468,7 @@ def test_a_reviewers_edit_replaces_a_single_vote_until_its_maker_edits_again(mak
         bridge(job)
         job.run()
         assert labels_held(job) == {"s0": label}
-        assert [each[:2] for each in read_annotators(job.ledger)["s"]] == [(person.email, 1)]
+        assert [(who, each.labels) for who, each in job.stats().annotators.items()] == [(person.email, 1)]
 
 
 def test_a_tie_break_takes_one_vote_from_someone_new(make_job, bridge, ann, people):

@@ -35,7 +35,7 @@ def labelsieve(home, *arguments):
 
 def wait_until(ledger, condition):
     deadline = time.monotonic() + 120
-    while not condition(stats := ledger.streams()[-1].stats):
+    while not condition(stats := ledger.streams()[-1].stats.counts()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"the job is stuck at {stats}")
         time.sleep(0.02)
@@ -43,7 +43,7 @@ def wait_until(ledger, condition):
 
 
 def publish(home, ledger, rows):
-    wanted = ledger.streams()[-1].stats.samples + len(rows)
+    wanted = ledger.streams()[-1].stats.intake.samples + len(rows)
     pq.write_table(rows, home / "batch.parquet")
     labelsieve(home, "publish", home / "batch.parquet", "--stream", "s", "--batch-size", len(rows))
     return wait_until(ledger, lambda stats: stats.samples == wanted)

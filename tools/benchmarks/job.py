@@ -44,7 +44,7 @@ def usual_batches(rows):
 
 def stream_stats(settings):
     with Ledger(settings) as ledger:
-        return [row.stats for row in ledger.streams()]
+        return [row.stats.counts() for row in ledger.streams()]
 
 
 def work_done(settings):

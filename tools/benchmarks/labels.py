@@ -15,7 +15,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from threadpoolctl import threadpool_limits
 
 from labelsieve import Sieve
-from labelsieve.labeling.accuracy import wilson
+from labelsieve.labeling.audits import wilson
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.models.model import Scores
 from labelsieve.learning.selection import rare

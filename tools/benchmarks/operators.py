@@ -16,7 +16,7 @@ from pathlib import Path
 
 import httpx
 
-from labelsieve.schemas.stats import StreamStats
+from labelsieve.labeling.stats import ClassEntry, ClassTable, StreamStats
 
 ANSWERS = 1_000_000
 VERSIONS = DEAD_LETTERS = 10_000
@@ -25,21 +25,18 @@ COMMAND = [sys.executable, "-m", "labelsieve.cli"]
 
 _COUNT = "WITH RECURSIVE n(i) AS (SELECT :first UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :end) "
 # One request every 30 s for a year, in 20 classes, of which a tenth are audits and a seventh were mispredicted.
-_REQUESTS = """INSERT INTO requests (stream, number, key, sample_id, task, reason, seen_at, requested_at, due_at,
-        votes_wanted, predicted, status, label, closed_at, votes)
-    SELECT :stream, i, random(), 'sample-' || i, 'default', iif(i % 10, 'informative', 'audit'), 10 * i,
-        :now + 30 * i, :now + 30 * i + 604800, 1, 'class ' || iif(random() % 7, i / 3 % 20, abs(random() % 20)),
-        'answered', 'class ' || (i / 3 % 20), :now + 30 * i + 600,
-        json_object('annotator ' || (i % 40), json_array('class ' || (i / 3 % 20), :now + 30 * i + 600, i, 0)) FROM n"""
+_REQUESTS = """INSERT INTO requests (stream, number, key, sample_id, task, reason, requested_at, due_at, votes_wanted,
+        predicted, status, label)
+    SELECT :stream, i, random(), 'sample-' || i, 'default', iif(i % 10, 'informative', 'audit'), :now + 30 * i,
+        :now + 30 * i + 604800, 1, iif(random() % 7, i / 3 % 20, abs(random() % 20)), 'answered', i / 3 % 20 FROM n"""
 _LABELS = """INSERT INTO labels (stream, key, sample_id, task, seen_at, label, origin, annotator, votes, labelled_at,
-        erased, revision)
-    SELECT stream, key, sample_id, task, seen_at, label, 'bought', 'annotator ' || (number % 40), 1, closed_at, 0, 1
+        revision, history)
+    SELECT stream, key, sample_id, task, 10 * number, label, 'bought', 'annotator ' || (number % 40), 1,
+        requested_at + 600, 1, json_array(json_array(0, label, 'annotator ' || (number % 40),
+            json_array(requested_at + 600, number), requested_at + 600, 0, NULL, json_array(), NULL))
     FROM requests WHERE number >= :first"""
 _FEATURES = """INSERT INTO features SELECT stream, key, '', 64, '{"own":64}', zeroblob(256)
     FROM requests WHERE number >= :first"""
-_ANSWERS = """INSERT INTO answers (stream, request, annotator, kind, label, answered_at, received_at)
-    SELECT :stream, i, 'annotator ' || (i % 40), 'ok', 'class ' || (i / 3 % 20), :now + 30 * i + 600,
-        :now + 30 * i + 601 FROM n"""
 _VERSIONS = """INSERT INTO versions SELECT :stream, i, json_set(note, '$.version', i), NULL
     FROM n, versions WHERE version = 1"""
 _LETTERS = """INSERT INTO dead_letters (stream, reason, created_at, letter) SELECT :stream, 'wrong_width', :now,
@@ -52,13 +49,17 @@ def enlarge(ledger, answers):
         stream, stored = database.execute("SELECT name, stats FROM streams WHERE name != ''").fetchone()
         stats = StreamStats.model_validate_json(stored)
         shared = {"stream": stream, "now": time.time()}
-        for insert in (_REQUESTS, _LABELS, _FEATURES, _ANSWERS):
-            database.execute(_COUNT + insert, shared | {"first": stats.requested, "end": answers})
-        if stats.model_version < VERSIONS:
-            database.execute(_COUNT + _VERSIONS, shared | {"first": stats.model_version + 1, "end": VERSIONS + 1})
+        for insert in (_REQUESTS, _LABELS, _FEATURES):
+            database.execute(_COUNT + insert, shared | {"first": stats.requests.requested, "end": answers})
+        if (newest := stats.training.model_version) < VERSIONS:
+            database.execute(_COUNT + _VERSIONS, shared | {"first": newest + 1, "end": VERSIONS + 1})
             database.execute(_COUNT + _LETTERS, shared | {"first": 0, "end": DEAD_LETTERS})
-        stats.spent = stats.answers = stats.statuses["answered"] = answers
-        stats.samples, stats.model_version, stats.dead_letters = 10 * answers, VERSIONS, {"wrong_width": DEAD_LETTERS}
+        stats.purchases, stats.intake = stats.purchases.but(spent=answers), stats.intake.but(samples=10 * answers)
+        stats.requests = stats.requests.but(answers=answers, statuses=stats.requests.statuses | {"answered": answers})
+        stats.training, stats.dead_letters = stats.training.but(model_version=VERSIONS), {"wrong_width": DEAD_LETTERS}
+        entries = tuple(ClassEntry(((0, f"class {each}"),)) for each in range(20))
+        counts = dict.fromkeys(range(20), answers // 20)
+        stats.classes = {"default": ClassTable(entries=entries, labels=answers, counts=counts, multi_label=False)}
         database.execute("UPDATE streams SET stats = ? WHERE name = ?", [stats.model_dump_json(), stream])
 
 

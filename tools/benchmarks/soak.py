@@ -19,7 +19,7 @@ from labelsieve.schemas.settings import Settings
 from tools.benchmarks.workload import SPAWN, UNCAPPED, Workload, in_background, live_vendor, run_job, scored
 
 BATCH = 500
-PAID_TABLES = ("requests", "labels", "features", "answers")
+PAID_TABLES = ("requests", "labels", "features")
 
 
 def run_counting_bundles(settings, bundles):
@@ -39,7 +39,7 @@ def megabytes_stored(home):
     """Of the topics' file, the ledger's file, and the ledger's record of paid labels."""
     with closing(sqlite3.connect(home / "ledger.db")) as database:
         paid = database.execute(
-            "SELECT sum(pgsize) FROM dbstat JOIN sqlite_master USING (name) WHERE tbl_name IN (?, ?, ?, ?)", PAID_TABLES
+            "SELECT sum(pgsize) FROM dbstat JOIN sqlite_master USING (name) WHERE tbl_name IN (?, ?, ?)", PAID_TABLES
         ).fetchone()[0]
     return [size / 2**20 for size in ((home / "topics.db").stat().st_size, (home / "ledger.db").stat().st_size, paid)]
 
@@ -72,8 +72,8 @@ def soak(settings, samples):
                 now = stats_of(ledger)
                 memory.append((sum(resident) / len(resident), max(resident)))
                 step, refit = (
-                    mean_since(now.step_seconds, before.step_seconds),
-                    mean_since(now.fit_seconds, before.fit_seconds),
+                    mean_since(now.intake.step_seconds, before.intake.step_seconds),
+                    mean_since(now.training.fit_seconds, before.training.fit_seconds),
                 )
                 stored = "".join(f"{size:11.0f}" for size in megabytes_stored(settings.home))
                 print(

@@ -17,14 +17,14 @@ from threadpoolctl import threadpool_limits
 from labelsieve.learning.data.sharding import split_by_shard
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.ledger.stores import sharding as shards
-from labelsieve.ledger.stores.shards import ScoreStore
-from labelsieve.ledger.stores.versions import Versions
+from labelsieve.ledger.stores.shards import SqlShards
 from labelsieve.messaging.retry import STOPPING
 from labelsieve.pipelines.beam_import import import_beam
 from labelsieve.schemas.codecs.samples import decode_samples
 from labelsieve.schemas.events import Batch, Record
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Topic
+from labelsieve.stages.score.stage import ScoreStage
 from tools.benchmarks.job import BATCH, prepared, publish, stream_stats, work_done
 from tools.benchmarks.workload import SPAWN, UNCAPPED, Workload, live_vendor, run_job
 from tools.servers.postgres import Postgres
@@ -54,7 +54,7 @@ def live_until_scored(settings, rows, seconds):
     with Ledger(settings) as ledger, ThreadPoolExecutor(1) as watcher:
 
         def stop_when_scored():
-            while ledger.stream("s").stats.samples < wanted:
+            while ledger.stream("s").stats.intake.samples < wanted:
                 time.sleep(0.25)
             STOPPING.set()
             return time.thread_time()
@@ -99,12 +99,13 @@ def score_alone(settings, shard, workload, rows, start, results):
         pieces = [split_by_shard(piece, shard.of)[shard.number] for piece in decode_samples(records)]
         batches.append(Batch("s", str(first), tuple(pieces)))
     with Ledger(settings) as ledger, threadpool_limits(1):
-        store = ScoreStore(ledger, Versions(), time.time)
+        store = SqlShards(ledger, {}, time.time)
+        stage = ScoreStage(store, time.time)
         start.wait()
         began = time.monotonic()
         for batch in batches:
-            for due in store.add(shard, batch) + [shard] * (batch is batches[-1]):
-                store.commit(due)
+            for due in stage.add(shard, batch) + [shard] * (batch is batches[-1]):
+                stage.commit(due)
                 store.take_entries()
         results.put((began, time.monotonic()))
 

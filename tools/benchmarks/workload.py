@@ -63,7 +63,7 @@ def scored(ledger):
     waiting = sql.select(sql.func.coalesce(sql.func.sum(shortlists.c.samples), 0)).scalar_subquery()
     with ledger.database.reading() as connection:
         rows = connection.execute(sql.select(streams.c.stats, waiting)).all()
-    return sum(json.loads(stats).get("samples", 0) for stats, _ in rows) + int(rows[0][1])
+    return sum(json.loads(stats)["intake"]["samples"] for stats, _ in rows) + int(rows[0][1])
 
 
 def _answer_for_ever(settings, workload, ready):

@@ -88,7 +88,7 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15, flink: boo
 
 
 def _samples_handled(ledger: Ledger) -> int:
-    return sum(row.stats.samples for row in with_retries(ledger.streams))
+    return sum(row.stats.intake.samples for row in with_retries(ledger.streams))
 
 
 def _wait_for_a_batch(ledger: Ledger, copies: list[Copy | OnFlink], producer: Producer) -> None:

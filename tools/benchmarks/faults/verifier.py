@@ -31,8 +31,12 @@ def verify(topics: Topics, ledger_url: str, rate: float, max_labels: int, max_pe
     verdict = Verdict()
     engine = sql.create_engine(ledger_url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sql.NullPool)
     with engine.connect() as connection:
-        stream_stats = {name: json.loads(text) for name, text in connection.execute(sql.text(_STATS))}
-        labels = {(stream, sample): label for stream, sample, label in connection.execute(sql.text(_LABELS))}
+        stored = {name: json.loads(text) for name, text in connection.execute(sql.text(_STATS))}
+        labels = {
+            (stream, sample): label and _class_name(stored[stream], int(label))
+            for stream, sample, label in connection.execute(sql.text(_LABELS))
+        }
+    stream_stats = {name: own["intake"] | own["requests"] | own["training"] for name, own in stored.items()}
     samples = _check_samples(verdict, topics, stream_stats)
     requests = _check_requests(verdict, topics, labels)
     bought = Counter(stream for stream, _ in requests.values())
@@ -53,6 +57,11 @@ def verify(topics: Topics, ledger_url: str, rate: float, max_labels: int, max_pe
 
 _STATS = "SELECT name, stats FROM streams"
 _LABELS = "SELECT stream, sample_id, label FROM requests"
+
+
+def _class_name(stats: dict[str, Any], class_id: int) -> str:
+    names, *_ = stats["classes"]["default"]["entries"][class_id]
+    return names[-1][1]
 
 
 def _check_samples(verdict: Verdict, topics: Topics, stream_stats: dict[str, Any]) -> Counter[str]:

@@ -11,10 +11,10 @@ import sqlalchemy as sql
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Integer, LargeBinary, Text, false, text
 
-from labelsieve.labeling.labels import encode_blocks
 from labelsieve.learning.data.storage import pack, unpack
-from labelsieve.learning.train import TrainState
+from labelsieve.learning.training.state import TrainState
 from labelsieve.learning.training.training_set import Origin
+from labelsieve.ledger.stores.labels import encode_blocks
 from labelsieve.schemas.clock import utc_day
 from labelsieve.schemas.identity import content_keys
 

@@ -1,0 +1,167 @@
+"""What people did to a sample, and the label that stands because of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from .classes import LATEST
+from .kinds import TaskKind
+from .targets import Target, classes_in
+
+BOUGHT, AUDIT, PUBLISHED, IMPORTED = "bought", "audit", "published", "imported"
+_FUTURE_TIMES_KEPT = 20
+"""A wrong clock must not grow an entry without bound."""
+
+
+class Act(IntEnum):
+    """Ledgers and the journal store these numbers."""
+
+    VOTE = 0
+    WITHDRAWAL = 1
+    PUBLICATION = 2
+    IMPORT = 3
+
+
+class Entry(NamedTuple):
+    """One act. A vote without a `target` is a skip.
+
+    `given` is the time and offset that order one person's acts, and `repeated` those of its latest delivery.
+    `arrived` orders the acts of different people. `edition` is that of the class names in it.
+    `future` lists the times to come that this annotator's answers have claimed, by which a second delivery is known.
+    `retracted` is the edit that took it back, and its time.
+    """
+
+    act: int
+    target: Target | None
+    who: str
+    given: tuple[float, int]
+    arrived: float
+    edition: int = 0
+    repeated: tuple[float, int] | None = None
+    future: tuple[float, ...] = ()
+    retracted: tuple[int, float] | None = None
+
+    @property
+    def stands(self) -> bool:
+        return self.target is not None and self.retracted is None
+
+
+History = tuple[Entry, ...]
+
+
+class Label(NamedTuple):
+    """`target` is in the ids that it was given in. Its classes may have been merged or dropped since."""
+
+    target: Target | None = None
+    origin: str | None = None
+    annotator: str | None = None
+    votes: int = 0
+    labelled_at: float | None = None
+
+
+NO_LABEL = Label()
+
+
+@dataclass(slots=True)
+class Sample:
+    """A sample that has had a request or a label. `label` is only a copy of what `standing_label` gives."""
+
+    key: int
+    sample_id: str
+    task: str
+    seen_at: int
+    source: str | None = None
+    time: float | None = None
+    uri: str | None = None
+    text: str | None = None
+    price: float | None = None
+    revision: int = 0
+    history: History = ()
+    label: Label = NO_LABEL
+
+
+def latest_votes(history: History) -> dict[str, Entry]:
+    """Each annotator's last word, in the order in which they first spoke."""
+    return {entry.who: entry for entry in history if entry.act <= Act.WITHDRAWAL}
+
+
+def standing_votes(history: History) -> dict[str, Entry]:
+    return {who: vote for who, vote in latest_votes(history).items() if vote.stands}
+
+
+def with_vote(history: History, vote: Entry, kind: TaskKind, sent: int = LATEST) -> History:
+    """The history is no longer than before if the vote repeats its annotator's last, or is older than that.
+
+    Labels are compared by the classes of the edition in which it was `sent`, so it matters not when it is read.
+    """
+    if (last := latest_votes(history).get(vote.who)) is None:
+        return (*history, vote)
+    same = (last.act, kind.choice(last.target, sent)) == (vote.act, kind.choice(vote.target, sent))
+    said = (kind.choice(each.target) for each in history if each.who == vote.who and set(each.future) & {*vote.future})
+    if vote.given <= (last.repeated or last.given) or kind.choice(vote.target) in said:
+        return history
+    if same:
+        repeat = last._replace(repeated=vote.given, future=(*last.future, *vote.future)[-_FUTURE_TIMES_KEPT:])
+        return tuple(repeat if each is last else each for each in history)
+    return (*history, vote)
+
+
+def with_publication(history: History, publication: Entry, kind: TaskKind) -> History:
+    """An old file that is sent again must not undo a fix, and nor must a record from before a retraction."""
+    if last := _last(history, Act.PUBLICATION):
+        too_old = last.retracted is not None and publication.edition < last.retracted[0]
+        same = kind.choice(last.target, publication.edition) == kind.choice(publication.target, publication.edition)
+        if too_old or same:
+            return history
+    return (*history, publication)
+
+
+def with_retraction(history: History, entry: Entry, edition: int, at: float) -> History:
+    """The entry stays, so that the same label sent again does not come back. After a restore it may be new here."""
+    place = next((n for n, each in enumerate(history) if each.act == entry.act and each[2:4] == entry[2:4]), None)
+    if place is None:
+        return (*history, entry._replace(retracted=(edition, at)))
+    return (*history[:place], history[place]._replace(retracted=(edition, at)), *history[place + 1 :])
+
+
+def standing_entries(history: History) -> list[Entry]:
+    """All that could give the label: any import, the last publication, and each annotator's last vote."""
+    imports = [entry for entry in history if entry.act == Act.IMPORT]
+    others = _last(history, Act.PUBLICATION), *latest_votes(history).values()
+    return [entry for entry in (*imports, *others) if entry and entry.stands]
+
+
+def standing_label(history: History, kind: TaskKind, consensus: Label) -> Label:
+    """The last import, or else the later of the last publication and the `consensus` of the votes.
+
+    Dropping a class uncovers nothing that lay beneath: only what is said after the drop can label the sample again.
+    """
+    entries = standing_entries(history)
+    if imported := _last(entries, Act.IMPORT):
+        if kind.current(imported.target) is not None:
+            return _label(imported, IMPORTED)
+        classes = kind.classes
+        dropped = classes.table.entries[classes.meaning(classes_in(imported.target or 0)[0])]
+        entries = [each for each in entries if each.act != Act.IMPORT and each.arrived > dropped.ended_at]
+    votes = [entry for entry in entries if entry.act == Act.VOTE and consensus.target is not None]
+    published = _last(entries, Act.PUBLICATION)
+    if published and (not votes or _overrules(published, votes, history, kind, consensus)):
+        return _label(published, PUBLISHED)
+    return consensus if votes else _label(imported, IMPORTED) if imported else NO_LABEL
+
+
+def _overrules(published: Entry, votes: Iterable[Entry], history: History, kind: TaskKind, consensus: Label) -> bool:
+    def order(entry: Entry) -> tuple[float, int]:
+        return entry.arrived, history.index(entry)
+
+    differs = kind.choice(published.target) != kind.choice(consensus.target)
+    return differs and order(published) > max(map(order, votes))
+
+
+def _last(entries: Sequence[Entry], act: Act) -> Entry | None:
+    return next((entry for entry in reversed(entries) if entry.act == act), None)
+
+
+def _label(entry: Entry, origin: str) -> Label:
+    return Label(entry.target, origin, entry.who or None, 1, entry.given[0])

@@ -1,0 +1,345 @@
+"""A stream's running state, as frozen records. They are stored with every commit, so `status` needs no scan."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from ..schemas.tasks import TaskKey
+from .targets import ClassId
+
+Status = Literal["pending", "answered", "skipped", "expired"]
+Blocker = Literal[
+    "paused", "restore_gap", "max_labels", "max_spend_per_month", "max_per_day", "vendor_silent", "max_open", "rate"
+]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def but(self, **values: Any) -> Self:
+        return self.model_copy(update=values)
+
+    def plus(self, **amounts: float) -> Self:
+        return self.but(**{name: getattr(self, name) + amount for name, amount in amounts.items()})
+
+
+def added(counts: Mapping[Any, int], more: Mapping[Any, int]) -> dict[Any, int]:
+    total = Counter(counts)
+    total.update(more)
+    return dict(total)
+
+
+class Histogram(Record):
+    """`counts` has one more entry than `bounds`, for all that is larger."""
+
+    bounds: list[float]
+    counts: list[int] = []
+    total: float = 0
+
+    def observed(self, values: Iterable[float]) -> Self:
+        if not (values := list(values)):
+            return self
+        counts = list(self.counts) or [0] * (len(self.bounds) + 1)
+        for value in values:
+            counts[bisect_left(self.bounds, value)] += 1
+        return self.but(counts=counts, total=self.total + sum(values))
+
+
+class Intake(Record):
+    """What Score has reported."""
+
+    samples: int = 0
+    labelled_samples: int = 0
+    """Samples that earn no `rate` credit: they came with their label, or have come before."""
+    reextracted_samples: int = 0
+    """Those of `samples` that had come before, under another extractor."""
+    unpredicted_samples: int = 0
+    """Samples that met no model, and that their topic dropped before there was one."""
+    offered_at_start: int = 0
+    """The samples that the stream first came with, before any was counted."""
+    repeated_samples: int = 0
+    batches: int = 0
+    split_batches: int = 0
+    """How many of `batches` were a further shard's rows of one of the `latest_batches`."""
+    latest_batches: list[int] = []
+    last_batch_at: float | None = None
+    intakes: int = 0
+    """How often Decide has taken in the shards' shortlists."""
+    widths: dict[TaskKey, dict[int, int]] = {}
+    """How many samples came at each width."""
+    step_seconds: Histogram = Histogram(bounds=[0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60])
+
+    @property
+    def whole_batches(self) -> int:
+        return self.batches - self.split_batches
+
+    @property
+    def distinct_samples(self) -> int:
+        return self.samples - self.reextracted_samples
+
+    @property
+    def tasks(self) -> set[str]:
+        return {key.task for key in self.widths}
+
+
+class ClassEntry(NamedTuple):
+    """`names` pairs each name with the edition that gave it, and `arrived` is when a label first named the class.
+
+    In the edition `ended`, it was merged `into` an earlier class, or else dropped at the time `ended_at`.
+    """
+
+    names: tuple[tuple[int, str], ...]
+    arrived: float = 0
+    ended: int | None = None
+    into: ClassId | None = None
+    ended_at: float = 0
+
+    @property
+    def name(self) -> str:
+        return self.names[-1][1]
+
+    def has_ended(self, edition: int) -> bool:
+        return self.ended is not None and self.ended <= edition
+
+    def name_in(self, edition: int) -> str | None:
+        if self.has_ended(edition):
+            return None
+        return next((name for since, name in reversed(self.names) if since <= edition), None)
+
+
+class ClassTable(Record):
+    """A task's classes by id, and how many `labels` stand, in all and by class."""
+
+    entries: tuple[ClassEntry, ...] = ()
+    labels: int = 0
+    counts: dict[ClassId, int] = {}
+    multi_label: bool | None = None
+    """None until the settings or the first labels tell."""
+    single_classes: int = 0
+    """How many classes there were when a task of single labels was made to take sets."""
+    outside: dict[str, ClassId] = {}
+    """The class that each name in samples' own `probabilities` means."""
+    named: dict[str, int] = {}
+    """How many of a set's classes each annotator has shown to know of, even if a request did not offer them."""
+
+    @property
+    def in_use(self) -> list[ClassId]:
+        return sorted({*self.counts, *self.outside.values()})
+
+
+class LabelChanges(Record):
+    revision: int = 0
+    """Rises with each change to the stream's labels, and is stored with the rows that changed."""
+    removals: int = 0
+    """Rises when labels or classes are taken away, which voids a fit that is under way."""
+    awaits_features: bool = False
+    """Whether a label or request has ever been recorded without its sample's features."""
+
+
+class Annotator(NamedTuple):
+    """Counts of the requests on which this is an annotator's last word, and the seconds that these `waited` in all.
+
+    Their votes `agreed` with some of the others that they were `compared` with, and were `upheld` by the label of
+    some of the requests that several votes have `decided`.
+    """
+
+    labels: int = 0
+    skips: int = 0
+    retracted: int = 0
+    waited: float = 0
+    agreed: int = 0
+    compared: int = 0
+    upheld: int = 0
+    decided: int = 0
+
+    @property
+    def requests(self) -> int:
+        return self.labels + self.skips + self.retracted
+
+
+class Requests(Record):
+    statuses: dict[Status, int] = {"pending": 0, "answered": 0, "skipped": 0, "expired": 0}
+    disputed: int = 0
+    """Requests whose votes are tied."""
+    open_tie_breaks: int = 0
+    answers: int = 0
+    repeated_answers: int = 0
+    retracted_answers: int = 0
+    annotators: dict[str, Annotator] = {}
+    vendor_seconds: Histogram = Histogram(bounds=[1, 10, 60, 600, 3_600, 14_400, 86_400, 259_200, 604_800])
+
+    @property
+    def requested(self) -> int:
+        return sum(self.statuses.values())
+
+    @property
+    def pending(self) -> int:
+        return self.statuses["pending"]
+
+
+class Purchases(Record):
+    spent: int = 0
+    """Labels bought: requests times their votes."""
+    priced: int = 0
+    cost: float = 0
+    """Of the `priced` labels, which were bought while a price was set."""
+    reasons: dict[str, int] = {}
+    recovered_requests: int = 0
+    """Taken back from their topic after the ledger was restored."""
+
+
+class Pace(Record):
+    """How many requests the vendor is trusted to have open."""
+
+    limit: float = 50
+    cleared: int = 0
+    """Requests that the vendor has closed since the last ones were made."""
+    passed_over: int = 0
+    """Open requests from before `cleared_at`, which the vendor left behind when it cleared the rest."""
+    cleared_at: float = 0
+    waiting_since: float | None = None
+    last_answer_at: float | None = None
+    silent: bool = False
+
+
+class LastPick(Record):
+    """How things stood when candidates were last picked from, which tells whether it is worth doing again."""
+
+    number: int = 0
+    samples: int = 0
+    batches: int = 0
+    version: int = 0
+    closed: int = 0
+    bought: int = 0
+    """Requests made from the candidates that a cap has kept waiting."""
+    wanted: bool = False
+    """Whether any candidate was worth a label."""
+
+
+class Picking(Record):
+    candidates: int = 0
+    last_pick: LastPick = LastPick()
+    held_by: Blocker | None = None
+    """The cap that cut the last requests short."""
+    target_met: float | None = None
+    """The `target_accuracy` that held at the last pick, if it did."""
+
+
+class Audit(NamedTuple):
+    """A sample drawn at random, and the classes that a model which was not fitted on it `predicted`.
+
+    That model stands for `version`, which had `labels` labels. The `first_` fields are from when the sample was asked
+    about, as is `confidence_offset`: the confidence in it, less the mean in the samples that it was drawn from.
+    """
+
+    task: str
+    version: int
+    labels: int
+    predicted: tuple[ClassId, ...] | None
+    confidence_offset: float
+    first_labels: int
+    first_predicted: tuple[ClassId, ...] | None
+    label: tuple[ClassId, ...] | None = None
+
+    @property
+    def right(self) -> bool:
+        return self.predicted == self.label
+
+
+class Backlog(Record):
+    """The labels that no fit has learnt yet."""
+
+    unfitted: int = 0
+    published: int = 0
+    """Those of them that came with their samples."""
+    since: float | None = None
+    urgent: int = 0
+    """How many changes call for a fit at once."""
+    relearn: bool = False
+    """Many labels were withdrawn, so the next fit keeps nothing of the last model."""
+    prune_weights: bool = False
+    """Samples were erased, so the next version replaces the weights of all earlier ones."""
+
+
+class Training(Record):
+    model_version: int = 0
+    """The newest fit. A rollback may be serving another in its place."""
+    final_widths: dict[TaskKey, int] = {}
+    """Those of the tasks that have a model."""
+    human_labels: int = 0
+    pseudo_labels: int = 0
+    pseudo_labels_checked: int = 0
+    pseudo_labels_right: int = 0
+    fits: int = 0
+    fit_failures: int = 0
+    fit_error: str | None = None
+    fit_seconds: Histogram = Histogram(bounds=[0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600])
+    drifting: bool = False
+    """Whether accuracy has just fallen, or a class may be changing its meaning."""
+    drifts: int = 0
+    """How often a class was found to have changed, so that its older labels lost their weight."""
+    surprised_at: int = 0
+    """Requests answered by the last drift or new class. Spending dies down from there."""
+
+
+class Controls(Record):
+    serving: int = 0
+    """The version that predicts. It is never pruned."""
+    pinned: int | None = None
+    """During a rollback, the version whose weights serve."""
+    paused: bool = False
+    removed: bool = False
+    edition: int = 0
+    """The number of the stream's latest edit."""
+
+    def state_of(self, version: int, *, kept: bool) -> str:
+        if version == self.serving:
+            return "pinned" if self.pinned else "serving"
+        return "kept" if kept else "pruned"
+
+
+class StreamStats(BaseModel):
+    """Each field is replaced whole and never changed in place, so a shallow copy is a snapshot."""
+
+    intake: Intake = Intake()
+    classes: dict[str, ClassTable] = {}
+    changes: LabelChanges = LabelChanges()
+    requests: Requests = Requests()
+    purchases: Purchases = Purchases()
+    pace: Pace = Pace()
+    picking: Picking = Picking()
+    audits: dict[int, Audit] = {}
+    """The latest, by sample key, in the order in which they were asked."""
+    backlog: Backlog = Backlog()
+    training: Training = Training()
+    controls: Controls = Controls()
+    dead_letters: dict[str, int] = {}
+
+    @property
+    def labels(self) -> int:
+        """The human labels that stand."""
+        return sum(each.labels for each in self.classes.values())
+
+    @property
+    def fitted_labels(self) -> int:
+        return max(self.labels - self.backlog.unfitted, 0)
+
+    def counts(self) -> SimpleNamespace:
+        """All that users may want to read, by one name each."""
+        records = self.intake, self.requests, self.purchases, self.picking, self.training
+        return SimpleNamespace(
+            **{name: value for each in records for name, value in deepcopy(each)},
+            whole_batches=self.intake.whole_batches,
+            pace=self.pace,
+            answered_audits=[each for each in self.audits.values() if each.label is not None],
+            labels=self.labels,
+            unfitted=self.backlog.unfitted,
+            requested=self.requests.requested,
+            pending=self.requests.pending,
+            dead_letters=dict(self.dead_letters),
+        )

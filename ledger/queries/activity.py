@@ -1,0 +1,59 @@
+"""What `status` reads beside the streams' stats. It loads no maths, so that it starts quickly."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from ...labeling.spending import Spending
+from ...labeling.stats import StreamStats
+from ..database.tables import IS_PENDING, SAME_KEY, dead_letters, features, labels, partitions, requests
+from ..ledger import Ledger, StreamRow
+from ..stores.spending import read_spending
+
+
+class Activity(NamedTuple):
+    """`unpredicted` counts each stream's samples that wait for a model."""
+
+    spending: Spending
+    unpredicted: Counter[str]
+    without_features: dict[str, int]
+    oldest_pending_at: dict[str, float | None]
+    last_dead_letter_at: float | None
+    stopped_cleanly: bool
+
+
+def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Activity:
+    unpredicted = Counter[str]()
+    for stream, span in ledger.owed_spans():
+        unpredicted[stream] += span.rows * (span.kind == "unpredicted")
+    oldest = sql.select(requests.c.requested_at).where(IS_PENDING).order_by(requests.c.due_at).limit(1)
+    with ledger.database.reading() as connection:
+        return Activity(
+            read_spending(connection, now),
+            unpredicted,
+            {row.name: _count_lacking(connection, row.name, row.stats) for row in rows},
+            {
+                row.name: connection.scalar(oldest.where(requests.c.stream == row.name))
+                for row in rows
+                if row.stats.requests.pending
+            },
+            connection.scalar(sql.select(dead_letters.c.created_at).order_by(dead_letters.c.number.desc()).limit(1)),
+            not connection.scalar(sql.select(partitions.c.reading).order_by(partitions.c.read_at.desc()).limit(1)),
+        )
+
+
+def lacks_newest(stats: StreamStats) -> Any:
+    """The labels that have no features from their task's newest extractor."""
+    newest = {key.task: key.extractor for key in stats.intake.widths}
+    wanted = sql.case(newest, value=labels.c.task, else_="") if newest else ""
+    return ~sql.exists().where(SAME_KEY, features.c.extractor == wanted)
+
+
+def _count_lacking(connection: Connection, stream: str, stats: StreamStats) -> int:
+    if not stats.changes.awaits_features and len(stats.intake.tasks) == len(stats.intake.widths):
+        return 0
+    standing = (labels.c.stream == stream) & labels.c.label.is_not(None)
+    return connection.scalar(sql.select(sql.func.count()).where(standing, lacks_newest(stats))) or 0

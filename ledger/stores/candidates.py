@@ -1,0 +1,60 @@
+"""One stream's shortlists and pool, inside a transaction."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from ...learning.data.storage import unpack
+from ...learning.selection.candidate_pool import CandidatePool, PoolStatus
+from ...stages.score.state import Shortlist
+from ..database.tables import shortlists
+from .parts import Parts
+
+_DATA = sql.select(shortlists.c.data).where(shortlists.c.number == sql.bindparam("number"))
+
+
+class StoredPool:
+    """Loaded when first used, and kept between transactions."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+        self._pool: CandidatePool | None = None
+        self._saved: list[object] = []
+        self._status = PoolStatus(np.empty(0, np.int8))
+
+    def load(self, connection: Connection) -> CandidatePool:
+        if self._pool is None:
+            *segments, self._status = self.parts.load(connection) or [self._status]
+            self._pool, self._saved = CandidatePool(segments, self._status), list(segments)
+        return self._pool
+
+    def save(self, connection: Connection) -> bool:
+        """Returns whether it had changed."""
+        if (pool := self._pool) is None:
+            return False
+        pool.release()
+        if pool.segments == self._saved and np.array_equal(pool.status, self._status.values):
+            return False
+        self._saved, self._status = list(pool.segments), PoolStatus(pool.status.copy())
+        self.parts.save(connection, [*pool.segments, self._status] if len(pool) else [])
+        return True
+
+
+class SqlCandidates:
+    def __init__(self, connection: Connection, stream: str, pool: StoredPool) -> None:
+        self._connection = connection
+        self._stream = stream
+        self._pool = pool
+
+    @property
+    def pool(self) -> CandidatePool:
+        return self._pool.load(self._connection)
+
+    def take_shortlists(self) -> Iterator[Shortlist]:
+        query = sql.select(shortlists.c.number).where(shortlists.c.stream == self._stream).order_by(shortlists.c.number)
+        for number in (numbers := self._connection.scalars(query).all()):
+            yield unpack(self._connection.execute(_DATA, {"number": number}).scalar_one())
+        if numbers:
+            self._connection.execute(shortlists.delete().where(shortlists.c.number.in_(numbers)))

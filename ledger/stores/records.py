@@ -1,0 +1,63 @@
+"""Samples and requests as rows of their tables."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any
+
+import sqlalchemy as sql
+from pydantic_core import from_json, to_json
+
+from ...labeling.history import Entry, History, Label, Sample
+from ...labeling.requests import Request
+from ...labeling.targets import decode, encode
+from ..database.tables import labels, requests
+
+_PLAIN_SAMPLE = [each.name for each in fields(Sample) if each.name not in ("history", "label")]
+SAMPLE_COLUMNS = [*_PLAIN_SAMPLE, "history", "label", *Label._fields[1:]]
+SAMPLES = sql.select(*(labels.c[name] for name in SAMPLE_COLUMNS))
+_ENCODED = ("offered", "predicted", "label")
+_PLAIN_REQUEST = [each.name for each in fields(Request) if each.name not in _ENCODED]
+REQUEST_COLUMNS = [*_PLAIN_REQUEST, *_ENCODED]
+REQUESTS = sql.select(*(requests.c[name] for name in REQUEST_COLUMNS))
+_of_sample, _of_request = attrgetter(*_PLAIN_SAMPLE), attrgetter(*_PLAIN_REQUEST)
+
+
+def sample_row(sample: Sample) -> tuple[Any, ...]:
+    return *_of_sample(sample), write_history(sample.history), encode(sample.label.target), *sample.label[1:]
+
+
+def read_sample(row: Sequence[Any]) -> Sample:
+    *plain, history, label, origin, annotator, votes, at = row
+    return Sample(*plain, read_history(history), Label(decode(label), origin, annotator, votes, at))  # type: ignore[call-arg]
+
+
+def request_row(request: Request) -> tuple[Any, ...]:
+    return *_of_request(request), f"{request.offered:x}", encode(request.predicted), encode(request.label)
+
+
+def read_request(row: Sequence[Any]) -> Request:
+    *plain, offered, predicted, label = row
+    values = dict(zip(_PLAIN_REQUEST, plain, strict=True))
+    return Request(**values, offered=int(offered, 16), predicted=decode(predicted), label=decode(label))
+
+
+def write_history(history: History) -> str:
+    return to_json([(int(entry.act), encode(entry.target), *entry[2:]) for entry in history]).decode()
+
+
+def read_history(stored: str) -> History:
+    return tuple(
+        Entry(
+            act,
+            decode(target),
+            who,
+            tuple(given),
+            arrived,
+            edition,
+            repeated and tuple(repeated),
+            tuple(future),
+            retracted and tuple(retracted),
+        )
+        for act, target, who, given, arrived, edition, repeated, future, retracted in from_json(stored)
+    )

@@ -1,0 +1,123 @@
+"""One shard's row, and a stream's shards as its own transaction sees them."""
+
+import json
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from ...learning.data.rows import Rows
+from ...schemas.arrays import Keys, Mask
+from ...schemas.tasks import TaskKey
+from ...stages.progress import Progress
+from ...stages.score.seen import SeenIds
+from ...stages.score.state import ShardState
+from ..database.tables import shards
+from .parts import Parts
+from .sharding import lock_shards, read_spans
+
+_UPDATE = shards.update().where(shards.c.stream == sql.bindparam("which"), shards.c.number == sql.bindparam("shard"))
+
+
+class ShardRow:
+    """Only a cache: it is good while `sequence` matches the ledger's, and is dropped when a commit fails."""
+
+    def __init__(self, connection: Connection, row: Any) -> None:
+        self.connection = connection
+        self.sequence: int = row.sequence
+        self.progress = Progress(row.committed, row.done)
+        self.spans = read_spans(row.spans)
+        self._first_spans = list(self.spans)
+        self.unsaved = False
+        self.stored = json.loads(row.state)
+        self._key = {"which": row.stream, "shard": row.number}
+        self._seen = Parts(
+            row.stream, [name for kind in ("seen", "earlier") for own in self.stored[kind].values() for name in own]
+        )
+        self._recent = Parts(row.stream, self.stored["recent"])
+        self._state: ShardState | None = None
+
+    @property
+    def state(self) -> ShardState:
+        if self._state is None:
+            stored, parts = self.stored, iter(self._seen.load(self.connection))
+            latest, earlier = (
+                {TaskKey(task): list(islice(parts, len(names))) for task, names in stored[kind].items()}
+                for kind in ("seen", "earlier")
+            )
+            widths = {
+                TaskKey(task): {int(width): n for width, n in own.items()} for task, own in stored["widths"].items()
+            }
+            counts = stored["intake"], stored["offered"], stored.get("hot", False)
+            self._state = ShardState(SeenIds(latest, earlier), self.recent_rows(), widths, *counts)
+        return self._state
+
+    @property
+    def is_touched(self) -> bool:
+        return self._state is not None or self.spans != self._first_spans
+
+    def recent_rows(self) -> list[Rows]:
+        return self._state.recent if self._state else self._recent.load(self.connection)
+
+    def save(self, *, with_recent: bool) -> None:
+        if state := self._state:
+            self.stored |= {"widths": state.widths, "intake": state.intake, "offered": state.offered, "hot": state.hot}
+            by_kind = {"seen": state.seen.latest, "earlier": state.seen.earlier}
+            names = iter(
+                self._seen.save(
+                    self.connection, [part for each in by_kind.values() for own in each.values() for part in own]
+                )
+            )
+            self.stored |= {
+                kind: {task: list(islice(names, len(own))) for task, own in each.items()}
+                for kind, each in by_kind.items()
+            }
+            if with_recent:
+                self.stored["recent"] = self._recent.save(self.connection, state.recent)
+        self.sequence, self.unsaved = self.sequence + 1, not with_recent
+        row: dict[str, Any] = {
+            "state": json.dumps(self.stored),
+            "spans": json.dumps(self.spans),
+            "sequence": self.sequence,
+        }
+        self.connection.execute(_UPDATE, self._key | row | self.progress.columns())
+
+
+class SqlStreamShards:
+    def __init__(self, connection: Connection, stream: str) -> None:
+        self._connection = connection
+        self._stream = stream
+        self._locked: list[ShardRow] = []
+
+    def recent_rows(self) -> list[Rows]:
+        """As the shards last saved them. Shards that were divided from one start with the same rows."""
+        found = [rows for shard in self._rows() for rows in shard.recent_rows()]
+        return list({(len(rows), rows.keys[:4].tobytes(), *rows.members): rows for rows in found}.values())
+
+    def have_seen(self, keys: Keys) -> Mask:
+        found = np.zeros(len(keys), bool)
+        for shard in self._rows() if len(keys) else ():
+            for extractor in {task.extractor for task in shard.state.seen.latest}:
+                found |= shard.state.seen.has(keys, extractor)
+        return found
+
+    def has_had_links(self) -> bool:
+        return any(shard.stored["linked"] for shard in self._rows())
+
+    def lock(self) -> list[ShardRow]:
+        self._locked = self._locked or [
+            ShardRow(self._connection, row) for row in lock_shards(self._connection, self._stream)
+        ]
+        return self._locked
+
+    def save(self) -> None:
+        """A shard that is saved must be loaded again by its worker, which loses the recent rows that it held."""
+        for shard in self._locked:
+            if shard.is_touched:
+                shard.save(with_recent=True)
+
+    def _rows(self) -> list[ShardRow]:
+        query = sql.select(shards).where(shards.c.stream == self._stream).order_by(shards.c.number)
+        return self._locked or [ShardRow(self._connection, row) for row in self._connection.execute(query).all()]

@@ -1,0 +1,63 @@
+"""What one worker does for the whole job: it finishes commands' edits, and applies the local topics' retention."""
+
+import logging
+
+from ..ledger.ledger import FEWEST_REAL, Ledger
+from ..ledger.stores.journal import erasure_ids
+from ..ledger.stores.offsets import RECOVERED_TOPICS, known_offsets
+from ..schemas.errors import CopiesRemain
+from ..schemas.events import Heartbeat
+from ..schemas.partition import NO_STREAM
+from ..schemas.records import INPUT_TOPICS, Topic
+from .journal import finish_erasures, send_edits
+from .topics.interface import Topics
+
+_log = logging.getLogger(__name__)
+_ROUND_SECONDS = 5
+_RETRY_SECONDS = 60
+
+
+class Housekeeping:
+    def __init__(self, topics: Topics, ledger: Ledger) -> None:
+        self._topics = topics
+        self._ledger = ledger
+        self._finished = {name for name, finished in erasure_ids(ledger).items() if finished}
+        self._round_at = self._retry_at = 0.0
+
+    def on_heartbeat(self, heartbeat: Heartbeat) -> None:
+        if NO_STREAM in heartbeat.streams and (heartbeat.last or heartbeat.now - self._round_at >= _ROUND_SECONDS):
+            send_edits(self._ledger, self._topics)
+            self._finish_erasures(heartbeat.now)
+            if not self._ledger.settings.bootstrap_servers:
+                self._trim()
+            self._round_at = heartbeat.now
+
+    def _finish_erasures(self, now: float) -> None:
+        """Also those that a command finished while this job ran, and may have been sending a request."""
+        if now >= self._retry_at and (new := erasure_ids(self._ledger).keys() - self._finished):
+            try:
+                finish_erasures(self._ledger, self._topics, new)
+                self._finished |= new
+            except CopiesRemain as error:
+                _log.warning("%s", error)
+                self._retry_at = now + _RETRY_SECONDS
+
+    def _trim(self) -> None:
+        ledger, topics = self._ledger, self._topics
+        kept = ledger.committed_offsets(topics.partitions(*INPUT_TOPICS))
+        kept |= known_offsets(ledger, topics.partitions(*RECOVERED_TOPICS))
+        offsets = {partition.topic: offset for partition, offset in kept.items()}
+        # A few rows of a stray task would never get a model, and would hold the topic for nothing.
+        owed = [
+            span.first
+            for _, span in ledger.owed_spans()
+            if span.kind != "other_width" and not 0 < span.rows < FEWEST_REAL
+        ]
+        if owed:
+            topics.trim(
+                Topic.SAMPLES, offsets[Topic.SAMPLES], extra_bytes=int(ledger.settings.local_backlog_gb * 2**30)
+            )
+            offsets[Topic.SAMPLES] = min(offsets[Topic.SAMPLES], *owed)
+        for topic in set(Topic) - {Topic.EDITS}:
+            oldest = ledger.oldest_open_request() if topic == Topic.LABEL_REQUESTS else None
+            topics.trim(topic, keep_from_offset=offsets.get(topic), keep_from_time=oldest)

@@ -1,0 +1,99 @@
+"""The records of the edits topic: what commands did, so that a ledger which is restored can do it again.
+
+They hold hashes, ids, labels and names, and never features, text or pictures.
+"""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+
+class ClassChange(BaseModel):
+    """The `old` classes become one of the name `new`, or without it are dropped."""
+
+    kind: Literal["classes"] = "classes"
+    task: str
+    old: list[str]
+    new: str | None
+
+
+class ImportedLabel(NamedTuple):
+    """A set says nothing of the `unknown` classes."""
+
+    id: str
+    task: str
+    label: str
+    annotator: str
+    unknown: tuple[str, ...] = ()
+
+
+class Import(BaseModel):
+    """`classes` has those that each multi-label task had, which its sets rule out."""
+
+    kind: Literal["import"] = "import"
+    labels: list[ImportedLabel]
+    classes: dict[str, list[str]] = {}
+
+
+class RetractedLabel(NamedTuple):
+    """`act`, `annotator` and `given` tell the entry of the sample's history."""
+
+    id: str
+    task: str
+    label: str
+    act: int
+    annotator: str
+    given: tuple[float, int]
+
+
+class Retraction(BaseModel):
+    kind: Literal["retraction"] = "retraction"
+    labels: list[RetractedLabel]
+
+
+class Erasure(BaseModel):
+    """The keys of samples' ids, and of sources."""
+
+    kind: Literal["erasure"] = "erasure"
+    keys: list[int]
+    sources: list[int] = []
+
+
+class Removal(BaseModel):
+    """Of one task, or of the whole stream."""
+
+    kind: Literal["removal"] = "removal"
+    task: str | None
+
+
+class Pause(BaseModel):
+    kind: Literal["pause"] = "pause"
+    paused: bool
+
+
+class Rollback(BaseModel):
+    """Without a version, it ends the rollback."""
+
+    kind: Literal["rollback"] = "rollback"
+    version: int | None
+
+
+class Backfill(BaseModel):
+    kind: Literal["backfill"] = "backfill"
+
+
+Change = ClassChange | Import | Retraction | Erasure | Removal | Pause | Rollback | Backfill
+
+
+class Edit(BaseModel):
+    """The `number`th edit of a stream. By partition, the records below `ends` were published before it.
+
+    `ends` is None until someone has asked the topics, and until then the edit comes after every record.
+    """
+
+    id: str
+    stream: str
+    number: int
+    at: float
+    ends: dict[str, int] | None = None
+    change: Annotated[Change, Field(discriminator="kind")]

@@ -1,0 +1,145 @@
+"""The one place where labels are bought."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ...labeling import budget
+from ...labeling.audits import with_audits
+from ...labeling.budget import Caps
+from ...labeling.history import Sample
+from ...labeling.messages import RequestWriter
+from ...labeling.requests import TIE_BREAK, Request, open_tie_break
+from ...labeling.spending import DAY, Demand
+from ...labeling.stats import Audit, added
+from ...learning.selection.strategies.protocol import Strategy
+from ...schemas.arrays import Keys, Mask
+from ..label_update import LabelUpdate, samples_of
+from ..work import StreamWork
+from .decider import Decider, Picks, pick_is_due, suggestions
+
+SHARED_CAPS = ("paused", "restore_gap", "max_spend_per_month", "max_per_day")
+"""These can lift with no change to the stream itself."""
+
+
+def buy(work: StreamWork, decider: Decider, strategy: Strategy, *, fitting: bool) -> bool:
+    """Settle ties first, then pick. Returns whether a pick is only waiting for the fit that is due."""
+    stats, settings, before = work.stats, work.settings, work.stats.model_copy()
+    if not (stats.picking.candidates or stats.requests.disputed):
+        return False
+    spending = work.spending.read()
+    of_job = spending.shared_out(work.name, work.job, settings, work.spending.demands)
+    shared = spending.caps(work.name, settings, of_job, paused=stats.controls.paused)
+
+    def less_bought(caps: Caps) -> Caps:
+        return {cap: left - (stats.purchases.spent - before.purchases.spent) for cap, left in caps.items()}
+
+    def room() -> Caps:
+        return budget.room(stats, settings, less_bought(shared), paced=decider.paced)
+
+    def taken(keys: Keys, contents: Keys) -> Mask:
+        return work.labels.among(keys) | work.requests.were_made(keys, contents)
+
+    if stats.requests.disputed:
+        _break_ties(work, budget.tie_break_room(stats, settings, room()))
+    caps, waits = budget.in_requests(room(), settings.votes), False
+    if pick_is_due(stats, caps, fitting=fitting):
+        _ask(work, decider.pick(strategy, caps, work.requests.newest_open_keys(), taken))
+    elif pick_is_due(stats, {}, fitting=False):
+        held_by = next((cap for cap, left in caps.items() if not left), stats.picking.held_by)
+        stats.picking, waits = stats.picking.but(held_by=held_by), all(caps.values())
+    if stats.purchases is not before.purchases:
+        stats.pace = stats.pace.but(cleared=0)
+    stats.pace = budget.follow_vendor(stats.pace, stats.requests.pending, work.now)
+    own_caps = less_bought(spending.of_stream(work.name, settings)).values()
+    _note_demand(work, max(min([stats.picking.candidates * settings.votes, *own_caps]), 0), waits=waits)
+    return waits
+
+
+def open_requests(work: StreamWork, update: LabelUpdate, new: Sequence[Request], *, recovered: bool = False) -> None:
+    """Record and pay for picks, tie-breaks, or requests that were `recovered` from their topic.
+
+    `update` holds their samples. Recovered requests have been sent, and no cap can undo what they cost.
+    """
+    stats, number, paid = work.stats, work.stats.requests.requested, Counter[tuple[float, float | None]]()
+    for request in new:
+        sample = update.change(request.key)
+        if request.reason == TIE_BREAK:
+            open_tie_break(update.requests[request.key], sample.history, request)
+        else:
+            update.requests[request.key], request.number, number = request, number, number + 1
+        sample.price = None if request.price is None else (sample.price or 0) + request.price * request.votes_wanted
+        paid[request.requested_at - request.requested_at % DAY, request.price] += request.votes_wanted
+    for (day, price), labels in paid.items():
+        priced = labels * (price is not None)
+        stats.purchases = stats.purchases.plus(spent=labels, priced=priced, cost=labels * (price or 0))
+        work.spending.pay(day, labels, labels * (price or 0), capped=not recovered)
+    stats.purchases = stats.purchases.but(reasons=added(stats.purchases.reasons, Counter(each.reason for each in new)))
+    if not recovered:
+        writer = RequestWriter(work.name, stats, work.settings)
+        work.outbox.outputs.requests += [
+            writer.message(update.requests[each.key], update.samples[each.key]) for each in new
+        ]
+
+
+def _request(work: StreamWork, sample: Sample, reason: str, votes: int) -> Request:
+    due_at, edition = work.now + work.settings.expire_after, work.stats.controls.edition
+    table = work.classes(sample.task).table
+    offered = (1 << len(table.entries)) - 1 if table.multi_label else 0
+    return Request(
+        sample.key,
+        sample.sample_id,
+        sample.task,
+        reason,
+        work.now,
+        due_at,
+        votes,
+        work.settings.price,
+        edition,
+        offered,
+    )
+
+
+def _break_ties(work: StreamWork, most: int) -> None:
+    if tied := work.requests.wanting_tie_break(most):
+        update = LabelUpdate(work, tied)
+        open_requests(work, update, [_request(work, update.samples[key], TIE_BREAK, 1) for key in tied])
+        update.save()
+
+
+def _ask(work: StreamWork, picks: Picks) -> None:
+    stats, update, new, audits = work.stats, LabelUpdate(work, ()), [], {}
+    version, labels = stats.controls.pinned or picks.model.version, stats.fitted_labels
+    for reason, picked in picks.samples.items():
+        columns = (
+            picked.fields["batch"].to_pylist(),
+            picked.contents.tolist(),
+            *suggestions(picked, picks.model, work.kind),
+        )
+        for sample, batch, content, guess, confidence in zip(samples_of(picked), *columns, strict=True):
+            # The same sample may be a candidate under two extractors.
+            if update.add(sample) is sample:
+                new.append(request := _request(work, sample, reason, work.settings.votes))
+                request.batch, request.content, request.model_version = batch, content, picks.model.version
+                request.predicted, request.confidence = guess, confidence
+                if (offset := picks.confidence_offsets.get(sample.key)) is not None:
+                    ids = work.kind(sample.task).current_ids(guess)
+                    audits[sample.key] = Audit(sample.task, version, labels, ids, offset, labels, ids)
+        update.add_features(picked)
+    if new:
+        if len({key.task for key in work.widths}) < len(work.widths):
+            update.add_features(work.candidates.pool.all)
+        stats.audits = with_audits(stats.audits, audits)
+        open_requests(work, update, new)
+        update.save()
+
+
+def _note_demand(work: StreamWork, most: int, *, waits: bool) -> None:
+    """Tell the other streams how much of the job's allowance to leave to this one, which could buy `most` today."""
+    stats, held_by, today = work.stats, work.stats.picking.held_by, work.now - work.now % DAY
+    wanting = waits or held_by in ("max_per_day", "max_spend_per_month")
+    # A stream that waits for its vendor will be back today, and one that is content will be back tomorrow.
+    cold = not stats.controls.serving and stats.picking.candidates > 10 * stats.requests.pending
+    back_today = (held_by == "max_open" or cold) and most and held_by != "rate"
+    lasting = held_by == "max_labels" or work.settings.rate == 0
+    until = 0 if lasting else (stats.intake.last_batch_at or 0) + DAY
+    work.spending.note_demand(Demand(most if wanting else 0, today if back_today else today + DAY, until))

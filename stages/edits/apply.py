@@ -1,0 +1,67 @@
+"""Journals a change and applies it. A restored ledger applies the same edit again."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar, assert_never
+
+from ...schemas.edits import Backfill, Change, ClassChange, Edit, Erasure, Import, Pause, Removal, Retraction, Rollback
+from ..decide.intake import take_shortlists
+from ..work import StreamWork
+from . import classes, controls, erasure, imports, removal, retraction
+
+_Result = TypeVar("_Result")
+Proposal = Callable[[StreamWork], tuple[Sequence[Change], _Result]]
+"""Checks what a user asks for. It gives the changes that this comes to, and what to tell them."""
+
+
+def make_edit(work: StreamWork, propose: Proposal[_Result]) -> _Result:
+    _prepare(work)
+    changes, result = propose(work)
+    for change in changes:
+        _apply(work, Edit(id=uuid.uuid4().hex, stream=work.name, number=0, at=work.now, change=change), sent=False)
+    return result
+
+
+def recover_edits(work: StreamWork, found: Iterable[Edit]) -> int:
+    """Returns how many the ledger lacked.
+
+    All apply at once. Each is about the records below its offsets, and knows those when they are read again.
+    """
+    count = 0
+    for edit in found:
+        if not work.journal.has(edit):
+            _prepare(work)
+            _apply(work, edit, sent=True)
+            count += 1
+    return count
+
+
+def _prepare(work: StreamWork) -> None:
+    """Stop Score, and take in all that it has committed, so that no row slips past an edit."""
+    work.shards.lock()
+    take_shortlists(work)
+
+
+def _apply(work: StreamWork, edit: Edit, *, sent: bool) -> None:
+    edit = edit.model_copy(update={"number": max(edit.number, work.stats.controls.edition + 1)})
+    work.journal.add(edit, sent=sent)
+    work.stats.controls = work.stats.controls.but(edition=edit.number)
+    match change := edit.change:
+        case ClassChange():
+            classes.apply(work, edit, change)
+        case Import():
+            imports.apply(work, edit, change)
+        case Retraction():
+            retraction.apply(work, edit, change)
+        case Erasure():
+            erasure.apply(work, edit, change)
+        case Removal():
+            removal.apply(work, change)
+        case Pause():
+            work.stats.controls = work.stats.controls.but(paused=change.paused)
+        case Rollback():
+            controls.apply_rollback(work, change)
+        case Backfill():
+            controls.apply_backfill(work)
+        case _:
+            assert_never(change)

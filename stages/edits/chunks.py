@@ -1,0 +1,20 @@
+"""A large change is several edits, so that each fits in a message."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from pydantic_core import to_json
+
+from ...schemas import limits
+
+_Item = TypeVar("_Item")
+
+
+def in_chunks(items: Sequence[_Item], reserved_bytes: int = 0) -> Iterator[list[_Item]]:
+    parts = len(to_json(items)) // max(limits.PART_BYTES - reserved_bytes, 1) + 1
+    if parts == 1 or len(items) == 1:
+        yield from [list(items)] if items else []
+        return
+    size = -(-len(items) // parts)
+    for start in range(0, len(items), size):
+        yield from in_chunks(items[start : start + size], reserved_bytes)

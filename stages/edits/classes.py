@@ -1,0 +1,111 @@
+"""Renaming, merging and dropping classes. Only the class table changes, and never a vote or a version."""
+
+from collections.abc import Sequence
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...labeling.names import Spellings
+from ...labeling.stats import Audit
+from ...labeling.targets import ClassId
+from ...schemas.edits import ClassChange, Edit
+from ...schemas.errors import LabelsieveError
+from ...schemas.label_sets import is_set
+from ...schemas.records import Name
+from ..label_update import LabelUpdate, count_labels
+from ..work import StreamWork
+
+Proposed = tuple[list[ClassChange], int]
+"""With the number of labels that have the old classes."""
+
+
+def rename(work: StreamWork, task: str | None, old: str, new: str) -> Proposed:
+    task, [found] = _find(work, task, [old])
+    classes, new = work.classes(task), _checked(new)
+    if classes.names([found]) == [new]:
+        raise LabelsieveError(f"the class is already called {new!r}")
+    if new in classes.names(classes.table.counts):
+        raise LabelsieveError(f"there is already a class {new!r}; `classes merge` joins the two")
+    return _proposed(work, task, [found], new)
+
+
+def merge(work: StreamWork, task: str | None, old: Sequence[str], into: str) -> Proposed:
+    if not old:
+        raise LabelsieveError("name the classes to merge")
+    return _proposed(work, *_find(work, task, old), _checked(into))
+
+
+def drop(work: StreamWork, task: str | None, old: str) -> Proposed:
+    """Its samples lose their labels, and are not bought again. A set only loses the class."""
+    return _proposed(work, *_find(work, task, [old]), None)
+
+
+def apply(work: StreamWork, edit: Edit, change: ClassChange) -> None:
+    classes = work.classes(change.task)
+    live = dict(zip(classes.names(classes.live), classes.live, strict=True))
+    # After a restore, the labels that brought a class may not have been read again yet.
+    ids = [live[name] if name in live else classes.add(name, edit.at) for name in change.old]
+    if change.new is None:
+        classes.drop(ids, edit.number, edit.at)
+    else:
+        classes.join(ids, change.new, edit.number)
+    count_labels(work, change.task, ((target, count) for target, _, count in work.labels.counts(change.task)))
+    work.stats.audits = {
+        key: _current(work, each) if each.task == change.task else each for key, each in work.stats.audits.items()
+    }
+    update = LabelUpdate(work, work.requests.tied())
+    for key in update.requests:
+        update.change(key)
+    update.save()
+    work.note_removal()
+
+
+def _proposed(work: StreamWork, task: str, ids: list[ClassId], new: str | None) -> Proposed:
+    classes, kind = work.classes(task), work.kind(task)
+    staying = [each for each in classes.live if classes.names([each]) == [new]]
+    moving = set(ids) - set(staying)
+    moved = sum(count for target, _, count in work.labels.counts(task) if moving & set(kind.current_ids(target) or ()))
+    return [ClassChange(task=task, old=classes.names(sorted({*ids, *staying})), new=new)], moved
+
+
+def _current(work: StreamWork, audit: Audit) -> Audit:
+    kind = work.kind(audit.task)
+    predicted, first, label = (
+        None if ids is None else kind.current_ids(kind.of_ids(ids))
+        for ids in (audit.predicted, audit.first_predicted, audit.label)
+    )
+    return audit._replace(predicted=predicted, first_predicted=first, label=label)
+
+
+def _checked(name: str) -> str:
+    if is_set(name.strip()):
+        raise LabelsieveError(f"{name!r:.80} cannot name a class: it would be read as a list of classes")
+    try:
+        return TypeAdapter(Name).validate_python(name.strip())
+    except ValidationError:
+        raise LabelsieveError(f"{name!r:.80} cannot name a class: it must have 1 to 256 bytes, and no NUL") from None
+
+
+def _find(work: StreamWork, task: str | None, wanted: Sequence[str]) -> tuple[str, list[ClassId]]:
+    """The one task that has all these classes, and their ids."""
+    if task is not None and task not in work.stats.classes:
+        raise LabelsieveError(f"the stream {work.name!r} has no task {task!r} with classes")
+    by_task = {
+        each: [_class(work, each, name) for name in wanted] for each in ([task] if task else list(work.stats.classes))
+    }
+    found = {each: [n for n in ids if n is not None] for each, ids in by_task.items() if None not in ids}
+    if len(found) > 1:
+        raise LabelsieveError(f"the tasks {', '.join(map(repr, found))} all have that class; name one with --task")
+    if not found:
+        unknown = (name for n, name in enumerate(wanted) if all(ids[n] is None for ids in by_task.values()))
+        raise LabelsieveError(
+            f"the stream {work.name!r} has no class {next(unknown, wanted[0])!r:.80}; `classes list` shows them"
+        )
+    return next(iter(found.items()))
+
+
+def _class(work: StreamWork, task: str, name: str) -> ClassId | None:
+    """An old name still takes answers, but is no longer a class."""
+    classes, spellings = work.classes(task), Spellings()
+    for each, own in zip(classes.live, classes.names(classes.live), strict=True):
+        spellings.add(own, each)
+    return spellings.find(name)

@@ -1,0 +1,50 @@
+"""Rolling back and backfilling."""
+
+import logging
+
+from ...schemas.edits import Rollback
+from ...schemas.errors import LabelsieveError
+from ..score.spans import with_all
+from ..train.versions import serve_again
+from ..work import StreamWork
+
+_log = logging.getLogger(__name__)
+
+
+def roll_back(work: StreamWork, version: int | None) -> tuple[list[Rollback], int]:
+    """To a version, by default the one that served before today's weights were fitted."""
+    if version is None and (serving := work.stats.controls.serving):
+        version = work.versions.note(work.versions.note(serving).get("weights_of", serving))["parent"]
+    if not version:
+        raise LabelsieveError(f"the stream {work.name!r} has no earlier version to go back to")
+    work.versions.get(version)
+    return [Rollback(version=version)], version
+
+
+def resume(work: StreamWork) -> tuple[list[Rollback], bool]:
+    """With whether there is a rollback to end."""
+    return ([Rollback(version=None)], True) if work.stats.controls.pinned else ([], False)
+
+
+def apply_rollback(work: StreamWork, change: Rollback) -> None:
+    stats = work.stats
+    if change.version is None:
+        was_pinned, stats.controls = stats.controls.pinned, stats.controls.but(pinned=None)
+        # The newest version is the one that was rolled back, so it serves again only if there is nothing to learn.
+        if stats.backlog.unfitted or stats.backlog.urgent:
+            work.fit_soon()
+        elif was_pinned:
+            serve_again(work, stats.training.model_version)
+    elif kept := [number for number in work.versions.kept() if number <= change.version]:
+        # A restored ledger lacks the weights that were fitted since its backup.
+        serve_again(work, kept[-1])
+        stats.controls = stats.controls.but(pinned=work.versions.note(kept[-1]).get("weights_of", kept[-1]))
+    else:
+        _log.warning("stream %r: the rollback to version %d ends, as its weights are lost", work.name, change.version)
+
+
+def apply_backfill(work: StreamWork) -> None:
+    if 0 < (serving := work.stats.controls.serving) < work.versions.last_number():
+        serve_again(work, serving)
+    for shard in work.shards.lock():
+        shard.spans = with_all(shard.spans, "backfill", shard.progress.ends())

@@ -1,0 +1,165 @@
+"""Removes samples for good. What was spent, and on which ids, stays on record."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from ...learning.data.rows import Rows
+from ...learning.graph.context import is_from_neighbours, without_neighbours
+from ...learning.graph.graph import reach_in_seconds
+from ...schemas.arrays import Doubles, Keys, Mask
+from ...schemas.edits import Edit, Erasure
+from ...schemas.errors import LabelsieveError
+from ...schemas.events import Message
+from ...schemas.identity import NO_KEY, text_key, text_keys
+from ...schemas.records import Topic
+from ..label_update import LabelUpdate
+from ..work import StreamWork
+from .chunks import in_chunks
+from .redaction import Redaction
+
+_Neighbours = Callable[[Keys, Doubles], Mask]
+"""Tells by their sources and times which rows may have taken features from the erased ones."""
+
+
+def unknown_names(work: StreamWork, ids: Collection[str], sources: Collection[str]) -> tuple[list[str], list[str]]:
+    """The ids and the sources of which the ledger has no sign."""
+    keys, rules = np.array(list(map(text_key, ids)), np.int64), work.journal.rules()
+    held = (
+        work.labels.among(keys)
+        | work.requests.were_made(keys, keys[:0])
+        | work.shards.have_seen(keys)
+        | rules.is_erased(keys)
+    )
+    unknown = [each for each in sources if not (rules.erased_at(text_key(each)) or _keys_of(work, [each]))]
+    return [each for each, known in zip(ids, held, strict=True) if not known], unknown
+
+
+def refuse_unknown(stream: str, ids: Sequence[str], sources: Sequence[str]) -> None:
+    if ids:
+        raise LabelsieveError(f"the stream {stream!r} remembers no sample {ids[0]!r:.80}")
+    if sources:
+        raise LabelsieveError(f"the stream {stream!r} holds no sample of the source {sources[0]!r:.80}")
+
+
+def propose(work: StreamWork, ids: Collection[str], sources: Collection[str]) -> tuple[list[Erasure], set[int]]:
+    """With the keys of the samples that the ledger knows to be meant."""
+    keys = {*map(text_key, ids), *_keys_of(work, sources)}
+    first, *others = list(in_chunks(sorted(keys), 22 * len(sources))) or [[]]
+    return [Erasure(keys=first, sources=list(map(text_key, sources))), *(Erasure(keys=own) for own in others)], keys
+
+
+def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
+    keys = np.array(change.keys, np.int64)
+
+    def erased(rows: Rows) -> Mask:
+        return np.isin(rows.keys, keys) | np.isin(rows.sources, change.sources)
+
+    neighbours = _neighbours(work, keys, change.sources)
+    trained = delete_samples(work, change.keys)
+    drop_rows(work, erased)
+    trained |= _drop_from_training(work, keys, _drop_context(work, neighbours))
+    if trained:
+        # A version's weights can hold rows that it was fitted on.
+        work.stats.backlog = work.stats.backlog.but(relearn=True, prune_weights=True)
+    redaction = Redaction(work.name, change)
+
+    def redacted(message: Message) -> Message | None:
+        value = redaction.message(message.topic, message.value, edit.number)
+        return (
+            None if value != message.value and message.topic == Topic.LABEL_REQUESTS else message._replace(value=value)
+        )
+
+    work.outbox.rewrite(redacted)
+    work.outbox.drop_letters(lambda letter: redaction.letter(letter) != letter)
+    work.note_removal()
+
+
+def delete_samples(work: StreamWork, keys: Collection[int]) -> bool:
+    """With their features. Their requests are cancelled. Returns whether any had ever had a label."""
+    update = LabelUpdate(work, keys)
+    labelled = any(sample.label.origin for sample in update.samples.values())
+    for key in update.samples:
+        update.delete(key)
+    update.save()
+    work.stats.audits = {key: audit for key, audit in work.stats.audits.items() if key not in update.samples}
+    return labelled
+
+
+def drop_rows(work: StreamWork, unwanted: Callable[[Rows], Mask]) -> None:
+    """From the candidates, and from each shard's recent rows."""
+    if len(pool := work.candidates.pool):
+        pool.keep(~unwanted(pool.all.rows))
+        work.count_candidates()
+    for shard in work.shards.lock():
+        shard.state.recent = [
+            rows.take(np.flatnonzero(~gone)) if gone.any() else rows
+            for rows in shard.state.recent
+            if not (gone := unwanted(rows)).all()
+        ]
+
+
+def _held_rows(work: StreamWork) -> list[Rows]:
+    pool = work.candidates.pool
+    return [*work.shards.recent_rows(), *([pool.all.rows] if len(pool) else [])]
+
+
+def _keys_of(work: StreamWork, sources: Collection[str]) -> set[int]:
+    hashes = list(map(text_key, sources))
+    held = (rows.keys[np.isin(rows.sources, hashes)].tolist() for rows in _held_rows(work))
+    return set(work.labels.keys_of(sources=sources)).union(*held) if sources else set()
+
+
+def _places(work: StreamWork) -> tuple[Keys, Keys, Doubles]:
+    """The key, source and time of each sample with a label or a request."""
+    keys, sources, times = list(zip(*work.labels.places(), strict=True)) or ((), (), ())
+    return np.array(keys, np.int64), text_keys(pa.array(sources, pa.string())), np.array(times, np.float64)
+
+
+def _neighbours(work: StreamWork, keys: Keys, erased_sources: list[int]) -> _Neighbours:
+    """Those nearby in the same source. With links, or if a sample's place has been forgotten, any row may be one."""
+    held = _held_rows(work)
+    parts = [_places(work), *((rows.keys, rows.sources, rows.times) for rows in held)]
+    known, sources, times = map(np.concatenate, zip(*parts, strict=True))
+    erased = np.isin(known, keys) & (sources != NO_KEY) & ~np.isnan(times)
+    forgotten = work.shards.have_seen(np.setdiff1d(keys, known[erased])).any()
+    if forgotten or work.shards.has_had_links() or any(rows.has_links for rows in held):
+        return lambda sources, _: np.ones(len(sources), bool)
+    recent, ranges = work.shards.recent_rows(), []
+    for source in np.setdiff1d(sources[erased], erased_sources).tolist():
+        own = times[erased & (sources == source)]
+        reach = reach_in_seconds(np.concatenate([[], *(rows.times[rows.sources == source] for rows in recent)]))
+        ranges.append((source, own.min() - reach, own.max() + reach))
+
+    def near(sources: Keys, times: Doubles) -> Mask:
+        found = np.zeros(len(sources), bool)
+        for source, first, last in ranges:
+            found |= (sources == source) & (times >= first) & (times <= last)
+        return found
+
+    return near
+
+
+def _drop_context(work: StreamWork, neighbours: _Neighbours) -> Keys:
+    """Returns the keys of the labelled neighbours. The next fit gives new context to those that are still recent."""
+    if len(pool := work.candidates.pool):
+        pool.forget_neighbours(neighbours(pool.all.rows.sources, pool.all.rows.times))
+    keys, sources, times = _places(work)
+    near = keys[neighbours(sources, times)]
+    work.labels.drop_context(near.tolist())
+    return near
+
+
+def _drop_from_training(work: StreamWork, keys: Keys, neighbours: Keys) -> bool:
+    """Returns whether the last fit had features that may have come from the erased samples."""
+    state = work.versions.training()
+    human = {
+        task: replace(kept, blocks=without_neighbours(kept.blocks, np.isin(kept.keys, neighbours)))
+        for task, own in state.human.items()
+        if len(kept := own.take(np.flatnonzero(~np.isin(own.keys, keys))))
+    }
+    work.versions.save_training(replace(state, human=human, pseudo={}))
+    with_context = (own for own in state.human.values() if any(map(is_from_neighbours, own.blocks)))
+    return bool(state.pseudo) or any(np.isin(own.keys, neighbours).any() for own in with_context)

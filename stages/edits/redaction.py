@@ -1,0 +1,129 @@
+"""Takes erased samples out of messages. It knows them only by their hashes."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic_core import from_json, to_json
+
+from ...schemas.codecs import arrow_ipc
+from ...schemas.codecs.samples import parse_json
+from ...schemas.edits import Erasure
+from ...schemas.errors import BadRecord
+from ...schemas.identity import parse_request_id, stream_tag, text_key, text_keys
+from ...schemas.records import DeadLetter, Topic
+from ...schemas.samples import SCHEMA
+
+_SHOWN = ("uri", "text", "source", "time")
+_QUOTED = re.compile(rb'"(?:[^"\\]|\\.)*"')
+_UNQUOTED = (rb'[^,;\t\r\n"]+', rb"[^\s,;:=\"'{}\[\]]+")
+"""The cells of a line, and the words of anything else."""
+
+
+class Redaction:
+    """`found` gathers the keys of the samples that were met."""
+
+    def __init__(self, stream: str, erasure: Erasure) -> None:
+        self.found: set[int] = set()
+        self._stream = stream
+        self._keys, self._sources = set(erasure.keys), set(erasure.sources)
+
+    def samples(self, value: bytes) -> bytes:
+        """A message that cannot be read goes whole if it names an erased sample, or is not even text."""
+        try:
+            return self._in_arrow(value) if arrow_ipc.is_arrow(value) else self._in_json(value)
+        except (BadRecord, pa.ArrowException):
+            return b"(erased)" if value.decode(errors="replace").encode() != value or self._mentions(value) else value
+
+    def request(self, value: bytes, edition: int) -> bytes:
+        """It stays on its topic, since it tells what was spent. One from a later `edition` is for a new sample."""
+        with suppress(BadRecord):
+            request = parse_json(value)
+            if self._is_ours(request) and (request.get("class_version") or 0) < edition and self._is_erased(request):
+                return to_json(request | dict.fromkeys(_SHOWN))
+        return value
+
+    def answer(self, value: bytes) -> bytes:
+        """A vendor may send back all that the request held."""
+        try:
+            answer = parse_json(value)
+        except BadRecord:
+            return b"(erased)" if self._mentions(value) else value
+        tag, key = parse_request_id(str(answer.get("request_id"))) or (None, None)
+        if (tag == stream_tag(self._stream) and key in self._keys) or (
+            not tag and self._is_ours(answer) and self._is_erased(answer)
+        ):
+            kept = {name: answer[name] for name in ("request_id", "stream", "sample_id") if name in answer}
+            return to_json(kept | {"status": "skipped"})
+        return value
+
+    def letter(self, letter: DeadLetter) -> DeadLetter:
+        """The `detail` may quote the record too."""
+        if not self._is_ours(letter):
+            return letter
+        payload = letter.get("payload", "").encode()
+        redacted = (self.answer if letter["topic"] == Topic.LABELS else self.samples)(payload)
+        if not self._is_erased(letter) and redacted == payload:
+            return letter
+        blank = letter.copy()
+        blank.pop("payload", None)
+        blank["detail"] = "the sample was erased"
+        return blank
+
+    def message(self, topic: Topic, value: bytes, edition: int) -> bytes:
+        if topic == Topic.DEAD_LETTERS:
+            with suppress(BadRecord, KeyError):
+                letter: Any = parse_json(value)
+                return value if (redacted := self.letter(letter)) == letter else to_json(redacted)
+        if topic == Topic.LABEL_REQUESTS:
+            return self.request(value, edition)
+        return self.samples(value) if topic == Topic.SAMPLES else self.answer(value) if topic == Topic.LABELS else value
+
+    def _in_arrow(self, value: bytes) -> bytes:
+        table = arrow_ipc.read(value, SCHEMA.names)
+        if (table.schema.metadata or {}).get(b"stream", b"") not in (b"", self._stream.encode()):
+            return value
+        ids, sources = (
+            text_keys(table[name].cast(pa.string()).combine_chunks())
+            if name in table.column_names
+            else np.zeros(len(table))
+            for name in ("id", "source")
+        )
+        gone = np.isin(ids, list(self._keys)) | np.isin(sources, list(self._sources))
+        self.found.update(ids[gone].tolist())
+        return arrow_ipc.write(table.filter(~gone)) if gone.any() else value
+
+    def _in_json(self, value: bytes) -> bytes:
+        message = parse_json(value)
+        if not self._is_ours(message):
+            return value
+        rows = message["samples"] if isinstance(message.get("samples"), list) else [message]
+        kept = [
+            row
+            for row in rows
+            if not (self._is_erased(row) if isinstance(row, dict) and "id" in row else self._mentions(to_json(row)))
+        ]
+        envelope = {name: message[name] for name in ("stream", "batch", "part", "parts") if name in message}
+        return value if len(kept) == len(rows) else to_json(envelope | {"samples": kept})
+
+    def _is_ours(self, record: Any) -> bool:
+        """A record that names no stream could be of any."""
+        stream = record.get("stream")
+        return not stream or not isinstance(stream, str | int) or str(stream) == self._stream
+
+    def _is_erased(self, record: Any) -> bool:
+        key, source = text_key(str(record.get("sample_id", record.get("id")))), record.get("source")
+        if erased := key in self._keys or (source is not None and text_key(str(source)) in self._sources):
+            self.found.add(key)
+        return erased
+
+    def _mentions(self, value: bytes) -> bool:
+        words = {word.decode(errors="replace").strip() for each in _UNQUOTED for word in re.findall(each, value)}
+        for quoted in set(_QUOTED.findall(value)):
+            with suppress(ValueError):
+                words.add(from_json(quoted))
+        named = set(map(text_key, words)) & (self._keys | self._sources)
+        self.found |= named
+        return bool(named)

@@ -1,0 +1,67 @@
+"""Removes a task or a stream, with its labels and models. What was spent, and on which ids, stays on record."""
+
+import numpy as np
+
+from ...labeling.history import AUDIT, BOUGHT
+from ...labeling.spending import Demand
+from ...labeling.stats import Backlog
+from ...learning.data.rows import Rows
+from ...learning.training.state import TrainState
+from ...schemas.arrays import Mask
+from ...schemas.edits import Removal
+from ...schemas.errors import LabelsieveError
+from ...schemas.tasks import TaskKey
+from ..work import StreamWork
+from .erasure import delete_samples, drop_rows
+
+
+def paid_labels(work: StreamWork, task: str | None) -> int:
+    if task is not None and task not in {*work.stats.intake.tasks, *work.stats.classes}:
+        raise LabelsieveError(f"the stream {work.name!r} has no task {task!r}")
+    return sum(count for _, origin, count in work.labels.counts(task) if origin in (BOUGHT, AUDIT))
+
+
+def apply(work: StreamWork, change: Removal) -> None:
+    """Its samples may come again, also under another task, as if for the first time."""
+    stats, task = work.stats, change.task
+
+    def stays(key: TaskKey) -> bool:
+        return task not in (None, key.task)
+
+    def removed(rows: Rows) -> Mask:
+        return np.isin(
+            np.arange(len(rows)), [row for key, own in rows.members.items() if not stays(key) for row in own]
+        )
+
+    delete_samples(work, work.labels.keys_of(task=task))
+    drop_rows(work, removed)
+    for shard in work.shards.lock():
+        for key in [key for key in shard.state.seen.latest if not stays(key)]:
+            shard.state.seen.forget(key)
+        shard.state.widths = {key: counts for key, counts in shard.state.widths.items() if stays(key)}
+        shard.spans = [span for span in shard.spans if stays(span.task)]
+    stats.intake = stats.intake.but(widths={key: counts for key, counts in stats.intake.widths.items() if stays(key)})
+    stats.training = stats.training.but(
+        final_widths={key: n for key, n in stats.training.final_widths.items() if stays(key)}
+    )
+    stats.classes = {name: table for name, table in stats.classes.items() if stays(TaskKey(name))}
+    work.note_removal()
+    if task is None:
+        _remove_stream(work)
+    else:
+        work.versions.save_training(work.versions.training().without(task))
+        for model in map(work.versions.get, work.versions.kept()):
+            if not all(map(stays, model.tasks)):
+                work.versions.rewrite(model.without(task))
+
+
+def _remove_stream(work: StreamWork) -> None:
+    stats = work.stats
+    work.versions.save_training(TrainState())
+    work.versions.prune(work.versions.kept())
+    work.spending.note_demand(Demand())
+    stats.training = stats.training.but(
+        model_version=0, human_labels=0, pseudo_labels=0, fit_error=None, drifting=False
+    )
+    stats.controls = stats.controls.but(serving=0, pinned=None, removed=True)
+    stats.intake, stats.backlog = stats.intake.but(offered_at_start=0), Backlog()

@@ -1,0 +1,66 @@
+"""Taking labels out of training."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from ...labeling.classes import Naming
+from ...labeling.history import IMPORTED, PUBLISHED, Act, Entry, Sample, standing_entries, with_retraction
+from ...labeling.kinds import TaskKind
+from ...schemas.edits import Edit, RetractedLabel, Retraction
+from ...schemas.errors import BadRecord
+from ...schemas.identity import text_key
+from ..label_update import LabelUpdate
+from ..work import StreamWork
+from .chunks import in_chunks
+
+_RELEARN_SHARE = 0.1
+"""A warm start forgets a few labels within a fit. Past this share, the old weights and mixture would linger."""
+
+
+def propose(work: StreamWork, annotator: str | None, keys: Collection[int] | None) -> tuple[list[Retraction], int]:
+    """The labels of an annotator, of some samples, or of that annotator on those, and their number."""
+    samples = work.labels.find(work.labels.touched_by(annotator or "") if keys is None else keys)
+    labels = []
+    for sample in samples.values():
+        kind = work.kind(sample.task)
+        for entry in _standing(sample, kind) if annotator is None else _given_by(sample, annotator):
+            text = kind.text(kind.of_ids(kind.choice(entry.target) or ()) or 0)
+            labels.append(RetractedLabel(sample.sample_id, sample.task, text, entry.act, entry.who, entry.given))
+    return [Retraction(labels=some) for some in in_chunks(labels)], len(labels)
+
+
+def apply(work: StreamWork, edit: Edit, change: Retraction) -> None:
+    stats, update = work.stats, LabelUpdate(work, {text_key(row.id) for row in change.labels})
+    if len(change.labels) > _RELEARN_SHARE * stats.labels:
+        stats.backlog = stats.backlog.but(relearn=True)
+    for row in change.labels:
+        if (key := text_key(row.id)) not in update.samples:
+            work.expect_features()
+        sample, target = update.add(Sample(key, row.id, row.task, stats.intake.samples)), None
+        work.classes(row.task).meet({row.label: 1})
+        with suppress(BadRecord):
+            target = work.kind(row.task).parse(row.label, Naming(sent=0, at=edit.at, match_case=True))
+        entry = Entry(row.act, target, row.annotator, row.given, row.given[0], edit.number)
+        sample.history = with_retraction(sample.history, entry, edit.number, edit.at)
+    update.save()
+    stats.requests = stats.requests.plus(retracted_answers=sum(row.act == Act.VOTE for row in change.labels))
+    work.note_removal()
+
+
+def _given_by(sample: Sample, annotator: str) -> list[Entry]:
+    """An empty name means the answers that name nobody."""
+    return [
+        each
+        for each in standing_entries(sample.history)
+        if each.who == annotator and (annotator or each.act == Act.VOTE)
+    ]
+
+
+def _standing(sample: Sample, kind: TaskKind) -> list[Entry]:
+    """All that gives the sample its label. A label that an import or a publication overruled then stands again."""
+    entries, label = standing_entries(sample.history), kind.choice(sample.label.target)
+    if sample.label.origin == IMPORTED and label is not None:
+        imports = [each for each in entries if each.act == Act.IMPORT]
+        return imports[-1:]
+    votes_stand = label is None or sample.label.origin != PUBLISHED
+    return [each for each in entries if kind.choice(each.target) == label or (votes_stand and each.act == Act.VOTE)]

@@ -1,0 +1,78 @@
+"""The edits that go on applying to records: erasures, removals, and when each edit was made."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from ...schemas.arrays import Indices, Keys, Mask
+from ...schemas.edits import Edit, Erasure, Removal
+from ...schemas.events import Piece
+from ...schemas.identity import text_keys
+from ...schemas.partition import NO_STREAM, Partition
+from ...schemas.samples import rows_by_task
+from .redaction import Redaction
+
+KINDS = ("classes", "retraction", "erasure", "removal")
+"""No other edit depends on whether a record came before it."""
+
+
+class Rules:
+    """From a stream's edits of those kinds, in order. The reserved stream has every stream's erasures."""
+
+    def __init__(self, edits: Sequence[Edit]) -> None:
+        self.settled = all(edit.ends is not None for edit in edits)
+        self._edits = edits
+        self._removals = {each.change.task: each.number for each in edits if isinstance(each.change, Removal)}
+        self._erasures = [(each, each.change) for each in edits if isinstance(each.change, Erasure)]
+        # A stream that starts afresh may use its ids for other samples.
+        keys = [own.keys for each, own in self._erasures if each.number > self._removals.get(None, 0)]
+        self._keys = np.unique(np.array([key for own in keys for key in own], np.int64))
+        self._sources = {source: each.number for each, own in self._erasures for source in own.sources}
+        self._ends = cache(self._ends_in)
+
+    def editions(self, partition: Partition, offsets: Indices) -> Indices:
+        """The last of these edits that was made before each record was published, or 0."""
+        numbers, ends = self._ends(str(partition))
+        return np.asarray(numbers[np.searchsorted(ends, offsets, side="right")])
+
+    def edition(self, partition: Partition, offset: int) -> int:
+        return int(self.editions(partition, np.array(offset))) if self._edits else 0
+
+    def removed_at(self, task: str) -> int:
+        return max(self._removals.get(None, 0), self._removals.get(task, 0))
+
+    def is_erased(self, keys: Keys) -> Mask:
+        """An erased id stays so, whenever it is published."""
+        if not len(self._keys):
+            return np.zeros(len(keys), bool)
+        return np.asarray(self._keys[np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)] == keys)
+
+    def erased_at(self, source: int) -> int:
+        return self._sources.get(source, 0)
+
+    def admitted(self, piece: Piece) -> Piece:
+        """Without the samples that were erased or removed. Every row that enters a shard comes through here."""
+        if not (self._erasures or self._removals):
+            return piece
+        samples, editions = piece.samples, self.editions(piece.partition, piece.offsets)
+        gone = self.is_erased(text_keys(samples["id"])) if len(self._keys) else np.zeros(len(samples), bool)
+        if len(samples) and piece.stream != NO_STREAM and editions.min() < self._edits[-1].number:
+            sources = samples["source"].dictionary_encode(null_encoding="encode")
+            erased_at = np.array([self.erased_at(each) for each in text_keys(sources.dictionary).tolist()])
+            gone = gone | (editions < erased_at[np.asarray(sources.indices)])
+            for task, rows in rows_by_task(samples).items():
+                gone[rows] |= editions[rows] < self.removed_at(task.task)
+        for edit, erasure in self._erasures if piece.rejects else ():
+            if _came_before(edit, piece.partition, min(letter["offset"] for letter in piece.rejects)):
+                piece = replace(piece, rejects=tuple(map(Redaction(edit.stream, erasure).letter, piece.rejects)))
+        return piece.keeping(~gone) if gone.any() else piece
+
+    def _ends_in(self, partition: str) -> tuple[Indices, Indices]:
+        ends = [2**62 if each.ends is None else each.ends.get(partition, 0) for each in self._edits]
+        return np.array([0, *(each.number for each in self._edits)]), np.maximum.accumulate(np.array(ends, np.int64))
+
+
+def _came_before(edit: Edit, partition: Partition, offset: int) -> bool:
+    return edit.ends is None or offset < edit.ends.get(str(partition), 0)

@@ -1,0 +1,214 @@
+"""What the stages need of storage. `ledger.stores` has one store for each."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+
+from ..labeling.history import Sample
+from ..labeling.requests import Request
+from ..labeling.spending import Demand, Spending
+from ..labeling.stats import StreamStats
+from ..labeling.targets import Target
+from ..learning.data.rows import Rows
+from ..learning.models.model import Model
+from ..learning.selection.candidate_pool import CandidatePool
+from ..learning.selection.candidates import Candidates
+from ..learning.training.state import TrainState
+from ..schemas.arrays import Floats, Keys, Mask
+from ..schemas.edits import Edit
+from ..schemas.events import Message, Outputs
+from ..schemas.partition import Partition, Shard
+from ..schemas.records import DeadLetter, VersionNote
+from ..schemas.settings import StreamSettings
+from ..schemas.tasks import TaskKey
+from .edits.rules import Rules
+from .progress import Progress
+from .score.spans import Span
+from .score.state import ShardState, Shortlist
+
+if TYPE_CHECKING:
+    from .work import StreamWork
+
+_Result = TypeVar("_Result")
+
+
+class LabelRows(NamedTuple):
+    """Samples of one task, with their labels and features."""
+
+    task: TaskKey
+    keys: Sequence[int]
+    ids: Sequence[str]
+    targets: Sequence[Target | None]
+    origins: Sequence[str]
+    seen_at: Sequence[int]
+    blocks: dict[str, Floats]
+
+
+class LabelStore(Protocol):
+    """The samples that have had a request or a label, and their features."""
+
+    def find(self, keys: Collection[int]) -> dict[int, Sample]: ...
+    def put(self, samples: Iterable[Sample]) -> None: ...
+    def delete(self, keys: Collection[int]) -> None: ...
+    def among(self, keys: Keys) -> Mask: ...
+    def keys_of(self, *, task: str | None = None, sources: Collection[str] | None = None) -> list[int]: ...
+    def places(self) -> Iterable[tuple[int, str | None, float | None]]:
+        """Each sample's key, source and time."""
+
+    def touched_by(self, annotator: str) -> list[int]:
+        """The keys of the samples that may have this name in their history."""
+
+    def counts(self, task: str | None) -> Iterable[tuple[Target, str, int]]:
+        """How many samples have each label and origin."""
+
+    def add_features(self, samples: Candidates, keys: Collection[int]) -> set[int]:
+        """Store what these keys lack, and return those that lacked any."""
+
+    def drop_context(self, keys: Collection[int]) -> None:
+        """Leave these samples only their own features."""
+
+    def changes(self, after: int, until: int) -> Iterator[LabelRows]:
+        """Those between two revisions, a few at a time."""
+
+
+class RequestStore(Protocol):
+    def find(self, keys: Collection[int]) -> dict[int, Request]: ...
+    def put(self, requests: Iterable[Request]) -> None: ...
+    def were_made(self, keys: Keys, contents: Keys) -> Mask:
+        """Which of these samples have been asked about, by their id or their vector."""
+
+    def newest_open_keys(self) -> Keys: ...
+    def next_due(self) -> float | None: ...
+    def overdue(self, now: float) -> list[int]: ...
+    def tied(self) -> list[int]: ...
+    def wanting_tie_break(self, limit: int) -> list[int]: ...
+    def of_several_votes(self, first_number: int) -> list[int]:
+        """The labelled requests from that one on whose votes could be split."""
+
+
+class CandidateStore(Protocol):
+    @property
+    def pool(self) -> CandidatePool: ...
+    def take_shortlists(self) -> Iterator[Shortlist]:
+        """Each is given once."""
+
+
+class VersionStore(Protocol):
+    def serving(self) -> Model: ...
+    def newest(self) -> Model: ...
+    def get(self, number: int) -> Model: ...
+    def note(self, number: int) -> VersionNote: ...
+    def last_number(self) -> int: ...
+    def kept(self) -> list[int]:
+        """The numbers of those that still have weights."""
+
+    def add(self, note: VersionNote, model: Model | None) -> None: ...
+    def rewrite(self, model: Model) -> None: ...
+    def prune(self, numbers: Collection[int]) -> None: ...
+    def training(self) -> TrainState: ...
+    def save_training(self, state: TrainState) -> None: ...
+
+
+class SpendingStore(Protocol):
+    def read(self) -> Spending: ...
+    def demands(self) -> dict[str, Demand]:
+        """Those of the other streams."""
+
+    def note_demand(self, demand: Demand) -> None: ...
+    def pay(self, at: float, labels: int, money: float, *, capped: bool) -> None:
+        """If others have used up a cap meanwhile, a `capped` payment makes the transaction start again."""
+
+
+class StoredShard(Protocol):
+    progress: Progress
+    spans: list[Span]
+
+    @property
+    def state(self) -> ShardState: ...
+
+
+class ShardStore(Protocol):
+    """A stream's shards, as its own transaction sees them."""
+
+    def recent_rows(self) -> list[Rows]: ...
+    def have_seen(self, keys: Keys) -> Mask: ...
+    def has_had_links(self) -> bool: ...
+    def lock(self) -> Sequence[StoredShard]:
+        """Score waits until the commit, which stores their changes."""
+
+
+class Journal(Protocol):
+    def rules(self) -> Rules: ...
+    def has(self, edit: Edit) -> bool: ...
+    def add(self, edit: Edit, *, sent: bool) -> None: ...
+
+
+class Outbox(Protocol):
+    outputs: Outputs
+    """What this transaction has to send."""
+
+    def rewrite(self, change: Callable[[Message], Message | None]) -> None:
+        """Change or drop what was committed earlier, and has not been sent yet."""
+
+    def drop_letters(self, unwanted: Callable[[DeadLetter], bool]) -> None:
+        """From the dead letters that the ledger keeps."""
+
+
+class Streams(Protocol):
+    """Runs transactions on a worker's streams."""
+
+    clock: Callable[[], float]
+
+    def run(self, name: str, act: "Callable[[StreamWork], _Result]") -> _Result: ...
+    def read(self, name: str, act: "Callable[[StreamWork], _Result]") -> _Result:
+        """With no lock, and storing nothing. Any thread may call it."""
+
+    def last_seen(self, name: str) -> tuple[int, StreamStats, StreamSettings] | None:
+        """As this worker's last transaction left it. The number rises with each change."""
+
+    def sequences(self) -> dict[str, int]:
+        """Those numbers as they are now."""
+
+    def waiting(self) -> dict[str, tuple[int, int]]:
+        """The samples that each stream's shortlists stand for, and their bytes."""
+
+    def advance(self, positions: Mapping[str, Mapping[Partition, int]]) -> None:
+        """Raise these streams' committed offsets on the labels topic."""
+
+
+class StreamView(Protocol):
+    """A stream as Decide last left it, with the version that serves."""
+
+    name: str
+    settings: StreamSettings
+    stats: StreamStats
+    model: Model
+    rules: Rules
+
+    def has_samples(self, keys: Keys) -> Mask:
+        """Which have a label or a request."""
+
+    def standing_labels(self, keys: Keys) -> dict[int, Target | None]:
+        """For those of them that have a history."""
+
+
+class ShardOutput(NamedTuple):
+    """Most recent rows of a fast stream are forgotten before they would be saved, so only some commits save them."""
+
+    shortlists: list[Shortlist]
+    outputs: Outputs
+    with_recent: bool
+
+
+class Shards(Protocol):
+    """Runs transactions on a worker's shards. Nothing is done for one of an earlier generation."""
+
+    def run(self, shard: Shard, act: Callable[[StreamView, StoredShard], ShardOutput]) -> None: ...
+    def read(self, shard: Shard, act: Callable[[StreamView, StoredShard], _Result]) -> _Result: ...
+    def save(self, positions: Mapping[Shard, Mapping[Partition, int]]) -> None:
+        """With their recent rows, and with their offsets raised."""
+
+    def owed(self, shards: Collection[Shard]) -> dict[Shard, tuple[list[Span], Collection[TaskKey]]]:
+        """Their spans, if any, and the tasks that have a model."""
+
+    def held(self) -> list[Shard]: ...
+    def forget_older(self, current: Collection[Shard]) -> None: ...

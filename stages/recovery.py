@@ -1,0 +1,134 @@
+"""Takes back into a ledger that was restored from a backup what the job bought and fitted since."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ..labeling.classes import Naming
+from ..labeling.history import Sample
+from ..labeling.requests import TIE_BREAK, Request, TieBreak, cancel
+from ..labeling.targets import bits_of
+from ..learning.selection.candidate_pool import Status
+from ..learning.selection.select import INFORMATIVE
+from ..schemas.clock import seconds_of
+from ..schemas.errors import BadRecord
+from ..schemas.identity import text_key
+from ..schemas.label_sets import label_text
+from ..schemas.records import LabelRequest, VersionNote
+from .decide.intake import take_shortlists
+from .decide.purchases import open_requests
+from .edits.remembered import remembered
+from .label_update import LabelUpdate
+from .work import StreamWork
+
+
+def recover_versions(work: StreamWork, found: Sequence[VersionNote]) -> int:
+    """Their weights are lost, but their numbers are never used again. Returns how many the ledger lacked."""
+    last = work.versions.last_number()
+    missing = {note["version"]: note for note in found if note["version"] > last}
+    for note in missing.values():
+        work.versions.add(note, None)
+    if missing:
+        work.fit_soon()
+    return len(missing)
+
+
+def recover_requests(work: StreamWork, found: Sequence[LabelRequest]) -> int:
+    """Returns how many the ledger lacked. Their answers count at once, and are fitted when the features come."""
+    take_shortlists(work)
+    update = LabelUpdate(work, [text_key(message["sample_id"]) for message in found])
+    missing = {message["request_id"]: message for message in found if _is_missing(update, message)}
+    if not missing:
+        return 0
+    held, gone = set(update.samples), {text_key(each["sample_id"]) for each in missing.values() if _is_gone(work, each)}
+    requests: list[Request] = []
+    for message in missing.values():
+        key, is_gone = text_key(message["sample_id"]), text_key(message["sample_id"]) in gone
+        sample = update.add(Sample(key, message["sample_id"], message["task"], work.stats.intake.samples))
+        if not is_gone:
+            sample.source, sample.time, sample.uri, sample.text = (
+                message["source"],
+                message["time"],
+                message["uri"],
+                message["text"],
+            )
+        requests.append(_request(work, message, with_classes=not is_gone))
+    # A tie-break has another id, so its partition may be read before that of the first request, which it then implies.
+    first = {*update.requests, *(each.key for each in requests if each.reason != TIE_BREAK)}
+    implied = [
+        replace(each, reason=INFORMATIVE, votes_wanted=work.settings.votes)
+        for each in requests
+        if each.key not in first
+    ]
+    requests = sorted([*implied, *requests], key=lambda each: each.reason == TIE_BREAK)
+    open_requests(work, update, requests, recovered=True)
+    for key in gone:
+        # A sample that is held came after the removal, and only shares the id.
+        if key not in held:
+            update.delete(key)
+        if key in update.requests:
+            cancel(update.requests[key])
+    keys = np.array([each.key for each in requests if each.key not in gone], np.int64)
+    for candidates in remembered(work, keys):
+        update.add_features(candidates)
+    update.save()
+    work.candidates.pool.mark(keys, Status.ASKED)
+    work.count_candidates()
+    work.expect_features()
+    work.stats.purchases = work.stats.purchases.plus(
+        recovered_requests=sum(each.reason != TIE_BREAK for each in requests)
+    )
+    return len(requests)
+
+
+def _is_missing(update: LabelUpdate, message: LabelRequest) -> bool:
+    request = update.requests.get(text_key(message["sample_id"]))
+    return request is None or (message["reason"] == TIE_BREAK and request.tie_break != TieBreak.BOUGHT)
+
+
+def _is_gone(work: StreamWork, message: LabelRequest) -> bool:
+    """Whether the sample was erased or removed after it was asked about."""
+    rules, source = work.journal.rules(), message["source"]
+    later = max(rules.removed_at(message["task"]), 0 if source is None else rules.erased_at(text_key(source)))
+    return message.get("class_version", 0) < later or bool(rules.is_erased(np.array([text_key(message["sample_id"])])))
+
+
+def _request(work: StreamWork, message: LabelRequest, *, with_classes: bool) -> Request:
+    """Requests of format 2 carry no price."""
+    at, due_at, edition = (
+        seconds_of(message["requested_at"]),
+        seconds_of(message["due_at"]),
+        message.get("class_version", 0),
+    )
+    price = message.get("price") if "class_version" in message else work.settings.price
+    request = Request(
+        text_key(message["sample_id"]),
+        message["sample_id"],
+        message["task"],
+        message["reason"],
+        at,
+        due_at,
+        message["votes"],
+        price,
+        edition,
+    )
+    request.batch, request.confidence, request.model_version = (
+        message["batch"],
+        message["confidence"],
+        message["model_version"],
+    )
+    if with_classes:
+        classes, naming, offered = work.classes(request.task), Naming(edition, edition, at, match_case=True), set()
+        classes.meet({"[]": 1} if message.get("multi_label") else {})
+        for name in message["classes"]:
+            with suppress(BadRecord):
+                offered.add(classes.meaning(classes.take(name, naming), edition))
+        if classes.table.multi_label:
+            request.offered = bits_of(
+                n for n in range(len(classes.table.entries)) if classes.meaning(n, edition) in offered
+            )
+        if (guess := label_text(message.get("suggested_labels")) or message["suggested"]) is not None:
+            request.predicted = work.kind(request.task).find(guess, naming)
+    return request

@@ -1,0 +1,100 @@
+"""When each of a worker's shards commits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from ...schemas.events import Batch, Heartbeat
+from ...schemas.partition import NO_STREAM, Partition, Shard
+from ..ports import ShardOutput, Shards, StoredShard, StreamView
+from .scorer import Scorer
+from .work import ShardWork
+
+_Result = TypeVar("_Result")
+_ROWS_A_COMMIT = 20_000
+_BYTES_A_COMMIT = 16 * 2**20
+"""While a backlog is worked off, batches share a commit, whose cost is much the same at any size."""
+_BYTES_WAITING = 64 * 2**20
+_WAIT_SECONDS = 1
+_SAVE_SECONDS = 5
+"""Recent rows are saved, and the offsets that a restart reads from are raised, this often."""
+
+
+class ScoreStage:
+    def __init__(self, shards: Shards, clock: Callable[[], float]) -> None:
+        self.shards = shards
+        self._clock = clock
+        self._waiting: dict[Shard, list[Batch]] = {}
+        self._waiting_since: dict[Shard, float] = {}
+        self._sizes: defaultdict[Shard, Counter[str]] = defaultdict(Counter)
+        self._positions: dict[Shard, dict[Partition, int]] = {}
+        self._saved_at: dict[Shard, float] = {}
+        self._all_saved_at = 0.0
+
+    def add(self, shard: Shard, batch: Batch) -> list[Shard]:
+        """Hold a batch for the next commit. Returns the shards that are now due one."""
+        self._waiting.setdefault(shard, []).append(batch)
+        self._waiting_since.setdefault(shard, self._clock())
+        size = self._sizes[shard]
+        for piece in batch.pieces:
+            size.update(rows=len(piece.samples) + len(piece.rejects), bytes=piece.samples.nbytes)
+        if sum(each["bytes"] for each in self._sizes.values()) > _BYTES_WAITING:
+            return list(self._waiting)
+        return [shard] if size["rows"] >= _ROWS_A_COMMIT or size["bytes"] >= _BYTES_A_COMMIT else []
+
+    def note(self, heartbeat: Heartbeat) -> list[Shard]:
+        """Returns the shards that are due a commit."""
+        for shard in heartbeat.shards:
+            # The reserved stream takes the records that were refused on either topic.
+            positions = heartbeat.positions if shard.stream == NO_STREAM else heartbeat.sample_positions
+            self._positions[shard] = self._positions.get(shard, {}) | positions
+        self.shards.forget_older(heartbeat.shards)
+        return [
+            shard
+            for shard, since in self._waiting_since.items()
+            if not heartbeat.behind or heartbeat.now - since >= _WAIT_SECONDS
+        ]
+
+    def commit(self, shard: Shard) -> None:
+        """Score the batches that are waiting."""
+        self._run(shard, lambda work: work.take(self._waiting.get(shard, [])), self._positions.get(shard, {}))
+        for by_shard in (self._waiting, self._waiting_since, self._sizes):
+            by_shard.pop(shard, None)
+
+    def run(self, shard: Shard, act: Callable[[ShardWork], None]) -> None:
+        """One transaction."""
+        self._run(shard, act, self._passed(shard))
+
+    def save(self, heartbeat: Heartbeat) -> None:
+        """Now and then, save the recent rows and raise the offsets of all the shards, in one transaction."""
+        if heartbeat.finish or heartbeat.last or heartbeat.now - self._all_saved_at >= _SAVE_SECONDS:
+            self._save(heartbeat.shards)
+            self._all_saved_at = heartbeat.now
+
+    def save_stream(self, stream: str) -> None:
+        """Let Train see the newest rows of this worker's shards."""
+        self._save(shard for shard in self.shards.held() if shard.stream == stream)
+
+    def look(self, shard: Shard, act: Callable[[Scorer], _Result]) -> _Result:
+        """For scoring rows without taking them in."""
+        return self.shards.read(shard, lambda stream, stored: act(Scorer(stream, stored.state, shard.of)))
+
+    def _run(self, shard: Shard, act: Callable[[ShardWork], None], positions: dict[Partition, int]) -> None:
+        now = self._clock()
+        with_recent = now - self._saved_at.get(shard, 0) >= _SAVE_SECONDS
+
+        def transaction(stream: StreamView, stored: StoredShard) -> ShardOutput:
+            act(work := ShardWork(stream, stored, shard.of))
+            (stored.progress.advance if with_recent else stored.progress.pass_over)(positions)
+            return ShardOutput(work.finish(), work.outputs, with_recent)
+
+        self.shards.run(shard, transaction)
+        if with_recent:
+            self._saved_at[shard] = now
+
+    def _passed(self, shard: Shard) -> dict[Partition, int]:
+        """The positions hold only once the batches that came before them are committed."""
+        return {} if shard in self._waiting else self._positions.get(shard, {})
+
+    def _save(self, shards: Iterable[Shard]) -> None:
+        self.shards.save({shard: self._passed(shard) for shard in shards})

@@ -1,0 +1,55 @@
+"""What a shard keeps, and what it tells Decide."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ...learning.data.rows import Rows
+from ...learning.data.storage import stored
+from ...learning.data.validation import WidthCounts
+from ...learning.selection.candidates import Candidates
+from .seen import SeenIds
+
+
+@stored("shortlist")
+@dataclass(eq=False)
+class Shortlist:
+    """What a shard has to tell Decide since its last commit. The counts add to the stream's.
+
+    `labelled` are rows that bring a label, or features for a sample that has a label or a request.
+    """
+
+    samples: int = 0
+    labelled_samples: int = 0
+    reextracted: int = 0
+    repeats: int = 0
+    batches: int = 0
+    shared_batches: list[int] = field(default_factory=list)
+    """Keys of the names of those that other shards may have had rows of."""
+    unpredicted: int = 0
+    widths: WidthCounts = field(default_factory=dict)
+    dead_letters: dict[str, int] = field(default_factory=dict)
+    seconds: list[float] = field(default_factory=list)
+    candidates: list[Candidates] = field(default_factory=list)
+    labelled: list[Candidates] = field(default_factory=list)
+
+    @property
+    def tells_anything(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass
+class ShardState:
+    """`offered` counts rows since Decide's intake number `intake`."""
+
+    seen: SeenIds = field(default_factory=SeenIds)
+    recent: list[Rows] = field(default_factory=list)
+    widths: WidthCounts = field(default_factory=dict)
+    intake: int = 0
+    offered: int = 0
+    hot: bool = False
+    """Whether more rows came between the last two intakes than the pool holds."""
+    room: float = math.inf
+    """This shard's share of the pool in rows, at the size of the last ones."""
+    named: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By task and name, how many rows' probabilities have named a class that is not known yet."""

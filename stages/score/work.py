@@ -1,0 +1,147 @@
+"""One transaction of a shard: scores pieces, and notes what is owed to them."""
+
+import time
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from ...schemas.arrays import Indices
+from ...schemas.codecs.samples import row_letters
+from ...schemas.events import Batch, Outputs, Piece
+from ...schemas.identity import text_keys
+from ...schemas.records import DeadLetter
+from ...schemas.samples import Fault, Samples, concat, rows_by_task, widths
+from ..ports import StoredShard, StreamView
+from .scorer import BatchScores, Scorer
+from .spans import Span, add_span, with_widths
+from .state import Shortlist
+
+
+class ShardWork:
+    def __init__(self, stream: StreamView, shard: StoredShard, shards: int) -> None:
+        self.scorer = Scorer(stream, shard.state, shards)
+        self.outputs = Outputs()
+        self._stream = stream
+        self._shard = shard
+
+    def take(self, batches: Sequence[Batch]) -> None:
+        """Records that are already committed are left out, so any batch may come again."""
+        unhandled = [(batch.name, [own for piece in batch.pieces for own in self._claim(piece)]) for batch in batches]
+        for _, pieces in unhandled:
+            if pieces:
+                self.scorer.count_widths(concat([piece.samples for piece in pieces]))
+        for name, pieces in unhandled:
+            self.outputs.letters += [letter for piece in pieces for letter in piece.rejects]
+            self.outputs.letters += self._score(name, pieces)
+
+    def serve(self, due: Sequence[Span], pieces: Sequence[Piece], until: int) -> None:
+        """With records that were read again, up to an offset.
+
+        Another copy of the job may have served the spans meanwhile, and this one may have added to them.
+        """
+        kinds, start = {span[:4] for span in due}, min(span.first for span in due)
+        spans = [span for span in self._shard.spans if span[:4] in kinds]
+        self._shard.spans = [
+            rest
+            for span in self._shard.spans
+            if (rest := span.after(until) if span[:4] in kinds and span.first >= start else span)
+        ]
+        by_batch = defaultdict(list)
+        for piece in pieces:
+            if len(piece.offsets):
+                by_batch[piece.batch].append(piece)
+        for batch, own in by_batch.items():
+            name = batch or f"{own[0].partition.number}-{own[0].offsets[0]}"
+            for kind in ("accepted", "unpredicted", "backfill", "labelled"):
+                if of_kind := [span for span in spans if span.kind == kind]:
+                    rows = [self._rows_in(self._stream.rules.admitted(piece), of_kind) for piece in own]
+                    # Accepted rows are new to the stream. Only those whose width was overruled lack a dead letter.
+                    letters = self._score(name, rows) if kind == "accepted" else self._score_again(name, rows)
+                    self.outputs.letters += letters if kind == "unpredicted" else []
+
+    def drop_lost(self, starts: dict[str, int]) -> None:
+        """Give up what the topic no longer holds."""
+        kept = []
+        for span in self._shard.spans:
+            rest = span.after(starts.get(span.partition, span.end))
+            if span.kind == "unpredicted":
+                self.scorer.shortlist.unpredicted += span.rows - (rest.rows if rest else 0)
+            kept += [rest] if rest else []
+        self._shard.spans = kept
+
+    def finish(self) -> list[Shortlist]:
+        self._shard.spans = with_widths(self._shard.spans, self.scorer.widths, self.scorer.model.tasks)
+        self.scorer.shortlist.dead_letters = dict(Counter(letter["reason"] for letter in self.outputs.letters))
+        return self.scorer.take_shortlists()
+
+    def _claim(self, piece: Piece) -> list[Piece]:
+        offsets, rules = piece.message_offsets(), self._stream.rules
+        new = self._shard.progress.claim(piece.partition, offsets)
+        if len(new) < len(offsets):
+            self.scorer.restore_recent(rules.admitted(piece.only(np.setdiff1d(offsets, new))).samples)
+            return [rules.admitted(piece.only(new))] if len(new) else []
+        return [rules.admitted(piece)]
+
+    def _score(self, batch: str, pieces: Sequence[Piece]) -> list[DeadLetter]:
+        if not (pieces := [piece for piece in pieces if len(piece.samples)]):
+            return []
+        started = time.perf_counter()
+        result = self.scorer.score(batch, *self._joined(pieces))
+        self.outputs.predictions.append(result.predictions)
+        for task, rows in result.unpredicted.items():
+            self._owe(Span("unpredicted", task, self.scorer.widths[task], "", 0, 0, 0), pieces, rows)
+        for (task, width), rows in result.other_widths.items():
+            self._owe(Span("other_width", task, width, "", 0, 0, 0), pieces, rows)
+        self.scorer.shortlist.seconds.append(time.perf_counter() - started)
+        return _letters(pieces, result)
+
+    def _score_again(self, batch: str, pieces: Sequence[Piece]) -> list[DeadLetter]:
+        if not (pieces := [piece for piece in pieces if len(piece.samples)]):
+            return []
+        result = self.scorer.score_again(batch, *self._joined(pieces))
+        self.outputs.predictions.append(result.predictions.filter(result.predictions["confidence"].is_valid()))
+        return _letters(pieces, result)
+
+    def _joined(self, pieces: Sequence[Piece]) -> tuple[Samples, dict[str, pa.Array]]:
+        sizes, editions = [len(piece.samples) for piece in pieces], self._stream.rules.editions
+        origin = {
+            "partition": np.repeat([piece.partition.number for piece in pieces], sizes),
+            "arrived": np.repeat([float(piece.arrived) for piece in pieces], sizes),
+            "offset": np.concatenate([piece.offsets for piece in pieces]),
+            "row": np.concatenate([piece.rows for piece in pieces]),
+            "edition": np.concatenate([editions(piece.partition, piece.offsets) for piece in pieces]),
+        }
+        return concat([piece.samples for piece in pieces]), {name: pa.array(each) for name, each in origin.items()}
+
+    def _owe(self, span: Span, pieces: Sequence[Piece], rows: Indices) -> None:
+        starts = np.cumsum([0, *(len(piece.samples) for piece in pieces)])
+        for piece, start, own in zip(pieces, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False):
+            if len(offsets := piece.offsets[own - start]):
+                where = str(piece.partition), int(offsets.min()), int(offsets.max()) + 1
+                add_span(self._shard.spans, Span(*span[:3], *where, len(offsets)))
+
+    def _rows_in(self, piece: Piece, spans: Sequence[Span]) -> Piece:
+        keys, width = text_keys(piece.samples["id"]), widths(piece.samples)
+        wanted, handled = np.zeros(len(keys), bool), self._shard.progress.has(piece.partition, piece.offsets)
+        for task, rows in rows_by_task(piece.samples).items():
+            # After a stream was divided anew, a shard remembers rows that it has yet to read again, and will then drop.
+            handled[rows] |= self.scorer.state.seen.has(keys[rows], task.extractor)
+            for span in spans:
+                inside = (piece.offsets[rows] >= span.first) & (piece.offsets[rows] < span.end)
+                wanted[rows] |= inside & (span.task == task) & (width[rows] == span.width) if span.task else inside
+        if spans[0].kind == "labelled":
+            wanted &= self._stream.has_samples(keys)
+        return piece.keeping(wanted & handled)
+
+
+def _letters(pieces: Sequence[Piece], result: BatchScores) -> list[DeadLetter]:
+    starts = np.cumsum([0, *(len(piece.samples) for piece in pieces)]).tolist()
+    by_piece: defaultdict[int, list[Fault]] = defaultdict(list)
+    for fault in sorted(result.faults, key=lambda fault: fault.row):
+        place = bisect_right(starts, fault.row) - 1
+        by_piece[place].append(replace(fault, row=fault.row - starts[place]))
+    return [letter for place, own in by_piece.items() for letter in row_letters(pieces[place], own)]

@@ -1,0 +1,65 @@
+"""What a fit is given: a stream's labels and classes as the maths numbers them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ...labeling.classes import Classes
+from ...learning.graph.context import BELIEF, PRIOR
+from ...learning.graph.graph import UNLABELLED
+from ...learning.models.model import Model
+from ...learning.train import FitInput
+from ...learning.training.cross_fit import Audited
+from ...learning.training.state import TaskClasses, TrainState
+from ...learning.training.training_set import Origin, TrainingSet
+from ...schemas.arrays import Indices
+from ...schemas.tasks import TaskKey
+from ..targets import as_arrays
+from ..work import StreamWork
+
+
+def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
+    """`state` is that of the last fit."""
+    stats, widths = work.stats, work.widths
+    classes = {task: _task_classes(work.classes(task.task), work.settings.class_weights) for task in widths}
+    # A task that is new to training, or whose width was overruled, needs its older labels too.
+    whole = any(state.widths.get(task) != width for task, width in widths.items() if classes[task].names)
+    human, new = state.updated(
+        _changes(work, 0 if whole else state.revision), classes, widths, work.settings.training_rows
+    )
+    audited = Audited({key: each.labels for key, each in stats.audits.items() if each.label is not None}, stats.labels)
+    recent, seen, relearn = work.shards.recent_rows(), stats.intake.samples, stats.backlog.relearn
+    return FitInput(previous, state, human, new, recent, widths, classes, audited, seen, relearn, work.settings)
+
+
+def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses:
+    live = classes.live
+    places: dict[int | None, int] = {each: number for number, each in enumerate(live)}
+
+    def numbers(names: Sequence[str], edition: int) -> Indices:
+        return np.array([places.get(classes.exactly(name, edition), UNLABELLED) for name in names], np.int64)
+
+    weighted = {classes.exactly(name): weight for name, weight in weights.items()}
+    return TaskClasses(
+        classes.names(live),
+        bool(classes.table.multi_label),
+        {name: places[each] for name, each in classes.table.outside.items()},
+        {name: weighted[each] for each, name in zip(live, classes.names(live), strict=True) if each in weighted},
+        numbers,
+    )
+
+
+def _changes(work: StreamWork, after: int) -> Iterator[tuple[TaskKey, TrainingSet]]:
+    widths, origins = work.widths, {origin.name.lower(): origin for origin in Origin}
+    for rows in work.labels.changes(after, work.stats.changes.revision):
+        if rows.task in widths:
+            kind, blocks = work.kind(rows.task.task), rows.blocks
+            live = kind.classes.live
+            if any(blocks[name].shape[1] > len(live) for name in blocks.keys() & {PRIOR, BELIEF}):
+                # They are a model's from before classes were merged or dropped.
+                blocks = {name: block for name, block in blocks.items() if name not in (PRIOR, BELIEF)}
+            labels, marks = as_arrays(rows.targets, kind, live, multi_label=bool(kind.classes.table.multi_label))
+            keys, seen_at = np.array(rows.keys, np.int64), np.array(rows.seen_at, np.int64)
+            given = np.array([origins[each] for each in rows.origins], np.int64)
+            yield rows.task, TrainingSet(pa.array(rows.ids, pa.string()), keys, labels, given, seen_at, blocks, marks)

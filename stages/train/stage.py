@@ -1,0 +1,159 @@
+"""Reads a stream's labels outside any lock, fits, and publishes the version if it still stands."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ...labeling.stats import StreamStats
+from ...labeling.votes import count_votes
+from ...learning.models.model import Model
+from ...learning.train import Fit, FitInput, fit
+from ...learning.training.state import TrainState
+from ...schemas.errors import Outage
+from ...schemas.events import Heartbeat
+from ..label_update import LabelUpdate
+from ..ports import Streams
+from ..work import StreamWork
+from .inputs import fit_input
+from .schedule import fit_is_due
+from .versions import publish
+
+_log = logging.getLogger(__name__)
+_FIRST_RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 300
+_DISPUTES_WATCHED = 10_000
+
+
+@dataclass(frozen=True)
+class _Start:
+    """A stream as it stood when its fit began."""
+
+    stream: str
+    stats: StreamStats
+    previous: Model
+    state: TrainState
+    number: int
+    at: float
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    start: _Start
+    result: Fit | None = None
+    seconds: float = 0
+    error: str | None = None
+
+
+class TrainStage:
+    """In the `background`, one fit at a time runs on a thread of its own. `save_recent` is called before each."""
+
+    def __init__(self, streams: Streams, save_recent: Callable[[str], None], *, background: bool) -> None:
+        self._streams = streams
+        self._save_recent = save_recent
+        self._thread = ThreadPoolExecutor(1, "labelsieve-train") if background else None
+        self._running: dict[str, Future[_Outcome]] = {}
+        self._retries: dict[str, tuple[float, float, int]] = {}
+        """After a failure: when to try again, how long that wait is, and the revision that failed."""
+        self._started = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def on_heartbeat(self, heartbeat: Heartbeat) -> None:
+        for stream, running in list(self._running.items()):
+            if running.done():
+                # After an outage the fit is simply begun again.
+                del self._running[stream]
+                self._finish(running.result())
+        # A run that is to end fits the answers that were waiting for it before it scores anything.
+        first = not (self._started or self._thread) and heartbeat.labels_until > 0
+        if not (heartbeat.last and self._thread):
+            for stream in heartbeat.streams:
+                self.fit_if_due(stream, hurry=heartbeat.drain or (first and heartbeat.to_drain))
+        self._started |= first
+
+    def fit_if_due(self, stream: str, *, hurry: bool = False, more_coming: bool = True) -> None:
+        if hurry and self._streams.last_seen(stream) is None:
+            self._streams.run(stream, lambda _: None)
+        if not (seen := self._streams.last_seen(stream)) or stream in self._running:
+            return
+        (_, stats, settings), now = seen, self._streams.clock()
+        retry_at, _, failed = self._retries.get(stream, (0, 0, -1))
+        if stats.controls.pinned or (now < retry_at and not (hurry and stats.changes.revision != failed)):
+            return
+        if fit_is_due(
+            stats, settings, now, hurry=hurry or stats.training.fit_error is not None, more_coming=more_coming
+        ):
+            self._save_recent(stream)
+            start = self._streams.run(stream, _start)
+            if self._thread:
+                self._running[stream] = self._thread.submit(self._fit, start)
+            else:
+                self._finish(self._fit(start))
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def _fit(self, start: _Start) -> _Outcome:
+        def read(work: StreamWork) -> FitInput:
+            return fit_input(replace(work, stats=start.stats.model_copy()), start.previous, start.state)
+
+        began = time.perf_counter()
+        try:
+            result = fit(self._streams.read(start.stream, read))
+        except Outage:
+            raise
+        except Exception as error:
+            return _Outcome(start, error=f"{type(error).__name__}: {error}"[:500])
+        model = replace(result.model, version=start.number, edition=start.stats.controls.edition)
+        return _Outcome(start, replace(result, model=model), time.perf_counter() - began)
+
+    def _finish(self, outcome: _Outcome) -> None:
+        start, now = outcome.start, self._streams.clock()
+        stands = self._streams.run(start.stream, partial(_finish, outcome=outcome))
+        wait = self._retries.pop(start.stream, (0, 0, 0))[1]
+        if outcome.error and stands:
+            wait = min(max(2 * wait, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+            self._retries[start.stream] = now + wait, wait, start.stats.changes.revision
+            serving = start.stats.controls.serving
+            _log.error(
+                "stream %r: the fit failed, so version %d still serves: %s", start.stream, serving, outcome.error
+            )
+
+
+def _start(work: StreamWork) -> _Start:
+    if any(each.compared > each.agreed for each in work.stats.requests.annotators.values()):
+        _weigh_votes_again(work)
+    versions = work.versions
+    return _Start(
+        work.name, work.stats.model_copy(), versions.newest(), versions.training(), versions.last_number() + 1, work.now
+    )
+
+
+def _weigh_votes_again(work: StreamWork) -> None:
+    """Split votes follow their annotators' agreement as it now stands."""
+    update = LabelUpdate(work, work.requests.of_several_votes(work.stats.requests.requested - _DISPUTES_WATCHED))
+    for key, request in update.requests.items():
+        history, annotators = update.samples[key].history, work.stats.requests.annotators
+        if count_votes(request, history, work.kind(request.task), annotators)[0] != request.label:
+            update.change(key)
+    update.save()
+
+
+def _finish(work: StreamWork, outcome: _Outcome) -> bool:
+    """Returns False for a fit that was overtaken by another, by a rollback or by a removal."""
+    stats, start = work.stats, outcome.start
+    if stats.controls.pinned or work.versions.last_number() >= start.number:
+        return False
+    if (stats.training.fits, stats.changes.removals) != (start.stats.training.fits, start.stats.changes.removals):
+        return False
+    if outcome.result:
+        publish(work, start.stats, start.at, outcome.result, outcome.seconds)
+    else:
+        stats.training = stats.training.plus(fit_failures=1).but(fit_error=outcome.error)
+    return True

@@ -1,0 +1,105 @@
+"""Adds versions, and says which one serves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...labeling.audits import accuracy_fell, accuracy_of
+from ...labeling.stats import StreamStats
+from ...learning.models.model import Model
+from ...learning.train import Fit
+from ...schemas.arrays import no_indices
+from ...schemas.clock import rfc3339
+from ...schemas.records import VersionNote
+from ..work import StreamWork
+
+
+def publish(work: StreamWork, start: StreamStats, started_at: float, result: Fit, seconds: float) -> None:
+    """For a fit of the stream as it stood at the `start`."""
+    stats, previous = work.stats, work.versions.newest()
+    backlog = stats.backlog.plus(
+        **{name: -getattr(start.backlog, name) for name in ("unfitted", "published", "urgent")}
+    )
+    stats.backlog = backlog.but(since=started_at if backlog.unfitted else None, relearn=False)
+    work.versions.save_training(replace(result.state, revision=start.changes.revision, edition=result.model.edition))
+    _note_audits(work, result, start.labels)
+    _note_fit(work, previous, result)
+    if result.model.tasks or previous.tasks:
+        _serve(work, _note(work, result.model), result.model)
+        stats.training = stats.training.but(
+            model_version=result.model.version, fit_seconds=stats.training.fit_seconds.observed([seconds])
+        )
+        kept = 1 if stats.backlog.prune_weights else work.settings.keep_versions
+        work.versions.prune([each for each in work.versions.kept()[:-kept] if each != stats.controls.serving])
+        stats.backlog = stats.backlog.but(prune_weights=False)
+
+
+def serve_again(work: StreamWork, number: int) -> None:
+    """Old weights under a new number, so that their predictions are the ones that stand."""
+    model, old = replace(work.versions.get(number), version=work.versions.last_number() + 1), work.versions.note(number)
+    note = old.copy()
+    note["version"], note["parent"], note["created_at"] = model.version, work.stats.controls.serving, rfc3339(work.now)
+    note["weights_of"] = old.get("weights_of", number)
+    _serve(work, note, model)
+
+
+def _serve(work: StreamWork, note: VersionNote, model: Model) -> None:
+    work.versions.add(note, model)
+    work.outbox.outputs.versions.append(note)
+    work.stats.controls = work.stats.controls.but(serving=model.version)
+
+
+def _note(work: StreamWork, model: Model) -> VersionNote:
+    stats, accuracy = work.stats, accuracy_of(work.stats, work.settings.votes).overall
+    offered = {task: set(work.classes(task.task).names(work.classes(task.task).offered)) for task in model.tasks}
+    fixed = {task: classes.names(classes.fixed) for task in model.tasks if (classes := work.classes(task.task)).fixed}
+    return VersionNote(
+        stream=work.name,
+        version=model.version,
+        parent=stats.controls.serving,
+        created_at=rfc3339(work.now),
+        human_labels=stats.training.human_labels,
+        pseudo_labels=stats.training.pseudo_labels,
+        labels_bought=stats.purchases.spent,
+        samples_seen=stats.intake.samples,
+        classes={
+            task.task: fixed.get(task) or [n for n in own.classes if n in offered[task]]
+            for task, own in model.tasks.items()
+        },
+        audit_accuracy=accuracy.estimate if accuracy else None,
+        audit_answers=accuracy.answers if accuracy else 0,
+    )
+
+
+def _note_audits(work: StreamWork, result: Fit, labels: int) -> None:
+    audits, model = dict(work.stats.audits), result.model
+    for key in result.audits.keys() & audits.keys():
+        if found := result.audits[key]:
+            task, numbers = found
+            ids = (work.classes(task.task).exactly(model.tasks[task].classes[n], model.edition) for n in numbers)
+            predicted = tuple(each for each in ids if each is not None)
+            audits[key] = audits[key]._replace(predicted=predicted, version=model.version, labels=labels)
+        else:
+            del audits[key]
+    work.stats.audits = audits
+
+
+def _note_fit(work: StreamWork, previous: Model, result: Fit) -> None:
+    stats, model, state = work.stats, result.model, result.state
+    pairs = [(previous.tasks[task], each) for task, each in model.tasks.items() if task in previous.tasks]
+    changed = [new for old, new in pairs if new.drift.changes > old.drift.changes]
+    grown = len(pairs) < len(model.tasks) or any(len(new.classes) > len(old.classes) for old, new in pairs)
+    fell = accuracy_fell(stats)
+    stats.training = stats.training.plus(
+        fits=1, drifts=len(changed), pseudo_labels_checked=result.checked, pseudo_labels_right=result.right
+    ).but(
+        fit_error=None,
+        final_widths={task: each.width for task, each in model.tasks.items()},
+        human_labels=len(np.unique(np.concatenate([no_indices(), *(each.keys for each in state.human.values())]))),
+        pseudo_labels=sum(map(len, state.pseudo.values())),
+        drifting=fell or bool(changed) or any(new.drift.suspicious for _, new in pairs),
+        surprised_at=stats.requests.statuses["answered"] if fell or changed or grown else stats.training.surprised_at,
+    )
+    if changed and len(pool := work.candidates.pool):
+        pool.keep(pool.all.seen_at >= max(int(each.drift.changed_at.max()) for each in changed))
+        work.count_candidates()

@@ -1,0 +1,73 @@
+"""One transaction on a stream, in which Decide, Train and the commands change it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..labeling.classes import NO_CLASSES, Classes, classes_of
+from ..labeling.kinds import TaskKind, kind_of
+from ..labeling.stats import StreamStats, added
+from ..learning.data.validation import commonest_widths
+from ..schemas.records import DeadLetter
+from ..schemas.settings import Settings, StreamSettings
+from ..schemas.tasks import TaskKey
+from .ports import CandidateStore, Journal, LabelStore, Outbox, RequestStore, ShardStore, SpendingStore, VersionStore
+from .progress import Progress
+
+
+@dataclass
+class StreamWork:
+    """`job` has the job's settings, and `progress` is that on the labels topic."""
+
+    name: str
+    now: float
+    job: Settings
+    settings: StreamSettings
+    stats: StreamStats
+    progress: Progress
+    labels: LabelStore
+    requests: RequestStore
+    candidates: CandidateStore
+    versions: VersionStore
+    spending: SpendingStore
+    shards: ShardStore
+    journal: Journal
+    outbox: Outbox
+    _classes: dict[str, Classes] = field(default_factory=dict)
+
+    @property
+    def final_widths(self) -> dict[TaskKey, int]:
+        """The widths that no count of samples can overrule."""
+        return self.stats.training.final_widths | self.settings.fixed_widths
+
+    @property
+    def widths(self) -> dict[TaskKey, int]:
+        return commonest_widths(self.stats.intake.widths) | self.final_widths
+
+    def classes(self, task: str) -> Classes:
+        held = self._classes.get(task)
+        if held is None or held.table is not self.stats.classes.get(task, NO_CLASSES):
+            held = self._classes[task] = classes_of(task, self.stats, self.settings)
+        return held
+
+    def kind(self, task: str) -> TaskKind:
+        return kind_of(self.classes(task))
+
+    def refuse(self, letters: Sequence[DeadLetter]) -> None:
+        if letters:
+            self.outbox.outputs.letters += letters
+            self.stats.dead_letters = added(self.stats.dead_letters, Counter(each["reason"] for each in letters))
+
+    def count_candidates(self) -> None:
+        self.stats.picking = self.stats.picking.but(candidates=int(self.candidates.pool.free.sum()))
+
+    def fit_soon(self) -> None:
+        self.stats.backlog = self.stats.backlog.plus(urgent=1)
+
+    def note_removal(self) -> None:
+        """Void the fit that may be under way, and have the next begin at once."""
+        self.stats.changes = self.stats.changes.plus(removals=1)
+        self.fit_soon()
+
+    def expect_features(self) -> None:
+        self.stats.changes = self.stats.changes.but(awaits_features=True)
