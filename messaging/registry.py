@@ -1,8 +1,11 @@
 """A client for the REST API of Confluent's schema registry, which Karapace, Redpanda and Apicurio also serve."""
 
+import re
 import ssl
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
+from uuid import UUID
 
 import httpx
 
@@ -11,6 +14,12 @@ from ..schemas.settings import KafkaSettings
 
 _TIMEOUT_SECONDS = 10
 _PASSING = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
+_CONTEXT = re.compile(r":\.[^:]*:")
+"""Starts a subject's name. Each context numbers its schemas and names its subjects by itself."""
+
+
+class Forbidden(LabelsieveError):
+    """The registry knows this user, and refuses them one thing."""
 
 
 class Schema(NamedTuple):
@@ -42,14 +51,22 @@ class Registry:
             base_url=url, auth=(user, password) if user else None, verify=trusted, timeout=_TIMEOUT_SECONDS
         )
 
-    def schema(self, number: int) -> Schema:
-        """Raises BadRecord if the registry has no schema with this id."""
-        if (found := self._schema_at(f"schemas/ids/{number}")) is None:
-            # A wrong URL also answers "not found", and must not make dead letters of a whole topic.
-            if self._call("GET", "schemas/types") is None and self._call("GET", "subjects") is None:
-                raise LabelsieveError(f"{self._where} is not there; check the path in kafka.registry_url")
-            raise BadRecord("unknown_schema", f"the schema registry has no schema with the id {number}")
-        return Schema(found.get("schemaType") or "AVRO", found["schema"], self._references(found, {}))
+    def schema(self, key: int | UUID, subject: str) -> Schema:
+        """By its id in the context that has `subject`, or by its GUID. Raises BadRecord if there is none."""
+        path, query = (
+            (f"schemas/guids/{key}", {}) if isinstance(key, UUID) else (f"schemas/ids/{key}", {"subject": subject})
+        )
+        try:
+            # A schema may be registered under its record's name, and not its topic's.
+            found = self._schema_at(path, **query) or (query and self._schema_at(path))
+            if found:
+                context = self._context(found, path, query) if found.get("references") else ""
+                return Schema(found.get("schemaType") or "AVRO", found["schema"], self._references(found, context, {}))
+        except Forbidden:
+            self._check_reach()
+            raise
+        self._check_reach()
+        raise BadRecord("unknown_schema", f"the schema registry has no schema with the id {key}")
 
     def register(self, subject: str, kind: str, text: str) -> int:
         """The schema's id. If it is registered already, the right to read is enough."""
@@ -69,13 +86,33 @@ class Registry:
             return self._call("GET", path, params=query | {"format": "serialized"})
         return found
 
-    def _references(self, schema: dict[str, Any], texts: dict[str, str]) -> dict[str, str]:
+    def _check_reach(self) -> None:
+        """A wrong URL answers "not found" to all, and a gateway may forbid all. Neither may make dead letters."""
+        fault = f"{self._where} is not there; check the path in kafka.registry_url"
+        for path in ("schemas/types", "subjects"):
+            try:
+                if self._call("GET", path) is not None:
+                    return
+            except Forbidden as error:
+                fault = str(error)
+        raise LabelsieveError(fault)
+
+    def _context(self, schema: dict[str, Any], path: str, query: dict[str, str]) -> str:
+        """Not every registry says which subject it found the schema under, unless it is asked."""
+        if not (subject := schema.get("subject")) and query:
+            with suppress(Forbidden):
+                versions = self._call("GET", f"{path}/versions", params=query | {"deleted": "true"})
+                subject = versions and versions[0].get("subject")
+        return _context_of(subject or "")
+
+    def _references(self, schema: dict[str, Any], context: str, texts: dict[str, str]) -> dict[str, str]:
         for each in schema.get("references") or ():
             if each["name"] not in texts:
-                path = f"subjects/{quote(each['subject'], safe='')}/versions/{int(each['version'])}"
+                subject = each["subject"] if _context_of(each["subject"]) else context + each["subject"]
+                path = f"subjects/{quote(subject, safe='')}/versions/{int(each['version'])}"
                 if (found := self._schema_at(path, deleted="true")) is None:
                     raise BadRecord("unknown_schema", f"the schema registry lacks {each['name']}, which a schema uses")
-                self._references(found, texts)
+                self._references(found, _context_of(subject), texts)
                 texts[each["name"]] = found["schema"]
         return texts
 
@@ -91,10 +128,15 @@ class Registry:
         if answer.status_code == httpx.codes.NOT_FOUND:
             return None
         if answer.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
-            raise LabelsieveError(f"{self._where} refused this user {path} ({status}); check kafka.registry_username")
+            kind = Forbidden if answer.status_code == httpx.codes.FORBIDDEN else LabelsieveError
+            raise kind(f"{self._where} refused this user {path} ({status}); check kafka.registry_username")
         if not answer.is_success:
             raise LabelsieveError(f"{self._where} refused {path} ({status}): {answer.text:.300}")
         try:
             return answer.json()
         except ValueError:
             raise LabelsieveError(f"{self._where} does not answer in JSON; check kafka.registry_url") from None
+
+
+def _context_of(subject: str) -> str:
+    return context[0] if (context := _CONTEXT.match(subject)) else ""

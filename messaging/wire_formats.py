@@ -3,29 +3,36 @@
 import struct
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from ..schemas import limits
 from ..schemas.codecs import arrow_ipc
-from ..schemas.codecs.mapping import own_message, without_envelope
+from ..schemas.codecs.logical_types import connect_reader
+from ..schemas.codecs.mapping import is_deletion, optional_paths, own_message, without_envelope
 from ..schemas.codecs.outputs import rows_of
 from ..schemas.codecs.samples import json_of, parse_json
 from ..schemas.errors import BadRecord, LabelsieveError, too_large_message
 from ..schemas.events import Message, Record, Unreadable
 from ..schemas.partition import FIRST_EXTERNAL
 from ..schemas.records import Topic
-from ..schemas.settings import Settings
+from ..schemas.settings import InputSettings, Settings
 
 if TYPE_CHECKING:
-    from .registry import Registry
+    from .registry import Registry, Schema
 
 _HEADER = struct.Struct(">xI")
 """Confluent's wire format: a zero byte, then the schema's id."""
+_FRAME_BYTES = {b"\0": _HEADER.size, b"\1": 17}
+"""By the first byte. After a one comes the schema's GUID."""
 _INPUTS = (Topic.SAMPLES, Topic.LABELS)
 _UNKNOWN_SECONDS = 5
 """How long a schema id that could not be read is not asked for again."""
 _MOST_SCHEMAS = 1_000
+
+_Decode = Callable[[bytes], Any]
 
 
 class WireFormats:
@@ -33,8 +40,9 @@ class WireFormats:
         if settings.output_format and not settings.kafka.registry_url:
             raise LabelsieveError(f"output_format = {settings.output_format!r} needs kafka.registry_url")
         self._settings = settings
-        self._decoders: dict[int, Callable[[bytes], Any]] = {}
-        self._unknown: dict[int, tuple[float, str, str]] = {}
+        # By Kafka topic and frame: in two contexts, one id names two schemas.
+        self._decoders: dict[tuple[str, bytes], _Decode] = {}
+        self._unknown: dict[tuple[str, bytes], tuple[float, str, str]] = {}
         self._encoders: dict[Topic, tuple[bytes, Callable[[dict[str, Any]], bytes]]] = {}
 
     def read(self, records: list[Record]) -> list[Record]:
@@ -74,8 +82,8 @@ class WireFormats:
         source = self._settings.input_of(topic) if record.partition.number >= FIRST_EXTERNAL else None
         if len(value) > limits.MESSAGE_BYTES:
             raise too_large_message()
-        if _is_framed(value):
-            content = self._decoder(_HEADER.unpack_from(value)[0])(value[_HEADER.size :])
+        if size := _frame_size(value):
+            content = self._decoder(topic, source, value[:size])(value[size:])
         else:
             try:
                 message = parse_json(value)
@@ -85,42 +93,59 @@ class WireFormats:
                 return value
             if (content := without_envelope(message)) is message and not source:
                 return value
-        if content is None:
+        if content is None or is_deletion(content):
             return None
         return own_message(topic, content, source) if topic in _INPUTS else _own_output(topic, content)
 
-    def _decoder(self, number: int) -> Callable[[bytes], Any]:
-        if decoder := self._decoders.get(number):
+    def _decoder(self, topic: Topic, source: InputSettings | None, frame: bytes) -> _Decode:
+        key = source.topic if source else self._settings.topic_prefix + topic, frame
+        if decoder := self._decoders.get(key):
             return decoder
         if not self._settings.kafka.registry_url:
-            raise BadRecord("undecodable", "neither JSON nor Arrow; for Avro or Protobuf, set kafka.registry_url")
-        until, reason, detail = self._unknown.get(number, (0, "", ""))
+            return _without_registry
+        until, reason, detail = self._unknown.get(key, (0, "", ""))
         if time.monotonic() < until:
             raise BadRecord(reason, detail)
         for cache in (self._decoders, self._unknown):
             if len(cache) >= _MOST_SCHEMAS:
                 cache.clear()
         try:
-            kind, text, references = self._registry.schema(number)
-            decoder = self._decoders[number] = parse_json if kind == "JSON" else _codec(kind, text, references).decode
+            decoder = self._decoders[key] = _decoder_for(self._schema(topic, *key), *optional_paths(topic, source))
         except BadRecord as error:
-            self._unknown[number] = time.monotonic() + _UNKNOWN_SECONDS, error.reason, error.detail
+            self._unknown[key] = time.monotonic() + _UNKNOWN_SECONDS, error.reason, error.detail
             raise
         return decoder
 
+    def _schema(self, topic: Topic, name: str, frame: bytes) -> "Schema":
+        from .registry import Forbidden
+
+        key = UUID(bytes=frame[1:]) if frame[0] else _HEADER.unpack(frame)[0]
+        try:
+            return self._registry.schema(key, f"{name}-value")
+        except Forbidden:
+            # Only an input has dead letters. An output that is passed over would be lost without a word.
+            if topic not in _INPUTS:
+                raise
+            detail = f"the schema registry does not let this user read the schema with the id {key}, or has none"
+            raise BadRecord("unknown_schema", detail) from None
+
     def _register(self, topic: Topic) -> tuple[bytes, Callable[[dict[str, Any]], bytes]]:
+        from ..schemas.codecs.avro import AvroCodec
+        from ..schemas.codecs.protobuf import ProtobufCodec
         from ..schemas.registry_schemas import avro_schema, protobuf_schema
 
         kind = str(self._settings.output_format).upper()
         text = avro_schema(topic) if kind == "AVRO" else protobuf_schema(topic)
-        codec = _codec(kind, text, {})
+        codec = AvroCodec(text) if kind == "AVRO" else ProtobufCodec(text)
         number = self._registry.register(f"{self._settings.topic_prefix}{topic}-value", kind, text)
         self._encoders[topic] = _HEADER.pack(number), codec.encode
         return self._encoders[topic]
 
 
-def _is_framed(value: bytes) -> bool:
-    return value[:1] == b"\0" and len(value) >= _HEADER.size
+def _frame_size(value: bytes) -> int:
+    """Of what names the schema before the content, or 0."""
+    size = _FRAME_BYTES.get(value[:1], 0)
+    return size if len(value) >= size else 0
 
 
 def _needs_translating(record: Record) -> bool:
@@ -128,18 +153,29 @@ def _needs_translating(record: Record) -> bool:
     if arrow_ipc.is_arrow(value) or type(value) is Unreadable:
         return False
     # Kafka Connect writes its envelope's schema first.
-    return record.partition.number >= FIRST_EXTERNAL or _is_framed(value) or value.find(b'"schema"', 0, 32) > 0
+    return record.partition.number >= FIRST_EXTERNAL or _frame_size(value) > 0 or value.find(b'"schema"', 0, 32) > 0
 
 
-def _codec(kind: str, text: str, references: dict[str, str]) -> Any:
+def _without_registry(data: bytes) -> Any:
+    """JSON needs no schema to be read."""
+    with suppress(BadRecord):
+        return parse_json(data)
+    raise BadRecord("undecodable", "neither JSON nor Arrow; for Avro or Protobuf, set kafka.registry_url")
+
+
+def _decoder_for(schema: "Schema", optional: list[str], optional_lists: list[str]) -> _Decode:
+    kind, text, references = schema
     if kind == "AVRO":
         from ..schemas.codecs.avro import AvroCodec
 
-        return AvroCodec(text, list(references.values()))
+        return AvroCodec(text, list(references.values())).decode
     if kind == "PROTOBUF":
         from ..schemas.codecs.protobuf import ProtobufCodec
 
-        return ProtobufCodec(text, references)
+        return ProtobufCodec(text, references, optional, optional_lists).decode
+    if kind == "JSON":
+        read = connect_reader(parse_json(text.encode()) if "connect." in text else None)
+        return lambda data: read(parse_json(data))
     raise BadRecord("undecodable", f"its schema is of the type {kind!s:.40}, and not Avro, Protobuf or JSON")
 
 

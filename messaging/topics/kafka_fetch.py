@@ -26,6 +26,8 @@ _PREFIX_BYTES = 32
 """Enough for a record's length, attributes, timestamp and offset."""
 _RECORD_BYTES = limits.MESSAGE_BYTES + 2**20
 """With room for a key and headers."""
+_SCHEMA_HEADER = b"__value_schema_id"
+"""Since Confluent Platform 8, it may hold the bytes that name a schema, which otherwise start the value."""
 
 
 class Fetched:
@@ -126,10 +128,25 @@ class Fetched:
                 key_size, at = decode_varint(data, at)
                 value_size, at = decode_varint(data, at + key_size if key_size > 0 else at)
                 value = data[at : at + value_size] if value_size >= 0 else None
+                if value is not None and data[at + value_size]:
+                    value = _schema_header(data[at + value_size : end]) + value
                 if size > _BLOCK_BYTES:
                     data, end = data[end:], 0
             if value is not None and base + step >= wanted:
                 yield Record(partition, base + step, (broker_time or first_time + delay) / 1_000, value)
+
+
+def _schema_header(headers: bytes) -> bytes:
+    """The last one's value, if there is any."""
+    found = b""
+    count, at = decode_varint(headers, 0) if _SCHEMA_HEADER in headers else (0, 0)
+    for _ in range(count):
+        name_size, name_at = decode_varint(headers, at)
+        size, at = decode_varint(headers, name_at + name_size)
+        if headers[name_at : name_at + name_size] == _SCHEMA_HEADER:
+            found = headers[at : at + size]
+        at += max(size, 0)
+    return found
 
 
 def _open(batch: Any) -> Callable[[int], bytes]:

@@ -1,7 +1,7 @@
 """Avro's binary encoding, read with the writer's schema: https://avro.apache.org/docs/1.12.0/specification/.
 
-fastavro parses schemas and writes. Its reader makes a Python float of every feature, which is slower than JSON, and
-lets a few bytes claim an array of any length.
+fastavro only writes. Its reader makes a Python float of every feature, which is slower than JSON, and lets a few bytes
+claim an array of any length. Its parser refuses schemas that registries accept, such as one with an invalid default.
 """
 
 import io
@@ -9,15 +9,17 @@ import json
 import struct
 import uuid
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import fastavro
-from fastavro.schema import SchemaParseException, UnknownType
 
 from .. import limits
 from ..errors import BadRecord
+from .logical_types import CONNECT_DATES, DAY_SECONDS, VARIABLE_DECIMAL, decimal_number
 
-_UNITS_A_SECOND = {"millis": 1e3, "micros": 1e6, "nanos": 1e9}
+_UNITS_A_SECOND = {"timestamp-millis": 1e3, "timestamp-micros": 1e6, "timestamp-nanos": 1e9}
+_NAMED = ("record", "error", "enum", "fixed")
 _FORMATS = {"float": "f", "double": "d"}
 
 
@@ -79,24 +81,23 @@ _PRIMITIVES: dict[str, _Read] = {
 class AvroCodec:
     """`references` are the schemas that `schema` names, each after its own. Raises BadRecord.
 
-    Timestamps are read as seconds, and arrays of floats as `columns.packed` views.
+    Dates and timestamps are read as seconds, and arrays of floats as `columns.packed` views.
     """
 
     def __init__(self, schema: str, references: Sequence[str] = ()) -> None:
-        self._named: dict[str, Any] = {}
-        self._records: dict[str, _Read] = {}
+        self._text = schema
+        self._named: dict[str, _Read] = {}
         try:
             for text in [*references, schema]:
-                self._schema = fastavro.parse_schema(json.loads(text), self._named)
-            self._read = self._reader(self._schema)
-        except (SchemaParseException, UnknownType, ValueError, KeyError, TypeError, RecursionError) as error:
-            raise BadRecord("undecodable", f"its Avro schema cannot be read: {error!s:.200}") from None
+                self._read = self._reader(json.loads(text), "")
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise BadRecord("undecodable", f"its Avro schema cannot be read: {error!r:.200}") from None
 
     def decode(self, data: bytes) -> Any:
         cursor = _Cursor(data)
         try:
             content = self._read(cursor)
-        except (ValueError, LookupError, OverflowError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
             raise BadRecord("undecodable", f"not valid Avro for its schema: {error!s:.200}") from None
         if cursor.at != len(data):
             raise BadRecord("undecodable", "not valid Avro for its schema: bytes are left over")
@@ -107,53 +108,71 @@ class AvroCodec:
         fastavro.schemaless_writer(sink, self._schema, content)
         return sink.getvalue()
 
-    def _reader(self, schema: Any) -> _Read:
+    @cached_property
+    def _schema(self) -> Any:
+        return fastavro.parse_schema(json.loads(self._text))
+
+    def _reader(self, schema: Any, namespace: str) -> _Read:
         if isinstance(schema, str):
-            return _PRIMITIVES.get(schema) or self._records.get(schema) or self._reader(self._named[schema])
+            return _PRIMITIVES.get(schema) or self._named.get(f"{namespace}.{schema}") or self._named[schema]
         if isinstance(schema, list):
-            branches = dict(enumerate(map(self._reader, schema)))
+            branches = {place: self._reader(each, namespace) for place, each in enumerate(schema)}
             return lambda cursor: branches[cursor.long()](cursor)
-        read, logical = self._plain_reader(schema), str(schema.get("logicalType"))
-        if "timestamp-" in logical and schema["type"] == "long":
-            units = _UNITS_A_SECOND[logical.rpartition("-")[2]]
-            return lambda cursor: read(cursor) / units
-        if logical == "decimal" and schema["type"] in ("bytes", "fixed"):
-            scale = 10.0 ** -schema.get("scale", 0)
-            return lambda cursor: int.from_bytes(read(cursor), signed=True) * scale
-        if logical == "uuid" and schema["type"] == "fixed":
-            return lambda cursor: str(uuid.UUID(bytes=read(cursor)))
+        if schema["type"] not in _NAMED:
+            return _logical_reader(schema, self._plain_reader(schema, namespace))
+        name = schema["name"]
+        if "." not in name and (namespace := schema.get("namespace", namespace)):
+            name = f"{namespace}.{name}"
+        # Known before its fields are, as they may name it.
+        self._named[name] = lambda cursor: read(cursor)
+        read = _logical_reader(schema | {"name": name}, self._plain_reader(schema, name.rpartition(".")[0]))
+        self._named[name] = read
         return read
 
-    def _plain_reader(self, schema: dict[str, Any]) -> _Read:
+    def _plain_reader(self, schema: dict[str, Any], namespace: str) -> _Read:
         match schema["type"]:
             case "record" | "error":
-                return self._record_reader(schema)
+                return _record_reader(
+                    [(each["name"], self._reader(each["type"], namespace)) for each in schema["fields"]]
+                )
             case "enum":
                 symbols = dict(enumerate(schema["symbols"]))
                 return lambda cursor: symbols[cursor.long()]
             case "fixed":
                 return lambda cursor: cursor.take(schema["size"])
             case "map":
-                value = self._reader(schema["values"])
+                value = self._reader(schema["values"], namespace)
                 return lambda cursor: {cursor.text(): value(cursor) for n in iter(cursor.block, 0) for _ in range(n)}
             case "array" if isinstance(schema["items"], str) and schema["items"] in _FORMATS:
                 return _numbers_reader(_FORMATS[schema["items"]])
             case "array":
-                item = self._reader(schema["items"])
+                item = self._reader(schema["items"], namespace)
                 return lambda cursor: [item(cursor) for n in iter(cursor.block, 0) for _ in range(n)]
-        return self._reader(schema["type"])
+        return self._reader(schema["type"], namespace)
 
-    def _record_reader(self, schema: dict[str, Any]) -> _Read:
-        fields: list[tuple[str, _Read]] = []
 
-        def read(cursor: _Cursor) -> dict[str, Any]:
-            cursor.count(len(fields) + 3)
-            return {name: value for name, field in fields if (value := field(cursor)) is not None}
+def _logical_reader(schema: dict[str, Any], read: _Read) -> _Read:
+    """A logical type that is unknown or invalid is ignored, as the specification asks."""
+    kind, logical, scale = schema["type"], str(schema.get("logicalType")), schema.get("scale", 0)
+    if kind == "long" and (units := _UNITS_A_SECOND.get(logical.removeprefix("local-"))):
+        return lambda cursor: read(cursor) / units
+    if kind == "int" and (logical == "date" or schema.get("connect.name") in CONNECT_DATES):
+        return lambda cursor: read(cursor) * DAY_SECONDS
+    if kind in ("bytes", "fixed") and logical == "decimal" and type(scale) is int:
+        return lambda cursor: decimal_number(read(cursor), scale)
+    if kind == "record" and schema["name"] == VARIABLE_DECIMAL:
+        return lambda cursor: decimal_number((fields := read(cursor))["value"], fields["scale"])
+    if kind == "fixed" and logical == "uuid" and schema["size"] == 16:
+        return lambda cursor: str(uuid.UUID(bytes=read(cursor)))
+    return read
 
-        # Known before its fields are, as they may name it.
-        self._records[schema["name"]] = read
-        fields += [(field["name"], self._reader(field["type"])) for field in schema["fields"]]
-        return read
+
+def _record_reader(fields: list[tuple[str, _Read]]) -> _Read:
+    def read(cursor: _Cursor) -> dict[str, Any]:
+        cursor.count(len(fields) + 3)
+        return {name: value for name, field in fields if (value := field(cursor)) is not None}
+
+    return read
 
 
 def _numbers_reader(code: Any) -> _Read:

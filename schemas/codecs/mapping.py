@@ -9,6 +9,7 @@ from ..records import Envelope, Topic
 from ..settings import InputSettings
 from . import arrow_ipc
 from .columns import from_rows
+from .logical_types import connect_reader
 from .samples import json_of
 
 LIST_SUFFIX = "_list"
@@ -18,11 +19,34 @@ _ARROW_ROWS = 50
 _LATEST_SECONDS = 1e11
 """The year 5138. A later time is in milliseconds, microseconds or nanoseconds."""
 _ENVELOPE = tuple(Envelope.model_fields)
+_TIMES = ("time", "answered_at")
 
 
 def without_envelope(message: dict[str, Any]) -> Any:
-    """The payload of Kafka Connect's JSON envelope, and any other message as it is."""
-    return message["payload"] if message.keys() == {"schema", "payload"} else message
+    """The payload of Kafka Connect's JSON envelope, and any other message as it is. Raises BadRecord."""
+    return connect_reader(message["schema"])(message["payload"]) if message.keys() == {"schema", "payload"} else message
+
+
+def optional_paths(topic: Topic, source: InputSettings | None) -> tuple[list[str], list[str]]:
+    """The paths at which a zero, and those at which an empty list, is Protobuf's default and not a producer's word."""
+    fields = source.fields if source else {}
+
+    def paths(*names: str) -> list[str]:
+        if not fields:
+            return [*names, *(f"samples.{name}" for name in names)]
+        rows = f"{fields['samples']}." if "samples" in fields else ""
+        return [f"{'' if name in _ENVELOPE else rows}{fields[name]}" for name in names if name in fields]
+
+    # An answer's empty list says that no class applies.
+    return (paths("time", "parent", "parts"), paths("label")) if topic is Topic.SAMPLES else (paths("answered_at"), [])
+
+
+def is_deletion(content: Any) -> bool:
+    """Debezium's event for a deleted row or an emptied table, whole or flattened."""
+    if not isinstance(content, dict):
+        return False
+    is_event = content.get("op") in ("d", "t") and isinstance(content.get("source"), dict)
+    return (is_event and content.get("after") is None) or content.get("__deleted") in ("true", True)
 
 
 def own_message(topic: Topic, content: Any, source: InputSettings | None = None) -> bytes:
@@ -31,6 +55,11 @@ def own_message(topic: Topic, content: Any, source: InputSettings | None = None)
         raise BadRecord("undecodable", "the message is not an object")
     if source and source.fields:
         content = _mapped(content, source.fields)
+    else:
+        content |= {name: _time(name, content[name]) for name in _TIMES if name in content}
+    if content.get("part") == 0 and "parts" not in content:
+        # Protobuf's default, beside a `parts` that was not set.
+        del content["part"]
     if source and source.stream and content.get("stream") is None:
         content["stream"] = source.stream
     rows = content.get("samples")
@@ -68,13 +97,17 @@ def _picked(record: Any, fields: Mapping[str, str | tuple[str, ...]]) -> dict[st
     picked = {}
     for name, path in fields.items():
         value: Any = _at(record, path) if isinstance(path, str) else [_at(record, each) for each in path]
-        if name in ("time", "answered_at") and type(value) in (int, float) and abs(value) < _LATEST_SECONDS * 1e9:
-            while abs(value) >= _LATEST_SECONDS:
-                value /= 1_000
-            value = rfc3339(max(value, 0)) if name == "answered_at" else value
         if value is not None:
-            picked[name] = value
+            picked[name] = _time(name, value) if name in _TIMES else value
     return picked
+
+
+def _time(name: str, value: Any) -> Any:
+    if type(value) not in (int, float) or not abs(value) < _LATEST_SECONDS * 1e9:
+        return value
+    while abs(value) >= _LATEST_SECONDS:
+        value /= 1_000
+    return rfc3339(max(value, 0)) if name == "answered_at" else value
 
 
 def _at(value: Any, path: str) -> Any:

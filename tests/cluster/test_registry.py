@@ -6,15 +6,20 @@ import json
 import struct
 import subprocess
 import sys
+import uuid
 from contextlib import closing
 from datetime import UTC, datetime
 
 import httpx
 import pytest
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, header_schema_id_serializer
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry.confluent import meta_pb2
+from confluent_kafka.schema_registry.confluent.type import decimal_pb2
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
+from google.protobuf import descriptor_pb2
+from google.type import date_pb2
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from labelsieve.messaging.publisher import Publisher
@@ -46,6 +51,16 @@ FRAMES = {
             string label = 5;
           }
         }""",
+    "orders.proto": """syntax = "proto3";
+        package shop;
+        import "confluent/meta.proto";
+        import "confluent/type/decimal.proto";
+        import "google/type/date.proto";
+        message Order {
+          enum Kind { KIND_UNSPECIFIED = 0; GIFT = 1; }
+          confluent.type.Decimal number = 1 [(confluent.field_meta) = {params: [{key: "scale", value: "0"}]}];
+          repeated float sizes = 2; google.type.Date day = 3; Kind kind = 4; int64 at = 5;
+        }""",
 }
 FRAME_FIELDS = {"id": "number", "features": "embedding.values", "source": "camera", "time": "at"}
 
@@ -63,7 +78,13 @@ def compiled(tmp_path_factory):
     for name, text in (FRAMES | {path.name: path.read_text() for path in FOLDER.parent.glob("proto/*")}).items():
         (folder / name.replace("-", "_")).write_text(text)
     names = [path.name for path in folder.iterdir()]
-    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", "-I.", "--python_out=.", *names], cwd=folder, check=True)
+    known = [each.DESCRIPTOR.serialized_pb for each in (descriptor_pb2, meta_pb2, decimal_pb2, date_pb2)]
+    files = descriptor_pb2.FileDescriptorSet(file=map(descriptor_pb2.FileDescriptorProto.FromString, known))
+    (folder / "known").write_bytes(files.SerializeToString())
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--descriptor_set_in=known", "--python_out=."]
+    subprocess.run([*protoc, *names], cwd=folder, check=True)
+    orders = folder / "orders_pb2.py"
+    orders.write_text(orders.read_text().replace("from confluent", "from confluent_kafka.schema_registry.confluent"))
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         yield lambda name: importlib.import_module(f"{name.replace('-', '_')}_pb2")
@@ -187,6 +208,48 @@ def test_a_topic_with_its_own_name_and_nested_fields_is_read_and_never_written(m
     assert len(company.read("frames")) == 5
 
 
+@pytest.mark.parametrize("time", ["day", "at"])
+def test_protobuf_with_the_types_that_a_registry_has_built_in(make_job, company, compiled, time):
+    fields = {"id": "number", "features": "sizes", "label": "kind", "time": time}
+    job = make_job(inputs={"samples": company.own_topic("orders", stream="s", fields=fields)}, **company.settings)
+    kind = compiled("orders").Order
+    full = kind(number={"value": b"\x04\xd2"}, sizes=[1], day={"year": 1970, "month": 1, "day": 3}, kind=1, at=172_800)
+    company.send("orders", [full, kind(number={"value": b"\x07"}, sizes=[2])], ProtobufSerializer(kind, company.client))
+    assert job.rows(Topic.SAMPLES) == [
+        {"stream": "s", "id": 1234, "features": [1], "label": "GIFT", "time": 172_800},
+        {"stream": "s", "id": 7, "features": [2]},
+    ]
+
+
+@pytest.mark.parametrize("wire", ["avro", "protobuf"])
+def test_a_schema_that_is_named_by_its_guid_in_a_header_is_read(make_job, company, registry, compiled, wire):
+    def with_guids(request, body):
+        """Apicurio has no GUIDs, so each is made of the id."""
+        head, guids, guid = request.path.partition("/guids/")
+        path = f"{head}/ids/{uuid.UUID(guid[:36]).int}{guid[36:]}" if guids else head
+        content_type = {"Content-Type": "application/json"}
+        answer = httpx.request(request.command, registry.url + path, content=body, headers=content_type)
+        content = answer.json()
+        if "id" in content:
+            content["guid"] = str(uuid.UUID(int=content["id"]))
+        return answer.status_code, json.dumps(content).encode()
+
+    with serving(with_guids) as url, closing(KafkaProducer(bootstrap_servers=company.servers)) as producer:
+        source = company.own_topic("frames", stream="s", fields={"id": "number", "features": "embedding.values"})
+        job = make_job(inputs={"samples": source}, **company.settings | {"kafka": {"registry_url": url}})
+        client, options = SchemaRegistryClient({"url": url}), {"schema.id.serializer": header_schema_id_serializer}
+        frame = {"number": 3, "embedding": {"values": [1, 2]}}
+        if wire == "avro":
+            schema = record("Frame", number="int", embedding=record("Vector", values=array("double")))
+            serializer = AvroSerializer(client, json.dumps(schema), conf=options)
+        else:
+            frame = compiled("frames").Events.Frame(**frame)
+            serializer = ProtobufSerializer(type(frame), client, options)
+        context = SerializationContext(source["topic"], MessageField.VALUE, [("trace", b"__value_schema_id")])
+        producer.send(source["topic"], serializer(frame, context), headers=[*context.headers, ("last", b"")]).get()
+        assert job.rows(Topic.SAMPLES) == [{"stream": "s", "id": 3, "features": [1, 2]}]
+
+
 def test_lists_of_samples_and_answers_are_mapped_too(make_job, company):
     fields = {"stream": "site", "batch": "run", "samples": "data.rows", "id": "key", "features": ["x", "more.1"]}
     answers = {"request_id": "job.ref", "label": "result.0.value", "answered_at": "done"}
@@ -246,7 +309,7 @@ def test_a_registry_that_is_away_or_refuses_loses_nothing_and_shows_no_secret(co
             sample = {"stream": "s", "id": "a", "features": [1.0]}
             company.send("samples", [sample], AvroSerializer(company.client, schema))
             reader.seek(topics.starts(topics.partitions(Topic.SAMPLES)))
-            for gateway["status"], kind in ((503, Outage), (401, LabelsieveError), (404, LabelsieveError)):
+            for gateway["status"], kind in ((503, Outage), *((each, LabelsieveError) for each in (401, 403, 404))):
                 with pytest.raises(kind) as raised:
                     reader.poll(10)
                 assert (type(raised.value), "s3cret" in str(raised.value)) == (kind, False)
