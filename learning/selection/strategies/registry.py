@@ -1,11 +1,9 @@
 """Strategies by name: the built-in ones, and a user's own as `module:name`."""
 
-import pkgutil
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from ....schemas.errors import LabelsieveError
+from ....schemas.extras import users_own
 from ....schemas.learning_settings import LearningSettings
 from .auto import Auto
 from .baselines import Random, Ranked, by_density, by_entropy, by_gradient_length, by_margin
@@ -35,11 +33,9 @@ def strategy_for(settings: LearningSettings) -> Strategy:
 
 
 def _plug_in(name: str) -> Strategy:
-    """A strategy, or a class or function that makes one. The working folder is searched last."""
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+    """A strategy, or a class or function that makes one."""
     try:
-        found = pkgutil.resolve_name(name)
+        found = users_own(name)
         strategy = found() if isinstance(found, type) or (callable(found) and not hasattr(found, "select")) else found
     except Exception as error:
         raise LabelsieveError(f"strategy: cannot load {name!r}: {type(error).__name__}: {error}") from None
