@@ -18,7 +18,7 @@ from ...schemas.partition import FIRST_EXTERNAL, Partition
 from ...schemas.records import Topic
 from ...schemas.settings import Settings
 from .interface import Reader, Topics
-from .kafka_client import LOGIN_REFUSALS, TIMEOUT_MS, Connections
+from .kafka_client import TIMEOUT_MS, Connections, is_login_refusal
 from .kafka_fetch import Fetched
 
 _log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ _REFUSALS = (
 )
 _LOG_ID_SECONDS = 5
 """How long `send` trusts a topic's id, which changes only when the topic is made anew."""
+_STALLED_SECONDS = 35
+"""A send fails after this long with no progress. It has no limit as a whole, or a large one might never get through."""
 
 
 class KafkaTopics(Topics):
@@ -82,13 +84,13 @@ class KafkaTopics(Topics):
                 producer = self._producer
             try:
                 sent = [producer.send(self._name(topic), value, key) for topic, key, value in messages]
-                producer.flush()
-                # flush() says nothing of failures.
-                places = [future.get() for future in sent]
-            except errors.KafkaError:
+                places = _acknowledged(producer, sent)
+            except BaseException:
                 # An idempotent producer may be unusable after a failed send.
                 self.__dict__.pop("_producer", None)
-                producer.close(timeout=0)
+                producer._sender.force_close()
+                with suppress(errors.KafkaTimeoutError):
+                    producer.close(timeout=0)
                 raise
         return {
             Partition(message.topic, place.partition, self._logs[message.topic][1]): place.offset + 1
@@ -146,7 +148,7 @@ class KafkaTopics(Topics):
             raise self._not_authorized(right, named or topics) from None
         except (errors.KafkaError, OSError) as error:
             cause = error if isinstance(error, _REFUSALS) else self._connections.failure_since(began) or error
-            if isinstance(cause, LOGIN_REFUSALS):
+            if is_login_refusal(cause):
                 raise LabelsieveError(f"{where} refused the SASL user, password, token or mechanism: {cause}") from None
             if isinstance(cause, _REFUSALS):
                 raise LabelsieveError(f"{where} refused: {cause}") from None
@@ -175,7 +177,7 @@ class KafkaTopics(Topics):
             batch_size=2**18,
             linger_ms=20,
             max_block_ms=TIMEOUT_MS,
-            delivery_timeout_ms=35_000,
+            delivery_timeout_ms=2**31 - 1,
         )
 
     def _name(self, topic: Topic) -> str:
@@ -216,6 +218,8 @@ class KafkaTopics(Topics):
         kafka = self._settings.kafka
         layout = {"num_partitions": kafka.partitions, "replication_factor": kafka.replication_factor or -1}
         with self._lock, self.outages("Create", [name]):
+            # The one that it remembers may be gone.
+            self._admin._controller_id = None
             with suppress(errors.TopicAlreadyExistsError):
                 self._admin.create_topics({name: layout})
             self._admin.wait_for_topics([name])
@@ -255,6 +259,22 @@ class KafkaTopics(Topics):
                 raise errors.for_code(answer.error_code)()
         # Kafka answers -1 for an epoch that it has never had, and then no record can be trusted to be the same.
         return max(int(answer.end_offset), 0)
+
+
+def _acknowledged(producer: KafkaProducer, sent: list[Any]) -> list[Any]:
+    """Where each message was stored. A pause that the broker's quota asks for counts as progress."""
+    client, waiting, moved_at = producer._sender._client, sent, time.monotonic()
+    while waiting:
+        with suppress(errors.KafkaTimeoutError):
+            producer.flush(timeout=1)
+        left = [future for future in waiting if not future.is_done]
+        if len(left) < len(waiting) or any(client.throttle_delay(each.node_id) for each in client.cluster.brokers()):
+            moved_at = time.monotonic()
+        elif time.monotonic() - moved_at > _STALLED_SECONDS:
+            raise errors.KafkaTimeoutError(f"no message was acknowledged for {_STALLED_SECONDS} s")
+        waiting = left
+    # flush() says nothing of failures.
+    return [future.get() for future in sent]
 
 
 class _KafkaReader(Reader):

@@ -1,5 +1,6 @@
-"""kafka-python's connections, changed so that they read in large blocks and tell why they failed."""
+"""kafka-python's connections, changed so that they read in large blocks, tell why they failed, and bootstrap again."""
 
+import random
 import socket
 import ssl
 import time
@@ -16,9 +17,16 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.settings import KafkaSettings
 
 TIMEOUT_MS = 10_000
-LOGIN_REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+_PASSING_REFUSALS = ("Too many connects", "Session too short", "Cannot change principals")
+"""Amazon MSK's words for too many logins in a second, and for credentials that are just being renewed."""
 _RECEIVE_BYTES = 4 * 2**20
 """Each read waits for the interpreter lock, so kafka-python's 4 KB starves a busy job."""
+
+
+def is_login_refusal(error: Exception | None) -> bool:
+    """One that trying again will not mend."""
+    refused = isinstance(error, errors.SaslAuthenticationFailedError | errors.UnsupportedSaslMechanismError)
+    return refused and not any(words in str(error) for words in _PASSING_REFUSALS)
 
 
 class Connections:
@@ -62,13 +70,27 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
     def get_connection(self, node_id: Any, **options: Any) -> Any:
         cause = self._connections.failure_since(self._made_at)
         # A new client would offer a refused password again until its time is up, which can lock the account.
-        if isinstance(cause, LOGIN_REFUSALS) and not self.bootstrapped:
+        if cause and is_login_refusal(cause) and not self.bootstrapped:
             raise cause
         return super().get_connection(node_id, **options)
 
-    async def _connect(self, node: Any, connection: Any, **options: Any) -> None:
+    def least_loaded_node(self) -> Any:
+        """Brokers may all be replaced while a client is cut off, and then only a bootstrap server names the new ones."""
+        known = [broker.node_id for broker in self.cluster.brokers()]
+        if not all(node in self._backoff for node in known):
+            return super().least_loaded_node()
+        nodes = [*known, *(broker.node_id for broker in self.cluster.bootstrap_brokers())]
+        ready = [node for node in nodes if not self.connection_delay(node)]
+        connected = [node for node in ready if node in self._conns and self._conns[node].connected]
+        return random.choice(connected or ready) if ready else None
+
+    async def _connect(self, node: Any, connection: Any, reset_backoff_on_connect: bool = True, **options: Any) -> None:
+        # kafka-python counts a connection as made before its login, and so would repeat a failed one with no pause.
         connection.init_future.add_errback(self._connections.note_failure)
-        await super()._connect(node, connection, **options)
+        connection.init_future.add_errback(lambda _: self.update_backoff(node.node_id))
+        if reset_backoff_on_connect:
+            connection.init_future.add_callback(lambda _: self.reset_backoff(node.node_id))
+        await super()._connect(node, connection, reset_backoff_on_connect=False, **options)
 
     async def _build_transport(self, node: Any, **options: Any) -> Any:
         transport = await super()._build_transport(node, **options)

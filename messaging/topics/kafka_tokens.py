@@ -1,6 +1,5 @@
 """Tokens for SASL's OAUTHBEARER. kafka-python asks for one as it connects, and takes only its own errors."""
 
-import pkgutil
 import threading
 import time
 from urllib.parse import quote_plus
@@ -10,6 +9,7 @@ from kafka import errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from ...schemas.errors import LabelsieveError
+from ...schemas.extras import users_own
 from ...schemas.settings import KafkaSettings
 
 _TIMEOUT_SECONDS = 5
@@ -25,7 +25,7 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
         self._lock = threading.Lock()
         self._token, self._renew_at = "", 0.0
         try:
-            self._provider = kafka.oauth_token_provider and pkgutil.resolve_name(kafka.oauth_token_provider)
+            self._provider = kafka.oauth_token_provider and users_own(kafka.oauth_token_provider)
         except (ImportError, AttributeError, ValueError) as error:
             raise LabelsieveError(f"kafka.oauth_token_provider: {error}") from None
         if not self._provider and not (kafka.oauth_token_url and kafka.oauth_client_id and kafka.oauth_client_secret):

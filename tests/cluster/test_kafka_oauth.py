@@ -2,11 +2,14 @@
 
 import base64
 import json
+import sys
 import time
+from pathlib import Path
 from urllib.parse import parse_qs
 
 import pytest
 
+from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.errors import LabelsieveError, Outage
 from labelsieve.schemas.events import Message
@@ -23,6 +26,9 @@ from tests.cluster.test_kafka_oauth import token
 
 def good(): return token()
 def expired(): return token(-3_600)
+
+busy = []
+def at_times_refused(): return busy.pop() if busy else token(60)
 """
 
 
@@ -37,10 +43,12 @@ def connect(tmp_path_factory):
     properties = {
         "sasl.enabled.mechanisms": "OAUTHBEARER",
         "listener.name.client.oauthbearer.sasl.jaas.config": f'{login} unsecuredLoginStringClaim_sub="broker";',
+        "listener.name.client.oauthbearer.sasl.server.callback.handler.class": "BusyLogin",
         "connections.max.reauth.ms": 60_000,
     }
     kafka = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "OAUTHBEARER", "partitions": 1}
-    with running(Kafka(tmp_path_factory.mktemp("oauth"), protocol="SASL_PLAINTEXT", properties=properties)) as broker:
+    options = {"protocol": "SASL_PLAINTEXT", "plug_ins": [Path(__file__).with_name("BusyLogin.java")]}
+    with running(Kafka(tmp_path_factory.mktemp("oauth"), properties=properties, **options)) as broker:
         yield lambda **more: open_topics(Settings(bootstrap_servers=broker.address, kafka=kafka | more))
 
 
@@ -67,9 +75,27 @@ def test_client_credentials_give_tokens_that_are_renewed(connect):
         assert "wr0ng" not in str(raised.value)
 
 
-def test_a_function_of_the_users_gives_tokens(connect, tmp_path, monkeypatch):
+@pytest.fixture
+def in_working_folder(tmp_path, monkeypatch):
     (tmp_path / "my_tokens.py").write_text(PROVIDER)
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if each])
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_login_that_the_broker_is_too_busy_for_is_tried_again(connect, in_working_folder):
+    with connect(oauth_token_provider="my_tokens:at_times_refused") as topics:
+        busy = sys.modules["my_tokens"].busy
+        for step in (
+            lambda: connect(oauth_token_provider="my_tokens:at_times_refused").close(),
+            lambda: topics.send([Message(Topic.LABELS, None, b"a")]),
+            lambda: next(topics.read(Topic.LABELS)),
+        ):
+            busy += ["busy"] * 3
+            with_retries(step)
+            assert not busy
+
+
+def test_a_function_of_the_users_gives_tokens(connect, in_working_folder):
     with connect(oauth_token_provider="my_tokens:good") as topics:
         assert len(topics.partitions(*Topic)) == len(Topic)
     for name, cause in (("expired", "refused the SASL"), ("missing", "oauth_token_provider")):

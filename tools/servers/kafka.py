@@ -1,7 +1,9 @@
 """Apache Kafka as one node that is both broker and controller."""
 
+import os
 import signal
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from labelsieve.pipelines.flink.java import QUICK_START, class_path, free_port, program
@@ -11,7 +13,10 @@ _BROKER = "org.apache.kafka:kafka_2.13:4.1.2"
 
 
 class Kafka(Server):
-    """`protocol` is that of the clients' listener, and `properties` are added to the broker's own."""
+    """`protocol` is that of the clients' listener, and `properties` are added to the broker's own.
+
+    `plug_ins` are Java source files of classes that the properties name.
+    """
 
     # A broker recovers from this, and a clean stop with many partitions takes half a minute.
     stop_signal = signal.SIGKILL
@@ -22,8 +27,10 @@ class Kafka(Server):
         port: int | None = None,
         protocol: str = "PLAINTEXT",
         properties: dict[str, object] | None = None,
+        plug_ins: Sequence[Path] = (),
     ) -> None:
         super().__init__(folder, port)
+        self._plug_ins = plug_ins
         self.address = f"127.0.0.1:{self.port}"
         controller = f"127.0.0.1:{free_port()}"
         self._log_start = 0
@@ -47,7 +54,10 @@ class Kafka(Server):
         } | (properties or {})
 
     def prepare(self) -> list[str]:
-        java = [program("java", "Java 17"), "-Xmx1g", *QUICK_START, "-cp", class_path(_BROKER)]
+        if self._plug_ins:
+            compiler = [program("javac", "a JDK"), "-cp", class_path(_BROKER), "-d", self.folder]
+            subprocess.run([*compiler, *self._plug_ins], check=True)
+        java = self._java()
         config = self.folder / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in self._properties.items()))
         if not (self.folder / "data" / "meta.properties").exists():
@@ -58,3 +68,11 @@ class Kafka(Server):
 
     def ready(self) -> bool:
         return b"Kafka Server started" in self.log.read_bytes()[self._log_start :]
+
+    def tool(self, name: str, *arguments: str) -> None:
+        """Run one of Kafka's command classes against this broker."""
+        subprocess.run([*self._java(), name, "--bootstrap-server", self.address, *arguments], check=True)
+
+    def _java(self) -> list[str]:
+        classes = f"{class_path(_BROKER)}{os.pathsep}{self.folder}"
+        return [program("java", "Java 17"), "-Xmx1g", *QUICK_START, "-cp", classes]
