@@ -15,7 +15,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 """The newest migration."""
 
 metadata = MetaData()
@@ -108,6 +108,14 @@ outputs = Table(
     Column("name", Text, primary_key=True),
     Column("known", BigInteger, nullable=False),
     Column("lost", BigInteger, nullable=False),
+)
+
+# The first id of each topic that the job had met with none, by the name of its first partition.
+topic_ids = Table(
+    "topic_ids",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("id", Text, nullable=False),
 )
 
 requests = Table(
