@@ -70,7 +70,7 @@ class Worker:
         self.slot_count, self.clock, self.live = slots, clock, live
         with ExitStack() as undo:
             self.ledger = undo.enter_context(Ledger(settings, create=True))
-            self.topics = undo.enter_context(open_topics(settings))
+            self.topics = undo.enter_context(open_topics(settings, self.ledger))
             recover(self.topics, StreamStore(self.ledger, clock=clock, as_job=True), slots)
             undo.pop_all()
         self.finished = False

@@ -27,7 +27,7 @@ def accept_gap(
     from ...messaging.recovery import recover
     from ...messaging.topics import open_topics
 
-    with Ledger(settings) as ledger, open_topics(settings, create=False) as topics:
+    with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics:
         partitions = topics.partitions(Topic.SAMPLES, Topic.LABELS)
         # A partition that the job has not met yet has no gap, wherever it starts.
         ledger.meet(topics.starts(partitions))

@@ -39,7 +39,7 @@ def import_answers(
     from ...vendors.answer_files import Defaults, read_answers
     from ...vendors.importing import plan_import
 
-    with Ledger(settings) as ledger, open_topics(settings, create=False) as topics:
+    with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics:
         alone = sum(name != NO_STREAM for name in ledger.stream_names()) == 1
         defaults = Defaults(annotator, ledger.choose_stream(stream) if stream or alone else None)
         entries = list(read_answers(file, defaults))
@@ -84,7 +84,7 @@ def doubts(
         if sheet:
             check_sheet_name(sheet)
         if sheet and sheet.exists() and not force:
-            with open_topics(settings, create=False) as topics:
+            with open_topics(settings, ledger, create=False) as topics:
                 protect_answers(sheet, ledger, topics)
         fits = count(1)
         with err.status("Fitting models that each leave out a fifth of the labels") as status:

@@ -75,7 +75,7 @@ def resend_letters(
             chosen = [each for each in chosen if each.number in wanted]
             if missing := wanted - {each.number for each in chosen}:
                 raise LabelsieveError(f"no dead letter matches the number {min(missing)}, so nothing was sent")
-        with open_topics(settings, create=False) as topics:
+        with open_topics(settings, ledger, create=False) as topics:
             gone = resend(ledger, topics, chosen, time.time())
     say(f"Sent {len(chosen) - len(gone):,} again." if chosen else "No dead letters match.")
     if gone:

@@ -34,7 +34,7 @@ def export(
     from ...vendors.request_sheet import check_sheet_name, write_sheet
 
     check_sheet_name(out)
-    with Ledger(settings) as ledger, open_topics(settings, create=False) as topics:
+    with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics:
         if not force:
             protect_answers(out, ledger, topics)
         wanted = still_open(ledger, topics, stream and ledger.choose_stream(stream), annotator)

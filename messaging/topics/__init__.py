@@ -1,13 +1,20 @@
 """The six topics, on Kafka or in a local log."""
 
+from functools import partial
+from typing import TYPE_CHECKING
+
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from .interface import Topics
 
+if TYPE_CHECKING:
+    from ...ledger.ledger import Ledger
 
-def open_topics(settings: Settings, *, create: bool = True) -> Topics:
+
+def open_topics(settings: Settings, ledger: "Ledger | None" = None, *, create: bool = True) -> Topics:
     """Kafka if the settings name brokers, and otherwise the log under `home`. Missing topics are created.
 
+    Give the `ledger` if its offsets will be used, so that partitions go by the names that it has for them.
     Without `create`, a missing local log is an error: it usually means a mistyped `--home`.
     """
     from ..wire_formats import WireFormats
@@ -17,7 +24,11 @@ def open_topics(settings: Settings, *, create: bool = True) -> Topics:
     if settings.bootstrap_servers:
         from .kafka import KafkaTopics
 
-        return TranslatedTopics(KafkaTopics(settings), formats)
+        if ledger is None:
+            return TranslatedTopics(KafkaTopics(settings), formats)
+        from ...ledger.topic_ids import met_without_id
+
+        return TranslatedTopics(KafkaTopics(settings, partial(met_without_id, ledger)), formats)
     if settings.inputs:
         raise LabelsieveError("inputs names Kafka topics, so it needs bootstrap_servers")
     from .local import LocalTopics

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -39,8 +39,12 @@ _STALLED_SECONDS = 35
 
 
 class KafkaTopics(Topics):
-    def __init__(self, settings: Settings) -> None:
+    """A partition's `log` is its topic's id, or empty if there is none or `met_without_id(partitions, ends)` says so."""
+
+    def __init__(self, settings: Settings, met_without_id: Callable[..., bool] = lambda *_: False) -> None:
         self._settings = settings
+        self._met_without_id = met_without_id
+        self._log_by_id = {"": ""}
         self._connections = Connections(settings.bootstrap_servers or "", settings.kafka)
         self._lock = threading.RLock()
         self._logs: dict[Topic, tuple[float, str]] = {}
@@ -198,10 +202,15 @@ class KafkaTopics(Topics):
                 if not first:
                     self._create(name)
                 raise Outage(f"Kafka has no topic {name} yet")
-            log = str(description.get("topic_id") or "")
+            numbers = sorted(first + each["partition_index"] for each in description["partitions"])
+            topic_id = str(description.get("topic_id") or "")
+            if topic_id not in self._log_by_id:
+                met = self._met_without_id([Partition(topic, number, topic_id) for number in numbers], self.ends)
+                self._log_by_id[topic_id] = "" if met else topic_id
+            log = self._log_by_id[topic_id]
             if not first:
                 self._logs[topic] = time.monotonic(), log
-            found += sorted(Partition(topic, first + at["partition_index"], log) for at in description["partitions"])
+            found += [Partition(topic, number, log) for number in numbers]
         return found
 
     def _not_authorized(self, right: str, topics: Iterable[str]) -> NotAuthorized:

@@ -66,10 +66,10 @@ def run_on_flink(
     local, jar = given["flink_master"] in _NO_MASTER, given["flink_job_server_jar"]
     name, parallelism = given["job_name"] or _job_name(settings), max(given["parallelism"], 1)
     key_groups = max(given["max_parallelism"] if given["max_parallelism"] > 0 else KEY_GROUPS, parallelism)
-    with open_topics(settings) as topics:
-        inputs = topics.partitions(Topic.SAMPLES, Topic.LABELS)
     with ExitStack() as stack:
         ledger = stack.enter_context(Ledger(settings, create=True))
+        with open_topics(settings, ledger) as topics:
+            inputs = topics.partitions(Topic.SAMPLES, Topic.LABELS)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="labelsieve-flink-")))
         rest_port = free_port()
         cluster = stack.enter_context(closing(Cluster(f"127.0.0.1:{rest_port}" if local else given["flink_master"])))

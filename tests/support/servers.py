@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from contextlib import closing, contextmanager, suppress
+from unittest import mock
 
 import psutil
 from kafka import KafkaAdminClient, TopicPartition
@@ -33,6 +34,11 @@ def environment(**settings):
         f"LABELSIEVE_{name.upper()}": json.dumps(value) if isinstance(value, dict) else str(value)
         for name, value in settings.items()
     }
+
+
+def without_topic_ids():
+    """Clients that are made meanwhile speak to the broker as to one of version 2.7, and so learn no ids."""
+    return mock.patch.dict(KafkaAdminClient.DEFAULT_CONFIG, api_version=(2, 7))
 
 
 def drop_records(settings, topic, before, partition=0):
