@@ -39,7 +39,7 @@ _STALLED_SECONDS = 35
 
 
 class KafkaTopics(Topics):
-    """A partition's `log` is its topic's id, or empty if there is none or `met_without_id(partitions, ends)` says so."""
+    """A partition's `log` is its topic's id, or empty if it has none or `met_without_id(partitions, ends)` holds."""
 
     def __init__(self, settings: Settings, met_without_id: Callable[..., bool] = lambda *_: False) -> None:
         self._settings = settings

@@ -75,7 +75,7 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
         return super().get_connection(node_id, **options)
 
     def least_loaded_node(self) -> Any:
-        """Brokers may all be replaced while a client is cut off, and then only a bootstrap server names the new ones."""
+        """Once all the brokers that it knows have failed, only a bootstrap server can name others."""
         known = [broker.node_id for broker in self.cluster.brokers()]
         if not all(node in self._backoff for node in known):
             return super().least_loaded_node()
