@@ -23,7 +23,11 @@ def check_replaceable(folder: Path) -> None:
     """Only an earlier extraction may be written over."""
     if folder.exists() and not folder.is_dir():
         raise LabelsieveError(f"{folder} is a file; --out must be a folder")
-    taken = [*folder.glob("samples.*"), *folder.glob("links.*")]
+    try:
+        taken = any(folder.glob("samples.*")) or any(folder.glob("links.*"))
+    except PermissionError:
+        # A bucket may be written without the right to list it.
+        taken = (folder / _SAMPLES).exists()
     if (taken or (folder / ABOUT).exists()) and not _is_ours(folder):
         raise LabelsieveError(f"{folder} holds a dataset that `labelsieve features` did not make; choose another --out")
 
@@ -53,5 +57,5 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 def _is_ours(folder: Path) -> bool:
     try:
         return bool(json.loads((folder / ABOUT).read_bytes())["made_by"] == "labelsieve")
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError, LookupError, TypeError):
         return False
