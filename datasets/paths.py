@@ -30,13 +30,30 @@ def to_path(name: str | os.PathLike[str]) -> Path:
     if not address[2] or ":" in address[2]:
         raise LabelsieveError(f"write {scheme}://BUCKET/KEY; credentials and endpoints come from the environment")
     needed(_LIBRARIES[scheme], scheme, f"{scheme}://")
-    upath = needed("upath", scheme, f"{scheme}://")
+    needed("upath", scheme, f"{scheme}://")
+    from .store_paths import store_path
+
     # A preview server outlives any listing.
     options: dict[str, Any] = {"use_listings_cache": False} | (_S3 if scheme == "s3" else {})
-    with _reaching(name), suppress(FileNotFoundError):
-        path = upath.UPath(str(name), **options)
-        path.fs.info(path.path)
+    with _reaching(name):
+        _check_access(path := store_path(str(name), scheme, **options))
     return cast(Path, path)
+
+
+def _check_access(path: Any) -> None:
+    """A wrong endpoint or wrong credentials fail before any work is done. A right that is lacking may not be needed."""
+    try:
+        with suppress(FileNotFoundError):
+            path.fs.info(path.path)
+    except PermissionError as refusal:
+        # The answer to a HEAD has no body, so it takes a GET to learn the cause.
+        try:
+            with suppress(FileNotFoundError):
+                if len(path.parts) > 1:
+                    path.fs.cat_file(path.path, 0, 1)
+        except PermissionError as error:
+            if "(AccessDenied)" not in str(error.__cause__):
+                raise refusal from None
 
 
 def is_local(path: Path) -> bool:

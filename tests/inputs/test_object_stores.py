@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import sys
 
 import httpx
@@ -81,6 +82,44 @@ def test_features_are_the_same_as_from_local_files(bucket, tmp_path):
         offline("features", "sensor", place / "a.csv.gz", "--sample-rate", 10, "--window", 2, "--out", place / "out")
     for name in ("out", "a.npz"):
         assert next(read_tables(bucket / name)) == next(read_tables(tmp_path / name))
+
+
+@pytest.mark.parametrize("name", ["run[1]", "a::b", "zip::x/*?", "50%20 #1"])
+def test_no_character_of_a_key_has_a_meaning(bucket, name):
+    folder, table = to_path(f"{bucket}{name}"), pa.table({"id": ["a"], "features": [[1.0]]})
+    for path in (folder / "samples.parquet", folder / "in::ner/b[0].csv", bucket / "run1/samples.csv"):
+        write_tables(path, [table])
+    assert f"{bucket.drive}/{name}/samples.parquet" in bucket.fs.find(bucket.path)
+    assert next(read_tables(folder))["id"].to_pylist() == ["a"]
+    found = sorted(str(each) for each in folder.rglob("*") if each.is_file())
+    assert found == [f"{bucket}{name}/in::ner/b[0].csv", f"{bucket}{name}/samples.parquet"]
+    inner = to_path(found[0])
+    assert (folder / inner.relative_to(folder), inner.parent.with_name("x::y").name) == (inner, "x::y")
+    assert pickle.loads(pickle.dumps(folder)).is_dir()
+
+
+def test_files_are_read_and_written_with_no_right_to_list(make_job, s3, bucket, tmp_path):
+    job = make_job(rate=0.5)
+    samples, truth = blobs(40)
+    job.learn(samples, truth)
+    write_tables(pool := bucket / "pool.jsonl", [pa.Table.from_pylist(samples)])
+    write_tables(bucket / "theirs/samples.parquet", [pa.Table.from_pylist(samples)])
+    np.savetxt(tmp_path / "a.csv", np.random.default_rng(0).random((50, 2)), header="x y", comments="")
+    env = s3.unlisting | {"LABELSIEVE_HOME": str(job.settings.home)}
+    sensor = ("features", "sensor", tmp_path / "a.csv", "--sample-rate", 10, "--window", 2, "--out")
+    for *arguments, out in (
+        ("predict", pool, "--out", "predicted.csv"),
+        ("requests", "export", "todo.csv"),
+        ("select", pool, "--count", 3, "--out", "picks.csv"),
+        ("models", "export", "--out", "model"),
+        (*sensor, "windows"),
+    ):
+        labelsieve(*arguments, bucket / out, env=env)
+        assert (bucket / out).exists()
+    assert "did not make" in labelsieve(*sensor, bucket / "theirs", env=env, check=False).stderr
+    refused = labelsieve("publish", bucket / "windows", "--stream", "s", env=env, check=False).stderr
+    assert f"{bucket / 'windows'}: " in refused
+    assert "may not" in refused
 
 
 def test_a_write_that_fails_leaves_the_object_as_it_was(bucket):

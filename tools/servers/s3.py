@@ -9,14 +9,17 @@ from pathlib import Path
 
 import httpx
 
-from labelsieve.pipelines.flink.java import NotInstalled, free_port, program
-from tools.servers.server import Server
+from labelsieve.pipelines.flink.java import NotInstalled, program
+from tools.servers.server import Server, free_ports
 
 VERSION = "4.18"
 
 
 class S3(Server):
-    """It refuses requests that are not signed. `variables` point a client at it, and at nothing else."""
+    """It refuses requests that are not signed. `variables` point a client at it, and at nothing else.
+
+    With `unlisting` on top of them, a client may read and write objects, but list no bucket.
+    """
 
     stop_signal = signal.SIGKILL
 
@@ -30,13 +33,18 @@ class S3(Server):
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(20),
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+        self.unlisting = {"AWS_ACCESS_KEY_ID": secrets.token_hex(10), "AWS_SECRET_ACCESS_KEY": secrets.token_hex(20)}
 
     def prepare(self) -> list[str]:
-        keys = {"accessKey": self.variables["AWS_ACCESS_KEY_ID"], "secretKey": self.variables["AWS_SECRET_ACCESS_KEY"]}
-        user = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-        (config := self.folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        users = [
+            _user("tests", self.variables, "Admin", "Read", "Write", "List"),
+            _user("unlisting", self.unlisting, "Read", "Write"),
+        ]
+        (config := self.folder / "s3.json").write_text(json.dumps({"identities": users}))
         ports = ["master.port", "volume.port", "filer.port"]
-        flags = {name: free_port() for name in (*ports, *(f"{each}.grpc" for each in (*ports, "s3.port")))} | {
+        ports += [f"{each}.grpc" for each in (*ports, "s3.port")]
+        free = [port for port in free_ports(len(ports) + 1) if port != self.port]
+        flags = dict(zip(ports, free, strict=False)) | {
             "s3.port": self.port,
             "s3.port.iceberg": 0,
             "s3.config": config,
@@ -55,6 +63,11 @@ class S3(Server):
         with suppress(httpx.TransportError):
             return httpx.get(self.url, trust_env=False).status_code == httpx.codes.FORBIDDEN
         return False
+
+
+def _user(name: str, variables: dict[str, str], *actions: str) -> dict[str, object]:
+    keys = {"accessKey": variables["AWS_ACCESS_KEY_ID"], "secretKey": variables["AWS_SECRET_ACCESS_KEY"]}
+    return {"name": name, "credentials": [keys], "actions": actions}
 
 
 def _weed(folder: Path) -> str:

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,12 @@ from labelsieve.pipelines.flink.java import free_port
 from labelsieve.schemas.errors import LabelsieveError
 
 _START_SECONDS = 180
+
+
+def free_ports(count: int) -> list[int]:
+    """Held all at once, because `free_port` may give the same one twice."""
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 class Server(ABC):
