@@ -27,6 +27,10 @@ def window_plot(sketch: Sketch) -> bytes:
             legend = panel.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
             for text in legend.get_texts():
                 text.set_parse_math(False)
+            # Each panel fills its height, so without this, idle noise would look like a rattle.
+            swing = np.ptp(sketch.signal[group], axis=1).max()
+            panel.set_title(f"peak to peak: {swing:.3g}", loc="right", fontweight="bold", pad=3)
+            panel.ticklabel_format(axis="y", useOffset=False)
             panel.set_xlim(0, sketch.seconds)
             panel.spines[["top", "right"]].set_visible(False)
             panel.tick_params(labelsize=8)
