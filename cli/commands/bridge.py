@@ -2,7 +2,8 @@
 
 import os
 import signal
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +38,7 @@ def label_studio(
     ] = True,
 ) -> None:
     """Send requests to Label Studio as tasks, and bring its answers, corrections and skips back."""
-    from ...messaging.retry import STOPPING, with_retries
+    from ...messaging.retry import with_retries
     from ...messaging.topics import open_topics
     from ...vendors.label_studio.bridge import Bridge
     from ...vendors.label_studio.client import Client
@@ -50,12 +51,14 @@ def label_studio(
         if once:
             link.exchange()
             return
+        # It may be killed at any point, so it need not wait for a server that hangs.
         for each in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(each, lambda *_: STOPPING.set())
-        say(f"Bridging to {client.url}. Stop with Ctrl-C.")
-        while not STOPPING.is_set():
-            with_retries(link.exchange)
-            STOPPING.wait(every)
+            signal.signal(each, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            say(f"Bridging to {client.url}. Stop with Ctrl-C.")
+            while True:
+                with_retries(link.exchange)
+                time.sleep(every)
 
 
 def _token(file: Path | None) -> SecretStr:
