@@ -67,8 +67,9 @@ class Browser(Server):
     def type(self, xpath, text):
         self._call("POST", f"/element/{self._find(xpath)}/value", {"text": text})
 
-    def press(self, key):
-        strokes = [{"type": kind, "value": key} for kind in ("keyDown", "keyUp")]
+    def press(self, *keys):
+        """Held down together."""
+        strokes = [{"type": kind, "value": key} for kind in ("keyDown", "keyUp") for key in keys]
         self._call("POST", "/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]})
 
     def screenshot(self, path):

@@ -78,6 +78,8 @@ def relay(target, meddle):
                 with suppress(ConnectionError):
                     self.send_response(response.status_code)
                     self.send_header("Content-Type", response.headers.get("Content-Type", "text/plain"))
+                    if "Location" in response.headers:
+                        self.send_header("Location", response.headers["Location"])
                     self.send_header("Content-Length", str(len(response.content)))
                     self.end_headers()
                     self.wfile.write(response.content)

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -26,11 +27,12 @@ from labelsieve.schemas.identity import request_id, text_key
 from labelsieve.schemas.records import Topic
 from labelsieve.vendors.answer_files import Defaults, read_answers
 from labelsieve.vendors.label_studio import bridge as bridge_module
+from labelsieve.vendors.label_studio.backlog import Backlog
 from labelsieve.vendors.label_studio.client import Client
 from tests.docs import pages
 from tests.support.command import COMMAND, json_lines, labelsieve, wait_for
 from tests.support.data import blobs
-from tests.support.servers import running
+from tests.support.servers import running, without_topic_ids
 from tests.vendors.browser import Browser
 from tests.vendors.studio import User, relay
 from tests.vendors.support import asked, command, labels_held
@@ -44,6 +46,7 @@ SAMPLE = "const page = document.querySelector('.lsf-richtext__container, .lsf-ht
 UPDATE = "//button[normalize-space()='Update']"
 BOX = "//*[@name='new_label']"
 SUBMIT = "//button[normalize-space()='Submit']"
+CONTROL, ENTER = "\ue009", "\ue007"
 
 
 @pytest.fixture(scope="module")
@@ -323,6 +326,55 @@ def test_a_task_that_is_refused_holds_up_no_other(make_job, bridge, server, ann,
     assert "has no task" in caplog.text
 
 
+def test_an_import_that_is_put_off_is_made_once_and_one_that_fails_strands_nothing(
+    make_job, bridge, server, ann, caplog, monkeypatch
+):
+    """As Enterprise and SaaS answer. Each import ends when it has been asked about three times."""
+
+    def meddle(method, path, forward):
+        if path.endswith("/import"):
+            imports.append({"forward": forward, "asked": 0, "fails": failures.pop(0)})
+            return httpx.Response(201, json={"import": len(imports) - 1})
+        if "/imports/" not in path:
+            return forward()
+        own = imports[int(path.split("/")[-2])]
+        own["asked"] += 1
+        if own["asked"] < 3:
+            return httpx.Response(200, json={"status": "in_progress"})
+        if own["fails"]:
+            return httpx.Response(200, json={"status": "failed", "error": "the worker was lost"})
+        own["forward"]()
+        return httpx.Response(200, json={"status": "completed"})
+
+    job = make_job()
+    for name in "abc":
+        request_for(job, name, suggested="ant", confidence=0.9)
+    # All together, then each alone, then two without their guesses.
+    imports, failures = [], [True, False, True, True, False, True]
+    with relay(server.url, meddle) as url:
+        assert "tasks sent: 1" in bridge(job, url=url).stdout
+        assert {task["data"]["sample_id"]: len(task["predictions"]) for task in ann.tasks()} == {"a": 1, "b": 0}
+        assert (failures, "the worker was lost" in caplog.text) == ([], True)
+        failures += [False]
+        # The import outlasts several rounds of a running bridge.
+        monkeypatch.setattr(bridge_module, "_IMPORT_SECONDS", 0)
+        with (
+            closing(Client(url, SecretStr(server.token))) as client,
+            closing(bridge_module.Bridge(client, job.topics, job.settings, "t", print)) as running_bridge,
+        ):
+            for _ in range(4):
+                running_bridge.exchange()
+    assert [task["data"]["sample_id"] for task in ann.tasks()] == ["a", "b", "c"]
+
+
+def test_ctrl_c_stops_a_bridge_whose_server_hangs(make_job):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        with live_bridge(make_job(), f"http://127.0.0.1:{silent.getsockname()[1]}", "t") as process, silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert (process.communicate(timeout=15)[0].count("\n"), process.returncode) == (1, 0)
+
+
 def test_a_class_that_is_refused_keeps_no_other_out(make_job, bridge, ann, caplog):
     job = make_job(rate=1, classes=["ant", "toName=", "zebra"])
     asked(job, 2)
@@ -378,6 +430,32 @@ def test_the_bridge_needs_only_the_topics(make_job, on_kafka, on_postgres, serve
     job.run()
     assert [each[:2] for each in read_annotators(job.ledger)["s"]] == [(ann.email, 7)]
     assert not (tmp_path / ".labelsieve").exists()
+
+
+@pytest.mark.kafka
+def test_a_project_from_before_the_topics_had_ids_stays_with_its_own_job(
+    make_job, on_kafka, bridge, ann, monkeypatch, caplog
+):
+    for name, value in on_kafka.items():
+        monkeypatch.setenv(f"LABELSIEVE_{name.upper()}", value)
+    with without_topic_ids():
+        job = make_job(rate=1, **on_kafka)
+        asked(job, 3)
+        bridge(job)
+        job.restart()
+    (old,), tasks = ann.projects(), ann.tasks()
+    ann.annotate(tasks[0], typed="cat")
+    # That of a job on another cluster, with the same names and ids for other samples.
+    theirs = ann.call("POST", "/api/projects/", {name: old[name] for name in ("description", "label_config")})
+    ann.call("POST", f"/api/projects/{theirs['id']}/import", [{"data": tasks[1]["data"] | {"text": "other"}}])
+    ann.annotate(ann.tasks()[-1], typed="dog")
+    for first in (10, 20):
+        asked(job, 1, first=first)
+        bridge(job)
+    job.run()
+    assert labels_held(job) == {tasks[0]["data"]["sample_id"]: "cat"}
+    assert Counter(task["project"] for task in ann.tasks()) == {old["id"]: 5, theirs["id"]: 1}
+    assert f"project {theirs['id']} is left alone" in caplog.text
 
 
 def votes_sent(job):
@@ -494,11 +572,16 @@ def test_a_tie_break_takes_one_vote_from_someone_new(make_job, bridge, ann, peop
     assert ann.tasks()[1]["is_labeled"]
 
 
+def version_with(job, *names):
+    """Announce a model version as the job would."""
+    counts = ("version", "parent", "human_labels", "pseudo_labels", "labels_bought", "samples_seen")
+    note = dict.fromkeys((*counts, "audit_answers"), 1) | {"stream": "s", "audit_accuracy": None}
+    job.send(Topic.MODEL_VERSIONS, note | {"created_at": rfc3339(time.time()), "classes": {"default": names}})
+
+
 def test_the_classes_follow_the_job_and_old_annotations_are_not_sent_again(make_job, bridge, ann):
     def version(*names):
-        counts = ("version", "parent", "human_labels", "pseudo_labels", "labels_bought", "samples_seen")
-        note = dict.fromkeys((*counts, "audit_answers"), 1) | {"stream": "s", "audit_accuracy": None}
-        job.send(Topic.MODEL_VERSIONS, note | {"created_at": rfc3339(time.time()), "classes": {"default": names}})
+        version_with(job, *names)
         bridge(job)
         return offered(*ann.projects())
 
@@ -509,7 +592,7 @@ def test_the_classes_follow_the_job_and_old_annotations_are_not_sent_again(make_
     ann.annotate(ann.tasks()[0], "ant")
     assert version("ant", "bee") == ["ant", "bee", "cat"]
     assert version("emmet", "bee") == ["bee", "cat", "emmet"]
-    assert (ann.tasks()[1]["predictions"], ann.tasks()[1]["data"]["guess"]) == ([], [])
+    assert [each["result"] for each in ann.tasks()[1]["predictions"]] == [[]]
     request_for(job, "c", classes=["emmet", "bee"])
     bridge(job)
     assert offered(*ann.projects()) == ["bee", "emmet"]
@@ -587,6 +670,30 @@ def test_a_task_waits_until_its_picture_loads(make_job, bridge, server, ann, cap
     assert uris["frame"] == "data:image/jpeg;base64,ZnJhbWU="
     bridge(job, "--no-fetch-pictures")
     assert ann.tasks()[-1]["data"]["sample_id"] == "down"
+
+
+def test_a_task_waits_while_its_signed_link_is_refused(make_job, bridge, server, ann, bucket, s3, caplog, monkeypatch):
+    def host_reply(_, path, __):
+        status, _, onward = path[1:].partition("?")[0].partition("/")
+        return httpx.Response(int(status), headers={"Location": f"/{onward}"} if onward else {})
+
+    def signer(_, path, forward):
+        """Label Studio with the wrong region or keys."""
+        wrong = {"Location": f"{s3.url}/{bucket.drive}/a.png?X-Amz-Signature=0"}
+        return httpx.Response(303, headers=wrong) if "/resolve/" in path else forward()
+
+    job = make_job()
+    (bucket / "a.png").write_bytes(b"picture")
+    monkeypatch.setenv("LABELSIEVE_SIGNED_BUCKETS", json.dumps([str(bucket)]))
+    request_for(job, "in a bucket", uri=str(bucket / "a.png"))
+    with relay(server.url, host_reply) as host, relay(server.url, signer) as url:
+        for path in ("301", "400", "403", "307/403", "307/200", "302/403"):
+            request_for(job, f"signed {path}", uri=f"{host}/{path}?X-Amz-Signature=s3cret")
+            request_for(job, path, uri=f"{host}/{path}")
+        bridge(job, url=url)
+    shown = {task["data"]["sample_id"] for task in ann.tasks()}
+    assert shown == {"signed 307/200", "403", "307/403", "307/200", "302/403"}
+    assert "answers 301; check the signed link's region" in caplog.text
 
 
 @pytest.fixture
@@ -796,6 +903,104 @@ def test_a_guess_is_named_shows_on_an_old_page_and_survives_its_key(make_job, br
     assert [row["label"] for row in job.rows(Topic.LABELS)] == ["bee", "$elk"]
 
 
+def ticked(browser):
+    return browser.run("return [...document.querySelectorAll('.lsf-choice :checked')].map(each => each.name)")
+
+
+def labels_sent(job):
+    return [row["label"] for row in job.rows(Topic.LABELS)]
+
+
+@pytest.mark.parametrize("now", ["emmet", "bee", None], ids=["renamed", "merged", "gone"])
+def test_an_open_page_submits_after_its_guess_has_changed_and_the_next_task_follows(
+    make_job, bridge, ann, browser, monkeypatch, now
+):
+    job = make_job()
+    for name in "ab":
+        request_for(job, name, suggested="ant", confidence=0.9)
+    version_with(job, "ant", "bee", "cat")
+    bridge(job)
+    start_labelling(browser, ann)
+    sample_shown(browser)
+    version_with(job, *{"bee", "cat", now} - {None})
+    monkeypatch.setattr(Backlog, "class_now", lambda _, stream, task, name: now if name == "ant" else name)
+    bridge(job)
+    saved(browser, ann)
+    sample_shown(browser, "a")
+    assert [name.partition(":")[0] for name in ticked(browser)] == ([now] if now else [])
+    assert "ant:" not in page_text(browser)
+    assert "former" not in page_text(browser)
+
+    start_labelling(browser, ann)
+    sample_shown(browser)
+    assert "Ctrl+Enter" in page_text(browser)
+    browser.press("1")
+    assert ("emmet" in ticked(browser)) == (now == "emmet")
+    browser.press("3")
+    browser.press(CONTROL, ENTER)
+    wait_for(lambda: ann.tasks()[1]["annotations"])
+    bridge(job)
+    assert labels_sent(job) == ["ant", "cat"]
+
+
+def test_an_edit_of_an_old_multi_label_annotation_keeps_and_shows_a_class_that_has_gone(
+    make_job, bridge, ann, browser, tmp_path
+):
+    job, classes = make_job(), ["$ant", "bee", "cat"]
+    for name in "ab":
+        request_for(job, name, multi_label=True, classes=classes)
+    version_with(job, *classes)
+    bridge(job)
+    task = ann.tasks()[0]
+    # The list has long lost "wasp".
+    ticks = {"from_name": "label", "to_name": "sample", "type": "choices", "value": {"choices": ["$ant", "wasp"]}}
+    ann.annotate(task, result=[ticks])
+    version_with(job, "emmet", "bee", "cat")
+    bridge(job)
+    for key, label in (("3", ["$ant", "cat", "wasp"]), (None, ["cat", "wasp"])):
+        browser.open(f"{ann.url}/projects/{task['project']}/data?task={task['id']}")
+        sample_shown(browser)
+        assert "ant (former class)" in page_text(browser)
+        browser.press(key) if key else browser.click("//label[contains(., 'ant (former class')]")
+        browser.screenshot(tmp_path / f"former-{key}.png")
+        saved(browser, ann, UPDATE)
+        bridge(job)
+        assert labels_sent(job)[-1] == label
+    start_labelling(browser, ann)
+    assert sample_shown(browser) == "b"
+    assert "former" not in page_text(browser)
+    for key in "1234567890fn":
+        browser.press(key)
+    assert ticked(browser) == ["bee", "cat", "emmet"]
+
+
+def test_a_key_takes_a_class_out_of_a_guess_and_an_old_page_names_what_it_lacks(
+    make_job, bridge, ann, browser, tmp_path
+):
+    job, classes = make_job(), sorted(HOSTILE)
+    request_for(job, "a", multi_label=True, classes=[])
+    bridge(job)
+    start_labelling(browser, ann)
+    sample_shown(browser)
+    request_for(job, "b", multi_label=True, classes=classes, suggested_labels=classes, confidence=0.9)
+    bridge(job)
+    browser.type(BOX, "elk\n")
+    saved(browser, ann)
+    sample_shown(browser, "a")
+    browser.screenshot(tmp_path / "old.png")
+    assert page_text(browser).count("Reload the page") == len(classes)
+
+    start_labelling(browser, ann)
+    sample_shown(browser)
+    browser.screenshot(tmp_path / "new.png")
+    assert "Reload" not in page_text(browser)
+    browser.press("2")
+    saved(browser, ann)
+    bridge(job)
+    assert labels_sent(job) == [["elk"], classes[:1] + classes[2:]]
+    assert browser.run("return top.hacked") is None
+
+
 def test_a_plot_shows_with_no_other_server_and_the_list_shows_no_markup(make_job, bridge, ann, browser, tmp_path):
     job, sketch = make_job(), Sketch(["x", "y", "z"], 2, np.sin(np.arange(300).reshape(3, -1) / 5)).encode()
     request_for(job, "window-1", uri=f"http://127.0.0.1:{free_port()}/plot/{sketch}.png", suggested="bee", confidence=1)
@@ -817,7 +1022,7 @@ def test_a_multi_label_task_takes_ticks_typed_classes_or_none(make_job, bridge, 
     bridge(job)
     start_labelling(browser, ann)
     sample_shown(browser)
-    tick(browser, "bee: the model's guess")
+    tick(browser, "bee")
     tick(browser, "cat")
     for name in ("elk", "fox"):
         browser.type(BOX, f"{name}\n")

@@ -91,6 +91,7 @@ class Task(BaseModel):
     predictions: list[Any] = []
     overlap: int = 1
     is_labeled: bool = False
+    created_at: str | None = None
 
     @property
     def multi_label(self) -> bool:
@@ -99,6 +100,11 @@ class Task(BaseModel):
     @property
     def voters(self) -> list[Voter]:
         return [Voter.model_validate(each) for each in self.data.get("voters") or ()]
+
+    def ticked(self) -> set[str]:
+        """In the list of classes, by any of its annotations."""
+        results = (each for annotation in self.annotations for each in annotation.result or ())
+        return {name for each in results if each.from_name == CHOICE for name in each.value.choices}
 
     def counted(self) -> list[Annotation]:
         """Without those of the users whose tied votes this task is to settle."""

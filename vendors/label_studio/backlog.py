@@ -103,6 +103,13 @@ class Backlog:
         """By stream and task. Only the job says what is a class: it may refuse what an annotator typed."""
         return {subject: classes.offered() for subject, classes in self._classes.items()}
 
+    def class_now(self, stream: str, task: str, name: str) -> str | None:
+        """What a name that was once offered stands for now, or None if it is no class.
+
+        Requests and versions say only which classes there are, so a class that was renamed counts as gone.
+        """
+        return name if name in self._classes[stream, task].offered() else None
+
     def sent(self, request: str) -> dict[str, Sent]:
         """By annotator."""
         return {

@@ -7,29 +7,29 @@ deleted.
 """
 
 import logging
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import httpx
 from pydantic import ValidationError
 
-from ...messaging.retry import STOPPING
 from ...messaging.topics.interface import Topics
 from ...schemas.clock import rfc3339, seconds_of
 from ...schemas.errors import Outage, describe
-from ...schemas.identity import parse_request_id, text_key
-from ...schemas.label_sets import NONE_OF_THESE
-from ...schemas.records import Answer, LabelRequest, Topic
+from ...schemas.identity import parse_request_id
+from ...schemas.records import Answer, LabelRequest
 from ...schemas.settings import Settings
-from . import page
+from . import interface, page
 from .annotations import Task
 from .backlog import Backlog
 from .buckets import Buckets
 from .client import Client, Refused
+from .imports import Imports
+from .marks import Marks, digest, subject_of, votes_of
 from .pictures import Pictures
 from .votes import answers_due, voters_now
 
@@ -38,6 +38,8 @@ _log = logging.getLogger(__name__)
 SETTLE_SECONDS = 5.0
 _TASKS_A_CALL = 25
 """Few enough for the server to finish well within the settling time."""
+_IMPORT_SECONDS = 30
+"""How long a round waits for imports that the server has put off."""
 _LOOK_BACK_SECONDS = 60
 """A change is stamped before it is committed, so it can appear behind a newer one."""
 _TITLE_CHARACTERS = 50
@@ -59,6 +61,7 @@ class _Project:
     stamps: dict[int, str] = field(default_factory=dict)
     refused_classes: set[str] = field(default_factory=set)
     classes: set[str] = field(default_factory=set)
+    offer: page.Offer = field(default=page.Offer((), lambda _: None))
     open_tasks: set[int] = field(default_factory=set)
     to_read: set[int] = field(default_factory=set)
 
@@ -83,13 +86,12 @@ class Bridge:
         self._title = title
         self._report = report
         self._backlog = Backlog(topics)
-        # Another job may use the same names and ids for other samples, and must not get these labels.
-        self._job = f"labelsieve-{_digest(settings.topic_prefix, topics.partitions(Topic.LABEL_REQUESTS)[0].log)}"
+        self._marks = Marks(client, topics, settings, self._warn)
+        self._imports = Imports(client, self._warn)
         self._projects: dict[int, _Project] = {}
         self._tasks: defaultdict[str, dict[int, int]] = defaultdict(dict)
         """The project of each task, by request id. A task that someone deletes stays here, and so is not made again."""
         self._twinned: set[str] = set()
-        self._unsendable: set[str] = set()
         self._emails: dict[str, str] = {}
         self._warned: set[str] = set()
         self._unsure_until = time.monotonic() + SETTLE_SECONDS
@@ -101,26 +103,35 @@ class Bridge:
     def exchange(self) -> None:
         """One round in both directions. It can be repeated after an outage."""
         self._backlog.catch_up(time.time())
-        settling = self._unsure_until - time.monotonic()
+        self._imports.wait(0)
+        settling = time.monotonic() < self._unsure_until
         self._collect()
-        if settling > 0 and self._unsent():
-            if STOPPING.wait(max(self._unsure_until - time.monotonic(), 0)):
-                return
+        if settling and self._unsent():
+            self._settle()
             self._collect()
-        unsent = self._unsent()
+        while self._send_unsent():
+            self._collect()
+
+    def _settle(self) -> None:
+        time.sleep(max(self._unsure_until - time.monotonic(), 0))
+
+    def _send_unsent(self) -> bool:
+        """Returns whether the tasks must be read again: an import failed, or a tie-break's skips have closed it."""
+        unsent, sent = self._unsent(), []
         for start in range(0, len(unsent), _TASKS_A_CALL):
-            if STOPPING.is_set():
-                return
             by_project = defaultdict(list)
             for request in self._pictures.ready(unsent[start : start + _TASKS_A_CALL], self._signed):
                 by_project[self._mark(request)].append(request)
             for mark, requests in by_project.items():
-                project = self._project(mark, requests[0])
-                if sent := self._send(project, requests):
-                    self._report(f"Project {project.id}: tasks sent: {sent:,}")
-                if any(request.get("answered_by") for request in requests):
-                    # The skips that such a task is made with have closed it.
-                    self._collect_from(project)
+                self._send(self._project(mark, requests[0]), requests)
+                sent += requests
+        self._imports.wait(_IMPORT_SECONDS if sent else 0)
+        for project, request_ids in self._imports.take_done().items():
+            self._report(f"Project {project}: tasks sent: {len(request_ids):,}")
+            for request_id in request_ids:
+                # The next round learns the task's id.
+                self._tasks.setdefault(request_id, {})
+        return any(request.get("answered_by") or request["request_id"] not in self._tasks for request in sent)
 
     def _signed(self, request: LabelRequest) -> str | None:
         if not self._buckets.hold(uri := request["uri"] or ""):
@@ -130,10 +141,9 @@ class Bridge:
     def _collect(self) -> None:
         found = {}
         for listed in self._client.projects():
-            # Either copy of the mark will do, since people edit both.
-            if mark := re.search(rf"{self._job}-\w+-\d+p?m?", f"{listed['description']} {listed['label_config']}"):
+            if mark := self._marks.of_project(listed):
                 known = self._projects.get(listed["id"])
-                found[listed["id"]] = known if known and known.mark == mark[0] else self._adopt(listed, mark[0])
+                found[listed["id"]] = known if known and known.mark == mark else self._adopt(listed, mark)
                 self._set_up(found[listed["id"]], listed)
         self._projects = found
         while self._backlog.changed:
@@ -153,16 +163,17 @@ class Bridge:
     def _set_up(self, project: _Project, listed: dict[str, Any]) -> None:
         """Gives a project what it lacks, whether it is new, was left half made, or is from an earlier release."""
         project.config = listed["label_config"]
-        if config := page.with_guess(project.config, project.mark):
+        if config := interface.with_guess(project.config, project.mark):
             self._hide_columns(project)
-            if refusal := self._configure(project, config):
-                self._warn(f"project {project.id} cannot show the model's guess: {refusal}")
+        config = interface.with_hints(config or project.config, project.mark) or config
+        if config and (refusal := self._configure(project, config)):
+            self._warn(f"project {project.id} cannot show the model's guess: {refusal}")
         if listed["skip_queue"] != _SKIP_IS_AN_ANSWER:
             self._client.call("PATCH", f"/api/projects/{project.id}/", json={"skip_queue": _SKIP_IS_AN_ANSWER})
         self._offer_classes(project)
 
     def _hide_columns(self, project: _Project) -> None:
-        STOPPING.wait(max(self._unsure_until - time.monotonic(), 0))
+        self._settle()
         tabs = self._client.call("GET", "/api/dm/views/", params={"project": project.id})
         for tab in tabs or [{"data": {"title": "Tasks", "type": "list", "target": "tasks"}}]:
             hidden = tab["data"].get("hiddenColumns") or {}
@@ -181,18 +192,22 @@ class Bridge:
             return
         stamps = dict(self._client.stamps(project.id, project.since))
         changed = {task for task, stamp in stamps.items() if project.stamps.get(task) != stamp}
-        received = 0
+        received, ticked = 0, set[str]()
         for task in self._client.tasks(project.id, list(changed | project.to_read)):
             request_id = str(task.data.get("request_id"))
             if task.id is not None and parse_request_id(request_id):
                 self._note_task(request_id, task.id, project)
                 received += self._send_answers(request_id, task, project)
                 self._open_or_close(request_id, task)
+                ticked |= task.ticked() if task.multi_label else set()
                 if not task.is_labeled:
                     project.open_tasks.add(task.id)
-                    self._drop_stale_guess(task, project)
+                    self._renew_guess(task, project)
                 else:
                     project.open_tasks.discard(task.id)
+        # Earlier releases took a class off the list though annotations had it.
+        if config := interface.with_former(project.config, ticked, project.offer.class_now):
+            self._configure(project, config)
         if received:
             self._report(f"Project {project.id}: answers received: {received:,}")
         project.since, project.stamps = rfc3339(seconds_of(newest) - _LOOK_BACK_SECONDS), stamps
@@ -242,15 +257,24 @@ class Bridge:
             task.is_labeled = not missing
             self._change("PATCH", f"/api/tasks/{task.id}/", {"overlap": overlap, "is_labeled": task.is_labeled})
 
-    def _drop_stale_guess(self, task: Task, project: _Project) -> None:
-        """A guess of a class that is no longer offered must not be accepted by a press of Submit."""
-        for prediction in task.predictions if project.classes else ():
-            if prediction["model_version"] == page.PREDICTOR:
-                guess = {name for result in prediction["result"] for name in result["value"].get("choices", ())}
-                if guess - project.classes - {NONE_OF_THESE}:
-                    self._change("DELETE", f"/api/predictions/{prediction['id']}/")
-                    if not task.annotations:
-                        self._change("PATCH", f"/api/tasks/{task.id}/", {"data": task.data | {"guess": []}})
+    def _renew_guess(self, task: Task, project: _Project) -> None:
+        """A guess of a class that is no longer offered must not be accepted by a press of Submit.
+
+        The prediction is changed and never deleted, since an open page cannot submit once it is gone.
+        """
+        ours = (each for each in task.predictions if each["model_version"] == page.PREDICTOR)
+        if not project.classes or (prediction := next(ours, None)) is None:
+            return
+        lines = task.data.get("guess") or ()
+        if renewed := page.renewed_guess(lines, prediction["result"], project.offer, multi_label=task.multi_label):
+            task.data["guess"], result = renewed
+            self._change("PATCH", f"/api/tasks/{task.id}/", {"data": task.data})
+            path = f"/api/predictions/{prediction['id']}/"
+            try:
+                self._change("PATCH", path, {"task": task.id, "result": result})
+            except Refused:
+                # A server that checks predictions may refuse a class that it does not list.
+                self._change("PATCH", path, {"task": task.id, "result": []})
 
     def _email_of(self, user: str) -> str:
         """Someone who has left the organisation goes by their number."""
@@ -289,29 +313,33 @@ class Bridge:
 
     def _unsent(self) -> list[LabelRequest]:
         waiting = self._backlog.waiting
-        for request_id in [each for each in waiting if each in self._tasks or each in self._unsendable]:
+        for request_id in [each for each in waiting if each in self._tasks]:
             del waiting[request_id]
-        return list(waiting.values())
+        return [request for request_id, request in waiting.items() if self._imports.may_send(request_id)]
 
     def _offer_classes(self, project: _Project) -> None:
-        subject = project.mark.split("-")[2]
-        classes = next((names for task, names in self._backlog.classes().items() if _digest(*task) == subject), set())
+        offered = self._backlog.classes()
+        if (subject := next((each for each in offered if digest(*each) == subject_of(project.mark)), None)) is None:
+            return
+        classes, class_now = offered[subject], partial(self._backlog.class_now, *subject)
+        project.offer = project.offer._replace(class_now=class_now)
         if project.classes - classes:
             project.to_read |= project.open_tasks
         project.classes = classes
         names = classes - project.refused_classes
         if self._list_classes(project, names):
             # One class that the server will not list must not stop the bridge, nor keep the others out.
-            listed = names & page.listed_classes(project.config)
+            listed = names & interface.listed_classes(project.config)
             for name in sorted(names - listed):
                 if refusal := self._list_classes(project, listed | {name}):
                     _log.warning("project %d does not list the class %r: %s", project.id, name, refusal)
                     project.refused_classes.add(name)
                 else:
                     listed.add(name)
+        project.offer = page.Offer(interface.listed_classes(project.config), class_now)
 
     def _list_classes(self, project: _Project, names: set[str]) -> Refused | None:
-        config = page.with_classes(project.config, project.mark, names)
+        config = interface.with_classes(project.config, project.mark, names, project.offer.class_now)
         return self._configure(project, config) if config else None
 
     def _configure(self, project: _Project, config: str) -> Refused | None:
@@ -327,9 +355,7 @@ class Bridge:
     def _mark(self, request: LabelRequest) -> str:
         # A tie-break joins the project of the tied request, where the annotators are at work.
         first = "-".join(request["request_id"].split("-")[:2])
-        votes = self._backlog.votes.get(first, request["votes"])
-        layout = f"{votes}{'p' if page.holds_picture(request) else ''}{'m' if request.get('multi_label') else ''}"
-        return f"{self._job}-{_digest(request['stream'], request['task'])}-{layout}"
+        return self._marks.of_request(request, self._backlog.votes.get(first, request["votes"]))
 
     def _project(self, mark: str, request: LabelRequest) -> _Project:
         if known := [project for project in self._projects.values() if project.mark == mark]:
@@ -340,8 +366,10 @@ class Bridge:
         settings = {
             "title": f"{self._title}: {subject}"[:_TITLE_CHARACTERS],
             "description": f"Label requests for {subject}. The bridge finds this project by the mark {mark}.",
-            "label_config": page.interface(mark, with_picture=page.holds_picture(request), open_ended=not fixed),
-            "maximum_annotations": int(mark.split("-")[3].rstrip("pm")),
+            "label_config": interface.new_interface(
+                mark, with_picture=page.holds_picture(request), open_ended=not fixed
+            ),
+            "maximum_annotations": votes_of(mark),
             "skip_queue": _SKIP_IS_AN_ANSWER,
             "enable_empty_annotation": False,
             "model_version": page.PREDICTOR,
@@ -352,29 +380,12 @@ class Bridge:
         self._set_up(project, listed)
         return project
 
-    def _send(self, project: _Project, requests: Sequence[LabelRequest]) -> int:
-        """One request that the server will not take holds up no other."""
+    def _send(self, project: _Project, requests: Sequence[LabelRequest]) -> None:
         users = self._client.users() if any(request.get("answered_by") for request in requests) else {}
-        tasks = [
-            page.task_for(request, project.classes, users, self._buckets.link(project.id, request["uri"] or ""))
-            for request in requests
-        ]
-        try:
-            created = self._create(f"/api/projects/{project.id}/import", tasks)
-        except Refused as error:
-            if error.status not in (httpx.codes.BAD_REQUEST, httpx.codes.REQUEST_ENTITY_TOO_LARGE):
-                raise
-            if len(requests) > 1:
-                return sum(self._send(project, [request]) for request in requests)
-            if "predictions" in tasks[0]:
-                return self._send(project, [requests[0] | {"suggested": None, "suggested_labels": None}])
-            _log.warning("request %s has no task: %s", requests[0]["request_id"], error)
-            self._unsendable.add(requests[0]["request_id"])
-            return 0
-        for request in requests:
-            # The next round learns the task's id.
-            self._tasks.setdefault(request["request_id"], {})
-        return int(created.get("task_count", len(requests)))
+        for some in self._imports.groups(requests):
+            links = [self._buckets.link(project.id, request["uri"] or "") for request in some]
+            tasks = [page.task_for(each, project.offer, users, link) for each, link in zip(some, links, strict=True)]
+            self._imports.start(project.id, tasks, self._create)
 
     def _create(self, path: str, content: Any) -> Any:
         try:
@@ -382,8 +393,3 @@ class Bridge:
         except Outage:
             self._unsure_until = time.monotonic() + SETTLE_SECONDS
             raise
-
-
-def _digest(*names: str) -> str:
-    key = text_key("\0".join(names))
-    return f"{key % 2**48:012x}"

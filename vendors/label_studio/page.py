@@ -1,15 +1,15 @@
-"""What an annotator sees: a project's labelling interface, and the task for a request."""
+"""The task for a request: the sample as an annotator sees it, and the model's guess."""
 
 import mimetypes
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
-from typing import Any
-from xml.etree import ElementTree
+from typing import Any, NamedTuple
 
 from ...schemas.label_sets import NONE_OF_THESE
 from ...schemas.records import LabelRequest
-from .annotations import CHOICE, GUESS, NONE, TYPED
+from .annotations import CHOICE, GUESS
+from .interface import CHOICE_STYLE, NO_KEY, SAMPLE, UNLISTED, ClassNow, former_choice, literal
 
 PREDICTOR = "labelsieve"
 """A project shows the predictions of one model version, so all of ours go under this name."""
@@ -30,10 +30,19 @@ UNUSED_COLUMNS = [
 ]
 """Label Studio's own columns that a new tab would show unless it is told not to."""
 
-_SAMPLE = "sample"
-_NOT_IN_XML = re.compile(r"[\x00-\x1f\ufffe\uffff]")
 _LINK_CHARACTERS = 70
 _MEDIA_STYLE = "display:block;width:100%;height:45vh;object-fit:contain;object-position:left"
+
+
+class Offer(NamedTuple):
+    """What a project offers: the classes in its list, and what each name means now."""
+
+    listed: Collection[str]
+    class_now: ClassNow
+
+    def names_now(self, names: Iterable[str]) -> list[str]:
+        now = (name if name == NONE_OF_THESE else self.class_now(name) for name in names)
+        return [name for name in dict.fromkeys(now) if name is not None]
 
 
 def holds_picture(request: LabelRequest) -> bool:
@@ -41,75 +50,7 @@ def holds_picture(request: LabelRequest) -> bool:
     return (request["uri"] or "").startswith("data:image/")
 
 
-def interface(mark: str, *, with_picture: bool, open_ended: bool) -> str:
-    """The sample and, if `open_ended`, a box to type a class in. `with_guess` and `with_classes` add the rest."""
-    view = ElementTree.Element("View", idAttr=mark)
-    if with_picture:
-        ElementTree.SubElement(view, "Image", name="picture", value="$uri", maxWidth="700px", maxHeight="420px")
-    ElementTree.SubElement(view, "HyperText", name=_SAMPLE, value="$html", inline="true", clickableLinks="true")
-    if open_ended:
-        hint = "Type a class that is not listed, and press Enter"
-        box = ElementTree.SubElement(view, "TextArea", name=TYPED, toName=_SAMPLE, placeholder=hint, rows="1")
-        box.attrib |= {"editable": "true"} | ({} if _is_multi_label(mark) else {"maxSubmissions": "1"})
-    return _xml(view)
-
-
-def with_guess(config: str, mark: str) -> str | None:
-    """The interface with the model's guess, or None if it has it. Projects of earlier releases gain it too.
-
-    The guess has its own ticks, which come with the task. So it shows on a page that was loaded before its class was
-    learnt, and a class's key never unticks it. What a tick overrules is hidden, and Label Studio does not save it.
-    """
-    view = _parsed(config)
-    if _control(view, GUESS) is not None:
-        return None
-    multi_label = _is_multi_label(mark)
-    overruled_by = NONE if multi_label else CHOICE
-    guess = _choices(GUESS, multi_label=multi_label)
-    guess.set("value", "$guess")
-    # Its row keeps its height, so that the classes do not move under the pointer.
-    row = ElementTree.Element("View", style="min-height:44px")
-    row.append(_hidden_by(overruled_by, guess))
-    view.insert(_place_after(view, _SAMPLE), row)
-    if (box := _control(view, TYPED)) is not None:
-        parent = next(each for each in view.iter() if box in list(each))
-        parent[list(parent).index(box)] = _hidden_by(overruled_by, box)
-    if multi_label:
-        view.append(none := _choices(NONE, multi_label=False))
-        ElementTree.SubElement(none, "Choice", value="None of these", alias=NONE_OF_THESE, hotkey="shift+0")
-    return _xml(view)
-
-
-def with_classes(config: str, mark: str, classes: Collection[str]) -> str | None:
-    """The interface with just these classes, or None if it has them. Whatever else its owner has changed stays."""
-    view = _parsed(config)
-    wanted = {name for name in classes if not _NOT_IN_XML.search(name)}
-    # Label Studio refuses an empty list of choices, so the list comes with the first class, and then stays.
-    if not wanted or wanted == (listed := listed_classes(config)):
-        return None
-    if (choices := _control(view, CHOICE)) is None:
-        choices = _choices(CHOICE, multi_label=_is_multi_label(mark))
-        view.insert(_place_after(view, GUESS), _hidden_by(NONE, choices) if _is_multi_label(mark) else choices)
-    for parent in list(choices.iter()):
-        parent[:] = [each for each in parent if each.tag != "Choice" or _class_of(each) in wanted]
-    # Added at the end, so that no hotkey changes under an annotator's fingers.
-    for name in sorted(wanted - listed):
-        choice = ElementTree.SubElement(choices, "Choice", value=_literal(name), style="margin-right:20px")
-        if "$" in name:
-            choice.set("alias", name)
-        if re.fullmatch("[0-9]", name):
-            choice.set("hotkey", name)
-    return _xml(view)
-
-
-def listed_classes(config: str) -> set[str]:
-    choices = _control(_parsed(config), CHOICE)
-    return set() if choices is None else set(map(_class_of, choices.iter("Choice")))
-
-
-def task_for(
-    request: LabelRequest, classes: Collection[str], users: Mapping[str, str], link: str | None = None
-) -> dict[str, Any]:
+def task_for(request: LabelRequest, offer: Offer, users: Mapping[str, str], link: str | None = None) -> dict[str, Any]:
     """`users` has each user's email address, by number, and `link` opens a `uri` that a browser cannot.
 
     The task does not say why its sample was picked.
@@ -122,23 +63,52 @@ def task_for(
     # Label Studio offers a task to nobody who has skipped it.
     skips = [{"completed_by": int(number), "was_cancelled": True, "result": []} for number in excluded]
     task: dict[str, Any] = {"data": data, "annotations": skips}
-    if request.get("multi_label"):
+    if multi_label := bool(request.get("multi_label")):
         data["multi_label"] = True
         labels = request.get("suggested_labels")
-        guess = [NONE_OF_THESE] if labels == [] else [name for name in labels or () if name in classes]
-        note = "the model's guess"
+        names = [NONE_OF_THESE] if labels == [] else labels or []
     else:
-        guess = [name for name in [request["suggested"]] if name is not None and name in classes]
-        note = "the model's guess. Submit accepts it, unless you choose another class."
-    if guess:
-        data["guess"] = [
-            {"value": f"{_literal(name)}: {note}", "alias": name, "style": "margin-right:20px"}
-            | ({"hotkey": f"shift+{place}"} if place < 10 else {})
-            for place, name in enumerate(guess, 1)
-        ]
-        result = {"from_name": GUESS, "to_name": _SAMPLE, "type": "choices", "value": {"choices": guess}}
-        task["predictions"] = [{"model_version": PREDICTOR, "score": request["confidence"], "result": [result]}]
+        names = [] if request["suggested"] is None else [request["suggested"]]
+    data["guess"], result = _guess(offer.names_now(names), offer, multi_label=multi_label)
+    if result:
+        task["predictions"] = [{"model_version": PREDICTOR, "score": request["confidence"], "result": result}]
     return task
+
+
+def renewed_guess(
+    lines: Sequence[Mapping[str, str]], result: Sequence[Any], offer: Offer, *, multi_label: bool
+) -> tuple[list[Any], list[Any]] | None:
+    """A task's `guess` and its prediction's result in today's classes, or None if they are.
+
+    Old lines stay as former classes, because an annotation or an open page may have them ticked.
+    """
+    names = [name for each in result for name in each["value"].get("choices", ())]
+    if (now := offer.names_now(names)) == names:
+        return None
+    renewed, result = _guess(now, offer, multi_label=multi_label)
+    former = [former_choice(line["alias"], offer.class_now) for line in lines if line["alias"] not in now]
+    return renewed + former, result
+
+
+def _guess(names: Sequence[str], offer: Offer, *, multi_label: bool) -> tuple[list[Any], list[Any]]:
+    """The lines above the list of classes, and the prediction's result.
+
+    Of several classes, each is ticked in the list itself, so that its key can untick it.
+    """
+    in_list = [name for name in names if multi_label and name in offer.listed]
+    on_lines = [name for name in names if name not in in_list]
+    note = "the model's guess" + ("" if multi_label else ". Submit accepts it, unless you choose another class.")
+    lines = [
+        {"value": f"{literal(name)}: {note}", "alias": name, "hotkey": f"shift+{place}" if place < 10 else NO_KEY}
+        for place, name in enumerate(on_lines, 1)
+    ]
+    lines += [{"value": literal(name) + UNLISTED, "alias": name, "hotkey": NO_KEY} for name in in_list]
+    result = [
+        {"from_name": control, "to_name": SAMPLE, "type": "choices", "value": {"choices": ticked}}
+        for control, ticked in ((CHOICE, in_list), (GUESS, on_lines))
+        if ticked
+    ]
+    return [line | {"style": CHOICE_STYLE} for line in lines], result
 
 
 def _html(request: LabelRequest, link: str | None) -> str:
@@ -163,49 +133,3 @@ def _media(uri: str, link: str | None) -> str:
     }
     short = escape(uri if len(uri) <= _LINK_CHARACTERS else uri[:_LINK_CHARACTERS] + "…")
     return shown.get(kind, "") + f'<p><a href="{address}" target="_blank" rel="noreferrer">{short}</a></p>'
-
-
-def _is_multi_label(mark: str) -> bool:
-    return mark.endswith("m")
-
-
-def _literal(name: str) -> str:
-    """`$name` would stand for a task's data, so an unseen character parts the two. Annotations record the alias."""
-    return name.replace("$", "$\u2060")
-
-
-def _class_of(choice: ElementTree.Element) -> str:
-    return choice.get("alias") or choice.get("value", "")
-
-
-def _choices(name: str, *, multi_label: bool) -> ElementTree.Element:
-    choice = "multiple" if multi_label else "single"
-    return ElementTree.Element("Choices", name=name, toName=_SAMPLE, choice=choice, showInline="true")
-
-
-def _hidden_by(name: str, control: ElementTree.Element) -> ElementTree.Element:
-    """Only a View hides a box, and only the control's own condition keeps its value from being saved."""
-    condition = {"visibleWhen": "choice-unselected", "whenTagName": name}
-    control.attrib |= condition
-    view = ElementTree.Element("View", condition)
-    view.append(control)
-    return view
-
-
-def _control(view: ElementTree.Element, name: str) -> ElementTree.Element | None:
-    return view.find(f".//*[@name='{name}']")
-
-
-def _place_after(view: ElementTree.Element, name: str) -> int:
-    """Among the view's children, past the one that is or holds this control."""
-    holders = (at for at, child in enumerate(view, 1) if any(each.get("name") == name for each in child.iter()))
-    return next(holders, len(view))
-
-
-def _parsed(config: str) -> ElementTree.Element:
-    return ElementTree.fromstring(config, ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True)))
-
-
-def _xml(view: ElementTree.Element) -> str:
-    ElementTree.indent(view)
-    return ElementTree.tostring(view, "unicode")

@@ -3,8 +3,10 @@
 import base64
 import io
 import logging
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 
 import httpx
 from PIL import Image
@@ -18,7 +20,10 @@ _TIMEOUT = httpx.Timeout(20, connect=5)
 _RETRY_SECONDS = 15
 _FRAME_BYTES = 4 * 2**20
 """Far above the largest frame that `labelsieve preview` draws."""
-_MISSING = (httpx.codes.NOT_FOUND, httpx.codes.GONE)
+_NOT_SIGNED_IN = (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN)
+_SIGNED = re.compile(r"[?&](x-amz-signature|x-goog-signature|signature|sig)=", re.IGNORECASE)
+"""How S3, Google Cloud Storage, CloudFront and Azure sign a link."""
+_REDIRECTS = 5
 
 
 class WillNotShow(Exception):
@@ -51,7 +56,7 @@ class Pictures:
                 continue
             try:
                 if (link := signed(request)) and self._fetch:
-                    self._fetched(link)
+                    self._fetched(link, signed=True)
                 uri = self._shown(request["uri"]) if request["uri"] else None
             except WillNotShow as problem:
                 self._retry_at[request["request_id"]] = time.monotonic() + _RETRY_SECONDS
@@ -81,9 +86,9 @@ class Pictures:
                 return _data_uri("png", window_plot(Sketch.decode(plot[1])))
             except ValueError:
                 pass  # Someone else's address, which only looks like ours.
-        return self._fetched(uri) if self._fetch else uri
+        return self._fetched(uri, signed=bool(_SIGNED.search(uri))) if self._fetch else uri
 
-    def _fetched(self, uri: str) -> str:
+    def _fetched(self, uri: str, *, signed: bool) -> str:
         """Messages name only the host, since an address may be signed."""
         try:
             url = httpx.URL(uri)
@@ -99,11 +104,14 @@ class Pictures:
         if host in self._retry_at:
             raise unreachable
         try:
-            # The body is read only for a frame, and redirects are not followed.
-            with self._http.stream("GET", url) as response:
+            # The body is read only for a frame.
+            with closing(self._opened(url, follow=signed)) as response:
                 # A refusal or a redirect may only mean that the bridge, unlike an annotator, is not signed in.
-                if response.is_server_error or response.status_code in _MISSING:
-                    raise WillNotShow(f"{host} answers {response.status_code}; {advice}")
+                # A signed link answers everyone alike.
+                asks_login = response.status_code in _NOT_SIGNED_IN or response.has_redirect_location
+                if not response.is_success and (signed or not asks_login):
+                    cause = "check the signed link's region, credentials and age; " if signed else ""
+                    raise WillNotShow(f"{host} answers {response.status_code}; {cause}{advice}")
                 size = response.headers.get("content-length", "")
                 is_jpeg = response.is_success and response.headers.get("content-type") == "image/jpeg"
                 if is_frame and is_jpeg and size.isdecimal() and int(size) <= _FRAME_BYTES:
@@ -112,6 +120,15 @@ class Pictures:
             self._retry_at[host] = time.monotonic() + _RETRY_SECONDS
             raise unreachable from None
         return uri
+
+    def _opened(self, url: httpx.URL, *, follow: bool) -> httpx.Response:
+        """httpx would read the whole body of each redirect that it follows."""
+        response = self._http.send(self._http.build_request("GET", url), stream=True)
+        for _ in range(_REDIRECTS if follow else 0):
+            if response.next_request:
+                response.close()
+                response = self._http.send(response.next_request, stream=True)
+        return response
 
 
 def _data_uri(kind: str, content: bytes) -> str:
