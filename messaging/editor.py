@@ -27,7 +27,7 @@ class Editor:
         self.topics: Topics | None = None
         self.problem = ""
         try:
-            self.topics = open_topics(ledger.settings, create=False)
+            self.topics = open_topics(ledger.settings, ledger, create=False)
             if not ledger.reads(self.topics.partitions(*INPUT_TOPICS)):
                 raise LabelsieveError("the job has never read these topics; check --bootstrap-servers and topic_prefix")
             with suppress(NotAuthorized):

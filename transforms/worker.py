@@ -76,7 +76,7 @@ class Worker:
         self.slot_count, self.clock, self.live = slots, clock, live
         with ExitStack() as undo:
             self.ledger = undo.enter_context(Ledger(settings, create=True))
-            self.topics = undo.enter_context(open_topics(settings))
+            self.topics = undo.enter_context(open_topics(settings, self.ledger))
             recover(self.topics, SqlStreams(self.ledger, clock, as_job=True), slots)
             send_edits(self.ledger, self.topics)
             self.housekeeping = Housekeeping(self.topics, self.ledger)

@@ -111,6 +111,14 @@ outputs = Table(
     Column("lost", BigInteger, nullable=False),
 )
 
+# The first id of each topic that the job had met with none, by the name of its first partition.
+topic_ids = Table(
+    "topic_ids",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("id", Text, nullable=False),
+)
+
 requests = Table(
     "requests",
     metadata,

@@ -70,6 +70,7 @@ def _add_columns() -> None:
         *(Column(name, Boolean, nullable=False) for name in ("sent", "finished")),
     )
     op.create_index("edits_by_id", "edits", ["id"])
+    op.create_table("topic_ids", Column("name", Text, primary_key=True), Column("id", Text, nullable=False))
 
 
 class _Task:
