@@ -40,10 +40,8 @@ def predict_file(
         if outcome.bad == outcome.rows:
             raise LabelsieveError(f"{path}: no row suits the model; {outcome.first_faults[0]}")
         # Widened as it is, 0.9 would be written 0.8999999761581421.
-        confidence = pc.round(table["confidence"].cast(pa.float64()), 6)
-        yield pa.table(
-            dict(zip(table.column_names, table.columns, strict=True)) | {"confidence": confidence, "error": errors}
-        )
+        rounded = {name: pc.round(table[name].cast(pa.float64()), 6) for name in ("confidence", "novelty")}
+        yield pa.table(dict(zip(table.column_names, table.columns, strict=True)) | rounded | {"error": errors})
     if not outcome.rows:
         raise LabelsieveError(f"{path}: there are no samples in it")
 

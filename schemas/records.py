@@ -164,6 +164,8 @@ class Prediction(TypedDict):
     confidence: float | None
     model_version: int
     labels: NotRequired[list[str] | None]
+    novelty: NotRequired[float | None]
+    unknown: NotRequired[bool | None]
 
 
 class PredictionBatch(TypedDict):

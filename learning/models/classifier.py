@@ -76,6 +76,14 @@ def evenly_by_class(labels: Indices, count: int) -> Indices:
     return np.sort(order[np.argsort(from_end, kind="stable")[:count]])
 
 
+def last_third(labels: Indices) -> Mask:
+    """Of each class's rows, since a file may be sorted by its labels. A class of one or two rows has none."""
+    order, late = np.argsort(labels, kind="stable"), np.empty(len(labels), bool)
+    ranks = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    late[order] = ranks >= 2 / 3 * np.bincount(labels)[labels[order]]
+    return late
+
+
 def over_all_classes(probabilities: Floats, present: Indices, class_count: int) -> Floats:
     """Widen (rows, present classes) with zeros for the classes that had no examples."""
     if len(present) == class_count:

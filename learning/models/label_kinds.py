@@ -42,6 +42,10 @@ class OneClass:
         weighted = np.asarray(probabilities * factors, np.float32)
         return np.asarray(weighted / (row_sums(weighted) + TINY)[:, None])
 
+    def flattened(self, probabilities: Floats, kept: Floats) -> Floats:
+        """Each row keeps a share of its probabilities, and the rest is spread evenly."""
+        return np.asarray(kept[:, None] * probabilities + (1 - kept[:, None]) / probabilities.shape[1])
+
     def texts(self, targets: Targets, classes: Sequence[str]) -> pa.Array:
         return pa.array(classes, pa.string()).take(targets)
 
@@ -74,6 +78,9 @@ class ClassSet(OneClass):
     def tilted(self, probabilities: Floats, factors: Floats) -> Floats:
         weighted = probabilities * factors
         return np.asarray(weighted / (weighted + (1 - probabilities).clip(0) + TINY), np.float32)
+
+    def flattened(self, probabilities: Floats, kept: Floats) -> Floats:
+        return np.asarray(kept[:, None] * probabilities + (1 - kept[:, None]) / 2)
 
     def texts(self, targets: Targets, classes: Sequence[str]) -> pa.Array:
         lists, places = self._distinct(targets, classes)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...schemas.arrays import Floats, Indices
+from ...schemas.arrays import Floats, Indices, Mask
 from ...schemas.codecs.outputs import LABELS, PREDICTIONS
 from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
@@ -29,6 +29,7 @@ from ..training.training_set import Origin
 from . import ensemble, estimator, outside  # noqa: F401  A stored model names their classes.
 from .classifier import Classifier, scale
 from .label_kinds import CLASS_SET, OneClass, kind_of
+from .novelty import Novelty, known_share, novelty_of
 
 _MOST_MESSAGE_ENTRIES = 50_000_000
 """Edges times classes. Belief propagation is left out above this, where each array would take 200 MB."""
@@ -76,6 +77,7 @@ class TaskModel:
     exemplars: Floats | None = None
     class_weights: Floats | None = None
     class_factors: Floats | None = None
+    novelty: Novelty | None = None
 
     @property
     def kind(self) -> OneClass:
@@ -251,8 +253,39 @@ class Scores:
     def entropy(self, task: TaskKey, *, of_beliefs: bool = False) -> Floats:
         return self.model.tasks[task].kind.entropy((self.beliefs if of_beliefs else self.probabilities)[task])
 
+    @cached_property
+    def remoteness(self) -> Floats:
+        """For each row of the graph, its distance from the labelled rows. Over 1 it is unknown, and NaN is untold."""
+        found = np.full(len(self.graph), np.nan, np.float32)
+        for task, scaled in self.scaled.items():
+            if novelty := self.model.tasks[task].novelty:
+                found[self.graph.rows.members[task]] = novelty.remoteness(self.blocks[task][OWN], scaled[OWN])
+        return found
+
+    @cached_property
+    def novelty(self) -> Floats:
+        """For each row of the graph, from 0 to 1. NaN without a model, or with one from before novelty was fitted."""
+        confidence = np.ones(len(self.graph), np.float32)
+        for task, probabilities in self.probabilities.items():
+            confidence[self.graph.rows.members[task]] = self.model.tasks[task].kind.confidence(probabilities)
+        return novelty_of(self.remoteness, confidence)
+
+    @cached_property
+    def unknown(self) -> Mask:
+        """For each row of the graph, whether it is unlike all that were labelled."""
+        return np.asarray(self.remoteness > 1)
+
     def predicted(self, task: TaskKey) -> Floats:
-        """What is predicted: the beliefs while they have been doing better, and otherwise the classifier."""
+        """The probabilities that users get."""
+        return self.model.tasks[task].kind.flattened(self._if_known(task), self._known_share(task))
+
+    def _known_share(self, task: TaskKey) -> Floats:
+        members = self.graph.rows.members[task]
+        judged = ~np.isnan(remoteness := self.remoteness[members]) & (self.graph.labels[members] == UNLABELLED)
+        return np.where(judged, known_share(remoteness), np.float32(1))
+
+    def _if_known(self, task: TaskKey) -> Floats:
+        """The beliefs while they have been doing better, and otherwise the classifier."""
         return self.beliefs[task] if self.model.tasks[task].context_gain > 0 else self.priors[task]
 
     def table(self, stream: str, batch: str, samples: Samples, *, with_sets: bool = False) -> pa.RecordBatch:
@@ -262,7 +295,8 @@ class Scores:
         """
         count = len(samples)
         about = [pa.repeat(stream, count), pa.repeat(batch, count), samples["id"], samples["task"]]
-        table = pa.record_batch([*about, *self.predictions(count), pa.repeat(self.model.version, count)], PREDICTIONS)
+        found = [*self.predictions(count), pa.repeat(self.model.version, count), *self.novelties(count)]
+        table = pa.record_batch([*about, *found], PREDICTIONS)
         return table.append_column(LABELS, self.sets(count)) if with_sets or self.model.multi_label else table
 
     def predictions(self, count: int) -> tuple[pa.Array, pa.Array]:
@@ -271,14 +305,19 @@ class Scores:
         classes = np.full(len(self.graph), -1)
         confidence = np.full(len(self.graph), np.nan, np.float32)
         for task in self.probabilities:
-            model, predicted, members = self.model.tasks[task], self.predicted(task), self.graph.rows.members[task]
+            model, predicted, members = self.model.tasks[task], self._if_known(task), self.graph.rows.members[task]
             best = model.kind.decide(predicted)
-            confidence[members] = model.kind.chance(predicted, best)
+            confidence[members] = model.kind.chance(predicted, best) * self._known_share(task)
             if not model.multi_label:
                 classes[members] = best + len(names)
                 names += model.classes
         labels = pa.array(names, pa.string()).take(pa.array(classes[:count], mask=classes[:count] < 0))
         return labels, pa.array(confidence[:count], mask=np.isnan(confidence[:count]))
+
+    def novelties(self, count: int) -> tuple[pa.Array, pa.Array]:
+        """The `novelty` and `unknown` of the first `count` rows, null where the model cannot tell."""
+        untold = np.isnan(self.novelty[:count])
+        return pa.array(self.novelty[:count], mask=untold), pa.array(self.unknown[:count], mask=untold)
 
     def sets(self, count: int) -> pa.Array:
         """The classes predicted for the first `count` rows, null unless the task has a multi-label model."""
@@ -287,5 +326,5 @@ class Scores:
             if (model := self.model.tasks[task]).multi_label:
                 members = self.graph.rows.members[task]
                 places[members] = sum(map(len, parts)) + np.arange(len(members))
-                parts.append(CLASS_SET.lists(CLASS_SET.decide(self.predicted(task)), model.classes))
+                parts.append(CLASS_SET.lists(CLASS_SET.decide(self._if_known(task)), model.classes))
         return pa.concat_arrays(parts).take(places[:count])

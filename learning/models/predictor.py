@@ -58,18 +58,19 @@ class Predictor:
         return Scores(self.model, Graph.of(Rows.of(samples))).predicted(tasks[0])
 
     def table(self, data: Any, **columns: Any) -> pa.Table:
-        """`id`, `task`, `label`, `confidence`, `model_version` and `error`, which a bad row has in place of a label.
+        """`id`, `task`, `label`, `confidence`, `model_version`, `error`, `novelty` and `unknown`.
 
-        A model with a multi-label task adds `labels`.
+        A bad row has an `error` in place of a label. A model with a multi-label task adds `labels`.
         """
         samples, faults = self._checked(data, columns)
         sound = sound_rows(len(samples), faults)
         labels, confidence = pa.array([], pa.string()), pa.array([], pa.float32())
-        sets = pa.array([], LABELS.type)
+        sets, novelty, unknown = pa.array([], LABELS.type), confidence, pa.array([], pa.bool_())
         if sound.any():
             scores = Scores(self.model, Graph.of(Rows.of(keep(samples, sound))))
             labels, confidence = scores.predictions(int(sound.sum()))
             sets = scores.sets(int(sound.sum()))
+            novelty, unknown = scores.novelties(int(sound.sum()))
         good, bad = (pa.array(mask.cumsum() - 1, mask=~mask) for mask in (sound, ~sound))
         return pa.table(
             {
@@ -80,6 +81,8 @@ class Predictor:
                 "confidence": confidence.take(good),
                 "model_version": pa.repeat(self.version, len(samples)),
                 "error": pa.array([fault.detail for fault in faults], pa.string()).take(bad),
+                "novelty": novelty.take(good),
+                "unknown": unknown.take(good),
             }
         )
 

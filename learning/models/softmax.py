@@ -47,7 +47,7 @@ class Landmarks:
     def among(cls, features: Floats, labels: Indices, sharpness: float = 1) -> Self:
         shuffled = np.random.default_rng(0).permutation(len(features))
         rows = features[shuffled[evenly_by_class(labels[shuffled], _LANDMARKS)]]
-        metric = _within_class_whitening(features, labels) if features.shape[1] <= NARROW else None
+        metric = within_class_whitening(features, labels) if features.shape[1] <= NARROW else None
         spread = (rows if metric is None else rows @ metric).var(axis=0).sum()
         return cls(rows, sharpness / max(2 * float(spread), 1e-6), metric)
 
@@ -127,7 +127,7 @@ class SoftmaxGroup:
         return marginals(logits) if self.multi_label else softmax(logits, axis=1)
 
 
-def _within_class_whitening(features: Floats, labels: Indices) -> Floats:
+def within_class_whitening(features: Floats, labels: Indices) -> Floats:
     membership = (labels == np.unique(labels)[:, None]).astype(np.float32)
     residuals = features - membership.T @ (membership @ features / membership.sum(axis=1, keepdims=True))
     energy, axes = np.linalg.eigh(residuals.T @ residuals)

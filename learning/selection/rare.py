@@ -6,6 +6,7 @@ from ...schemas.arrays import Floats, Indices, Mask, largest, no_indices
 from ..data.scaling import WIDE_CLIP
 from ..graph.context import OWN
 from ..models.model import TaskModel
+from ..models.novelty import nearest_distances
 
 _THIN = 0.8
 """A class is thin below this share of the mean class's labels, times its weight."""
@@ -62,13 +63,13 @@ def far_rows(features: Floats, model: TaskModel, count: int) -> Indices:
     if not (count and len(features) and model.label_counts.any()) or model.exemplars is None:
         return no_indices()
     features = model.classifier.scalers[OWN].apply(features, WIDE_CLIP)
-    usual = np.median(_nearest(features[:: len(features) // 100 + 1], model.exemplars))
-    rows = largest(_nearest(features, model.class_means[model.label_counts > 0]), _ROWS_COMPARED)
+    usual = np.median(nearest_distances(features[:: len(features) // 100 + 1], model.exemplars))
+    rows = largest(nearest_distances(features, model.class_means[model.label_counts > 0]), _ROWS_COMPARED)
     features, picks = features[rows], list[int]()
-    distances = _nearest(features, model.exemplars)
+    distances = nearest_distances(features, model.exemplars)
     while len(picks) < count and distances.max() > max(_FAR * usual, _LEAST_FAR):
         picks.append(best := int(distances.argmax()))
-        distances = np.minimum(distances, _nearest(features, features[[best]]))
+        distances = np.minimum(distances, nearest_distances(features, features[[best]]))
         distances[best] = 0
     return rows[picks]
 
@@ -89,9 +90,3 @@ def _needs(model: TaskModel) -> tuple[Floats, Mask]:
     enough = _THIN * counts.sum() / max(np.count_nonzero(counts), 1) * weights
     missing = np.where(counts > 0, enough - counts, 0).clip(0).astype(np.float32)
     return missing, (missing > 0) & (weights > 1)
-
-
-def _nearest(features: Floats, others: Floats) -> Floats:
-    """Each row's squared distance to the nearest of the others."""
-    partial = np.einsum("ij,ij->i", others, others)[:, None] - 2 * others @ features.T
-    return np.asarray(partial.min(axis=0) + np.einsum("ij,ij->i", features, features))

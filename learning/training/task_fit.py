@@ -11,10 +11,11 @@ from ...schemas.tasks import TaskKey
 from ..data.marks import PRESENT, UNKNOWN, Marks, mark_weights
 from ..data.scaling import WIDE_CLIP, Scaler
 from ..graph.context import BELIEF, OTHER, OUTSIDE, OWN, PRIOR
-from ..models.classifier import Classifier, FitData, evenly_by_class, scale
+from ..models.classifier import Classifier, FitData, evenly_by_class, last_third, scale
 from ..models.ensemble import Ensemble
 from ..models.estimator import Estimator, check_estimator
 from ..models.model import LabelSet, TaskModel
+from ..models.novelty import Novelty
 from ..models.outside import WithOutside
 from . import pseudo_labels
 from .drift import DriftDetector
@@ -110,6 +111,7 @@ def fit_task(
         factors = class_weights * _set_factors(data.marks, data.weights, settings)
     human = np.flatnonzero(~pseudo)
     exemplars = examples.own[human[evenly_by_class(examples.labels[human], _EXEMPLARS)]]
+    human = human[np.argsort(examples.seen_at[human], kind="stable")]
     return TaskModel(
         classes=classes,
         width=examples.own.shape[1],
@@ -123,6 +125,7 @@ def fit_task(
         exemplars=scalers[OWN].apply(exemplars, WIDE_CLIP),
         class_weights=class_weights,
         class_factors=None if (factors == 1).all() else factors,
+        novelty=Novelty.fit(examples.own[human], data.scaled[OWN][human], examples.labels[human]),
     )
 
 
@@ -200,8 +203,5 @@ def _first_split(data: FitData) -> tuple[FitData, FitData] | None:
     if len(rows) < _FEWEST_TO_HOLD_OUT:
         return None
     rows = rows[:: -(-len(rows) // _MOST_TO_HOLD_OUT)]
-    # By class, since a file may be sorted by its labels.
-    rows = rows[np.argsort(data.labels[rows], kind="stable")]
-    labels = data.labels[rows]
-    late = np.arange(len(rows)) - np.searchsorted(labels, labels) >= 2 / 3 * np.bincount(labels)[labels]
-    return (data.take(rows[~late]), data.take(np.sort(rows[late]))) if late.any() else None
+    late = last_third(data.labels[rows])
+    return (data.take(rows[~late]), data.take(rows[late])) if late.any() else None

@@ -22,6 +22,8 @@ PREDICTIONS = pa.schema(
         "label": pa.string(),
         "confidence": pa.float32(),
         "model_version": pa.int64(),
+        "novelty": pa.float32(),
+        "unknown": pa.bool_(),
     }
 )
 LABELS = pa.field("labels", pa.list_(pa.string()))

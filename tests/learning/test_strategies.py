@@ -32,7 +32,7 @@ def strategy(request):
 
 def test_picks_are_distinct_within_the_quota_and_follow_the_seed(strategy, model):
     rows = families(20, 1, spread=2)
-    alike = [row | {"features": np.zeros(len(row["features"]))} for row in rows]
+    alike = [row | {"features": np.linspace(0, 0.1, len(row["features"]))} for row in rows]
     pools = [
         pool_of(model, rows),
         pool_of(model, rows, np.arange(0, 60, 3)),
@@ -52,7 +52,7 @@ def test_picks_are_distinct_within_the_quota_and_follow_the_seed(strategy, model
 
 
 def test_a_small_share_buys_less(strategy, model):
-    pool = pool_of(model, families(100, 1, spread=2.5))
+    pool = pool_of(model, families(200, 1, spread=1.6))
     keen, sated = (len(strategy.select(pool, Quota(300, False, each), np.random.default_rng(0))) for each in (1, 0.1))
     assert keen > 4 * sated > 0
 

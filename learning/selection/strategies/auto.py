@@ -1,6 +1,6 @@
 """The default strategy: rare rows, an even share in time in a recording, and doubtful rows unlike each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from ....schemas.learning_settings import LearningSettings
 from ...graph.context import OWN
 from ...models.model import TaskModel
 from .. import rare
+from ..floods import flood_picks
 from .baselines import doubtful
 from .protocol import Pool, Quota, share_of
 from .spread import evenly_in_time, is_recording, least_variance, spread_out
@@ -32,6 +33,12 @@ class Auto:
     settings: LearningSettings
 
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
+        first, flooded = flood_picks(pool, rng)
+        first, rest = first[: quota.limit], np.flatnonzero(~flooded)
+        pool, quota = replace(pool, candidates=pool.candidates[rest]), replace(quota, limit=quota.limit - len(first))
+        return np.concatenate([first, rest[self._select(pool, quota, rng)]]) if len(pool) and quota.limit else first
+
+    def _select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
         scores, models, tasks = pool.scores, pool.scores.model.tasks, list(pool.by_task())
         probabilities = {task: models[task].untilted(each) for task, each in scores.probabilities.items()}
         gaps = pool.measure(lambda task: models[task].kind.margin(probabilities[task]))

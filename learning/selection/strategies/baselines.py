@@ -17,7 +17,8 @@ _DOUBTFUL_MARGIN = 0.3
 
 
 def margins(pool: Pool) -> Floats:
-    return pool.measure(pool.scores.margin)
+    """Doubt about an unknown row says nothing of a border, so it counts as none."""
+    return np.where(pool.scores.unknown[pool.candidates], np.float32(1), pool.measure(pool.scores.margin))
 
 
 def doubtful(gaps: Floats) -> int:

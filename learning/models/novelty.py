@@ -1,0 +1,129 @@
+"""How unlike the labelled rows a row is."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ...schemas.arrays import Floats, Indices, Mask
+from ..data.storage import stored
+from .classifier import NARROW, evenly_by_class, last_third
+from .softmax import within_class_whitening
+from .softmax_fit import principal_axes
+
+_EXEMPLARS = 256
+_AXES = 32
+"""These bound the cost of a row. What lies outside the axes counts in full, against every exemplar."""
+_MOST_MEASURED = 1_000
+_USUAL_SHARE = 0.9
+_TIMES_USUAL = 2
+"""A row is unknown at this many times the squared distance within which that share of held-out labels lie."""
+_FEW_MEASURED = 3
+"""The limit is doubled if it rests on this few rows."""
+_LEAST_LIMIT = 0.05
+"""Scaled rows lie about 2 apart. Labels that repeat each other must not make every other row unknown."""
+_FLAT_WIDTH = 8
+"""This many equal features are no coincidence."""
+_CLOCK_STEPS = 8
+"""A clock takes this many steps one way for each that it is set back."""
+_FARTHEST = 10
+_ROWS_AT_ONCE = 512
+"""Their distances then fit in the cache."""
+
+
+@stored("novelty")
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    """Squared distance to the nearest of some labelled rows, after the `metric` and along the `axes`, if any.
+
+    The `clocks` are columns that are left out. With `knows_flat`, some labelled row has one value in every feature.
+    """
+
+    clocks: Indices
+    metric: Floats | None
+    axes: Floats | None
+    centre: Floats
+    exemplars: Floats
+    limit: float = 1
+    knows_flat: bool = False
+
+    @classmethod
+    def fit(cls, raw: Floats, scaled: Floats, labels: Indices) -> Self | None:
+        """From labelled rows, oldest first. The limit is measured on the last third of each class."""
+        if not (late := last_third(labels)).any():
+            return None
+        clocks = _clocks(raw)
+        distances = cls._among(scaled[~late], labels[~late], clocks).distances(scaled[late][-_MOST_MEASURED:])
+        limit = _TIMES_USUAL * (1 + _FEW_MEASURED / len(distances)) * float(np.quantile(distances, _USUAL_SHARE))
+        whole = cls._among(scaled, labels, clocks)
+        return replace(whole, limit=max(limit, _LEAST_LIMIT), knows_flat=bool(_flat(raw).any()))
+
+    @classmethod
+    def _among(cls, scaled: Floats, labels: Indices, clocks: Indices) -> Self:
+        metric = None
+        if scaled.shape[1] <= NARROW:
+            metric = within_class_whitening(_centred(scaled, scaled[0], clocks), labels)
+        rows = scaled[evenly_by_class(labels, _EXEMPLARS)]
+        rows = _centred(rows, centre := rows.mean(axis=0), clocks)
+        rows = rows if metric is None else rows @ metric
+        if rows.shape[1] <= _AXES:
+            return cls(clocks, metric, None, centre, rows)
+        energy, vectors = (each[..., -_AXES:] for each in principal_axes(rows @ rows.T))
+        axes = np.asarray(rows.T @ (vectors / np.sqrt(energy)), np.float32)
+        return cls(clocks, metric, axes, centre, rows @ axes)
+
+    def placed(self, scaled: Floats) -> Floats:
+        """In the space where distances are measured."""
+        rows = _centred(scaled, self.centre, self.clocks)
+        return rows if self.metric is None else rows @ self.metric
+
+    def distances(self, scaled: Floats) -> Floats:
+        found, doubled = np.empty(len(scaled), np.float32), -2 * self.exemplars
+        lengths = np.einsum("ij,ij->i", self.exemplars, self.exemplars)[:, None]
+        for start in range(0, len(scaled), _ROWS_AT_ONCE):
+            rows = self.placed(scaled[start : start + _ROWS_AT_ONCE])
+            partial = doubled @ (rows if self.axes is None else rows @ self.axes).T
+            partial += lengths
+            found[start : start + _ROWS_AT_ONCE] = partial.min(axis=0) + np.einsum("ij,ij->i", rows, rows)
+        return found.clip(0)
+
+    def remoteness(self, raw: Floats, scaled: Floats) -> Floats:
+        """Over 1 for a row that is unknown. A dead sensor's zeros may lie amid the classes, so they are looked for."""
+        found = (self.distances(scaled) / np.float32(self.limit)).clip(1e-6, _FARTHEST)
+        return found if self.knows_flat else np.where(_flat(raw), np.float32(_FARTHEST), found)
+
+
+def novelty_of(remoteness: Floats, confidence: Floats) -> Floats:
+    """From 0 to 1, and over a half just where a row is unknown. Of the others, a doubtful one is more novel."""
+    odds = remoteness ** np.where(remoteness > 1, np.float32(2), 2 * confidence.clip(0.05))
+    return np.asarray(odds / (1 + odds), np.float32)
+
+
+def known_share(remoteness: Floats) -> Floats:
+    """What is left of a prediction's confidence: all of it for ordinary rows, and under half for unknown ones."""
+    return np.asarray(np.minimum(0.5 / remoteness**3, 1), np.float32)
+
+
+def nearest_distances(features: Floats, others: Floats) -> Floats:
+    """Each row's squared distance to the nearest of the others."""
+    partial = np.einsum("ij,ij->i", others, others)[:, None] - 2 * others @ features.T
+    return np.asarray(partial.min(axis=0) + np.einsum("ij,ij->i", features, features))
+
+
+def _clocks(raw: Floats) -> Indices:
+    """Columns that only rise or only fall, such as a date or a counter. Every later row is new in them."""
+    steps = np.diff(raw[-_MOST_MEASURED:], axis=0)
+    up, down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+    return np.flatnonzero(np.maximum(up, down) >= _CLOCK_STEPS * (np.minimum(up, down) + 1))
+
+
+def _centred(scaled: Floats, centre: Floats, clocks: Indices) -> Floats:
+    rows = scaled - centre
+    rows[:, clocks] = 0
+    return rows
+
+
+def _flat(raw: Floats) -> Mask:
+    flat: Mask = (raw[:, 0] == raw[:, -1]) & (raw.shape[1] >= _FLAT_WIDTH)
+    flat[flat] = (raw[flat] == raw[flat, :1]).all(axis=1)
+    return flat
