@@ -12,9 +12,10 @@ from ..schemas.learning_settings import LearningSettings
 from ..schemas.tasks import TaskKey
 from .data.rows import Rows
 from .data.scaling import Scaler, rows_measured
-from .graph.context import BEFORE, BELIEF, OWN, PRIOR, Blocks, block_or_default, blocks_of
+from .graph.context import BEFORE, OWN, VERDICTS, Blocks, block_or_default, blocks_of
 from .graph.cooccurrence import count_pairs, potential, with_absent_classes
 from .graph.graph import UNLABELLED, Graph, Relation, edges_of
+from .graph.jumps import Jumps
 from .graph.neighbours import with_nearest
 from .graph.propagation import propagate
 from .models.label_kinds import kind_of
@@ -23,7 +24,7 @@ from .training import pseudo_labels
 from .training.cross_fit import Audited, Repredicted, repredict_audits
 from .training.drift import DriftDetector
 from .training.state import TaskClasses, TrainState, renumbered
-from .training.task_fit import NEWEST_LABELS, evaluated, fit_task
+from .training.task_fit import NEWEST_LABELS, evaluated, fit_task, with_first_calibration
 from .training.training_set import Origin, TrainingSet
 
 _FEWEST_A_CLASS = 5
@@ -106,6 +107,10 @@ class _Fitting:
         examples = TrainingSet.concat([own, self._pseudo[task]]) if task in self._pseudo else own
         settings = given.settings.model_copy(update={"class_weights": classes.weights})
         fitted = fit_task(task, classes.names, classes.outside, examples, before, self._scaler_of, settings)
+        fitted = with_first_calibration(fitted, own, settings)
+        if self._graph and task in self._graph.rows.members and fitted.exemplars is not None:
+            jumps = Jumps.fit(self._graph, task, fitted.classifier.scalers[OWN], fitted.exemplars)
+            fitted = replace(fitted, jumps=jumps or fitted.jumps)
         changed = not before or before.drift.changes > given.previous.tasks[task].drift.changes
         self._audits |= repredict_audits(task, fitted, own, given.audits, given.settings, changed=changed)
         return fitted
@@ -166,7 +171,9 @@ def _no_labels(width: int, classes: TaskClasses) -> TrainingSet:
 def _measure(task: TaskKey, human: Mapping[TaskKey, TrainingSet], recent: Sequence[Rows]) -> Scaler | None:
     """From recent and labelled rows alike: the labelled are few at first, and the recent may be of one class."""
     held = human.get(task)
-    parts = ([held.own] if held else []) + [rows.features[task] for rows in recent if task in rows.features]
+    parts = ([held.own[np.argsort(held.seen_at)]] if held else []) + [
+        rows.features[task] for rows in recent if task in rows.features
+    ]
     if not parts:
         return None
     step = -(-sum(map(len, parts)) // rows_measured(parts[0].shape[1]))
@@ -198,7 +205,7 @@ def _with_current_context(
     examples: TrainingSet, graph: Graph | None, context: dict[TaskKey, Blocks], task: TaskKey
 ) -> TrainingSet:
     """Neighbours that came after a row was asked count too, while the row is still remembered."""
-    blocks = {name: block for name, block in examples.blocks.items() if name not in (PRIOR, BELIEF)}
+    blocks = {name: block for name, block in examples.blocks.items() if name not in VERDICTS}
     if graph and task in context:
         places = find(graph.rows.keys[graph.rows.members[task]], examples.keys)
         remembered = np.flatnonzero(places >= 0)

@@ -152,8 +152,11 @@ class Sieve:
         self._now = now
         self._run(lambda work: answers.expire(work, now))
 
-    def predict(self, data: Any, **columns: Any) -> pa.RecordBatch:
-        """Predictions for samples that are neither remembered nor asked about. Their labels are not looked at."""
+    def predict(self, data: Any, *, live: bool = False, **columns: Any) -> pa.RecordBatch:
+        """Predictions for samples that are neither remembered nor asked about. Their labels are not looked at.
+
+        With `live`, each is predicted as the newest of its source, without the rows after it.
+        """
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
         if faults:
             raise LabelsieveError(f"row {faults[0].row}: {faults[0].detail}")
@@ -163,7 +166,7 @@ class Sieve:
             if DEFAULT_TASK not in scorer.stats.intake.tasks or any(key.task == DEFAULT_TASK for key in model.tasks):
                 own = model.assign_task(samples)
             model.check_widths(own)
-            return scorer.scores(Rows.of(own)).table(_STREAM, "", own, with_sets=scorer.takes_sets)
+            return scorer.scores(Rows.of(own), live=live).table(_STREAM, "", own, with_sets=scorer.takes_sets)
 
         with self._threads.limit(limits=1):
             return self._score.look(self._shard, table)

@@ -29,6 +29,8 @@ _SKEW_LEFT = 0.75
 _KNEE = 0.01
 _NO_KNEE = 1e4
 """Multiples of a column's mean size. Far below its knee, a column stays straight."""
+_CLOCK_STEPS = 12
+"""A clock takes this many steps one way for each that it is set back."""
 
 
 @stored("scaler")
@@ -37,6 +39,7 @@ class Scaler:
     """Wide, sparse rows get unit length, and others a clipped z-score.
 
     With `knees`, each value x first becomes x / √(|x| + knee), which pulls in a long tail.
+    `bounds` hold columns such as a date or a counter within the range measured, which every later row would leave.
     """
 
     count: float
@@ -44,6 +47,7 @@ class Scaler:
     variance: Doubles
     fill: float
     knees: Floats | None = None
+    bounds: Floats | None = None
 
     @classmethod
     def of(cls, features: Floats) -> Self:
@@ -58,7 +62,7 @@ class Scaler:
             if skewed.any():
                 knees = (size * np.where(skewed, _KNEE, _NO_KNEE)).astype(np.float32)
                 rows = rows / np.sqrt(np.abs(rows) + knees)
-        return cls(len(features), rows.mean(axis=0), rows.var(axis=0), float(fill), knees)
+        return cls(len(features), rows.mean(axis=0), rows.var(axis=0), float(fill), knees, _clock_bounds(features))
 
     @property
     def width(self) -> int:
@@ -93,6 +97,7 @@ class Scaler:
         return bool(self.apply(features).var(axis=0).sum() < _LEAST_SPREAD)
 
     def _compressed(self, features: Floats) -> Floats:
+        features = features if self.bounds is None else features.clip(*self.bounds)
         if self.knees is None:
             return features
         root = np.abs(features)
@@ -116,6 +121,15 @@ def _winsorised(features: Floats) -> Doubles:
     # A column that is nearly always the same, such as a rare word, has no range to go by.
     reach = np.where(high > low, _OUTLIER_RANGES * (high - low), np.inf)
     return np.asarray(rows.clip(low - reach, high + reach))
+
+
+def _clock_bounds(features: Floats) -> Floats | None:
+    """The (2, width) range of the columns that only rise or only fall, with no bounds for the others."""
+    steps = np.diff(features[:: -(-len(features) // rows_measured(features.shape[1]))], axis=0)
+    up, down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+    if not (clocks := np.maximum(up, down) >= _CLOCK_STEPS * (np.minimum(up, down) + 1)).any():
+        return None
+    return np.where(clocks, [features.min(axis=0), features.max(axis=0)], [[-np.inf], [np.inf]]).astype(np.float32)
 
 
 def _skew(rows: Doubles) -> Doubles:

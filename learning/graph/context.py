@@ -1,6 +1,7 @@
 """Context features: what a row's neighbours look like. They are unscaled, so they outlive any model."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from ...schemas.arrays import Floats, Indices, Mask
 from ...schemas.tasks import TaskKey
-from .graph import REACH_IN_TIME, Graph, Kind
+from .graph import IN_TIME, REACH_IN_TIME, Graph, Kind
 
 Blocks = Mapping[str, Floats]
 """Named (rows, width) matrices that describe the same rows."""
@@ -26,11 +27,27 @@ OUTSIDE = "outside:"
 PRIOR = "prior"
 BELIEF = "belief"
 """The classifier's probabilities and the beliefs, as they stood before a row's label was known."""
+APART = "apart"
+"""One column: how far jumps in its recording cut the row off from its neighbours, from 0 to 1."""
+VERDICTS = (PRIOR, BELIEF, APART)
+"""The blocks that a model made, and that no model is fitted on."""
 
 _FARTHER_SHARE = 0.4
 """Under a half, so that nearer rows weigh more."""
 _ROUNDS_OVER_LINKS = 3
 """Further rounds blur the classes together."""
+
+
+class View(IntEnum):
+    """How much of a row's context a prediction reads. Model versions store these numbers."""
+
+    ALONE = 0
+    PAST = 1
+    """All that the newest row of a recording has."""
+    WHOLE = 2
+
+    def sees(self, block: str) -> bool:
+        return block == OWN or self == View.WHOLE or (self == View.PAST and block not in (AROUND, AFTER))
 
 
 class Lazy(Mapping[str, Floats]):
@@ -79,6 +96,34 @@ def block_or_default(blocks: Blocks, name: str, width: int) -> Floats:
     return blocks[OWN] if name == AROUND else np.full((len(blocks[OWN]), width), np.nan, np.float32)
 
 
+def views_of(blocks: Blocks) -> Indices:
+    """The widest view that each row has neighbours for."""
+    views = np.full(len(blocks[OWN]), View.ALONE)
+    for name in blocks:
+        if name == BEFORE or name.startswith(OTHER):
+            views[~np.isnan(blocks[name][:, 0])] = View.PAST
+    if AROUND in blocks and len(rows := np.flatnonzero(_lacks(blocks, BEFORE) & _lacks(blocks, AFTER))):
+        views[rows[(blocks[AROUND][rows] != blocks[OWN][rows]).any(axis=1)]] = View.WHOLE
+    views[~_lacks(blocks, AFTER)] = View.WHOLE
+    return views
+
+
+def _lacks(blocks: Blocks, name: str) -> Mask:
+    return np.isnan(blocks[name][:, 0]) if name in blocks else np.ones(len(blocks[OWN]), bool)
+
+
+def apart_of(blocks: Blocks) -> Floats:
+    return np.nan_to_num(blocks[APART][:, 0]) if APART in blocks else np.zeros(len(blocks[OWN]), np.float32)
+
+
+def rows_of(blocks: Blocks, rows: Indices) -> Blocks:
+    return Lazy({name: partial(lambda each: blocks[each][rows], name) for name in blocks})
+
+
+def with_block(blocks: Blocks, name: str, block: Floats) -> Blocks:
+    return Lazy({each: partial(blocks.__getitem__, each) for each in blocks} | {name: lambda: block})
+
+
 def is_from_neighbours(name: str) -> bool:
     return name in (AROUND, BEFORE, AFTER) or name.startswith(OTHER)
 
@@ -108,7 +153,7 @@ def concat_blocks(parts: Sequence[Blocks]) -> dict[str, Floats]:
 
 def _around(graph: Graph, task: TaskKey) -> Floats:
     smoothed = graph.rows.features[task]
-    start, end = _ends(graph, task, task, Kind.LINK, Kind.PARENT, Kind.FOLLOWS, Kind.NEXT)
+    start, end = graph.ends(task, task, Kind.LINK, Kind.PARENT, *_onward(graph))
     itself = np.arange(len(smoothed))
     step = _averaging(
         np.concatenate([start, end, itself]), np.concatenate([end, start, itself]), len(itself), len(itself)
@@ -122,9 +167,10 @@ def _one_way(graph: Graph, task: TaskKey, direction: int) -> Floats:
     """Explicit links count one step. In a recording the reach doubles each round, and nearer rows weigh more."""
     own = graph.rows.features[task]
     itself = np.arange(len(own))
-    neighbours, rows = _ends(graph, task, task, Kind.PARENT, Kind.FOLLOWS, Kind.NEXT)[::direction]
+    in_time = IN_TIME if direction > 0 else _onward(graph)
+    neighbours, rows = graph.ends(task, task, Kind.PARENT, *in_time)[::direction]
     means = _mean_of(own, rows, neighbours, len(own))
-    if (Kind.NEXT, task, task) in graph.relations:
+    if in_time and (Kind.NEXT, task, task) in graph.relations:
         neighbours, rows = graph.relations[Kind.NEXT, task, task][::direction]
         jump = np.full(len(own) + 1, -1)
         jump[rows] = neighbours
@@ -138,14 +184,15 @@ def _one_way(graph: Graph, task: TaskKey, direction: int) -> Floats:
 
 
 def _across(graph: Graph, task: TaskKey, other: TaskKey) -> Floats:
-    outward, inward = _ends(graph, task, other, *Kind), _ends(graph, other, task, *Kind)
+    outward = graph.ends(task, other, Kind.LINK, Kind.PARENT, *_onward(graph))
+    inward = graph.ends(other, task, *Kind)
     rows, neighbours = np.concatenate([outward[0], inward[1]]), np.concatenate([outward[1], inward[0]])
     return _mean_of(graph.rows.features[other], rows, neighbours, len(graph.rows.members[task]))
 
 
-def _ends(graph: Graph, start_task: TaskKey, end_task: TaskKey, *kinds: Kind) -> tuple[Indices, Indices]:
-    found = [graph.relations.get((kind, start_task, end_task), np.empty((2, 0), np.int64)) for kind in kinds]
-    return np.concatenate([each[0] for each in found]), np.concatenate([each[1] for each in found])
+def _onward(graph: Graph) -> tuple[Kind, ...]:
+    """The kinds of edge along which a row sees later ones."""
+    return () if graph.live else IN_TIME
 
 
 def _mean_of(features: Floats, rows: Indices, neighbours: Indices, count: int) -> Floats:

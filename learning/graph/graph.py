@@ -9,6 +9,7 @@ import numpy as np
 
 from ...schemas.arrays import Doubles, Indices, Keys, Mask, find, no_indices
 from ...schemas.identity import NO_KEY
+from ...schemas.tasks import TaskKey
 from ..data.marks import Marks
 from ..data.rows import Rows
 
@@ -31,6 +32,9 @@ class Kind(IntEnum):
     """Consecutive rows of a task in one source."""
     NEAR = 4
     """Nearest neighbours in feature space, where the settings ask for them."""
+
+
+IN_TIME = (Kind.FOLLOWS, Kind.NEXT)
 
 
 class Edges(NamedTuple):
@@ -60,12 +64,14 @@ class Graph:
     """`labels` holds a class number for each row that a person labelled, and UNLABELLED for the others.
 
     In a multi-label task the number says no more than that. `sets` has the marks of the rows whose set is given.
+    In a `live` graph each row is the newest of its source, so that nothing is passed back in time.
     """
 
     rows: Rows
     edges: Edges
     labels: Indices
     sets: dict[int, Marks] = field(default_factory=dict)
+    live: bool = False
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -98,6 +104,14 @@ class Graph:
             ends = self.places[self.edges.start[chosen]], self.places[self.edges.end[chosen]]
             relations[int(kind), tasks[start], tasks[end]] = ends
         return relations
+
+    def steps(self, task: TaskKey) -> tuple[Indices, Indices]:
+        """The places of the task's rows that follow each other: the earlier, and the later."""
+        return self.ends(task, task, *IN_TIME)
+
+    def ends(self, start_task: TaskKey, end_task: TaskKey, *kinds: Kind) -> tuple[Indices, Indices]:
+        found = [self.relations.get((kind, start_task, end_task), np.empty((2, 0), np.int64)) for kind in kinds]
+        return np.concatenate([each[0] for each in found]), np.concatenate([each[1] for each in found])
 
 
 def edges_of(rows: Rows) -> Edges:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ...schemas.arrays import Floats, Indices
 from ..models.probability import TINY, row_sums
-from .graph import Relation
+from .graph import IN_TIME, Relation
 
 Ends = tuple[Indices, Indices]
 
@@ -46,10 +46,12 @@ def propagate(
     iterations: int = 30,
     damping: float = 0.3,
     tolerance: float = 2e-3,
+    live: bool = False,
 ) -> Inference:
     """Parallel sum-product updates. `priors` are (rows, classes) by task, and potentials are positive.
 
     Products are taken as sums of logarithms, so a row with thousands of edges does not underflow.
+    With `live`, no message goes back in time.
     """
     edges = {
         relation: ends for relation, ends in edges.items() if relation in potentials and {*relation[1:]} <= {*priors}
@@ -71,7 +73,8 @@ def propagate(
             _, start_task, end_task = relation
             forward, back = messages[relation]
             new_forward = _send(beliefs[start_task], start, back, potentials[relation])
-            new_back = _send(beliefs[end_task], end, forward, potentials[relation].T)
+            one_way = live and relation[0] in IN_TIME
+            new_back = back.copy() if one_way else _send(beliefs[end_task], end, forward, potentials[relation].T)
             kept = damping if turn else 0
             change = max(change, _blend(forward, new_forward, kept), _blend(back, new_back, kept))
             totals[end_task] += gathering[relation][0] @ np.log(forward)

@@ -9,10 +9,12 @@ import numpy as np
 from ...schemas.arrays import Floats, Indices, Mask
 from ..data.marks import PRESENT, Marks, Targets
 from ..data.scaling import Scaler
-from ..graph.context import AROUND, OUTSIDE, OWN, Blocks, Lazy, block_or_default
+from ..graph.context import AROUND, BEFORE, OUTSIDE, OWN, Blocks, Lazy, block_or_default
 
 RAW = "raw"
 """Among scaled blocks, a row's own features as they came."""
+CHANGE = "change"
+"""Among scaled blocks, RAW beside how far it is from the rows before it."""
 NARROW = 100
 """Up to this width, features are taken for separate readings. Wider ones are embeddings or word counts."""
 LEAST_WEIGHT = 0.25
@@ -66,6 +68,7 @@ def scale(blocks: Blocks, scalers: Mapping[str, Scaler]) -> Blocks:
     """RAW and a sample's own probabilities pass as they are."""
     sources = {RAW: OWN} | {name: name for name in blocks if name.startswith(OUTSIDE)}
     unscaled = {name: partial(blocks.__getitem__, source) for name, source in sources.items()}
+    unscaled |= {CHANGE: partial(_with_change, blocks)} if BEFORE in scalers and scalers[OWN].width <= NARROW else {}
     return Lazy({name: partial(_scaled, blocks, name, scaler) for name, scaler in scalers.items()} | unscaled)
 
 
@@ -91,6 +94,11 @@ def over_all_classes(probabilities: Floats, present: Indices, class_count: int) 
     widened = np.zeros((len(probabilities), class_count), np.float32)
     widened[:, present] = probabilities
     return widened
+
+
+def _with_change(blocks: Blocks) -> Floats:
+    own = blocks[OWN]
+    return np.hstack([own, np.nan_to_num(own - block_or_default(blocks, BEFORE, own.shape[1]), copy=False)])
 
 
 def _scaled(blocks: Blocks, name: str, scaler: Scaler) -> Floats:

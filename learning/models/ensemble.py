@@ -10,8 +10,8 @@ from ...schemas.arrays import Doubles, Floats, Indices
 from ..data.marks import UNKNOWN, Targets
 from ..data.scaling import Scaler
 from ..data.storage import stored
-from ..graph.context import AFTER, AROUND, BEFORE, OWN, Blocks
-from .classifier import NARROW, FitData, over_all_classes
+from ..graph.context import AFTER, AROUND, BEFORE, OWN, Blocks, View
+from .classifier import CHANGE, NARROW, RAW, FitData, over_all_classes
 from .forest import Forest
 from .label_kinds import CLASS_SET
 from .probability import TINY
@@ -36,7 +36,6 @@ _PRIOR_WEIGHT = 0.1
 _LEAST_SHARE = 0.04
 _WORTH_COMPUTING = 0.01
 """In nats a label. A member with less of a share or gain than these two changes hardly any prediction."""
-_TREES = "trees"
 
 
 def group_specs(blocks: list[str], *, single: bool) -> dict[str, GroupSpec]:
@@ -48,6 +47,11 @@ def group_specs(blocks: list[str], *, single: bool) -> dict[str, GroupSpec]:
         found["context"] = GroupSpec(blocks, (1, 10, 100), pseudo=True)
     if AROUND in blocks:
         found["smooth"] = GroupSpec([name for name in blocks if name not in (OWN, BEFORE, AFTER)], (3, 30))
+    if BEFORE in blocks:
+        past = [name for name in blocks if View.PAST.sees(name)]
+        found["own-curved"] = GroupSpec([OWN], (30, 500), kernel=True)
+        found["past"] = GroupSpec(past, (10, 100))
+        found["past-curved"] = GroupSpec(past, (30, 500), kernel=True)
     return found
 
 
@@ -72,19 +76,20 @@ class Ensemble:
         wanted = group_specs(list(data.scalers), single=single)
         trees = not single and data.scalers[OWN].width <= NARROW and len(present) <= _MOST_CLASSES_FOR_TREES
         trees &= data.marks is None
-        if previous and list(previous.groups) != [*wanted, *[_TREES] * trees]:
+        forests = {"trees": RAW} | ({"past-trees": CHANGE} if BEFORE in data.scalers else {}) if trees else {}
+        if previous and list(previous.groups) != [*wanted, *forests]:
             previous = None
         if previous and previous.scalers is data.scalers and np.array_equal(previous.present, present):
             large = len(labels) >= _LARGE_ROWS
             groups = {
                 name: group
-                if large and not previous.shares[name].any()
+                if large and not previous.serves(name)
                 else group.fitted(data, labels, _ITERATIONS_WHEN_LARGE if large else _ITERATIONS)
                 for name, group in previous.groups.items()
             }
         else:
             groups = {name: SoftmaxGroup.blank(spec, data, len(present)) for name, spec in wanted.items()}
-            groups |= {_TREES: Forest.blank(len(present))} if trees else {}
+            groups |= {name: Forest.blank(len(present), block) for name, block in forests.items()}
             groups = {name: group.fitted(data, labels, _ITERATIONS) for name, group in groups.items()}
         return cls(data.scalers, data.class_count, present, groups, previous.held_out if previous else {})
 
@@ -103,6 +108,18 @@ class Ensemble:
                     shares = without if fit - fit_without < _WORTH_COMPUTING else shares
             shares[shares < _LEAST_SHARE] = 0
         return {name: (shares[homes == name] / shares.sum()).astype(np.float32) for name in self.groups}
+
+    @cached_property
+    def by_view(self) -> list[Self]:
+        """For each view, the members that read no more than it has, mixed anew. Only a recording has several."""
+        return [self._within(view) if "past" in self.groups and view < View.WHOLE else self for view in View]
+
+    def serves(self, name: str) -> bool:
+        return any(name in each.groups and each.shares[name].any() for each in self.by_view)
+
+    def _within(self, view: View) -> Self:
+        groups = {name: group for name, group in self.groups.items() if all(map(view.sees, group.blocks))}
+        return replace(self, groups=groups, held_out={name: self.held_out[name] for name in groups if self.held_out})
 
     def probabilities(self, scaled: Blocks) -> Floats:
         mixed = np.zeros((len(self.present), len(scaled[OWN])), np.float32)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...schemas.arrays import Floats, Indices
 from ..data.storage import stored
-from ..graph.context import Blocks
+from ..graph.context import BEFORE, OWN, Blocks
 from .classifier import LEAST_WEIGHT, RAW, FitData, evenly_by_class
 
 _TREES = 32
@@ -36,22 +36,27 @@ class Forest:
     cuts: Floats
     left: Indices
     votes: Indices
+    block: str = RAW
+
+    @property
+    def blocks(self) -> list[str]:
+        return [OWN] if self.block == RAW else [OWN, BEFORE]
 
     @property
     def members(self) -> int:
         return 1
 
     @classmethod
-    def blank(cls, classes: int) -> Self:
+    def blank(cls, classes: int, block: str = RAW) -> Self:
         none = np.zeros(0, np.int64)
-        return cls(classes, none, np.zeros(0, np.float32), none, none)
+        return cls(classes, none, np.zeros(0, np.float32), none, none, block)
 
     def fitted(self, data: FitData, labels: Indices, iterations: int) -> Self:
         """Trees cannot go on from earlier ones, so they are grown afresh."""
         usable = np.flatnonzero(~data.pseudo & (data.weights >= LEAST_WEIGHT))
         usable = usable if len(usable) else np.arange(len(labels))
         usable = usable[evenly_by_class(labels[usable], _MOST_ROWS)]
-        features, labels, rng = data.scaled[RAW][usable], labels[usable], np.random.default_rng(0)
+        features, labels, rng = data.scaled[self.block][usable], labels[usable], np.random.default_rng(0)
         rows, nodes = np.tile(np.arange(len(labels)), _TREES), np.repeat(np.arange(_TREES), len(labels))
         levels: list[tuple[Indices, Floats, Indices, Indices]] = []
         total, inherited = 0, np.zeros(_TREES, np.int64)
@@ -70,12 +75,13 @@ class Forest:
             total += size
             levels.append((columns, cuts, np.where(mixed, total + 2 * numbers, 0), votes))
             inherited = votes[mixed].repeat(2)
-        return type(self)(self.classes, *map(np.concatenate, zip(*levels, strict=True)))
+        columns, cuts, left, votes = map(np.concatenate, zip(*levels, strict=True))
+        return type(self)(self.classes, columns, cuts, left, votes, self.block)
 
     def probabilities(self, scaled: Blocks, members: Indices) -> Floats:
         """(1, classes, rows): the shares of the trees' votes."""
-        count, width = scaled[RAW].shape
-        values, votes = scaled[RAW].ravel(), np.zeros(self.classes * count, np.float32)
+        count, width = scaled[self.block].shape
+        values, votes = scaled[self.block].ravel(), np.zeros(self.classes * count, np.float32)
         # One tree at a time stays in the cache; few rows go through all at once to save calls.
         for roots in np.array_split(np.arange(_TREES), min(count // 256 + 1, _TREES)):
             rows, nodes, reached = np.tile(np.arange(count), len(roots)), roots.repeat(count), []

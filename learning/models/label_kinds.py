@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from scipy.special import expit
 
 from ...schemas.arrays import Floats, Mask
 from ...schemas.label_sets import set_text
 from ..data.marks import PRESENT, UNKNOWN, Targets
-from .probability import TINY, entropy, margin, of_class, row_sums
+from .probability import TINY, entropy, margin, of_class, row_sums, softmax
 
 
 class OneClass:
@@ -36,6 +37,10 @@ class OneClass:
     def odds(self, probabilities: Floats) -> Floats:
         """Up to a factor, and never zero."""
         return probabilities + np.float32(1e-4)
+
+    def of_logits(self, logits: Floats) -> Floats:
+        """From the logarithms of `odds`."""
+        return np.ascontiguousarray(softmax(logits.T.copy(), axis=0).T)
 
     def tilted(self, probabilities: Floats, factors: Floats) -> Floats:
         """With each class's odds multiplied, by one factor or by one for each row."""
@@ -74,6 +79,9 @@ class ClassSet(OneClass):
 
     def odds(self, probabilities: Floats) -> Floats:
         return super().odds(probabilities) / super().odds(1 - probabilities)
+
+    def of_logits(self, logits: Floats) -> Floats:
+        return np.asarray(expit(logits))
 
     def tilted(self, probabilities: Floats, factors: Floats) -> Floats:
         weighted = probabilities * factors

@@ -18,21 +18,27 @@ from ..data.marks import PRESENT, UNKNOWN, Marks, Targets
 from ..data.rows import Rows
 from ..data.segments import KeySegment, look_up
 from ..data.storage import stored
-from ..graph.context import OWN, Blocks, blocks_of
+from ..graph.context import APART, OWN, Blocks, View, apart_of, blocks_of, rows_of, views_of, with_block
 from ..graph.cooccurrence import potential
 from ..graph.graph import UNLABELLED, Graph, Relation
+from ..graph.jumps import Jumps
 from ..graph.neighbours import with_nearest
 from ..graph.propagation import Inference, propagate
 from ..graph.variables import Variables, task_of_variable
 from ..training.drift import DriftDetector
 from ..training.training_set import Origin
-from . import ensemble, estimator, outside  # noqa: F401  A stored model names their classes.
+from . import estimator  # noqa: F401  A stored model names its class.
+from .calibration import Calibration
 from .classifier import Classifier, scale
+from .ensemble import Ensemble
 from .label_kinds import CLASS_SET, OneClass, kind_of
 from .novelty import Novelty, known_share, novelty_of
+from .outside import WithOutside
 
 _MOST_MESSAGE_ENTRIES = 50_000_000
 """Edges times classes. Belief propagation is left out above this, where each array would take 200 MB."""
+_ALONE_WHEN_NEWEST = 0.25
+"""A row's own features keep this share of a live prediction, since a change of class may be just beginning."""
 
 
 @stored("label-set")
@@ -59,7 +65,9 @@ class LabelSet:
 @stored("task-model", watch="drift")
 @dataclass(frozen=True, eq=False)
 class TaskModel:
-    """`context_gain` and `teacher_gain` are the running evidence that beliefs beat the classifier alone.
+    """`teacher_gain` is the running evidence that beliefs beat the classifier alone.
+
+    A version from before `calibration` serves the beliefs if its `context_gain` is positive.
 
     `exemplars` are labelled rows of every class, scaled. `class_weights` are the user's, and `class_factors` what
     they and the objective multiply each class's probability by.
@@ -78,6 +86,8 @@ class TaskModel:
     class_weights: Floats | None = None
     class_factors: Floats | None = None
     novelty: Novelty | None = None
+    calibration: Calibration | None = None
+    jumps: Jumps | None = None
 
     @property
     def kind(self) -> OneClass:
@@ -94,10 +104,41 @@ class TaskModel:
             return np.asarray((self.trained_on.targets[human] == PRESENT).sum(axis=0))
         return np.bincount(self.trained_on.labels[human], minlength=len(self.classes))
 
-    def probabilities(self, scaled: Blocks) -> Floats:
-        """The classifier's, tilted towards the classes that matter more."""
-        found = self.classifier.probabilities(scaled)
+    @cached_property
+    def _by_view(self) -> list[Classifier] | None:
+        """None if one classifier serves all views."""
+        inner = self.classifier.inner if isinstance(self.classifier, WithOutside) else self.classifier
+        if not isinstance(inner, Ensemble) or inner.by_view[View.ALONE] is inner:
+            return None
+        outer = self.classifier
+        return [replace(outer, inner=each) if isinstance(outer, WithOutside) else each for each in inner.by_view]
+
+    def probabilities(self, blocks: Blocks, scaled: Blocks | None = None, view: View = View.WHOLE) -> Floats:
+        """The classifier's, tilted towards the classes that matter more.
+
+        Each row is read in the widest view that it has, up to `view`, and alone as far as it stands apart.
+        """
+        scaled = scale(blocks, self.classifier.scalers) if scaled is None else scaled
+        if self._by_view is None:
+            found = self.classifier.probabilities(scaled)
+        else:
+            views, found = views_of(blocks).clip(max=view), np.zeros((len(blocks[OWN]), len(self.classes)), np.float32)
+            alone = np.maximum(apart_of(blocks), np.array([1, _ALONE_WHEN_NEWEST, 0], np.float32)[views])
+            for each, classifier in zip(View, self._by_view, strict=True):
+                shares = alone if each == View.ALONE else (1 - alone) * (views == each)
+                if 2 * len(rows := np.flatnonzero(shares)) > len(shares):
+                    found += shares[:, None] * classifier.probabilities(scaled)
+                elif len(rows):
+                    found[rows] += shares[rows, None] * classifier.probabilities(rows_of(scaled, rows))
         return found if self.class_factors is None else self.kind.tilted(found, self.class_factors)
+
+    def served(self, blocks: Blocks, probabilities: Floats, beliefs: Floats | None) -> Floats:
+        """What is predicted, if the rows are of a known class. A row without beliefs has NaN."""
+        if self.calibration:
+            return self.calibration.served(self.kind, probabilities, beliefs, views_of(blocks), apart_of(blocks))
+        if beliefs is None or self.context_gain <= 0:
+            return probabilities
+        return np.where(np.isnan(beliefs), probabilities, beliefs)
 
     def untilted(self, probabilities: Floats) -> Floats:
         factors = self.class_factors
@@ -196,10 +237,13 @@ class Scores:
             blocks = {task: blocks_of(graph, task) for task in graph.rows.members}
         self.model = model
         self.graph = graph
-        self.blocks = blocks
+        self.blocks = dict(blocks)
         self.scaled = {task: scale(blocks[task], each.scalers) for task, each in classifiers.items()}
+        for task, scaled in self.scaled.items() if probabilities is None else ():
+            if (jumps := model.tasks[task].jumps) and len(graph.steps(task)[0]):
+                self.blocks[task] = with_block(blocks[task], APART, jumps.apart(graph, task, scaled[OWN])[:, None])
         self.probabilities = probabilities or {
-            task: model.tasks[task].probabilities(scaled) for task, scaled in self.scaled.items()
+            task: model.tasks[task].probabilities(self.blocks[task], scaled) for task, scaled in self.scaled.items()
         }
 
     @cached_property
@@ -240,7 +284,8 @@ class Scores:
         classes = max((each.shape[1] for each in self.priors.values()), default=0)
         entries = sum(len(start) for start, _ in self.variables.relations.values()) * 2
         affordable = max(len(self.graph.edges.kind) * classes, entries) <= _MOST_MESSAGE_ENTRIES
-        return propagate(self.variables.priors, self.variables.relations if affordable else {}, self.model.potentials)
+        relations = self.variables.relations if affordable else {}
+        return propagate(self.variables.priors, relations, self.model.potentials, live=self.graph.live)
 
     @cached_property
     def beliefs(self) -> dict[TaskKey, Floats]:
@@ -277,16 +322,23 @@ class Scores:
 
     def predicted(self, task: TaskKey) -> Floats:
         """The probabilities that users get."""
-        return self.model.tasks[task].kind.flattened(self._if_known(task), self._known_share(task))
+        return self.model.tasks[task].kind.flattened(self._if_known[task], self._known_share(task))
 
     def _known_share(self, task: TaskKey) -> Floats:
         members = self.graph.rows.members[task]
         judged = ~np.isnan(remoteness := self.remoteness[members]) & (self.graph.labels[members] == UNLABELLED)
         return np.where(judged, known_share(remoteness), np.float32(1))
 
-    def _if_known(self, task: TaskKey) -> Floats:
-        """The beliefs while they have been doing better, and otherwise the classifier."""
-        return self.beliefs[task] if self.model.tasks[task].context_gain > 0 else self.priors[task]
+    @cached_property
+    def _if_known(self) -> dict[TaskKey, Floats]:
+        """The calibrated probabilities, in which a label that a person gave stays certain."""
+        found = {}
+        for task, priors in self.priors.items():
+            beliefs = self.beliefs[task] if self.inference.edges else None
+            found[task] = served = self.model.tasks[task].served(self.blocks[task], priors, beliefs)
+            given = np.flatnonzero(self.graph.labels[self.graph.rows.members[task]] != UNLABELLED)
+            served[given] = np.where(np.isin(priors[given], (0, 1)), priors[given], served[given])
+        return found
 
     def table(self, stream: str, batch: str, samples: Samples, *, with_sets: bool = False) -> pa.RecordBatch:
         """Rows of the predictions topic for `samples`, which come first in the graph.
@@ -305,7 +357,7 @@ class Scores:
         classes = np.full(len(self.graph), -1)
         confidence = np.full(len(self.graph), np.nan, np.float32)
         for task in self.probabilities:
-            model, predicted, members = self.model.tasks[task], self._if_known(task), self.graph.rows.members[task]
+            model, predicted, members = self.model.tasks[task], self._if_known[task], self.graph.rows.members[task]
             best = model.kind.decide(predicted)
             confidence[members] = model.kind.chance(predicted, best) * self._known_share(task)
             if not model.multi_label:
@@ -326,5 +378,5 @@ class Scores:
             if (model := self.model.tasks[task]).multi_label:
                 members = self.graph.rows.members[task]
                 places[members] = sum(map(len, parts)) + np.arange(len(members))
-                parts.append(CLASS_SET.lists(CLASS_SET.decide(self._if_known(task)), model.classes))
+                parts.append(CLASS_SET.lists(CLASS_SET.decide(self._if_known[task]), model.classes))
         return pa.concat_arrays(parts).take(places[:count])

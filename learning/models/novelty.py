@@ -9,7 +9,7 @@ from ...schemas.arrays import Floats, Indices, Mask
 from ..data.storage import stored
 from .classifier import NARROW, evenly_by_class, last_third
 from .softmax import within_class_whitening
-from .softmax_fit import principal_axes
+from .softmax_fit import leading_axes
 
 _EXEMPLARS = 256
 _AXES = 32
@@ -24,8 +24,6 @@ _LEAST_LIMIT = 0.05
 """Scaled rows lie about 2 apart. Labels that repeat each other must not make every other row unknown."""
 _FLAT_WIDTH = 8
 """This many equal features are no coincidence."""
-_CLOCK_STEPS = 8
-"""A clock takes this many steps one way for each that it is set back."""
 _FARTHEST = 10
 _ROWS_AT_ONCE = 512
 """Their distances then fit in the cache."""
@@ -36,10 +34,9 @@ _ROWS_AT_ONCE = 512
 class Novelty:
     """Squared distance to the nearest of some labelled rows, after the `metric` and along the `axes`, if any.
 
-    The `clocks` are columns that are left out. With `knows_flat`, some labelled row has one value in every feature.
+    With `knows_flat`, some labelled row has one value in every feature.
     """
 
-    clocks: Indices
     metric: Floats | None
     axes: Floats | None
     centre: Floats
@@ -52,29 +49,25 @@ class Novelty:
         """From labelled rows, oldest first. The limit is measured on the last third of each class."""
         if not (late := last_third(labels)).any():
             return None
-        clocks = _clocks(raw)
-        distances = cls._among(scaled[~late], labels[~late], clocks).distances(scaled[late][-_MOST_MEASURED:])
+        distances = cls._among(scaled[~late], labels[~late]).distances(scaled[late][-_MOST_MEASURED:])
         limit = _TIMES_USUAL * (1 + _FEW_MEASURED / len(distances)) * float(np.quantile(distances, _USUAL_SHARE))
-        whole = cls._among(scaled, labels, clocks)
+        whole = cls._among(scaled, labels)
         return replace(whole, limit=max(limit, _LEAST_LIMIT), knows_flat=bool(_flat(raw).any()))
 
     @classmethod
-    def _among(cls, scaled: Floats, labels: Indices, clocks: Indices) -> Self:
-        metric = None
-        if scaled.shape[1] <= NARROW:
-            metric = within_class_whitening(_centred(scaled, scaled[0], clocks), labels)
+    def _among(cls, scaled: Floats, labels: Indices) -> Self:
+        metric = within_class_whitening(scaled, labels) if scaled.shape[1] <= NARROW else None
         rows = scaled[evenly_by_class(labels, _EXEMPLARS)]
-        rows = _centred(rows, centre := rows.mean(axis=0), clocks)
+        rows = rows - (centre := rows.mean(axis=0))
         rows = rows if metric is None else rows @ metric
         if rows.shape[1] <= _AXES:
-            return cls(clocks, metric, None, centre, rows)
-        energy, vectors = (each[..., -_AXES:] for each in principal_axes(rows @ rows.T))
-        axes = np.asarray(rows.T @ (vectors / np.sqrt(energy)), np.float32)
-        return cls(clocks, metric, axes, centre, rows @ axes)
+            return cls(metric, None, centre, rows)
+        axes = leading_axes(rows, _AXES)
+        return cls(metric, axes, centre, rows @ axes)
 
     def placed(self, scaled: Floats) -> Floats:
         """In the space where distances are measured."""
-        rows = _centred(scaled, self.centre, self.clocks)
+        rows = scaled - self.centre
         return rows if self.metric is None else rows @ self.metric
 
     def distances(self, scaled: Floats) -> Floats:
@@ -108,19 +101,6 @@ def nearest_distances(features: Floats, others: Floats) -> Floats:
     """Each row's squared distance to the nearest of the others."""
     partial = np.einsum("ij,ij->i", others, others)[:, None] - 2 * others @ features.T
     return np.asarray(partial.min(axis=0) + np.einsum("ij,ij->i", features, features))
-
-
-def _clocks(raw: Floats) -> Indices:
-    """Columns that only rise or only fall, such as a date or a counter. Every later row is new in them."""
-    steps = np.diff(raw[-_MOST_MEASURED:], axis=0)
-    up, down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
-    return np.flatnonzero(np.maximum(up, down) >= _CLOCK_STEPS * (np.minimum(up, down) + 1))
-
-
-def _centred(scaled: Floats, centre: Floats, clocks: Indices) -> Floats:
-    rows = scaled - centre
-    rows[:, clocks] = 0
-    return rows
 
 
 def _flat(raw: Floats) -> Mask:

@@ -74,6 +74,12 @@ def principal_axes(products: Floats) -> tuple[Floats, Floats]:
     return values[kept], vectors[:, kept]
 
 
+def leading_axes(rows: Floats, count: int) -> Floats:
+    """Up to `count` directions in which a few centred rows vary most, as columns."""
+    energy, vectors = (each[..., -count:] for each in principal_axes(rows @ rows.T))
+    return np.asarray(rows.T @ (vectors / np.sqrt(energy)), np.float32)
+
+
 def _fit(
     features: Floats,
     labels: Targets,

@@ -13,7 +13,6 @@ from ..data.storage import stored
 from ..graph.context import OWN, without_neighbours
 from ..graph.graph import Graph, edges_of
 from ..graph.neighbours import with_nearest
-from ..models.classifier import scale
 from ..models.model import Model, Scores, TaskModel
 from .candidates import Candidates
 
@@ -171,7 +170,7 @@ class CandidatePool:
                 parts, fitted = [known[task]] if task in known else [], model.tasks[task]
                 if (done := sum(map(len, parts))) < len(own[OWN]):
                     rest = {name: block[done:] for name, block in own.items()}
-                    parts.append(fitted.probabilities(scale(rest, fitted.classifier.scalers)))
+                    parts.append(fitted.probabilities(rest))
                 self._probabilities[task] = np.concatenate(parts)
         graph = Graph(pool.rows, edges_of(pool.rows), model.known_labels(pool.rows))
         scalers = {task: model.tasks[task].classifier.scalers[OWN] for task in self._probabilities}

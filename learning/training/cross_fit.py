@@ -10,7 +10,6 @@ from ...schemas.learning_settings import LearningSettings
 from ...schemas.tasks import TaskKey
 from ..data.marks import PRESENT, UNKNOWN
 from ..graph.context import AROUND
-from ..models.classifier import scale
 from ..models.model import TaskModel
 from .task_fit import fit_without
 from .training_set import TrainingSet
@@ -61,7 +60,7 @@ def repredict_audits(
     folds = min(math.ceil(len(rows) / len(examples) / _LEFT_OUT), _MOST_FOLDS)
     for held in (rows[fold::folds] for fold in range(folds)):
         if without := fit_without(model, examples, held, settings):
-            best = model.kind.decide(without.probabilities(scale(examples.take(held).blocks, model.classifier.scalers)))
+            best = model.kind.decide(without.probabilities(examples.take(held).blocks))
             # An answer cannot speak against a class that came after it.
             named = (best == PRESENT) & (examples.targets[held] != UNKNOWN)
             numbers = [np.flatnonzero(row).tolist() for row in named] if model.multi_label else best[:, None].tolist()

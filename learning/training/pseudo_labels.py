@@ -37,9 +37,3 @@ def teacher_gain(gain: float, priors: Floats, beliefs: Floats, labels: Targets) 
     """G ← 0.9·G + Σ ln(b_y / p_y), over rows whose label came after the prediction."""
     chance = kind_of(labels).chance
     return _MEMORY * gain + float(np.log((chance(beliefs, labels) + 1e-3) / (chance(priors, labels) + 1e-3)).sum())
-
-
-def context_gain(gain: float, priors: Floats, beliefs: Floats, labels: Targets) -> float:
-    """W ← 0.9·W + (beliefs right − classifier right)."""
-    is_right = kind_of(labels).is_right
-    return _MEMORY * gain + float(is_right(beliefs, labels).sum() - is_right(priors, labels).sum())

@@ -10,7 +10,8 @@ from ...schemas.learning_settings import LearningSettings
 from ...schemas.tasks import TaskKey
 from ..data.marks import PRESENT, UNKNOWN, Marks, mark_weights
 from ..data.scaling import WIDE_CLIP, Scaler
-from ..graph.context import BELIEF, OTHER, OUTSIDE, OWN, PRIOR
+from ..graph.context import BELIEF, OTHER, OUTSIDE, OWN, PRIOR, VERDICTS, View, apart_of
+from ..models.calibration import Calibration
 from ..models.classifier import Classifier, FitData, evenly_by_class, last_third, scale
 from ..models.ensemble import Ensemble
 from ..models.estimator import Estimator, check_estimator
@@ -31,8 +32,9 @@ _MOST_TO_HOLD_OUT = 2_000
 """With fewer labels a split tells no member apart, and with more it only costs time."""
 _EXEMPLARS = 256
 """Enough to tell that a row is unlike all that were labelled, and few enough to compare a pool with."""
-_FIRST_CONTEXT_GAIN = 0.5
-"""Beliefs serve until one answer speaks against them, since labels that come all at once never test them."""
+_MOST_TO_CALIBRATE = 500
+_FIRST_BELIEF_SHARE = 0.5
+"""Until answers say otherwise, for a classifier that reads its neighbours itself. One that does not needs them all."""
 _SET_TILT = 0.5
 """The power of a class's rarity by which its odds are raised. At 0 it is missed, and at 1 it is named too often."""
 
@@ -57,6 +59,7 @@ def evaluated(model: TaskModel, new: TrainingSet, held: TrainingSet, latest: int
     if drift.changes > model.drift.changes:
         model = replace(model, labels_to_renewal=0, teacher_gain=0)
 
+    model = _calibrated(model, new)
     inner = inner.evaluated(scaled, new.targets) if isinstance(inner, Ensemble) else inner
     if isinstance(classifier, WithOutside):
         # Without a model of our own there is nothing to compare with.
@@ -68,11 +71,35 @@ def evaluated(model: TaskModel, new: TrainingSet, held: TrainingSet, latest: int
         return model
     scored = ~np.isnan(new.blocks[BELIEF][:, 0] + new.blocks[PRIOR][:, 0])
     evidence = new.blocks[PRIOR][scored], new.blocks[BELIEF][scored], new.targets[scored]
-    return replace(
-        model,
-        context_gain=pseudo_labels.context_gain(model.context_gain, *evidence),
-        teacher_gain=pseudo_labels.teacher_gain(model.teacher_gain, *evidence),
-    )
+    return replace(model, teacher_gain=pseudo_labels.teacher_gain(model.teacher_gain, *evidence))
+
+
+def _calibrated(model: TaskModel, new: TrainingSet) -> TaskModel:
+    """With its results on labels that it was not fitted on."""
+    if not model.calibration:
+        return model
+    new = new.take(np.arange(len(new))[:: len(new) // _MOST_TO_CALIBRATE + 1])
+    scaled = scale(new.blocks, model.classifier.scalers)
+    by_view = [model.probabilities(new.blocks, scaled, view) for view in View]
+    messages = np.zeros_like(by_view[0])
+    if BELIEF in new.blocks:
+        shared = min(new.blocks[BELIEF].shape[1], messages.shape[1])
+        ratios = model.kind.odds(new.blocks[BELIEF][:, :shared]) / model.kind.odds(new.blocks[PRIOR][:, :shared])
+        messages[:, :shared] = np.nan_to_num(np.log(ratios)) * (1 - apart_of(new.blocks))[:, None]
+    picked = np.asarray(new.origins == Origin.BOUGHT)
+    return replace(model, calibration=model.calibration.after(by_view, messages, new.targets, picked))
+
+
+def with_first_calibration(model: TaskModel, examples: TrainingSet, settings: LearningSettings) -> TaskModel:
+    """Labels that came all at once were never predicted, so a copy is fitted without the newest of each class."""
+    if not model.calibration or model.calibration.tested or len(examples) < _FEWEST_TO_HOLD_OUT:
+        return model
+    rows = np.argsort(examples.seen_at, kind="stable")
+    rows = rows[last_third(examples.labels[rows])]
+    rows = rows[:: len(rows) // _MOST_TO_CALIBRATE + 1]
+    if len(rows) and (without := fit_without(model, examples, rows, settings)):
+        return replace(model, calibration=_calibrated(without, examples.take(rows)).calibration)
+    return model
 
 
 def fit_task(
@@ -90,7 +117,7 @@ def fit_task(
     """
     drift = before.drift if before else DriftDetector.blank()
     pseudo = examples.origins == Origin.PSEUDO
-    names = [name for name in examples.blocks if not name.startswith(OUTSIDE)]
+    names = [name for name in examples.blocks if not name.startswith(OUTSIDE) and name not in VERDICTS]
     names = names if settings.learner == "ensemble" else [OWN]
     if before and _still_suits(before, names, examples):
         scalers, labels_to_renewal = before.classifier.scalers, before.labels_to_renewal
@@ -117,7 +144,7 @@ def fit_task(
         width=examples.own.shape[1],
         classifier=_classifier(data, outside, before.classifier if before else None, settings),
         class_means=membership @ data.scaled[OWN] / np.maximum(membership.sum(axis=1), 1e-9)[:, None],
-        context_gain=before.context_gain if before else _FIRST_CONTEXT_GAIN,
+        context_gain=0,
         teacher_gain=before.teacher_gain if before else 0.0,
         trained_on=LabelSet(examples.ids, examples.labels, examples.origins, examples.marks),
         drift=drift,
@@ -126,6 +153,9 @@ def fit_task(
         class_weights=class_weights,
         class_factors=None if (factors == 1).all() else factors,
         novelty=Novelty.fit(examples.own[human], data.scaled[OWN][human], examples.labels[human]),
+        calibration=(before and before.calibration)
+        or Calibration.blank(_FIRST_BELIEF_SHARE if len(scalers) > 1 else 1),
+        jumps=before.jumps if before else None,
     )
 
 

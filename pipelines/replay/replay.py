@@ -13,12 +13,14 @@ from ...labeling.audits import Share, wilson
 from ...labeling.file_labels import check_labels
 from ...labeling.names import plain
 from ...schemas import limits
+from ...schemas.arrays import Floats, Mask
 from ...schemas.errors import LabelsieveError
 from ...schemas.label_sets import label_text, members
 from ...schemas.samples import rows_by_task
 from ...schemas.settings import StreamSettings
 from ..sieve import Sieve
 from .data import Dataset
+from .short_events import EventQuality, ShortEvents
 from .vendor import Flaws, Vendor
 
 REQUESTS = pa.schema(
@@ -37,6 +39,7 @@ _BATCHES_TO_EXPIRE = 3
 _RANDOM_MULTIPLES = (1, 2, 4)
 _RANDOM_RUNS = 3
 _LEAST_GAP = 0.005
+_CONFIDENCE_BINS = 10
 
 
 class Quality(NamedTuple):
@@ -53,9 +56,20 @@ class Point(NamedTuple):
     quality: Quality
 
 
+class Serving(NamedTuple):
+    """How the final model does in one way of predicting. `events` are None unless the test rows are recordings."""
+
+    accuracy: float
+    calibration_error: float
+    events: EventQuality | None
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
-    """One pass over the train rows. `curve` ends at the final model, and is empty without test labels."""
+    """One pass over the train rows. `curve` ends at the final model, and is empty without test labels.
+
+    The `predictions` and the `curve` are live.
+    """
 
     name: str
     sieve: Sieve
@@ -63,6 +77,8 @@ class Run:
     requests: pa.Table
     labels_per_batch: list[int]
     curve: list[Point]
+    live: Serving | None = None
+    whole_file: Serving | None = None
 
     @property
     def labels(self) -> int:
@@ -112,7 +128,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Replay:
-    """Train rows stream by in file order, and test rows are predicted as one batch with their links.
+    """Train rows stream by in file order, and each test row is predicted as the newest of its source.
 
     With `points` of 1, only the final model is tested. `progress` gets a run's name and its batches done.
     """
@@ -161,9 +177,13 @@ class Replay:
         if error := sieve.stats.fit_error:
             raise LabelsieveError(f"the last fit failed: {error}")
         predictions = self._predict(sieve)
-        if self.dataset.scorable:
-            curve.append(Point(sum(per_batch), self.quality(predictions)))
-        return Run(name, sieve, predictions, pa.Table.from_pylist(requests, REQUESTS), per_batch, curve)
+        run = Run(name, sieve, predictions, pa.Table.from_pylist(requests, REQUESTS), per_batch, curve)
+        if not self.dataset.scorable:
+            return run
+        curve.append(Point(sum(per_batch), self.quality(predictions)))
+        events = ShortEvents.of(self.dataset.test, self.dataset.test_labels, settings.seed)
+        live, whole_file = (self._serving(sieve, events, live=each) for each in (True, False))
+        return replace(run, live=live, whole_file=whole_file)
 
     def compare(self, each_settings: Sequence[StreamSettings]) -> Comparison:
         """Run each, and if the test rows have labels, random picks and all labels on the same learner."""
@@ -191,12 +211,8 @@ class Replay:
 
     def quality(self, predictions: pa.Table) -> Quality:
         """Over the test rows that have labels. A task without a model gets every row wrong, and a set must be exact."""
-        truth, guesses = self.dataset.test_labels, predictions["label"].to_pylist()
-        if "labels" in predictions.column_names:
-            guesses = [
-                one or label_text(many) for one, many in zip(guesses, predictions["labels"].to_pylist(), strict=True)
-            ]
-        spelt = {label: {plain(name).casefold(): name for name in members(label)} for label in {*truth, *guesses}}
+        truth, guesses = self.dataset.test_labels, _guesses(predictions)
+        spelt = _spellings(truth, guesses)
         scores, recall, tasks = [], {}, rows_by_task(self.dataset.test)
         for task, rows in tasks.items():
             pairs = Counter((truth[row], guesses[row]) for row in rows.tolist() if truth[row] is not None)
@@ -215,11 +231,46 @@ class Replay:
         accuracy, macro_f1, mean_recall = np.mean(scores, axis=0).tolist()
         return Quality(accuracy, macro_f1, mean_recall, recall)
 
-    def _predict(self, sieve: Sieve) -> pa.Table:
-        return pa.table(sieve.predict(self.dataset.test)).drop_columns(["stream", "batch", "model_version"])
+    def _serving(self, sieve: Sieve, events: ShortEvents | None, *, live: bool) -> Serving:
+        predictions, truth = self._predict(sieve, live=live), self.dataset.test_labels
+        known = np.array([label is not None for label in truth])
+        right, confidence = _right(truth, _guesses(predictions)), np.asarray(predictions["confidence"].fill_null(0))
+        found = None
+        if events:
+            guesses = _guesses(pa.table(sieve.predict(events.samples, live=live)))
+            found = events.quality(guesses, _right(events.labels, guesses))
+        return Serving(self.quality(predictions).accuracy, calibration_error(confidence[known], right[known]), found)
+
+    def _predict(self, sieve: Sieve, *, live: bool = True) -> pa.Table:
+        predictions = pa.table(sieve.predict(self.dataset.test, live=live))
+        return predictions.drop_columns(["stream", "batch", "model_version"])
 
     @staticmethod
     def _deliver(sieve: Sieve, vendor: Vendor, batch: int) -> None:
         if answers := vendor.answers(batch):
             sieve.answer(answers, now=batch)
         sieve.expire(batch)
+
+
+def calibration_error(confidence: Floats, right: Mask) -> float:
+    """The mean gap between confidence and accuracy, over equal bins of confidence."""
+    bins = (confidence * _CONFIDENCE_BINS).astype(np.int64).clip(max=_CONFIDENCE_BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+
+
+def _guesses(predictions: pa.Table) -> list[str | None]:
+    guesses: list[str | None] = predictions["label"].to_pylist()
+    if "labels" not in predictions.column_names:
+        return guesses
+    return [one or label_text(many) for one, many in zip(guesses, predictions["labels"].to_pylist(), strict=True)]
+
+
+def _spellings(truth: list[str | None], guesses: list[str | None]) -> dict[str | None, dict[str, str]]:
+    """Each label's classes, by the form in which names are compared."""
+    return {label: {plain(name).casefold(): name for name in members(label)} for label in {*truth, *guesses}}
+
+
+def _right(truth: list[str | None], guesses: list[str | None]) -> Mask:
+    spelt = _spellings(truth, guesses)
+    pairs = zip(truth, guesses, strict=True)
+    return np.array([None not in (one, other) and spelt[one].keys() == spelt[other].keys() for one, other in pairs])

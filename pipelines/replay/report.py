@@ -17,7 +17,7 @@ from ...datasets.paths import write_file
 from ...datasets.writer import write_tables
 from ...monitoring import report as job_report
 from ...monitoring.report.charts import MUTED, data_uri, new_chart
-from .replay import Comparison, Replay, Run
+from .replay import Comparison, Replay, Run, Serving
 
 MEASURES = {"accuracy": "accuracy", "macro_f1": "macro F1", "mean_recall": "mean recall"}
 _MISSED = 0.5
@@ -55,11 +55,25 @@ def _row(group: list[Run], measure: str, rows: int) -> dict[str, Any]:
         "labels": run.labels,
         "share": run.labels / rows,
         **{name: run.quality and fmean(each.score(name) for each in group) for name in MEASURES},
+        "live": _serving([each.live for each in group if each.live]),
+        "whole_file": _serving([each.whole_file for each in group if each.whole_file]),
         "range": (min(scores), max(scores)) if len(group) > 1 else None,
         "recall": {name: each.estimate for name, each in run.quality.recall.items()} if run.quality else {},
         "recall_interval": {name: each[1:3] for name, each in run.quality.recall.items()} if run.quality else {},
         "labels_per_batch": run.labels_per_batch,
         "curve": [{"labels": labels} | {name: getattr(at, name) for name in MEASURES} for labels, at in run.curve],
+    }
+
+
+def _serving(group: list[Serving]) -> dict[str, float | None] | None:
+    if not group:
+        return None
+    events = [each.events for each in group if each.events]
+    return {
+        "accuracy": fmean(each.accuracy for each in group),
+        "calibration_error": fmean(each.calibration_error for each in group),
+        "event_recall": fmean(each.recall for each in events) if events else None,
+        "false_events_an_hour": fmean(each.false_an_hour for each in events) if events else None,
     }
 
 
@@ -103,6 +117,7 @@ def _verdict(comparison: Comparison, rows: int) -> list[str]:
     elif len(comparison.runs) > 1:
         lines.append(f"{best.name} did best.")
     lines.append(f"{bought} and reached {best.score(measure):.1%} {MEASURES[measure]}.")
+    lines += _live_and_whole(best.live, best.whole_file) if best.live and best.whole_file else []
     if needed := comparison.labels_to_match:
         tried = comparison.random[-1][0].labels
         low, middle, high = (
@@ -122,6 +137,16 @@ def _verdict(comparison: Comparison, rows: int) -> list[str]:
         lines.append(
             f"{best.name} finds {worst.estimate:.0%} ({worst.low:.0%} to {worst.high:.0%}) of the class {name}{more}."
         )
+    return lines
+
+
+def _live_and_whole(live: Serving, whole: Serving) -> list[str]:
+    lines = []
+    if live != whole:
+        lines.append(f"That is live; with the rows after each one too, as in a file, accuracy is {whole.accuracy:.1%}.")
+    lines.append(f"Its confidence is off by {100 * live.calibration_error:.1f} points on average.")
+    if events := live.events:
+        lines.append(f"It finds {events.recall:.0%} of two-row events, with {events.false_an_hour:,.1f} false an hour.")
     return lines
 
 

@@ -82,9 +82,8 @@ def suggestions(
     confidences = np.full(len(samples), None)
     for task, blocks in samples.context.items():
         if PRIOR in blocks and task in model.tasks:
-            predicted, members = blocks[PRIOR], samples.rows.members[task]
-            if BELIEF in blocks and model.tasks[task].context_gain > 0:
-                predicted = np.where(np.isnan(blocks[BELIEF]), predicted, blocks[BELIEF])
+            members = samples.rows.members[task]
+            predicted = model.tasks[task].served(samples.blocks(task), blocks[PRIOR], blocks.get(BELIEF))
             kind, labels = model.tasks[task].kind, kinds(task.task)
             ids = [labels.classes.exactly(name, model.edition) for name in model.tasks[task].classes]
             guesses |= zip(members.tolist(), as_targets(kind.decide(predicted), labels, ids), strict=True)

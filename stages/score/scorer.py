@@ -150,7 +150,13 @@ class Scorer:
         return result
 
     def scores(
-        self, rows: Rows, labelled: Samples | None = None, known: Keys | None = None, edition: int = LATEST
+        self,
+        rows: Rows,
+        labelled: Samples | None = None,
+        known: Keys | None = None,
+        edition: int = LATEST,
+        *,
+        live: bool = False,
     ) -> Scores:
         """The model's view of some rows, which come first in its graph. Nothing is remembered.
 
@@ -164,7 +170,7 @@ class Scorer:
         joined, edges = recent.with_neighbours(fitting, rows) if self.settings.context else (rows, Edges.none())
         labels = self.model.known_labels(joined) if len(joined) > len(rows) else np.full(len(rows), UNLABELLED)
         labels[: len(rows)] = UNLABELLED
-        graph = Graph(joined, edges, labels)
+        graph = Graph(joined, edges, labels, live=live)
         if labelled is not None and self.model.tasks:
             standing = None if known is None else self.stream.standing_labels(known)
             graph = with_labels(graph, labelled, self.model, self._kinds, standing, edition)

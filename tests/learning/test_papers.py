@@ -125,7 +125,6 @@ def test_the_gate_follows_whichever_foresaw_the_answers():
     unsure, sure = np.full((10, 2), 0.5, "f4"), np.tile(np.float32([0.99, 0.01]), (10, 1))
     assert pseudo_labels.teacher_gain(0, unsure, sure, np.zeros(10, int)) > pseudo_labels.GATE
     assert pseudo_labels.teacher_gain(0, unsure, sure, np.array([1, 1] + [0] * 8)) < 0
-    assert pseudo_labels.context_gain(10, 1 - sure, sure, np.ones(10, int)) == -1
 
 
 @pytest.mark.parametrize(("run", "allowed", "teaches"), [(20, True, True), (20, False, False), (1, True, False)])

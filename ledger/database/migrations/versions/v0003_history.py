@@ -160,7 +160,8 @@ class _Stream:
         }
         counted = {"annotators": self._annotators, "disputed": self._disputed, "open_tie_breaks": self._open_tie_breaks}
         since = old.get("unfitted_since")
-        flat = old | counted | {"since": since, "urgent": int(since is not None and since < 0)}
+        # Earlier versions have no novelty or calibration, so a stream that has one is fitted anew.
+        flat = old | counted | {"since": since, "urgent": int(row.version > 0 or (since is not None and since < 0))}
         controls = {
             "serving": row.pinned or row.version,
             "pinned": row.pinned,

@@ -1,0 +1,85 @@
+"""Where a recording's features jump. A row that jumps cut off from both sides is a short event, and stands alone."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import eigh
+
+from ...schemas.arrays import Floats, Indices
+from ...schemas.tasks import TaskKey
+from ..data.scaling import Scaler, rows_measured
+from ..data.storage import stored
+from ..models.softmax_fit import leading_axes
+from .graph import REACH_IN_TIME, Graph
+
+_DIRECTIONS = 6
+_WIDEST = 100
+"""Wider rows are first brought down to this many principal axes, since the cost is cubic."""
+_RIDGE = 0.1
+_FEWEST_STEPS = 10
+_JUMP = 8
+_LONE_JUMP = 10
+"""Squared steps, in medians, at which a row counts half as alone: with such a step on each side, and on one."""
+_LEAST_ODDS = 0.05
+"""Below this it is not worth predicting the row a second time."""
+_FADE = 0.7
+"""What is left of a jump a row further on, so that a larger one cuts off more rows."""
+
+
+@stored("jumps")
+@dataclass(frozen=True, eq=False)
+class Jumps:
+    """Along the `directions`, scaled rows differ most for how little they move from one to the next.
+
+    This is slow feature analysis (Wiskott and Sejnowski, 2002). The median step has a length of 1.
+    """
+
+    directions: Floats
+
+    @classmethod
+    def fit(cls, graph: Graph, task: TaskKey, scaler: Scaler, labelled: Floats) -> Self | None:
+        """The `labelled` rows, which are scaled, bring the classes that the recent ones lack."""
+        earlier, later = graph.steps(task)
+        if len(earlier) < _FEWEST_STEPS:
+            return None
+        own, some = graph.rows.features[task], slice(None, None, len(earlier) // rows_measured(scaler.width) + 1)
+        rows = scaler.apply(own[earlier[some]])
+        steps = scaler.apply(own[later[some]]) - rows
+        rows = np.vstack([labelled, rows[:: len(rows) // max(len(labelled), _WIDEST) + 1]])
+        rows -= rows.mean(axis=0)
+        axes = leading_axes(rows, _WIDEST) if scaler.width > _WIDEST else np.eye(scaler.width, dtype=np.float32)
+        rows, steps = (np.asarray(each @ axes, np.float64) for each in (rows, steps))
+        if not steps.any():
+            return None
+        moves = steps.T @ steps
+        slow = eigh(rows.T @ rows, moves + _RIDGE * moves.diagonal().mean() * np.eye(len(moves)))[1][:, -_DIRECTIONS:]
+        lengths = np.square(steps @ slow).sum(axis=1)
+        # Readings that mostly repeat have a median of nothing.
+        usual = max(np.median(lengths), lengths.mean() / 100, 1e-30)
+        return cls(np.asarray(axes @ slow / np.sqrt(usual), np.float32))
+
+    def apart(self, graph: Graph, task: TaskKey, scaled: Floats) -> Floats:
+        """From 0 to 1 for each row. Near a recording's end one jump is enough, since nobody knows what follows."""
+        earlier, later = graph.steps(task)
+        slow = scaled @ self.directions
+        steps = slow[later] - slow[earlier]
+        before, after, last = np.zeros((3, len(slow)), np.float32)
+        before[later] = after[earlier] = np.einsum("ij,ij->i", steps, steps)
+        before = _reaching(before, later, earlier)
+        cut = before / np.float32(_LONE_JUMP)
+        if not graph.live:
+            last[later], last[earlier] = 1, 0
+            cut *= _reaching(last, earlier, later)
+            cut = np.maximum(cut, np.minimum(before, _reaching(after, earlier, later)) / np.float32(_JUMP))
+        odds = np.square(np.square(cut.clip(max=10)))
+        return np.asarray(np.where(odds < _LEAST_ODDS, 0, odds / (1 + odds)), np.float32)
+
+
+def _reaching(sizes: Floats, rows: Indices, towards: Indices) -> Floats:
+    """The most that is left at each row of the sizes on one side of it. The reach doubles each round."""
+    found, pointer = np.append(sizes, np.float32(0)), np.full(len(sizes) + 1, len(sizes))
+    pointer[rows] = towards
+    for turn in range(REACH_IN_TIME.bit_length() - 1):
+        found, pointer = np.maximum(found, np.float32(_FADE ** (2**turn)) * found[pointer]), pointer[pointer]
+    return found[:-1]
