@@ -60,6 +60,13 @@ class StreamOverview:
         return round(stats.purchases.cost + (self.price or 0) * (stats.purchases.spent - stats.purchases.priced), 6)
 
     @property
+    def cost_of_all(self) -> float:
+        """Of labelling every sample, at the mean price paid so far, so that it compares with `cost`."""
+        spent = self.stats.purchases.spent
+        price = (self.cost or 0) / spent if spent else self.price or 0
+        return price * self.settings.votes * self.stats.intake.distinct_samples
+
+    @property
     def labels_left(self) -> int | None:
         return (
             None if self.settings.max_labels is None else max(self.settings.max_labels - self.stats.purchases.spent, 0)

@@ -42,7 +42,10 @@ def recover_requests(work: StreamWork, found: Sequence[LabelRequest]) -> int:
     missing = {message["request_id"]: message for message in found if _is_missing(update, message)}
     if not missing:
         return 0
-    held, gone = set(update.samples), {text_key(each["sample_id"]) for each in missing.values() if _is_gone(work, each)}
+    held, gone = (
+        set(update.samples),
+        {text_key(each["sample_id"]) for each in missing.values() if work.journal.rules().is_gone(each)},
+    )
     requests: list[Request] = []
     for message in missing.values():
         key, is_gone = text_key(message["sample_id"]), text_key(message["sample_id"]) in gone
@@ -86,13 +89,6 @@ def recover_requests(work: StreamWork, found: Sequence[LabelRequest]) -> int:
 def _is_missing(update: LabelUpdate, message: LabelRequest) -> bool:
     request = update.requests.get(text_key(message["sample_id"]))
     return request is None or (message["reason"] == TIE_BREAK and request.tie_break != TieBreak.BOUGHT)
-
-
-def _is_gone(work: StreamWork, message: LabelRequest) -> bool:
-    """Whether the sample was erased or removed after it was asked about."""
-    rules, source = work.journal.rules(), message["source"]
-    later = max(rules.removed_at(message["task"]), 0 if source is None else rules.erased_at(text_key(source)))
-    return message.get("class_version", 0) < later or bool(rules.is_erased(np.array([text_key(message["sample_id"])])))
 
 
 def _request(work: StreamWork, message: LabelRequest, *, with_classes: bool) -> Request:

@@ -21,6 +21,7 @@ _DEAD_AFTER_SECONDS = 30
 # A hung or vanished worker must let go of its stream's row. A pick or an import can hold it for minutes.
 _LIMITS = {"idle_in_transaction_session_timeout": "10min", "lock_timeout": "30s", "tcp_keepalives_idle": "30"}
 _CONNECTION = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "60000"}
+_SEVERAL_HOSTS = re.compile(r"postgres[\w+]*://(?:[^@]*@)?(?P<hosts>[^@/]*,[^@/]*)/[^@]*$")
 _READ_ONLY = "25006"
 _PASSING_STATES = ("08", _READ_ONLY, "25P03", "25P04", "40", "53", "55006", "55P03", "57", "58")
 """PostgreSQL's codes for lost connections, time-outs, deadlocks, a lack of resources and a server that is stopping."""
@@ -37,7 +38,7 @@ class Database:
     def __init__(self, settings: Settings, *, create: bool, migrate: bool) -> None:
         url = ledger_url(settings)
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        self.name = str(url.database) if self.is_sqlite else f"{url.host or ''}/{url.database}"
+        self.name = str(url.database) if self.is_sqlite else f"{url.host or url.query.get('host', '')}/{url.database}"
         if self.is_sqlite and not create and not Path(self.name).exists():
             raise self._no_job()
         self._engine = _sqlite_engine(Path(self.name)) if self.is_sqlite else _postgres_engine(url)
@@ -157,7 +158,7 @@ def ledger_url(settings: Settings) -> sql.URL:
     if settings.ledger is None:
         return sql.URL.create("sqlite", database=str(settings.home / "ledger.db"))
     try:
-        url = sql.make_url(settings.ledger.get_secret_value())
+        url = _parsed_url(settings.ledger.get_secret_value())
     except (sql.exc.ArgumentError, ValueError):
         url = None
     if url is None or not url.database or url.get_backend_name() not in ("sqlite", "postgres", "postgresql"):
@@ -166,6 +167,16 @@ def ledger_url(settings: Settings) -> sql.URL:
         # The rest of the password would be shown as the host's name.
         raise LabelsieveError("ledger: write an @ in the password as %40")
     return url
+
+
+def _parsed_url(text: str) -> sql.URL:
+    """SQLAlchemy takes several hosts only as parameters, where libpq also has `//one:5432,other:5433/`."""
+    if not (several := _SEVERAL_HOSTS.match(text)):
+        return sql.make_url(text)
+    places = [sql.make_url(f"postgresql://{each}") for each in several["hosts"].split(",")]
+    hosts, ports = (",".join(str(getattr(each, part) or "") for each in places) for part in ("host", "port"))
+    url = sql.make_url(text[: several.start("hosts")] + text[several.end("hosts") :])
+    return url.update_query_dict({"host": hosts} | ({"port": ports} if ports.strip(",") else {}))
 
 
 def _sqlite_engine(path: Path) -> Engine:

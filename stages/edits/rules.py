@@ -9,8 +9,9 @@ import numpy as np
 from ...schemas.arrays import Indices, Keys, Mask
 from ...schemas.edits import Edit, Erasure, Removal
 from ...schemas.events import Piece
-from ...schemas.identity import text_keys
+from ...schemas.identity import text_key, text_keys
 from ...schemas.partition import NO_STREAM, Partition
+from ...schemas.records import LabelRequest
 from ...schemas.samples import rows_by_task
 from .redaction import Redaction
 
@@ -51,6 +52,12 @@ class Rules:
 
     def erased_at(self, source: int) -> int:
         return self._sources.get(source, 0)
+
+    def is_gone(self, request: LabelRequest) -> bool:
+        """Whether its sample was erased or removed after it was asked about."""
+        source, key = request["source"], text_key(request["sample_id"])
+        later = max(self.removed_at(request["task"]), 0 if source is None else self.erased_at(text_key(source)))
+        return request.get("class_version", 0) < later or bool(self.is_erased(np.array([key])))
 
     def admitted(self, piece: Piece) -> Piece:
         """Without the samples that were erased or removed. Every row that enters a shard comes through here."""

@@ -1,6 +1,8 @@
 """What only a database server can do to the job."""
 
+import socket
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
@@ -70,6 +72,23 @@ def test_a_ledger_that_became_read_only_is_an_outage(make_job, on_postgres):
     with pytest.raises(Outage, match="read-only"):
         job.ledger.register("s")
     assert job.ledger.register("s")
+
+
+@pytest.mark.parametrize("others", ["127.0.0.1:{port}", "[::1]:{port},localhost:{port}"])
+def test_of_several_hosts_the_one_that_answers_is_used(make_job, on_postgres, others):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = on_postgres["ledger"].replace("@", f"@{others.format(port=closed.getsockname()[1])},")
+        assert make_job(ledger=f"{url}?target_session_attrs=read-write").ledger.register("s")
+
+
+def test_workers_register_one_stream_together_under_repeatable_read(make_job, on_postgres):
+    with psycopg.connect(on_postgres["ledger"], autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {admin.info.dbname} SET default_transaction_isolation = 'repeatable read'")
+    ledgers = [make_job(**on_postgres).ledger for _ in range(4)]
+    with ThreadPoolExecutor(len(ledgers)) as pool:
+        for name in map(str, range(10)):
+            assert all(pool.map(lambda ledger, name=name: ledger.register(name), ledgers))
 
 
 def test_a_wrong_password_is_named_and_not_shown(postgres):

@@ -108,6 +108,15 @@ def test_the_figures_agree_with_the_topics(make_job, tmp_path, request, ledger):
     assert totals.versions[-1]["audit_accuracy"] == status["audit_accuracy"]
 
 
+def test_both_sums_of_money_are_at_the_prices_paid(make_job, tmp_path):
+    job = make_job(rate=0.1, price=2)
+    teach(job, 1)
+    assert Page(report_of(job, tmp_path, "--price", 0.5).read_text()).after("Cost", 2) == [
+        "$20.00",
+        "labelling all: $200.00",
+    ]
+
+
 def test_annotators_are_shown_with_their_wait_and_agreement(make_job, tmp_path):
     job = make_job(rate=0.2, votes=2)
     samples, truth = blobs(100)

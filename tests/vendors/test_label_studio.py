@@ -22,11 +22,11 @@ from sklearn.datasets import load_digits
 from labelsieve.features.sensor.sketch import Sketch
 from labelsieve.pipelines.flink.java import free_port
 from labelsieve.schemas.clock import rfc3339
+from labelsieve.schemas.edits import ClassChange, Edit
 from labelsieve.schemas.identity import request_id, text_key
 from labelsieve.schemas.records import Topic
 from labelsieve.vendors.answer_files import Defaults, read_answers
 from labelsieve.vendors.label_studio import bridge as bridge_module
-from labelsieve.vendors.label_studio.backlog import Backlog
 from labelsieve.vendors.label_studio.client import Client
 from tests.docs import pages
 from tests.support.command import COMMAND, json_lines, labelsieve, wait_for
@@ -75,9 +75,9 @@ def bridge(server, ann, monkeypatch):
     """One round of a freshly started bridge. No earlier one was killed, so it need not wait."""
     monkeypatch.setattr(bridge_module, "SETTLE_SECONDS", 0)
 
-    def once(job, *flags, token=server.token, url=server.url, **options):
+    def once(job, *flags, token=server.token, url=server.url, env=None, **options):
         arguments = ("bridge", "label-studio", "--once", "--url", url, *flags)
-        return command(job, *arguments, env={"LABEL_STUDIO_API_KEY": token}, **options)
+        return command(job, *arguments, env={"LABEL_STUDIO_API_KEY": token} | (env or {}), **options)
 
     return once
 
@@ -598,6 +598,38 @@ def test_the_classes_follow_the_job_and_old_annotations_are_not_sent_again(make_
     assert [row["label"] for row in job.rows(Topic.LABELS)] == ["ant"]
 
 
+def test_names_that_change_before_any_model_reach_the_project_and_mean_what_it_shows(make_job, bridge, ann):
+    job = make_job(rate=1, max_open=100)
+    requests, _ = asked(job, 4)
+    job.answer(requests[:1], {"s0": "ant"})
+    job.run()
+    asked(job, 1, first=4)
+    bridge(job)
+    command(job, "classes", "rename", "ant", "emmet")
+    bridge(job)
+    assert offered(*ann.projects()) == ["emmet"]
+    tasks = {task["data"]["sample_id"]: task for task in ann.tasks()}
+    ann.annotate(tasks["s1"], "bee")
+    bridge(job)
+    job.run()
+    for old, new in (("emmet", "spare"), ("bee", "emmet"), ("spare", "bee")):
+        command(job, "classes", "rename", old, new)
+    bridge(job)
+    ann.annotate(tasks["s2"], "bee")
+    bridge(job)
+    job.run()
+    assert labels_held(job) == {"s0": "bee", "s1": "emmet", "s2": "bee"}
+
+
+def test_an_erased_sample_is_not_sent(make_job, on_kafka, bridge, ann):
+    job = make_job(rate=1, max_open=100, **on_kafka)
+    asked(job, 3)
+    place = {f"LABELSIEVE_{name.upper()}": value for name, value in on_kafka.items()}
+    command(job, "labels", "erase", "--id", "s1", env=place)
+    bridge(job, env=place)
+    assert sorted(task["data"]["sample_id"] for task in ann.tasks()) == ["s0", "s2"]
+
+
 def test_an_export_names_annotators_as_the_bridge_does_and_adds_no_vote(make_job, bridge, ann, people, tmp_path):
     job = make_job(rate=1, votes=3, classes=["ant", "bee"])
     asked(job, 3)
@@ -912,7 +944,7 @@ def labels_sent(job):
 
 @pytest.mark.parametrize("now", ["emmet", "bee", None], ids=["renamed", "merged", "gone"])
 def test_an_open_page_submits_after_its_guess_has_changed_and_the_next_task_follows(
-    make_job, bridge, ann, browser, monkeypatch, now
+    make_job, bridge, ann, browser, now
 ):
     job = make_job()
     for name in "ab":
@@ -921,8 +953,8 @@ def test_an_open_page_submits_after_its_guess_has_changed_and_the_next_task_foll
     bridge(job)
     start_labelling(browser, ann)
     sample_shown(browser)
-    version_with(job, *{"bee", "cat", now} - {None})
-    monkeypatch.setattr(Backlog, "class_now", lambda _, stream, task, name: now if name == "ant" else name)
+    edit = Edit(id="1", stream="s", number=1, at=time.time(), change=ClassChange(task="default", old=["ant"], new=now))
+    job.send(Topic.EDITS, edit.model_dump(mode="json"))
     bridge(job)
     saved(browser, ann)
     sample_shown(browser, "a")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -18,6 +19,7 @@ from ...schemas.events import Record
 from ...schemas.identity import request_id, text_key
 from ...schemas.records import Answer, DeadLetter, LabelRequest, Topic, VersionNote
 from ..follower import Follower
+from .edits import Edits
 
 _log = logging.getLogger(__name__)
 _REQUEST = TypeAdapter(LabelRequest)
@@ -49,15 +51,10 @@ class _Classes:
 
     asked: Sequence[str] = ()
     asked_at: float = 0
+    asked_edition: int = 0
     fitted: Sequence[str] = ()
     fitted_at: float = 0
     left_at: dict[str, float] = field(default_factory=dict)
-
-    def offered(self) -> set[str]:
-        if self.asked_at >= self.fitted_at:
-            return set(self.asked)
-        # A version does not list a class that has no label yet, and it must be offered to get one.
-        return {*self.fitted, *(name for name in self.asked if self.left_at.get(name, 0) <= self.asked_at)}
 
 
 class Backlog:
@@ -69,6 +66,7 @@ class Backlog:
         """How many votes each request takes."""
         self.changed: set[str] = set()
         """Requests with news of their answers. The caller empties it."""
+        self.edits = Edits()
         self._topics = topics
         self._classes: defaultdict[tuple[str, str], _Classes] = defaultdict(_Classes)
         self._answered_by: dict[str, list[str]] = {}
@@ -76,7 +74,7 @@ class Backlog:
         self._by_place: dict[tuple[int, int], _Heard] = {}
         self._followers = {
             topic: Follower(topics, topic)
-            for topic in (Topic.LABELS, Topic.DEAD_LETTERS, Topic.LABEL_REQUESTS, Topic.MODEL_VERSIONS)
+            for topic in (Topic.LABELS, Topic.DEAD_LETTERS, Topic.LABEL_REQUESTS, Topic.MODEL_VERSIONS, Topic.EDITS)
         }
         self._unmatched: set[tuple[int, int]] = set()
 
@@ -97,18 +95,20 @@ class Backlog:
             self._read_request(record, now)
         for record in self._followers[Topic.MODEL_VERSIONS].news():
             self._read_version(record)
+        for record in self._followers[Topic.EDITS].news():
+            self.edits.add(record.value)
         self.waiting = {name: request for name, request in self.waiting.items() if self._is_wanted(request, now)}
 
     def classes(self) -> dict[tuple[str, str], set[str]]:
         """By stream and task. Only the job says what is a class: it may refuse what an annotator typed."""
-        return {subject: classes.offered() for subject, classes in self._classes.items()}
+        return {subject: self._offered(*subject) for subject in self._classes}
 
-    def class_now(self, stream: str, task: str, name: str) -> str | None:
-        """What a name that was once offered stands for now, or None if it is no class.
-
-        Requests and versions say only which classes there are, so a class that was renamed counts as gone.
-        """
-        return name if name in self._classes[stream, task].offered() else None
+    def class_now(self, stream: str, task: str, name: str, edition: int | None = None) -> str | None:
+        """What a name stands for now, or None if it is no class. Without its `edition`, today's names stay."""
+        offered = self._offered(stream, task)
+        if edition is None and name in offered:
+            return name
+        return next((each for each in self.edits.renamed(stream, task, [name], edition or 0) if each in offered), None)
 
     def sent(self, request: str) -> dict[str, Sent]:
         """By annotator."""
@@ -127,6 +127,15 @@ class Backlog:
         if answers:
             self._topics.send([answer_message(answer) for answer in answers])
             self._read_answers()
+
+    def _offered(self, stream: str, task: str) -> set[str]:
+        own, renamed = self._classes[stream, task], partial(self.edits.renamed, stream, task)
+        if own.asked_at >= own.fitted_at:
+            return set(renamed(own.asked, own.asked_edition))
+        # A version does not list a class that has no label yet, and it must be offered to get one.
+        unlabelled = [name for name in own.asked if own.left_at.get(name, 0) <= own.asked_at]
+        fitted = renamed(own.fitted, self.edits.edition(stream, own.fitted_at))
+        return {*fitted, *renamed(unlabelled, own.asked_edition)}
 
     def _read_answers(self) -> None:
         for record in self._followers[Topic.LABELS].news():
@@ -161,7 +170,11 @@ class Backlog:
             return
         classes = self._classes[request["stream"], request["task"]]
         if (at := seconds_of(request["requested_at"])) >= classes.asked_at:
-            classes.asked, classes.asked_at = request["classes"], at
+            classes.asked, classes.asked_at, classes.asked_edition = (
+                request["classes"],
+                at,
+                request.get("class_version", 0),
+            )
         self.votes[request["request_id"]] = request["votes"]
         if answered_by := request.get("answered_by"):
             self._answered_by[request["request_id"]] = answered_by
@@ -172,11 +185,13 @@ class Backlog:
         with suppress(ValidationError):
             note = _NOTE.validate_json(record.value)
             at = seconds_of(note["created_at"])
-            for task, names in note["classes"].items():
+            # A rollback's classes are those of long ago.
+            for task, names in () if "weights_of" in note else note["classes"].items():
                 if at >= (classes := self._classes[note["stream"], task]).fitted_at:
                     classes.left_at |= dict.fromkeys(set(classes.fitted) - set(names), at)
                     classes.fitted, classes.fitted_at = names, at
 
     def _is_wanted(self, request: LabelRequest, now: float) -> bool:
         """An answered request is not bought again, even if its task was deleted or it was answered elsewhere."""
-        return self.votes_missing(request["request_id"]) > 0 and now < seconds_of(request["due_at"])
+        is_open = self.votes_missing(request["request_id"]) > 0 and now < seconds_of(request["due_at"])
+        return is_open and not self.edits.is_gone(request)

@@ -61,7 +61,7 @@ class _Project:
     stamps: dict[int, str] = field(default_factory=dict)
     refused_classes: set[str] = field(default_factory=set)
     classes: set[str] = field(default_factory=set)
-    offer: page.Offer = field(default=page.Offer((), lambda _: None))
+    offer: page.Offer = field(default=page.Offer((), lambda *_: None))
     open_tasks: set[int] = field(default_factory=set)
     to_read: set[int] = field(default_factory=set)
 
@@ -235,6 +235,9 @@ class Bridge:
         for fields in answers_due(task, voters, sent):
             if isinstance(fields.get("label"), list) and not task.multi_label:
                 fields["label"] = None
+            # The project lists today's names, which may be newer than the request's.
+            if edition := self._backlog.edits.edition(task.data.get("stream", ""), seconds_of(fields["answered_at"])):
+                fields["class_version"] = edition
             try:
                 answers.append(answer := Answer(**fields))
             except ValidationError as error:
@@ -265,9 +268,9 @@ class Bridge:
         ours = (each for each in task.predictions if each["model_version"] == page.PREDICTOR)
         if not project.classes or (prediction := next(ours, None)) is None:
             return
-        lines = task.data.get("guess") or ()
-        if renewed := page.renewed_guess(lines, prediction["result"], project.offer, multi_label=task.multi_label):
+        if renewed := page.renewed_guess(task, prediction["result"], project.offer):
             task.data["guess"], result = renewed
+            task.data["class_version"] = project.offer.edition
             self._change("PATCH", f"/api/tasks/{task.id}/", {"data": task.data})
             path = f"/api/predictions/{prediction['id']}/"
             try:
@@ -322,10 +325,10 @@ class Bridge:
         if (subject := next((each for each in offered if digest(*each) == subject_of(project.mark)), None)) is None:
             return
         classes, class_now = offered[subject], partial(self._backlog.class_now, *subject)
-        project.offer = project.offer._replace(class_now=class_now)
-        if project.classes - classes:
+        edition = self._backlog.edits.edition(subject[0])
+        if project.classes - classes or project.offer.edition != edition:
             project.to_read |= project.open_tasks
-        project.classes = classes
+        project.classes, project.offer = classes, project.offer._replace(class_now=class_now, edition=edition)
         names = classes - project.refused_classes
         if self._list_classes(project, names):
             # One class that the server will not list must not stop the bridge, nor keep the others out.
@@ -336,7 +339,7 @@ class Bridge:
                     project.refused_classes.add(name)
                 else:
                     listed.add(name)
-        project.offer = page.Offer(interface.listed_classes(project.config), class_now)
+        project.offer = project.offer._replace(listed=interface.listed_classes(project.config))
 
     def _list_classes(self, project: _Project, names: set[str]) -> Refused | None:
         config = interface.with_classes(project.config, project.mark, names, project.offer.class_now)

@@ -1,7 +1,8 @@
 """A project's labelling interface. Whatever its owner has changed stays."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
+from typing import Protocol
 from xml.etree import ElementTree
 
 from ...schemas.label_sets import NONE_OF_THESE
@@ -14,8 +15,11 @@ NO_KEY = "f19"
 UNLISTED = ": also guessed. Reload the page to list it."
 """Ends a line among the guesses that only a page without this class shows."""
 
-ClassNow = Callable[[str], str | None]
-"""What a name that was once offered stands for now, or None if it is no class."""
+
+class ClassNow(Protocol):
+    def __call__(self, name: str, edition: int | None = None, /) -> str | None:
+        """What a name that was once offered stands for now, or None if it is no class."""
+
 
 _FORMER = " (former class)\u2063"
 """The unseen character tells it from the end of a class's name."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...schemas.label_sets import NONE_OF_THESE
 from ...schemas.records import LabelRequest
-from .annotations import CHOICE, GUESS
+from .annotations import CHOICE, GUESS, Task
 from .interface import CHOICE_STYLE, NO_KEY, SAMPLE, UNLISTED, ClassNow, former_choice, literal
 
 PREDICTOR = "labelsieve"
@@ -17,7 +17,17 @@ PREDICTOR = "labelsieve"
 WEB = re.compile(r"https?://", re.IGNORECASE)
 HIDDEN_COLUMNS = [
     f"tasks:data.{name}"
-    for name in ("html", "guess", "voters", "excluded_users", "multi_label", "request_id", "stream", "task")
+    for name in (
+        "html",
+        "guess",
+        "voters",
+        "excluded_users",
+        "multi_label",
+        "class_version",
+        "request_id",
+        "stream",
+        "task",
+    )
 ]
 """A task's data that means nothing to someone who reads the list of tasks."""
 UNUSED_COLUMNS = [
@@ -35,13 +45,14 @@ _MEDIA_STYLE = "display:block;width:100%;height:45vh;object-fit:contain;object-p
 
 
 class Offer(NamedTuple):
-    """What a project offers: the classes in its list, and what each name means now."""
+    """What a project offers: the classes in its list, what each name means now, and the `edition` of those names."""
 
     listed: Collection[str]
     class_now: ClassNow
+    edition: int = 0
 
-    def names_now(self, names: Iterable[str]) -> list[str]:
-        now = (name if name == NONE_OF_THESE else self.class_now(name) for name in names)
+    def names_now(self, names: Iterable[str], edition: int) -> list[str]:
+        now = (name if name == NONE_OF_THESE else self.class_now(name, edition) for name in names)
         return [name for name in dict.fromkeys(now) if name is not None]
 
 
@@ -69,23 +80,24 @@ def task_for(request: LabelRequest, offer: Offer, users: Mapping[str, str], link
         names = [NONE_OF_THESE] if labels == [] else labels or []
     else:
         names = [] if request["suggested"] is None else [request["suggested"]]
-    data["guess"], result = _guess(offer.names_now(names), offer, multi_label=multi_label)
+    edition = request.get("class_version", 0)
+    data["guess"], result = _guess(offer.names_now(names, edition), offer, multi_label=multi_label)
+    data["class_version"] = max(edition, offer.edition)
     if result:
         task["predictions"] = [{"model_version": PREDICTOR, "score": request["confidence"], "result": result}]
     return task
 
 
-def renewed_guess(
-    lines: Sequence[Mapping[str, str]], result: Sequence[Any], offer: Offer, *, multi_label: bool
-) -> tuple[list[Any], list[Any]] | None:
+def renewed_guess(task: Task, result: Sequence[Any], offer: Offer) -> tuple[list[Any], list[Any]] | None:
     """A task's `guess` and its prediction's result in today's classes, or None if they are.
 
     Old lines stay as former classes, because an annotation or an open page may have them ticked.
     """
     names = [name for each in result for name in each["value"].get("choices", ())]
-    if (now := offer.names_now(names)) == names:
+    if (now := offer.names_now(names, task.data.get("class_version", 0))) == names:
         return None
-    renewed, result = _guess(now, offer, multi_label=multi_label)
+    renewed, result = _guess(now, offer, multi_label=task.multi_label)
+    lines = task.data.get("guess") or ()
     former = [former_choice(line["alias"], offer.class_now) for line in lines if line["alias"] not in now]
     return renewed + former, result
 
