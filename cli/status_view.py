@@ -1,7 +1,8 @@
 """What `labelsieve status` shows, to people and to programs."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.padding import Padding
 from rich.table import Table
@@ -13,7 +14,12 @@ from ..monitoring.overview import Overview, StreamOverview
 from ..monitoring.status_text import counted
 from ..schemas.clock import rfc3339
 from .console import out, printable
+from .listing import print_table
 
+if TYPE_CHECKING:
+    from ..ledger.queries.sources import Source
+
+_SOURCES_SHOWN = 20
 _STYLES = {"asking": "green", "rate": "green", "model_sure": "green", "target_accuracy": "green"}
 
 
@@ -60,6 +66,23 @@ def show(job: Overview) -> None:
         for name, value in _facts(job, stream).items():
             table.add_row(name, Text(printable(value)))
         out.print(Padding(table, (0, 0, 0, 2), expand=False))
+
+
+def show_sources(by_stream: Mapping[str, Sequence["Source"]]) -> None:
+    for stream, sources in by_stream.items():
+        out.print(printable(stream), style="bold")
+        if not sources:
+            out.print("No sample with a `source` has been predicted yet.")
+            continue
+        print_table(
+            ("source", ">samples", ">unknown lately", ">guessed right"),
+            (
+                (name, f"{samples:,}", f"{unknown:.0%}", status_text.guessed_right(right, answered))
+                for name, samples, unknown, answered, right in sources[:_SOURCES_SHOWN]
+            ),
+        )
+        if len(sources) > _SOURCES_SHOWN:
+            out.print(f"The worst {_SOURCES_SHOWN} of {len(sources):,}. --json lists all.", style="dim")
 
 
 def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
@@ -125,6 +148,7 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "candidates": stats.picking.candidates,
         "awaiting_model": stream.unpredicted,
         "never_predicted": stats.intake.unpredicted_samples,
+        "unknown_share": stats.intake.unknown_share,
         "labels": stats.labels,
         "labels_without_features": stream.without_features,
         "human_labels": stats.training.human_labels,

@@ -22,6 +22,8 @@ class Outcome:
     rows: int = 0
     bad: int = 0
     first_faults: list[str] = field(default_factory=list)
+    for_events: list[pa.Table] | None = None
+    """If it is a list, it gathers the predictions, each with its sample's `parent`."""
 
 
 def predict_file(
@@ -35,6 +37,11 @@ def predict_file(
         errors = pc.coalesce(samples[FAULT], table["error"])
         faults = pc.binary_join_element_wise(samples[PLACE], errors, ": ").drop_null()
         outcome.first_faults += faults[: _FAULTS_KEPT - len(outcome.first_faults)].to_pylist()
+        if outcome.for_events is not None:
+            if table["source"].null_count == len(table) or table["time"].null_count == len(table):
+                raise LabelsieveError(f"{path}: events need a source and a time; see --source-column and --time-column")
+            parents = samples["parent"] if "parent" in samples.column_names else pa.nulls(len(table), pa.string())
+            outcome.for_events.append(table.append_column("parent", parents).filter(errors.is_null()))
         outcome.rows += len(table)
         outcome.bad += len(faults)
         if outcome.bad == outcome.rows:

@@ -60,6 +60,10 @@ class Intake(Record):
     """Those of `samples` that had come before, under another extractor."""
     unpredicted_samples: int = 0
     """Samples that met no model, and that their topic dropped before there was one."""
+    predicted_samples: int = 0
+    unknown_samples: int = 0
+    unknown_share: float = 0
+    """Among the last thousand or so that were predicted."""
     offered_at_start: int = 0
     """The samples that the stream first came with, before any was counted."""
     repeated_samples: int = 0

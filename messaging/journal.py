@@ -11,7 +11,7 @@ from ..schemas.records import INPUT_TOPICS, Topic
 from ..stages.edits.redaction import Redaction
 from .topics.interface import Topics
 
-_WITH_SAMPLES = (*INPUT_TOPICS, Topic.LABEL_REQUESTS, Topic.DEAD_LETTERS)
+_WITH_SAMPLES = (*INPUT_TOPICS, Topic.LABEL_REQUESTS, Topic.DEAD_LETTERS, Topic.PREDICTIONS, Topic.EVENTS)
 
 
 def send_edits(ledger: Ledger, topics: Topics) -> None:

@@ -7,6 +7,8 @@ _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
 _CLASSES_NAMED = 6
 _TOO_WIDE = 0.1
 """An interval this wide could hide a gain that is well worth its price."""
+_MANY_UNKNOWN = 0.1
+"""Twice the most that ordinary samples give."""
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -144,6 +146,10 @@ def stream_state(job: Overview, stream: StreamOverview) -> str:
             return f"Asking. The last batch came {last_batch} ago."
 
 
+def guessed_right(right: int, answered: int) -> str:
+    return f"{right / answered:.0%} of {answered:,}" if answered else "–"
+
+
 def learning_troubles(stream: StreamOverview) -> list[str]:
     """What is amiss with the model or its fitting."""
     stats = stream.stats
@@ -152,6 +158,11 @@ def learning_troubles(stream: StreamOverview) -> list[str]:
         troubles.append(
             f"Version {stream.pinned} is pinned, so nothing is fitted "
             f"({counted(stats.backlog.unfitted, 'label')} waiting). `labelsieve models resume` lifts the pin."
+        )
+    if stats.intake.unknown_share >= _MANY_UNKNOWN:
+        troubles.append(
+            f"{stats.intake.unknown_share:.0%} of the latest samples are unlike any that has a label."
+            " `labelsieve status --by source` shows where they come from."
         )
     if tied := stats.requests.disputed:
         troubles.append(

@@ -27,7 +27,7 @@ from ..schemas.errors import LabelsieveError, describe
 from ..schemas.events import Batch, Piece, Reply
 from ..schemas.identity import text_key
 from ..schemas.label_sets import set_text
-from ..schemas.records import LabelRequest, as_text
+from ..schemas.records import Event, LabelRequest, as_text
 from ..schemas.sample_checks import sound_rows
 from ..schemas.sample_input import to_samples
 from ..schemas.samples import DEFAULT_TASK, Fault, Samples, keep
@@ -53,6 +53,7 @@ class BatchResult:
     predictions: pa.RecordBatch
     faults: list[Fault]
     requests: list[LabelRequest]
+    events: list[Event]
 
 
 class Sieve:
@@ -130,6 +131,7 @@ class Sieve:
             predictions[0] if predictions else pa.RecordBatch.from_pylist([], PREDICTIONS),
             sorted(faults, key=lambda fault: fault.row),
             [request for own in outputs for request in own.requests],
+            [event for own in outputs for each in own.events for event in each.to_pylist()],
         )
 
     def answer(self, labels: Mapping[Any, Any], *, annotator: str = "", now: float | None = None) -> None:

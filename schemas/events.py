@@ -169,6 +169,7 @@ class Outputs:
     """What one commit has to send."""
 
     predictions: list[pa.RecordBatch] = field(default_factory=list)
+    events: list[pa.RecordBatch] = field(default_factory=list)
     requests: list[LabelRequest] = field(default_factory=list)
     versions: list[VersionNote] = field(default_factory=list)
     letters: list[DeadLetter] = field(default_factory=list)

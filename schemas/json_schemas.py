@@ -6,7 +6,17 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from .records import Answer, BareSample, DeadLetter, LabelRequest, PredictionBatch, SampleBatch, Topic, VersionNote
+from .records import (
+    Answer,
+    BareSample,
+    DeadLetter,
+    Event,
+    LabelRequest,
+    PredictionBatch,
+    SampleBatch,
+    Topic,
+    VersionNote,
+)
 from .registry_schemas import avro_schema, protobuf_schema
 
 FOLDER = Path(__file__).parent / "json"
@@ -17,6 +27,7 @@ RECORDS: dict[Topic, Any] = {
     Topic.PREDICTIONS: PredictionBatch,
     Topic.MODEL_VERSIONS: VersionNote,
     Topic.DEAD_LETTERS: DeadLetter,
+    Topic.EVENTS: Event,
 }
 
 

@@ -18,6 +18,7 @@ class Topic(StrEnum):
     PREDICTIONS = "predictions"
     MODEL_VERSIONS = "model-versions"
     DEAD_LETTERS = "dead-letters"
+    EVENTS = "events"
     EDITS = "edits"
 
 
@@ -166,12 +167,29 @@ class Prediction(TypedDict):
     labels: NotRequired[list[str] | None]
     novelty: NotRequired[float | None]
     unknown: NotRequired[bool | None]
+    source: NotRequired[str | None]
+    time: NotRequired[float | None]
 
 
 class PredictionBatch(TypedDict):
     """A message of the predictions topic when `predictions_format` is `json`."""
 
     predictions: list[Prediction]
+
+
+class Event(TypedDict):
+    """A run of one class in a source, or of `unknown` samples. It comes when it begins, and again with its `end`."""
+
+    event_id: str
+    stream: str
+    task: str
+    source: str | None
+    label: str | None
+    start: float
+    end: float | None
+    samples: int
+    confidence: float
+    unknown: bool
 
 
 class VersionNote(TypedDict):

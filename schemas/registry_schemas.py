@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from .codecs.mapping import LIST_SUFFIX
 from .codecs.protobuf import TEXT_LIST
-from .records import Answer, DeadLetter, LabelRequest, PredictionBatch, SampleBatch, Topic, VersionNote
+from .records import Answer, DeadLetter, Event, LabelRequest, PredictionBatch, SampleBatch, Topic, VersionNote
 
 _RECORDS: dict[Topic, Any] = {
     Topic.SAMPLES: SampleBatch,
@@ -21,6 +21,7 @@ _RECORDS: dict[Topic, Any] = {
     Topic.PREDICTIONS: PredictionBatch,
     Topic.MODEL_VERSIONS: VersionNote,
     Topic.DEAD_LETTERS: DeadLetter,
+    Topic.EVENTS: Event,
 }
 _AVRO = {"string": "string", "integer": "long", "number": "double", "boolean": "boolean", "null": "null"}
 _PROTOBUF = {"string": "string", "integer": "int64", "number": "double", "boolean": "bool"}

@@ -6,7 +6,16 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from . import limits
@@ -67,6 +76,11 @@ class StreamSettings(LearningSettings):
         1_000, ge=1, le=limits.BATCH_ROWS, description="Samples that close a batch which has no `parts`."
     )
     batch_timeout: float = Field(10, ge=0, description="Seconds after which an incomplete batch closes.")
+    events: bool = Field(True, description="Whether samples with a source and a time make events.")
+    min_event_seconds: NonNegativeFloat | dict[Name, NonNegativeFloat] = Field(
+        0.0, description="Shorter runs are no events. A table gives it by class, or for `unknown`."
+    )
+    event_gap: float = Field(60, gt=0, description="The shortest silence of a source, in seconds, that ends its event.")
     keep_versions: int = Field(20, ge=2, description="How many of the newest model versions keep their weights.")
     shards: int | None = Field(
         None, ge=1, le=1_024, description="How many workers share a stream's scoring. Unset, the parallelism."

@@ -210,5 +210,8 @@ class Shards(Protocol):
     def owed(self, shards: Collection[Shard]) -> dict[Shard, tuple[list[Span], Collection[TaskKey]]]:
         """Their spans, if any, and the tasks that have a model."""
 
+    def silent(self, now: float) -> list[Shard]:
+        """Those in which the silence of a source may have ended an event."""
+
     def held(self) -> list[Shard]: ...
     def forget_older(self, current: Collection[Shard]) -> None: ...

@@ -1,6 +1,7 @@
 """`labelsieve predict`."""
 
 import sys
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,7 @@ from ..options import JOB, ExtractorOption, StreamOption, file_argument, file_op
 from ..progress import counted, working
 
 app = typer.Typer()
+_IN_DATASET = ("samples", "links")
 
 
 @app.command(rich_help_panel="Offline")
@@ -27,7 +29,10 @@ def predict(
     file: Annotated[Path, file_argument(help="Parquet, CSV, Avro, JSON Lines, .npy or a dataset folder.")],
     out: Annotated[
         Path | None,
-        file_option(help="A .csv, .jsonl or .parquet file. Default: JSON Lines on stdout."),
+        file_option(help="A .csv, .jsonl or .parquet file. Default: JSON Lines on stdout, unless --events."),
+    ] = None,
+    events: Annotated[
+        Path | None, file_option(help="Also write each source's runs of one class to this file, a row for each.")
     ] = None,
     stream: StreamOption = None,
     version: Annotated[int | None, typer.Option(metavar="N", help="Default: the version being served.")] = None,
@@ -39,19 +44,23 @@ def predict(
     """Label a file's samples with a model version. Nothing is bought or learnt."""
     import pyarrow as pa
 
+    from ...datasets.file_events import events_of
     from ...datasets.predicting import Outcome, predict_file
     from ...datasets.writer import write_json_lines, write_tables
     from ...ledger.models import load_model
 
     file.stat()
-    if (
-        out
-        and out.exists()
-        and (is_same(out, file) or (is_same(out.parent, file) and out.stem in ("samples", "links")))
-    ):
-        raise LabelsieveError(f"{out} is the input; choose another --out")
+    for flag, path in (("--out", out), ("--events", events)):
+        if (
+            path
+            and path.exists()
+            and (is_same(path, file) or (is_same(path.parent, file) and path.stem in _IN_DATASET))
+        ):
+            raise LabelsieveError(f"{path} is the input; choose another {flag}")
+    if events and events == out:
+        raise LabelsieveError("--events and --out need a file each")
     predictor = load_model(model or settings, stream=stream, version=version)
-    outcome = Outcome()
+    outcome = Outcome(for_events=[] if events else None)
     with working() as show:
 
         def tables() -> Iterator[pa.Table]:
@@ -61,6 +70,8 @@ def predict(
 
         if out:
             write_tables(out, tables())
+        elif events:
+            deque(tables(), 0)
         else:
             write_json_lines(sys.stdout.buffer, tables())
     for fault in outcome.first_faults:
@@ -69,3 +80,7 @@ def predict(
         warn(f"{counted(outcome.bad, 'bad row')} got an error in place of a label")
     if out:
         say(f"Wrote {counted(outcome.rows, 'prediction')} of version {predictor.version} to {out}.")
+    if events and outcome.for_events:
+        name = stream or predictor.stream
+        write_tables(events, [found := events_of(outcome.for_events, name, settings.for_stream(name))])
+        say(f"Wrote {counted(len(found), 'event')} to {events}.")

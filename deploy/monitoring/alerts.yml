@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: "The job is {{ $value }} records behind on {{ $labels.topic }}, and is not catching up."
 
+      - alert: LabelsieveManyUnknown
+        expr: labelsieve_unknown_ratio > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Many samples of {{ $labels.stream }} are unknown: see `labelsieve status --by source`."
+
       - alert: LabelsieveDeadLetters
         expr: time() - labelsieve_last_dead_letter_timestamp_seconds < 15 * 60
         labels: {severity: warning}

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from ...schemas.codecs import arrow_ipc
 from ...schemas.errors import LabelsieveError
@@ -62,7 +63,7 @@ def pack(value: Any, *, npz: bool = True) -> bytes:
 
     tree = {"format": FORMAT, "value": flatten(value)}
     if not npz:
-        tree["arrays"] = [[array.dtype.str, array.shape] for array in arrays]
+        tree["arrays"] = [[dtype_to_descr(array.dtype), array.shape] for array in arrays]
         return b"".join([json.dumps(tree).encode(), b"\n", *(array.ravel().view(np.uint8).data for array in arrays)])
     archive = io.BytesIO()
     np.savez(archive, *arrays, tree=np.frombuffer(json.dumps(tree).encode(), np.uint8), allow_pickle=False)
@@ -106,6 +107,8 @@ def _open(data: bytes) -> tuple[Any, Mapping[str, Any]]:
     start = data.index(b"\n") + 1
     tree, arrays = json.loads(data[:start]), {}
     for number, (kind, shape) in enumerate(tree["arrays"]):
-        array = arrays[f"arr_{number}"] = np.frombuffer(data, kind, math.prod(shape), start).reshape(shape).copy()
+        array = arrays[f"arr_{number}"] = (
+            np.frombuffer(data, descr_to_dtype(kind), math.prod(shape), start).reshape(shape).copy()
+        )
         start += array.nbytes
     return tree, arrays

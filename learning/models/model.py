@@ -296,7 +296,7 @@ class Scores:
         count = len(samples)
         about = [pa.repeat(stream, count), pa.repeat(batch, count), samples["id"], samples["task"]]
         found = [*self.predictions(count), pa.repeat(self.model.version, count), *self.novelties(count)]
-        table = pa.record_batch([*about, *found], PREDICTIONS)
+        table = pa.record_batch([*about, *found, samples["source"], samples["time"]], PREDICTIONS)
         return table.append_column(LABELS, self.sets(count)) if with_sets or self.model.multi_label else table
 
     def predictions(self, count: int) -> tuple[pa.Array, pa.Array]:

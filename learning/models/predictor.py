@@ -22,8 +22,8 @@ class Predictor:
     Links, parents and time count among the rows of one call. Labels in the data are not looked at.
     """
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, stream: str = "") -> None:
+        self.model, self.stream = model, stream
 
     def __repr__(self) -> str:
         return f"<Predictor of version {self.version}: {self.classes}>"
@@ -58,7 +58,7 @@ class Predictor:
         return Scores(self.model, Graph.of(Rows.of(samples))).predicted(tasks[0])
 
     def table(self, data: Any, **columns: Any) -> pa.Table:
-        """`id`, `task`, `label`, `confidence`, `model_version`, `error`, `novelty` and `unknown`.
+        """`id`, `task`, `label`, `confidence`, `model_version`, `error`, `novelty`, `unknown`, `source` and `time`.
 
         A bad row has an `error` in place of a label. A model with a multi-label task adds `labels`.
         """
@@ -83,6 +83,8 @@ class Predictor:
                 "error": pa.array([fault.detail for fault in faults], pa.string()).take(bad),
                 "novelty": novelty.take(good),
                 "unknown": unknown.take(good),
+                "source": samples["source"],
+                "time": samples["time"],
             }
         )
 

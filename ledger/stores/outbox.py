@@ -9,7 +9,13 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from ...schemas.codecs import arrow_ipc
-from ...schemas.codecs.outputs import dead_letter_message, prediction_messages, request_message, version_message
+from ...schemas.codecs.outputs import (
+    dead_letter_message,
+    event_messages,
+    prediction_messages,
+    request_message,
+    version_message,
+)
 from ...schemas.events import Message, Outputs
 from ...schemas.partition import Partition
 from ...schemas.records import DeadLetter, Topic
@@ -52,6 +58,7 @@ def put(ledger: Ledger, connection: Connection, stream: str, outputs: Outputs, n
     messages = [
         *map(request_message, outputs.requests),
         *(message for each in outputs.predictions for message in prediction_messages(stream, each, as_json)),
+        *(message for each in outputs.events for message in event_messages(each)),
         *map(version_message, outputs.versions),
         *map(dead_letter_message, outputs.letters),
     ]

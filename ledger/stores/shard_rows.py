@@ -1,6 +1,7 @@
 """One shard's row, and a stream's shards as its own transaction sees them."""
 
 import json
+import math
 from itertools import islice
 from typing import Any
 
@@ -9,6 +10,7 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from ...learning.data.rows import Rows
+from ...learning.events.tracker import Tracker
 from ...schemas.arrays import Keys, Mask
 from ...schemas.tasks import TaskKey
 from ...stages.progress import Progress
@@ -37,6 +39,7 @@ class ShardRow:
             row.stream, [name for kind in ("seen", "earlier") for own in self.stored[kind].values() for name in own]
         )
         self._recent = Parts(row.stream, self.stored["recent"])
+        self._tracker = Parts(row.stream, self.stored.get("tracker", []))
         self._state: ShardState | None = None
 
     @property
@@ -52,7 +55,12 @@ class ShardRow:
             }
             counts = stored["intake"], stored["offered"], stored.get("hot", False)
             self._state = ShardState(SeenIds(latest, earlier), self.recent_rows(), widths, *counts)
+            self._state.tracker, self._state.next_silence = self.tracker(), self.next_silence
         return self._state
+
+    @property
+    def next_silence(self) -> float:
+        return float(self.stored.get("next_silence", math.inf))
 
     @property
     def is_touched(self) -> bool:
@@ -60,6 +68,10 @@ class ShardRow:
 
     def recent_rows(self) -> list[Rows]:
         return self._state.recent if self._state else self._recent.load(self.connection)
+
+    def tracker(self) -> Tracker:
+        found: list[Tracker] = self._tracker.load(self.connection)
+        return found[0] if found else Tracker()
 
     def save(self, *, with_recent: bool) -> None:
         if state := self._state:
@@ -74,6 +86,8 @@ class ShardRow:
                 kind: {task: list(islice(names, len(own))) for task, own in each.items()}
                 for kind, each in by_kind.items()
             }
+            tracked = [state.tracker] if len(state.tracker.series) else []
+            self.stored |= {"tracker": self._tracker.save(self.connection, tracked), "next_silence": state.next_silence}
             if with_recent:
                 self.stored["recent"] = self._recent.save(self.connection, state.recent)
         self.sequence, self.unsaved = self.sequence + 1, not with_recent
@@ -102,6 +116,9 @@ class SqlStreamShards:
             for extractor in {task.extractor for task in shard.state.seen.latest}:
                 found |= shard.state.seen.has(keys, extractor)
         return found
+
+    def tracker(self) -> Tracker:
+        return Tracker.joined([shard.tracker() for shard in self._rows()])
 
     def has_had_links(self) -> bool:
         return any(shard.stored["linked"] for shard in self._rows())

@@ -1,6 +1,7 @@
 """How streams are divided into shards."""
 
 import json
+import math
 import time
 import uuid
 from collections import defaultdict
@@ -91,14 +92,28 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
         kind: {task: _in_turn([s[kind].get(task, []) for s in states]) for task in {t for s in states for t in s[kind]}}
         for kind in ("seen", "earlier")
     }
+    trackers = _divided_trackers(connection, stream, [name for s in states for name in s.get("tracker", [])], count)
+    due = min(state.get("next_silence", math.inf) for state in states)
     for number in range(count):
         copies = partial(_copies, connection, stream) if number else list
         own = {kind: {task: copies(names) for task, names in each.items()} for kind, each in by_task.items()}
+        tracked = {"tracker": trackers[number], "next_silence": due}
         values = {
-            "state": json.dumps(states[0] | own | {"recent": copies(recent), "linked": linked}),
+            "state": json.dumps(states[0] | own | {"recent": copies(recent), "linked": linked} | tracked),
             "spans": json.dumps([[*span, rows * len(old) // count] for span, rows in spans.items()]),
         }
         connection.execute(shards.update().where(ours, shards.c.number == number), values)
+
+
+def _divided_trackers(connection: Connection, stream: str, names: Sequence[str], count: int) -> list[list[str]]:
+    """Each source's open events go to the one shard that will get its samples."""
+    from ...learning.events.tracker import Tracker
+    from .parts import Parts
+
+    whole = Tracker.joined((old := Parts(stream, names)).load(connection))
+    old.save(connection, [])
+    own = (whole.keeping(whole.series["source"] % count == number) for number in range(count))
+    return [Parts(stream, []).save(connection, [each]) for each in own]
 
 
 def _done_until(committed: dict[str, int], done: dict[str, list[list[int]]]) -> dict[str, int]:

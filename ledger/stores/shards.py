@@ -146,6 +146,9 @@ class SqlShards:
                 if (shard := ours.get(tuple(row[:3])))
             }
 
+    def silent(self, now: float) -> list[Shard]:
+        return [shard for shard, row in self._cache.items() if row.next_silence <= now]
+
     def held(self) -> list[Shard]:
         return list(self._cache)
 

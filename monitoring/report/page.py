@@ -11,12 +11,14 @@ from matplotlib.figure import Figure
 from ...datasets.paths import write_file
 from ...labeling.audits import wilson
 from ...ledger.ledger import Ledger
+from ...ledger.queries.sources import read_sources
 from ...ledger.queries.totals import read_days, read_totals
 from ...ledger.stores.dead_letters import find_letters
 from ...schemas.clock import rfc3339
 from .. import status_text
 from ..overview import StreamOverview, read_overview
 from . import charts, tables
+from .timeline import timelines
 
 _VERSIONS_SHOWN = 8
 _DAYS_SHOWN = 14
@@ -74,8 +76,11 @@ def write_report(
 def _section(ledger: Ledger, stream: StreamOverview) -> dict[str, Any]:
     totals = read_totals(ledger, stream.name, stream.stats.training.model_version)
     annotators = [each for each in stream.stats.requests.annotators.items() if each[1].requests]
+    sources, events = read_sources(ledger, stream.name, stream.stats, stream.settings)
     return {
         "stream": stream,
+        "sources": sources,
+        "timelines": timelines(events, sources),
         "accuracy_chart": totals.versions and charts.data_uri(charts.accuracy_chart(totals.versions)),
         "spend_chart": totals.purchases
         and charts.data_uri(charts.spend_chart(totals.purchases, stream.settings.max_labels)),

@@ -1,9 +1,11 @@
 """The topics that the job writes, and any topic's messages as rows."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic_core import to_json
 
 from .. import limits
@@ -24,7 +26,14 @@ PREDICTIONS = pa.schema(
         "model_version": pa.int64(),
         "novelty": pa.float32(),
         "unknown": pa.bool_(),
+        "source": pa.string(),
+        "time": pa.float64(),
     }
+)
+EVENTS = pa.schema(
+    dict.fromkeys(("event_id", "stream", "task", "source", "label"), pa.string())
+    | {"start": pa.float64(), "end": pa.float64(), "samples": pa.int64(), "confidence": pa.float64()}
+    | {"unknown": pa.bool_()}
 )
 LABELS = pa.field("labels", pa.list_(pa.string()))
 """One more column of predictions, where a stream has a multi-label task."""
@@ -45,6 +54,12 @@ def prediction_messages(stream: str, predictions: pa.RecordBatch, as_json: bool)
     for part in split_to_size(predictions, limits.PART_BYTES // (6 if as_json else 1)):
         value = to_json({"predictions": part.to_pylist()}) if as_json else arrow_ipc.write(part)
         yield Message(Topic.PREDICTIONS, stream.encode(), value)
+
+
+def event_messages(events: pa.RecordBatch) -> Iterator[Message]:
+    """Keyed by source, so that its events stay in order."""
+    keys = pc.binary_join_element_wise(events["stream"], events["source"], "/").cast(pa.binary())
+    return map(Message, repeat(Topic.EVENTS), keys.to_pylist(), map(to_json, events.to_pylist()))
 
 
 def version_message(note: VersionNote) -> Message:

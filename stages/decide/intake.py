@@ -26,6 +26,7 @@ from ..work import StreamWork
 
 _BATCHES_KEPT = 100
 """Shards commit within seconds of each other."""
+_RECENT_SAMPLES = 1_000
 _Given = tuple[str, str, int]
 """A task, a label as it was published, and the edition of its names."""
 
@@ -59,6 +60,8 @@ def _count(work: StreamWork, shortlist: Shortlist) -> None:
         reextracted_samples=shortlist.reextracted,
         repeated_samples=shortlist.repeats,
         unpredicted_samples=shortlist.unpredicted,
+        predicted_samples=shortlist.predicted,
+        unknown_samples=shortlist.unknown,
         batches=shortlist.batches,
         split_batches=len(stats.intake.latest_batches) + len(shared) - len(latest),
     ).but(
@@ -66,6 +69,10 @@ def _count(work: StreamWork, shortlist: Shortlist) -> None:
         last_batch_at=work.now if shortlist.batches else stats.intake.last_batch_at,
         step_seconds=stats.intake.step_seconds.observed(shortlist.seconds),
     )
+    if shortlist.predicted:
+        weight = shortlist.predicted / min(stats.intake.predicted_samples, shortlist.predicted + _RECENT_SAMPLES)
+        change = weight * (shortlist.unknown / shortlist.predicted - stats.intake.unknown_share)
+        stats.intake = stats.intake.plus(unknown_share=change)
     stats.dead_letters = added(stats.dead_letters, shortlist.dead_letters)
     if shortlist.samples:
         stats.controls = stats.controls.but(removed=False)

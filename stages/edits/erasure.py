@@ -60,6 +60,10 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
     neighbours = _neighbours(work, keys, change.sources)
     trained = delete_samples(work, change.keys)
     drop_rows(work, erased)
+    for shard in work.shards.lock():
+        shard.state.tracker = shard.state.tracker.keeping(
+            ~np.isin(shard.state.tracker.series["source"], change.sources)
+        )
     trained |= _drop_from_training(work, keys, _drop_context(work, neighbours))
     if trained:
         # A version's weights can hold rows that it was fitted on.

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic_core import from_json, to_json
 
+from ...schemas.arrays import Mask
 from ...schemas.codecs import arrow_ipc
 from ...schemas.codecs.samples import parse_json
 from ...schemas.edits import Erasure
@@ -16,7 +17,8 @@ from ...schemas.identity import parse_request_id, stream_tag, text_key, text_key
 from ...schemas.records import DeadLetter, Topic
 from ...schemas.samples import SCHEMA
 
-_SHOWN = ("uri", "text", "source", "time")
+_PLACE = ("source", "time")
+_SHOWN = ("uri", "text", *_PLACE)
 _QUOTED = re.compile(rb'"(?:[^"\\]|\\.)*"')
 _UNQUOTED = (rb'[^,;\t\r\n"]+', rb"[^\s,;:=\"'{}\[\]]+")
 """The cells of a line, and the words of anything else."""
@@ -72,6 +74,27 @@ class Redaction:
         blank["detail"] = "the sample was erased"
         return blank
 
+    def predictions(self, value: bytes) -> bytes:
+        """They stay on their topic, without the `source` and `time` that they took from their samples."""
+        if not arrow_ipc.is_arrow(value):
+            rows = parse_json(value)["predictions"]
+            blanked = [self._without_place(row) for row in rows]
+            return value if blanked == rows else to_json({"predictions": blanked})
+        table = arrow_ipc.read_trusted(value)
+        if "source" not in table.column_names or table["stream"][0].as_py() != self._stream:
+            return value
+        if not (gone := self._erased_rows(table)).any():
+            return value
+        for name in _PLACE:
+            blanked = table[name].take(pa.array(np.arange(len(table)), mask=gone))
+            table = table.set_column(table.column_names.index(name), name, blanked)
+        return arrow_ipc.write(table)
+
+    def event(self, value: bytes) -> bytes:
+        event = parse_json(value)
+        erased = event["stream"] == self._stream and text_key(event["source"] or "") in self._sources
+        return to_json(event | {"source": None}) if erased else value
+
     def message(self, topic: Topic, value: bytes, edition: int) -> bytes:
         if topic == Topic.DEAD_LETTERS:
             with suppress(BadRecord, KeyError):
@@ -79,12 +102,24 @@ class Redaction:
                 return value if (redacted := self.letter(letter)) == letter else to_json(redacted)
         if topic == Topic.LABEL_REQUESTS:
             return self.request(value, edition)
-        return self.samples(value) if topic == Topic.SAMPLES else self.answer(value) if topic == Topic.LABELS else value
+        by_topic = {
+            Topic.SAMPLES: self.samples,
+            Topic.LABELS: self.answer,
+            Topic.PREDICTIONS: self.predictions,
+            Topic.EVENTS: self.event,
+        }
+        return by_topic[topic](value) if topic in by_topic else value
+
+    def _without_place(self, row: Any) -> Any:
+        return row | dict.fromkeys(_PLACE) if self._is_ours(row) and self._is_erased(row) else row
 
     def _in_arrow(self, value: bytes) -> bytes:
         table = arrow_ipc.read(value, SCHEMA.names)
         if (table.schema.metadata or {}).get(b"stream", b"") not in (b"", self._stream.encode()):
             return value
+        return arrow_ipc.write(table.filter(~gone)) if (gone := self._erased_rows(table)).any() else value
+
+    def _erased_rows(self, table: pa.Table) -> Mask:
         ids, sources = (
             text_keys(table[name].cast(pa.string()).combine_chunks())
             if name in table.column_names
@@ -93,7 +128,7 @@ class Redaction:
         )
         gone = np.isin(ids, list(self._keys)) | np.isin(sources, list(self._sources))
         self.found.update(ids[gone].tolist())
-        return arrow_ipc.write(table.filter(~gone)) if gone.any() else value
+        return gone
 
     def _in_json(self, value: bytes) -> bytes:
         message = parse_json(value)

@@ -10,6 +10,7 @@ from ...learning.training.state import TrainState
 from ...schemas.arrays import Mask
 from ...schemas.edits import Removal
 from ...schemas.errors import LabelsieveError
+from ...schemas.identity import text_key
 from ...schemas.tasks import TaskKey
 from ..work import StreamWork
 from .erasure import delete_samples, drop_rows
@@ -39,6 +40,8 @@ def apply(work: StreamWork, change: Removal) -> None:
         for key in [key for key in shard.state.seen.latest if not stays(key)]:
             shard.state.seen.forget(key)
         shard.state.widths = {key: counts for key, counts in shard.state.widths.items() if stays(key)}
+        tasks = shard.state.tracker.series["task"]
+        shard.state.tracker = shard.state.tracker.keeping((tasks != text_key(task or "")) & (task is not None))
         shard.spans = [span for span in shard.spans if stays(span.task)]
     stats.intake = stats.intake.but(widths={key: counts for key, counts in stats.intake.widths.items() if stays(key)})
     stats.training = stats.training.but(

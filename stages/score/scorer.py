@@ -47,6 +47,8 @@ class BatchScores:
     faults: list[Fault]
     other_widths: dict[tuple[TaskKey, int], Indices]
     predictions: pa.RecordBatch = field(default_factory=lambda: pa.RecordBatch.from_pylist([], PREDICTIONS))
+    parents: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
+    """Of the rows that were predicted."""
     unpredicted: dict[TaskKey, Indices] = field(default_factory=dict)
 
 
@@ -203,7 +205,7 @@ class Scorer:
         edition = given.origin["edition"][given.numbers[-1]].as_py()
         scores = self.scores(given.rows, given.samples, given.rows.keys[known], edition)
         result.predictions = scores.table(self.stream.name, batch, given.samples, with_sets=self.takes_sets)
-        members = given.rows.members.items()
+        result.parents, members = given.samples["parent"], given.rows.members.items()
         result.unpredicted = {task: given.numbers[own] for task, own in members if task not in scores.probabilities}
         return scores, self._candidates(scores, given.samples, given.rows, given.contents)
 

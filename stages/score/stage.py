@@ -1,5 +1,6 @@
 """When each of a worker's shards commits."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -30,6 +31,8 @@ class ScoreStage:
         self._positions: dict[Shard, dict[Partition, int]] = {}
         self._saved_at: dict[Shard, float] = {}
         self._all_saved_at = 0.0
+        self._listening_since = math.inf
+        self._silent: list[Shard] = []
 
     def add(self, shard: Shard, batch: Batch) -> list[Shard]:
         """Hold a batch for the next commit. Returns the shards that are now due one."""
@@ -49,15 +52,22 @@ class ScoreStage:
             positions = heartbeat.positions if shard.stream == NO_STREAM else heartbeat.sample_positions
             self._positions[shard] = self._positions.get(shard, {}) | positions
         self.shards.forget_older(heartbeat.shards)
-        return [
-            shard
-            for shard, since in self._waiting_since.items()
-            if not heartbeat.behind or heartbeat.now - since >= _WAIT_SECONDS
-        ]
+        if not heartbeat.behind:
+            self._listening_since = min(self._listening_since, heartbeat.now)
+        self._silent = [] if heartbeat.behind else self.shards.silent(heartbeat.now)
+        waited = (shard for shard, since in self._waiting_since.items() if heartbeat.now - since >= _WAIT_SECONDS)
+        return list(waited if heartbeat.behind else dict.fromkeys([*self._waiting, *self._silent]))
 
     def commit(self, shard: Shard) -> None:
         """Score the batches that are waiting."""
-        self._run(shard, lambda work: work.take(self._waiting.get(shard, [])), self._positions.get(shard, {}))
+
+        def act(work: ShardWork) -> None:
+            work.take(self._waiting.get(shard, []))
+            if shard in self._silent:
+                work.end_silent_events(self._listening_since)
+
+        self._run(shard, act, self._positions.get(shard, {}))
+        self._silent = [each for each in self._silent if each != shard]
         for by_shard in (self._waiting, self._waiting_since, self._sizes):
             by_shard.pop(shard, None)
 
@@ -84,7 +94,7 @@ class ScoreStage:
         with_recent = now - self._saved_at.get(shard, 0) >= _SAVE_SECONDS
 
         def transaction(stream: StreamView, stored: StoredShard) -> ShardOutput:
-            act(work := ShardWork(stream, stored, shard.of))
+            act(work := ShardWork(stream, stored, shard.of, now))
             (stored.progress.advance if with_recent else stored.progress.pass_over)(positions)
             return ShardOutput(work.finish(), work.outputs, with_recent)
 

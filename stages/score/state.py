@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ...learning.data.rows import Rows
 from ...learning.data.storage import stored
 from ...learning.data.validation import WidthCounts
+from ...learning.events.tracker import Tracker
 from ...learning.selection.candidates import Candidates
 from .seen import SeenIds
 
@@ -27,6 +28,8 @@ class Shortlist:
     shared_batches: list[int] = field(default_factory=list)
     """Keys of the names of those that other shards may have had rows of."""
     unpredicted: int = 0
+    predicted: int = 0
+    unknown: int = 0
     widths: WidthCounts = field(default_factory=dict)
     dead_letters: dict[str, int] = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)
@@ -53,3 +56,6 @@ class ShardState:
     """This shard's share of the pool in rows, at the size of the last ones."""
     named: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By task and name, how many rows' probabilities have named a class that is not known yet."""
+    tracker: Tracker = field(default_factory=Tracker)
+    next_silence: float = math.inf
+    """When the silence of a source would end an event."""

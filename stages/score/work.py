@@ -22,11 +22,13 @@ from .state import Shortlist
 
 
 class ShardWork:
-    def __init__(self, stream: StreamView, shard: StoredShard, shards: int) -> None:
+    def __init__(self, stream: StreamView, shard: StoredShard, shards: int, now: float) -> None:
         self.scorer = Scorer(stream, shard.state, shards)
         self.outputs = Outputs()
         self._stream = stream
         self._shard = shard
+        self._now = now
+        self._first_tracker = shard.state.tracker
 
     def take(self, batches: Sequence[Batch]) -> None:
         """Records that are already committed are left out, so any batch may come again."""
@@ -60,7 +62,7 @@ class ShardWork:
                 if of_kind := [span for span in spans if span.kind == kind]:
                     rows = [self._rows_in(self._stream.rules.admitted(piece), of_kind) for piece in own]
                     # Accepted rows are new to the stream. Only those whose width was overruled lack a dead letter.
-                    letters = self._score(name, rows) if kind == "accepted" else self._score_again(name, rows)
+                    letters = self._score(name, rows) if kind == "accepted" else self._score_again(name, rows, kind)
                     self.outputs.letters += letters if kind == "unpredicted" else []
 
     def drop_lost(self, starts: dict[str, int]) -> None:
@@ -73,7 +75,14 @@ class ShardWork:
             kept += [rest] if rest else []
         self._shard.spans = kept
 
+    def end_silent_events(self, listening_since: float) -> None:
+        state, stream = self._shard.state, self._stream
+        state.tracker, records = state.tracker.without_silent(stream.name, stream.settings, self._now, listening_since)
+        self.outputs.events += records
+
     def finish(self) -> list[Shortlist]:
+        if (state := self._shard.state).tracker is not self._first_tracker:
+            state.next_silence = state.tracker.next_silence(self._stream.settings)
         self._shard.spans = with_widths(self._shard.spans, self.scorer.widths, self.scorer.model.tasks)
         self.scorer.shortlist.dead_letters = dict(Counter(letter["reason"] for letter in self.outputs.letters))
         return self.scorer.take_shortlists()
@@ -92,6 +101,7 @@ class ShardWork:
         started = time.perf_counter()
         result = self.scorer.score(batch, *self._joined(pieces))
         self.outputs.predictions.append(result.predictions)
+        self._follow_sources(result)
         for task, rows in result.unpredicted.items():
             self._owe(Span("unpredicted", task, self.scorer.widths[task], "", 0, 0, 0), pieces, rows)
         for (task, width), rows in result.other_widths.items():
@@ -99,12 +109,24 @@ class ShardWork:
         self.scorer.shortlist.seconds.append(time.perf_counter() - started)
         return _letters(pieces, result)
 
-    def _score_again(self, batch: str, pieces: Sequence[Piece]) -> list[DeadLetter]:
+    def _score_again(self, batch: str, pieces: Sequence[Piece], kind: str) -> list[DeadLetter]:
         if not (pieces := [piece for piece in pieces if len(piece.samples)]):
             return []
         result = self.scorer.score_again(batch, *self._joined(pieces))
         self.outputs.predictions.append(result.predictions.filter(result.predictions["confidence"].is_valid()))
+        if kind == "unpredicted":
+            self._follow_sources(result)
         return _letters(pieces, result)
+
+    def _follow_sources(self, result: BatchScores) -> None:
+        """Only a row's first prediction with a label counts, so a backfill makes no events."""
+        state, stream, shortlist = self._shard.state, self._stream, self.scorer.shortlist
+        shortlist.predicted += len(result.predictions) - result.predictions["confidence"].null_count
+        shortlist.unknown += result.predictions["unknown"].true_count
+        state.tracker, records = state.tracker.add(
+            result.predictions, result.parents, stream.name, stream.settings, self._now
+        )
+        self.outputs.events += records
 
     def _joined(self, pieces: Sequence[Piece]) -> tuple[Samples, dict[str, pa.Array]]:
         sizes, editions = [len(piece.samples) for piece in pieces], self._stream.rules.editions

@@ -93,7 +93,7 @@ def verdict_on(topics, home, **caps):
 def test_the_promises_hold_under_random_crashes(tmp_path, monkeypatch, seed):
     verdict = verdict_on(run_schedule(tmp_path, seed, Crashes(monkeypatch), background=seed % 4 > 1), tmp_path)
     assert verdict.broken == {}
-    assert verdict.counts["samples"] > 150
+    assert (verdict.counts["samples"] > 150, verdict.counts["events"] > 2) == (True, True)
     assert min(verdict.counts["labels bought"], 2 * verdict.counts["answers"]) > 20
 
 
@@ -109,6 +109,7 @@ def test_the_verifier_catches_each_broken_promise(tmp_path, monkeypatch):
         "request not sent": {"label-requests": unsent, "labels": answers},
         "sample bought twice": {"label-requests": [*topics["label-requests"], again]},
         "answer lost": {"labels": [*topics["labels"], unheard]},
+        "event never ended": {"events": [each for each in topics["events"] if b'"end":null' in each]},
         "version not announced": {"model-versions": []},
     }
     for fault, changes in faults.items():

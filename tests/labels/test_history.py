@@ -28,7 +28,7 @@ class Story:
     def __init__(self, job, seed, multi_label):
         self.job, self.chance, self.reference = job, random.Random(seed), Reference(NAMES, multi_label)
         self.samples, self.read, self.offered = {}, set(), {}
-        self.old_names = []
+        self.old_names, self.erased_sources = [], set()
         self.home = job.settings.home
         # Each class has a label that nothing touches, so that it stays on offer.
         for number, sample in enumerate(blobs(len(NAMES), first=9_000)[0]):
@@ -53,7 +53,9 @@ class Story:
 
     def publish(self):
         samples, _ = blobs(12, first=len(self.samples), classes=5, source=f"camera {len(self.samples)}")
-        self.samples |= {each["id"]: each | {"text": f"words on {each['id']}."} for each in samples}
+        self.samples |= {
+            each["id"]: each | {"text": f"words on {each['id']}.", "time": n} for n, each in enumerate(samples)
+        }
         self.job.publish([self.samples[each["id"]] for each in samples], str(len(self.samples)))
 
     def answer(self):
@@ -117,6 +119,7 @@ class Story:
             source = self.samples[sample]["source"]
             if self.chance.random() < 0.3:
                 command(self.job, "labels", "erase", "--source", source)
+                self.erased_sources.add(source)
                 self.reference.erased |= {name for name, each in self.samples.items() if each["source"] == source}
             else:
                 command(self.job, "labels", "erase", "--id", sample)
@@ -166,6 +169,10 @@ class Story:
         assert as_json(self.job, "status")["streams"]["s"]["fit_error"] is None
         stored = b"".join(path.read_bytes() for name in ("ledger", "topics") for path in self.home.glob(f"{name}.db*"))
         assert [each for each in self.reference.erased if f"words on {each}.".encode() in stored] == []
+        assert (
+            not {row["source"] for topic in (Topic.PREDICTIONS, Topic.EVENTS) for row in self.job.rows(topic)}
+            & self.erased_sources
+        )
         assert {letter["reason"] for letter in self.job.rows(Topic.DEAD_LETTERS)} <= {"unknown_class"}
 
 

@@ -153,3 +153,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "The exporter is down or cannot read the ledger, so no other alert can fire."}
+
+  - name: many samples stay unknown in one stream, and only for a while in another
+    interval: 1m
+    input_series:
+      - {series: 'labelsieve_unknown_ratio{stream="broken"}', values: "0.02x5 0.3x30"}
+      - {series: 'labelsieve_unknown_ratio{stream="learnt"}', values: "0.02x5 0.3x8 0.03x21"}
+    alert_rule_test:
+      - alertname: LabelsieveManyUnknown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: broken}
+            exp_annotations: {summary: "Many samples of broken are unknown: see `labelsieve status --by source`."}

@@ -14,13 +14,16 @@ from typing import Any, Self
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-TOPICS = ("samples", "labels", "label-requests", "predictions", "model-versions", "dead-letters")
+TOPICS = ("samples", "labels", "label-requests", "predictions", "model-versions", "dead-letters", "events")
 _CLASSES, _WIDTH = 4, 16
+_RUN, _SOURCES = 6, 2
+"""So many ids in a row share a class, and take turns among the sources."""
+_TIMED_STREAMS = ("a", "hot")
 _CENTRES = np.random.default_rng(0).normal(size=(_CLASSES, _WIDTH))
 
 
 def true_label(sample_id: str) -> str:
-    return f"class-{int(sample_id) % _CLASSES}"
+    return f"class-{int(sample_id) // _RUN % _CLASSES}"
 
 
 class Messages:
@@ -34,13 +37,15 @@ class Messages:
 
     def samples(self, count: int) -> list[dict[str, Any]]:
         ids = np.fromiter(self._ids, int, count)
-        features = (_CENTRES[ids % _CLASSES] + self._noise.normal(size=(count, _WIDTH))).round(3)
+        features = (_CENTRES[ids // _RUN % _CLASSES] + self._noise.normal(size=(count, _WIDTH))).round(3)
         return [{"id": str(each), "features": row} for each, row in zip(ids.tolist(), features.tolist(), strict=True)]
 
     def next(self) -> list[bytes]:
         """One batch, whole or in shuffled parts, or samples with no batch. Some come late, twice or broken."""
         chance = self._random.random
         stream, samples = self._random.choice(self._streams), self.samples(self._rows)
+        for sample in samples if stream in _TIMED_STREAMS else ():
+            sample |= {"source": f"machine-{int(sample['id']) % _SOURCES}", "time": int(sample["id"]) / 100}
         if chance() < 0.1:
             samples[-1]["features"][0] = None
         if chance() < 0.3:

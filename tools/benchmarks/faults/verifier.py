@@ -46,6 +46,7 @@ def verify(topics: Topics, ledger_url: str, rate: float, max_labels: int, max_pe
     verdict.check("day over budget", [(day, count) for day, count in days.items() if count > max_per_day])
     verdict.counts["labels allowed"] = min(sum(allowed.values()), max_per_day * max(len(days), 1))
     _check_answers(verdict, topics, requests, labels, stream_stats)
+    _check_events(verdict, topics)
     notes = {(note["stream"], note["version"], value) for value, note in _parsed(topics["model-versions"])}
     announced = Counter(note[:2] for note in notes)
     verdict.check("version changed", [version for version, count in announced.items() if count > 1])
@@ -124,6 +125,19 @@ def _check_answers(
     counted = sum(stats["answers"] + stats["repeated_answers"] for stats in stream_stats.values())
     verdict.check("answers miscounted", [(len(answers), counted)] if counted != len(answers) else [])
     verdict.counts |= {"answers": len(answers), "answers repeated": len(answers) - len(set(answers))}
+
+
+def _check_events(verdict: Verdict, topics: Topics) -> None:
+    """A record may be delivered again, but only unchanged."""
+    records = [event for _, event in _parsed(list(set(topics["events"])))]
+    begun, ended = (
+        Counter(e["event_id"] for e in records if (e["end"] is None) == is_open) for is_open in (True, False)
+    )
+    verdict.check("event changed", [name for each in (begun, ended) for name, count in each.items() if count > 1])
+    verdict.check("event never begun", ended.keys() - begun.keys())
+    still_open = Counter((each["stream"], each["source"]) for each in records if each["event_id"] not in ended)
+    verdict.check("event never ended", [source for source, count in still_open.items() if count > 1])
+    verdict.counts["events"] = len(begun)
 
 
 def _parsed(values: list[bytes]) -> Iterator[tuple[bytes, Any]]:

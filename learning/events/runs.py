@@ -1,0 +1,75 @@
+"""Runs of one label, and which of them are events. However the rows are cut into batches, the events are the same."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...schemas.arrays import Doubles, Mask
+
+ABSENT, UNKNOWN = 0, 1
+"""The labels that are no class's key."""
+RUN = np.dtype(
+    [(name, "<i8") for name in ("series", "track", "label", "first", "samples")]
+    + [(name, "<f8") for name in ("start", "end", "confidence_sum")]
+    + [(name, "?") for name in ("after_gap", "begun")]
+)
+"""A series is one task of one source. In a multi-label task it has a `track` for each class, which is there or ABSENT.
+
+`first` is the key of the run's first sample, and an event has `begun` once it was announced.
+"""
+Runs = NDArray[Any]
+_FEWEST_SAMPLES = 2
+
+
+class Settled(NamedTuple):
+    """The `events` in order, which of them have `ended`, and the runs that later rows may add to."""
+
+    events: Runs
+    ended: Mask
+    left: Runs
+
+
+def changes(*columns: NDArray[Any]) -> Mask:
+    """The rows that differ from the one before in any column."""
+    found = np.ones(len(columns[0]), bool)
+    found[1:] = np.logical_or.reduce([each[1:] != each[:-1] for each in columns])
+    return found
+
+
+def continued(held: Runs, new: Runs) -> Runs:
+    """Both by track, in order. A run that goes on from one to the other becomes one."""
+    runs = np.concatenate([held, new])
+    runs = runs[np.lexsort((runs["track"], runs["series"]))]
+    return _joined(runs, changes(runs["series"], runs["track"], runs["label"]) | runs["after_gap"])
+
+
+def settle(runs: Runs, min_seconds: Doubles) -> Settled:
+    """A run that is too short is flicker, and the event around it goes on. A track's last run may still grow."""
+    places, new_track = np.arange(len(runs)), changes(runs["series"], runs["track"])
+    stretch = np.cumsum(new_track | runs["after_gap"])
+    long_enough = (runs["samples"] >= _FEWEST_SAMPLES) & (runs["end"] - runs["start"] >= min_seconds)
+    current = np.maximum.accumulate(np.where(runs["begun"] | long_enough, places, -1))
+    in_event = (current >= 0) & (stretch[current] == stretch) & (runs["label"][current] == runs["label"])
+    is_last = np.roll(new_track, -1)
+
+    own = stretch[in_event]
+    first = changes(own, runs["label"][in_event])
+    events, own = _joined(runs[in_event], first), own[first]
+    ended = ~(np.roll(changes(own), -1) & np.isin(own, stretch[is_last]))
+    real = events["label"] != ABSENT
+    going_on = events[real & ~ended]
+    going_on["begun"] = True
+    left = np.concatenate([going_on, runs[is_last & ~in_event]])
+    left["after_gap"] = False
+    return Settled(events[real], ended[real], left)
+
+
+def _joined(runs: Runs, first: Mask) -> Runs:
+    if first.all():
+        return runs
+    starts, joined = np.flatnonzero(first), runs[first]
+    joined["end"] = runs["end"][np.roll(first, -1)]
+    for name in ("samples", "confidence_sum"):
+        joined[name] = np.add.reduceat(runs[name], starts)
+    return joined

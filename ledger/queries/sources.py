@@ -1,0 +1,73 @@
+"""How each source of a stream is doing, and its latest events."""
+
+from collections import Counter, defaultdict
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sql
+
+from ...labeling.audits import wilson
+from ...labeling.classes import classes_of
+from ...labeling.kinds import kind_of
+from ...labeling.stats import StreamStats
+from ...labeling.targets import decode
+from ...learning.events.tracker import Tracker
+from ...schemas.settings import StreamSettings
+from ..database.tables import labels, requests
+from ..ledger import Ledger
+from ..stores.shard_rows import SqlStreamShards
+
+
+class Source(NamedTuple):
+    """`unknown_share` is of its latest samples. Of those that were `answered`, the model had guessed some `right`."""
+
+    name: str
+    samples: int
+    unknown_share: float
+    answered: int
+    right: int
+
+    @property
+    def trouble(self) -> float:
+        """The larger of its shares of unknown samples and of mistakes, as far as their numbers show it."""
+        counts = (self.unknown_share * self.samples, self.samples), (self.answered - self.right, self.answered)
+        return max((wilson(*each)[0] for each in counts if each[1]), default=0)
+
+
+def read_sources(
+    ledger: Ledger, stream: str, stats: StreamStats, settings: StreamSettings
+) -> tuple[list[Source], pa.RecordBatch]:
+    """The sources, worst first, and the latest events. Each has the time of its `last` sample, open or not."""
+    same = (labels.c.stream == requests.c.stream) & (labels.c.key == requests.c.key)
+    kinds = labels.c.source, requests.c.task, requests.c.label, requests.c.predicted
+    query = sql.select(*kinds, sql.func.count()).join_from(requests, labels, same).group_by(*kinds)
+    query = query.where(requests.c.stream == stream, *(each.is_not(None) for each in kinds))
+    with ledger.database.reading() as connection:
+        tracker, outcomes = SqlStreamShards(connection, stream).tracker(), connection.execute(query).all()
+    kind, answered, right = (
+        cache(lambda task: kind_of(classes_of(task, stats, settings))),
+        Counter[str](),
+        Counter[str](),
+    )
+    for source, task, label, guess, count in outcomes:
+        if (ids := kind(task).current_ids(decode(label))) is not None:
+            answered[source] += count
+            right[source] += count * (ids == kind(task).current_ids(decode(guess)))
+    sums: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0, 0], {name: [0, 0, 0] for name in answered})
+    for name, own in zip(
+        tracker.sources.to_pylist(), tracker.series[["samples", "recent_unknown", "recent"]].tolist(), strict=True
+    ):
+        sums[name] = [held + more for held, more in zip(sums[name], own, strict=True)]
+    sources = [
+        Source(name, int(samples), unknown / (recent or 1), answered[name], right[name])
+        for name, (samples, unknown, recent) in sums.items()
+    ]
+    return sorted(sources, key=lambda each: (-each.trouble, each.name)), _latest_events(tracker, stream)
+
+
+def _latest_events(tracker: Tracker, stream: str) -> pa.RecordBatch:
+    events = np.concatenate([tracker.latest, tracker.runs[tracker.runs["begun"]]])
+    ended = np.arange(len(events)) < len(tracker.latest)
+    return tracker.records(events, ended, stream).append_column("last", pa.array(events["end"].copy()))
