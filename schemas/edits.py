@@ -36,7 +36,7 @@ class Import(BaseModel):
 
 
 class RetractedLabel(NamedTuple):
-    """`act`, `annotator` and `given` tell the entry of the sample's history."""
+    """`act`, `annotator` and `given` tell the entry of the sample's history, and `edition` is that entry's."""
 
     id: str
     task: str
@@ -44,6 +44,7 @@ class RetractedLabel(NamedTuple):
     act: int
     annotator: str
     given: tuple[float, int]
+    edition: int
 
 
 class Retraction(BaseModel):

@@ -25,7 +25,9 @@ def propose(work: StreamWork, annotator: str | None, keys: Collection[int] | Non
         kind = work.kind(sample.task)
         for entry in _standing(sample, kind) if annotator is None else _given_by(sample, annotator):
             text = kind.text(kind.of_ids(kind.choice(entry.target) or ()) or 0)
-            labels.append(RetractedLabel(sample.sample_id, sample.task, text, entry.act, entry.who, entry.given))
+            labels.append(
+                RetractedLabel(sample.sample_id, sample.task, text, entry.act, entry.who, entry.given, entry.edition)
+            )
     return [Retraction(labels=some) for some in in_chunks(labels)], len(labels)
 
 
@@ -40,7 +42,7 @@ def apply(work: StreamWork, edit: Edit, change: Retraction) -> None:
         work.classes(row.task).meet({row.label: 1})
         with suppress(BadRecord):
             target = work.kind(row.task).parse(row.label, Naming(sent=0, at=edit.at, match_case=True))
-        entry = Entry(row.act, target, row.annotator, row.given, row.given[0], edit.number)
+        entry = Entry(row.act, target, row.annotator, row.given, row.given[0], row.edition)
         sample.history = with_retraction(sample.history, entry, edit.number, edit.at)
     update.save()
     stats.requests = stats.requests.plus(retracted_answers=sum(row.act == Act.VOTE for row in change.labels))

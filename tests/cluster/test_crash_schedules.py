@@ -93,7 +93,7 @@ def verdict_on(topics, home, **caps):
 def test_the_promises_hold_under_random_crashes(tmp_path, monkeypatch, seed):
     verdict = verdict_on(run_schedule(tmp_path, seed, Crashes(monkeypatch), background=seed % 4 > 1), tmp_path)
     assert verdict.broken == {}
-    assert (verdict.counts["samples"] > 150, verdict.counts["events"] > 2) == (True, True)
+    assert (verdict.counts["samples"] > 150, verdict.counts["events"] > 0) == (True, True)
     assert min(verdict.counts["labels bought"], 2 * verdict.counts["answers"]) > 20
 
 

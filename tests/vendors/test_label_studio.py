@@ -427,7 +427,7 @@ def test_the_bridge_needs_only_the_topics(make_job, on_kafka, on_postgres, serve
     ann.call("DELETE", f"/api/annotations/{ann.tasks()[0]['annotations'][0]['id']}/")
     labelsieve("bridge", "label-studio", *flags, env=env, cwd=tmp_path)
     job.run()
-    assert [(who, each.labels) for who, each in job.stats().annotators.items()] == [(ann.email, 7)]
+    assert [(who, each.labels) for who, each in job.stats().annotators.items() if each.requests] == [(ann.email, 7)]
     assert not (tmp_path / ".labelsieve").exists()
 
 
@@ -546,7 +546,9 @@ def test_a_reviewers_edit_replaces_a_single_vote_until_its_maker_edits_again(mak
         bridge(job)
         job.run()
         assert labels_held(job) == {"s0": label}
-        assert [(who, each.labels) for who, each in job.stats().annotators.items()] == [(person.email, 1)]
+        assert [(who, each.labels) for who, each in job.stats().annotators.items() if each.requests] == [
+            (person.email, 1)
+        ]
 
 
 def test_a_tie_break_takes_one_vote_from_someone_new(make_job, bridge, ann, people):
