@@ -12,6 +12,7 @@ from ..schemas import limits
 from ..schemas.errors import LabelsieveError
 from .batches import in_batches
 from .columns import Columns
+from .linked_parts import with_predictions
 from .reader import FAULT, PLACE, read_rows, with_extractor
 
 _FAULTS_KEPT = 10
@@ -29,11 +30,8 @@ class Outcome:
 def predict_file(
     predictor: Predictor, path: Path, columns: Columns, extractor: str | None, outcome: Outcome
 ) -> Iterator[pa.Table]:
-    """A row for each of the file's, in order. Links count within a table, which is the whole file if it fits."""
-    for samples in in_batches(with_extractor(read_rows(path, columns), extractor), limits.BATCH_ROWS):
-        if "extractor" not in samples.column_names:
-            _check_one_extractor(predictor, path)
-        table = predictor.table(samples.drop_columns(["label"] if "label" in samples.column_names else []))
+    """A row for each of the file's, in order."""
+    for samples, table in with_predictions(predictor, _parts(predictor, path, columns, extractor)):
         errors = pc.coalesce(samples[FAULT], table["error"])
         faults = pc.binary_join_element_wise(samples[PLACE], errors, ": ").drop_null()
         outcome.first_faults += faults[: _FAULTS_KEPT - len(outcome.first_faults)].to_pylist()
@@ -51,6 +49,13 @@ def predict_file(
         yield pa.table(dict(zip(table.column_names, table.columns, strict=True)) | rounded | {"error": errors})
     if not outcome.rows:
         raise LabelsieveError(f"{path}: there are no samples in it")
+
+
+def _parts(predictor: Predictor, path: Path, columns: Columns, extractor: str | None) -> Iterator[pa.Table]:
+    for samples in in_batches(with_extractor(read_rows(path, columns), extractor), limits.BATCH_ROWS):
+        if "extractor" not in samples.column_names:
+            _check_one_extractor(predictor, path)
+        yield samples.drop_columns(["label"] if "label" in samples.column_names else [])
 
 
 def _check_one_extractor(predictor: Predictor, path: Path) -> None:

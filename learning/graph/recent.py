@@ -12,7 +12,7 @@ from .graph import REACH_IN_TIME, Edges, Kind, edges_of
 _MOST_BYTES = 64 * 2**20
 _SEGMENT_ROWS = 1_024
 """Small batches are merged up to this size, so that segments stay few and little is written twice."""
-_HOPS = 3
+HOPS = 3
 """As far as context features look along links."""
 
 
@@ -48,14 +48,14 @@ def with_neighbours(segments: Sequence[Rows], rows: Rows) -> tuple[Rows, Edges]:
         return with_neighbours(others, rows)
     edges = edges_of(everything)
     near = np.arange(len(everything)) < len(rows)
-    for _ in range(_HOPS):
+    for _ in range(HOPS):
         touched = near[edges.start] | near[edges.end]
         near[edges.start[touched]] = near[edges.end[touched]] = True
     in_time = edges.kind == Kind.NEXT
     start, end = edges.start[in_time], edges.end[in_time]
     outside = ~near[start] | ~near[end]
     start, end = start[outside], end[outside]
-    for _ in range(REACH_IN_TIME - _HOPS):
+    for _ in range(REACH_IN_TIME - HOPS):
         near[start[near[end]]] = True
     masks = np.split(near, np.cumsum([len(rows), *map(len, segments)]))[1:]
     earlier = [segment.take(np.flatnonzero(mask)) for segment, mask in zip(segments, masks, strict=False) if mask.any()]

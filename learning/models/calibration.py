@@ -62,7 +62,9 @@ class Calibration:
         """Rows that stand `apart` do not listen to their neighbours."""
         share, powers = self.chosen
         if beliefs is not None and share:
-            priors = priors + (share * _LISTENING[views] * (1 - apart))[:, None] * np.nan_to_num(beliefs - priors, copy=False)
+            priors = priors + (share * _LISTENING[views] * (1 - apart))[:, None] * np.nan_to_num(
+                beliefs - priors, copy=False
+            )
         logits = np.log(kind.odds(priors))
         logits *= (apart * powers[View.ALONE] + (1 - apart) * powers[views])[:, None]
         return kind.of_logits(logits)

@@ -1,0 +1,72 @@
+"""Predicts a file that is too large to predict at once, with the links that run between its parts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+
+from ..learning.data.rows import Rows
+from ..learning.graph.graph import edges_of
+from ..learning.graph.neighbourhoods import neighbourhoods
+from ..learning.models.predictor import Predictor
+from ..schemas.arrays import Indices
+from ..schemas.sample_input import to_samples
+from ..schemas.samples import feature_column
+
+MOST_BYTES = 256 * 2**20
+"""Of the samples that are predicted at once. Their context takes several times as much."""
+_LINKING = {"links", "parent", "time"}
+
+
+def with_predictions(
+    predictor: Predictor, parts: Iterator[pa.Table], most_bytes: int = MOST_BYTES
+) -> Iterator[tuple[pa.Table, pa.Table]]:
+    """Each part with its predictions. Several parts with links wait in a temporary folder until all are read."""
+    first = list(islice(parts, 2))
+    linked = len(first) > 1 and any(_LINKING & set(part.column_names) for part in first)
+    parts, first = chain(iter(first), parts), []
+    if not linked:
+        yield from ((part, predictor.table(part)) for part in parts)
+        return
+    with TemporaryDirectory(prefix="labelsieve-") as folder:
+        held = [_on_disk(part, Path(folder) / str(number)) for number, part in enumerate(parts)]
+        predictions, start = _predicted(predictor, held, most_bytes), 0
+        for part in held:
+            yield part, predictions.slice(start, len(part))
+            start += len(part)
+
+
+def _on_disk(part: pa.Table, path: Path) -> pa.Table:
+    with pa.ipc.new_file(str(path), part.schema) as writer:
+        writer.write(part)
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+
+
+def _predicted(predictor: Predictor, parts: Sequence[pa.Table], most_bytes: int) -> pa.Table:
+    """In the file's order."""
+    count = sum(map(len, parts))
+    edges = edges_of(Rows.concat([_without_features(predictor, part) for part in parts]))
+    tables, places = [], []
+    for own, needed in neighbourhoods(edges, count, max(most_bytes * count // sum(each.nbytes for each in parts), 2)):
+        tables.append(predictor.table(_taken(parts, needed)).take(np.searchsorted(needed, own)))
+        places.append(own)
+    return pa.concat_tables(tables).take(np.argsort(np.concatenate(places))).combine_chunks()
+
+
+def _without_features(predictor: Predictor, part: pa.Table) -> Rows:
+    part = part.select([name for name in part.column_names if name in {"id", "task", "extractor", "source", *_LINKING}])
+    samples, _ = to_samples(part.append_column("features", feature_column(np.zeros((len(part), 1)))))
+    return replace(Rows.of(predictor.model.assign_task(samples)).without_features(), ids=pa.nulls(len(part)))
+
+
+def _taken(parts: Iterable[pa.Table], rows: Indices) -> pa.Table:
+    """Part by part, since taking from them all at once would first copy them whole."""
+    pieces, start = [], 0
+    for part in parts:
+        pieces.append(part.take(rows[(rows >= start) & (rows < start + len(part))] - start))
+        start += len(part)
+    return pa.concat_tables(pieces, promote_options="default")
