@@ -21,7 +21,7 @@ _FEWEST_STEPS = 10
 _JUMP = 8
 _LONE_JUMP = 10
 """Squared steps, in medians, at which a row counts half as alone: with such a step on each side, and on one."""
-_LEAST_ODDS = 0.05
+_LEAST_ODDS = 0.2
 """Below this it is not worth predicting the row a second time."""
 _FADE = 0.7
 """What is left of a jump a row further on, so that a larger one cuts off more rows."""

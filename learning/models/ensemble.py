@@ -36,6 +36,8 @@ _PRIOR_WEIGHT = 0.1
 _LEAST_SHARE = 0.04
 _WORTH_COMPUTING = 0.01
 """In nats a label. A member with less of a share or gain than these two changes hardly any prediction."""
+_WIDER = {"own-curved": "curved", "past-curved": "curved", "trees": "past-trees"}
+"""A costly group is not computed beside one of its kind that reads more."""
 
 
 def group_specs(blocks: list[str], *, single: bool) -> dict[str, GroupSpec]:
@@ -112,13 +114,14 @@ class Ensemble:
     @cached_property
     def by_view(self) -> list[Self]:
         """For each view, the members that read no more than it has, mixed anew. Only a recording has several."""
-        return [self._within(view) if "past" in self.groups and view < View.WHOLE else self for view in View]
+        return [self._within(view) if "past" in self.groups else self for view in View]
 
     def serves(self, name: str) -> bool:
         return any(name in each.groups and each.shares[name].any() for each in self.by_view)
 
     def _within(self, view: View) -> Self:
         groups = {name: group for name, group in self.groups.items() if all(map(view.sees, group.blocks))}
+        groups = {name: group for name, group in groups.items() if _WIDER.get(name) not in groups}
         return replace(self, groups=groups, held_out={name: self.held_out[name] for name in groups if self.held_out})
 
     def probabilities(self, scaled: Blocks) -> Floats:
