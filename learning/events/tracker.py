@@ -57,18 +57,22 @@ class Tracker:
         return replace(self, series=self.series[wanted], sources=self.sources.filter(wanted), runs=runs, latest=latest)
 
     def add(
-        self, predictions: pa.RecordBatch, parents: pa.Array, stream: str, settings: StreamSettings, now: float
+        self, tables: Sequence[pa.Table], stream: str, settings: StreamSettings, now: float
     ) -> tuple[Self, list[pa.RecordBatch]]:
-        """Objects in one frame have no order, so a row that has a parent is in no event."""
-        counted = pc.and_(predictions["source"].is_valid(), predictions["confidence"].is_valid())
-        if not counted.true_count:
+        """Takes predictions with their samples' `parent`. Objects in one frame have no order, and make no event."""
+        if not tables:
             return self, []
-        if counted.false_count:
-            predictions, parents = predictions.filter(counted), parents.filter(counted)
+        table = pa.concat_tables(tables, promote_options="default").combine_chunks()
+        counted = pc.and_(table["source"].is_valid(), table["confidence"].is_valid())
+        if not len(table := table if pc.all(counted).as_py() else table.filter(counted)):
+            return self, []
+        [predictions] = table.to_batches()
         new, places = self._with_series(predictions, now)
         count_samples(new.series, places, _unknown(predictions), now)
         times, records = predictions["time"].to_numpy(zero_copy_only=False), list[pa.RecordBatch]()
-        if settings.events and len(timed := np.flatnonzero(np.isfinite(times) & np.asarray(parents.is_null()))):
+        if settings.events and len(
+            timed := np.flatnonzero(np.isfinite(times) & np.asarray(predictions["parent"].is_null()))
+        ):
             order, after_gap = follow_clocks(new.series, places[timed], times[timed], settings.event_gap)
             if len(rows := timed[order]):
                 runs = new._runs_of(predictions, rows, new.series["key"][places[rows]], after_gap)

@@ -28,7 +28,8 @@ class ShardWork:
         self._stream = stream
         self._shard = shard
         self._now = now
-        self._first_tracker = shard.state.tracker
+        self._first_predictions: list[pa.Table] = []
+        self._listening_since: float | None = None
 
     def take(self, batches: Sequence[Batch]) -> None:
         """Records that are already committed are left out, so any batch may come again."""
@@ -76,13 +77,10 @@ class ShardWork:
         self._shard.spans = kept
 
     def end_silent_events(self, listening_since: float) -> None:
-        state, stream = self._shard.state, self._stream
-        state.tracker, records = state.tracker.without_silent(stream.name, stream.settings, self._now, listening_since)
-        self.outputs.events += records
+        self._listening_since = listening_since
 
     def finish(self) -> list[Shortlist]:
-        if (state := self._shard.state).tracker is not self._first_tracker:
-            state.next_silence = state.tracker.next_silence(self._stream.settings)
+        self._follow_sources()
         self._shard.spans = with_widths(self._shard.spans, self.scorer.widths, self.scorer.model.tasks)
         self.scorer.shortlist.dead_letters = dict(Counter(letter["reason"] for letter in self.outputs.letters))
         return self.scorer.take_shortlists()
@@ -101,7 +99,7 @@ class ShardWork:
         started = time.perf_counter()
         result = self.scorer.score(batch, *self._joined(pieces))
         self.outputs.predictions.append(result.predictions)
-        self._follow_sources(result)
+        self._note_first(result)
         for task, rows in result.unpredicted.items():
             self._owe(Span("unpredicted", task, self.scorer.widths[task], "", 0, 0, 0), pieces, rows)
         for (task, width), rows in result.other_widths.items():
@@ -115,18 +113,27 @@ class ShardWork:
         result = self.scorer.score_again(batch, *self._joined(pieces))
         self.outputs.predictions.append(result.predictions.filter(result.predictions["confidence"].is_valid()))
         if kind == "unpredicted":
-            self._follow_sources(result)
+            self._note_first(result)
         return _letters(pieces, result)
 
-    def _follow_sources(self, result: BatchScores) -> None:
+    def _note_first(self, result: BatchScores) -> None:
         """Only a row's first prediction with a label counts, so a backfill makes no events."""
-        state, stream, shortlist = self._shard.state, self._stream, self.scorer.shortlist
-        shortlist.predicted += len(result.predictions) - result.predictions["confidence"].null_count
-        shortlist.unknown += result.predictions["unknown"].true_count
-        state.tracker, records = state.tracker.add(
-            result.predictions, result.parents, stream.name, stream.settings, self._now
-        )
-        self.outputs.events += records
+        predictions, shortlist = result.predictions, self.scorer.shortlist
+        shortlist.predicted += len(predictions) - predictions["confidence"].null_count
+        shortlist.unknown += predictions["unknown"].true_count
+        if predictions["source"].null_count < len(predictions):
+            self._first_predictions.append(pa.table(predictions.append_column("parent", result.parents)))
+
+    def _follow_sources(self) -> None:
+        """Once for all the commit's batches, since small ones would each cost as much."""
+        state, name, settings = self._shard.state, self._stream.name, self._stream.settings
+        tracker, records = state.tracker.add(self._first_predictions, name, settings, self._now)
+        if self._listening_since is not None:
+            tracker, ended = tracker.without_silent(name, settings, self._now, self._listening_since)
+            records += ended
+        if tracker is not state.tracker:
+            state.tracker, state.next_silence = tracker, tracker.next_silence(settings)
+            self.outputs.events += records
 
     def _joined(self, pieces: Sequence[Piece]) -> tuple[Samples, dict[str, pa.Array]]:
         sizes, editions = [len(piece.samples) for piece in pieces], self._stream.rules.editions
