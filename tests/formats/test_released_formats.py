@@ -12,6 +12,7 @@ import tarfile
 import tempfile
 import threading
 import time
+from tests.support.labels import exported
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,6 +29,11 @@ from tests.support.job import Job
 
 HERE = Path(__file__).parent
 SETTINGS = {"rate": 0.2, "keep_versions": 2, "expire_after": 1e9}
+
+RECORD = (
+    *("samples", "answered", "skipped", "pending", "disputed", "labels", "labels_bought", "cost", "model_version"),
+    *("paused", "pinned", "audit_accuracy"),
+)
 
 
 def scene(first, count=60):
@@ -77,6 +83,31 @@ def test_a_stored_job_opens_predicts_the_same_and_goes_on(archive, tmp_path, mak
     job.run()
     assert (job.stats().pending, job.stats().samples, job.stats().fit_error) == (0, 180, None)
     assert job.versions[-1]["human_labels"] == job.stats().spent
+
+
+def test_a_job_that_commands_have_edited_keeps_its_labels_and_its_record(tmp_path, make_job):
+    """It had imports, retractions, an erasure, class edits, a removal, a tie, sets, a pause and a rollback."""
+    stored = unpack(HERE / "edited" / "format-2.tar.xz", tmp_path / "home")
+    job = make_job(**stored["settings"])
+    assert exported(job) == stored["labels"]
+    assert as_stored(job.open_requests, stored["open"]) == stored["open"]
+    status = as_json(job, "status")["streams"]
+    assert status.keys() == stored["status"].keys()
+    for stream, old in stored["status"].items():
+        assert {name: status[stream][name] for name in RECORD} == {name: old[name] for name in RECORD}
+        found = load_model(job.settings.home, stream=stream).probabilities(stored["probe"])
+        assert found.ravel().tolist() == pytest.approx(stored["probabilities"][stream], abs=1e-4)
+
+    late = next(each for each in stored["open"] if each["stream"] == "s")
+    job.answer([late], {late["sample_id"]: "ant"})
+    command(job, "backfill")
+    before = len(job.predictions)
+    job.run()
+    assert exported(job).pop(late["sample_id"])["label"] == "emmet"
+    assert {name: row for name, row in exported(job).items() if name != late["sample_id"]} == stored["labels"]
+    assert stored["erased"] not in {row["id"] for row in job.predictions[before:]}
+    assert {row["stream"] for row in job.predictions[before:]} == status.keys()
+    assert job.dead_letters == []
 
 
 def test_only_run_and_migrate_migrate_and_never_under_a_live_job(tmp_path):
