@@ -3,13 +3,15 @@ BIN := .venv/bin
 READY := .venv/.ready
 VIDEO := .venv/.video
 LOWEST := .servers/lowest
+NEWEST := .servers/newest
+NEWEST_PYTHON ?= python3.14
 SOURCE := __init__.py py.typed schemas learning labeling datasets features stages ledger messaging vendors monitoring transforms pipelines cli
 LINKS := $(SOURCE:%=.dev/labelsieve/%)
 
 # Beam imports PyTorch wherever it is installed, which takes far longer without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo kafka flink test test-all test-lowest lint lock
+.PHONY: demo kafka flink test test-all test-lowest test-newest lint lock
 
 demo: $(READY)
 	$(BIN)/labelsieve demo $(ARGS)
@@ -32,6 +34,14 @@ test-lowest: | $(LINKS)
 	uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --all-extras -r pyproject.toml
 	uv pip install --quiet --python $(LOWEST) --group dev
 	PYTHONPATH=$(CURDIR)/.dev $(LOWEST)/bin/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+# The loop, the records and the readers on the newest Python, for which the lock files give other versions.
+test-newest: | $(LINKS)
+	$(NEWEST_PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --no-deps --no-compile -r requirements.lock
+	$(NEWEST)/bin/pip install --quiet --no-deps -c requirements-video.lock av
+	PYTHONPATH=$(CURDIR)/.dev $(NEWEST)/bin/pytest -n 2 --dist loadfile tests/test_loop.py tests/records/test_codecs.py \
+		tests/inputs/test_reader.py tests/inputs/test_decoding.py -k "not lowest_version" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..schemas.errors import LabelsieveError
-from .delimited import name_key
+from .headers import name_key
+from .time_names import unit_in
 
 USUAL_NAMES = {
     "id": ("id", "sample_id"),
@@ -28,6 +29,8 @@ USUAL_NAMES = {
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3_600.0, "days": 86_400.0}
 SHEET_DATES = "excel"
 """Days since 30 December 1899, which is how a spreadsheet saves a date whose format was lost."""
+SOURCES, CHANNELS = "sources", "channels"
+"""What the names of several files of readings may stand for."""
 _TIME_WITH_UNIT = re.compile(r"(?:time|timestamp)(s|ms|us|ns|min|h|days)")
 _ROW_NUMBERS = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 _NUMBERED = re.compile(r"(\D*)(\d+)")
@@ -42,6 +45,11 @@ class Columns:
     day_first: bool | None = None
     time_unit: str | None = None
     sample_rate: float | None = None
+    time_zone: str | None = None
+    missing: Sequence[str] | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    file_names: str | None = None
 
     @property
     def expected(self) -> list[str]:
@@ -72,8 +80,7 @@ class Columns:
 
     def unit_of(self, column: str) -> str | None:
         """From the flag, or from a name such as `time_ms`."""
-        in_name = _TIME_WITH_UNIT.fullmatch(name_key(column))
-        return self.time_unit or (in_name[1] if in_name else None)
+        return self.time_unit or unit_in(column)
 
 
 def is_row_numbers(name: str) -> bool:

@@ -22,6 +22,10 @@ def without_compression(path: Path) -> Path:
     return path.with_suffix("") if is_compressed(path) else path
 
 
+def suffix_of(path: Path) -> str:
+    return without_compression(path).suffix.lower()
+
+
 def open_bytes(path: Path) -> IO[bytes]:
     codec = _CODECS.get(path.suffix.lower())
     if codec == "xz":

@@ -4,7 +4,9 @@ from urllib.parse import urlsplit
 
 from .errors import LabelsieveError
 
+SENSOR_FEATURES = FULL, STATISTICS = "full", "statistics"
 IMAGE_MODEL = "facebook/dinov2-small"
+PRECISIONS = ("float32", "bfloat16", "float16")
 PREVIEW_PORT = 8377
 PREVIEW_URL = f"http://127.0.0.1:{PREVIEW_PORT}"
 

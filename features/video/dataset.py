@@ -22,7 +22,6 @@ from .features import Pending, VideoFeatures
 from .media import Frame, Medium, Unreadable, find_media, read_frames, read_oriented_image, tag_of
 
 _LOG = logging.getLogger(__name__)
-_SAMPLES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class VideoPlan:
     preview_url: str = PREVIEW_URL
     inline: bool = False
     extractor: str | None = None
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("every", self.every), ("fps", self.fps)):
@@ -88,7 +88,9 @@ class _Extraction:
             self.summary.left_out["boxes around crowds"] = detections.crowds
             self.summary.left_out["boxes of files that were not given"] = detections.unmatched
         show(f"Loading {plan.model}")
-        self._features = VideoFeatures(plan.model, device=plan.device, extractor=plan.extractor)
+        self._features = VideoFeatures(
+            plan.model, device=plan.device, precision=plan.precision, extractor=plan.extractor
+        )
         if plan.clip_frames > 1 and plan.extractor is None:
             self._features.extractor += f"-clip{plan.clip_frames}"
 
@@ -98,7 +100,7 @@ class _Extraction:
             try:
                 for samples in self._samples_of(medium):
                     pending += samples
-                    if len(pending) >= _SAMPLES_AT_ONCE:
+                    if len(pending) >= self._features.batch_size:
                         yield self._embedded(pending)
                         pending = []
                         self._show(f"Made {self.summary.tasks.total():,} samples (file {number} of {len(self._media)})")

@@ -17,7 +17,7 @@ from ...schemas.extraction import IMAGE_MODEL
 from ...schemas.samples import SCHEMA, feature_column
 from ..previews.frames import Corners, inline_uri
 from .detections import Box
-from .encoder import Encoder
+from .encoder import Encoder, Picture
 from .media import as_rgb
 
 SCENE, OBJECT = "scene", "object"
@@ -29,19 +29,27 @@ class Pending:
     """A sample without its features, and the pictures whose mean embedding they will be."""
 
     sample: dict[str, Any]
-    pictures: list[Image.Image]
+    pictures: list[Picture]
 
 
 class VideoFeatures:
     """Embeds frames with a pretrained model: a name on Hugging Face, or a folder. It needs the `video` extra.
 
+    `precision` is by default the quickest that the device has.
     `extractor` names the features in place of the model, and "" leaves them unnamed.
     """
 
     def __init__(
-        self, model: str | Path = IMAGE_MODEL, *, device: str | None = None, extractor: str | None = None
+        self,
+        model: str | Path = IMAGE_MODEL,
+        *,
+        device: str | None = None,
+        precision: str | None = None,
+        extractor: str | None = None,
     ) -> None:
-        self._encoder = Encoder(model, device)
+        self._encoder = Encoder(model, device, precision)
+        self.batch_size = self._encoder.batch_size
+        """Pictures that are best embedded together."""
         self.extractor = self._encoder.name if extractor is None else extractor
         self._tracks: dict[str, dict[str, str]] = {}
         self.empty_boxes = 0
@@ -51,7 +59,7 @@ class VideoFeatures:
         """(images, width) for Pillow images, or (height, width, 3) arrays of RGB bytes."""
         if not len(images):
             raise LabelsieveError("there are no images to embed")
-        return self._encoder.embed([_image(each) for each in images])
+        return self._encoder.embed([self._encoder.shrunk(_image(each)) for each in images])
 
     def add(
         self,

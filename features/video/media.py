@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from xxhash import xxh3_64
 
 from ...datasets.dataset import short_names
+from ...datasets.parts import in_natural_order
 from ...datasets.paths import is_local
 from ...schemas.errors import LabelsieveError
 from ...schemas.extras import needed
@@ -70,7 +71,7 @@ def find_media(paths: Sequence[Path]) -> list[Medium]:
             if each.suffix.lower() in _IMAGES | _VIDEOS
             and not any(part.startswith(".") for part in each.relative_to(path).parts)
         ]
-        for each in sorted(inside, key=_natural) if path.is_dir() else [path]:
+        for each in in_natural_order(inside) if path.is_dir() else [path]:
             found.setdefault(each.resolve(), each)
     files = list(found.values())
     folders = list(dict.fromkeys(path.absolute().parent for path in files))
@@ -154,9 +155,11 @@ def _video(path: Path) -> Iterator[tuple[Any, Any]]:
     try:
         # A playlist that poses as a video must not make us fetch anything.
         options = {"protocol_whitelist": "file" if is_local(path) else "none"}
+        # Before version 19, a title that is not UTF-8 stops a video from opening unless we say otherwise.
+        lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
         with (
             nullcontext(str(path.resolve())) if is_local(path) else path.open("rb") as file,
-            av.open(file, options=options, metadata_errors="replace") as container,
+            av.open(file, options=options, **lenient) as container,
         ):
             if (stream := container.streams.best("video")) is None:
                 raise Unreadable(f"{path}: there is no video in it")
@@ -193,7 +196,3 @@ def _promised_seconds(container: Any, stream: Any) -> float:
     if clock := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
         return int(clock[1]) * 3_600 + int(clock[2]) * 60 + float(clock[3]) - start
     return (container.duration or 0) / 1e6 - start if len(container.streams) == 1 else 0
-
-
-def _natural(path: Path) -> list[str | int]:
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", str(path)))]

@@ -4,84 +4,38 @@ import base64
 import json
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageOps
-from sklearn.datasets import load_sample_image
 
 from labelsieve.datasets.reader import read_tables
 from labelsieve.features.video.dataset import VideoPlan, make_video_dataset
+from labelsieve.features.video.encoder import resized
 from labelsieve.features.video.features import VideoFeatures
-from labelsieve.features.video.media import Unreadable, frame_at, read_frames, read_image
+from labelsieve.features.video.media import frame_at, read_image
 from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.extraction import IMAGE_MODEL
+from tests.inputs.footage import FRAMES, TEMPLE, closest_frame, encode
 from tests.inputs.support import pixels, previews
 from tests.support.command import labelsieve
 from tests.support.needs import unavailable
 
 pytestmark = pytest.mark.slow
 
-TEMPLE, FLOWER = load_sample_image("china.jpg"), load_sample_image("flower.jpg")
-# Six seconds at ten frames a second: a pan across a temple, and then across a flower.
-FRAMES = [
-    np.ascontiguousarray(photo[90:330, 60 + 5 * n : 380 + 5 * n]) for photo in (TEMPLE, FLOWER) for n in range(30)
-]
-
 
 @pytest.fixture(scope="module")
 def model():
     try:
-        return VideoFeatures()
+        return VideoFeatures(precision="float32")
     except LabelsieveError as error:
         return unavailable(str(error))
 
 
-def encode(path, codec="mpeg4", rotation=0, **options):
-    import av
-
-    path.parent.mkdir(exist_ok=True)
-    with av.open(path, "w", options=options) as container:
-        stream = container.add_stream(codec, 10, width=320, height=240, bit_rate=600_000, pix_fmt="yuv420p")
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for frame in FRAMES:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
-        container.mux(stream.encode())
-    return path
-
-
-def closest_frame(picture):
-    return int(np.argmin([np.abs(np.asarray(picture).astype(int) - frame).mean() for frame in FRAMES]))
-
-
 def samples(folder):
     return pq.read_table(folder / "samples.parquet").to_pylist()
-
-
-@pytest.mark.parametrize(
-    ("name", "codec", "options"),
-    [
-        ("a.mp4", "h264", {"movflags": "faststart"}),
-        ("a.mov", "mpeg4", {}),
-        ("a.mkv", "h264", {}),
-        ("a.webm", "libvpx", {}),
-        ("a.avi", "mpeg4", {}),
-    ],
-)
-def test_a_frame_is_found_again_and_a_cut_is_noticed_in_any_container(model, tmp_path, name, codec, options):
-    path = encode(tmp_path / name, codec, **options)
-    frames = list(read_frames(path))
-    assert [frame.time for frame in frames] == pytest.approx(np.arange(60) / 10)
-    assert [closest_frame(frame_at(path, frames[number].stamp)) for number in (0, 17, 59)] == [0, 17, 59]
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
-    with pytest.raises(Unreadable, match=name):
-        list(read_frames(path))
 
 
 def test_the_extractor_is_named_for_model_and_clip_and_frames_keep_their_ids(model, tmp_path):
@@ -107,14 +61,6 @@ def test_footage_in_a_bucket_gives_the_same_samples_and_previews(model, bucket, 
     assert rows == next(read_tables(tmp_path / "out")).to_pylist()
     with previews(str(bucket / "out")) as fetch:
         assert [closest_frame(pixels(fetch(row["uri"]).content)) for row in rows] == [0, 30, 7]
-
-
-def test_footage_from_a_turned_camera_stands_upright(model, tmp_path):
-    assert closest_frame(frame_at(encode(tmp_path / "a.mp4", rotation=90), 1).rotate(-90, expand=True)) == 10
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(FRAMES[10]).rotate(90, expand=True).save(tmp_path / "a.jpg", exif=exif)
-    assert closest_frame(read_image(tmp_path / "a.jpg")) == 10
 
 
 def test_a_video_becomes_samples_whose_uris_show_their_frames_while_bad_files_are_named(model, tmp_path):
@@ -213,23 +159,9 @@ def test_a_crowd_is_no_object_and_cvats_tracks_link_objects(model, tmp_path):
     assert +made.left_out == {"boxes around crowds": 1}
 
 
-def test_the_lowest_version_of_av_that_is_allowed_reads_a_turned_video(model, tmp_path):
-    lowest = re.search(r'"av>=([\d.]+)"', (Path(__file__).parents[2] / "pyproject.toml").read_text())[1]
-    install = ["install", "--quiet", "--only-binary", "av", "--target", tmp_path, f"av=={lowest}"]
-    if (done := subprocess.run([sys.executable, "-m", "pip", *install], capture_output=True, text=True)).returncode:
-        unavailable(f"av {lowest} cannot be installed: {done.stderr[-300:]}")
-    encode(tmp_path / "a.mp4", rotation=90)
-    script = (
-        "import av, pathlib; from labelsieve.features.video.media import read_frames;"
-        "frames = list(read_frames(pathlib.Path('a.mp4'))); print(av.__version__, len(frames), *frames[0].image().size)"
-    )
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert re.fullmatch(rf"{lowest}[.0]* 60 240 320\n", done.stdout), done.stderr
-
-
 def test_a_clip_is_the_mean_of_its_frames(model, tmp_path):
     path = encode(tmp_path / "walk.mp4")
-    make_video_dataset([path], tmp_path / "out", VideoPlan(every=4, clip_frames=2))
+    make_video_dataset([path], tmp_path / "out", VideoPlan(every=4, clip_frames=2, precision="float32"))
     first, last = samples(tmp_path / "out")
     assert (first["time"], last["time"]) == (0, 4)
     assert first["features"] == pytest.approx(
@@ -248,7 +180,9 @@ def test_a_folder_of_images_works_with_a_model_in_a_folder(model, tmp_path):
         Image.fromarray(FRAMES[number]).save(path)
     (tmp_path / "photos/flower/3.jpg").write_bytes(path.read_bytes()[:2_000])
     (boxes := tmp_path / "boxes.json").write_text('[{"image_id": 10, "bbox": [1, 2, 30, 40], "score": 0.8}]')
-    plan = VideoPlan(model=str(tmp_path / "model"), folder_labels=True, inline=True, detections=boxes)
+    plan = VideoPlan(
+        model=str(tmp_path / "model"), folder_labels=True, inline=True, detections=boxes, precision="float32"
+    )
     assert make_video_dataset([tmp_path / "photos"], tmp_path / "out", plan).bad_files == 1
     *scenes, thing = samples(tmp_path / "out")
     assert [(row["label"], row["time"]) for row in scenes] == [("flower", None), ("temple", None), ("temple", None)]
@@ -267,3 +201,51 @@ def test_live_frames_go_straight_into_the_loop(model):
         result = sieve.ask(model.add(FRAMES[number], time=number / 10, boxes=[(10, 10, 90, 90)]))
         assert result.predictions["task"].to_pylist() == ["scene", "object"]
         assert result.requests[0]["uri"].startswith("data:image/jpeg")
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_short_type_gives_nearly_the_same_features_under_the_same_name(model, precision):
+    short = VideoFeatures(precision=precision)
+    assert short.extractor == model.extractor
+    assert np.corrcoef(short.embed(FRAMES[:1])[0], model.embed(FRAMES[:1])[0])[0, 1] > 0.998
+
+
+def test_resizing_as_on_a_gpu_gives_pillows_picture(model):
+    import torch
+
+    pillows = np.asarray(Image.fromarray(TEMPLE).resize((224, 224), Image.Resampling.BICUBIC), int)
+    assert np.abs(resized(torch.from_numpy(TEMPLE.copy()), 224).numpy() - pillows).mean() < 0.5
+
+
+def untrained(folder, family, **settings):
+    """A tiny model of this family in a folder, and the pixels that it takes for a frame."""
+    import torch
+    import transformers
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.AutoConfig.for_model(family, image_size=32, patch_size=8, **sizes, **settings)
+    torch.manual_seed(0)
+    (network := transformers.AutoModel.from_config(config).eval()).save_pretrained(folder)
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    small = np.array(Image.fromarray(FRAMES[0]).resize((32, 32), Image.Resampling.BICUBIC), np.float32)
+    return network, torch.from_numpy(small / 127.5 - 1).permute(2, 0, 1)[None]
+
+
+@pytest.mark.parametrize(
+    ("family", "tokens"), [("vit_mae", slice(1, None)), ("ijepa", slice(None)), ("vit_msn", slice(1))]
+)
+def test_a_model_without_a_pooler_is_pooled_as_it_needs(model, tmp_path, family, tokens):
+    network, pixels = untrained(tmp_path, family)
+    network.config.mask_ratio = 0.0
+    expected = network(pixels).last_hidden_state[0, tokens].mean(0).detach().numpy()
+    features = VideoFeatures(tmp_path, precision="float32")
+    first, again = (features.embed(FRAMES[:1])[0] for _ in range(2))
+    assert first == pytest.approx(expected, abs=1e-4)
+    assert (first == again).all()
+    assert features.extractor.endswith("-mean") == (family != "vit_msn")
+
+
+def test_a_model_that_embeds_no_picture_is_refused(model, tmp_path):
+    untrained(tmp_path, "vilt", vocab_size=8)
+    with pytest.raises(LabelsieveError, match="needs more than a picture"):
+        VideoFeatures(tmp_path)
