@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ..datasets.columns import SHEET_DATES, TIME_UNITS, USUAL_NAMES, Columns
+from ..datasets.columns import CHANNELS, SHEET_DATES, SOURCES, TIME_UNITS, USUAL_NAMES, Columns
 from ..datasets.paths import to_path
+from ..datasets.time_names import checked_zone
 from ..schemas.settings import Settings, load_settings
 
 JOB = ("home", "bootstrap_servers", "ledger")
@@ -59,32 +60,54 @@ def with_columns(*fields: str, numbers: str = "feature") -> Callable[[_Command],
         name for name in USUAL_NAMES if name not in ("features", "extractor", "probabilities", "unknown_classes")
     )
 
-    def build(
-        day_first: bool | None, time_unit: str | None, sample_rate: float | None = None, **given: str | None
-    ) -> Columns:
+    def build(sample_rate: float | None = None, file_names: str | None = None, **given: Any) -> Columns:
         if sample_rate is not None and not 0 < sample_rate < math.inf:
             raise typer.BadParameter("must be a positive number", param_hint="--sample-rate")
-        if time_unit not in (None, *_TIME_UNITS):
-            raise typer.BadParameter(f"choose one of {', '.join(_TIME_UNITS)}", param_hint="--time-unit")
-        features = [name.strip() for name in (given[f"{numbers}_columns"] or "").split(",") if name.strip()]
+        if given["header_row"] is not None and given["header_row"] < 1:
+            raise typer.BadParameter("lines count from 1", param_hint="--header-row")
+        if given["time_zone"] is not None and not checked_zone(given["time_zone"]):
+            raise typer.BadParameter("write it as -05:00, UTC or America/Chicago", param_hint="--time-zone")
+        _check_choice(given["time_unit"], _TIME_UNITS, "--time-unit")
+        _check_choice(file_names, (SOURCES, CHANNELS), "--file-names")
         named = {
             field: name for field in (*fields, "channel_name") if (name := given.get(f"{field}_column")) is not None
         }
-        return Columns(named, features, day_first, time_unit, sample_rate)
+        return Columns(
+            named,
+            _listed(given[f"{numbers}_columns"]) or [],
+            missing=_listed(given["missing"]),
+            sample_rate=sample_rate,
+            file_names=file_names,
+            **{name: given[name] for name in ("day_first", "time_unit", "time_zone", "header_row", "sheet")},
+        )
 
     flag = functools.partial(_flag, panel="Columns")
     flags = [
         flag(f"{numbers}_columns", str, "Names or patterns such as 'f*', comma-separated.", "NAMES"),
         *(flag(f"{name}_column", str, f"Default: {', '.join(USUAL_NAMES[name])}.", "NAME") for name in fields),
         flag("time_unit", str, f"Of times given as numbers: {', '.join(_TIME_UNITS)}.", "UNIT"),
+        flag("time_zone", str, "Of dates that state none, such as -05:00 or America/Chicago. Default: UTC.", "ZONE"),
         flag("day_first", bool, "How to read a date such as 03/04/2025.", None, opposite="/--month-first"),
+        flag("missing", str, "Numbers or words that mark a missing value, such as -9999,ERR.", "MARKERS"),
+        flag("header_row", int, "The header's line, from 1. Default: it is looked for.", "N"),
+        flag("sheet", str, "Of a workbook that has several tables.", "NAME"),
     ]
     if numbers == "channel":
         flags += [
             flag("channel_name_column", str, "In a long table, says which channel a row's value is of.", "NAME"),
             flag("sample_rate", float, "Readings a second, in place of a time column.", "HZ"),
+            flag("file_names", str, f"What each file is: one of the {SOURCES}, or {CHANNELS} of its folder.", "KIND"),
         ]
     return _with_flags("columns", flags, build)
+
+
+def _listed(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _check_choice(given: str | None, choices: tuple[str, ...], flag: str) -> None:
+    if given not in (None, *choices):
+        raise typer.BadParameter(f"choose one of {', '.join(choices)}", param_hint=flag)
 
 
 def _with_flags(

@@ -2,24 +2,24 @@
 
 import csv
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, islice, tee, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from ..schemas.errors import LabelsieveError
 from .arff import arff_rows, is_arff
+from .headers import HEAD_ROWS, PREAMBLE_ROWS, Header, Row, header_place, matches, preamble_length
+from .headers import name_key as name_key
 from .text import read_lines
 
+_Quick = TypeVar("_Quick")
 _SEPARATORS = "\t;,|"
-_HEAD_LINES = 60
+_PREAMBLE_CHARACTERS = 2**17
+_LINES_AT_ONCE = 1_000
 _CELL_CHARACTERS = 16 * 2**20
 _END = "\uffff"
-_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
-_FILLER = " \t\xa0-=\x1a"
+FILLER = " \t\xa0-=\x1a"
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _MISSING = r"NA|NaN|NULL|<NA>|\\N"
 _BARE = re.compile(rf"(?<![^\s;,|])(?:{_MISSING})(?![^\s;,|])")
@@ -28,78 +28,114 @@ _MARK = "\ufffe"
 _NO_TEXT = re.compile(rf"\s*({_MISSING}|TRUE|FALSE|-?Inf|[-+.,\d: eE]*|[{_MARK}{_END}])[\s;]*")
 
 
-class Row(NamedTuple):
-    """`line` is where the row starts in the file, from 1."""
-
-    line: int
-    cells: list[str]
-
-
-@dataclass(frozen=True)
 class Sheet:
     """A header, and the rows below it, which can be read once. A row may be shorter or longer than the header."""
 
-    header: Row
-    rows: Iterator[Row]
-    separator: str
+    separator = ","
+
+    def __init__(self, header: Row, rows: Iterator[Row]) -> None:
+        self.header = header
+        self._rows = rows
+
+    @property
+    def rows(self) -> Iterator[Row]:
+        return self._rows
+
+    def parts(
+        self, size: Callable[[int], int], quick: Callable[[str, range], _Quick | None]
+    ) -> Iterator[_Quick | list[Row]]:
+        """Ten rows at a time, and as many more as `size` gives for the characters that each of those takes."""
+        while some := list(islice(self._rows, 10)):
+            characters = sum(len(cell) + 1 for row in some for cell in row.cells) // len(some)
+            yield some + list(islice(self._rows, size(characters)))
 
 
-def name_key(name: str) -> str:
-    """What `request_id`, `Request ID` and `requestId` have in common."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+class TextSheet(Sheet):
+    """`lines` start with the header's, which is the file's line `start`."""
+
+    def __init__(self, path: Path, lines: Iterator[str], start: int, separator: str) -> None:
+        self._path, self.separator = path, separator
+        head, self._lines = _peek(lines, HEAD_ROWS)
+        self._lines, ahead = tee(self._lines)
+        [_, names], *below = islice(_parse(path, ahead, separator, start), HEAD_ROWS)
+        self._end = "" if name_key(names[-1]) == "text" else _row_end(head[1:], separator)
+        unnamed = [""] * _has_row_names(names, [row.cells for row in below], head[1:], separator)
+        self._quoted = _quoted_columns(f"row{separator}" * len(unnamed) + "".join(head), separator)
+        self._line = start
+        names = self._take(list(islice(self._lines, 1)))[0].cells
+        self.header = Row(start, [cell.strip() for cell in unnamed + names])
+        self.names = Header(path, names)
+
+    @property
+    def rows(self) -> Iterator[Row]:
+        while lines := list(islice(self._lines, _LINES_AT_ONCE)):
+            yield from self.names.rows_under(self._take(lines))
+
+    def parts(
+        self, size: Callable[[int], int], quick: Callable[[str, range], _Quick | None]
+    ) -> Iterator[_Quick | list[Row]]:
+        """`quick` may take on the text of some lines, given with their numbers, if no rule here bears on them."""
+        while lines := list(islice(self._lines, 10)):
+            lines += islice(self._lines, size(sum(map(len, lines)) // len(lines)))
+            text = "".join(lines)
+            is_plain = not (self._end or (self._quoted and "N" in text and _BARE.search(text)))
+            if is_plain and (part := quick(text, range(self._line, self._line + len(lines)))) is not None:
+                self._line += len(lines)
+                yield part
+            elif rows := list(self.names.rows_under(self._take(lines))):
+                yield rows
+
+    def _take(self, lines: list[str]) -> list[Row]:
+        """The rows that start in these lines. A quoted cell may run on into later ones."""
+        source: Iterator[str] = chain(lines, self._lines)
+        if self._quoted:
+            source = (_BARE.sub(_MARK + r"\g<0>", line) if "N" in line else line for line in source)
+        reader = _reader(chain(source, [_END]), self.separator)
+        rows = list(_rows_of(self._path, reader, self._line, self._end, len(lines)))
+        self._line += reader.line_num
+        return [_unmarked(row, self._quoted) for row in rows] if self._quoted else rows
 
 
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
-
-
-def read_sheet(path: Path, expected: Collection[str] = ()) -> Sheet:
+def read_sheet(path: Path, expected: Collection[str] = (), header_row: int | None = None) -> Sheet:
     """Open a file. `expected` names columns that it may have, which help to tell the header from a title.
 
     Empty rows, ruled lines, comments and repeats of the header are left out. Cells are always text.
     """
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
-    lines = read_lines(path)
-    head = list(islice(lines, _HEAD_LINES))
+    head, lines = _peek(read_lines(path), HEAD_ROWS)
     if any("\0" in line for line in head[:1]):
         raise LabelsieveError(f"{path}: not UTF-8 text; save it again with the encoding UTF-8")
     if is_arff(head):
-        arff = (Row(*row) for row in arff_rows(path, chain(head, lines)))
-        return Sheet(next(arff, Row(1, [])), arff, ",")
+        arff = (Row(*row) for row in arff_rows(path, lines))
+        return Sheet(next(arff, Row(1, [])), arff)
+    lines, ahead = tee(lines)
+    above = header_row - 1 if header_row else _preamble_lines(ahead)
+    head, lines = _peek(islice(lines, above, None), HEAD_ROWS)
     separator = _separator(head, expected)
-    lines, ahead = tee(chain(head, lines))
-    if not (first := list(islice(_parse(path, ahead, separator), _HEAD_LINES))):
-        raise LabelsieveError(f"{path}: the file is empty")
-    place = header_place([row.cells for row in first], expected)
-    start, names = first[place]
-    end = "" if name_key(names[-1]) == "text" else _row_end(head[start:], separator)
-    unnamed = [""] * _has_row_names(names, [row.cells for row in first[place + 1 :]], head[start:], separator)
-    quoted = _quoted_columns(f"row{separator}" * len(unnamed) + "".join(head[start - 1 :]), separator)
-    if quoted:
-        lines = (_BARE.sub(_MARK + r"\g<0>", line) if "N" in line else line for line in lines)
-    rows: Iterator[Row] = islice(_parse(path, lines, separator, end), place, None)
-    if quoted:
-        rows = (_unmarked(row, quoted) for row in rows)
-    names = next(rows).cells
-    header = Row(start, [cell.strip() for cell in unnamed + names])
-    return Sheet(header, (row for row in rows if not _is_aside(row.cells, names)), separator)
+    lines, ahead = tee(lines)
+    if not (first := list(islice(_parse(path, ahead, separator, above + 1), HEAD_ROWS))):
+        raise LabelsieveError(
+            f"{path}: there is nothing from line {header_row} on" if above else f"{path}: the file is empty"
+        )
+    start = first[0 if header_row or above else header_place([row.cells for row in first], expected)].line
+    return TextSheet(path, islice(lines, start - above - 1, None), start, separator)
 
 
-def header_place(rows: Sequence[Sequence[str]], expected: Collection[str] = ()) -> int:
-    """Which of a table's first rows is its header: the one with most expected names, or else the first full one."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    usual = Counter(reversed(filled)).most_common(1)[0][0]
-    first_full = next(place for place, count in enumerate(filled) if count > usual / 2 or not usual)
-
-    def merit(place: int) -> tuple[int, bool, int]:
-        is_data = place > first_full and any(map(is_number, rows[place]))
-        return 0 if is_data else _matches(rows[place], expected), place >= first_full, -place
-
-    return max(range(len(rows)), key=merit)
+def _peek(lines: Iterator[str], count: int) -> tuple[list[str], Iterator[str]]:
+    head = list(islice(lines, count))
+    return head, chain(head, lines)
 
 
-def _matches(cells: Sequence[str], expected: Collection[str]) -> int:
-    return len({name_key(cell) for cell in cells if len(cell) < 200} & set(map(name_key, expected)))
+def _preamble_lines(lines: Iterator[str]) -> int:
+    head, size = [], 0
+    for line in islice(lines, PREAMBLE_ROWS):
+        head.append(line)
+        if (size := size + len(line)) > _PREAMBLE_CHARACTERS:
+            break
+    # Split by hand, as a quote in a setting need not be closed.
+    return max(
+        preamble_length([line.replace('"', "").strip("\r\n").split(each) for line in head]) for each in _SEPARATORS
+    )
 
 
 def _separator(head: list[str], expected: Collection[str]) -> str:
@@ -111,7 +147,7 @@ def _separator(head: list[str], expected: Collection[str]) -> str:
         except csv.Error:
             return False, 0, 0
         header, *below = rows[header_place(rows, expected) :]
-        return any(header[1:]), _matches(header, expected), sum(0 <= len(row) - len(header) <= 1 for row in below)
+        return any(header[1:]), matches(header, expected), sum(0 <= len(row) - len(header) <= 1 for row in below)
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=merits.__getitem__)
@@ -156,10 +192,13 @@ def _reader(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _parse(path: Path, lines: Iterable[str], separator: str, end: str = "") -> Iterator[Row]:
-    # A quote that is never closed takes in the rest of the file, and so also this mark of its end.
-    reader = _reader(chain(lines, [_END]), separator)
-    line = 1
+def _parse(path: Path, lines: Iterable[str], separator: str, start: int) -> Iterator[Row]:
+    return _rows_of(path, _reader(chain(lines, [_END]), separator), start)
+
+
+def _rows_of(path: Path, reader: Any, start: int, end: str = "", lines: int | None = None) -> Iterator[Row]:
+    """A quote that is never closed takes in the rest of the file, and so also the mark of its end."""
+    line = start
     try:
         for cells in reader:
             if cells and cells[-1].endswith(_END):
@@ -170,7 +209,9 @@ def _parse(path: Path, lines: Iterable[str], separator: str, end: str = "") -> I
                 cells[-1] = cells[-1].rstrip(end + " ")
             if not _is_filler(cells):
                 yield Row(line, cells)
-            line = reader.line_num + 1
+            if lines and reader.line_num >= lines:
+                return
+            line = start + reader.line_num
     except csv.Error as error:
         raise LabelsieveError(f"{path}, line {line}: {error}; is a quote left open?") from None
 
@@ -178,10 +219,4 @@ def _parse(path: Path, lines: Iterable[str], separator: str, end: str = "") -> I
 def _is_filler(cells: list[str]) -> bool:
     if len(cells) == 1 and cells[0].startswith("```"):
         return True
-    return not (cells and (cells[0].strip(_FILLER) or "".join(cells).strip(_FILLER)))
-
-
-def _is_aside(cells: list[str], header: list[str]) -> bool:
-    if cells[0].startswith("# ") and len(cells) < len(header):
-        return True
-    return cells == header and not all(map(is_number, header))
+    return not (cells and (cells[0].strip(FILLER) or "".join(cells).strip(FILLER)))

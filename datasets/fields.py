@@ -13,10 +13,11 @@ from pyarrow import types
 from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import is_set, members, printed_list
 from .cells import unguarded_column
+from .chunks import Chunk
 from .columns import Columns, in_number_order
-from .formats import Chunk
 from .numbers import NumberReader, Parsed, is_numeric, is_text
-from .times import TimeReader
+from .time_names import zone_in
+from .times import TimeReader, from_zone, lack_zone
 
 EXPORTED = "labelled_at"
 """Marks a file from `labels export`, whose text was guarded against spreadsheets."""
@@ -32,7 +33,7 @@ class FieldReader:
     def __init__(self, path: Path, columns: Columns) -> None:
         self._path = path
         self._columns = columns
-        self._numbers = NumberReader(str(path))
+        self._numbers = NumberReader(str(path), columns.missing or ())
         self._times: TimeReader | None = None
 
     def text(self, chunk: Chunk, name: str) -> pa.Array:
@@ -57,6 +58,15 @@ class FieldReader:
         return pa.nulls(len(chunk)) if chunk.typed and column.null_count == len(chunk) else self.text(chunk, name)
 
     def times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
+        """In the zone of the flag or of the column's name, unless they state their own."""
+        times = self._written_times(chunk, fields)
+        names = [fields[each] for each in ("time", "date") if each in fields]
+        if zone := self._columns.time_zone or next(filter(None, map(zone_in, names)), None):
+            local = lack_zone(chunk.columns[fields["time"]], self._columns.time_unit) & (times.values > _DAY)
+            return times._replace(values=from_zone(times.values, local, zone, str(self._path)))
+        return times
+
+    def _written_times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
         """From the time column and, where that holds only the time of day, the date column."""
         unit = self._columns.unit_of(fields["time"])
         self._times = self._times or TimeReader(self._numbers, str(self._path), unit, self._columns.day_first)

@@ -1,19 +1,17 @@
-"""Any supported file as chunks of named columns, before anything is known of their meaning."""
+"""Any supported file as chunks of named columns."""
 
-import logging
 import math
 import re
 import shutil
 import tempfile
 import zipfile
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import chain, islice, pairwise
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,67 +21,61 @@ from pydantic_core import from_json, to_json
 from ..schemas import limits
 from ..schemas.errors import LabelsieveError
 from ..schemas.samples import feature_column
+from .chunks import Chunk, Flaw, check_names
 from .columns import USUAL_NAMES
-from .delimited import Row, is_number, name_key, read_sheet
-from .text import BROKEN_FILE, is_compressed, open_bytes, read_lines, without_compression
+from .delimited import read_sheet
+from .headers import name_key
+from .parts import PARQUET, is_parquet, parts_in, read_parts
+from .sheet_chunks import sheet_chunks
+from .text import BROKEN_FILE, is_compressed, open_bytes, read_lines, suffix_of
+from .workbooks import WORKBOOKS, open_workbook
 
-_LOG = logging.getLogger(__name__)
 _JSON_ASIDE = re.compile(r"\s*($|#|//|```)")
 _JSON_ROWS = re.compile(r"\[\s*[][{]")
 _JSON_TYPES = (int, float, list, dict)
 _CHUNK_BYTES = 2 * 2**20
 _CHUNK_ROWS = 20_000
-_RISING_NAMES = 10
 _ARRAY_NAMES = {"x": "features", "arr0": "features", "data": "features", "y": "label", "ids": "id"}
+_ADVICE = (
+    dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "save it as .xlsx or CSV")
+    | dict.fromkeys((".zip", ".pkl", ".pickle", ".h5", ".feather", ".arrow"), "save it as CSV, Parquet, Avro or .npy")
+    | dict.fromkeys((".mp3", ".flac", ".ogg", ".m4a"), "save it as WAV, for `labelsieve features sensor`")
+    | {".wav": "turn it into samples with `labelsieve features sensor`"}
+)
 
 
-class Flaw(NamedTuple):
-    """Why a row could not be split into columns. `line` is given if it is not even JSON."""
-
-    detail: str
-    line: str | None = None
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Rows of a file. `places` are their lines or row numbers, from 1, and `unit` says which."""
-
-    columns: dict[str, pa.Array]
-    places: Sequence[int]
-    unit: str = "row"
-    flaws: dict[int, Flaw] = field(default_factory=dict)
-    typed: bool = True
-    """False if every cell is text, so that spaces around it mean nothing."""
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def having(self, names: Iterable[str]) -> Self:
-        """With a blank column for each name that it lacks, as JSON rows may."""
-        blank = pa.nulls(len(self), pa.string())
-        return replace(self, columns=dict.fromkeys(names, blank) | self.columns)
-
-    def place(self, row: int) -> str:
-        return f"{self.unit} {self.places[row]}"
-
-
-def read_chunks(path: Path, expected: Collection[str] = ()) -> Iterator[Chunk]:
+def read_chunks(
+    path: Path, expected: Collection[str] = (), header_row: int | None = None, sheet: str | None = None
+) -> Iterator[Chunk]:
     """The name gives the format; an unknown one is read as delimited text, in which `expected` finds the header."""
     path.stat()
-    suffix = without_compression(path).suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".h5", ".feather", ".arrow"):
-        raise LabelsieveError(f"{path}: {suffix} files are not read; save it as CSV, Parquet, Avro, JSON Lines or .npy")
-    if suffix in (".jsonl", ".ndjson", ".json"):
+    suffix = suffix_of(path)
+    as_chunks = partial(
+        sheet_chunks,
+        path,
+        expected=expected,
+        is_header=bool(header_row),
+        most_bytes=_CHUNK_BYTES,
+        most_rows=_CHUNK_ROWS,
+    )
+    if path.is_dir():
+        yield from read_parts(path, parts_in(path), lambda part: read_chunks(part, expected, header_row, sheet))
+    elif suffix in _ADVICE:
+        raise LabelsieveError(f"{path}: {suffix} files are not read here; {_ADVICE[suffix]}")
+    elif suffix in (".jsonl", ".ndjson", ".json"):
         yield from _json_chunks(path)
     elif suffix == ".avro":
         yield from _avro_chunks(path)
-    elif suffix in (".parquet", ".pq", ".npy", ".npz"):
+    elif suffix in (".npy", ".npz") or is_parquet(path):
         try:
             yield from _numpy_chunks(path, suffix) if suffix.startswith(".np") else _parquet_chunks(path)
         except (*BROKEN_FILE, ValueError, zipfile.BadZipFile, pa.ArrowException) as error:
-            raise LabelsieveError(f"{path}: not a whole {suffix} file ({error!s:.200})") from None
+            raise LabelsieveError(f"{path}: not a whole {suffix or PARQUET[0]} file ({error!s:.200})") from None
+    elif suffix in WORKBOOKS:
+        with open_workbook(path, expected, header_row, sheet) as rows:
+            yield from as_chunks(rows)
     else:
-        yield from _delimited_chunks(path, expected)
+        yield from as_chunks(read_sheet(path, expected, header_row))
 
 
 def read_avro(path: Path) -> Iterator[Any]:
@@ -112,7 +104,7 @@ def _parquet_chunks(path: Path) -> Iterator[Chunk]:
             source = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(stack.enter_context(open_bytes(path)), source)
         file = pq.ParquetFile(source, buffer_size=2**16, pre_buffer=False)
-        _check_names(file.schema_arrow.names, path)
+        check_names(file.schema_arrow.names, path)
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
         values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
         rows = min(_CHUNK_BYTES * file.metadata.num_rows // max(values, 1) + 1, _CHUNK_ROWS)
@@ -174,73 +166,6 @@ class _ArrayFile:
             return pa.array(values.astype(self._kind.newbyteorder("=")))
         with np.errstate(over="ignore"):
             return feature_column(values.reshape(stop - start, -1))
-
-
-def _delimited_chunks(path: Path, expected: Collection[str]) -> Iterator[Chunk]:
-    sheet = read_sheet(path, expected)
-    names, rows = sheet.header.cells, sheet.rows
-    if _is_data(names, expected):
-        names, rows = (
-            [f"column{place + 1}" if name else "" for place, name in enumerate(names)],
-            chain([sheet.header], rows),
-        )
-    else:
-        names = [name if any(names[: place + 1]) else f"Unnamed: {place}" for place, name in enumerate(names)]
-    _check_names(names, path)
-    rows = _without_total(rows, path)
-    while some := list(islice(rows, 10)):
-        row_bytes = sum(len(cell) + 4 for row in some for cell in row.cells) // len(some)
-        yield _sheet_chunk(names, some + list(islice(rows, min(_CHUNK_BYTES // row_bytes, _CHUNK_ROWS))))
-
-
-def _is_data(header: list[str], expected: Collection[str]) -> bool:
-    """Whether a file starts with a row of data. Columns may also be named 0, 1, 2, or for rising wavelengths."""
-    cells = [cell for cell in header if cell]
-    numbers = list(filter(is_number, cells))
-    if 2 * len(numbers) <= len(cells) or set(map(name_key, cells)) & set(map(name_key, expected)):
-        return False
-    counted = len(numbers) > 1 and any(numbers == list(map(str, range(n, n + len(numbers)))) for n in (0, 1))
-    rising = len(numbers) < len(cells) and len(numbers) >= _RISING_NAMES and _rises(numbers)
-    return not (counted or rising)
-
-
-def _rises(numbers: list[str]) -> bool:
-    try:
-        return all(float(one) < float(other) for one, other in pairwise(numbers))
-    except ValueError:
-        return False
-
-
-def _without_total(rows: Iterator[Row], path: Path) -> Iterator[Row]:
-    last = next(rows, None)
-    if last is None:
-        return
-    for row in rows:
-        yield last
-        last = row
-    if name_key(last.cells[0]) in ("total", "totals", "grandtotal"):
-        _LOG.warning(f"{path}, line {last.line}: left out, as a row of totals")
-    else:
-        yield last
-
-
-def _sheet_chunk(names: list[str], rows: list[Row]) -> Chunk:
-    width = len(names)
-    lines, cells = map(list, zip(*rows, strict=True))
-    flaws = {}
-    for row in np.flatnonzero(np.fromiter(map(len, cells), np.int64) != width).tolist():
-        if "".join(cells[row][width:]).strip():
-            flaws[row] = Flaw(f"the row has {len(cells[row])} cells, but the header has {width}")
-        cells[row] = (cells[row] + [""] * width)[:width]
-    flat = pa.array(list(chain.from_iterable(cells)), pa.string())
-    by_column = flat.take(np.arange(len(flat)).reshape(len(rows), width).T.ravel())
-    columns = {name: by_column.slice(place * len(rows), len(rows)) for place, name in enumerate(names) if name}
-    return Chunk(columns, lines, "line", flaws, typed=False)
-
-
-def _check_names(names: Sequence[str], path: Path) -> None:
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise LabelsieveError(f"{path}: more than one column is named {repeated[0]!r:.80}")
 
 
 def _json_chunks(path: Path) -> Iterator[Chunk]:

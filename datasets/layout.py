@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 
 from ..schemas.arrays import Doubles, Indices
 from ..schemas.errors import LabelsieveError
+from .channels import PlainNumbers, is_switch, units_in
+from .chunks import Chunk
 from .columns import TIME_UNITS, Columns, column_named, is_row_numbers, listed
-from .delimited import name_key
 from .fields import FieldReader
-from .formats import Chunk
+from .headers import name_key
+from .time_names import is_time_name, unit_named
 
 _LOG = logging.getLogger(__name__)
 _SOURCES = (
@@ -32,6 +34,8 @@ _CHANNEL_NAME = re.compile(
 )
 _VALUE = re.compile(r"(sensor|measure|measurement|metric|raw)?(value|val|reading)|measurement|state|result")
 _TIME = re.compile(r"t|ts|epoch|(unix|event|utc)time|(seconds|time)?elapsed(time|seconds)?|seconds|\w+edat")
+_COUNTS_TIME = re.compile(r"(seconds|time)?elapsed(time|seconds)?|seconds|secs|millis|milliseconds")
+_HEADER = "; if that is not the header, give its line with --header-row"
 _CLOCK = re.compile(
     r"time|stamp|elapsed|epoch|unix|tick|clock|count|seq|index|sample|frame|packet|seconds|millis|micros|nanos|edat$"
     r"|^(t|ms|secs?|n|no|nr|idx|row|(server|device|client)?ts)$"
@@ -41,6 +45,8 @@ _MOST = 0.9
 """The share of steps that must follow a pattern. A counter may wrap round, and lose a packet now and then."""
 _FEWEST_ROWS = 8
 """That show a pattern."""
+_MOST_UNITS = 3
+"""A column with more words after its numbers holds codes."""
 _LARGEST_ROW_NUMBER = 1e8
 """A whole number above it, in a data frame's index, is a time since 1970."""
 
@@ -51,39 +57,134 @@ class Layout:
     `values` are all that could be channels, even if only some are asked for, as a window's id must not depend on which.
     """
 
+    fields: dict[str, str]
+    sources: list[str]
+    naming: list[str]
+    values: list[str]
+
     def __init__(self, path: Path, chunk: Chunk, columns: Columns) -> None:
         self._path = path
         self._rate = columns.sample_rate
         self._counts: Counter[tuple[str, str]] = Counter()
-        self.cells = FieldReader(path, replace(columns, features=()))
-        names = self.columns = list(chunk.columns)
-        given = {
-            field: [column_named(each, names, path) for each in ([text] if text in names else text.split(",")) if each]
-            for field, text in columns.named.items()
-            if field in ("source", "channel_name")
-        }
-        free = [name for name in names if not any(name in each for each in given.values())]
-        asked = columns.features_in(free, path, strict=False)
-        named = {field: name for field, name in columns.named.items() if field not in given}
-        self.fields = Columns(named, asked).fields_in(free, path)
-        if "time" not in self.fields and not self._rate:
-            self.fields["time"] = self._clock_in(chunk)
-        source = self.fields.pop("source", None)
-        free = [
-            name for name in free if name not in (source, *map(self.fields.get, ("time", "date", "label", "split")))
-        ]
-        asked = [name for name in asked if name in free]
-        ids = [name for name in free if name not in asked and (_ID.search(name) or name == self.fields.get("id"))]
-        numbers = self._numbers_in(chunk, [name for name in free if name not in (*ids, *self.fields.values())], asked)
-        keys = [name for name in free if name not in asked and self._is_key(chunk, name)]
+        self._names = list(chunk.columns)
+        self.asked = columns
+        self._given = self._given_keys()
+        free, asked, source = self._find_fields(chunk)
+        unit = self._unit_below_header(chunk)
+        self.has_units_row = unit is not None
+        chunk = chunk.without_first() if self.has_units_row else chunk
+        self.cells = FieldReader(path, replace(columns, features=(), time_unit=columns.time_unit or unit))
 
-        value = [name for name in numbers if _VALUE.fullmatch(name_key(name))][:1]
-        measured = [name for name in numbers if name not in (*keys, *value) and not _CLOCK.search(name_key(name))]
-        is_long = bool(value and not measured)
+        ids = [name for name in free if name not in asked and (_ID.search(name) or name == self.fields.get("id"))]
+        keys = [name for name in free if name not in asked and self._is_key(chunk, name)]
+        candidates = [name for name in free if name not in (*ids, *self.fields.values())]
+        self._plain = self._plain_numbers(chunk, candidates, keys)
+        chunk = self._plain.of(chunk)
+        numbers = self._numbers_in(chunk, candidates, asked)
+        is_long, devices = self._find_series(chunk, numbers, keys, ids, source)
+        self._check_other_keys(chunk, keys, devices, is_long)
+        self._settle_values(chunk, asked)
+        self._unused = [name for name in free if name not in (*self.values, *self.keys)]
+        self._counts.clear()
+
+    @property
+    def keys(self) -> list[str]:
+        """The columns that say which series a row is of."""
+        return [*self.sources, *self.naming]
+
+    @property
+    def written_out(self) -> list[str]:
+        """The values that are more than bare numbers."""
+        return [] if self.naming else [*self._plain.switches, *self._plain.with_units]
+
+    def meet(self, chunk: Chunk) -> set[str]:
+        """The fields so far. In JSON, a label may first appear anywhere."""
+        late = Columns().fields_in([name for name in chunk.columns if name not in self._names], self._path)
+        self.fields = late | self.fields
+        return set(self.fields)
+
+    def warn_of_unused(self) -> None:
+        if unused := [name for name in self._unused if not is_row_numbers(name) and name not in self.fields.values()]:
+            _LOG.warning(f"{self._path}: left out, as text, clocks or counters: {listed(unused)}")
+
+    def with_plain_numbers(self, chunk: Chunk, wanted: Sequence[str]) -> Chunk:
+        if self._plain.with_units:
+            self._plain.check_units(chunk, wanted, self._joined(chunk, self.naming, "_"))
+        return self._plain.of(chunk)
+
+    def series_in(self, chunk: Chunk) -> tuple[list[tuple[str, str]], Indices]:
+        """Each series' source and channel name, and each row's series. A name that the file does not give is empty."""
+        sources = self._joined(chunk, self.sources, "/").dictionary_encode()
+        names = self._joined(chunk, self.naming, "_").dictionary_encode()
+        count = len(names.dictionary)
+        pairs = pa.array(np.asarray(sources.indices, np.int64) * count + np.asarray(names.indices)).dictionary_encode()
+        of_source, of_name = np.divmod(np.asarray(pairs.dictionary), count)
+        found = sources.dictionary.take(of_source).to_pylist(), names.dictionary.take(of_name).to_pylist()
+        return list(zip(*found, strict=True)), np.asarray(pairs.indices, np.int64)
+
+    def times_in(self, chunk: Chunk) -> Doubles:
+        if not self._rate:
+            return self.cells.times(chunk, self.fields).values
+        series, members = self.series_in(chunk)
+        counts, before = np.bincount(members), np.array([self._counts[each] for each in series])
+        self._counts.update(dict(zip(series, counts.tolist(), strict=True)))
+        numbers = np.empty(len(chunk))
+        numbers[np.argsort(members, kind="stable")] = np.arange(len(chunk)) + (
+            before - counts.cumsum() + counts
+        ).repeat(counts)
+        return numbers / self._rate
+
+    def _given_keys(self) -> dict[str, list[str]]:
+        """The columns that flags name as the source or as the channel's name, which may each be several."""
+        given = {}
+        for field in self.asked.named.keys() & {"source", "channel_name"}:
+            text = self.asked.named[field]
+            names = [text] if text in self._names else text.split(",")
+            given[field] = [column_named(name, self._names, self._path) for name in names if name]
+        return given
+
+    def _find_fields(self, chunk: Chunk) -> tuple[list[str], list[str], str | None]:
+        """Sets `fields`. Returns the columns that are left, those of them that were asked for, and the source's."""
+        free = [name for name in self._names if not any(name in each for each in self._given.values())]
+        asked = self.asked.features_in(free, self._path, strict=False)
+        named = {field: name for field, name in self.asked.named.items() if field not in self._given}
+        self.fields = Columns(named, asked).fields_in(free, self._path)
+        spelt_out = [name for name in free if name not in asked and is_time_name(name)]
+        if spelt_out and "time" not in named and name_key(self.fields.get("time", "")) == "date":
+            # Beside `Date`, a column such as `Time (UTC)` has the rest.
+            if pa.types.is_time((cells := chunk.columns[spelt_out[0]]).type) or ":" in str(cells[-1]):
+                self.fields |= {"date": self.fields["time"], "time": spelt_out[0]}
+        elif "time" not in self.fields and not self._rate:
+            self.fields["time"] = self._clock_in(chunk, spelt_out)
+        source = self.fields.pop("source", None)
+        taken = (source, *map(self.fields.get, ("time", "date", "label", "split")))
+        return [name for name in free if name not in taken], [name for name in asked if name not in taken], source
+
+    def _unit_below_header(self, chunk: Chunk) -> str | None:
+        cell = chunk.columns[self.fields["time"]][0].as_py() if "time" in self.fields and len(chunk) > 1 else None
+        return unit_named(cell) if isinstance(cell, str) else None
+
+    def _plain_numbers(self, chunk: Chunk, names: list[str], keys: list[str]) -> PlainNumbers:
+        values = [name for name in names if _VALUE.fullmatch(name_key(name))]
+        names = [name for name in names if name not in keys or not _SOURCE.fullmatch(name_key(name))]
+        few = {name: chunk.columns[name].slice(0, 1_000) for name in names}
+        switches = [name for name in names if is_switch(few[name])]
+        units = {name: len(units_in(few[name])) for name in names}
+        most = {name: len(chunk) if name in values else 1 if name in keys else _MOST_UNITS for name in names}
+        with_units = [name for name in names if 0 < units[name] <= most[name]]
+        return PlainNumbers(self._path, switches, with_units, values)
+
+    def _find_series(
+        self, chunk: Chunk, numbers: list[str], keys: list[str], ids: list[str], source: str | None
+    ) -> tuple[bool, list[str]]:
+        """Sets `naming`, `sources` and `values`. Returns whether the table is long, and the columns of devices."""
+        bare = [name for name in numbers if name not in (*self._plain.switches, *self._plain.with_units)]
+        value = sorted((name for name in numbers if _VALUE.fullmatch(name_key(name))), key=lambda n: n not in bare)[:1]
+        is_long = bool(value) and all(name in (*keys, *value) or _CLOCK.search(name_key(name)) for name in bare)
         naming = [name for name in keys if is_long and _CHANNEL_NAME.fullmatch(name_key(name))]
         # Of two such as `name` and `sensor`, one may be the device.
         doubtful = [name for name in naming if len(chunk.columns[name].unique()) > 1][:-1]
-        self.naming = given.get("channel_name", [name for name in naming if name not in doubtful])
+        self.naming = self._given.get("channel_name", [name for name in naming if name not in doubtful])
         devices = [
             name
             for name in keys
@@ -91,53 +192,36 @@ class Layout:
             # Beside a plain `value`, a sensor's id could as well name a channel.
             if name not in naming and (self.naming or not is_long or not name_key(name).startswith("sensor"))
         ]
-        self.sources = given.get("source", [source] if source else devices)
+        self.sources = self._given.get("source", [source] if source else devices)
         self.values = value if self.naming and value else [name for name in numbers if name not in devices]
-        for name in keys if given.get("source") != [] else ():
-            if name not in (*self.sources, *self.naming) and self._tells_apart(chunk, name, is_long):
-                if name not in devices:
-                    raise LabelsieveError(
-                        f"{path}: the column {name!r} tells apart several series of readings. If it names devices, "
-                        f"give --source-column {','.join([*self.sources, name])!r}; if channels, "
-                        f"--channel-name-column {','.join([*self.naming, name])!r}; if neither, --source-column ''"
-                    )
-                self.sources.append(name)
+        return is_long, devices
+
+    def _check_other_keys(self, chunk: Chunk, keys: list[str], devices: list[str], is_long: bool) -> None:
+        """Series that some other column tells apart must not be merged."""
+        for name in keys if self._given.get("source") != [] else ():
+            if name in self.keys or not self._tells_apart(chunk, name, is_long):
+                continue
+            if name not in devices:
+                raise LabelsieveError(
+                    f"{self._path}: the column {name!r} tells apart several series of readings. If it names devices, "
+                    f"give --source-column {','.join([*self.sources, name])!r}; if channels, "
+                    f"--channel-name-column {','.join([*self.naming, name])!r}; if neither, --source-column ''"
+                )
+            self.sources.append(name)
+
+    def _settle_values(self, chunk: Chunk, asked: list[str]) -> None:
         if not self.naming:
-            columns.features_in(names, path)
+            self.asked.features_in(self._names, self._path)
         if not self.values:
-            raise LabelsieveError(f"{path}: found no channels among the columns {listed(names)}")
+            raise LabelsieveError(f"{self._path}: found no channels among the columns {listed(self._names)}{_HEADER}")
         clocks = [name for name in self._clocks_in(chunk) if name not in asked]
         self.values = [name for name in self.values if name not in clocks] or self.values
-        self._unused = [name for name in free if name not in (*self.values, *self.sources, *self.naming)]
-        self._counts.clear()
-
-    def warn_of_unused(self) -> None:
-        if unused := [name for name in self._unused if not is_row_numbers(name) and name not in self.fields.values()]:
-            _LOG.warning(f"{self._path}: left out, as text, clocks or counters: {listed(unused)}")
-
-    def series_in(self, chunk: Chunk) -> list[tuple[str, str, Indices]]:
-        """The source, channel name and rows of each series. A name that the file does not give is empty."""
-        names = {"source": self._joined(chunk, self.sources, "/"), "name": self._joined(chunk, self.naming, "_")}
-        table = pa.table(names | {"row": np.arange(len(chunk))})
-        groups = table.group_by(list(names), use_threads=False).aggregate([("row", "list")])
-        rows = (np.asarray(each.values) for each in groups["row_list"])
-        found = zip(groups["source"].to_pylist(), groups["name"].to_pylist(), rows, strict=True)
-        return sorted(found, key=lambda each: each[2][0])
-
-    def times_in(self, chunk: Chunk) -> Doubles:
-        if not self._rate:
-            return self.cells.times(chunk, self.fields).values
-        times = np.empty(len(chunk))
-        for source, name, rows in self.series_in(chunk):
-            times[rows] = (self._counts[source, name] + np.arange(len(rows))) / self._rate
-            self._counts[source, name] += len(rows)
-        return times
 
     def _joined(self, chunk: Chunk, columns: Sequence[str], separator: str) -> pa.Array:
         parts = [self.cells.text(chunk.having(columns), name).fill_null("") for name in columns]
         return pc.binary_join_element_wise(*parts, separator) if parts else pa.repeat("", len(chunk))
 
-    def _clock_in(self, chunk: Chunk) -> str:
+    def _clock_in(self, chunk: Chunk, spelt_out: list[str]) -> str:
         """A data frame's index that holds times, or else a rising column with a less usual name for them."""
         for name in chunk.columns:
             if is_row_numbers(name) or _TIME.fullmatch(name_key(name)):
@@ -147,9 +231,11 @@ class Layout:
                 is_date = np.isfinite(times).mean() > _MOST and np.isnan(numbers).all()
                 if is_date or (_rises(np.diff(times)) and not could_count):
                     return name
+        if names := spelt_out or [name for name in chunk.columns if _COUNTS_TIME.fullmatch(name_key(name))]:
+            return names[0]
         raise LabelsieveError(
             f"{self._path}: no column is called time; name one of {listed(list(chunk.columns))} with --time-column, "
-            "or give the number of readings a second with --sample-rate"
+            f"or give the number of readings a second with --sample-rate{_HEADER}"
         )
 
     def _numbers_in(self, chunk: Chunk, names: list[str], asked: list[str]) -> list[str]:
@@ -174,8 +260,8 @@ class Layout:
         return 0 < fewest * len(distinct) <= len(chunk) and not pc.any(is_fraction).as_py()
 
     def _longest_series(self, chunk: Chunk) -> tuple[Indices, Doubles]:
-        times, rows = self.times_in(chunk), max((each for *_, each in self.series_in(chunk)), key=len)
-        rows = rows[np.isfinite(times[rows])]
+        times, members = self.times_in(chunk), self.series_in(chunk)[1]
+        rows = np.flatnonzero((members == np.bincount(members).argmax()) & np.isfinite(times))
         return rows, times[rows]
 
     def _tells_apart(self, chunk: Chunk, name: str, is_long: bool) -> bool:

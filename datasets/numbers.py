@@ -54,8 +54,13 @@ def tidied(cells: pa.Array) -> pa.Array:
 class NumberReader:
     """Reads one file's numbers, and remembers whether its decimal mark is a point or a comma."""
 
-    def __init__(self, origin: str) -> None:
+    def __init__(self, origin: str, markers: Sequence[str] = ()) -> None:
+        """`markers` are further numbers and words that stand for a missing value in a column of values."""
         self._origin = origin
+        self._words = tidied(pa.array(markers, pa.string()))
+        numbers = self._words.filter(pc.match_substring_regex(self._words, _PLAIN)).cast(pa.float64())
+        # A file may hold -999.9 in single precision.
+        self._numbers = np.r_[numbers, numbers.cast(pa.float32(), safe=False)]
         self._mark: str | None = None
 
     def read(self, cells: pa.Array) -> Parsed:
@@ -74,10 +79,13 @@ class NumberReader:
         """As (rows, columns) arrays. Text is read in one go, since a file may have thousands of columns."""
         all_text = all(types.is_string(column.type) for column in columns)
         parts = list(map(self.read, [pa.concat_arrays(columns)] if all_text else columns))
-        return Parsed(
-            np.concatenate([part.values for part in parts]).reshape(len(columns), -1).T,
-            np.concatenate([part.unreadable for part in parts]).reshape(len(columns), -1).T,
-        )
+        values, unreadable = (np.concatenate(each).reshape(len(columns), -1) for each in zip(*parts, strict=True))
+        if len(self._words):
+            values[np.isin(values, self._numbers)] = np.nan
+            for place in np.flatnonzero(unreadable.any(axis=1)).tolist():
+                if is_text(columns[place].type):
+                    unreadable[place] &= ~to_mask(pc.is_in(tidied(columns[place]), self._words))
+        return Parsed(values.T, unreadable.T)
 
     def _plain(self, cells: pa.Array) -> pa.Array:
         for pattern, plain in (

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..schemas.errors import LabelsieveError
 from ..schemas.samples import SCHEMA
+from .chunks import Chunk
 from .fields import FieldReader
-from .formats import Chunk
 
 _PREFIX = "p_"
 _TYPE = SCHEMA.field("probabilities").type

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,14 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 from ..schemas.errors import LabelsieveError
 from ..schemas.samples import SCHEMA, feature_column
 from .batches import in_batches
+from .chunks import Chunk
 from .columns import Columns, is_row_numbers, listed, odd_ones_out, target_in
 from .fields import FieldReader, is_list
-from .formats import Chunk, read_chunks
+from .formats import read_chunks
 from .links import Links
+from .parts import in_natural_order, read_parts
 from .probabilities import by_name, class_columns, from_class_columns
+from .text import without_compression
 
 PLACE, FAULT, ORIGINAL = "place", "fault", "original"
 """Columns of `read_rows`: a row's line or number and, if it could not be read, why, and its JSON as it was given."""
@@ -44,16 +48,23 @@ def read_tables(path: Path, rows: int = 10_000, columns: Columns | None = None) 
 def read_rows(path: Path, columns: Columns | None = None) -> Iterator[pa.Table]:
     """Like `read_tables`, in pieces of any length and with the columns PLACE, FAULT and ORIGINAL."""
     columns = columns or Columns()
-    links = None
-    if path.is_dir():
-        samples, links_file = (next(iter(sorted(path.glob(f"{name}.*"))), None) for name in ("samples", "links"))
-        if samples is None:
-            raise LabelsieveError(f"{path}: not a dataset folder, as it has no samples.parquet")
-        path, links = samples, Links(links_file) if links_file else None
-    reader = _SampleReader(path, columns)
-    for chunk in filter(len, read_chunks(path, columns.expected)):
+    samples, links = _files_of(path) if path.is_dir() else ([path], None)
+    read = partial(read_chunks, expected=columns.expected, header_row=columns.header_row, sheet=columns.sheet)
+    reader = _SampleReader(samples[0] if len(samples) == 1 else path, columns)
+    for chunk in filter(len, read(samples[0]) if len(samples) == 1 else read_parts(path, samples, read)):
         table = reader.read(chunk)
         yield links.added_to(table) if links else table
+
+
+def _files_of(folder: Path) -> tuple[list[Path], Links | None]:
+    """A dataset folder's samples, which may be in numbered files, and its links. Any other is a folder of parts."""
+    inside = in_natural_order(folder.iterdir())
+    samples, links = ([each for each in inside if each.name.startswith(f"{name}.")] for name in ("samples", "links"))
+    if not samples:
+        return [folder], None
+    if whole := [each for each in samples if without_compression(each).stem == "samples"]:
+        samples = whole[:1]
+    return samples, Links(links[0]) if links else None
 
 
 def with_extractor(tables: Iterable[pa.Table], extractor: str | None) -> Iterator[pa.Table]:

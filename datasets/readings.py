@@ -1,14 +1,12 @@
-"""Files with a row per sensor reading, put in order of source and time on disk."""
+"""Files with a row per sensor reading."""
 
 import logging
-import math
-import sqlite3
+import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, repeat
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,177 +14,163 @@ import pyarrow.compute as pc
 
 from ..schemas.arrays import Doubles, Indices, Mask
 from ..schemas.errors import LabelsieveError
-from .columns import Columns, listed
-from .delimited import name_key
-from .formats import Chunk, read_chunks
+from .channels import marker_in
+from .chunks import Chunk
+from .columns import CHANNELS, SOURCES, Columns, listed
+from .dataset import short_names
+from .formats import read_chunks
+from .headers import name_key
 from .layout import Layout
+from .spool import Block, Spool
+from .text import suffix_of, without_compression
+from .wav import WAV_CHANNELS, wav_chunks
 
 _LOG = logging.getLogger(__name__)
 _MOST_WARNINGS = 5
-_STEADY = 8
-"""Readings in order on both sides of a step back in time, which tell a new recording from a shuffled file."""
-_BLOCK_BYTES = 2**20
+_SENSOR = re.compile(
+    r"(accel|gyro|magnet|gravity|baromet|orientation)|(?<![a-z])(acc|gyr|mag)(?![a-z])"
+    r"|^(temperature|humidity|pressure|vibration|current|voltage|power)$"
+)
 
 
-class Block(NamedTuple):
-    """Consecutive readings of a recording."""
+class ReadingFiles:
+    """Reads files into a spool, and says what their channels are."""
 
-    times: Doubles
-    values: Doubles
-    labels: pa.Array
-    splits: pa.Array
-
-
-@dataclass
-class _Recording:
-    number: int
-    first: float = math.inf
-    last: float = -math.inf
-
-
-class Spool:
-    """Takes in files, then gives back each recording in order. SQLite does the sorting, in bounded memory.
-
-    A source whose clock steps back by more than `window` and then runs on starts a new recording.
-    """
-
-    def __init__(self, file: Path, columns: Columns, window: float) -> None:
-        self._database = sqlite3.connect(file)
-        self._database.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-            "CREATE TABLE readings (recording INTEGER, time REAL, content BLOB)"
-        )
+    def __init__(self, spool: Spool, columns: Columns) -> None:
+        self._spool = spool
         self._columns = columns
-        self._window = window
-        self._sources: dict[str, list[_Recording]] = {}
-        self._recordings = 0
-        self._codes: dict[str, int] = {}
         self._values: list[str] = []
-        self._names: dict[str, int] = {}
-        """What a long table calls its channels. Any other has the one name ''."""
-        self._ends: dict[tuple[str, str], tuple[int, Doubles]] = {}
-        """By source and channel name: which of the source's recordings is being read, and its latest times."""
+        """The first file's columns of values."""
+        self._written_out: list[str] = []
+        self.codes: dict[str, int] = {}
+        """Of labels and splits."""
         self.fields: set[str] = set()
         self.readings = 0
         self.faults: Counter[str] = Counter()
 
-    def close(self) -> None:
-        self._database.close()
-
-    def take_in(self, path: Path, name: str) -> Iterator[None]:
-        """Yields after each chunk. `name` is the source of readings that name none."""
-        layout = None
-        for chunk in filter(len, read_chunks(path, self._columns.expected)):
-            if layout is None:
-                layout = Layout(path, chunk, self._columns)
-                values = self._values_in(path, chunk, layout)
-            # In JSON, a label may first appear anywhere.
-            late = Columns().fields_in([each for each in chunk.columns if each not in layout.columns], path)
-            layout.fields = late | layout.fields
-            self.fields |= layout.fields.keys()
-            self._store(path, chunk.having(layout.fields.values()), layout, values, name)
-            yield
-
     @property
     def channels(self) -> list[str]:
-        if len(self._values) == 1:
-            return [name or self._values[0] for name in self._names]
-        return [f"{name}_{value}" if name else value for name in self._names for value in self._values]
-
-    def recordings(self) -> Iterator[tuple[str, Iterator[Block]]]:
-        """Recordings of one source that overlap in time are told apart as `source#2` and so on."""
-        self._database.execute("CREATE INDEX in_order ON readings (recording, time)")
-        for source, recordings in self._sources.items():
-            ends: list[float] = []
-            for recording in sorted(recordings, key=lambda each: each.first):
-                number = next((n for n, end in enumerate(ends) if end < recording.first), len(ends))
-                ends[number : number + 1] = [recording.last]
-                yield f"{source}#{number + 1}" if number else source, self._blocks(recording.number)
+        if len(self._values) <= 1 or self._columns.file_names == CHANNELS:
+            return [name or self._values[0] for name in self._spool.names]
+        return [f"{name}_{value}" if name else value for name in self._spool.names for value in self._values]
 
     @property
-    def _record(self) -> np.dtype[np.void]:
-        codes = [(name, "i4") for name in ("label", "split", "name")]
-        return np.dtype([("time", "f8"), ("values", "f8", (len(self._values),)), *codes])
+    def in_id(self) -> list[str]:
+        """The channels that name a recording: those of bare numbers, as the ids in ledgers have it."""
+        return [name for name in self.channels if name not in self._written_out] or self.channels
+
+    def read(self, paths: Sequence[Path]) -> Iterator[None]:
+        """Yields after each chunk."""
+        if self._columns.file_names is None:
+            _check_are_sources(paths)
+        if self._columns.file_names == CHANNELS:
+            folders = list(dict.fromkeys(path.absolute().parent for path in paths))
+            sources = dict(zip(folders, short_names(folders), strict=True))
+            for path in paths:
+                yield from self._read(path, sources[path.absolute().parent], without_compression(path).stem)
+        else:
+            for path, source in zip(paths, short_names(paths), strict=True):
+                yield from self._read(path, source, None)
+
+    def _read(self, path: Path, source: str, sensor: str | None) -> Iterator[None]:
+        """`source` is that of readings that name none. A file that is one `sensor` has channels of its own."""
+        columns, layout = self._columns if sensor is None else replace(self._columns, features=()), None
+        if suffix_of(path) == ".wav":
+            # Silence is no key, a pause no lost reading, and a clipped peak no marker.
+            columns = replace(columns, features=columns.features or [WAV_CHANNELS], missing=columns.missing or ())
+            chunks = wav_chunks(path)
+        else:
+            chunks = read_chunks(path, columns.expected, columns.header_row, columns.sheet)
+        for chunk in filter(len, chunks):
+            if layout is None:
+                layout = Layout(path, chunk, columns)
+                chunk = chunk.without_first() if layout.has_units_row else chunk
+                values = self._values_in(path, chunk, layout) if sensor is None else layout.values
+            self.fields |= layout.meet(chunk)
+            self._store(path, chunk.having(layout.fields.values()), layout, values, source, sensor)
+            yield
 
     def _values_in(self, path: Path, chunk: Chunk, layout: Layout) -> list[str]:
         """This file's spelling of the first file's channels."""
-        if not self._values and not self._columns.features:
-            layout.warn_of_unused()
-        self._values = self._values or layout.values
+        if not self._values:
+            self._values, self._written_out = layout.values, layout.written_out
+            if not self._columns.features:
+                layout.warn_of_unused()
         spellings = {name_key(name): name for name in chunk.columns} | {name: name for name in chunk.columns}
         needed = self._columns.features_in(self._values, path, strict=False) or self._values
         if absent := [name for name in needed if name_key(name) not in spellings]:
-            raise LabelsieveError(f"{path}: lacks the first file's channels {listed(absent)}; see --channel-columns")
+            raise LabelsieveError(
+                f"{path}: lacks the first file's channels {listed(absent)}; pick those that all have with "
+                f"--channel-columns or, if the files are the sensors of one device, give --file-names {CHANNELS}"
+            )
         return [spellings.get(name, spellings.get(name_key(name), name)) for name in self._values]
 
-    def _store(self, path: Path, chunk: Chunk, layout: Layout, channels: list[str], file_name: str) -> None:
-        times, fields = layout.times_in(chunk), layout.fields
-        values, unreadable = layout.cells.matrix(chunk, channels)
-        whole = ~np.isin(np.arange(len(chunk)), list(chunk.flaws))
-        for row, flaw in chunk.flaws.items():
-            self._warn("rows that could not be read", f"{path}, {chunk.place(row)}: {flaw.detail}")
-        for row in np.flatnonzero(whole & np.isnan(times)).tolist():
-            cell = chunk.columns[fields["time"]][row].as_py()
-            self._warn("rows without a readable time", f"{path}, {chunk.place(row)}: {cell or ''!r:.60} is not a time")
-        usable: Mask = whole & ~np.isnan(times)
-        wanted = np.isin(channels, self._columns.features_in(channels, path, strict=False) or channels)
-        for row, place in np.argwhere(unreadable & usable[:, None] & wanted).tolist():
-            cell = chunk.columns[channels[place]][row].as_py()
+    def _store(
+        self, path: Path, chunk: Chunk, layout: Layout, names: list[str], source: str, sensor: str | None
+    ) -> None:
+        wanted = np.isin(names, layout.asked.features_in(names, path, strict=False) or names)
+        chunk = layout.with_plain_numbers(chunk, list(compress(names, wanted)))
+        times, (values, unreadable) = layout.times_in(chunk), layout.cells.matrix(chunk, names)
+        series, members = layout.series_in(chunk)
+        nameless = np.array([bool(layout.naming) and not name.strip("_") for _, name in series])[members]
+        usable = self._usable(path, chunk, layout, times, values, nameless)
+        for row, place in np.argwhere(unreadable & usable[:, None] & wanted).tolist() if unreadable.any() else ():
+            cell = chunk.columns[names[place]][row].as_py()
             self._warn("values that are not numbers", f"{path}, {chunk.place(row)}: {cell!r:.60} is not a number")
+        rows, codes = np.flatnonzero(usable), self._codes_in(chunk, layout)
+        if not len(rows):
+            return
+        if len(rows) < len(chunk):
+            present, members = np.unique(members[rows], return_inverse=True)
+            series, times, values, codes = [series[each] for each in present], times[rows], values[rows], codes[rows]
+        if layout.asked.missing is None:
+            _check_markers(path, chunk, rows, values[:, wanted], [name for _, name in series], members)
+        series = [(own if own.strip("/") else source, name) for own, name in series]
+        self._add(series, members, Block(times, values, codes), names, sensor)
+        self.readings += len(rows)
 
-        text = {each: layout.cells.text(chunk, fields[each]) for each in ("label", "split") if each in fields}
-        content = np.empty(len(chunk), self._record)
-        content["time"], content["values"] = times, values
-        content["label"] = self._encode(text["label"]) if "label" in text else -1
-        content["split"] = self._encode(pc.utf8_lower(text["split"])) if "split" in text else -1
-        for source, name, rows in layout.series_in(chunk):
-            if layout.naming and not name.strip("_"):
-                for row in rows[usable[rows]].tolist():
-                    self._warn("rows that name no channel", f"{path}, {chunk.place(row)}: names no channel")
-            elif len(series := content[rows[usable[rows]]]):
-                series["name"] = self._names.setdefault(name, len(self._names))
-                self._append(source if source.strip("/") else file_name, name, series)
-                self.readings += len(series)
+    def _add(
+        self, series: list[tuple[str, str]], members: Indices, block: Block, names: list[str], sensor: str | None
+    ) -> None:
+        if sensor is None:
+            self._spool.add(series, members, block)
+            return
+        for place, column in enumerate(names):
+            own = [(source, "_".join(filter(None, (sensor, name, column)))) for source, name in series]
+            self._spool.add(own, members, block._replace(values=block.values[:, [place]]))
 
-    def _append(self, source: str, name: str, content: np.ndarray) -> None:
-        recordings = self._sources.setdefault(source, [])
-        current, tail = self._ends.get((source, name), (None, np.empty(0)))
-        if current is None:
-            start = content["time"][0]
-            # A channel that comes late joins the recording of its time.
-            current = next((at for at, each in enumerate(recordings) if each.first <= start <= each.last), 0)
-        times = np.r_[tail, content["time"]]
-        starts = _restarts(times, self._window) - len(tail)
-        for place, part in enumerate(np.split(content, starts[starts >= 0]), current):
-            if place == len(recordings):
-                recordings.append(_Recording(self._recordings))
-                self._recordings += 1
-            if len(part):
-                recording = recordings[place]
-                recording.first = min(recording.first, part["time"].min())
-                recording.last = max(recording.last, part["time"].max())
-                rows = zip(repeat(recording.number), part["time"].tolist(), part.view(f"V{part.itemsize}").tolist())
-                self._database.executemany("INSERT INTO readings VALUES (?, ?, ?)", rows)
-        self._ends[source, name] = place, times[-_STEADY:].copy()
+    def _usable(
+        self, path: Path, chunk: Chunk, layout: Layout, times: Doubles, values: Doubles, nameless: Mask
+    ) -> Mask:
+        flaws = chunk.flaws
+        if chunk.short:
+            # A row may leave off a label or a note. One that may have lost a number has the others in wrong columns.
+            last = list(chunk.columns)[-1]
+            ends_in_text = last not in layout.keys and not layout.cells.holding_numbers(chunk, [last])
+            filled = np.asarray(~np.isnan(values).any(axis=1) & ends_in_text)
+            flaws = flaws | {row: flaw for row, flaw in chunk.short.items() if not filled[row]}
+        whole = np.ones(len(chunk), bool)
+        for row, flaw in sorted(flaws.items()):
+            self._warn("rows that could not be read", f"{path}, {chunk.place(row)}: {flaw.detail}")
+            whole[row] = False
+        for row in np.flatnonzero(whole & np.isnan(times)).tolist():
+            cell = chunk.columns[layout.fields["time"]][row].as_py()
+            self._warn("rows without a readable time", f"{path}, {chunk.place(row)}: {cell or ''!r:.60} is not a time")
+        for row in np.flatnonzero(whole & ~np.isnan(times) & nameless).tolist():
+            self._warn("rows that name no channel", f"{path}, {chunk.place(row)}: names no channel")
+        return np.asarray(whole & ~np.isnan(times) & ~nameless)
 
-    def _blocks(self, recording: int) -> Iterator[Block]:
-        names = pa.array([*self._codes, None], pa.string())
-        query = "SELECT content FROM readings WHERE recording = ? ORDER BY time, rowid"
-        cursor, held = self._database.execute(query, (recording,)), np.empty(0, self._record)
-        size = _BLOCK_BYTES // (self._record.itemsize + 8 * len(self.channels)) + 1
-        while (rows := cursor.fetchmany(size)) or len(held):
-            content = np.concatenate([held, np.frombuffer(b"".join(chain.from_iterable(rows)), self._record)])
-            # The channels of one moment stay together.
-            cut = np.searchsorted(content["time"], content["time"][-1]) if rows else len(content)
-            content, held = content[: cut or len(content)], content[cut or len(content) :]
-            content, values = _widened(content, len(self._names))
-            labels, splits = (names.take(content[each] % len(names)) for each in ("label", "split"))
-            yield Block(content["time"], values, labels, splits)
-
-    def _encode(self, names: pa.Array) -> Indices:
-        column = names.dictionary_encode()
-        codes = [self._codes.setdefault(name, len(self._codes)) for name in column.dictionary.to_pylist()]
-        return np.array([*codes, -1]).take(np.asarray(column.indices.fill_null(-1)))
+    def _codes_in(self, chunk: Chunk, layout: Layout) -> Indices:
+        codes = np.full((len(chunk), 2), -1)
+        for place, field in enumerate(("label", "split")):
+            if field in layout.fields:
+                column = layout.cells.text(chunk, layout.fields[field]).dictionary_encode()
+                names: pa.Array = pc.utf8_lower(column.dictionary) if field == "split" else column.dictionary
+                known = [
+                    self.codes.setdefault(name, len(self.codes)) if name.strip() else -1 for name in names.to_pylist()
+                ]
+                codes[:, place] = np.array([*known, -1]).take(np.asarray(column.indices.fill_null(-1)))
+        return codes
 
     def _warn(self, kind: str, message: str) -> None:
         self.faults[kind] += 1
@@ -194,24 +178,33 @@ class Spool:
             _LOG.warning(message)
 
 
-def _widened(content: np.ndarray, names: int) -> tuple[np.ndarray, Doubles]:
-    """A row for each moment, and its values. A channel's second value at one time goes with the others' second."""
-    if names == 1:
-        return content, content["values"]
-    content = content[np.lexsort((content["name"], content["time"]))]
-    places = np.arange(len(content))
-    starts = np.r_[True, (np.diff(content["time"]) != 0) | (np.diff(content["name"]) != 0)]
-    turns = places - np.maximum.accumulate(places * starts)
-    _, firsts, rows = np.unique(content["time"] + 1j * turns, return_index=True, return_inverse=True)
-    values = np.full((len(firsts), names, content["values"].shape[1]), np.nan)
-    values[rows, content["name"]] = content["values"]
-    return content[firsts], values.reshape(len(firsts), -1)
+def _check_are_sources(paths: Sequence[Path]) -> None:
+    """A phone writes a file for each sensor, each with the columns x, y and z."""
+    sensors: dict[str, Path] = {}
+    for path in paths:
+        if match := _SENSOR.search(without_compression(path).stem.lower()):
+            sensors.setdefault(match[0][:3], path)
+    if len(sensors) > 1:
+        raise LabelsieveError(
+            f"{listed([path.name for path in sensors.values()])} look like the sensors of one device; give "
+            f"--file-names {CHANNELS} to join them, or --file-names {SOURCES} if each is a device"
+        )
 
 
-def _restarts(times: Doubles, window: float) -> Indices:
-    """Where time steps back, with the readings before and after in order, and does not at once catch up again."""
-    steps = np.diff(times)
-    backs = np.flatnonzero(steps < 0)
-    apart = np.diff(backs, prepend=-1, append=len(times) + _STEADY)
-    behind = times[np.minimum(backs + _STEADY, len(times) - 1)] < times[backs]
-    return backs[(steps[backs] < -window) & (apart[:-1] >= _STEADY) & (apart[1:] >= _STEADY) & behind] + 1
+def _check_markers(
+    path: Path, chunk: Chunk, rows: Indices, values: Doubles, names: list[str], members: Indices
+) -> None:
+    """`names` are each series' channel in a long table."""
+    distinct, channels = np.unique(names, return_inverse=True)
+    groups = (
+        [np.flatnonzero(channels[members] == each) for each in range(len(distinct))]
+        if len(distinct) > 1
+        else [slice(None)]
+    )
+    for group in groups:
+        for column in values[group].T:
+            if found := marker_in(column):
+                raise LabelsieveError(
+                    f"{path}, {chunk.place(rows[group][found[0]])}: {found[1]} lies far from the other values; "
+                    f"give --missing={found[1]} if it marks a missing one, or --missing '' if it is a reading"
+                )

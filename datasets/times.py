@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from dateutil import parser
 from pyarrow import types
 
-from ..schemas.arrays import Doubles
+from ..schemas.arrays import Doubles, Mask
 from ..schemas.errors import LabelsieveError
+from ..schemas.samples import to_mask
 from .columns import SHEET_DATES, TIME_UNITS
 from .numbers import NumberReader, Parsed, cast_or_none, is_text, tidied
+from .time_names import checked_zone
 
 _LOG = logging.getLogger(__name__)
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -25,6 +27,7 @@ _CLOCK = (
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
 _ZONE = re.compile(r"(?:\b(?:z|utc|gmt)\b ?|(?=[-+]))(?:([-+])(\d\d?):?(\d\d)?)?(?: ?[(\[].*[)\]]| [a-z][\w/]+$)?")
 _PLACE = r"^(?P<clock>.*:\d\d[\d.]*) ?\[?(?P<zone>[A-Z]\w+/[\w/+-]+|UTC)\]?$"
+_OWN_ZONE = r"(?i):\d\d([.,]\d+)?\s*([ap]\.?m\.?)?\s*(z\b|utc|gmt|[-+]\d\d|\[?[a-z]+/[a-z])"
 _DAYS = re.compile(r"(\d+) days?")
 _DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)
 _LATEST_SECONDS = 1e11
@@ -146,3 +149,31 @@ class TimeReader:
         except (ValueError, OverflowError):
             return math.nan
         return one.replace(tzinfo=UTC).timestamp() - ahead if one == other else math.nan
+
+
+def lack_zone(cells: pa.Array, unit: str | None) -> Mask:
+    """The cells that give a local time. A count since 1970 is the same in every zone."""
+    if not is_text(cells.type):
+        is_local = not getattr(cells.type, "tz", None) and types.is_temporal(cells.type)
+        return np.full(len(cells), unit == SHEET_DATES or (is_local and not types.is_duration(cells.type)))
+    cells = cells.cast(pa.string())
+    is_count = to_mask(pc.match_substring_regex(cells, r"^\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"))
+    return ~to_mask(pc.match_substring_regex(cells, _OWN_ZONE)) & (~is_count | (unit == SHEET_DATES))
+
+
+def from_zone(seconds: Doubles, local: Mask, zone: str, origin: str) -> Doubles:
+    """With the `local` times, which were read as if in UTC, moved to where they are."""
+    if not local.any():
+        return seconds
+    if not (known := checked_zone(zone)):
+        raise LabelsieveError(
+            f"{origin}: {zone} could be more than one offset; give --time-zone, such as -05:00 or America/Chicago"
+        )
+    whole = seconds[local].astype(np.int64)
+    try:
+        moved = pc.assume_timezone(pa.array(whole, pa.timestamp("s")), known).cast(pa.int64())
+    except pa.ArrowInvalid as error:
+        raise LabelsieveError(f"{origin}: write times with their offset: {error!s:.200}") from None
+    seconds = seconds.copy()
+    seconds[local] += np.asarray(moved) - whole
+    return seconds

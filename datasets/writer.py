@@ -51,6 +51,8 @@ def _cell(value: Any) -> Any:
 def _write_parquet(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
     tables = iter(tables)
     first = next(tables)
-    with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+    # Trying a dictionary on features would double the time.
+    flat = [field.name for field in first.schema if not pa.types.is_nested(field.type)]
+    with pq.ParquetWriter(file, first.schema, compression="zstd", use_dictionary=flat) as writer:
         for table in chain([first], tables):
             writer.write_table(table)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ...datasets.columns import Columns, listed
-from ...schemas.extraction import IMAGE_MODEL, PREVIEW_URL
+from ...schemas.extraction import FULL, IMAGE_MODEL, PRECISIONS, PREVIEW_URL, STATISTICS
 from ..console import say, warn
 from ..options import file_argument, file_option, with_columns
 from ..progress import counted, working
@@ -28,22 +28,37 @@ _Extractor = Annotated[
 @with_columns("time", "source", "label", "split", numbers="channel")
 def sensor(
     columns: Columns,
-    files: Annotated[list[Path], file_argument(help="CSV, Parquet, Avro or JSON Lines, with a row per reading.")],
+    files: Annotated[
+        list[Path], file_argument(help="WAV, or CSV, .xlsx, Parquet, Avro or JSON Lines with a row per reading.")
+    ],
     window: Annotated[float, typer.Option(metavar="SECONDS", help="The length of a window.")],
     folder: _Out,
     hop: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="From one window's start to the next. Default: its length.")
     ] = None,
+    features: Annotated[
+        str,
+        typer.Option(metavar="SET", help=f"{FULL}, or the smaller {STATISTICS}, which lacks shapes and fine spectra."),
+    ] = FULL,
     task: Annotated[str, typer.Option(metavar="NAME", help="The samples' task.")] = "default",
     extractor: _Extractor = None,
     preview_url: _PreviewUrl = PREVIEW_URL,
 ) -> None:
-    """Cut readings into windows, and describe each in time and frequency."""
+    """Cut readings into windows, and describe each by its statistics, spectra and shape."""
     from ...features.sensor.dataset import make_sensor_dataset
 
     with working() as show:
         made = make_sensor_dataset(
-            files, folder, window, hop, columns=columns, task=task, name=extractor, preview_url=preview_url, show=show
+            files,
+            folder,
+            window,
+            hop,
+            columns=columns,
+            features=features,
+            task=task,
+            name=extractor,
+            preview_url=preview_url,
+            show=show,
         )
     _warn_of(made.left_out)
     say(f"Read {counted(made.readings, 'reading')} of the channels {listed(made.channels)}.")
@@ -79,6 +94,9 @@ def video(
     device: Annotated[
         str | None, typer.Option(metavar="NAME", help="Such as cpu or mps. Default: cuda if present.")
     ] = None,
+    precision: Annotated[
+        str | None, typer.Option(metavar="TYPE", help=f"{', '.join(PRECISIONS)}. Default: the device's quickest.")
+    ] = None,
     extractor: _Extractor = None,
     preview_url: _PreviewUrl = PREVIEW_URL,
     inline: Annotated[
@@ -89,7 +107,18 @@ def video(
     from ...features.video.dataset import VideoPlan, make_video_dataset
 
     plan = VideoPlan(
-        every, clip_frames, fps, detections, min_score, folder_labels, model, device, preview_url, inline, extractor
+        every,
+        clip_frames,
+        fps,
+        detections,
+        min_score,
+        folder_labels,
+        model,
+        device,
+        preview_url,
+        inline,
+        extractor,
+        precision,
     )
     with working() as show:
         made = make_video_dataset(files, folder, plan, show)

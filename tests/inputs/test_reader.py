@@ -189,7 +189,8 @@ def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
         ("a.arff", "@relation r\n@attribute a real\n@data\n{0 1}\n", "line 4: sparse ARFF"),
         ("a.npy", "id,f\n", "not a whole .npy file"),
         ("a.jsonl", "id,f\n", "line 1: not valid JSON"),
-        ("a.xlsx", "", "save it as CSV"),
+        ("a.xlsx", "", "not an Excel workbook"),
+        ("a.xls", "", "save it as .xlsx or CSV"),
         ("a.json", '[\n{"id": 1,\n', "neither one JSON value nor"),
     ],
 )

@@ -1,0 +1,169 @@
+"""Puts readings in order of source and time, on disk and in bounded memory."""
+
+import math
+import sqlite3
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..schemas.arrays import Doubles, Indices
+
+_STEADY = 8
+"""Readings in order on both sides of a step back in time, which tell a new recording from a shuffled file."""
+_RUN_BYTES = 2**24
+"""Sorted in memory."""
+_PAGE_BYTES = 2**16
+"""Stored together. Merging holds about one page of each run."""
+_BLOCK_BYTES = 2**21
+_TIME, _SERIAL, _NAME, _CODES, _VALUES = 0, 1, 2, slice(3, 5), slice(5, None)
+"""The columns of a stored row."""
+
+
+class Block(NamedTuple):
+    """Consecutive readings of a recording. `codes` is (readings, 2): label and split."""
+
+    times: Doubles
+    values: Doubles
+    codes: Indices
+
+
+@dataclass
+class _Recording:
+    number: int
+    first: float = math.inf
+    last: float = -math.inf
+
+
+class Spool:
+    """Takes in series of readings, then gives back each recording in order.
+
+    A series is a source and a name, which in a long table is a channel's. The names of a source become its columns.
+    A source whose clock steps back by more than `window` and then runs on starts a new recording.
+    """
+
+    def __init__(self, file: Path, window: float) -> None:
+        self._database = sqlite3.connect(file)
+        self._database.executescript(
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+            "CREATE TABLE pages (recording INTEGER, first REAL, content BLOB)"
+        )
+        self._window = window
+        self.names: dict[str, int] = {}
+        self._series: dict[tuple[str, str], int] = {}
+        self._waiting: list[tuple[Indices, Doubles]] = []
+        self._sources: dict[str, list[_Recording]] = {}
+        self._recordings = self._rows = self._width = self._waiting_bytes = 0
+        self._ends: dict[int, tuple[int, Doubles]] = {}
+        """By series: which of its source's recordings is being read, and its latest times."""
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, series: Sequence[tuple[str, str]], members: Indices, block: Block) -> None:
+        """`members` says which of `series` each reading is of."""
+        numbers = np.array([self._series.setdefault(each, len(self._series)) for each in series])
+        names = np.array([self.names.setdefault(name, len(self.names)) for _, name in series])
+        serials = self._rows + np.arange(len(members))
+        rows = np.column_stack([block.times, serials, names[members], block.codes, block.values])
+        self._waiting.append((numbers[members], rows))
+        self._rows, self._width = self._rows + len(rows), rows.shape[1]
+        self._waiting_bytes += rows.nbytes
+        if self._waiting_bytes > _RUN_BYTES:
+            self._store_waiting()
+
+    def recordings(self) -> Iterator[tuple[str, Iterator[Block]]]:
+        """Recordings of one source that overlap in time are told apart as `source#2` and so on."""
+        self._store_waiting()
+        self._database.execute("CREATE INDEX in_order ON pages (recording, first)")
+        for source, recordings in self._sources.items():
+            ends: list[float] = []
+            for recording in sorted(recordings, key=lambda each: each.first):
+                number = next((n for n, end in enumerate(ends) if end < recording.first), len(ends))
+                ends[number : number + 1] = [recording.last]
+                yield f"{source}#{number + 1}" if number else source, self._blocks(recording.number)
+
+    def _store_waiting(self) -> None:
+        if not self._waiting:
+            return
+        numbers, rows = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting, self._waiting_bytes = [], 0
+        if (np.diff(numbers) < 0).any():
+            order = np.argsort(numbers, kind="stable")
+            numbers, rows = numbers[order], rows.take(order, axis=0)
+        starts, series = np.flatnonzero(np.diff(numbers, prepend=-1)), list(self._series)
+        for number, own in zip(numbers[starts].tolist(), np.split(rows, starts[1:]), strict=True):
+            self._store_series(series[number][0], number, own)
+
+    def _store_series(self, source: str, series: int, rows: Doubles) -> None:
+        recordings = self._sources.setdefault(source, [])
+        current, tail = self._ends.get(series, (None, np.empty(0)))
+        if current is None:
+            # A channel that comes late joins the recording of its time.
+            current = next((at for at, each in enumerate(recordings) if each.first <= rows[0, _TIME] <= each.last), 0)
+        times = np.concatenate([tail, rows[:, _TIME]])
+        starts = _restarts(times, self._window) - len(tail)
+        for place, part in enumerate(np.split(rows, starts[starts >= 0]) if len(starts) else [rows], current):
+            if place == len(recordings):
+                recordings.append(_Recording(self._recordings))
+                self._recordings += 1
+            if len(part):
+                self._store_run(recordings[place], _in_order(part))
+        self._ends[series] = place, times[-_STEADY:].copy()
+
+    def _store_run(self, recording: _Recording, rows: Doubles) -> None:
+        recording.first, recording.last = min(recording.first, rows[0, _TIME]), max(recording.last, rows[-1, _TIME])
+        size = _PAGE_BYTES // rows[0].nbytes + 1
+        pages = ((recording.number, rows[at, _TIME], rows[at : at + size].data) for at in range(0, len(rows), size))
+        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?)", pages)
+
+    def _blocks(self, recording: int) -> Iterator[Block]:
+        """Pages come by their first times, so no row before the next page's is still to come."""
+        query = "SELECT first, content FROM pages WHERE recording = ? ORDER BY first, rowid"
+        held, pages, size = b"", list[bytes](), 0
+        for first, page in self._database.execute(query, (recording,)):
+            if size > max(_BLOCK_BYTES // len(self.names), len(held)):
+                rows = self._merged([held, *pages])
+                cut = int(np.searchsorted(rows[:, _TIME], first))
+                # A clock that stands still must not fill the memory.
+                cut = cut or len(rows) * (rows[-1, _TIME] == first and rows.nbytes > _RUN_BYTES)
+                held, pages, size = rows[cut:].tobytes(), [], 0
+                yield from [_widened(rows[:cut], len(self.names))] if cut else []
+            pages.append(page)
+            size += len(page)
+        yield _widened(self._merged([held, *pages]), len(self.names))
+
+    def _merged(self, pages: list[bytes]) -> Doubles:
+        return _in_order(np.frombuffer(b"".join(pages)).reshape(-1, self._width))
+
+
+def _in_order(rows: Doubles) -> Doubles:
+    if (np.diff(rows[:, _TIME]) > 0).all():
+        return rows
+    return rows.take(np.lexsort((rows[:, _SERIAL], rows[:, _TIME])), axis=0)
+
+
+def _widened(rows: Doubles, names: int) -> Block:
+    """A reading for each moment. A channel's second value at one time goes with the others' second."""
+    if names == 1:
+        return Block(rows[:, _TIME].copy(), rows[:, _VALUES], rows[:, _CODES].astype(np.int64))
+    rows = rows.take(np.lexsort((rows[:, _NAME], rows[:, _TIME])), axis=0)
+    times, places = rows[:, _TIME], np.arange(len(rows))
+    starts = np.r_[True, (np.diff(times) != 0) | (np.diff(rows[:, _NAME]) != 0)]
+    turns = places - np.maximum.accumulate(places * starts)
+    _, firsts, moments = np.unique(times + 1j * turns, return_index=True, return_inverse=True)
+    values = np.full((len(firsts), names, rows[:, _VALUES].shape[1]), np.nan)
+    values[moments, rows[:, _NAME].astype(np.int64)] = rows[:, _VALUES]
+    return Block(times[firsts], values.reshape(len(firsts), -1), rows[firsts, _CODES].astype(np.int64))
+
+
+def _restarts(times: Doubles, window: float) -> Indices:
+    """Where time steps back, with the readings before and after in order, and does not at once catch up again."""
+    steps = np.diff(times)
+    if not len(backs := np.flatnonzero(steps < 0)):
+        return backs
+    apart = np.diff(backs, prepend=-1, append=len(times) + _STEADY)
+    behind = times[np.minimum(backs + _STEADY, len(times) - 1)] < times[backs]
+    return backs[(steps[backs] < -window) & (apart[:-1] >= _STEADY) & (apart[1:] >= _STEADY) & behind] + 1
