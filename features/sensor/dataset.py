@@ -11,13 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from ...datasets.columns import Columns
-from ...datasets.dataset import check_replaceable, short_names, write_dataset
+from ...datasets.dataset import check_replaceable, write_dataset
 from ...datasets.paths import is_local
-from ...datasets.readings import Spool
+from ...datasets.readings import ReadingFiles
+from ...datasets.spool import Spool
 from ...schemas.errors import LabelsieveError
-from ...schemas.extraction import PREVIEW_URL, checked_preview_url
+from ...schemas.extraction import FULL, PREVIEW_URL, checked_preview_url
 from ...schemas.samples import DEFAULT_TASK
-from .features import SensorFeatures, checked_lengths
+from .recordings import Recordings
+from .samples import Describer, checked_features
+from .windows import Windows, checked_lengths
 
 
 @dataclass
@@ -38,6 +41,7 @@ def make_sensor_dataset(
     hop: float | None = None,
     *,
     columns: Columns | None = None,
+    features: str = FULL,
     task: str = DEFAULT_TASK,
     name: str | None = None,
     preview_url: str = PREVIEW_URL,
@@ -46,6 +50,7 @@ def make_sensor_dataset(
     """`name` replaces the extractor's own."""
     columns = columns or Columns()
     window, hop = checked_lengths(window, hop)
+    checked_features(features)
     checked_preview_url(preview_url)
     files = list({path.resolve(): path for path in files}.values())
     check_replaceable(folder)
@@ -56,49 +61,68 @@ def make_sensor_dataset(
     # The system's folder for temporary files is often held in memory.
     with (
         tempfile.TemporaryDirectory(prefix=".sorting-", dir=folder if is_local(folder) else None) as scratch,
-        closing(Spool(Path(scratch) / "readings", columns, window)) as spool,
+        closing(Spool(Path(scratch) / "readings", window)) as spool,
     ):
-        for path, source in zip(files, short_names(files), strict=True):
-            for _ in spool.take_in(path, source):
-                show(f"Read {spool.readings:,} readings")
-        if not spool.readings:
+        read = ReadingFiles(spool, columns)
+        for _ in read.read(files):
+            show(f"Read {read.readings:,} readings")
+        if not read.readings:
             raise LabelsieveError(f"{files[0]}: there is no reading with a time in it")
-        use = columns.features_in(spool.channels, files[0]) or spool.channels
-        extractor = SensorFeatures(
-            spool.channels, window, hop, use=use, extractor=name, task=task, preview_url=preview_url
+        use = columns.features_in(read.channels, files[0]) or read.channels
+        describer = Describer(
+            read.channels, window, features=features, use=use, extractor=name, task=task, preview_url=preview_url
         )
-        summary = SensorSummary(use, spool.readings, len(extractor.names))
-        about = {"kind": "sensor", "window": window, "hop": hop, "channels": use, "names": extractor.names}
-        write_dataset(folder, _windows(spool, extractor, summary, show), about | {"extractor": extractor.extractor})
+        summary = SensorSummary(use, read.readings, len(describer.names))
+        about = {"kind": "sensor", "window": window, "hop": hop, "channels": use, "features": features}
+        tables = _Extraction(window, hop, read, describer, summary).tables(spool, show)
+        write_dataset(folder, tables, about | {"names": describer.names, "extractor": describer.extractor})
     return summary
 
 
-def _windows(
-    spool: Spool, extractor: SensorFeatures, summary: SensorSummary, show: Callable[[str], None]
-) -> Iterator[pa.Table]:
-    unused = [name for name in ("label", "split") if name not in spool.fields]
-    done, step, longest = 0, 0.0, 0.0
+class _Extraction:
+    def __init__(
+        self, window: float, hop: float, read: ReadingFiles, describer: Describer, summary: SensorSummary
+    ) -> None:
+        self._window, self._hop = window, hop
+        self._read = read
+        self._describer = describer
+        self._summary = summary
+        self._step = self._longest = 0.0
 
-    def counted(table: pa.Table) -> pa.Table:
-        summary.windows += len(table)
-        summary.labelled += len(table) - table["label"].null_count
-        summary.sources.update(table["source"][:1].to_pylist())
-        return table.drop_columns(unused)
+    def tables(self, spool: Spool, show: Callable[[str], None]) -> Iterator[pa.Table]:
+        summary = self._summary
+        unused = [name for name in ("label", "split") if name not in self._read.fields]
+        for table in self._describer.samples(self._windows(spool, show), summary.left_out, self._read.codes):
+            summary.windows += len(table)
+            summary.labelled += len(table) - table["label"].null_count
+            summary.sources.update(table["source"].unique().to_pylist())
+            yield table.drop_columns(unused)
+        summary.left_out += self._read.faults
+        if not summary.windows:
+            raise LabelsieveError(self._why_none())
 
-    for source, blocks in spool.recordings():
-        first, before = None, summary.windows
-        for times, values, labels, splits in blocks:
-            yield counted(extractor.add(times, values, source=source, label=labels, split=splits))
-            done += len(times)
-            first = times[0] if first is None else first
-            step, longest = np.ptp(times) / max(len(times) - 1, 1) or step, max(longest, times[-1] - first)
-            show(f"Made {summary.windows:,} windows ({done / spool.readings:.0%})")
-        yield counted(extractor.finish())
-        summary.left_out["recordings that fill no window"] += summary.windows == before
-    summary.left_out += extractor.left_out + spool.faults
-    if not summary.windows:
-        reasons = "".join(f"; left out {count:,} {what}" for what, count in summary.left_out.items())
-        raise LabelsieveError(
-            f"no window of {extractor.window:g} s could be filled: readings are about {step:.3g} s apart and "
-            f"the longest recording lasts {longest:.3g} s{reasons}; if times are not in seconds, give --time-unit"
+    def _windows(self, spool: Spool, show: Callable[[str], None]) -> Iterator[Windows]:
+        left_out, in_id, done = self._summary.left_out, set(self._read.in_id), 0
+        places = [place for place, name in enumerate(self._describer.channels) if name in in_id]
+        recordings = Recordings(self._window, self._hop, left_out, in_id=places)
+        for source, blocks in spool.recordings():
+            first, cut = None, 0
+            for times, values, codes in blocks:
+                for part in recordings.add(source, self._describer.readings(times, values, codes, left_out)):
+                    cut += len(part)
+                    yield part
+                first = times[0] if first is None else first
+                self._step = np.ptp(times) / max(len(times) - 1, 1) or self._step
+                self._longest = max(self._longest, times[-1] - first)
+                done += len(times)
+                show(f"Made {self._summary.windows:,} windows ({done / self._read.readings:.0%})")
+            last = list(recordings.finish())
+            left_out["recordings that fill no window"] += not (cut or last)
+            yield from last
+
+    def _why_none(self) -> str:
+        reasons = "".join(f"; left out {count:,} {what}" for what, count in self._summary.left_out.items())
+        return (
+            f"no window of {self._window:g} s could be filled: readings are about {self._step:.3g} s apart and "
+            f"the longest recording lasts {self._longest:.3g} s{reasons}; if times are not in seconds, give --time-unit"
         )

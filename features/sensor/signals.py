@@ -6,12 +6,17 @@ Frequencies are counted in cycles a window, so the features keep their width and
 import re
 from collections.abc import Sequence
 from itertools import combinations, pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from ...schemas.arrays import Doubles, Floats
+from .shapes import SCALES, Shapes
+from .spectra import envelope_bands, spectrum_bands
 
+_Reals = NDArray[np.floating[Any]]
 _BANDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1_024)
 _QUANTILES = (0, 10, 25, 50, 75, 90, 100)
 _MOST_FOR_ALL_PAIRS = 12
@@ -34,8 +39,13 @@ def axis_groups(channels: Sequence[str]) -> list[list[int]]:
     return list(groups.values())
 
 
-class SignalFeatures:
-    """Describes each channel, the magnitude of each three-axis sensor, and how channels move together."""
+class Statistics:
+    """Describes each channel, the magnitude of each three-axis sensor, and how channels move together.
+
+    Its arithmetic is fixed to the last bit: a window that is published again must have the features that it had.
+    """
+
+    precision: type[np.floating[Any]] = np.float64
 
     def __init__(self, channels: Sequence[str]) -> None:
         self._triples = [group for group in axis_groups(channels) if len(group) == 3]
@@ -54,47 +64,108 @@ class SignalFeatures:
         magnitudes = [np.linalg.norm(windows[:, triple], axis=1, keepdims=True) for triple in self._triples]
         signals = np.concatenate([windows, *magnitudes], axis=1)
         mean = signals.mean(axis=-1)
-        deviation = signals.std(axis=-1)
+        centred = signals - mean[..., None]
+        deviation = np.sqrt(np.square(centred).mean(axis=-1))
         # Rounding leaves a constant signal with a deviation that would be blown up to a shape.
         deviation[deviation <= 1e-12 * np.abs(mean)] = 0
-        shape = (signals - mean[..., None]) / np.where(deviation > 0, deviation, np.inf)[..., None]
-        each = np.stack([mean, *_in_time(signals, shape, deviation), *_in_frequency(shape, deviation)], axis=-1)
-        correlations = (shape[:, self._pairs[0]] * shape[:, self._pairs[1]]).mean(axis=-1)
-        return np.hstack([each.reshape(len(windows), -1), correlations, missing]).astype(np.float32)
+        centred /= np.where(deviation > 0, deviation, np.inf)[..., None]
+        standard = centred.astype(self.precision, copy=False)
+        shares = _power_shares(standard)
+        each = [mean, *_in_time(signals, standard, deviation), *_in_frequency(standard, shares, deviation)]
+        correlations = (standard[:, self._pairs[0]] * standard[:, self._pairs[1]]).mean(axis=-1)
+        channels = windows.shape[1]
+        parts = [np.stack(each, axis=-1), correlations, missing]
+        parts += self._further(standard[:, :channels], shares[:, :channels])
+        return np.hstack([part.reshape(len(windows), -1) for part in parts], dtype=np.float32)
+
+    def _further(self, standard: _Reals, shares: _Reals) -> list[Floats]:
+        return []
 
 
-def _in_time(signals: Doubles, shape: Doubles, deviation: Doubles) -> list[Doubles]:
+class FullFeatures(Statistics):
+    """Adds each channel's fine spectrum and shapes, and each sensor's envelope spectrum.
+
+    The job's cost grows with the width, so many channels get fewer of these each.
+    """
+
+    precision = np.float32
+
+    def __init__(self, channels: Sequence[str]) -> None:
+        super().__init__(channels)
+        self._sensors = axis_groups(channels)
+        self._bands = _each(len(channels), total=288, fewest=16, most=96)
+        self._envelope_bands = _each(len(self._sensors), total=112, fewest=7, most=56)
+        patterns = _each(len(channels), total=32, fewest=2, most=32)
+        self._shapes = Shapes(patterns)
+        sensors = [", ".join(channels[place] for place in group) for group in self._sensors]
+        for signals, what, count in (
+            (channels, "fine band", self._bands),
+            (sensors, "envelope band", self._envelope_bands),
+            (channels, "shape", SCALES * patterns),
+        ):
+            self.names += [f"{signal}: {what} {number}" for signal in signals for number in range(count)]
+
+    def _further(self, standard: _Reals, shares: _Reals) -> list[Floats]:
+        steps = np.abs(np.diff(standard, append=standard[..., -2:-1]))
+        envelopes = np.stack([steps[:, group].sum(axis=1) for group in self._sensors], axis=1)
+        return [
+            spectrum_bands(shares, self._bands),
+            envelope_bands(envelopes, self._envelope_bands),
+            self._shapes.of(standard.reshape(-1, standard.shape[-1])),
+        ]
+
+
+def _each(signals: int, *, total: int, fewest: int, most: int) -> int:
+    return min(max(total // signals, fewest), most)
+
+
+def _in_time(signals: Doubles, standard: _Reals, deviation: Doubles) -> list[Doubles]:
     """Fourth roots spread out small sizes as a logarithm would, but need no floor that depends on the unit."""
     points = signals.shape[-1]
     third = max(points // 3, 1)
     drift = signals[..., -third:].mean(axis=-1) - signals[..., :third].mean(axis=-1)
-    squares = shape * shape
+    squares = standard * standard
     return [
-        *np.percentile(signals, _QUANTILES, axis=-1),
+        *_percentiles(signals),
         deviation,
         deviation**0.25,
-        (np.abs(np.diff(shape)).sum(axis=-1) * deviation) ** 0.25,
-        np.arcsinh((squares * shape).mean(axis=-1)),
+        (np.abs(np.diff(standard)).sum(axis=-1) * deviation) ** 0.25,
+        np.arcsinh((squares * standard).mean(axis=-1)),
         np.log1p((squares * squares).mean(axis=-1)),
-        np.log1p(np.diff(shape > 1e-9).sum(axis=-1)),
+        np.log1p(np.diff(standard > 1e-9).sum(axis=-1)),
         drift,
         np.sqrt(np.abs(drift)),
     ]
 
 
-def _in_frequency(shape: Doubles, deviation: Doubles) -> list[Doubles]:
-    points = shape.shape[-1]
-    power = np.abs(fft.rfft(shape * np.hanning(points + 2)[1:-1])[..., 1:]) ** 2
-    share = power / np.maximum(power.sum(axis=-1, keepdims=True), 1e-30)
-    octaves = np.log2(np.arange(1, share.shape[-1] + 1))
-    bands = [share[..., low - 1 : high - 1].sum(axis=-1) for low, high in pairwise((*_BANDS, points + 1))]
-    likeness = fft.irfft(np.abs(fft.rfft(shape, 2 * points)) ** 2)[..., : points // 2 + 1] / points
+def _percentiles(signals: Doubles) -> Doubles:
+    """As `np.percentile` gives them. One sort is several times as quick as its partitions."""
+    ordered = np.sort(signals)
+    places = (signals.shape[-1] - 1) * (np.array(_QUANTILES) / 100)
+    low, high = ordered[..., np.floor(places).astype(int)], ordered[..., np.ceil(places).astype(int)]
+    part = places % 1
+    between: Doubles = np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+    return np.moveaxis(between, -1, 0)
+
+
+def _power_shares(standard: _Reals) -> _Reals:
+    """At 1, 2, … cycles a window."""
+    taper = np.hanning(standard.shape[-1] + 2)[1:-1].astype(standard.dtype)
+    power = np.abs(fft.rfft(standard * taper)[..., 1:]) ** 2
+    return np.asarray(power / np.maximum(power.sum(axis=-1, keepdims=True), 1e-30))
+
+
+def _in_frequency(standard: _Reals, shares: _Reals, deviation: Doubles) -> list[_Reals]:
+    points = standard.shape[-1]
+    octaves = np.log2(np.arange(1, shares.shape[-1] + 1))
+    bands = [shares[..., low - 1 : high - 1].sum(axis=-1) for low, high in pairwise((*_BANDS, points + 1))]
+    likeness = fft.irfft(np.abs(fft.rfft(standard, 2 * points)) ** 2)[..., : points // 2 + 1] / points
     # The best match of the signal with its own later self, once it has first stopped matching.
-    periodicity = np.where(np.minimum.accumulate(likeness, axis=-1) < 0, likeness, 0).max(axis=-1)
+    periodicity = np.where(np.logical_or.accumulate(likeness < 0, axis=-1), likeness, 0).max(axis=-1)
     return [
-        share @ octaves,
-        octaves[(share.round(9)).argmax(axis=-1)],
-        -(share * np.log2(np.maximum(share, 1e-30))).sum(axis=-1),
+        shares @ octaves,
+        octaves[(shares.round(9)).argmax(axis=-1)],
+        -(shares * np.log2(np.maximum(shares, 1e-30))).sum(axis=-1),
         periodicity,
         *((np.sqrt(band.round(12)) * deviation) ** 0.25 for band in bands),
     ]

@@ -28,24 +28,7 @@ class Sketch:
     signal: Doubles
 
     def encode(self) -> str:
-        signal = self.signal[:_CHANNELS]
-        points = min(_POINTS, _VALUES // len(signal))
-        if signal.shape[1] > points:
-            # The low and the high of each stretch keep the peaks that plain thinning would lose.
-            starts = np.arange(points // 2) * signal.shape[1] // (points // 2)
-            extremes = np.minimum.reduceat(signal, starts, axis=1), np.maximum.reduceat(signal, starts, axis=1)
-            falling = signal[:, starts] > signal[:, np.r_[starts[1:], signal.shape[1]] - 1]
-            ordered = np.where(falling, extremes[::-1], extremes)
-            signal = ordered.transpose(1, 2, 0).reshape(len(signal), -1)
-        low, span = signal.min(axis=1, keepdims=True), np.ptp(signal, axis=1, keepdims=True)
-        levels = np.rint((signal - low) / np.where(span > 0, span, 1) * _LEVELS).astype(np.int8)
-        names = [name[:_NAME_CHARACTERS] for name in self.channels[:_CHANNELS]]
-        content = [
-            json.dumps([self.seconds, names], ensure_ascii=False, separators=(",", ":")).encode() + b"\n",
-            np.hstack([low, span]).astype("<f4").tobytes(),
-            np.diff(levels, prepend=np.int8(0)).tobytes(),
-        ]
-        return base64.urlsafe_b64encode(zlib.compress(b"".join(content))).rstrip(b"=").decode()
+        return encode_sketches(self.channels, self.seconds, self.signal[None])[0]
 
     @classmethod
     def decode(cls, text: str) -> Self:
@@ -62,3 +45,29 @@ class Sketch:
             raise ValueError("not a sketch") from None
         channels = [str(name)[:_NAME_CHARACTERS] for name in names]
         return cls(channels, seconds, ranges[:, :1] + ranges[:, 1:] * levels / _LEVELS)
+
+
+def encode_sketches(channels: Sequence[str], seconds: float, signals: Doubles) -> list[str]:
+    """Of (windows, channels, points) signals."""
+    signals = signals[:, :_CHANNELS]
+    points, length = min(_POINTS, _VALUES // signals.shape[1]), signals.shape[2]
+    if length > points:
+        # The low and the high of each stretch keep the peaks that plain thinning would lose.
+        starts = np.arange(points // 2) * length // (points // 2)
+        extremes = np.minimum.reduceat(signals, starts, axis=2), np.maximum.reduceat(signals, starts, axis=2)
+        falling = signals[..., starts] > signals[..., np.r_[starts[1:], length] - 1]
+        signals = np.moveaxis(np.where(falling, extremes[::-1], extremes), 0, -1).reshape(*signals.shape[:2], -1)
+    low = signals.min(axis=2, keepdims=True)
+    span = signals.max(axis=2, keepdims=True) - low
+    levels = np.rint((signals - low) * (_LEVELS / np.maximum(span, 1e-300))).astype(np.int8)
+    names = [name[:_NAME_CHARACTERS] for name in channels[:_CHANNELS]]
+    head = json.dumps([seconds, names], ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    parts = np.concatenate([low, span], axis=2).astype("<f4"), np.diff(levels, prepend=np.int8(0))
+    bodies = np.hstack([part.reshape(len(signals), -1).view(np.uint8) for part in parts])
+    return [base64.urlsafe_b64encode(_compressed(head + body.tobytes())).rstrip(b"=").decode() for body in bodies]
+
+
+def _compressed(content: bytes) -> bytes:
+    """Steps repeat only in runs, and a search for other matches would take most of the time."""
+    compressor = zlib.compressobj(wbits=9, memLevel=5, strategy=zlib.Z_RLE)
+    return compressor.compress(content) + compressor.flush()

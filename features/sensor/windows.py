@@ -1,22 +1,20 @@
-"""Cuts one source's readings into evenly sampled windows as they arrive."""
+"""Where windows lie, what they are called, and which readings they hold. Nothing here has state."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from ...schemas.arrays import Doubles, Indices
+from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.errors import LabelsieveError
 
 NO_CODE = -1
-MOST_VALUES = 10_000_000
-"""Readings times channels, in one window."""
-
-_LONGEST_GAP = 0.2
-"""As a share of the window."""
+_MOST_OVERLAP = 1_000
+_VALUES_AT_ONCE = 2**20
+_WINDOWS_AT_ONCE = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,159 +25,142 @@ class Readings:
     values: Doubles
     codes: Indices
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(np.concatenate(each) for each in zip(*(vars(part).values() for part in parts), strict=True)))
+
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Readings":
-        return Readings(self.times[rows], self.values[rows], self.codes[rows])
+    def __getitem__(self, rows: slice | Indices) -> Self:
+        own = vars(self).values()
+        return type(self)(*(each[rows] if isinstance(rows, slice) else each.take(rows, axis=0) for each in own))
 
-    def __add__(self, later: "Readings") -> "Readings":
-        return Readings(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(later).values(), strict=True)))
+    def where(self, wanted: Mask) -> Self:
+        return self if wanted.all() else self[np.flatnonzero(wanted)]
+
+    def in_order(self) -> Self:
+        """By time, and without repeats. Readings that share a time keep their order."""
+        if (np.diff(self.times) > 0).all():
+            return self
+        ordered = self[np.argsort(self.times, kind="stable")]
+        same = (np.diff(ordered.times) == 0) & (np.diff(np.nan_to_num(ordered.values), axis=0) == 0).all(axis=1)
+        return ordered.where(np.r_[True, ~same])
 
 
 @dataclass(frozen=True, eq=False)
-class Window:
-    """`signal` is (channels, points). `name` is the same whenever the same recording is cut the same way."""
+class Windows:
+    """Of any sources. `readings` has `counts` rows for each in turn, with times in seconds from its start.
 
-    name: str
-    start: float
-    signal: Doubles
-    missing: Doubles
-    label: int
-    split: int
+    `fallback` is (windows, channels): what stands in for a channel that has no value in a window.
+    """
 
+    ids: list[str]
+    sources: list[str]
+    starts: Doubles
+    counts: Indices
+    readings: Readings
+    fallback: Doubles
 
-class Recording:
-    """Window n starts n hops after the first reading. It holds the `used` channels, and is named for all."""
-
-    def __init__(self, window: float, hop: float, used: list[int], left_out: Counter[str]) -> None:
-        self._used = used
-        self._window = window
-        self._hop = hop
-        self._left_out = left_out
-        self._held: Readings | None = None
-        self._origin: float | None = None
-        self._tag = ""
-        self._next = 0
-        self._last_known: Doubles | None = None
-
-    def is_behind(self, time: float) -> bool:
-        """Whether a reading at this time is so old that the clock must have been set back."""
-        return self._origin is not None and time < self._origin + self._next * self._hop - self._window
-
-    def add(self, readings: Readings) -> Iterator[Window]:
-        """The windows that these readings complete."""
-        if self._origin is not None and self._next:
-            late = self._since_origin(readings.times) < self._edge(self._next, 0)
-            self._left_out["readings that came too late"] += int(late.sum())
-            readings = readings[~late]
-        held = readings if self._held is None else self._held + readings
-        held = held[np.argsort(held.times, kind="stable")]
-        repeated = (np.diff(held.times) == 0) & (np.diff(np.nan_to_num(held.values), axis=0) == 0).all(axis=1)
-        self._held = held[np.r_[True, ~repeated][: len(held)]]
-        return self._cut(ended=False)
-
-    def finish(self) -> Iterator[Window]:
-        """The last windows, if the readings reach their end."""
-        return self._cut(ended=True)
-
-    def _cut(self, *, ended: bool) -> Iterator[Window]:
-        held = self._held
-        if held is None or not len(held):
-            return
-        if not self._next:
-            self._origin = float(held.times[0])
-            self._tag = xxh3_64_hexdigest(
-                np.r_[round(self._origin, 3), self._window, self._hop, np.nan_to_num(held.values[0])].tobytes()
-            )[:8]
-        stamps = self._since_origin(held.times)
-        times = _spread_ties(stamps)
-        known = self._carried_forward(held.values)
-        reach = times[-1] + 1.5 * _usual_step(times[-100:]) if ended and len(times) > 1 else stamps[-1]
-        while (end := self._edge(self._next, self._window)) <= reach:
-            start = self._edge(self._next, 0)
-            first, stop = np.searchsorted(times, [start, end])
-            if first == len(times):
-                break
-            if first == stop:
-                self._next = max(self._next + 1, math.floor((times[first] - self._window) / self._hop))
-                continue
-            if window := self._window_of(times[first:stop] - start, held[first:stop], known[first]):
-                yield window
-            self._next += 1
-        # Two stamps before the next window stay, since ties are spread by the steps around them.
-        kept = int(np.searchsorted(stamps, self._edge(self._next, 0)))
-        for _ in range(2):
-            kept = int(np.searchsorted(stamps, stamps[max(kept - 1, 0)]))
-        self._held, self._last_known = held[kept:], known[kept]
-        if self._held.values.size > MOST_VALUES:
-            raise LabelsieveError(f"a window may hold {MOST_VALUES:,} values; shorten it, or check the unit of time")
-
-    def _window_of(self, times: Doubles, readings: Readings, known: Doubles) -> Window | None:
-        if len(times) < 2:
-            self._left_out["windows with a single reading"] += 1
-            return None
-        step = _usual_step(times)
-        gap = np.diff(times, prepend=0, append=self._window).max()
-        if gap > max(_LONGEST_GAP * self._window, min(2.5 * step, 0.75 * self._window)):
-            self._left_out["windows with a gap"] += 1
-            return None
-        labels, splits = readings.codes.T
-        splits = splits[splits != NO_CODE]
-        if len(splits) and splits.min() != splits.max():
-            self._left_out["windows that span two splits"] += 1
-            return None
-        points = max(round(self._window / step), 2)
-        grid = np.arange(points) * (self._window / points)
-        channels = readings.values.T[self._used]
-        present = ~np.isnan(channels)
-        signal = [
-            np.interp(grid, times[there], values[there]) if there.any() else np.full(points, last)
-            for values, there, last in zip(channels, present, known[self._used], strict=True)
-        ]
-        # A label that more than half of the readings share is also their median.
-        middle = np.partition(labels, len(labels) // 2)[len(labels) // 2]
-        return Window(
-            f"{self._tag}-{self._next}",
-            round((self._origin or 0) + self._edge(self._next, 0), self._digits),
-            np.array(signal),
-            1 - present.mean(axis=1),
-            int(middle) if 2 * (labels == middle).sum() > len(labels) else NO_CODE,
-            int(splits[0]) if len(splits) else NO_CODE,
-        )
-
-    def _carried_forward(self, values: Doubles) -> Doubles:
-        """Each channel's latest value at each reading, and 0 before its first."""
-        before = np.zeros(values.shape[1]) if self._last_known is None else self._last_known
-        latest = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(1, len(values) + 1)[:, None]))
-        return np.take_along_axis(np.vstack([before, values]), latest, axis=0)
-
-    @property
-    def _digits(self) -> int:
-        """Seconds since 1970 are exact only to a microsecond, and rounding keeps a reading on its side of an edge."""
-        return 6 if abs(self._origin or 0) > 1e6 else 9
-
-    def _since_origin(self, times: Doubles) -> Doubles:
-        return np.round(times - (self._origin or 0), self._digits)
-
-    def _edge(self, number: int, offset: float) -> float:
-        return float(np.round(number * self._hop + offset, self._digits))
+    def __len__(self) -> int:
+        return len(self.ids)
 
 
-def _usual_step(times: Doubles) -> float:
-    """The median step, which gaps do not move, unless readings come in bursts."""
-    steps = np.sort(np.diff(times))
-    median, mean = float(steps[len(steps) // 2]), float(steps.mean())
-    return median if 3 * median > mean else mean
+def in_batches(parts: Iterable[Windows]) -> Iterator[Windows]:
+    """Joins small parts, since describing one window costs nearly as much as describing fifty."""
+    held: list[Windows] = []
+    windows = values = 0
+    for part in parts:
+        held.append(part)
+        windows, values = windows + len(part), values + part.readings.values.size
+        if 2 * windows > _WINDOWS_AT_ONCE or 2 * values > _VALUES_AT_ONCE:
+            yield _joined(held)
+            held, windows, values = [], 0, 0
+    if held:
+        yield _joined(held)
 
 
-def _spread_ties(stamps: Doubles) -> Doubles:
-    """Readings that share a stamp, as under a clock of whole seconds, are spread over that tick."""
-    firsts = np.flatnonzero(np.r_[True, np.diff(stamps) > 0])
-    if len(firsts) in (1, len(stamps)):
-        return stamps
-    steps = np.r_[np.inf, np.diff(stamps[firsts]), np.inf]
-    counts = np.diff(firsts, append=len(stamps))
-    apart = np.repeat(np.minimum(steps[:-1], steps[1:]) / counts, counts)
-    spread: Doubles = stamps + apart * (np.arange(len(stamps)) - np.repeat(firsts, counts))
-    return spread.round(9)
+def _joined(parts: list[Windows]) -> Windows:
+    return Windows(
+        [name for part in parts for name in part.ids],
+        [name for part in parts for name in part.sources],
+        np.concatenate([part.starts for part in parts]),
+        np.concatenate([part.counts for part in parts]),
+        Readings.joined([part.readings for part in parts]),
+        np.concatenate([part.fallback for part in parts]),
+    )
+
+
+class Grid:
+    """Window n starts n hops after a recording's first reading, whose `time` and `values` are in its id."""
+
+    def __init__(self, window: float, hop: float, time: float, values: Doubles) -> None:
+        self.window, self.hop = window, hop
+        self._origin = time
+        # Seconds since 1970 are exact only to a microsecond.
+        self._digits = 6 if abs(time) > 1e6 else 9
+        self._tag = xxh3_64_hexdigest(np.r_[round(time, 3), window, hop, np.nan_to_num(values)].tobytes())[:8]
+
+    def stamps(self, times: Doubles) -> Doubles:
+        """Seconds from the first reading. Rounding keeps a reading on its side of an edge."""
+        return np.round(times - self._origin, self._digits)
+
+    def edges(self, numbers: Any) -> tuple[Any, Any]:
+        """The stamps at which these windows start and end. A window holds its start, and not its end."""
+        return np.round(numbers * self.hop, self._digits), np.round(numbers * self.hop + self.window, self._digits)
+
+    def start_times(self, numbers: Indices) -> Doubles:
+        return np.array([round(self._origin + start, self._digits) for start in self.edges(numbers)[0].tolist()])
+
+    def first_open(self, stamp: float) -> int:
+        """The number of the first window that ends after this stamp."""
+        near = math.floor((stamp - self.window) / self.hop)
+        return next((number for number in (near, near + 1) if self.edges(number)[1] > stamp), near + 2)
+
+    def numbers(self, stamps: Doubles) -> Indices:
+        """Those of the windows that hold any of these rising stamps."""
+        breaks = np.flatnonzero(np.diff(stamps) > self.window)
+        lowest = np.floor((stamps[np.r_[0, breaks + 1]] - self.window) / self.hop).astype(np.int64)
+        highest = np.floor(stamps[np.r_[breaks, -1]] / self.hop).astype(np.int64) + 1
+        near = np.unique(ranges(lowest, highest + 1 - lowest))
+        firsts, stops = np.searchsorted(stamps, self.edges(near))
+        return np.asarray(near[firsts < stops])
+
+    def windows(
+        self, source: str, numbers: Indices, stamps: Doubles, readings: Readings, known: Doubles
+    ) -> Iterator[Windows]:
+        """Of readings that are in order, a bounded part at a time. `known` is a fallback for each reading."""
+        starts, ends = self.edges(numbers)
+        firsts, stops = np.searchsorted(stamps, (starts, ends))
+        counts, channels = stops - firsts, readings.values.shape[1]
+        size = min(_VALUES_AT_ONCE // (channels * counts.max(initial=1)) + 1, _WINDOWS_AT_ONCE)
+        for some in (slice(at, at + size) for at in range(0, len(numbers), size)):
+            rows = ranges(firsts[some], counts[some])
+            own = readings[rows]
+            times = stamps[rows] - starts[some].repeat(counts[some])
+            ids = [f"{source}-{self._tag}-{number}" for number in numbers[some].tolist()]
+            yield Windows(
+                ids,
+                [source] * len(ids),
+                self.start_times(numbers[some]),
+                counts[some],
+                Readings(times, own.values, own.codes),
+                known[firsts[some]],
+            )
+
+
+def checked_lengths(window: float, hop: float | None) -> tuple[float, float]:
+    hop = window if hop is None else hop
+    for name, seconds in (("window", window), ("hop", hop)):
+        if not 1e-6 <= seconds <= 1e9:
+            raise LabelsieveError(f"{name}: must be a positive number of seconds (got {seconds})")
+    if hop * _MOST_OVERLAP < window:
+        raise LabelsieveError(f"hop: must be at least 1/{_MOST_OVERLAP} of the window (got {hop})")
+    return float(window), float(hop)
+
+
+def ranges(firsts: Indices, counts: Indices) -> Indices:
+    """`counts` numbers from each of `firsts`, end to end."""
+    return np.asarray(np.arange(counts.sum()) + (firsts - counts.cumsum() + counts).repeat(counts))

@@ -7,6 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from labelsieve.datasets import formats
 from labelsieve.datasets.columns import Columns
@@ -72,6 +75,27 @@ def test_live_readings_give_the_same_samples_however_they_are_divided(cuts, coar
     extractor = SensorFeatures(CHANNELS[::-1], 2, 0.7)
     tables = [extractor.add(times[rows], values[rows, ::-1]) for rows in np.split(np.arange(500), sorted(cuts))]
     assert pa.concat_tables([*tables, extractor.finish()]) == extracted(times, values, 0.7)
+
+
+def test_statistics_are_those_of_the_last_release_and_windows_keep_their_ids():
+    small = SensorFeatures(CHANNELS, 2, features="statistics")
+    table = pa.concat_tables([small.add(1.7e9 + 0.3 + TIMES, motion(TIMES)), small.finish()])
+    assert (small.extractor, table["id"][4].as_py()) == ("sensor-2s-3ch-85f107", "sensor-d90cb966-4")
+    assert np.abs(table["features"].to_pylist()).sum() == pytest.approx(439.3)
+    assert extracted(1.7e9 + 0.3 + TIMES, motion(TIMES))["id"] == table["id"]
+
+
+def test_impacts_at_two_rates_are_told_apart():
+    rng, times = np.random.default_rng(0), np.arange(60 * 2_560) / 25_600
+
+    def vibration(hertz):
+        since = (times + rng.normal(0, 1e-4, len(times) // 64).repeat(64)) % (1 / hertz)
+        values = rng.normal(size=len(times)) * (1 + 3 * np.exp(-since * 800) * (100 / hertz) ** 0.5)
+        return np.array(SensorFeatures(["v"], 0.1).add(times, values)["features"].to_pylist())
+
+    features = np.stack([vibration(100), vibration(120)], axis=1).reshape(118, -1)
+    model = make_pipeline(StandardScaler(), RidgeClassifier()).fit(features[:40], [0, 1] * 20)
+    assert model.score(features[40:], [0, 1] * 39) > 0.95
 
 
 def test_no_window_is_made_up_across_a_gap():
