@@ -14,6 +14,12 @@ from ..datasets.paths import to_path
 from ..datasets.time_names import checked_zone
 from ..schemas.settings import Settings, load_settings
 
+_LABEL_NAMES = {
+    "id": ("request_id", "sample_id", "id"),
+    "label": USUAL_NAMES["label"],
+    "annotator": ("annotator",),
+    "time": ("answered_at",),
+}
 JOB = ("home", "bootstrap_servers", "ledger")
 PICKING = ("strategy", "seed")
 SPENDING = ("rate", "max_labels", "max_per_day", "max_open")
@@ -54,7 +60,7 @@ def with_settings(*names: str) -> Callable[[_Command], _Command]:
     return _with_flags("settings", [*flags, config], load_settings)
 
 
-def with_columns(*fields: str, numbers: str = "feature") -> Callable[[_Command], _Command]:
+def with_columns(*fields: str, numbers: str | None = "feature") -> Callable[[_Command], _Command]:
     """Give a command the flags that describe a file's columns, by default for all fields, and pass it `columns`."""
     fields = fields or tuple(
         name for name in USUAL_NAMES if name not in ("features", "extractor", "probabilities", "unknown_classes")
@@ -74,24 +80,28 @@ def with_columns(*fields: str, numbers: str = "feature") -> Callable[[_Command],
         }
         return Columns(
             named,
-            _listed(given[f"{numbers}_columns"]) or [],
-            missing=_listed(given["missing"]),
+            _listed(given.get(f"{numbers}_columns")) or [],
+            categories=_listed(given.get("category_columns")) or [],
+            missing=_listed(given.get("missing")),
             sample_rate=sample_rate,
             file_names=file_names,
             **{name: given[name] for name in ("day_first", "time_unit", "time_zone", "header_row", "sheet")},
         )
 
-    flag = functools.partial(_flag, panel="Columns")
+    flag, usual = functools.partial(_flag, panel="Columns"), USUAL_NAMES if numbers else _LABEL_NAMES
     flags = [
-        flag(f"{numbers}_columns", str, "Names or patterns such as 'f*', comma-separated.", "NAMES"),
-        *(flag(f"{name}_column", str, f"Default: {', '.join(USUAL_NAMES[name])}.", "NAME") for name in fields),
+        *(flag(f"{name}_column", str, f"Default: {', '.join(usual[name])}.", "NAME") for name in fields),
         flag("time_unit", str, f"Of times given as numbers: {', '.join(_TIME_UNITS)}.", "UNIT"),
         flag("time_zone", str, "Of dates that state none, such as -05:00 or America/Chicago. Default: UTC.", "ZONE"),
         flag("day_first", bool, "How to read a date such as 03/04/2025.", None, opposite="/--month-first"),
-        flag("missing", str, "Numbers or words that mark a missing value, such as -9999,ERR.", "MARKERS"),
         flag("header_row", int, "The header's line, from 1. Default: it is looked for.", "N"),
         flag("sheet", str, "Of a workbook that has several tables.", "NAME"),
     ]
+    if numbers:
+        flags.insert(0, flag(f"{numbers}_columns", str, "Names or patterns such as 'f*', comma-separated.", "NAMES"))
+        flags.append(flag("missing", str, "Numbers or words that mark a missing value, such as -9999,ERR.", "MARKERS"))
+    if numbers == "feature":
+        flags.insert(1, flag("category_columns", str, "Categories, though they hold numbers or many values.", "NAMES"))
     if numbers == "channel":
         flags += [
             flag("channel_name_column", str, "In a long table, says which channel a row's value is of.", "NAME"),
@@ -142,3 +152,6 @@ def _flag(
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
     )
+
+
+with_label_columns = with_columns(*_LABEL_NAMES, numbers=None)

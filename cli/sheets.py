@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..datasets.columns import Columns
 from ..schemas.errors import LabelsieveError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def protect_answers(path: Path, ledger: "Ledger", topics: "Topics") -> None:
     from ..vendors.importing import Knowledge, targets_of
 
     try:
-        entries = list(read_answers(path, Defaults(stream=_UNNAMED))) if path.is_file() else []
+        entries = list(read_answers(path, Defaults(stream=_UNNAMED), Columns(day_first=True))) if path.is_file() else []
     except LabelsieveError:
         return
     streams = ledger.stream_names()

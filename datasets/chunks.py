@@ -30,6 +30,9 @@ class Chunk:
     """False if every cell is text, so that spaces around it mean nothing."""
     short: dict[int, Flaw] = field(default_factory=dict)
     """Rows that were filled up with blanks. Whether they left off their last cells or lost another does not show."""
+    has_header: bool = True
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    """By column, what its numbers stand for."""
 
     def __len__(self) -> int:
         return len(self.places)

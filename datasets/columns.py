@@ -1,13 +1,13 @@
 """Which of a file's columns holds which field."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..schemas.errors import LabelsieveError
-from .headers import name_key
+from ..schemas.feature_names import name_key
 from .time_names import unit_in
 
 USUAL_NAMES = {
@@ -31,9 +31,29 @@ SHEET_DATES = "excel"
 """Days since 30 December 1899, which is how a spreadsheet saves a date whose format was lost."""
 SOURCES, CHANNELS = "sources", "channels"
 """What the names of several files of readings may stand for."""
+DEVICES = (
+    "dev|device|subject|user|participant|person|patient|animal|machine|equipment|asset|node|station|logger|vehicle"
+    "|host|serial|mac|imei|session|recording|trial|experiment"
+)
+"""Words for what many rows come from."""
+ID_SUFFIX = re.compile(r"[\W_](?i:(uu)?id)$|[a-z]I[dD]$")
 _TIME_WITH_UNIT = re.compile(r"(?:time|timestamp)(s|ms|us|ns|min|h|days)")
 _ROW_NUMBERS = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 _NUMBERED = re.compile(r"(\D*)(\d+)")
+
+
+@dataclass(frozen=True)
+class Known:
+    """The columns that a stream or a model already has, which a file is then read by.
+
+    A file with as many columns of numbers as one of the `bare_widths` is for a task that had no names at first, and
+    keeps just those. With one of the `id_widths`, which are any extractor's, it keeps the ids that its numbers give.
+    """
+
+    numbers: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    bare_widths: Collection[int] = ()
+    id_widths: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +70,10 @@ class Columns:
     header_row: int | None = None
     sheet: str | None = None
     file_names: str | None = None
+    categories: Sequence[str] = ()
+    known: Known = field(default_factory=Known)
+    uses_labels: bool = True
+    """If not, labels that are no classes are no reason to refuse the file."""
 
     @property
     def expected(self) -> list[str]:

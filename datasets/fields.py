@@ -9,13 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
+from pydantic_core import to_json
 
 from ..schemas.errors import LabelsieveError
+from ..schemas.feature_names import plain_categories
 from ..schemas.label_sets import is_set, members, printed_list
 from .cells import unguarded_column
 from .chunks import Chunk
 from .columns import Columns, in_number_order
 from .numbers import NumberReader, Parsed, is_numeric, is_text
+from .sparse import densified, is_vectors, sparse_parts
 from .time_names import zone_in
 from .times import TimeReader, from_zone, lack_zone
 
@@ -53,9 +56,33 @@ class FieldReader:
     def labels(self, chunk: Chunk, name: str) -> pa.Array:
         """Text, or lists of it. A chunk without any has no type, so that it goes with chunks of either."""
         column = chunk.columns[name]
+        if name in chunk.class_names:
+            return self._class_names(column, chunk.class_names[name])
         if is_list(column.type) and not types.is_nested(column.type.value_type):
             return column.cast(pa.list_(pa.string()))
+        if types.is_nested(column.type):
+            return pa.array([cell and to_json(cell, fallback=str).decode() for cell in column.to_pylist()], pa.string())
         return pa.nulls(len(chunk)) if chunk.typed and column.null_count == len(chunk) else self.text(chunk, name)
+
+    def _class_names(self, numbers: pa.Array, names: list[str]) -> pa.Array:
+        """A negative number is no label."""
+        if is_list(numbers.type):
+            lists = numbers.cast(pa.list_(pa.int64()))
+            offsets = pc.subtract(lists.offsets, lists.offsets[0])
+            return pa.ListArray.from_arrays(offsets, self._class_names(lists.flatten(), names), mask=lists.is_null())
+        if not types.is_integer(numbers.type):
+            return numbers.cast(pa.string())
+        if (pc.max(numbers).as_py() or 0) >= len(names):
+            raise LabelsieveError(
+                f"{self._path}: has the class number {pc.max(numbers)}, but names {len(names)} classes"
+            )
+        return pa.array(names, pa.string()).take(pc.if_else(pc.less(numbers, 0), None, numbers))
+
+    def categories(self, chunk: Chunk, name: str) -> pa.Array:
+        """Text, and null where it is missing."""
+        cells = self.text(chunk.having([name]), name)
+        plain, markers = plain_categories(cells), plain_categories(pa.array(self._columns.missing or (), pa.string()))
+        return pc.if_else(pc.or_(plain.is_null(), pc.is_in(plain, markers)), None, cells)
 
     def times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
         """In the zone of the flag or of the column's name, unless they state their own."""
@@ -97,6 +124,8 @@ class FieldReader:
 
     def matrix(self, chunk: Chunk, names: list[str]) -> Parsed:
         """(rows, columns) numbers."""
+        if not names:
+            return Parsed(np.empty((len(chunk), 0)), np.empty((len(chunk), 0), bool))
         columns = chunk.having(names).columns
         return self._numbers.read_columns([columns[name] for name in names])
 
@@ -105,7 +134,21 @@ class FieldReader:
         column = chunk.columns[name]
         if isinstance(column, pa.ExtensionArray):
             column = column.storage
-        lists = column if is_list(column.type) else _split(self.text(chunk, name))
+        try:
+            if is_vectors(column.type):
+                parts = dict(zip(column.type.names, column.flatten(), strict=True))
+                return densified(parts["size"], parts["indices"], parts["values"]), {}
+            if is_list(column.type):
+                return self._numbers_in(column)
+            cells = self.text(chunk, name)
+            if not (sparse := sparse_parts(cells)):
+                return self._numbers_in(_split(cells))
+            values, words = self._numbers_in(_split(pc.coalesce(sparse[2], cells)))
+            return densified(sparse[0], _split(sparse[1]), values), words
+        except ValueError as error:
+            raise LabelsieveError(f"{self._path}, from {chunk.place(0)}: {error!s:.200}") from None
+
+    def _numbers_in(self, lists: pa.Array) -> tuple[pa.Array, dict[int, str]]:
         items = pc.list_flatten(lists)
         offsets = np.pad(np.asarray(pc.list_value_length(lists).fill_null(0)).cumsum(), (1, 0)).astype(np.int32)
         if types.is_float32(items.type):

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from functools import partial
 from itertools import chain, islice
@@ -20,17 +20,17 @@ from pydantic_core import from_json, to_json
 
 from ..schemas import limits
 from ..schemas.errors import LabelsieveError
+from ..schemas.feature_names import name_key
 from ..schemas.samples import feature_column
 from .chunks import Chunk, Flaw, check_names
 from .columns import USUAL_NAMES
 from .delimited import read_sheet
-from .headers import name_key
 from .parts import PARQUET, is_parquet, parts_in, read_parts
 from .sheet_chunks import sheet_chunks
 from .text import BROKEN_FILE, is_compressed, open_bytes, read_lines, suffix_of
 from .workbooks import WORKBOOKS, open_workbook
 
-_JSON_ASIDE = re.compile(r"\s*($|#|//|```)")
+JSON_ASIDE = re.compile(r"\s*($|#|//|```)")
 _JSON_ROWS = re.compile(r"\[\s*[][{]")
 _JSON_TYPES = (int, float, list, dict)
 _CHUNK_BYTES = 2 * 2**20
@@ -40,6 +40,7 @@ _ADVICE = (
     dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "save it as .xlsx or CSV")
     | dict.fromkeys((".zip", ".pkl", ".pickle", ".h5", ".feather", ".arrow"), "save it as CSV, Parquet, Avro or .npy")
     | dict.fromkeys((".mp3", ".flac", ".ogg", ".m4a"), "save it as WAV, for `labelsieve features sensor`")
+    | {".ts": "save it as CSV, Parquet or .npz, with a row for each series and a column `label`"}
     | {".wav": "turn it into samples with `labelsieve features sensor`"}
 )
 
@@ -62,7 +63,7 @@ def read_chunks(
         yield from read_parts(path, parts_in(path), lambda part: read_chunks(part, expected, header_row, sheet))
     elif suffix in _ADVICE:
         raise LabelsieveError(f"{path}: {suffix} files are not read here; {_ADVICE[suffix]}")
-    elif suffix in (".jsonl", ".ndjson", ".json"):
+    elif is_json(path):
         yield from _json_chunks(path)
     elif suffix == ".avro":
         yield from _avro_chunks(path)
@@ -76,6 +77,19 @@ def read_chunks(
             yield from as_chunks(rows)
     else:
         yield from as_chunks(read_sheet(path, expected, header_row))
+
+
+def is_json(path: Path) -> bool:
+    """By its name or, under a name of some tool's own, by how it starts."""
+    suffix = suffix_of(path)
+    if suffix in (".jsonl", ".ndjson", ".json") or is_binary(path) or suffix in (".csv", ".tsv"):
+        return "json" in suffix
+    with closing(read_lines(path)) as lines:
+        return next(lines, "").startswith('{"')
+
+
+def is_binary(path: Path) -> bool:
+    return suffix_of(path) in (*_ADVICE, *WORKBOOKS, ".avro", ".npy", ".npz") or path.is_dir() or is_parquet(path)
 
 
 def read_avro(path: Path) -> Iterator[Any]:
@@ -108,11 +122,23 @@ def _parquet_chunks(path: Path) -> Iterator[Chunk]:
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
         values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
         rows = min(_CHUNK_BYTES * file.metadata.num_rows // max(values, 1) + 1, _CHUNK_ROWS)
-        done = 0
+        done, class_names = 0, _class_names(file.schema_arrow)
         for batch in file.iter_batches(rows, use_threads=False):
             columns = [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in batch]
-            yield Chunk(dict(zip(batch.schema.names, columns, strict=True)), range(done + 1, done + len(batch) + 1))
+            places = range(done + 1, done + len(batch) + 1)
+            yield Chunk(dict(zip(batch.schema.names, columns, strict=True)), places, class_names=class_names)
             done += len(batch)
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Hugging Face stores classes as numbers, and their names in the metadata."""
+    found = {}
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        for name, kind in from_json(schema.metadata[b"huggingface"])["info"]["features"].items():
+            item = kind[0] if isinstance(kind, list) else kind.get("feature", kind)
+            if item.get("_type") == "ClassLabel":
+                found[name] = list(map(str, item["names"]))
+    return found
 
 
 def _numpy_chunks(path: Path, suffix: str) -> Iterator[Chunk]:
@@ -130,6 +156,9 @@ def _numpy_chunks(path: Path, suffix: str) -> Iterator[Chunk]:
         counts = {name: array.shape[0] for name, array in arrays.items()}
         if len(set(counts.values())) != 1:
             raise LabelsieveError(f"{path}: its arrays must have one length, not {counts}")
+        for name, array in arrays.items():
+            if name != "features" and array.shape[1:] == (1,):
+                array.shape = array.shape[:1]
         if "features" in arrays and len(shape := arrays["features"].shape) < 2:
             raise LabelsieveError(f"{path}: the features must be a (rows, width) array, not {shape}")
         rows = min(4 * _CHUNK_BYTES // max(sum(array.row_bytes for array in arrays.values()), 1) + 1, _CHUNK_ROWS)
@@ -145,7 +174,7 @@ class _ArrayFile:
         npy = np.lib.format
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         self.shape, by_column, self._kind = read_header(file)
-        if not self.shape or self._kind.kind not in ("biuf" if len(self.shape) > 1 else "biufUSM"):
+        if not self.shape or self._kind.kind not in ("biuf" if math.prod(self.shape[1:]) > 1 else "biufUSM"):
             raise LabelsieveError(f"{path}: expected rows of numbers, not {self._kind} {self.shape}")
         self.row_bytes = math.prod(self.shape[1:]) * self._kind.itemsize
         self._file = file
@@ -161,7 +190,7 @@ class _ArrayFile:
             data = self._file.read((stop - start) * self.row_bytes)
             values = np.frombuffer(data, self._kind).reshape(stop - start, *self.shape[1:])
         else:
-            values = self._whole[start:stop]
+            values = self._whole[start:stop].reshape(stop - start, *self.shape[1:])
         if values.ndim == 1:
             return pa.array(values.astype(self._kind.newbyteorder("=")))
         with np.errstate(over="ignore"):
@@ -170,7 +199,7 @@ class _ArrayFile:
 
 def _json_chunks(path: Path) -> Iterator[Chunk]:
     lines: Iterator[tuple[int, str]] = (
-        (number, line) for number, line in enumerate(read_lines(path), 1) if not _JSON_ASIDE.match(line)
+        (number, line) for number, line in enumerate(read_lines(path), 1) if not JSON_ASIDE.match(line)
     )
     head = list(islice(lines, 2))
     if not head:

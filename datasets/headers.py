@@ -1,13 +1,13 @@
 """Which row of a table is its header, and what to make of another one further down."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..schemas.errors import LabelsieveError
+from ..schemas.feature_names import name_key
 
 HEAD_ROWS = 60
 """Among which a header is looked for."""
@@ -26,11 +26,6 @@ class Row(NamedTuple):
 
 class FilledRow(Row):
     """One that was short, and had to be filled up with blanks to be put in the header's order."""
-
-
-def name_key(name: str) -> str:
-    """What `request_id`, `Request ID` and `requestId` have in common."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def is_number(cell: str) -> bool:

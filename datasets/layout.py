@@ -13,20 +13,15 @@ import pyarrow.compute as pc
 
 from ..schemas.arrays import Doubles, Indices
 from ..schemas.errors import LabelsieveError
+from ..schemas.feature_names import name_key
 from .channels import PlainNumbers, is_switch, units_in
 from .chunks import Chunk
-from .columns import TIME_UNITS, Columns, column_named, is_row_numbers, listed
+from .columns import DEVICES, ID_SUFFIX, TIME_UNITS, Columns, column_named, is_row_numbers, listed
 from .fields import FieldReader
-from .headers import name_key
 from .time_names import is_time_name, unit_named
 
 _LOG = logging.getLogger(__name__)
-_SOURCES = (
-    "dev|device|subject|user|participant|person|patient|animal|machine|equipment|asset|node|station|logger|vehicle"
-    "|host|serial|mac|imei|session|recording|trial|experiment"
-)
-_SOURCE = re.compile(rf"({_SOURCES})?(uu)?id|({_SOURCES})|({_SOURCES}|sensor|unit|run)(id|name|no|nr|number|address)")
-_ID = re.compile(r"[\W_](?i:(uu)?id)$|[a-z]I[dD]$")
+_SOURCE = re.compile(rf"({DEVICES})?(uu)?id|({DEVICES})|({DEVICES}|sensor|unit|run)(id|name|no|nr|number|address)")
 _CLASS_ID = re.compile(r"(activity|label|class|target|gesture|state|status|event|mode|type)id")
 _CHANNEL_NAME = re.compile(
     r"(sensor|channel|variable|metric|measure|measurement|field|tag|param|parameter|signal|quantity|axis|topic|)"
@@ -75,7 +70,7 @@ class Layout:
         chunk = chunk.without_first() if self.has_units_row else chunk
         self.cells = FieldReader(path, replace(columns, features=(), time_unit=columns.time_unit or unit))
 
-        ids = [name for name in free if name not in asked and (_ID.search(name) or name == self.fields.get("id"))]
+        ids = [name for name in free if name not in asked and (ID_SUFFIX.search(name) or name == self.fields.get("id"))]
         keys = [name for name in free if name not in asked and self._is_key(chunk, name)]
         candidates = [name for name in free if name not in (*ids, *self.fields.values())]
         self._plain = self._plain_numbers(chunk, candidates, keys)
@@ -251,7 +246,7 @@ class Layout:
         """Whether it holds names or whole numbers that come again and again."""
         if pa.types.is_nested(kind := chunk.columns[name].type) or pa.types.is_temporal(kind):
             return False
-        if re.fullmatch(f"({_SOURCES})id", name_key(name)):
+        if re.fullmatch(f"({DEVICES})id", name_key(name)):
             return True
         distinct = self.cells.text(chunk, name).drop_null().unique()
         is_fraction = pc.match_substring_regex(distinct, r"^[-+]?\d*[.,]\d*[1-9]0*$")

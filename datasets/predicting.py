@@ -1,7 +1,8 @@
 """Predicts the samples of a file."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,8 +13,10 @@ from ..schemas import limits
 from ..schemas.errors import LabelsieveError
 from .batches import in_batches
 from .columns import Columns
+from .known import known_of
 from .reader import FAULT, PLACE, read_rows, with_extractor
 
+_LOG = logging.getLogger(__name__)
 _FAULTS_KEPT = 10
 
 
@@ -30,9 +33,15 @@ def predict_file(
     predictor: Predictor, path: Path, columns: Columns, extractor: str | None, outcome: Outcome
 ) -> Iterator[pa.Table]:
     """A row for each of the file's, in order. Links count within a table, which is the whole file if it fits."""
+    known = known_of(predictor.model.columns, predictor.model.widths, extractor)
+    columns = replace(columns, known=known, uses_labels=False)
     for samples in in_batches(with_extractor(read_rows(path, columns), extractor), limits.BATCH_ROWS):
         if "extractor" not in samples.column_names:
             _check_one_extractor(predictor, path)
+        if "feature_names" in samples.column_names and not (predictor.columns or outcome.rows):
+            _LOG.warning(
+                f"{path}: the model has no column names, so the file must have its columns in the model's order"
+            )
         table = predictor.table(samples.drop_columns(["label"] if "label" in samples.column_names else []))
         errors = pc.coalesce(samples[FAULT], table["error"])
         faults = pc.binary_join_element_wise(samples[PLACE], errors, ": ").drop_null()

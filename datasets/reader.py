@@ -1,7 +1,9 @@
 """Reads samples from a file or a dataset folder, a bounded number of rows at a time."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -10,19 +12,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
+from ..schemas.codecs.columns import from_rows
 from ..schemas.errors import LabelsieveError
-from ..schemas.samples import SCHEMA, feature_column
+from ..schemas.feature_names import named_features
+from ..schemas.label_sets import label_text
+from ..schemas.samples import SCHEMA
 from .batches import in_batches
 from .chunks import Chunk
-from .columns import Columns, is_row_numbers, listed, odd_ones_out, target_in
+from .columns import Columns, listed, target_in
 from .fields import FieldReader, is_list
 from .formats import read_chunks
+from .label_cells import beside_label, decoded, why_numbered, why_vectors
 from .links import Links
+from .numbers import cast_or_none, is_text
 from .parts import in_natural_order, read_parts
 from .probabilities import by_name, class_columns, from_class_columns
+from .roles import RoleFinder, Roles
+from .sparse import is_vectors
 from .text import without_compression
 
 PLACE, FAULT, ORIGINAL = "place", "fault", "original"
@@ -30,6 +39,9 @@ PLACE, FAULT, ORIGINAL = "place", "fault", "original"
 
 _LOG = logging.getLogger(__name__)
 _MOST_WARNINGS = 5
+_NAMED = ("feature_names", "categories")
+_Faults = dict[int, tuple[str, dict[str, Any]]]
+"""By row: why it cannot be read, and the fields to send as they were written."""
 
 
 def read_tables(path: Path, rows: int = 10_000, columns: Columns | None = None) -> Iterator[pa.Table]:
@@ -83,7 +95,8 @@ class _SampleReader:
         self._cells = FieldReader(path, columns)
         self._fields: dict[str, str] = {}
         self._names: dict[str, None] = {}
-        self._feature_columns: list[str] | None = None
+        self._roles: Roles | None = None
+        """None if the features are all in one column."""
         self._class_columns: list[str] = []
         self._label_types: set[pa.DataType] = set()
         self._rows_read = 0
@@ -91,9 +104,58 @@ class _SampleReader:
 
     def read(self, chunk: Chunk) -> pa.Table:
         self._meet(chunk)
-        values: dict[str, pa.Array] = {}
-        # By row: why it cannot be read, and the fields to send as they were written.
-        faults: dict[int, tuple[str, dict[str, Any]]] = {}
+        faults: _Faults = {}
+        values = self._fields_in(chunk, faults)
+        if (chances := self._probabilities(chunk)) is not None:
+            values["probabilities"] = chances
+        values |= self._by_column(chunk, self._roles, faults) if self._roles else self._in_one_column(chunk, faults)
+        faults |= {row: (flaw.detail, {"features": flaw.detail}) for row, flaw in chunk.flaws.items()}
+        if "id" not in values:
+            values["id"] = pa.nulls(len(chunk), pa.string()) if "id" in self._fields else self._ids(chunk, values)
+        self._rows_read += len(chunk)
+        table = pa.table({name: values[name] for name in (*SCHEMA.names, "split") if name in values})
+        return _with_faults(table, chunk, faults)
+
+    def _meet(self, chunk: Chunk) -> None:
+        """Match columns to fields. In JSON, optional ones may first appear anywhere."""
+        if chunk.columns.keys() <= self._names.keys() and self._names:
+            return
+        is_first = not self._names
+        self._names |= dict.fromkeys(chunk.columns)
+        self._fields = self._columns.fields_in(list(self._names), self._path) | self._fields
+        if is_first:
+            self._find_features(chunk, list(self._names))
+
+    def _find_features(self, chunk: Chunk, names: list[str]) -> None:
+        asked = self._columns.features_in(names, self._path)
+        if (target := target_in(names)) and target not in (*asked, *self._fields.values()):
+            self._fields.setdefault("label", target)
+        free = [name for name in names if name not in self._fields.values()]
+        if whole := self._column_of_vectors(chunk, free, asked):
+            self._fields["features"] = whole
+        others = [name for name in free if name not in (*asked, whole)]
+        self._class_columns = class_columns(chunk, self._cells, others)
+        if "features" not in self._fields:
+            finder = RoleFinder(self._path, chunk, self._cells, self._columns, self._fields)
+            free = [name for name in free if name not in self._class_columns]
+            self._roles = finder.of(free, [name for name in asked if name in free])
+            self._fields |= self._roles.fields
+
+    def _column_of_vectors(self, chunk: Chunk, free: list[str], asked: list[str]) -> str | None:
+        if asked:
+            cells = chunk.columns[asked[0]]
+            is_single = not pa.types.is_nested(cells.type) and cast_or_none(cells, pa.float64()) is not None
+            return asked[0] if len(asked) == 1 and not (is_single or self._columns.categories) else None
+        lists = [name for name in free if is_list(kind := chunk.columns[name].type) or is_vectors(kind)]
+        if "features" in self._fields or not lists:
+            return None
+        if len(lists) > 1:
+            raise LabelsieveError(f"{self._path}: say with --feature-columns which of {listed(lists)} is the features")
+        return lists[0]
+
+    def _fields_in(self, chunk: Chunk, faults: _Faults) -> dict[str, pa.Array]:
+        values = {}
+        readers = {"links": self._cells.links, "label": self._labels, "unknown_classes": self._cells.names}
         for field, name in self._fields.items():
             if name not in chunk.columns or field in ("features", "date", "probabilities"):
                 continue
@@ -104,92 +166,105 @@ class _SampleReader:
                     cell = str(chunk.columns[name][row].as_py())
                     faults[row] = f"{cell!r:.60} is not a time", {"time": cell}
             else:
-                lists = {"links": self._cells.links, "label": self._cells.labels, "unknown_classes": self._cells.names}
-                values[field] = lists.get(field, self._cells.text)(chunk, name)
-        if "label" in values and values["label"].null_count < len(chunk):
-            self._label_types.add(values["label"].type)
-        if len(self._label_types) > 1:
-            raise LabelsieveError(f"{self._path}, from {chunk.place(0)}: write every label as a list, or none")
-        if (chances := self._probabilities(chunk)) is not None:
-            values["probabilities"] = chances
+                values[field] = readers.get(field, self._cells.text)(chunk, name)
         if "split" in values:
             values["split"] = pc.utf8_lower(pc.utf8_trim_whitespace(values["split"]))
-        values["features"], words = self._features(chunk)
-        faults |= {row: (f"{word!r:.60} is not a number", {"features": [word]}) for row, word in words.items()}
-        faults |= {row: (flaw.detail, {"features": flaw.detail}) for row, flaw in chunk.flaws.items()}
-        if "id" not in values:
-            values["id"] = pa.nulls(len(chunk), pa.string()) if "id" in self._fields else self._ids(values["features"])
-        self._rows_read += len(chunk)
-        table = pa.table({name: values[name] for name in (*SCHEMA.names, "split") if name in values})
-        return _with_faults(table, chunk, faults)
+        return values
 
-    def _meet(self, chunk: Chunk) -> None:
-        """Match columns to fields. In JSON, optional ones may first appear anywhere."""
-        if chunk.columns.keys() <= self._names.keys() and self._names:
-            return
-        self._names |= dict.fromkeys(chunk.columns)
-        names = list(self._names)
-        self._fields = self._columns.fields_in(names, self._path) | self._fields
-        if self._feature_columns is not None:
-            return
-        asked = self._columns.features_in(names, self._path)
-        if (target := target_in(names)) and target not in (*asked, *self._fields.values()):
-            self._fields.setdefault("label", target)
-        lists = [name for name in names if is_list(chunk.columns[name].type) and name not in self._fields.values()]
-        if len(asked) == 1 or (len(lists) == 1 and not asked and "features" not in self._fields):
-            self._fields["features"] = (asked or lists)[0]
-        elif lists and not asked and "features" not in self._fields:
-            raise LabelsieveError(f"{self._path}: say with --feature-columns which of {listed(lists)} is the features")
-        whole = "features" in self._fields
-        others = [name for name in names if name not in self._fields.values() and name not in asked]
-        self._class_columns = class_columns(chunk, self._cells, others)
-        taken = [*self._fields.values(), *self._class_columns]
-        self._feature_columns = [] if whole else self._number_columns(chunk, taken, asked)
-        if not asked and (odd := odd_ones_out(self._feature_columns)):
-            _LOG.warning(
-                f"{self._path}: read as features too: {listed(odd)}; "
-                "if that is wrong, give --feature-columns or --label-column"
-            )
+    def _labels(self, chunk: Chunk, name: str) -> pa.Array:
+        labels = self._cells.labels(chunk, name)
+        if labels.null_count == len(chunk):
+            return labels
+        self._label_types.add(labels.type)
+        if len(self._label_types) > 1:
+            raise LabelsieveError(f"{self._path}, from {chunk.place(0)}: write every label as a list, or none")
+        return self._checked_labels(chunk, name, labels) if self._columns.uses_labels else labels
 
-    def _number_columns(self, chunk: Chunk, taken: list[str], asked: list[str]) -> list[str]:
-        if asked:
-            return [name for name in asked if name not in taken]
-        others = [name for name in chunk.columns if name not in taken and not is_row_numbers(name)]
-        if not (numeric := self._cells.holding_numbers(chunk, others)):
-            raise LabelsieveError(f"{self._path}: found no features among the columns {listed(list(chunk.columns))}")
-        if unused := sorted({*others} - {*numeric}):
-            _LOG.warning(f"{self._path}: left out, for not starting with numbers: {listed(unused)}")
-        return numeric
+    def _checked_labels(self, chunk: Chunk, name: str, labels: pa.Array) -> pa.Array:
+        in_lists = is_list(labels.type)
+        distinct = (pc.binary_join(labels, "\0") if in_lists else labels).dictionary_encode().indices.fill_null(-1)
+        codes, firsts = np.unique(np.asarray(distinct), return_index=True)
+        given, read = labels.take(firsts).to_pylist(), []
+        beside = {
+            each: chunk.columns[each][int(firsts[-1])].as_py() for each in beside_label(name, list(chunk.columns))
+        }
+        if why := why_vectors(given) or ("label" not in self._columns.named and why_numbered(name, given, beside)):
+            raise LabelsieveError(f"{self._path}: {why}")
+        for row, label in zip(firsts.tolist(), given, strict=True):
+            try:
+                read.append(label if in_lists and decoded(label) else label_text(decoded(label)))
+            except ValueError as error:
+                raise LabelsieveError(f"{self._path}, {chunk.place(row)}: {name}: {error}") from None
+        return labels if in_lists else pa.array(read, pa.string()).take(np.searchsorted(codes, distinct))
 
     def _probabilities(self, chunk: Chunk) -> pa.Array | None:
         if self._fields.get("probabilities") in chunk.columns:
             return by_name(chunk, self._fields["probabilities"], self._path)
         return from_class_columns(chunk, self._cells, self._class_columns) if self._class_columns else None
 
-    def _features(self, chunk: Chunk) -> tuple[pa.Array, dict[int, str]]:
-        if not self._feature_columns:
-            if self._fields["features"] not in chunk.columns:
-                return pa.nulls(len(chunk), SCHEMA.field("features").type), {}
-            return self._cells.vectors(chunk, self._fields["features"])
-        values, unreadable = self._cells.matrix(chunk, self._feature_columns)
-        words = {
-            row: str(chunk.columns[self._feature_columns[unreadable[row].argmax()]][row].as_py())
-            for row in np.flatnonzero(unreadable.any(axis=1)).tolist()
-        }
-        with np.errstate(over="ignore"):
-            return feature_column(values), words
+    def _in_one_column(self, chunk: Chunk, faults: _Faults) -> dict[str, pa.Array]:
+        if (name := self._fields["features"]) not in chunk.columns:
+            return {"features": pa.nulls(len(chunk), SCHEMA.field("features").type)}
+        column = chunk.columns[name]
+        first = str(column.drop_null()[:1].to_pylist()) if is_text(column.type) else ""
+        if (pa.types.is_struct(column.type) and not is_vectors(column.type)) or re.match(r"""\['\{"[^"]*":""", first):
+            return self._as_records(chunk, {"features": name}, faults)
+        features, words = self._cells.vectors(chunk, name)
+        faults |= _not_numbers(words)
+        if "feature_names" not in self._names:
+            return {"features": features}
+        named = {each: each for each in _NAMED if each in chunk.columns}
+        return self._as_records(chunk, named, faults) | {"features": features}
 
-    def _ids(self, features: pa.Array) -> pa.Array:
-        """From a row's number and features and the file's first row: the same in any form and under any name."""
+    def _as_records(self, chunk: Chunk, names: dict[str, str], faults: _Faults) -> dict[str, pa.Array]:
+        """Fields that are written as on the samples topic, or as that JSON's text."""
+        rows: list[dict[str, Any]] = [{} for _ in range(len(chunk))]
+        for field, name in names.items():
+            column = self._cells.text(chunk, name) if is_text(chunk.columns[name].type) else chunk.columns[name]
+            for row, cell in zip(rows, column.to_pylist(), strict=True):
+                row[field] = cell
+                with suppress(ValueError):
+                    row[field] = from_json(cell) if isinstance(cell, str) else cell
+        samples, found = from_rows(rows)
+        faults |= {each.row: (each.detail, rows[each.row]) for each in found}
+        return {name: samples[name] for name in ("features", *_NAMED)}
+
+    def _by_column(self, chunk: Chunk, roles: Roles, faults: _Faults) -> dict[str, pa.Array]:
+        values, unreadable = self._cells.matrix(chunk, roles.numbers)
+        categories = {name: self._cells.categories(chunk, name) for name in roles.categories}
+        # A row may leave off its label. One with a gap may have lost a cell, and have the rest in wrong columns.
+        for row, flaw in chunk.short.items():
+            if np.isnan(values[row]).any() or not all(cells[row].is_valid for cells in categories.values()):
+                faults[row] = flaw.detail, {"features": flaw.detail}
+        faults |= _not_numbers(
+            {
+                row: str(chunk.columns[roles.numbers[unreadable[row].argmax()]][row].as_py())
+                for row in np.flatnonzero(unreadable.any(axis=1)).tolist()
+            }
+        )
+        named = named_features(roles.numbers, values, categories)
+        return named if roles.named else {"features": named["features"]}
+
+    def _ids(self, chunk: Chunk, values: dict[str, pa.Array]) -> pa.Array:
+        """From a row's number and numbers and the file's first row: the same in any form and under any name."""
+        features = values["features"]
+        if self._roles and self._roles.hashed != self._roles.numbers:
+            features = named_features([], self._cells.matrix(chunk, self._roles.hashed).values, {})["features"]
         data = memoryview(np.asarray(features.values, np.float32).tobytes())
         offsets = np.asarray(features.offsets, np.int64) * 4
         rows = [data[start:stop] for start, stop in pairwise(offsets.tolist())]
+        if "categories" in values and not len(data):
+            rows = [memoryview(to_json(each)) for each in values["categories"].to_pylist()]
         self._first_row = self._first_row or xxh3_64_intdigest(rows[0])
         numbered = enumerate(rows, self._rows_read + 1)
         return pa.array([f"row{number}-{xxh3_64_hexdigest(row, self._first_row)[:10]}" for number, row in numbered])
 
 
-def _with_faults(table: pa.Table, chunk: Chunk, faults: dict[int, tuple[str, dict[str, Any]]]) -> pa.Table:
+def _not_numbers(words: dict[int, str]) -> _Faults:
+    return {row: (f"{word!r:.60} is not a number", {"features": [word]}) for row, word in words.items()}
+
+
+def _with_faults(table: pa.Table, chunk: Chunk, faults: _Faults) -> pa.Table:
     details = originals = pa.nulls(len(table), pa.string())
     if faults:
         rows = sorted(faults)
@@ -201,7 +276,8 @@ def _with_faults(table: pa.Table, chunk: Chunk, faults: dict[int, tuple[str, dic
         bad = np.isin(np.arange(len(table)), rows)
         details = pc.replace_with_mask(details, bad, pa.array([faults[row][0] for row in rows]))
         originals = pc.replace_with_mask(originals, bad, pa.array(texts))
-        kept = table["features"].take(pa.array(np.arange(len(table)), mask=bad))
-        table = table.set_column(table.column_names.index("features"), "features", kept)
+        for name in {"features", *_NAMED} & set(table.column_names):
+            blanked = table[name].take(pa.array(np.arange(len(table)), mask=bad))
+            table = table.set_column(table.column_names.index(name), name, blanked)
     places = pc.binary_join_element_wise(chunk.unit, pa.array(chunk.places).cast(pa.string()), " ")
     return table.append_column(PLACE, places).append_column(FAULT, details).append_column(ORIGINAL, originals)

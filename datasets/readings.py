@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 
 from ..schemas.arrays import Doubles, Indices, Mask
 from ..schemas.errors import LabelsieveError
+from ..schemas.feature_names import name_key
 from .channels import marker_in
 from .chunks import Chunk
 from .columns import CHANNELS, SOURCES, Columns, listed
 from .dataset import short_names
 from .formats import read_chunks
-from .headers import name_key
 from .layout import Layout
 from .spool import Block, Spool
 from .text import suffix_of, without_compression

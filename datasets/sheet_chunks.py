@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
@@ -12,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from ..schemas.feature_names import name_key
 from .chunks import Chunk, Flaw, check_names
 from .delimited import FILLER, Sheet, TextSheet
-from .headers import FilledRow, Row, is_number, name_key
+from .headers import FilledRow, Row, is_number
 
 _LOG = logging.getLogger(__name__)
 _RISING_NAMES = 10
@@ -36,9 +38,9 @@ def sheet_chunks(
     head = next(parts, [])
     for part, following in pairwise(chain([_joined(names, first, head)], parts, [None])):
         if isinstance(part, Chunk):
-            yield part
+            yield replace(part, has_header=not first)
         elif rows := part if following is not None else _without_total(part or [], path):
-            yield _parsed_chunk(names, rows)
+            yield replace(_parsed_chunk(names, rows), has_header=not first)
 
 
 def _joined(names: list[str], first: list[Row], part: Chunk | list[Row]) -> Chunk | list[Row]:

@@ -3,7 +3,7 @@
 import io
 import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import IO
 
@@ -38,7 +38,7 @@ def open_bytes(path: Path) -> IO[bytes]:
     return io.BufferedReader(pa.CompressedInputStream(path.open("rb"), codec))
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path) -> Generator[str, None, None]:
     """Lines with their endings, whichever kind the file uses."""
     with io.TextIOWrapper(open_bytes(path), "utf-8-sig", newline="") as lines:
         try:

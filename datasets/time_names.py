@@ -3,7 +3,7 @@
 import re
 from zoneinfo import ZoneInfo
 
-from .headers import name_key
+from ..schemas.feature_names import name_key
 
 _SPELLINGS = {
     "s": "s|secs?|seconds?",

@@ -21,6 +21,13 @@ WORKBOOKS = (".xlsx", ".xlsm")
 @contextmanager
 def open_workbook(path: Path, expected: Collection[str], header_row: int | None, name: str | None) -> Iterator[Sheet]:
     """The sheet of this name, or else the only visible one that holds a table."""
+    with open_sheets(path, name) as sheets:
+        yield _table(path, _rows(_only_table(path, sheets)), expected, header_row)
+
+
+@contextmanager
+def open_sheets(path: Path, name: str | None) -> Iterator[list[Any]]:
+    """The sheet of this name, or else the visible ones."""
     from openpyxl import load_workbook
 
     try:
@@ -28,18 +35,24 @@ def open_workbook(path: Path, expected: Collection[str], header_row: int | None,
             with warnings.catch_warnings(action="ignore"):
                 book = load_workbook(file, read_only=True, data_only=True)
             with closing(book):
-                yield _table(path, _rows(_chosen(path, book.worksheets, name)), expected, header_row)
+                for sheet in (sheets := _chosen(path, book.worksheets, name)):
+                    # Some programs state a sheet's size wrongly, which would hide rows.
+                    sheet.reset_dimensions()
+                yield sheets
     except (BadZipFile, KeyError, ValueError, SyntaxError, EOFError, zlib.error) as error:
         raise LabelsieveError(f"{path}: not an Excel workbook, or a damaged or locked one ({error!s:.200})") from None
 
 
-def _chosen(path: Path, sheets: list[Any], name: str | None) -> Any:
-    if name is not None:
-        found = [sheet for sheet in sheets if sheet.title.casefold() == name.casefold()]
-        if not found:
-            raise LabelsieveError(f"{path}: there is no sheet {name!r}; it has {listed([s.title for s in sheets])}")
-        return found[0]
-    heads = {sheet: list(islice(_rows(sheet), HEAD_ROWS)) for sheet in sheets if sheet.sheet_state == "visible"}
+def _chosen(path: Path, sheets: list[Any], name: str | None) -> list[Any]:
+    if name is None:
+        return [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    if not (found := [sheet for sheet in sheets if sheet.title.casefold() == name.casefold()]):
+        raise LabelsieveError(f"{path}: there is no sheet {name!r}; it has {listed([s.title for s in sheets])}")
+    return found
+
+
+def _only_table(path: Path, sheets: list[Any]) -> Any:
+    heads = {sheet: list(islice(_rows(sheet), HEAD_ROWS)) for sheet in sheets}
     tables = [sheet for sheet, rows in heads.items() if sum(sum(map(bool, row.cells)) > 1 for row in rows) > 1]
     if not (found := tables or [sheet for sheet, rows in heads.items() if rows]):
         raise LabelsieveError(f"{path}: the file is empty")
@@ -66,8 +79,6 @@ def _table(path: Path, rows: Iterator[Row], expected: Collection[str], header_ro
 
 def _rows(sheet: Any) -> Iterator[Row]:
     """Those with anything in them, up to their last cell that has."""
-    # Some programs state a sheet's size wrongly, which would hide rows.
-    sheet.reset_dimensions()
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
         cells = list(map(_text, values))
         while cells and not cells[-1].strip():

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -16,13 +16,15 @@ from .cells import guarded
 from .paths import drafted
 
 _ROWS = 10_000
+_SHEET_ROWS, _CELL_CHARACTERS = 2**20, 32_767
 
 
 def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
     """The name gives the format. The tables share one schema."""
     writers = {".csv": _write_csv, ".jsonl": write_json_lines, ".ndjson": write_json_lines, ".parquet": _write_parquet}
+    writers[".xlsx"] = _write_workbook
     if path.suffix.lower() not in writers:
-        raise LabelsieveError(f"{path}: the name must end in .csv, .jsonl or .parquet")
+        raise LabelsieveError(f"{path}: the name must end in .csv, .xlsx, .jsonl or .parquet")
     with drafted(path) as file:
         writers[path.suffix.lower()](file, tables)
 
@@ -35,12 +37,41 @@ def write_json_lines(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
 
 def _write_csv(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
     with io.TextIOWrapper(file, "utf-8", newline="") as text:
-        writer = csv.writer(text)
-        for number, table in enumerate(tables):
-            writer.writerows([] if number else [table.column_names])
-            for batch in table.to_batches(_ROWS):
-                rows = zip(*batch.to_pydict().values(), strict=True)
-                writer.writerows(map(_cell, row) for row in rows)
+        csv.writer(text).writerows(_rows(tables))
+
+
+def _write_workbook(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell_of(value: Any) -> Any:
+        if value is not None and not isinstance(value, str):
+            return value
+        if value and (len(value) > _CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(value)):
+            raise LabelsieveError(f"a workbook's cell cannot hold {value!r:.60}; write .csv, .jsonl or .parquet")
+        # The text format also keeps a label that is typed in later, such as 007, as it is.
+        cell = WriteOnlyCell(sheet, value)
+        cell.data_type, cell.number_format = "s" if value else "n", "@"
+        return cell
+
+    try:
+        for line, row in enumerate(_rows(tables), 1):
+            if line > _SHEET_ROWS:
+                raise LabelsieveError(f"a sheet holds at most {_SHEET_ROWS:,} rows; write .csv, .jsonl or .parquet")
+            sheet.append(list(map(cell_of, row)))
+    finally:
+        # Only saving removes the rows' temporary file.
+        book.save(file)
+
+
+def _rows(tables: Iterable[pa.Table]) -> Iterator[list[Any]]:
+    for number, table in enumerate(tables):
+        yield from [] if number else [table.column_names]
+        for batch in table.to_batches(_ROWS):
+            yield from (list(map(_cell, row)) for row in zip(*batch.to_pydict().values(), strict=True))
 
 
 def _cell(value: Any) -> Any:

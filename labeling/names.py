@@ -9,7 +9,7 @@ from ..schemas.label_sets import NONE_OF_THESE, is_set, members, printed_list
 
 _NO_CLASS = (NONE_OF_THESE, "none of these", "(none)", "none")
 _WHOLE_NUMBER = re.compile(r"^([+-]?\d+)\.0+$")
-_FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?")
+_FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?( ?[^\d\s]{1,5})?")
 _FEWEST_TO_JUDGE = 20
 """Fewer distinct labels than this pass for classes, whatever they look like."""
 _FEWEST_NAMES_TO_JUDGE = 200
@@ -25,12 +25,16 @@ def plain(label: str) -> str:
     return _WHOLE_NUMBER.sub(r"\1", " ".join(unicodedata.normalize("NFC", label).split()))
 
 
+def is_measurement(label: str) -> bool:
+    return bool(_FRACTION.fullmatch(label))
+
+
 def not_classes(counts: Mapping[str, int]) -> str | None:
     """Why labels with these counts look like free text or measurements, if they do."""
     total, distinct = sum(counts.values()), len(counts)
-    if distinct <= limits.CLASSES and (distinct < _FEWEST_TO_JUDGE or 2 * distinct <= total):
+    measured = distinct >= _FEWEST_TO_JUDGE and 2 * sum(map(is_measurement, counts)) > distinct
+    if distinct <= limits.CLASSES and not measured and (distinct < _FEWEST_TO_JUDGE or 2 * distinct <= total):
         return None
-    measured = 2 * sum(bool(_FRACTION.fullmatch(label)) for label in counts) > distinct
     unique = distinct > limits.CLASSES or (distinct > _FEWEST_NAMES_TO_JUDGE and distinct > _ALL_DIFFERENT * total)
     if not (measured or unique or sum(map(len, counts)) > _LONGEST_NAME * distinct):
         return None

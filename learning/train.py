@@ -1,7 +1,7 @@
 """Train: from a stream's labels and recent rows to its next model version."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -10,6 +10,8 @@ import pyarrow as pa
 from ..schemas.arrays import Floats, find, no_indices
 from ..schemas.learning_settings import LearningSettings
 from ..schemas.tasks import TaskKey
+from .columns.preparation import Preparation
+from .columns.task_columns import TaskColumns
 from .data.rows import Rows
 from .data.scaling import Scaler, rows_measured
 from .graph.context import BEFORE, BELIEF, OWN, PRIOR, Blocks, block_or_default, blocks_of
@@ -45,6 +47,7 @@ class FitInput:
     samples_seen: int
     relearn: bool
     settings: LearningSettings
+    columns: Mapping[TaskKey, TaskColumns] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class _Fitting:
             rows for rows in given.recent if all(widths.get(t) == own.shape[1] for t, own in rows.features.items())
         ]
         self._scaler_of = cache(
-            lambda task, width: _measure(task, given.human, recent) if widths.get(task) == width else None
+            lambda task, width: _measure(task, given, recent) if widths.get(task) == width else None
         )
         graph = _recent_graph(recent, given.human, neighbours := given.settings.neighbours)
         if graph and neighbours:
@@ -87,7 +90,7 @@ class _Fitting:
     def result(self) -> Fit:
         given = self._given
         tasks = {task: fitted for task in given.widths if (fitted := self._fit_task(task))}
-        model = Model(given.previous.version + 1, tasks, {}, given.settings.neighbours)
+        model = Model(given.previous.version + 1, tasks, {}, given.settings.neighbours).knowing(given.columns)
         if self._graph:
             counts = _recount(Scores(model, self._graph, self._context))
             model = replace(model, pair_counts=with_absent_classes(counts, self._pair_counts))
@@ -163,20 +166,23 @@ def _no_labels(width: int, classes: TaskClasses) -> TrainingSet:
     return renumbered(TrainingSet(pa.array([], pa.string()), none, none, none, none, blocks), none, classes)
 
 
-def _measure(task: TaskKey, human: Mapping[TaskKey, TrainingSet], recent: Sequence[Rows]) -> Scaler | None:
+def _measure(task: TaskKey, given: FitInput, recent: Sequence[Rows]) -> Scaler | None:
     """From recent and labelled rows alike: the labelled are few at first, and the recent may be of one class."""
-    held = human.get(task)
+    held, columns = given.human.get(task), given.columns.get(task)
     parts = ([held.own] if held else []) + [rows.features[task] for rows in recent if task in rows.features]
     if not parts:
         return None
     step = -(-sum(map(len, parts)) // rows_measured(parts[0].shape[1]))
-    scaler = Scaler.of(np.concatenate([part[::step] for part in parts]))
+    usual = np.concatenate([part[::step] for part in parts])
+    labelled = (held.own, held.labels) if held else (usual[:0], no_indices())
+    preparation = Preparation.of(columns, usual, *labelled) if columns else None
+    scaler = Scaler.of(usual, preparation)
     if held:
         newest = np.argsort(held.seen_at)[-NEWEST_LABELS:]
         varied = (np.unique(held.labels[newest], return_counts=True)[1] >= _FEWEST_A_CLASS).sum() > 1
         # After features have jumped for good, the jump would be all that the spread measures.
         if varied and scaler.flattens(held.own[newest]):
-            return Scaler.of(held.own[newest])
+            return Scaler.of(held.own[newest], preparation)
     return scaler
 
 

@@ -11,16 +11,22 @@ from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from ..labeling.stats import Intake, StreamStats
+from ..learning.columns.task_columns import TaskColumns
+from ..learning.data.storage import unpack
+from ..learning.data.validation import commonest_widths
+from ..learning.models.model import Model
 from ..schemas.errors import LabelsieveError, NoModelYet
 from ..schemas.partition import NO_STREAM, Partition, Shard
 from ..schemas.records import LabelRequest, VersionNote
 from ..schemas.settings import SECRETS, Settings, StreamSettings
+from ..schemas.tasks import TaskKey
 from ..stages.score.spans import Span
 from .database.connections import Database
 from .database.memory import MemoryDatabase
 from .database.tables import IS_PENDING, partitions, requests, streams
 from .queries.versions import note_of, notes_of, weights_of
 from .stores import sharding
+from .stores.columns import SqlColumns
 from .stores.sharding import add_shards, committed_offsets
 
 FEWEST_REAL = 20
@@ -240,6 +246,16 @@ class Ledger:
     def weights(self, stream: str, version: int) -> bytes:
         with self.database.reading() as connection:
             return weights_of(connection, stream, version)
+
+    def columns(self, row: StreamRow) -> dict[TaskKey, TaskColumns]:
+        """Of the stream's tasks that have named features."""
+        widths = commonest_widths(row.stats.intake.widths) | row.stats.training.final_widths | row.settings.fixed_widths
+        with self.database.reading() as connection:
+            return SqlColumns(self.database, connection, row.name).read().at(widths)
+
+    def model(self, stream: str, version: int) -> Model:
+        model: Model = unpack(self.weights(stream, version))
+        return model.knowing(self.columns(self.stream(stream)))
 
 
 def stored_settings(settings: Settings, stream: str) -> str:

@@ -48,6 +48,4 @@ def _from_ledger(settings: Settings, stream: str | None, version: int | None) ->
 
     with Ledger(settings) as ledger:
         row = ledger.stream(stream)
-        return Predictor(
-            unpack(ledger.weights(row.name, row.serving_version() if version is None else version)), row.name
-        )
+        return Predictor(ledger.model(row.name, row.serving_version() if version is None else version), row.name)

@@ -1,35 +1,53 @@
 """Publishes the samples of a file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import from_json
 
 from ..datasets.batches import in_batches
 from ..datasets.columns import Columns, listed
+from ..datasets.known import known_of
 from ..datasets.reader import FAULT, ORIGINAL, PLACE, read_rows, with_extractor
 from ..labeling.file_labels import check_labels, with_sets
+from ..learning.columns.stream_columns import MISSING_COLUMN, StreamColumns, Widths
+from ..learning.columns.task_columns import TaskColumns
 from ..learning.data.validation import wrong_widths
 from ..ledger.ledger import Ledger
 from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import label_text
+from ..schemas.sample_checks import sound_rows
 from ..schemas.sample_input import to_samples
-from ..schemas.samples import DEFAULT_TASK
+from ..schemas.samples import DEFAULT_TASK, Fault, keep
 from ..schemas.settings import Settings, StreamSettings
 from ..schemas.tasks import TaskKey
 from .publisher import Publisher
 
 
 class Sent(NamedTuple):
-    """One batch. `faults` says where each bad row stands and what is wrong; `labels` counts those in the file."""
+    """One batch. `faults` says where each bad row stands and what is wrong; `labels` counts those in the file.
+
+    `names` are the columns that it gives to tasks which had none.
+    """
 
     rows: int
     labels: int
     faults: list[str]
+    names: dict[TaskKey, list[str]]
+
+
+class Tasks(NamedTuple):
+    """A stream's tasks: the `widths` of those that have more than strays, those that are `final`, and their columns."""
+
+    widths: dict[TaskKey, int]
+    final: dict[TaskKey, int]
+    columns: dict[TaskKey, TaskColumns]
 
 
 def publish_file(
@@ -42,9 +60,10 @@ def publish_file(
     with_labels: bool,
     split: str | None,
     extractor: str | None,
-    widths: Mapping[TaskKey, int],
+    tasks: Tasks,
 ) -> Iterator[Sent]:
-    """`extractor` replaces the file's own. `widths` are those that are final, by task key."""
+    """`extractor` replaces the file's own."""
+    columns = replace(columns, known=known_of(tasks.columns, tasks.widths, extractor), uses_labels=with_labels)
     tables = with_extractor(read_rows(path, columns), extractor)
     name = path.resolve().name.encode(errors="replace").decode().split(".")[0][:40]
     for number, table in enumerate(in_batches(_of_split(tables, split, path) if split else tables, batch_size), 1):
@@ -56,39 +75,47 @@ def publish_file(
             sets = pa.array(with_sets(*_tasks_and_labels(readable), settings), pa.string())
             readable = readable.drop_columns("label").append_column("label", sets)
         unreadable = table.filter(table[FAULT].is_valid()).select([PLACE, FAULT, ORIGINAL]).to_pylist()
-        faults = [
-            (readable[PLACE][each.row].as_py(), each.detail) for each in publisher.publish(readable, batch=batch).faults
-        ]
-        faults += _wrong_widths(readable, widths, {place for place, _ in faults})
+        misfits, names = _misfits(readable, tasks)
+        if misfits and len(misfits) == len(readable) and misfits[0].reason == MISSING_COLUMN:
+            raise LabelsieveError(f"{path}: {misfits[0].detail}")
+        found = [*publisher.publish(readable, batch=batch).faults, *misfits]
+        faults = [(readable[PLACE][each.row].as_py(), each.detail) for each in found]
         publisher.publish_raw([_original(row[ORIGINAL]) for row in unreadable], batch=batch)
         faults += [(row[PLACE], row[FAULT]) for row in unreadable]
-        faults.sort(key=lambda fault: int(fault[0].split()[1]))
-        yield Sent(len(table), labels, [f"{place}: {detail}" for place, detail in faults])
+        faults.sort(key=lambda fault: int(fault[0].split()[-1]))
+        yield Sent(len(table), labels, [f"{place}: {detail}" for place, detail in faults], names)
 
 
-def check_file_labels(path: Path, columns: Columns, settings: StreamSettings) -> None:
-    """Read a file through before any of it is sent, since junk labels would be hard to take back."""
+def check_file_labels(path: Path, columns: Columns, settings: StreamSettings) -> bool:
+    """Read a file through before any is sent, since junk labels would be hard to take back. False if it has none."""
+    found = False
 
     def labels() -> Iterator[tuple[str, str | None]]:
+        nonlocal found
         for table in read_rows(path, columns):
             if "label" not in table.column_names:
-                return
+                continue
+            found |= table["label"].null_count < len(table)
             yield from zip(*_tasks_and_labels(table), strict=True)
 
     try:
         check_labels(labels(), settings)
     except LabelsieveError as error:
         raise LabelsieveError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
+    return found
 
 
-def final_widths(settings: Settings, stream: str, publisher: Publisher) -> dict[TaskKey, int]:
+def known_tasks(settings: Settings, stream: str, publisher: Publisher) -> Tasks:
     """As far as the settings tell, and the ledger if it is within reach and belongs to these topics."""
-    known, own = {}, settings.for_stream(stream)
+    fixed = settings.for_stream(stream).fixed_widths
     with suppress(LabelsieveError), Ledger(settings) as ledger:
         if ledger.has_met(publisher.partitions()):
             row = ledger.stream(stream)
-            known = row.stats.training.final_widths | row.settings.fixed_widths
-    return known | own.fixed_widths
+            final = row.stats.training.final_widths | row.settings.fixed_widths | fixed
+            widths = Widths(final, row.stats.intake.widths)
+            established = filter(widths.is_established, {*final, *widths.counts})
+            return Tasks({task: widths.of(task) or 0 for task in established}, final, ledger.columns(row))
+    return Tasks(fixed, fixed, {})
 
 
 def _tasks_and_labels(table: pa.Table) -> tuple[list[str], list[str | None]]:
@@ -97,11 +124,19 @@ def _tasks_and_labels(table: pa.Table) -> tuple[list[str], list[str | None]]:
     return [task or DEFAULT_TASK for task in tasks], list(map(label_text, given))
 
 
-def _wrong_widths(table: pa.Table, wanted: Mapping[TaskKey, int], faulty: set[str]) -> list[tuple[str, str]]:
-    if not wanted or not len(table):
-        return []
-    faults = [(table[PLACE][each.row].as_py(), each.detail) for each in wrong_widths(to_samples(table)[0], wanted)]
-    return [fault for fault in faults if fault[0] not in faulty]
+def _misfits(table: pa.Table, tasks: Tasks) -> tuple[list[Fault], dict[TaskKey, list[str]]]:
+    """What the job will make of sound rows: those that it refuses, and the names that it takes."""
+    if not tasks.widths or not len(table):
+        return [], {}
+    samples, faults = to_samples(table)
+    sound = sound_rows(len(samples), faults)
+    samples, widths = keep(samples, sound), Widths(tasks.widths)
+    columns = StreamColumns.of(tasks.columns).meeting(samples, widths)
+    vectors, unfit = columns.encoded(samples, widths)
+    rows = np.flatnonzero(sound).tolist()
+    refused = (unfit.get(each.row, each) for each in wrong_widths(vectors, tasks.final))
+    names = {task: own.names for task, own in columns.at(tasks.widths).items() if task not in tasks.columns}
+    return sorted((replace(each, row=rows[each.row]) for each in refused), key=lambda each: each.row), names
 
 
 def _original(text: str) -> dict[str, object] | str:

@@ -26,7 +26,7 @@ from .topics import open_topics
 _CUT_AT = {"text": limits.TEXT_BYTES, "uri": limits.URI_BYTES, "label": limits.SET_BYTES} | dict.fromkeys(
     ("id", "parent", "source", "task", "extractor"), limits.ID_BYTES
 )
-_NOT_CONTENT = ["label", "extractor", "probabilities", "unknown_classes"]
+_NOT_CONTENT = ["label", "extractor", "probabilities", "unknown_classes", "feature_names"]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,8 @@ class Publisher:
             raise LabelsieveError(f"a batch may have {limits.BATCH_ROWS:,} rows, and this has {len(samples):,}")
         batch = _envelope(self._stream, batch).batch
         if not has_ids(data, columns):
-            content = xxh3_64_hexdigest(arrow_ipc.write(samples.drop_columns(_NOT_CONTENT)))[:12]
+            unused = ["categories"] if samples["categories"].null_count == len(samples) else []
+            content = xxh3_64_hexdigest(arrow_ipc.write(samples.drop_columns(_NOT_CONTENT + unused)))[:12]
             prefix = f"{batch}-{content}" if batch else content
             samples = samples.set_column(0, "id", pc.binary_join_element_wise(prefix, samples["id"], "-"))
         # A value of the wrong type cannot stand in a column, so its row travels as JSON.

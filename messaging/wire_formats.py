@@ -95,7 +95,9 @@ class WireFormats:
                 return value
         if content is None or is_deletion(content):
             return None
-        return own_message(topic, content, source) if topic in _INPUTS else _own_output(topic, content)
+        return (
+            own_message(topic, content, source, has_nulls=not size) if topic in _INPUTS else _own_output(topic, content)
+        )
 
     def _decoder(self, topic: Topic, source: InputSettings | None, frame: bytes) -> _Decode:
         key = source.topic if source else self._settings.topic_prefix + topic, frame

@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 
 from ..labeling.classes import Naming
 from ..labeling.file_labels import blank_kinds, check_labels
-from ..learning.data.rows import Rows
 from ..learning.data.validation import contents_of
 from ..learning.models.model import Scores
 from ..learning.selection.duplicates import distinct
@@ -105,7 +104,7 @@ class Archive:
         if error := sieve.stats.fit_error:
             raise LabelsieveError(f"the fit failed: {error}")
         skipped = np.array([self.answers.get(each, "") is None for each in ids])
-        return sieve.scores(Rows.of(samples), samples), np.asarray(samples["label"].is_valid()), skipped
+        return sieve.scores(sieve.rows(samples), samples), np.asarray(samples["label"].is_valid()), skipped
 
     def _sheet(self, scores: Scores, picks: Indices) -> pa.Table:
         rows = self.pool.take(picks)

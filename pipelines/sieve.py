@@ -88,7 +88,7 @@ class Sieve:
 
     @property
     def model(self) -> Model:
-        return self._run(lambda work: work.versions.serving())
+        return self._run(lambda work: work.versions.serving().knowing(work.task_columns))
 
     @property
     def stats(self) -> SimpleNamespace:
@@ -164,11 +164,18 @@ class Sieve:
             model, own = scorer.model, samples
             if DEFAULT_TASK not in scorer.stats.intake.tasks or any(key.task == DEFAULT_TASK for key in model.tasks):
                 own = model.assign_task(samples)
+            own, unfit = scorer.encoded(own)
+            for row, fault in sorted(unfit.items()):
+                raise LabelsieveError(f"row {row}: {fault.detail}")
             model.check_widths(own)
             return scorer.scores(Rows.of(own)).table(_STREAM, "", own, with_sets=scorer.takes_sets)
 
         with self._threads.limit(limits=1):
             return self._score.look(self._shard, table)
+
+    def rows(self, samples: Samples) -> Rows:
+        """Checked samples that have their tasks' columns, as the model takes them."""
+        return Rows.of(self._score.look(self._shard, lambda scorer: scorer.encoded(samples)[0]))
 
     def scores(self, rows: Rows, labelled: Samples | None = None) -> Scores:
         """The model's view of some rows, which come first in a graph with their remembered neighbours."""
@@ -177,7 +184,7 @@ class Sieve:
     def export_labels(self, *, pseudo: bool = False) -> pa.Table:
         """Every label that stands, as `labelsieve labels export` writes them."""
         stream = self._ledger.stream(_STREAM)
-        schema = label_export.schema_for([stream.stats])
+        schema = label_export.schema_for([stream.stats], named=bool(self._ledger.columns(stream)))
         return pa.concat_tables(
             [schema.empty_table(), *label_export.labels_of(self._ledger, stream, schema, pseudo=pseudo)]
         )

@@ -1,14 +1,23 @@
 """Defaults of feature extraction, kept apart from its heavy imports."""
 
+import re
 from urllib.parse import urlsplit
 
 from .errors import LabelsieveError
+from .tasks import TaskKey
 
 SENSOR_FEATURES = FULL, STATISTICS = "full", "statistics"
+SCENE, OBJECT = "scene", "object"
 IMAGE_MODEL = "facebook/dinov2-small"
 PRECISIONS = ("float32", "bfloat16", "float16")
 PREVIEW_PORT = 8377
 PREVIEW_URL = f"http://127.0.0.1:{PREVIEW_PORT}"
+_IMAGE_EXTRACTOR = re.compile(r".+-[0-9a-f]{8}(-mean)?(-clip\d+)?")
+
+
+def embeds_pictures(task: TaskKey) -> bool:
+    """Whether these are our own features of frames. An id then names its pixels, but machines round differently."""
+    return task.task in (SCENE, OBJECT) and bool(_IMAGE_EXTRACTOR.fullmatch(task.extractor))
 
 
 def checked_preview_url(url: str) -> str:

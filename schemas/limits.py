@@ -18,6 +18,9 @@ NAME_BYTES = 256
 """A stream, batch, task, class or annotator."""
 SET_BYTES = 32 * 2**10
 """A set of classes, as a JSON list."""
+FEATURE_NAMES_BYTES = 600_000
+"""A sample's names for its numbers, as a JSON list."""
+CATEGORY_COLUMNS = 1_000
 ID_BYTES = 1_024
 TEXT_BYTES = 32 * 2**10
 URI_BYTES = 256 * 2**10

@@ -73,7 +73,9 @@ class Sample(BaseModel):
     """One thing that could be labelled."""
 
     id: str | int
-    features: list[float] = Field(min_length=1, max_length=limits.FEATURE_WIDTH)
+    features: (
+        Annotated[list[float | None], Field(max_length=limits.FEATURE_WIDTH)] | dict[str, float | bool | str | None]
+    )
     task: str | None = "default"
     parent: str | int | None = None
     source: str | int | None = None
@@ -85,6 +87,8 @@ class Sample(BaseModel):
     extractor: str | None = None
     probabilities: dict[str, float] | None = None
     unknown_classes: list[str] | None = None
+    feature_names: list[str] | None = None
+    categories: dict[str, str | None] | None = None
 
 
 class SampleBatch(Envelope):

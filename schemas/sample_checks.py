@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from . import limits
 from .arrays import Mask
+from .feature_names import names_in, plain_categories
 from .label_sets import is_set
-from .samples import DEFAULT_TASK, Fault, Samples, probability_entries, to_mask, widths
+from .samples import DEFAULT_TASK, Fault, Samples, map_entries, probability_entries, to_mask, widths
 
 _TEXT_LIMITS = {
     "id": limits.ID_BYTES,
@@ -88,15 +89,38 @@ def _rules(samples: Samples) -> Iterator[tuple[Mask, str, str]]:
         many = np.bincount(rows, minlength=len(samples)) > limits.CLASSES
         yield many, "too_large", f"probabilities name more classes than the limit of {limits.CLASSES:,}"
 
-    width = widths(samples)
-    yield width == 0, "bad_features", "features are missing"
+    yield from _feature_rules(samples)
+
+
+def _feature_rules(samples: Samples) -> Iterator[tuple[Mask, str, str]]:
+    count, width = len(samples), widths(samples)
+    named, has_category = np.zeros(count, bool), np.zeros(count, bool)
+    if (names := samples["feature_names"]).null_count < count:
+        texts, codes = [*names.dictionary.fill_null("").to_pylist(), "[]"], np.asarray(names.indices.fill_null(-1))
+        huge = np.array([len(each) > limits.FEATURE_NAMES_BYTES for each in texts])
+        yield huge[codes], "too_large", f"feature_names pass the limit of {limits.FEATURE_NAMES_BYTES:,} bytes"
+        lists = [None if too_long else names_in(each) for each, too_long in zip(texts, huge, strict=True)]
+        lengths = np.array([-1 if each is None else len(each) for each in lists])[codes]
+        named = lengths != 0
+        yield named & (lengths != width), "bad_field", "feature_names must give each feature a name of its own"
+    if samples["categories"].null_count < count:
+        rows, keys, values = map_entries(samples["categories"])
+        has_category[rows[np.asarray(plain_categories(values).is_valid())]] = True
+        many = np.bincount(rows, minlength=count) > limits.CATEGORY_COLUMNS
+        yield many, "too_large", f"categories have more columns than the limit of {limits.CATEGORY_COLUMNS:,}"
+        long = np.bincount(rows[(_sizes(keys) > limits.ID_BYTES) | (_sizes(values) > limits.TEXT_BYTES)], None, count)
+        yield long > 0, "too_large", f"a category is longer than the limit of {limits.TEXT_BYTES:,} bytes"
+        with_nul = np.bincount(rows[to_mask(pc.match_substring(keys, "\0"))], minlength=count)
+        yield with_nul > 0, "bad_field", "the name of a category's column holds a NUL character"
+
+    yield (width == 0) & ~has_category, "bad_features", "features are missing"
     yield width > limits.FEATURE_WIDTH, "too_large", f"features are wider than the limit of {limits.FEATURE_WIDTH:,}"
     values = np.asarray(samples["features"].flatten())
     if len(values) and not -limits.FEATURE_SIZE <= values.min() <= values.max() <= limits.FEATURE_SIZE:
-        for bad_values, detail in (
-            (np.isnan(values), "features hold NaN or null"),
-            (np.abs(values) > limits.FEATURE_SIZE, f"features hold infinity or a size over {limits.FEATURE_SIZE:g}"),
-        ):
-            bad = np.zeros(len(samples), bool)
-            bad[np.searchsorted(width.cumsum(), np.flatnonzero(bad_values), side="right")] = True
-            yield bad, "bad_features", detail
+        gaps, huge_values = (
+            np.bincount(np.searchsorted(width.cumsum(), np.flatnonzero(each), side="right"), minlength=count)
+            for each in (np.isnan(values), np.abs(values) > limits.FEATURE_SIZE)
+        )
+        yield (gaps > 0) & ~named, "bad_features", "features hold NaN or null"
+        yield (gaps == width) & ~has_category, "bad_features", "every feature is missing"
+        yield huge_values > 0, "bad_features", f"features hold infinity or a size over {limits.FEATURE_SIZE:g}"

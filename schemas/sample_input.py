@@ -1,6 +1,6 @@
 """Samples from what a Python program holds: a feature array, columns, or dicts."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set, Sized
 from datetime import datetime
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from .codecs.columns import from_arrow, from_rows
+from .codecs.named import from_named_columns
 from .errors import LabelsieveError
 from .sample_checks import check
 from .samples import SCHEMA, Fault, Samples, feature_column
@@ -16,7 +17,8 @@ from .samples import SCHEMA, Fault, Samples, feature_column
 def to_samples(data: Any, *, first_id: int = 0, **columns: Any) -> tuple[Samples, list[Fault]]:
     """Checked samples, with a fault for each bad row.
 
-    `data` is a (rows, width) array, a list of dicts, or Arrow data, a data frame or a dict of columns with `features`.
+    `data` is a (rows, width) array, a list of dicts, or Arrow data, a data frame or a dict of columns.
+    Without `features`, every column that is none of a sample's fields is a feature by its name.
     Keywords add columns, as one value per row or one for all. Without any `id`, rows are numbered from `first_id`.
     """
     table, faults = _gathered(data, columns)
@@ -50,11 +52,10 @@ def _gathered(data: Any, columns: Mapping[str, Any]) -> tuple[pa.Table, list[Fau
         columns = {name: data[name] for name in SCHEMA.names if name in data and name != "features"} | dict(columns)
     elif "features" in _names(data):
         table = pa.table(data)
-    elif fields := [name for name in _names(data) if name in SCHEMA.names]:
-        raise LabelsieveError(
-            f"the data has the column {fields[0]!r} but no 'features'; "
-            f"give the features as an array, and the rest as keywords such as {fields[0]}="
-        )
+    elif names := _names(data):
+        fields = [name for name in names if name in (*SCHEMA.names, "split")]
+        table = _with_named_features(data, [name for name in names if name not in fields])
+        columns = {name: data[name] for name in fields if name != "split"} | dict(columns)
     else:
         table = _with_features(data)
     for name, values in columns.items():
@@ -71,7 +72,21 @@ def _names(data: Any) -> list[Any]:
     return list(data if isinstance(data, Mapping) else getattr(data, "column_names", getattr(data, "columns", [])))
 
 
+def _with_named_features(data: Any, names: list[Any]) -> pa.Table:
+    if not names or len(set(map(str, names))) < len(names):
+        raise LabelsieveError("the data needs `features`, or columns of features that each have a name of their own")
+    # A data frame that was made from an array numbers its columns.
+    if list(map(str, names)) == list(map(str, range(len(names)))):
+        return _with_features(np.stack([np.asarray(data[name]) for name in names], axis=1))
+    count = len(data[names[0]]) if isinstance(data[names[0]], Sized) else 1
+    return pa.table(
+        from_named_columns({str(name): _column(f"the column {name!r}", data[name], count) for name in names})
+    )
+
+
 def _with_features(features: Any) -> pa.Table:
+    if names := _names(features):
+        return _with_named_features(features, names)
     try:
         matrix = np.asarray(features)
     except ValueError:
@@ -93,15 +108,17 @@ def _column(name: str, values: Any, count: int) -> pa.Array:
             values = pa.array(entries, SCHEMA.field(name).type)
         if values is None or isinstance(values, str | int | float | datetime | np.generic):
             return pa.repeat(_plain(values), count)
-        column = pa.array(values, from_pandas=True)
+        column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise LabelsieveError(f"{name} must be one value, or one for each row, of one type ({error!s:.100})") from None
     if len(column) != count:
         raise LabelsieveError(f"{name} has {len(column)} values for {count} samples")
-    return column
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(each) for name, each in value.items()}
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]")
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value

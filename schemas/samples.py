@@ -29,6 +29,8 @@ SCHEMA = pa.schema(
         "extractor": pa.string(),
         "probabilities": pa.map_(pa.string(), pa.float32()),
         "unknown_classes": pa.list_(pa.string()),
+        "feature_names": pa.dictionary(pa.int32(), pa.string()),
+        "categories": pa.map_(pa.string(), pa.string()),
     }
 )
 
@@ -79,7 +81,7 @@ def widths(samples: Samples) -> Indices:
 def feature_matrix(samples: Samples, rows: Indices) -> Floats:
     """The (rows, width) features of ascending rows that share a width. It may be a read-only view."""
     column = samples["features"] if len(rows) == len(samples) else samples["features"].take(rows)
-    return np.asarray(column.flatten()).reshape(len(rows), -1)
+    return np.asarray(column.flatten()).reshape(len(rows), len(column[0]))
 
 
 def feature_column(matrix: Any) -> pa.Array:
@@ -89,12 +91,16 @@ def feature_column(matrix: Any) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, values.ravel())
 
 
+def map_entries(column: pa.Array) -> tuple[Indices, pa.Array, pa.Array]:
+    """The row, key and value of each entry."""
+    lists = column.view(pa.list_(pa.field("entries", column.type.field(0).type, nullable=False)))
+    keys, values = lists.flatten().flatten()
+    return np.repeat(np.arange(len(column)), np.asarray(pc.list_value_length(lists).fill_null(0))), keys, values
+
+
 def probability_entries(samples: Samples) -> tuple[Indices, pa.Array, Floats]:
     """The row, class name and value of each entry in `probabilities`. A null value is NaN."""
-    column = samples["probabilities"]
-    lists = column.view(pa.list_(pa.field("entries", column.type.field(0).type, nullable=False)))
-    names, chances = lists.flatten().flatten()
-    rows = np.repeat(np.arange(len(samples)), np.asarray(pc.list_value_length(lists).fill_null(0)))
+    rows, names, chances = map_entries(samples["probabilities"])
     return rows, names, np.asarray(chances.fill_null(np.nan), np.float32)
 
 

@@ -30,6 +30,8 @@ SECRETS = ("ledger", "kafka")
 """These stay out of the ledger and of a cluster's job graph."""
 JOB_CAPS = {"max_per_day", "max_spend_per_month"}
 """At the top these cap the whole job, so a stream does not inherit them."""
+Paths = str | tuple[str, ...] | dict[str, str]
+"""Where a field stands in a message of others: at one path, or in parts at several."""
 
 
 class TaskSettings(BaseModel):
@@ -143,7 +145,7 @@ class InputSettings(BaseModel):
 
     topic: str = Field(pattern=r"^[\w.-]+$", max_length=249)
     stream: Name | None = None
-    fields: dict[str, str | tuple[str, ...]] = {}
+    fields: dict[str, Paths] = {}
 
     def check(self, name: str) -> None:
         """Raises ValueError."""

@@ -8,6 +8,7 @@ from ..labeling.requests import Request
 from ..labeling.spending import Demand, Spending
 from ..labeling.stats import StreamStats
 from ..labeling.targets import Target
+from ..learning.columns.stream_columns import StreamColumns
 from ..learning.data.rows import Rows
 from ..learning.models.model import Model
 from ..learning.selection.candidate_pool import CandidatePool
@@ -118,6 +119,12 @@ class SpendingStore(Protocol):
         """If others have used up a cap meanwhile, a `capped` payment makes the transaction start again."""
 
 
+class ColumnStore(Protocol):
+    def read(self) -> StreamColumns: ...
+    def change(self, change: Callable[[StreamColumns], StreamColumns]) -> StreamColumns:
+        """From what they are once no other shard is changing them. Others then wait for the commit."""
+
+
 class StoredShard(Protocol):
     progress: Progress
     spans: list[Span]
@@ -183,6 +190,7 @@ class StreamView(Protocol):
     stats: StreamStats
     model: Model
     rules: Rules
+    columns: ColumnStore
 
     def has_samples(self, keys: Keys) -> Mask:
         """Which have a label or a request."""

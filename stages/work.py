@@ -7,11 +7,22 @@ from dataclasses import dataclass, field
 from ..labeling.classes import NO_CLASSES, Classes, classes_of
 from ..labeling.kinds import TaskKind, kind_of
 from ..labeling.stats import StreamStats, added
+from ..learning.columns.task_columns import TaskColumns
 from ..learning.data.validation import commonest_widths
 from ..schemas.records import DeadLetter
 from ..schemas.settings import Settings, StreamSettings
 from ..schemas.tasks import TaskKey
-from .ports import CandidateStore, Journal, LabelStore, Outbox, RequestStore, ShardStore, SpendingStore, VersionStore
+from .ports import (
+    CandidateStore,
+    ColumnStore,
+    Journal,
+    LabelStore,
+    Outbox,
+    RequestStore,
+    ShardStore,
+    SpendingStore,
+    VersionStore,
+)
 from .progress import Progress
 
 
@@ -33,6 +44,7 @@ class StreamWork:
     shards: ShardStore
     journal: Journal
     outbox: Outbox
+    columns: ColumnStore
     _classes: dict[str, Classes] = field(default_factory=dict)
 
     @property
@@ -43,6 +55,10 @@ class StreamWork:
     @property
     def widths(self) -> dict[TaskKey, int]:
         return commonest_widths(self.stats.intake.widths) | self.final_widths
+
+    @property
+    def task_columns(self) -> dict[TaskKey, TaskColumns]:
+        return self.columns.read().at(self.widths)
 
     def classes(self, task: str) -> Classes:
         held = self._classes.get(task)

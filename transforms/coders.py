@@ -9,6 +9,10 @@ import pyarrow as pa
 
 from ..schemas.samples import SCHEMA, Samples
 
+_NAMES = SCHEMA.get_field_index("feature_names")
+_PLAIN = SCHEMA.set(_NAMES, pa.field("feature_names", pa.int32()))
+"""A serialized batch leaves out its dictionaries."""
+
 
 class Event:
     """Stands for any of the job's own elements in a type hint."""
@@ -16,11 +20,15 @@ class Event:
 
 def _reduce_samples(samples: Samples) -> Any:
     """Arrow's own pickling goes column by column and repeats the schema, which costs more than copying the rows."""
-    return _read_samples, (pickle.PickleBuffer(samples.serialize()),)
+    names = samples["feature_names"]
+    plain = samples.set_column(_NAMES, "feature_names", names.indices)
+    return _read_samples, (pickle.PickleBuffer(plain.serialize()), names.dictionary.to_pylist())
 
 
-def _read_samples(data: bytes) -> Samples:
-    return pa.ipc.read_record_batch(pa.py_buffer(data), SCHEMA)
+def _read_samples(data: bytes, names: list[str]) -> Samples:
+    plain = pa.ipc.read_record_batch(pa.py_buffer(data), _PLAIN)
+    column = pa.DictionaryArray.from_arrays(plain[_NAMES], pa.array(names, pa.string()))
+    return plain.set_column(_NAMES, "feature_names", column)
 
 
 class _EventCoder(beam.coders.Coder):

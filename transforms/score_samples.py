@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
+from ..learning.columns.stream_columns import StreamColumns, Widths
 from ..learning.data.rows import Rows
 from ..learning.data.storage import pack, unpack
 from ..learning.graph.graph import Graph
@@ -17,11 +19,13 @@ from ..learning.models.model import NO_MODEL, Model, Scores
 from ..learning.models.predictor import Predictor
 from ..learning.training.pseudo_labels import pseudo_labels
 from ..ledger.models import load_model
+from ..schemas.arrays import Mask
 from ..schemas.errors import NoModelYet
 from ..schemas.events import Batch
 from ..schemas.label_sets import label_value
 from ..schemas.learning_settings import LearningSettings
-from ..schemas.samples import Samples, keep, widths
+from ..schemas.sample_checks import sound_rows
+from ..schemas.samples import Samples, keep, rows_by_task, widths
 from ..stages.score.given import with_labels
 
 
@@ -118,10 +122,21 @@ class _Handler(ModelHandler):
 
 def _score(batch: Batch, model: Model) -> Scored:
     given = model.assign_task(batch.samples)
-    fitting = widths(given) == model.wanted_widths(given)
+    # A task that has no model yet takes its columns from the batch.
+    known = Widths(model.widths)
+    columns = StreamColumns.of(model.columns).meeting(given.filter(_lacks_model(given, model)), known)
+    given, unfit = columns.encoded(given, known)
+    fitting = (widths(given) == model.wanted_widths(given)) & sound_rows(len(given), list(unfit.values()))
     samples = keep(given, fitting)
     graph = with_labels(Graph.of(Rows.of(samples)), samples, model)
     return Scored(batch, samples, given.filter(~fitting), Scores(model, graph))
+
+
+def _lacks_model(samples: Samples, model: Model) -> Mask:
+    lacking = np.zeros(len(samples), bool)
+    for task, rows in rows_by_task(samples).items():
+        lacking[rows] = task not in model.tasks
+    return lacking
 
 
 def _pseudo_label(scored: Scored, confidence: float) -> Iterator[dict[str, Any]]:

@@ -63,7 +63,7 @@ def _select(scored: Scored, strategy: Strategy, settings: StreamSettings) -> Ite
     quota = Quota(min(limit, int(free.sum())), rate is not None)
     plan = Plan(quota, free, free, labelled, free.astype(np.float32), audit_share=settings.audit_share)
     rng = np.random.default_rng([settings.seed, text_key(batch.name) % 2**64])
-    shown = samples.drop_columns(["features", "label", "probabilities"])
+    shown = samples.drop_columns(["features", "label", "probabilities", "feature_names", "categories"])
     for reason, rows in select(scores, strategy, plan, rng).items():
         for content, row in zip(contents[rows].tolist(), shown.take(rows).to_pylist(), strict=True):
             yield f"{content} {batch.stream}", {"stream": batch.stream, "batch": batch.name, "reason": reason} | row

@@ -1,31 +1,24 @@
-"""Files of answers as people save them: delimited text, Excel workbooks, JSON and Label Studio's exports."""
+"""What the rows of a file say: answers to requests, or labels by sample id."""
 
 import datetime
-import io
-import warnings
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
 
 from pydantic import ValidationError
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import from_json
 
-from ..datasets.cells import unguarded
-from ..datasets.delimited import name_key, read_sheet
-from ..datasets.formats import read_avro
-from ..datasets.text import read_lines, without_compression
+from ..datasets.columns import Columns
+from ..datasets.label_cells import decoded, is_error
 from ..schemas.errors import LabelsieveError, describe
+from ..schemas.identity import parse_request_id
+from ..schemas.label_sets import label_text
 from ..schemas.records import Answer, as_text
-from .label_studio.annotations import GUESS, NONE, TYPED, Task, Voter, label_set
+from ..stages.edits.imports import GivenLabel
+from .label_rows import LABEL_FIELDS, read_label_rows
+from .label_studio.annotations import GUESS, TYPED, Voter, label_set
 
-_LABEL_FIELDS = ("label", "choice", TYPED, GUESS, NONE)
-_EXPORT_FIELDS = ("annotation_id", "updated_at", "voters", "excluded_users", "multi_label")
-"""Columns of Label Studio's flat exports, as are all the label fields."""
-_FIELDS = tuple(dict.fromkeys((*Answer.model_fields, "skip", *_LABEL_FIELDS, *_EXPORT_FIELDS)))
-_FIELD_BY_KEY = {name_key(name): name for name in _FIELDS}
+_FAULTS_NAMED = 5
 _SKIPS = {"skip": True, "skipped": True}
 _STATUSES = _SKIPS | dict.fromkeys(("", "ok"), False)
 _MARKS = (
@@ -33,7 +26,6 @@ _MARKS = (
     | dict.fromkeys(("x", "y", "yes", "true", "1", "✓", "✔"), True)
     | dict.fromkeys(("", "n", "no", "false", "0"), False)
 )
-_NEEDS = "a `label` column, and `request_id` or `sample_id`"
 
 
 class Entry(NamedTuple):
@@ -51,133 +43,59 @@ class Defaults(NamedTuple):
     stream: str | None = None
 
 
-class _Spoilt(NamedTuple):
-    """A workbook's cell that no longer holds what was typed."""
+class _Said(NamedTuple):
+    label: str | list[str] | None
+    annotator: str | None
+    skipped: bool = False
 
-    problem: str
+
+class FileLabel(NamedTuple):
+    """The label is empty if it was left blank."""
+
+    stream: str | None
+    given: GivenLabel
 
 
-def read_answers(path: Path, defaults: Defaults) -> Iterator[Entry]:
+def read_answers(path: Path, defaults: Defaults, columns: Columns | None = None) -> Iterator[Entry]:
     """A fault of the whole file raises LabelsieveError; a fault of a row is that row's problem."""
-    suffix = without_compression(path).suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers"):
-        raise LabelsieveError(f"{path}: save it again as .xlsx or .csv")
-    if suffix in (".xlsx", ".xlsm"):
-        return _from_workbook(path, defaults)
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        return _from_json(path, defaults)
-    if suffix == ".avro":
-        records = enumerate(to_jsonable_python(list(read_avro(path)), bytes_mode="hex"), 1)
-        return (entry for number, record in records for entry in _from_record(f"record {number}", record, defaults))
-    sheet = read_sheet(path, _FIELDS)
-    return _from_table(path, sheet.header.cells, ((f"line {line}", cells) for line, cells in sheet.rows), defaults)
+    for place, cells, problem in read_label_rows(path, columns or Columns(), with_times=True):
+        yield Entry(place, problem=problem) if problem else _entry(place, cells, defaults)
 
 
-def _fields_of(names: Iterable[Any]) -> list[str | None]:
-    return [_FIELD_BY_KEY.get(name_key(str(name))) for name in names]
-
-
-def _is_header(fields: Sequence[str | None]) -> bool:
-    return bool({"request_id", "sample_id"} & set(fields) and set(_LABEL_FIELDS) & set(fields))
-
-
-def _from_table(
-    path: Path, header: Sequence[Any], rows: Iterable[tuple[str, Sequence[Any]]], defaults: Defaults
-) -> Iterator[Entry]:
-    fields = _fields_of(header)
-    if not _is_header(fields):
-        raise LabelsieveError(f"{path}: needs {_NEEDS}; its columns are {', '.join(header):.200}")
-    if twice := next((name for name in fields if name and fields.count(name) > 1), None):
-        raise LabelsieveError(f"{path}: two columns are named {twice}; delete or rename one")
-    for place, cells in rows:
-        if any(cell.strip() for cell in cells[len(fields) :]):
-            yield Entry(place, problem="has more cells than the header; put quotes around text that holds a separator")
-        else:
-            row = {name: cell for name, cell in zip(fields, cells, strict=False) if name}
-            yield _entry(
-                place,
-                {name: unguarded(cell) if isinstance(cell, str) else cell for name, cell in row.items()},
-                defaults,
-            )
-
-
-def _from_workbook(path: Path, defaults: Defaults) -> Iterator[Entry]:
-    """Every visible sheet that has the columns."""
-    sheets = []
-    for title, rows in _read_workbook(path).items():
-        if header := next((line for line, cells in enumerate(rows, 1) if _is_header(_fields_of(cells))), None):
-            sheets.append((title, rows, header))
-    if not sheets:
-        raise LabelsieveError(f"{path}: no sheet has {_NEEDS}")
-    for title, rows, header in sheets:
-        prefix = f"sheet {title!r}, " if len(sheets) > 1 else ""
-        names = rows[header - 1]
-        below = (
-            (f"{prefix}line {line}", cells[: len(names)])
-            for line, cells in enumerate(rows[header:], header + 1)
-            if any(cell is not None for cell in cells) and cells != names
-        )
-        yield from _from_table(path, names, below, defaults)
-
-
-def _read_workbook(path: Path) -> dict[str, list[list[Any]]]:
-    from openpyxl import load_workbook
-
-    sheets = {}
-    content = io.BytesIO(path.read_bytes())
-    try:
-        with warnings.catch_warnings(action="ignore"), closing(load_workbook(content, True, data_only=True)) as book:
-            for sheet in book.worksheets:
-                if sheet.sheet_state == "visible":
-                    # Some programs state a sheet's size wrongly, which would hide rows.
-                    sheet.reset_dimensions()
-                    sheets[sheet.title] = [[_value_of(cell) for cell in row] for row in sheet.iter_rows()]
-    except (BadZipFile, KeyError, ValueError, SyntaxError, EOFError, zlib.error) as error:
-        raise LabelsieveError(f"{path}: not an Excel workbook, or a damaged or locked one ({error})") from None
-    return sheets
-
-
-def _value_of(cell: Any) -> Any:
-    return _Spoilt(f"holds the error {cell.value}") if cell.data_type == "e" else cell.value
-
-
-def _from_json(path: Path, defaults: Defaults) -> Iterator[Entry]:
-    """One document, which may be a list, or else a record a line."""
-    lines = list(read_lines(path))
-    written = [(f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip()]
-    if not written:
-        raise LabelsieveError(f"{path}: the file is empty")
-    try:
-        whole = from_json("".join(lines))
-    except ValueError as error:
-        if written[0][1].strip()[0] == "[":
-            raise LabelsieveError(f"{path}: not valid JSON: {error}") from None
-        for place, line in written:
-            try:
-                yield from _from_record(place, from_json(line), defaults)
-            except ValueError as fault:
-                yield Entry(place, problem=f"not valid JSON: {str(fault).replace('line 1 ', '')}")
-        return
-    if not isinstance(whole, list):
-        yield from _from_record(written[0][0], whole, defaults)
-        return
-    for number, record in enumerate(whole, 1):
-        yield from _from_record(f"record {number}", record, defaults)
-
-
-def _from_record(place: str, record: Any, defaults: Defaults) -> list[Entry]:
-    if not isinstance(record, dict):
-        return [Entry(place, problem="is not a JSON object")]
-    if "data" in record and "annotations" in record:
+def read_file_labels(path: Path, columns: Columns | None = None) -> list[FileLabel]:
+    """Any row that cannot be read raises LabelsieveError."""
+    labels, faults = [], []
+    for place, cells, problem in read_label_rows(path, columns or Columns(), with_times=False):
         try:
-            rows = list(Task.model_validate(record).rows())
-        except ValidationError as error:
-            return [Entry(place, problem=describe(error))]
-        return [_entry(place, row, defaults) for row in rows] or [Entry(place)]
-    row = {name: value for name, value in zip(_fields_of(record), record.values(), strict=True) if name}
-    if row.keys().isdisjoint((*_LABEL_FIELDS, "status", "skip", "annotation_id")):
-        return [Entry(place, problem=f"has no `label`; its fields are {', '.join(record):.200}")]
-    return [_entry(place, row, defaults)]
+            if problem:
+                raise ValueError(problem)
+            labels += [_file_label(f"{path}, {place}", cells)] if cells else []
+        except ValueError as error:
+            faults.append(f"{place}: {describe(error) if isinstance(error, ValidationError) else error}")
+    if faults:
+        more = f"; and {len(faults) - _FAULTS_NAMED:,} more" if faults[_FAULTS_NAMED:] else ""
+        raise LabelsieveError(f"{path}, {'; '.join(faults[:_FAULTS_NAMED])}{more}")
+    return labels
+
+
+def read_labels(paths: Sequence[Path]) -> dict[str, str | None]:
+    """A later label replaces an earlier one. A row left blank is None: it was looked at, and is not asked again."""
+    labels: dict[str, str | None] = {}
+    for path in paths:
+        for _, row in read_file_labels(path):
+            labels[row.sample_id] = row.label or labels.get(row.sample_id)
+    return labels
+
+
+def _file_label(place: str, row: Mapping[str, Any]) -> FileLabel:
+    said, sample_id = _said(row), _text(row, "sample_id")
+    if not sample_id:
+        raise ValueError("the id is missing")
+    label = "" if said.skipped else label_text(said.label) or ""
+    unknown = tuple(_texts(row, "unknown_classes")) if row.get("unknown_classes") != "[]" else ()
+    return FileLabel(
+        _text(row, "stream"), GivenLabel(place, sample_id, label, _text(row, "task"), said.annotator, unknown)
+    )
 
 
 def _entry(place: str, row: Mapping[str, Any], defaults: Defaults) -> Entry:
@@ -189,12 +107,12 @@ def _entry(place: str, row: Mapping[str, Any], defaults: Defaults) -> Entry:
         return Entry(place, problem=str(error))
 
 
-def answer_of(row: Mapping[str, Any], defaults: Defaults) -> Answer | None:
-    """None if the row was left blank. Raises ValueError."""
+def _said(row: Mapping[str, Any]) -> _Said:
+    """A list of one class is that class, so that it does not make a task multi-label."""
     label: str | list[str] | None
     if str(row.get("multi_label")).casefold() == "true":
-        label = label_set([text for name in _LABEL_FIELDS for text in _texts(row, name)])
-    elif isinstance(row.get("label"), list) and len(row["label"]) != 1 and "multi_label" not in row:
+        label = label_set([text for name in LABEL_FIELDS for text in _texts(row, name)])
+    elif isinstance(given := _cell(row, "label"), list) and len(given) != 1 and "multi_label" not in row:
         label = _texts(row, "label")
     else:
         label = _text(row, TYPED) or _text(row, "label" if "label" in row else "choice") or _text(row, GUESS)
@@ -204,19 +122,30 @@ def answer_of(row: Mapping[str, Any], defaults: Defaults) -> Answer | None:
         voters = [Voter.model_validate(each) for each in _listed(row, "voters")]
         ours = [voter.name for voter in voters if str(voter.annotation) == _text(row, "annotation_id")]
         if not ours and annotator in _listed(row, "excluded_users"):
-            return None
+            return _Said(None, None)
         annotator = ours[-1] if ours else annotator
     skipped = _flag(row, "status", _STATUSES, "ok or skipped")
     if _flag(row, "skip", _MARKS, "x or nothing"):
         if label is not None:
             raise ValueError("has both a label and a skip; clear one")
         skipped = True
+    return _Said(label, annotator, skipped)
+
+
+def answer_of(row: Mapping[str, Any], defaults: Defaults) -> Answer | None:
+    """None if the row was left blank. Raises ValueError."""
+    label, annotator, skipped = _said(row)
     if label is None and not skipped:
         return None
+    request_id = _text(row, "request_id")
+    sample_id = None if request_id else _text(row, "sample_id")
+    # A column that a flag names may hold either.
+    if sample_id and parse_request_id(sample_id):
+        request_id, sample_id = sample_id, None
     return Answer(
-        request_id=_text(row, "request_id"),
+        request_id=request_id,
         stream=_text(row, "stream") or defaults.stream,
-        sample_id=_text(row, "sample_id") if not _text(row, "request_id") else None,
+        sample_id=sample_id,
         label=None if skipped else label,
         annotator=annotator or defaults.annotator,
         answered_at=_text(row, "updated_at" if "annotation_id" in row else "answered_at"),
@@ -248,18 +177,21 @@ def _text(row: Mapping[str, Any], name: str) -> str | None:
     return texts[0] if texts else None
 
 
+def _cell(row: Mapping[str, Any], name: str) -> Any:
+    try:
+        return decoded(row.get(name)) if name in (*LABEL_FIELDS, "unknown_classes") else row.get(name)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
 def _texts(row: Mapping[str, Any], name: str) -> list[str]:
-    value = row.get(name)
-    if isinstance(value, str) and value.startswith(('{"choices":', '{"text":', '["')) and "annotation_id" in row:
-        value = from_json(value)
-    if isinstance(value, dict):
-        value = value.get("choices", value.get("text", value))
+    value = _cell(row, name)
     return [text for each in (value if isinstance(value, list) else [value]) if (text := _as_text(each, name))]
 
 
 def _as_text(value: Any, name: str) -> str | None:
-    if isinstance(value, _Spoilt):
-        raise ValueError(f"{name}: {value.problem}")
+    if isinstance(value, str) and is_error(value):
+        raise ValueError(f"{name}: holds the error {value}")
     if isinstance(value, datetime.date) and name.endswith("_at"):
         return value.isoformat()
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):

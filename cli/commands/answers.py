@@ -10,13 +10,14 @@ from typing import Annotated, Any
 import typer
 from rich.table import Column, Table
 
+from ...datasets.columns import Columns
 from ...schemas.errors import LabelsieveError
 from ...schemas.label_sets import label_text
 from ...schemas.partition import NO_STREAM
 from ...schemas.settings import Settings
 from ..console import err, out, printable, say, warn
 from ..editing import editing
-from ..options import JOB, StreamOption, file_argument, file_option, with_settings
+from ..options import JOB, StreamOption, file_argument, file_option, with_label_columns, with_settings
 from ..sheets import ForceOption, counted, protect_answers
 
 app = typer.Typer()
@@ -26,8 +27,10 @@ app.add_typer(answers, name="answers", help="Import answers, find wrong ones, re
 
 @answers.command("import")
 @with_settings(*JOB)
+@with_label_columns
 def import_answers(
     settings: Settings,
+    columns: Columns,
     file: Annotated[Path, file_argument(help="CSV, xlsx, JSON Lines, or an export from Label Studio.")],
     annotator: Annotated[str | None, typer.Option(help="Who answered, for rows that do not say.")] = None,
     stream: Annotated[str | None, typer.Option(help="The stream of rows that give only a sample_id.")] = None,
@@ -43,7 +46,9 @@ def import_answers(
     with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics:
         alone = sum(name != NO_STREAM for name in ledger.stream_names()) == 1
         defaults = Defaults(annotator, ledger.choose_stream(stream) if stream or alone else None)
-        entries = list(read_answers(file, defaults))
+        entries = list(read_answers(file, defaults, columns))
+        if not any(entry.answer or entry.problem for entry in entries):
+            raise LabelsieveError(f"{file}: no row has a label; if they are in another column, give --label-column")
         plan = plan_import(entries, ledger, topics, time.time(), revert=revert)
         topics.send([answer_message(answer) for answer in plan.new])
     for verdict, rows in (("rejected", plan.rejected), ("passed over", plan.passed_over)):

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
+from ...datasets.columns import Columns
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from ..console import say
 from ..editing import editing
-from ..options import JOB, StreamOption, file_argument, with_settings
+from ..options import JOB, StreamOption, file_argument, with_label_columns, with_settings
 from ..progress import counted, working
 
 labels = typer.Typer(no_args_is_help=True, help="Export, correct and erase labels.")
@@ -24,7 +25,7 @@ app.add_typer(labels, name="labels", rich_help_panel="Label")
 @with_settings(*JOB)
 def export(
     settings: Settings,
-    out: Annotated[Path, file_argument(help="The .parquet, .csv or .jsonl file to write.")],
+    out: Annotated[Path, file_argument(help="The .parquet, .csv, .xlsx or .jsonl file to write.")],
     stream: Annotated[str | None, typer.Option(help="Only this stream's labels.")] = None,
     pseudo: Annotated[bool, typer.Option("--pseudo-labels", help="Add the model's own confident labels.")] = False,
     lacking: Annotated[
@@ -41,7 +42,7 @@ def export(
     count = 0
     with Ledger(settings) as ledger, working() as show:
         rows = ledger.streams()[1:] if stream is None else [ledger.stream(stream)]
-        schema = schema_for(row.stats for row in rows)
+        schema = schema_for((row.stats for row in rows), named=any(map(ledger.columns, rows)))
 
         def tables() -> Iterator[pa.Table]:
             nonlocal count
@@ -60,33 +61,33 @@ def export(
 
 @labels.command("import")
 @with_settings(*JOB)
+@with_label_columns
 def import_labels(
     settings: Settings,
+    columns: Columns,
     file: Annotated[Path, file_argument(help="Has `id` and `label`, and perhaps `stream`, `task` and `annotator`.")],
     stream: Annotated[
         str | None, typer.Option(help="The stream, in place of the file's or the job's only one.")
     ] = None,
 ) -> None:
     """Set or correct labels by sample id. They overrule bought and published ones. A bad row changes nothing."""
-    from ...datasets.labels import read_label_rows
-    from ...stages.edits.imports import GivenLabel, propose
+    from ...stages.edits.imports import propose
+    from ...vendors.answer_files import read_file_labels
 
     with editing(settings) as editor:
         ledger = editor.ledger
         by_stream, blank = defaultdict(list), 0
         names: dict[str | None, str] = {stream: ledger.choose_stream(stream)} if stream else {}
-        for row in read_label_rows(file):
-            if (label := row.label) is None:
+        for own, row in read_file_labels(file, columns):
+            if not row.label:
                 blank += 1
                 continue
-            if (named := stream or row.stream) not in names:
+            if (named := stream or own) not in names:
                 try:
                     names[named] = ledger.choose_stream(named)
                 except LabelsieveError as error:
                     raise LabelsieveError(f"{row.place}: {error}") from None
-            by_stream[names[named]].append(
-                GivenLabel(row.place, row.id, label, row.task, row.annotator, row.unknown_classes)
-            )
+            by_stream[names[named]].append(row)
         if not by_stream:
             raise LabelsieveError(f"{file}: no row has a label")
         changed = sum(

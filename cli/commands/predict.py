@@ -26,10 +26,10 @@ _IN_DATASET = ("samples", "links")
 def predict(
     settings: Settings,
     columns: Columns,
-    file: Annotated[Path, file_argument(help="Parquet, CSV, Avro, JSON Lines, .npy or a dataset folder.")],
+    file: Annotated[Path, file_argument(help="Parquet, CSV, .xlsx, Avro, JSON Lines, .npy or a folder.")],
     out: Annotated[
         Path | None,
-        file_option(help="A .csv, .jsonl or .parquet file. Default: JSON Lines on stdout, unless --events."),
+        file_option(help="A .csv, .xlsx, .jsonl or .parquet file. Default: JSON Lines on stdout, unless --events."),
     ] = None,
     events: Annotated[
         Path | None, file_option(help="Also write each source's runs of one class to this file, a row for each.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...datasets.columns import Columns
+from ...datasets.columns import Columns, listed
 from ...schemas import limits
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
@@ -24,7 +24,7 @@ _MOST_WARNINGS = 10
 def publish(
     settings: Settings,
     columns: Columns,
-    files: Annotated[list[Path], file_argument(help="Parquet, CSV, Avro, JSON Lines, .npy or a dataset folder.")],
+    files: Annotated[list[Path], file_argument(help="Parquet, CSV, .xlsx, Avro, JSON Lines, .npy or a folder.")],
     stream: Annotated[str, typer.Option(help="The stream that the samples join. It needs no set-up.")],
     batch_size: Annotated[
         int | None,
@@ -37,17 +37,23 @@ def publish(
     extractor: ExtractorOption = None,
 ) -> None:
     """Send samples from files to the job. Sending a file twice handles each sample once."""
-    from ...messaging.file_publisher import check_file_labels, final_widths, publish_file
+    from ...messaging.file_publisher import check_file_labels, known_tasks, publish_file
     from ...messaging.publisher import Publisher
 
     for path in files:
         path.stat()
-        if with_labels and (path.is_file() or path.is_dir()):
-            check_file_labels(path, columns, settings.for_stream(stream))
+    # A pipe can be read only once.
+    checked = [path for path in files if with_labels and (path.is_file() or path.is_dir())]
+    found = [check_file_labels(path, columns, settings.for_stream(stream)) for path in checked]
+    if len(found) == len(files) and not any(found):
+        raise LabelsieveError(
+            f"{files[0]}: labels were asked for, and none was found; name their column with --label-column "
+            "(without a header, the first is column1), or leave out --with-labels"
+        )
     size = batch_size or settings.for_stream(stream).batch_size
     rows = batches = labels = bad = 0
     with Publisher(stream, settings) as publisher, working() as show:
-        widths = final_widths(settings, stream, publisher)
+        tasks, named = known_tasks(settings, stream, publisher), set[str]()
         try:
             for path in files:
                 for sent in publish_file(
@@ -59,8 +65,11 @@ def publish(
                     with_labels=with_labels,
                     split=split,
                     extractor=extractor,
-                    widths=widths,
+                    tasks=tasks,
                 ):
+                    for task in sent.names.keys() - named:
+                        say(f"The task {task.description} had no column names, and takes {listed(sent.names[task])}.")
+                        named.add(task)
                     for fault in sent.faults[: max(_MOST_WARNINGS - bad, 0)]:
                         warn(f"{path}, {fault}")
                     rows, batches, labels, bad = (

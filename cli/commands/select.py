@@ -25,7 +25,7 @@ def select(
     pool: Annotated[
         Path, file_argument(metavar="POOL", help="A dataset folder or file. Labels in it count as already known.")
     ],
-    out: Annotated[Path, file_option(help="A new .csv, .jsonl or .parquet file for the picks.")],
+    out: Annotated[Path, file_option(help="A new .csv, .xlsx, .jsonl or .parquet file for the picks.")],
     labels: Annotated[
         list[Path] | None,
         file_option(help="Labels so far, by sample_id, such as an earlier --out. May be repeated."),
@@ -39,10 +39,10 @@ def select(
     stream: StreamOption = None,
 ) -> None:
     """Pick the next rows to label from a fixed pool, or say that enough are labelled."""
-    from ...datasets.labels import read_labels
     from ...datasets.writer import write_tables
     from ...pipelines.file_samples import daily_cap, read_whole, sound_samples
     from ...pipelines.pool_selection import Archive
+    from ...vendors.answer_files import read_labels
 
     if out.exists():
         raise LabelsieveError(f"{out} exists, and may hold labels; choose another --out")

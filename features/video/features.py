@@ -13,15 +13,16 @@ from xxhash import xxh3_64_hexdigest
 
 from ...schemas.arrays import Floats
 from ...schemas.errors import LabelsieveError
-from ...schemas.extraction import IMAGE_MODEL
+from ...schemas.extraction import IMAGE_MODEL, OBJECT, SCENE
 from ...schemas.samples import SCHEMA, feature_column
 from ..previews.frames import Corners, inline_uri
 from .detections import Box
 from .encoder import Encoder, Picture
 from .media import as_rgb
 
-SCENE, OBJECT = "scene", "object"
-FRAMES = pa.schema([field for field in SCHEMA if field.name not in ("text", "probabilities")])
+FRAMES = pa.schema(
+    [field for field in SCHEMA if field.name not in ("text", "probabilities", "feature_names", "categories")]
+)
 
 
 @dataclass(frozen=True, eq=False)

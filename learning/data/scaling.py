@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ...schemas.arrays import Doubles, Floats
+from ..columns.preparation import Preparation
 from .storage import stored
 
 _CLIP = 5
@@ -29,6 +30,8 @@ _SKEW_LEFT = 0.75
 _KNEE = 0.01
 _NO_KNEE = 1e4
 """Multiples of a column's mean size. Far below its knee, a column stays straight."""
+_LEAST_FLAG_VARIANCE = 1
+"""A z-score would put a rare category far from every other row."""
 
 
 @stored("scaler")
@@ -37,6 +40,7 @@ class Scaler:
     """Wide, sparse rows get unit length, and others a clipped z-score.
 
     With `knees`, each value x first becomes x / √(|x| + knee), which pulls in a long tail.
+    A named table's rows first go through its `preparation`, and the other fields describe what comes out of that.
     """
 
     count: float
@@ -44,11 +48,12 @@ class Scaler:
     variance: Doubles
     fill: float
     knees: Floats | None = None
+    preparation: Preparation | None = None
 
     @classmethod
-    def of(cls, features: Floats) -> Self:
+    def of(cls, features: Floats, preparation: Preparation | None = None) -> Self:
         """A column gets the square root if that takes away much of its skew."""
-        rows = _winsorised(features)
+        rows = _winsorised(preparation.apply(features) if preparation else features)
         fill = np.count_nonzero(rows) / rows.size
         knees = None
         if not _is_sparse(rows.shape[1], fill):
@@ -58,11 +63,25 @@ class Scaler:
             if skewed.any():
                 knees = (size * np.where(skewed, _KNEE, _NO_KNEE)).astype(np.float32)
                 rows = rows / np.sqrt(np.abs(rows) + knees)
-        return cls(len(features), rows.mean(axis=0), rows.var(axis=0), float(fill), knees)
+        variance = rows.var(axis=0)
+        if preparation:
+            least, flags = (
+                _LEAST_FLAG_VARIANCE / (1 if knees is None else 1 + _NO_KNEE),
+                slice(len(preparation.fills), None),
+            )
+            variance[flags] = variance[flags].clip(least)
+        return cls(len(features), rows.mean(axis=0), variance, float(fill), knees, preparation)
 
     @property
     def width(self) -> int:
         return len(self.mean)
+
+    @property
+    def given_width(self) -> int:
+        return self.preparation.width if self.preparation else self.width
+
+    def prepared(self, features: Floats) -> Floats:
+        return self.preparation.apply(features) if self.preparation else features
 
     @property
     def sparse(self) -> bool:
@@ -70,6 +89,7 @@ class Scaler:
 
     def apply(self, features: Floats, clip: float = _CLIP) -> Floats:
         """Scale (rows, width) features. A row of NaN, which stands for absent context, stays NaN."""
+        features = self.prepared(features)
         if self.sparse:
             lengths = np.sqrt(np.einsum("ij,ij->i", features, features, dtype=np.float64))
             return np.asarray(features * (1 / np.maximum(lengths, 1e-30)).astype(np.float32)[:, None])
@@ -85,6 +105,8 @@ class Scaler:
 
     def fits(self, features: Floats) -> bool:
         """Whether these rows are still of the size that was measured."""
+        if self.preparation and not self.preparation.covers(features):
+            return False
         typical = np.median(np.square(self.apply(features)).sum(axis=1))
         return bool(typical < _LONGEST_TYPICAL) and not self.flattens(features)
 

@@ -64,8 +64,8 @@ class FitData(NamedTuple):
 
 def scale(blocks: Blocks, scalers: Mapping[str, Scaler]) -> Blocks:
     """RAW and a sample's own probabilities pass as they are."""
-    sources = {RAW: OWN} | {name: name for name in blocks if name.startswith(OUTSIDE)}
-    unscaled = {name: partial(blocks.__getitem__, source) for name, source in sources.items()}
+    unscaled = {name: partial(blocks.__getitem__, name) for name in blocks if name.startswith(OUTSIDE)}
+    unscaled[RAW] = partial(_unscaled, blocks, scalers)
     return Lazy({name: partial(_scaled, blocks, name, scaler) for name, scaler in scalers.items()} | unscaled)
 
 
@@ -93,8 +93,12 @@ def over_all_classes(probabilities: Floats, present: Indices, class_count: int) 
     return widened
 
 
+def _unscaled(blocks: Blocks, scalers: Mapping[str, Scaler]) -> Floats:
+    return scalers[OWN].prepared(blocks[OWN])
+
+
 def _scaled(blocks: Blocks, name: str, scaler: Scaler) -> Floats:
-    block = scaler.apply(block_or_default(blocks, name, scaler.width))
+    block = scaler.apply(block_or_default(blocks, name, scaler.given_width))
     if name not in (OWN, AROUND):
         block[np.isnan(block[:, 0])] = 0
         block *= np.float32(_CONTEXT_WEIGHT)

@@ -1,7 +1,7 @@
 """A model version, and what it makes of a graph of rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +12,10 @@ from ...schemas.arrays import Floats, Indices, Mask
 from ...schemas.codecs.outputs import LABELS, PREDICTIONS
 from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
-from ...schemas.samples import DEFAULT_TASK, Samples, rows_by_task, widths, with_column
+from ...schemas.samples import DEFAULT_TASK, Fault, Samples, rows_by_task, widths, with_column
 from ...schemas.tasks import TaskKey
+from ..columns.stream_columns import StreamColumns, Widths
+from ..columns.task_columns import TaskColumns
 from ..data.marks import PRESENT, UNKNOWN, Marks, Targets
 from ..data.rows import Rows
 from ..data.segments import KeySegment, look_up
@@ -114,6 +116,7 @@ class Model:
     pair_counts: dict[Relation, Floats]
     neighbours: int = 0
     edition: int = 0
+    columns: dict[TaskKey, TaskColumns] = field(default_factory=dict)
 
     @cached_property
     def potentials(self) -> dict[Relation, Floats]:
@@ -128,6 +131,7 @@ class Model:
         return replace(
             self,
             tasks={key: each for key, each in self.tasks.items() if key not in gone},
+            columns={key: each for key, each in self.columns.items() if key not in gone},
             pair_counts={
                 relation: counts
                 for relation, counts in self.pair_counts.items()
@@ -152,6 +156,19 @@ class Model:
         if len(extractors := {key.extractor for key in self.tasks}) == 1 and (only := extractors.pop()):
             samples = with_column(samples, "extractor", samples["extractor"].fill_null(only))
         return samples
+
+    @property
+    def widths(self) -> dict[TaskKey, int]:
+        return {task: each.width for task, each in self.tasks.items()}
+
+    def knowing(self, columns: Mapping[TaskKey, TaskColumns]) -> "Model":
+        """With these names for the tasks that have none, as a task may get its names after a version was fitted."""
+        fitting = {task: each for task, each in columns.items() if self.widths.get(task) == each.width}
+        return replace(self, columns=fitting | self.columns) if fitting.keys() - self.columns.keys() else self
+
+    def encoded(self, samples: Samples) -> tuple[Samples, dict[int, Fault]]:
+        """Checked samples as the vectors that it takes, and by row why one lacks its task's columns."""
+        return StreamColumns.of(self.columns).encoded(samples, Widths(self.widths))
 
     def wanted_widths(self, samples: Samples) -> Indices:
         """The width that each row must have: its task's, or for a task without a model that of its first row."""

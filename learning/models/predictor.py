@@ -1,8 +1,10 @@
 """One model version, ready to use without a job."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ...schemas.arrays import Floats
@@ -10,7 +12,7 @@ from ...schemas.codecs.outputs import LABELS
 from ...schemas.errors import LabelsieveError
 from ...schemas.sample_checks import sound_rows
 from ...schemas.sample_input import to_samples
-from ...schemas.samples import Fault, Samples, keep, rows_by_task, widths
+from ...schemas.samples import Fault, Samples, keep, rows_by_task, widths, with_column
 from ..data.rows import Rows
 from ..graph.graph import Graph
 from .model import Model, Scores
@@ -36,6 +38,11 @@ class Predictor:
     def classes(self) -> dict[str, list[str]]:
         """By task, in the order of `probabilities`."""
         return {task.task: list(each.classes) for task, each in self.model.tasks.items()}
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """By task, the names of its features. A task of bare vectors has none."""
+        return {task.task: list(each.names) for task, each in self.model.columns.items()}
 
     def predict(self, data: Any, **columns: Any) -> list[Any]:
         """A class for each row, or in a multi-label task a list of them. A bad row raises an error."""
@@ -92,6 +99,11 @@ class Predictor:
         samples, faults = to_samples(data, **columns)
         samples, tasks = self.model.assign_task(samples), self.model.tasks
         found = {fault.row: fault for fault in faults}
+        sound = sound_rows(len(samples), faults)
+        rows, (vectors, unfit) = np.flatnonzero(sound), self.model.encoded(keep(samples, sound))
+        found |= {int(rows[row]): replace(fault, row=int(rows[row])) for row, fault in unfit.items()}
+        places = pa.array(sound.cumsum() - 1, mask=~sound)
+        samples = with_column(samples, "features", vectors["features"].take(places) if faults else vectors["features"])
         width = widths(samples)
         known = ", ".join(task.description for task in tasks) or "none"
         for task, rows in rows_by_task(samples).items():

@@ -29,7 +29,7 @@ def near(scores: Scores, asked: Mask, wanted: Mask) -> Mask:
         if asked[members].any() and wanted[members].any():
             own = scores.graph.rows.features[task]
             scaled = scores.scaled[task][OWN] if task in scores.scaled else Scaler.of(own).apply(own)
-            directions = np.random.default_rng(0).standard_normal((own.shape[1], _SKETCH_WIDTH), np.float32)
+            directions = np.random.default_rng(0).standard_normal((scaled.shape[1], _SKETCH_WIDTH), np.float32)
             sketch = scaled @ directions / np.sqrt(_SKETCH_WIDTH)
             distances, _ = KDTree(sketch[asked[members]]).query(sketch[wanted[members]], distance_upper_bound=_NEAR)
             found[members[wanted[members]]] = np.isfinite(distances)

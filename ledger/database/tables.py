@@ -67,6 +67,14 @@ shards = Table(
     Column("spans", Text, nullable=False),
 )
 
+# A StreamColumns, for each stream that has had named features. Score changes it, also without the stream's lock.
+stream_columns = Table(
+    "stream_columns",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
 # From Score to Decide.
 shortlists = Table(
     "shortlists",

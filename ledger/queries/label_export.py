@@ -1,6 +1,6 @@
 """A stream's labels as tables that can be published to another job."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,11 +13,13 @@ from ...labeling import kinds
 from ...labeling.classes import classes_of
 from ...labeling.stats import StreamStats
 from ...labeling.targets import decode
+from ...learning.columns.task_columns import TaskColumns
 from ...learning.models.label_kinds import kind_of
 from ...learning.training.state import TrainState
 from ...schemas.clock import rfc3339
 from ...schemas.label_sets import members
-from ...schemas.samples import feature_column
+from ...schemas.samples import feature_column, feature_matrix, rows_by_task, widths
+from ...schemas.tasks import TaskKey
 from ..database.tables import features, labels, streams
 from ..ledger import Ledger, StreamRow
 from ..stores.parts import Parts
@@ -29,16 +31,19 @@ SCHEMA = pa.schema(
     | {"time": pa.float64(), "uri": pa.string(), "text": pa.string(), "extractor": pa.string()}
     | {"features": pa.list_(pa.float32())}
 )
+_NAMED = {"feature_names": pa.list_(pa.string()), "categories": pa.map_(pa.string(), pa.string())}
 _VALUES_A_TABLE = 2**20
 _MOST_ROWS = 2_000
 """A `uri` can hold a picture."""
 _COLUMNS = [labels.c["sample_id" if name == "id" else name] for name in SCHEMA.names[:-2]]
 
 
-def schema_for(streams: Iterable[StreamStats]) -> pa.Schema:
+def schema_for(streams: Iterable[StreamStats], *, named: bool = False) -> pa.Schema:
     """Sets are lists, with their `unknown_classes`. Beside single labels, they are the lists' JSON."""
     multi = {bool(each.multi_label) for stats in streams for each in stats.classes.values() if each.labels}
     schema = SCHEMA.append(pa.field("unknown_classes", pa.list_(pa.string()))) if True in multi else SCHEMA
+    for name, kind in _NAMED.items() if named else ():
+        schema = schema.append(pa.field(name, kind))
     place = SCHEMA.get_field_index("label")
     return schema.set(place, pa.field("label", pa.list_(pa.string()))) if multi == {True} else schema
 
@@ -47,13 +52,14 @@ def labels_of(
     ledger: Ledger, stream: StreamRow, schema: pa.Schema, *, lacking: bool = False, pseudo: bool = False
 ) -> Iterator[pa.Table]:
     """Each with the features of the newest extractor that has them. With `lacking`, those that the newest lacks."""
-    widths, kind_of_task = (
+    counts, kind_of_task = (
         stream.stats.intake.widths,
         cache(lambda task: kinds.kind_of(classes_of(task, stream.stats, stream.settings))),
     )
-    newest = {task.extractor: age for age, task in enumerate(widths)}
+    columns = ledger.columns(stream)
+    newest = {task.extractor: age for age, task in enumerate(counts)}
     size = min(
-        max(_VALUES_A_TABLE // max((width for own in widths.values() for width in own), default=1), 1), _MOST_ROWS
+        max(_VALUES_A_TABLE // max((width for own in counts.values() for width in own), default=1), 1), _MOST_ROWS
     )
     query = sql.select(labels.c.key, *_COLUMNS).where(labels.c.stream == stream.name, labels.c.label.is_not(None))
     query = (query.where(lacks_newest(stream.stats)) if lacking else query).order_by(labels.c.key).limit(size)
@@ -73,19 +79,38 @@ def labels_of(
                 found, texts, unknown = zip(*rows, strict=True)
                 held = connection.execute(stored.where(features.c.key.in_([row.key for row in found])))
                 best = {each.key: each for each in sorted(held, key=lambda each: newest.get(each.extractor, -1))}
-                yield _in_schema(_table(found, texts, [best.get(row.key) for row in found]), schema, unknown)
+                yield _in_schema(_table(found, texts, [best.get(row.key) for row in found]), schema, unknown, columns)
             page = connection.execute(query.where(labels.c.key > page[-1].key)).all()
         for table in _pseudo_labels(connection, stream.name) if pseudo else ():
-            yield _in_schema(table, schema, [[]] * len(table))
+            yield _in_schema(table, schema, [[]] * len(table), columns)
 
 
-def _in_schema(table: pa.Table, schema: pa.Schema, unknown: Iterable[list[str]]) -> pa.Table:
+def _in_schema(
+    table: pa.Table, schema: pa.Schema, unknown: Iterable[list[str]], named: Mapping[TaskKey, TaskColumns]
+) -> pa.Table:
     if schema == SCHEMA:
         return table
     columns = dict(zip(table.column_names, table.columns, strict=True)) | {"unknown_classes": list(unknown)}
     if pa.types.is_list(schema.field("label").type):
         columns["label"] = list(map(members, table["label"].to_pylist()))
-    return pa.table(columns, schema)
+    return pa.table(columns | (_by_name(table, named) if "categories" in schema.names else {}), schema)
+
+
+def _by_name(table: pa.Table, named: Mapping[TaskKey, TaskColumns]) -> dict[str, pa.Array]:
+    """Features as they were published, since another job would give their categories other slots."""
+    [samples] = table.combine_chunks().to_batches()
+    parts = [{"features": samples["features"]} | {name: pa.nulls(len(table), kind) for name, kind in _NAMED.items()}]
+    places, done = np.arange(len(table)), len(table)
+    for task, rows in rows_by_task(samples).items():
+        if task in named and len(rows := rows[widths(samples)[rows] == named[task].width]):
+            own = {"categories": pa.nulls(len(rows), _NAMED["categories"])} | named[task].decoded(
+                feature_matrix(samples, rows)
+            )
+            parts.append(
+                own | {"feature_names": pa.repeat(pa.scalar(named[task].numbers, _NAMED["feature_names"]), len(rows))}
+            )
+            places[rows], done = done + np.arange(len(rows)), done + len(rows)
+    return {name: pa.concat_arrays([part[name] for part in parts]).take(places) for name in parts[0]}
 
 
 def _table(rows: Sequence[Any], texts: Sequence[str], stored: Sequence[Any]) -> pa.Table:

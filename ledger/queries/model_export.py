@@ -9,8 +9,8 @@ import pyarrow as pa
 from ...datasets.paths import write_file
 from ...datasets.writer import write_tables
 from ...learning.data.marks import UNKNOWN
-from ...learning.data.storage import unpack
-from ...learning.models.model import Model, TaskModel
+from ...learning.data.storage import pack
+from ...learning.models.model import TaskModel
 from ...learning.training.training_set import Origin
 from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
@@ -38,8 +38,7 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
     taken = [name for name in (_MODEL, _LABELS, _NOTE) if (folder / name).exists()]
     if taken and _MODEL not in taken:
         raise LabelsieveError(f"{folder / taken[0]} is not from an earlier export; choose another --out")
-    weights = ledger.weights(stream, version)
-    model: Model = unpack(weights)
+    model = ledger.model(stream, version)
     with ledger.database.reading() as connection:
         store = SqlLabels(connection, stream)
         labels = pa.Table.from_batches([_labelled(task, each, store) for task, each in model.tasks.items()], _SCHEMA)
@@ -49,7 +48,7 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
     if model.multi_label:
         unknown = [own for each in model.tasks.values() for own in _unknown_classes(each)]
         labels = labels.append_column("unknown_classes", pa.array(unknown, pa.list_(pa.string())))
-    write_file(folder / _MODEL, weights)
+    write_file(folder / _MODEL, pack(model))
     write_file(folder / _NOTE, json.dumps(ledger.version(stream, version)[0], indent=2).encode() + b"\n")
     write_tables(folder / _LABELS, [labels])
     return labels

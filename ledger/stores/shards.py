@@ -19,12 +19,13 @@ from ...schemas.errors import LedgerRestored
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.tasks import TaskKey
 from ...stages.edits.rules import Rules
-from ...stages.ports import ShardOutput, StoredShard, StreamView
+from ...stages.ports import ColumnStore, ShardOutput, StoredShard, StreamView
 from ...stages.score.spans import Span
 from ..database.rows import in_groups
 from ..database.tables import labels, shards, shortlists, streams, versions
 from ..ledger import Ledger
 from . import outbox
+from .columns import SqlColumns
 from .journal import read_rules
 from .outbox import OutboxEntry
 from .shard_rows import ShardRow
@@ -53,12 +54,13 @@ class _View:
     def __init__(self, ledger: Ledger, name: str, loaded: LoadedModels) -> None:
         self.name, self.settings = name, ledger.settings_of(name)
         self.stats, self.model, self.rules = StreamStats(), NO_MODEL, Rules([])
-        self._loaded = loaded
+        self._database, self._loaded = ledger.database, loaded
         self._sequence = self._revision = -1
         self._keys: list[KeySegment] = []
 
     def refresh(self, connection: Connection) -> "_View":
         self._connection, before = connection, self.stats.controls.edition
+        self.columns: ColumnStore = SqlColumns(self._database, connection, self.name)
         edition, model = self._loaded.get(self.name, (0, NO_MODEL))
         asked = {"stream": self.name, "sequence": self._sequence, "held": model.version}
         if row := connection.execute(_CHANGED_STREAM, asked).first():

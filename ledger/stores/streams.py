@@ -21,6 +21,7 @@ from ..database.tables import shortlists, streams
 from ..ledger import Ledger, stored_settings
 from . import outbox
 from .candidates import SqlCandidates, StoredPool
+from .columns import SqlColumns
 from .journal import SqlJournal
 from .labels import SqlLabels
 from .outbox import OutboxEntry, SqlOutbox
@@ -90,6 +91,7 @@ class _Transaction:
             self._shards,
             self._journal,
             SqlOutbox(connection),
+            SqlColumns(ledger.database, connection, name),
         )
         self.work = StreamWork(name, now, row.job, row.settings, stats, progress, *stores)
 

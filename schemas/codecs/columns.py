@@ -15,6 +15,7 @@ from ..errors import BadRecord
 from ..label_sets import set_text
 from ..records import as_text
 from ..samples import SCHEMA, Fault, Samples
+from .named import categories_value, from_named_columns, names_value, shared_names, with_named_features
 
 _UNITS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -40,6 +41,7 @@ def from_rows(rows: Sequence[Any]) -> tuple[Samples, list[Fault]]:
             Fault(n, "bad_field", "a sample must be an object") for n, row in enumerate(rows) if type(row) is not dict
         ]
         rows = [row if type(row) is dict else {} for row in rows]
+    rows = with_named_features(rows)
     named = set().union(*rows)
     columns = [
         _from_values(field, [row.get(field.name) for row in rows], faults)
@@ -54,21 +56,36 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> tuple[Samples, list[Fault]]:
     """Cast the known columns and drop the others. Raises BadRecord if a column's type cannot serve."""
     faults: list[Fault] = []
     columns = []
+    table = _with_struct_taken_apart(table)
     for field in SCHEMA:
         places = table.schema.get_all_field_indices(field.name)
         if len(places) > 1:
             raise BadRecord("bad_field", f"there are {len(places)} columns named {field.name}")
         column = table.column(places[0]) if places else pa.nulls(len(table))
         try:
-            columns.append(_from_column(field, _in_one_piece(column), faults))
+            columns.append(_from_column(field, _in_one_piece(column, field), faults))
         except pa.ArrowException as error:
             raise BadRecord("bad_field", f"the column {field.name} cannot be read: {error!s:.200}") from None
     return pa.record_batch(columns, SCHEMA), faults
 
 
-def _in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _with_struct_taken_apart(table: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+    place = table.schema.get_field_index("features")
+    if place < 0 or not types.is_struct(kind := table.schema.field(place).type):
+        return table
+    parts = _in_one_piece(table.column(place), table.schema.field(place)).flatten()
+    if len(columns := dict(zip(kind.names, parts, strict=True))) < len(parts) or not parts:
+        raise BadRecord("bad_field", "features must have fields, each with a name of its own")
+    named = from_named_columns(columns)
+    table = table.drop_columns([name for name in named if name in table.schema.names])
+    for name, column in named.items():
+        table = table.append_column(name, column)
+    return table
+
+
+def _in_one_piece(column: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array:
     # Decoded first, because the chunks' dictionaries may not fit into one.
-    if types.is_dictionary(column.type):
+    if types.is_dictionary(column.type) and column.type != field.type:
         column = column.cast(column.type.value_type)
     if isinstance(column, pa.ChunkedArray):
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -81,7 +98,16 @@ def _from_column(field: pa.Field, column: pa.Array, faults: list[Fault]) -> pa.A
         return column
     if column.null_count == len(column):
         return pa.nulls(len(column), field.type)
-    if field.name == "probabilities":
+    if field.name == "feature_names":
+        if _is_list(kind) and (_is_text(kind.value_type) or types.is_null(kind.value_type)):
+            return shared_names(column)
+        if fits := _is_text(kind):
+            return column.cast(pa.string()).dictionary_encode()
+    elif field.name == "categories":
+        if types.is_struct(kind):
+            return _from_values(field, column.to_pylist(), faults)
+        fits = types.is_map(kind) and _is_text(kind.key_type) and _is_id(kind.item_type)
+    elif field.name == "probabilities":
         if types.is_struct(kind):
             return _from_values(field, column.to_pylist(), faults)
         fits = types.is_map(kind) and _is_id(kind.key_type) and _is_number(kind.item_type)
@@ -129,7 +155,7 @@ def _from_values(field: pa.Field, values: list[Any], faults: list[Fault]) -> pa.
             numbers = pa.array(np.frombuffer(b"".join(values), values[0].format)).cast(pa.float32(), safe=False)
             return pa.ListArray.from_arrays(np.cumsum([0, *map(len, values)], dtype=np.int32), numbers)
         return _from_values(field, [each.tolist() if type(each) is memoryview else each for each in values], faults)
-    if kinds <= {usual, NoneType} and field.name != "probabilities":
+    if kinds <= {usual, NoneType} and not types.is_map(field.type):
         try:
             return pa.array(values, field.type)
         except (pa.ArrowException, OverflowError):
@@ -194,11 +220,15 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "time": _time,
     "label": _label,
     "probabilities": _probabilities,
+    "feature_names": names_value,
+    "categories": categories_value,
 }
 _WANTED = {
     "label": "text, or a list of it",
     "probabilities": "numbers by class name",
     "features": "a list of numbers",
+    "feature_names": "a list of names",
+    "categories": "text or numbers by column name",
     "links": "a list of ids",
     "unknown_classes": "a list of class names",
     "time": "seconds or an RFC 3339 timestamp",

@@ -6,7 +6,7 @@ from typing import Any
 from ..clock import rfc3339
 from ..errors import BadRecord
 from ..records import Envelope, Topic
-from ..settings import InputSettings
+from ..settings import InputSettings, Paths
 from . import arrow_ipc
 from .columns import from_rows
 from .logical_types import connect_reader
@@ -20,6 +20,7 @@ _LATEST_SECONDS = 1e11
 """The year 5138. A later time is in milliseconds, microseconds or nanoseconds."""
 _ENVELOPE = tuple(Envelope.model_fields)
 _TIMES = ("time", "answered_at")
+_ABSENT = object()
 
 
 def without_envelope(message: dict[str, Any]) -> Any:
@@ -49,12 +50,15 @@ def is_deletion(content: Any) -> bool:
     return (is_event and content.get("after") is None) or content.get("__deleted") in ("true", True)
 
 
-def own_message(topic: Topic, content: Any, source: InputSettings | None = None) -> bytes:
-    """A decoded message of an input topic, as labelsieve's own producers would send it. Raises BadRecord."""
+def own_message(topic: Topic, content: Any, source: InputSettings | None = None, *, has_nulls: bool = True) -> bytes:
+    """A decoded message of an input topic, as labelsieve's own producers would send it. Raises BadRecord.
+
+    If its format `has_nulls`, a feature that is absent is a column that it lacks, and not a missing value.
+    """
     if not isinstance(content, dict):
         raise BadRecord("undecodable", "the message is not an object")
     if source and source.fields:
-        content = _mapped(content, source.fields)
+        content = _mapped(content, source.fields, _ABSENT if has_nulls else None)
     else:
         content |= {name: _time(name, content[name]) for name in _TIMES if name in content}
     if content.get("part") == 0 and "parts" not in content:
@@ -83,20 +87,20 @@ def _with_lists(record: dict[str, Any]) -> dict[str, Any]:
     return {name: items for name, items in lists.items() if items} | record
 
 
-def _mapped(message: dict[str, Any], fields: Mapping[str, str | tuple[str, ...]]) -> dict[str, Any]:
+def _mapped(message: dict[str, Any], fields: Mapping[str, Paths], absent: Any) -> dict[str, Any]:
     if "samples" not in fields:
-        return _picked(message, fields)
-    content = _picked(message, {name: path for name, path in fields.items() if name in (*_ENVELOPE, "samples")})
+        return _picked(message, fields, absent)
+    content = _picked(message, {name: path for name, path in fields.items() if name in (*_ENVELOPE, "samples")}, None)
     if not isinstance(rows := content.get("samples"), list):
         raise BadRecord("bad_envelope", f"{fields['samples']} must be a list")
     own = {name: path for name, path in fields.items() if name not in (*_ENVELOPE, "samples")}
-    return content | {"samples": [_picked(row, own) for row in rows]}
+    return content | {"samples": [_picked(row, own, absent) for row in rows]}
 
 
-def _picked(record: Any, fields: Mapping[str, str | tuple[str, ...]]) -> dict[str, Any]:
+def _picked(record: Any, fields: Mapping[str, Paths], absent: Any) -> dict[str, Any]:
     picked = {}
     for name, path in fields.items():
-        value: Any = _at(record, path) if isinstance(path, str) else [_at(record, each) for each in path]
+        value: Any = _at(record, path) if isinstance(path, str) else _gathered(record, name, path, absent)
         if value is not None:
             picked[name] = _time(name, value) if name in _TIMES else value
     return picked
@@ -110,7 +114,15 @@ def _time(name: str, value: Any) -> Any:
     return rfc3339(max(value, 0)) if name == "answered_at" else value
 
 
-def _at(value: Any, path: str) -> Any:
+def _gathered(record: Any, name: str, paths: tuple[str, ...] | Mapping[str, str], absent: Any) -> Any:
+    """Features are named for their paths, unless a table names them."""
+    if name != "features" and not isinstance(paths, Mapping):
+        return [_at(record, path) for path in paths]
+    named = paths.items() if isinstance(paths, Mapping) else zip(paths, paths, strict=True)
+    return {own: value for own, path in named if (value := _at(record, path, absent)) is not _ABSENT}
+
+
+def _at(value: Any, path: str, absent: Any = None) -> Any:
     """A name that has dots in it beats the nested fields that it could also mean."""
     while True:
         if isinstance(value, dict) and path in value:
@@ -118,7 +130,9 @@ def _at(value: Any, path: str) -> Any:
         step, dot, path = path.partition(".")
         if isinstance(value, list | memoryview) and step.isdecimal() and int(step) < len(value):
             value = value[int(step)]
+        elif isinstance(value, dict) and step in value:
+            value = value[step]
         else:
-            value = value.get(step) if isinstance(value, dict) else None
+            return absent
         if value is None or not dot:
             return value

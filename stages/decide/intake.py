@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from ...labeling.classes import Naming
 from ...labeling.history import Act, Entry, Sample, with_publication
-from ...labeling.names import not_classes, split
+from ...labeling.names import is_measurement, not_classes, split
 from ...labeling.stats import added
 from ...labeling.targets import Target
 from ...learning.data.validation import add_widths
@@ -112,7 +112,10 @@ def _meanings(work: StreamWork, samples: Candidates) -> dict[_Given, Target | Ba
             named = kind.names_in(label)
             naming = Naming(edition, edition, arrived, match_case=True, confirmed=all(names[n] > 1 for n in named))
             try:
-                if junk and any(names[name] < 3 and kind.classes.find(name, naming) is None for name in named):
+                if junk and any(
+                    (names[name] < 3 or is_measurement(name)) and kind.classes.find(name, naming) is None
+                    for name in named
+                ):
                     raise BadRecord("too_many_classes", junk)
                 found[task, label, edition] = kind.parse(label, naming)
             except BadRecord as error:

@@ -43,6 +43,7 @@ def apply(work: StreamWork, change: Removal) -> None:
         tasks = shard.state.tracker.series["task"]
         shard.state.tracker = shard.state.tracker.keeping((tasks != text_key(task or "")) & (task is not None))
         shard.spans = [span for span in shard.spans if stays(span.task)]
+    work.columns.change(lambda known: known.without([key for key in known.by_task if not stays(key)]))
     stats.intake = stats.intake.but(widths={key: counts for key, counts in stats.intake.widths.items() if stays(key)})
     stats.training = stats.training.but(
         final_widths={key: n for key, n in stats.training.final_widths.items() if stays(key)}

@@ -1,5 +1,6 @@
 """Predicts a shard's rows, and shortlists what Decide needs to see."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from ...labeling.classes import LATEST, classes_of
 from ...labeling.kinds import kind_of
+from ...learning.columns.stream_columns import StreamColumns, Widths
 from ...learning.data import validation
 from ...learning.data.rows import Rows
 from ...learning.graph import recent
@@ -25,12 +27,14 @@ from ...schemas.codecs.outputs import PREDICTIONS
 from ...schemas.identity import text_key
 from ...schemas.sample_checks import sound_rows
 from ...schemas.samples import Fault, Samples, keep
+from ...schemas.samples import widths as widths_of
 from ...schemas.settings import StreamSettings
 from ...schemas.tasks import TaskKey
 from ..ports import StreamView
 from .given import foreign_probabilities, with_labels, without_probabilities
 from .state import ShardState, Shortlist
 
+_log = logging.getLogger(__name__)
 _SHOWN = ("uri", "text", "source")
 _HOT_SHARE = 0.25
 """Of a hot stream, this much of the pool is offered whole after each intake, so that about a pool's worth is in all."""
@@ -75,7 +79,7 @@ class _Input:
 
 def final_widths(model: Model, settings: StreamSettings) -> dict[TaskKey, int]:
     """The widths that no count of samples can overrule."""
-    return {task: each.width for task, each in model.tasks.items()} | settings.fixed_widths
+    return model.widths | settings.fixed_widths
 
 
 class Scorer:
@@ -86,6 +90,7 @@ class Scorer:
         self.settings, self.model, self.stats = stream.settings, stream.model, stream.stats.model_copy()
         self.shortlist = Shortlist()
         self._final = final_widths(self.model, self.settings)
+        self._columns = stream.columns.read()
         self._kinds = cache(lambda task: kind_of(classes_of(task, self.stats, self.settings)))
         if state.intake != self.stats.intake.intakes:
             state.hot = state.offered > min(self.settings.pool_rows / shards, state.room)
@@ -103,7 +108,12 @@ class Scorer:
 
     def count_widths(self, samples: Samples) -> None:
         """Call it for new samples before they are scored."""
-        counts, before = validation.count_widths(samples), self.widths
+        self._meet_columns(samples)
+        samples, unfit = self.encoded(samples)
+        counts, before = (
+            validation.count_widths(keep(samples, widths_of(samples) > 0) if unfit else samples),
+            self.widths,
+        )
         validation.add_widths(self.state.widths, counts, self._final)
         validation.add_widths(self.shortlist.widths, counts, self._final)
         widths = self.widths
@@ -116,6 +126,10 @@ class Scorer:
                 for rows in self.state.recent
                 if all(widths.get(task) == own.shape[1] for task, own in rows.features.items())
             ]
+
+    def encoded(self, samples: Samples) -> tuple[Samples, dict[int, Fault]]:
+        """As bare vectors, with a fault for each row that lacks its task's columns."""
+        return self._columns.encoded(samples, self._known_widths)
 
     def score(self, batch: str, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
         """Take in new records. `origin` has columns that say where each row came from."""
@@ -187,10 +201,32 @@ class Scorer:
         shortlist.candidates = pieces[:1]
         return [shortlist, *(Shortlist(candidates=[each]) for each in pieces[1:])] if shortlist.tells_anything else []
 
+    @property
+    def _known_widths(self) -> Widths:
+        """Other shards may have met a task that this one has not."""
+        return Widths(self._final, self.stats.intake.widths | self.state.widths)
+
+    def _meet_columns(self, samples: Samples) -> None:
+        def meeting(known: StreamColumns) -> StreamColumns:
+            return known.meeting(samples, self._known_widths)
+
+        if meeting(self._columns) is not self._columns:
+            before, self._columns = self._columns.at(self.widths), self.stream.columns.change(meeting)
+            for task, columns in self._columns.at(self.widths).items():
+                if task not in before and columns.adopted:
+                    _log.info(
+                        "stream %r: the task %s takes the names %.200s",
+                        self.stream.name,
+                        task.description,
+                        columns.names,
+                    )
+
     def _checked(
         self, samples: Samples, origin: Mapping[str, pa.Array], *, again: bool = False
     ) -> tuple[_Input, BatchScores]:
+        samples, unfit = self.encoded(samples)
         faults, other_widths = validation.misfits(samples, self.widths, self._final)
+        faults = [unfit.get(fault.row, fault) for fault in faults]
         sound = sound_rows(len(samples), faults)
         samples, numbers = keep(samples, sound), np.flatnonzero(sound)
         if (

@@ -8,6 +8,7 @@ import numpy as np
 from ...learning.data.rows import Rows
 from ...learning.data.segments import KeySegment, appended, look_up, newest
 from ...schemas.arrays import Keys, Mask
+from ...schemas.extraction import embeds_pictures
 from ...schemas.identity import seen_keys
 from ...schemas.tasks import TaskKey
 
@@ -52,6 +53,8 @@ class SeenIds:
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         first_content = np.where(remembered, first_content, contents[first[group]])
         reused = first_content.astype(np.int32) != contents.astype(np.int32)
+        for task, members in rows.members.items():
+            reused[members] &= not embeds_pictures(task)
         return Sightings(remembered, first[group] != np.arange(len(keys)), reused, forgotten & ~remembered)
 
     def add(self, rows: Rows, contents: Keys, wanted: Mask) -> None:

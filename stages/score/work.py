@@ -154,7 +154,7 @@ class ShardWork:
                 add_span(self._shard.spans, Span(*span[:3], *where, len(offsets)))
 
     def _rows_in(self, piece: Piece, spans: Sequence[Span]) -> Piece:
-        keys, width = text_keys(piece.samples["id"]), widths(piece.samples)
+        keys, width = text_keys(piece.samples["id"]), widths(self.scorer.encoded(piece.samples)[0])
         wanted, handled = np.zeros(len(keys), bool), self._shard.progress.has(piece.partition, piece.offsets)
         for task, rows in rows_by_task(piece.samples).items():
             # After a stream was divided anew, a shard remembers rows that it has yet to read again, and will then drop.

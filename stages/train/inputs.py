@@ -30,7 +30,9 @@ def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
     )
     audited = Audited({key: each.labels for key, each in stats.audits.items() if each.label is not None}, stats.labels)
     recent, seen, relearn = work.shards.recent_rows(), stats.intake.samples, stats.backlog.relearn
-    return FitInput(previous, state, human, new, recent, widths, classes, audited, seen, relearn, work.settings)
+    return FitInput(
+        previous, state, human, new, recent, widths, classes, audited, seen, relearn, work.settings, work.task_columns
+    )
 
 
 def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses:

@@ -63,3 +63,18 @@ def test_a_folder_that_is_not_one_plain_table_is_refused(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     with pytest.raises(LabelsieveError, match="Delta Lake"):
         rows_of(tmp_path)
+
+
+def test_sparks_vectors_are_read_dense_or_sparse(tmp_path):
+    vectors = [
+        {"type": 0, "size": 3, "indices": [0, 2], "values": [2.5, 9.0]},
+        {"type": 1, "size": None, "indices": None, "values": [1.0, 2.0, 3.0]},
+        {"type": 0, "size": 3, "indices": [], "values": []},
+    ]
+    pq.write_table(pa.table({"scaled": vectors}), tmp_path / "a.parquet")
+    (tmp_path / "a.csv").write_text('id,features\na,"(3,[0,2],[2.5,9.0])"\nb,"[1.0,2.0,3.0]"\nc,"(3,[],[])"\n')
+    for name in ("a.parquet", "a.csv"):
+        assert [row["features"] for row in rows_of(tmp_path / name)] == [[2.5, 0, 9], [1, 2, 3], [0, 0, 0]]
+    (tmp_path / "a.txt").write_text("1 1:2.5 3:9\n2 1:1 2:2\n")
+    with pytest.raises(LabelsieveError, match="LIBSVM"):
+        rows_of(tmp_path / "a.txt")

@@ -3,8 +3,9 @@ import lzma
 
 import pytest
 
-from labelsieve.datasets.delimited import name_key, read_sheet
+from labelsieve.datasets.delimited import read_sheet
 from labelsieve.schemas.errors import LabelsieveError
+from labelsieve.schemas.feature_names import name_key
 
 ROWS = [["007", "NA", "a, b"], ["2", "", "c"]]
 FORMS = {

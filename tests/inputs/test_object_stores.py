@@ -48,7 +48,7 @@ def test_the_whole_loop_needs_no_local_file(make_job, bucket, tmp_path, monkeypa
     job.run()
 
     command(job, "requests", "export", todo := bucket / "todo.xlsx")
-    assert "40 left blank" in command(job, "answers", "import", todo).stdout
+    assert "no row has a label" in command(job, "answers", "import", todo, fails=True).error
     (answers := bucket / "a.csv").write_text(
         "stream,sample_id,label\n" + "".join(f"s,{n},{c}\n" for n, c in truth.items())
     )
@@ -171,3 +171,14 @@ def test_only_named_buckets_get_links_and_the_job_keeps_none(make_job, bucket, t
     command(job, "answers", "import", tmp_path / "todo.csv")
     job.run()
     assert not any(b"X-Amz" in path.read_bytes() for path in job.settings.home.rglob("*") if path.is_file())
+
+
+def test_a_folder_of_parts_and_a_workbook_are_read_from_a_bucket(bucket):
+    table = pa.table({"id": list("abcd"), "width": [1.5, 2, 3, 4]})
+    for number, site in enumerate(("north", "south")):
+        write_tables(bucket / f"set.parquet/site={site}/part-0000{number}.parquet", [table.slice(2 * number, 2)])
+    (bucket / "set.parquet/_SUCCESS").write_bytes(b"")
+    write_tables(bucket / "set.xlsx", [table.append_column("site", [["north"] * 2 + ["south"] * 2])])
+    [parts], [workbook] = read_tables(bucket / "set.parquet"), read_tables(bucket / "set.xlsx")
+    assert parts.to_pylist() == workbook.to_pylist()
+    assert parts["categories"][3].as_py() == [("site", "south")]

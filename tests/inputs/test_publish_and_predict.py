@@ -35,7 +35,7 @@ def test_a_file_published_twice_is_handled_once_and_keeps_its_labels_back(make_j
 
 def test_bad_rows_are_named_and_dead_lettered_for_their_true_reason(make_job, tmp_path):
     job = make_job()
-    lines = ["id,time,a,b,label", "1,0,1,2,x", "2,soon,1,2,x", "3,0,oops,2,x", "4,0,,2,x", "5,0,1,2,x,9", "6,1,3,4,x"]
+    lines = ["id,time,a,b,label", "1,0,1,2,x", "2,soon,1,2,x", "3,0,oops,2,x", "4,0,,,x", "5,0,1,2,x,9", "6,1,3,4,x"]
     (sheet := tmp_path / "a.csv").write_text("\n".join(lines))
     (broken := tmp_path / "b.jsonl").write_text('{"id": "7", "features": [5, 6]}\n{"id": "8", "feat\n')
     done = labelsieve("publish", sheet, broken, "--stream", "s", "--home", job.settings.home)
@@ -43,7 +43,7 @@ def test_bad_rows_are_named_and_dead_lettered_for_their_true_reason(make_job, tm
     assert "5 bad rows" in done.stderr
     job.run()
     details = {letter["id"]: letter["detail"] for letter in job.dead_letters}
-    causes = {"2": "'soon'", "3": "'oops'", "4": "NaN or null", "5": "6 cells", None: "not valid JSON"}
+    causes = {"2": "'soon'", "3": "'oops'", "4": "every feature is missing", "5": "6 cells", None: "not valid JSON"}
     assert details.keys() == causes.keys()
     assert all(cause in details[sample_id] for sample_id, cause in causes.items())
     assert sorted(row["id"] for row in job.predictions) == ["1", "6", "7"]
@@ -110,3 +110,12 @@ def test_a_published_split_trains_a_model_that_predicts_the_rest(make_job, tmp_p
         load_model(job.settings, version=9)
     with pytest.raises(LabelsieveError, match="not a whole model"):
         load_model(path)
+
+
+@pytest.mark.parametrize(("extractor", "letters"), [("dinov2-8c41f7b2", 0), ("mine", 1)])
+def test_a_frame_that_was_embedded_again_on_another_machine_is_a_repeat(make_job, extractor, letters):
+    job = make_job()
+    for last in (2.0, 2.004):
+        job.publish([{"id": "gate-1", "task": "scene", "extractor": extractor, "features": [1, last]}], str(last))
+    job.run()
+    assert (job.stats().samples, len(job.dead_letters)) == (1, letters)

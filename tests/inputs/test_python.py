@@ -58,7 +58,7 @@ def test_every_form_of_data_gives_the_same_samples():
         (np.ones((2, 1)), {"id": ["a"]}, "1 values for 2 samples"),
         (np.ones((2, 1)), {"id": ["a", 1]}, "of one type"),
         (np.ones((2, 1)), {"labels": [1, 2]}, "no field 'labels'"),
-        (pa.table({"a": [1], "label": [1]}), {}, "has the column 'label' but no 'features'"),
+        (pa.table({"a": [[1]], "label": [1]}), {}, "'a' must hold numbers or text"),
     ],
 )
 def test_unusable_data_is_refused_with_the_cause(data, columns, cause):

@@ -11,11 +11,11 @@ import pytest
 from labelsieve.datasets import formats
 from labelsieve.datasets.batches import in_batches
 from labelsieve.datasets.columns import Columns
-from labelsieve.datasets.labels import read_label_rows, read_labels
 from labelsieve.datasets.reader import FAULT, read_rows, read_tables
 from labelsieve.datasets.writer import write_tables
 from labelsieve.ledger.queries import label_export
 from labelsieve.schemas.errors import LabelsieveError
+from labelsieve.vendors.answer_files import read_file_labels, read_labels
 
 SAMPLES = [
     {"id": "007", "features": [0.5, -1250.25], "label": "NA"},
@@ -47,7 +47,11 @@ FORMS = {
 
 
 def rows_of(path, **columns):
-    return [row for table in read_tables(path, columns=Columns(**columns)) for row in table.to_pylist()]
+    return [row for table in read_tables(path, columns=Columns(**columns)) for row in bare(table).to_pylist()]
+
+
+def bare(table):
+    return table.drop_columns(["feature_names"] if "feature_names" in table.column_names else [])
 
 
 def saved(tmp_path, name, text):
@@ -182,7 +186,7 @@ def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
     ("name", "text", "cause"),
     [
         ("a.csv", 'id,f\na,"1,234"\n', "could mark decimals or thousands"),
-        ("a.csv", "id,colour\na,red\n", "no features among the columns 'id', 'colour'"),
+        ("a.csv", "id,note\na,red\n", "no features among the columns 'id', 'note'"),
         ("a.csv", "id,f,f\na,1,2\n", "more than one column is named 'f'"),
         ("a.parquet", "id,f\n", "not a whole .parquet file"),
         ("a.avro", "id,f\n", "not a whole .avro file"),
@@ -270,9 +274,9 @@ def test_lists_of_labels_stay_lists(tmp_path):
     for path in list(tmp_path.iterdir()):
         [table] = read_rows(path)
         assert (table["label"].type, table["label"].to_pylist()) == (pa.list_(pa.string()), labels)
-        assert list(read_labels([path]).values()) == ['["7","a"]', "[]", None, '["b"]']
+        assert list(read_labels([path]).values()) == ['["7","a"]', "[]", None, "b"]
     write_tables(path := tmp_path / "a.csv", [table.select(["id", "label"])])
-    assert [row.label and json.loads(row.label) for row in read_label_rows(path)] == labels
+    assert [row.label for _, row in read_file_labels(path)] == ['["7","a"]', "[]", "", "b"]
 
 
 @pytest.mark.parametrize(
@@ -294,7 +298,7 @@ def test_pressures_are_features_and_probabilities_need_their_classes(tmp_path):
         rows_of(saved(tmp_path, "a.csv", 'f,probabilities\n1,"[0.5, 0.5]"\n'))
 
 
-@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet"])
 def test_exported_labels_come_back_unchanged(tmp_path, suffix):
     awkward = ["=1+1", "'=1+1", "-a", "007", "NA", 'a;@b,"c"', "'", "猫"]
     rows = [
@@ -305,4 +309,6 @@ def test_exported_labels_come_back_unchanged(tmp_path, suffix):
     table = pa.Table.from_pylist([row | rest for row in rows], label_export.SCHEMA)
     write_tables(path := tmp_path / f"a.{suffix}", [table])
     assert next(read_tables(path)).select(list(rows[0])) == table.select(list(rows[0]))
-    assert [row[1:6] for row in read_label_rows(path)] == [(each, each, "s", None, "@ann") for each in awkward]
+    assert [(stream, *row[1:5]) for stream, row in read_file_labels(path)] == [
+        ("s", each, each, None, "@ann") for each in awkward
+    ]

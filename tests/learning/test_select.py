@@ -3,11 +3,11 @@ import csv
 import numpy as np
 import pytest
 
-from labelsieve.datasets.labels import read_labels
 from labelsieve.pipelines.pool_selection import Archive
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.sample_input import to_samples
 from labelsieve.schemas.settings import StreamSettings
+from labelsieve.vendors.answer_files import read_labels
 from tests.learning.worlds import points
 from tests.support.command import labelsieve
 

@@ -90,7 +90,7 @@ def test_a_schema_and_its_references_come_from_the_topics_own_context(names_subj
         closing(WireFormats(Settings(inputs=inputs, kafka={"registry_url": url}))) as formats,
     ):
         rows = [json.loads(each.value) for each in formats.read([own, theirs])]
-    assert rows == [{"stream": "s", "id": 7, "features": [1, 2]}] * 2
+    assert rows == [{"stream": "s", "id": 7, "features": {"at.x": 1, "at.y": 2}}] * 2
 
 
 def test_a_forbidden_schema_costs_one_input_but_no_output_is_passed_over():
@@ -123,7 +123,7 @@ def test_json_that_names_its_schema_needs_no_registry():
 def test_a_flaw_in_an_unused_avro_field_costs_nothing(unused):
     schema = record("Row", id="int", x="int")
     schema["fields"].append({"name": "unused", **unused})
-    assert read_as(avro(schema), [b"\2\4\0"], {"id": "id", "features": ["x"]}) == [{"id": 1, "features": [2]}]
+    assert read_as(avro(schema), [b"\2\4\0"], {"id": "id", "features": ["x"]}) == [{"id": 1, "features": {"x": 2}}]
 
 
 def test_avro_names_are_found_in_their_own_namespaces():
@@ -145,7 +145,7 @@ def test_avro_decimals_keep_their_digits_and_dates_are_days(date):
     )
     data = b"\x12" + (2**64 + 1).to_bytes(9) + b"\2\3" + b"\4\2\xfb" + b"\6"
     assert read_as(avro(schema), [data], {"id": "id", "features": ["x", "y"], "time": "day"}) == [
-        {"id": 2**64 + 1, "features": [0.3, -0.05], "time": 3 * DAY}
+        {"id": 2**64 + 1, "features": {"x": 0.3, "y": -0.05}, "time": 3 * DAY}
     ]
 
 
@@ -164,7 +164,7 @@ def test_connects_json_has_numbers_for_decimals_and_no_dead_letter_for_a_delete(
     ]
     fields = {"id": "after.key", "features": ["after.xs.0", "after.xs.1", "after.y"], "time": "after.day"}
     assert translated([*({"schema": schema, "payload": each} for each in events), events[1]], fields) == [
-        {"id": 1234, "features": [-12.5, 0.5, 1.5], "time": 2 * DAY},
+        {"id": 1234, "features": {"after.xs.0": -12.5, "after.xs.1": 0.5, "after.y": 1.5}, "time": 2 * DAY},
         "undecodable",
     ]
     flattened = [{"id": 1, "time": 1.7e12, "__deleted": deleted} for deleted in ("true", "false")]
@@ -203,6 +203,6 @@ def test_what_a_proto3_producer_left_unset_is_absent():
         {"id": 0, "time": 5, "label": "CAT", "parent": 2, "tags": [], "price": 1.5},
     ]
     fields = {"id": "id", "features": ["time"], "time": "parent", "label": "tags"}
-    assert read_as(schema, [empty], fields) == [{"id": 0, "features": [0]}]
+    assert read_as(schema, [empty], fields) == [{"id": 0, "features": {"time": 0}}]
     fields = {"request_id": "id", "label": "tags", "answered_at": "time"}
     assert read_as(schema, [empty], fields, topic=Topic.LABELS) == [{"request_id": 0, "label": []}]

@@ -175,8 +175,8 @@ def test_rejected_rows_are_listed_while_the_rest_go_in(make_job, tmp_path):
         ("a.xlsx", "request_id,label\n", "not an Excel workbook"),
         ("a.json", '[{"request_id": ', "not valid JSON"),
         ("a.jsonl", "\n", "the file is empty"),
-        ("a.jsonl", '{"request_id": "r1", "answer": "cat"}', "every answer was rejected"),
-        ("a.xls", "", "save it again"),
+        ("a.jsonl", '{"request_id": "r1", "answer": "cat"}', "its columns are 'answer'"),
+        ("a.xls", "", "save it as .xlsx"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_an_error_that_names_the_cause(make_job, tmp_path, name, content, message):

@@ -48,6 +48,8 @@ class Messages:
             sample |= {"source": f"machine-{int(sample['id']) % _SOURCES}", "time": int(sample["id"]) / 100}
         if chance() < 0.1:
             samples[-1]["features"][0] = None
+        if stream == self._streams[-1]:
+            samples = list(map(self._named, samples))
         if chance() < 0.3:
             messages = [{"stream": stream, **sample} for sample in samples]
         else:
@@ -59,6 +61,15 @@ class Messages:
             messages.append(messages[0])
         late, self._held = self._held, [messages.pop()] if chance() < 0.3 else []
         return [json.dumps(each).encode() for each in late + messages] + [b"{not json"] * (chance() < 0.05)
+
+    def _named(self, sample: dict[str, Any]) -> dict[str, Any]:
+        """In any order, with a category of which new values keep appearing."""
+        columns = [
+            *((f"f{n}", each) for n, each in enumerate(sample["features"])),
+            ("lot", f"L{int(sample['id']) // 500}"),
+        ]
+        self._random.shuffle(columns)
+        return sample | {"features": dict(columns)}
 
     def rest(self) -> list[bytes]:
         late, self._held = self._held, []

@@ -71,6 +71,9 @@ def _add_columns() -> None:
     )
     op.create_index("edits_by_id", "edits", ["id"])
     op.create_table("topic_ids", Column("name", Text, primary_key=True), Column("id", Text, nullable=False))
+    op.create_table(
+        "stream_columns", Column("stream", Text, primary_key=True), Column("data", sql.LargeBinary, nullable=False)
+    )
 
 
 class _Task:

@@ -1,0 +1,1 @@
+"""Tables with named columns, in front of a learner that takes rows of numbers."""

@@ -1,0 +1,112 @@
+"""What a model makes of a named table's vectors before it scales them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import chdtrc
+
+from ...schemas.arrays import Floats, Indices, Mask
+from ..data.storage import stored
+from .task_columns import OFF, ON, TaskColumns
+
+_MOST_RELATED = 256
+"""In a wider table a gap gets its column's mean, since relating all columns would cost more than the fit."""
+_CLIP = 5
+_RIDGE = 0.05
+_ROUNDS = 3
+_STEPS = 8
+_CHANCE = 0.01
+"""That any of a table's gaps is taken to tell of the label when none does."""
+
+
+@stored("preparation")
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """From vectors of `width` to their numbers, the `slots` that are in use, and a flag for each `telling` gap.
+
+    A gap gets the value that the row's other numbers make likeliest, under a Gaussian of this `precision`.
+    """
+
+    width: int
+    fills: Floats
+    mean: Floats
+    spread: Floats
+    precision: Floats | None
+    slots: Indices
+    telling: Indices
+
+    @classmethod
+    def of(cls, columns: TaskColumns, vectors: Floats, labelled: Floats, labels: Indices) -> Self:
+        """`vectors` stand for the stream, and `labelled` ones have `labels`."""
+        count, gaps = len(columns.numbers), columns.gaps_in(vectors)
+        mean, spread = _moments(vectors[:, :count], gaps)
+        precision = None
+        if count <= _MOST_RELATED:
+            standard = np.where(gaps, 0, ((vectors[:, :count] - mean) / spread).clip(-_CLIP, _CLIP))
+            for _ in range(_ROUNDS if gaps.any() else 1):
+                standard = standard if precision is None else _likeliest(standard, gaps, precision)
+                # Few rows say little of how many columns go together.
+                ridge = (_RIDGE + count / len(vectors) / 4) * np.eye(count)
+                precision = np.linalg.inv(standard.T @ standard / len(standard) + ridge).astype(np.float32)
+        used = (vectors[:, count:] == ON).any(axis=0) | (labelled[:, count:] == ON).any(axis=0)
+        slots = count + np.flatnonzero(used | (np.arange(len(used)) + count == 0))
+        telling = _telling(columns.gaps_in(labelled), labels)
+        return cls(columns.width, columns.fills, mean, spread, precision, slots, telling)
+
+    def apply(self, vectors: Floats) -> Floats:
+        """A row of NaN, which stands for absent context, stays NaN."""
+        numbers = vectors[:, : len(self.fills)]
+        gaps = numbers == self.fills
+        if len(rows := np.flatnonzero(gaps.any(axis=1))):
+            numbers, own = numbers.copy(), gaps[rows]
+            standard = np.where(own, 0, ((numbers[rows] - self.mean) / self.spread).clip(-_CLIP, _CLIP))
+            standard = standard if self.precision is None else _likeliest(standard, own, self.precision)
+            numbers[rows] = np.where(own, self.mean + standard * self.spread, numbers[rows])
+        if not len(self.slots) and not len(self.telling):
+            return numbers
+        flags = np.where(gaps[:, self.telling], np.float32(ON), np.float32(OFF))
+        return np.hstack([numbers, vectors[:, self.slots], flags])
+
+    def covers(self, vectors: Floats) -> bool:
+        """Whether these rows have no category that is new since it was fitted."""
+        used = np.flatnonzero((vectors[:, len(self.fills) :] == ON).any(axis=0))
+        return bool(np.isin(len(self.fills) + used, self.slots).all())
+
+
+def _moments(numbers: Floats, gaps: Mask) -> tuple[Floats, Floats]:
+    """Of the values that are there, with the outermost pulled in so that a glitch does not set them."""
+    ordered = np.sort(np.where(gaps, np.nan, numbers.astype(np.float64)), axis=0)
+    counts, places = np.maximum((~gaps).sum(axis=0), 1), np.arange(numbers.shape[1])
+    outer = counts // 200 + (counts > 20)
+    ordered = ordered.clip(ordered[outer, places], ordered[counts - 1 - outer, places])
+    mean = np.nansum(ordered, axis=0) / counts
+    spread = np.sqrt(np.nansum(np.square(ordered - mean), axis=0) / counts)
+    return mean.astype(np.float32), np.maximum(spread, 1e-6 * np.abs(mean) + 1e-6 * (spread == 0)).astype(np.float32)
+
+
+def _likeliest(standard: Floats, gaps: Mask, precision: Floats) -> Floats:
+    """Minimises z·Pz over each row's gaps, by conjugate gradients on all rows at once."""
+    standard = np.where(gaps, np.float32(0), standard)
+    direction = residual = -(standard @ precision) * gaps
+    size = np.einsum("ij,ij->i", residual, residual)
+    for _ in range(min(_STEPS, int(gaps.sum(axis=1).max()))):
+        moved = (direction @ precision) * gaps
+        step = (size / (np.einsum("ij,ij->i", direction, moved) + 1e-12))[:, None]
+        standard, residual = standard + step * direction, residual - step * moved
+        size, before = np.einsum("ij,ij->i", residual, residual), size
+        direction = residual + (size / (before + 1e-12))[:, None] * direction
+    return standard
+
+
+def _telling(gaps: Mask, labels: Indices) -> Indices:
+    """The columns whose gaps go with the label, by a G-test. A flag for any other would only be noise."""
+    gapped = np.flatnonzero(gaps.any(axis=0))
+    members = labels == np.unique(labels)[:, None]
+    if len(members) < 2 or not len(gapped):
+        return gapped[:0]
+    missing = members.astype(np.float32) @ gaps[:, gapped]
+    counts = np.stack([missing, members.sum(axis=1)[:, None] - missing])
+    expected = counts.sum(axis=1, keepdims=True) * members.mean(axis=1)[:, None]
+    statistic = 2 * (counts * np.log((counts + 1e-9) / (expected + 1e-9))).sum(axis=(0, 1))
+    return np.asarray(gapped[chdtrc(len(members) - 1, statistic) < _CHANCE / len(gapped)])
