@@ -17,9 +17,8 @@ from ..schemas.settings import Settings, load_settings
 _LABEL_NAMES = {
     "id": ("request_id", "sample_id", "id"),
     "label": USUAL_NAMES["label"],
-    "annotator": ("annotator",),
     "time": ("answered_at",),
-}
+} | {name: (name,) for name in ("annotator", "source", "start", "end")}
 JOB = ("home", "bootstrap_servers", "ledger")
 PICKING = ("strategy", "seed")
 SPENDING = ("rate", "max_labels", "max_per_day", "max_open")
@@ -61,7 +60,10 @@ def with_settings(*names: str) -> Callable[[_Command], _Command]:
 
 
 def with_columns(*fields: str, numbers: str | None = "feature") -> Callable[[_Command], _Command]:
-    """Give a command the flags that describe a file's columns, by default for all fields, and pass it `columns`."""
+    """Give a command the flags that describe a file's columns, by default for all fields, and pass it `columns`.
+
+    Without `numbers`, it is a file of labels.
+    """
     fields = fields or tuple(
         name for name in USUAL_NAMES if name not in ("features", "extractor", "probabilities", "unknown_classes")
     )
@@ -152,6 +154,3 @@ def _flag(
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
     )
-
-
-with_label_columns = with_columns(*_LABEL_NAMES, numbers=None)

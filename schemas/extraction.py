@@ -13,6 +13,12 @@ PRECISIONS = ("float32", "bfloat16", "float16")
 PREVIEW_PORT = 8377
 PREVIEW_URL = f"http://127.0.0.1:{PREVIEW_PORT}"
 _IMAGE_EXTRACTOR = re.compile(r".+-[0-9a-f]{8}(-mean)?(-clip\d+)?")
+_SENSOR_EXTRACTOR = re.compile(r"sensor-(\d+(?:\.\d+)?(?:e-\d+)?)s-\d+ch-")
+
+
+def window_seconds(extractor: str | None) -> float:
+    """How long a sample lasts, if it is one of our own windows under its own name, and otherwise 0."""
+    return float(found[1]) if (found := _SENSOR_EXTRACTOR.match(extractor or "")) else 0
 
 
 def embeds_pictures(task: TaskKey) -> bool:

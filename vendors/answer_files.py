@@ -49,11 +49,18 @@ class _Said(NamedTuple):
     skipped: bool = False
 
 
+class Period(NamedTuple):
+    source: str
+    start: float
+    end: float
+
+
 class FileLabel(NamedTuple):
-    """The label is empty if it was left blank."""
+    """The label is empty if it was left blank, and the sample's id if there is a `period` in its place."""
 
     stream: str | None
     given: GivenLabel
+    period: Period | None = None
 
 
 def read_answers(path: Path, defaults: Defaults, columns: Columns | None = None) -> Iterator[Entry]:
@@ -82,20 +89,24 @@ def read_labels(paths: Sequence[Path]) -> dict[str, str | None]:
     """A later label replaces an earlier one. A row left blank is None: it was looked at, and is not asked again."""
     labels: dict[str, str | None] = {}
     for path in paths:
-        for _, row in read_file_labels(path):
+        for _, row, period in read_file_labels(path):
+            if period:
+                raise LabelsieveError(f"{path}: needs a `sample_id` column; only `labels import` takes periods")
             labels[row.sample_id] = row.label or labels.get(row.sample_id)
     return labels
 
 
 def _file_label(place: str, row: Mapping[str, Any]) -> FileLabel:
-    said, sample_id = _said(row), _text(row, "sample_id")
-    if not sample_id:
+    said, sample_id = _said(row), _text(row, "sample_id") or ""
+    period = Period(_text(row, "source") or "", row["start"], row["end"]) if "start" in row and not sample_id else None
+    if not (sample_id or period):
         raise ValueError("the id is missing")
+    if period and said.label is not None and not (period.source and period.start < period.end):
+        raise ValueError("needs a source, a start, and an end after it")
     label = "" if said.skipped else label_text(said.label) or ""
     unknown = tuple(_texts(row, "unknown_classes")) if row.get("unknown_classes") != "[]" else ()
-    return FileLabel(
-        _text(row, "stream"), GivenLabel(place, sample_id, label, _text(row, "task"), said.annotator, unknown)
-    )
+    given = GivenLabel(place, sample_id, label, _text(row, "task"), said.annotator, unknown)
+    return FileLabel(_text(row, "stream"), given, period)
 
 
 def _entry(place: str, row: Mapping[str, Any], defaults: Defaults) -> Entry:

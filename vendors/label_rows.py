@@ -34,6 +34,8 @@ _FIELDS = tuple(
 )
 _FIELD_BY_KEY = {name_key(name): name for name in _FIELDS}
 _FLAGS = {"id": "sample_id", "label": "label", "annotator": "annotator", "time": "answered_at"}
+_PERIOD_NAMES = {"source": ("source",), "start": ("start", "starttime", "from"), "end": ("end", "endtime", "to")}
+_PERIOD = set(_PERIOD_NAMES)
 _IDS = {"request_id", "sample_id"}
 _NEEDS = "a `label` column, and `request_id` or `sample_id`"
 _ADVICE = "name others with --id-column and --label-column"
@@ -57,16 +59,20 @@ class _Table(NamedTuple):
 
 
 def read_label_rows(path: Path, columns: Columns, *, with_times: bool) -> list[LabelRow]:
-    """A fault of the whole file raises LabelsieveError. `with_times`, any date in `answered_at` becomes RFC 3339."""
+    """A fault of the whole file raises LabelsieveError. `with_times`, any date in `answered_at` becomes RFC 3339.
+
+    A row that has a `source`, `start` and `end` in place of an id gets those times in seconds, or NaN.
+    """
     rows = [row for table in _tables(path, columns) for row in _by_field(path, table, columns)]
     if why := why_vectors(row.cells.get("label") for row in rows):
         raise LabelsieveError(f"{path}: {why}")
+    _read_periods(path, [row.cells for row in rows if row.cells.keys() & _PERIOD], columns)
     return _with_times(path, rows, columns) if with_times else rows
 
 
 def _fields_of(path: Path, names: Sequence[str], columns: Columns) -> dict[str, str]:
     """By column. An annotation tool numbers its own rows as `id`, so that is the sample's only if nothing else is."""
-    given = {_FLAGS[flag]: name and column_named(name, names, path) for flag, name in columns.named.items()}
+    given = {_FLAGS.get(flag, flag): name and column_named(name, names, path) for flag, name in columns.named.items()}
     overruled = {*given, *(_IDS if "sample_id" in given else ()), *(LABEL_FIELDS if "label" in given else ())}
     keys = {name: name_key(name) for name in names if name not in given.values()}
     fields = {name: field for name, key in keys.items() if (field := _FIELD_BY_KEY.get(key)) and field not in overruled}
@@ -77,12 +83,21 @@ def _fields_of(path: Path, names: Sequence[str], columns: Columns) -> dict[str, 
             [name for usual in USUAL_NAMES["label"] for name in keys if keys[name] == usual][:1], "label"
         )
     if found.isdisjoint((*_IDS, "annotation_id")):
-        fields |= {name: "sample_id" for name, key in keys.items() if key == "id"}
+        ids = {name: "sample_id" for name, key in keys.items() if key == "id" and "sample_id" not in given}
+        period = {name: field for name, key in keys.items() for field in _PERIOD - found if key in _PERIOD_NAMES[field]}
+        if not {*found, *period.values()} >= _PERIOD:
+            return fields | ids
+        if ids and found.isdisjoint(_PERIOD):
+            raise LabelsieveError(
+                f"{path}: give --id-column {min(ids)!r} if that names samples, "
+                "or --id-column '' to label all that lie between each start and end"
+            )
+        return fields | period
     return fields
 
 
 def _is_header(fields: Collection[str]) -> bool:
-    return not (_IDS.isdisjoint(fields) or set(LABEL_FIELDS).isdisjoint(fields))
+    return bool(_IDS & set(fields) or set(fields) >= _PERIOD) and not set(LABEL_FIELDS).isdisjoint(fields)
 
 
 def _by_field(path: Path, table: _Table, columns: Columns) -> Iterator[LabelRow]:
@@ -103,6 +118,16 @@ def _by_field(path: Path, table: _Table, columns: Columns) -> Iterator[LabelRow]
         if not problem and own.keys().isdisjoint((*LABEL_FIELDS, "status", "skip", "annotation_id")) and cells:
             problem = f"has no `label`; its fields are {', '.join(cells):.200}"
         yield LabelRow(place, own, problem)
+
+
+def _read_periods(path: Path, rows: list[dict[str, Any]], columns: Columns) -> None:
+    """As one column, since a single date anywhere may show whether the day comes first."""
+    if cells := [None if (cell := row.get(end)) is None else str(cell) for row in rows for end in ("start", "end")]:
+        name = columns.named.get("start") or "start"
+        chunk = Chunk({name: pa.array(cells, pa.string())}, range(len(cells)))
+        seconds = FieldReader(path, columns).times(chunk, {"time": name}).values
+        for row, (start, end) in zip(rows, seconds.reshape(-1, 2).tolist(), strict=True):
+            row.update(start=start, end=end)
 
 
 def _with_times(path: Path, rows: list[LabelRow], columns: Columns) -> list[LabelRow]:
@@ -140,7 +165,9 @@ def _tables(path: Path, columns: Columns) -> Iterable[_Table]:
         return [_from_chunks(path, columns)]
     if is_json(path):
         return [_of_records(_from_json(path))]
-    sheet = read_sheet(path, [*_FIELDS, "id", *USUAL_NAMES["label"], *columns.named.values()], columns.header_row)
+    sheet = read_sheet(
+        path, [*_FIELDS, *_PERIOD, "id", *USUAL_NAMES["label"], *columns.named.values()], columns.header_row
+    )
     # Spaces around a cell are the file's, unless this program wrote it.
     strip = str if {EXPORTED, "request_id"} & set(sheet.header.cells) else str.strip
     rows = ((f"line {line}", list(map(strip, cells))) for line, cells in sheet.rows)
@@ -192,7 +219,8 @@ def _heads(path: Path, names: list[str], columns: Columns) -> bool:
     try:
         return _is_header(_fields_of(path, names, columns).values())
     except LabelsieveError:
-        return False
+        # A flag that names no column here, or a header that is unclear.
+        return not columns.named
 
 
 def _from_chunks(path: Path, columns: Columns) -> _Table:

@@ -17,7 +17,7 @@ from ...schemas.partition import NO_STREAM
 from ...schemas.settings import Settings
 from ..console import err, out, printable, say, warn
 from ..editing import editing
-from ..options import JOB, StreamOption, file_argument, file_option, with_label_columns, with_settings
+from ..options import JOB, StreamOption, file_argument, file_option, with_columns, with_settings
 from ..sheets import ForceOption, counted, protect_answers
 
 app = typer.Typer()
@@ -27,7 +27,7 @@ app.add_typer(answers, name="answers", help="Import answers, find wrong ones, re
 
 @answers.command("import")
 @with_settings(*JOB)
-@with_label_columns
+@with_columns("id", "label", "annotator", "time", numbers=None)
 def import_answers(
     settings: Settings,
     columns: Columns,

@@ -4,17 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ...datasets.columns import Columns
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
-from ..console import say
+from ..console import say, warn
 from ..editing import editing
-from ..options import JOB, StreamOption, file_argument, with_label_columns, with_settings
+from ..options import JOB, StreamOption, file_argument, with_columns, with_settings
 from ..progress import counted, working
+
+if TYPE_CHECKING:
+    from ...messaging.editor import Editor
+    from ...stages.edits.imports import GivenLabel
+    from ...vendors.answer_files import FileLabel
 
 labels = typer.Typer(no_args_is_help=True, help="Export, correct and erase labels.")
 app = typer.Typer()
@@ -61,40 +66,61 @@ def export(
 
 @labels.command("import")
 @with_settings(*JOB)
-@with_label_columns
+@with_columns("id", "label", "annotator", "time", "source", "start", "end", numbers=None)
 def import_labels(
     settings: Settings,
     columns: Columns,
-    file: Annotated[Path, file_argument(help="Has `id` and `label`, and perhaps `stream`, `task` and `annotator`.")],
+    file: Annotated[Path, file_argument(help="Has `label`, and `id` or else `source`, `start` and `end`.")],
     stream: Annotated[
         str | None, typer.Option(help="The stream, in place of the file's or the job's only one.")
     ] = None,
 ) -> None:
-    """Set or correct labels by sample id. They overrule bought and published ones. A bad row changes nothing."""
+    """Set or correct labels by id or period. They overrule bought and published ones. A bad row changes nothing."""
     from ...stages.edits.imports import propose
     from ...vendors.answer_files import read_file_labels
 
+    rows = read_file_labels(file, columns)
+    if not (filled := [row for row in rows if row.given.label]):
+        raise LabelsieveError(f"{file}: no row has a label")
+    blank = len(rows) - len(filled)
     with editing(settings) as editor:
-        ledger = editor.ledger
-        by_stream, blank = defaultdict(list), 0
-        names: dict[str | None, str] = {stream: ledger.choose_stream(stream)} if stream else {}
-        for own, row in read_file_labels(file, columns):
-            if not row.label:
-                blank += 1
-                continue
-            if (named := stream or own) not in names:
-                try:
-                    names[named] = ledger.choose_stream(named)
-                except LabelsieveError as error:
-                    raise LabelsieveError(f"{row.place}: {error}") from None
-            by_stream[names[named]].append(row)
-        if not by_stream:
-            raise LabelsieveError(f"{file}: no row has a label")
+        by_stream = {name: _by_id(editor, name, own) for name, own in _by_stream(editor, filled, stream).items()}
+        if not any(by_stream.values()):
+            raise LabelsieveError(
+                f"{file}: no period holds a sample that the job has taken in; check the sources and --time-zone"
+            )
         changed = sum(
             editor.edit_together({name: partial(propose, given=own) for name, own in by_stream.items()}).values()
         )
     rest = {"unchanged": sum(map(len, by_stream.values())) - changed, "left blank": blank}
     say(f"{counted(changed, 'label')} set{''.join(f', {count:,} {what}' for what, count in rest.items() if count)}.")
+
+
+def _by_stream(editor: "Editor", rows: list["FileLabel"], stream: str | None) -> dict[str, list["FileLabel"]]:
+    by_stream = defaultdict(list)
+    names: dict[str | None, str] = {stream: editor.ledger.choose_stream(stream)} if stream else {}
+    for row in rows:
+        if (named := stream or row.stream) not in names:
+            try:
+                names[named] = editor.ledger.choose_stream(named)
+            except LabelsieveError as error:
+                raise LabelsieveError(f"{row.given.place}: {error}") from None
+        by_stream[names[named]].append(row)
+    return by_stream
+
+
+def _by_id(editor: "Editor", stream: str, rows: list["FileLabel"]) -> list["GivenLabel"]:
+    from ...vendors.periods import samples_inside
+
+    labels = [row.given for row in rows if not row.period]
+    if len(labels) < len(rows):
+        with working() as show:
+            show("Looking for the samples of each period")
+            inside, empty = samples_inside(editor, stream, rows)
+        labels += inside
+        if empty:
+            warn(f"{counted(len(empty), 'period')} held no sample, the first in {empty[0]}")
+    return labels
 
 
 @labels.command()

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...schemas import limits
 from ...schemas.arrays import Doubles, Floats, Indices
 from ...schemas.feature_names import NO, YES, names_in, names_text, plain_categories
 from ...schemas.identity import text_key
 from ...schemas.samples import Samples, map_entries, rows_by_task, widths
 from ...schemas.tasks import TaskKey
 
-_NUMBER = r"^[-+]?(\d{1,20}\.?\d*|\.\d+)(e(-\d+|\+?0?\d))?$"
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,8 @@ class Table:
             return self.numbers[:, self.places[name]].astype(np.float64)
         cells = self.categories[name]
         digits = pa.array(["0", "1"]).take(pc.index_in(cells, pa.array([NO, YES])))
-        return np.asarray(pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, digits).cast(pa.float64()))
+        values = np.asarray(pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, digits).cast(pa.float64()))
+        return np.where(np.abs(values) <= limits.FEATURE_SIZE, values, np.nan)
 
     def as_text(self, name: str) -> pa.Array:
         if name in self.categories:

@@ -1,6 +1,7 @@
 """Features by name as producers send them: as an object, as columns, or beside a list of their names."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from types import NoneType
 from typing import Any
 
@@ -22,8 +23,12 @@ def with_named_features(rows: Sequence[dict[str, Any]]) -> Sequence[dict[str, An
     if not objects:
         return rows
     texts = {name for each in objects for name, value in each.items() if type(value) not in _NUMBERS}
+    # Rows that share their names in one order are encoded together.
+    order = {name: place for place, name in enumerate(dict.fromkeys(chain.from_iterable(objects)))}
+    usual = list(objects[0])
 
     def taken_apart(given: dict[Any, Any]) -> dict[str, Any]:
+        given = given if list(given) == usual else {name: given[name] for name in sorted(given, key=order.__getitem__)}
         numbers = {str(name): value for name, value in given.items() if name not in texts}
         categories = {str(name): value for name, value in given.items() if name in texts}
         return {"features": list(numbers.values()), "feature_names": list(numbers), "categories": categories or None}

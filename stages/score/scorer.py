@@ -120,12 +120,7 @@ class Scorer:
         # Ids that came at a width which is now overruled may come again at the right one.
         for task in [task for task, width in before.items() if widths.get(task) != width]:
             self.state.seen.forget(task)
-        if before != widths or self.settings.tasks:
-            self.state.recent = [
-                rows
-                for rows in self.state.recent
-                if all(widths.get(task) == own.shape[1] for task, own in rows.features.items())
-            ]
+        self._forget_other_widths()
 
     def encoded(self, samples: Samples) -> tuple[Samples, dict[int, Fault]]:
         """As bare vectors, with a fault for each row that lacks its task's columns."""
@@ -331,4 +326,14 @@ class Scorer:
 
     def _remember_recent(self, rows: Rows) -> None:
         if self.settings.context:
+            self._forget_other_widths()
             self.state.recent = recent.remember(self.state.recent, rows, -(-self.settings.recent_rows // self.shards))
+
+    def _forget_other_widths(self) -> None:
+        """A model may also fix another width than was this shard's commonest."""
+        widths = self.widths
+        self.state.recent = [
+            rows
+            for rows in self.state.recent
+            if all(widths.get(task) == own.shape[1] for task, own in rows.features.items())
+        ]

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
 
+from labelsieve import Publisher, SensorFeatures
 from labelsieve.datasets.columns import Columns
 from labelsieve.datasets.reader import read_tables
 from labelsieve.labeling.file_labels import check_labels
@@ -21,7 +22,7 @@ LABELS = {"2": "scrap", "1": "good"}
 
 def both(path, **columns):
     """What `labels import` reads, which must be what `answers import` does."""
-    labels = {row.sample_id: row.label for _, row in read_file_labels(path, Columns(**columns))}
+    labels = {row.sample_id: row.label for _, row, _ in read_file_labels(path, Columns(**columns))}
     answers = [entry.answer for entry in read_answers(path, Defaults(stream="s"), Columns(**columns))]
     assert {each.sample_id: each.label for each in answers} == labels
     return labels
@@ -152,3 +153,38 @@ def test_commands_take_the_flags_and_fail_without_any_label(make_job, tmp_path):
         command(job, group, "import", sheet, *flags)
         job.run()
         assert labels_held(job) == LABELS
+
+
+def test_a_log_of_periods_labels_the_windows_and_frames_inside(make_job, tmp_path):
+    job, start = make_job(rate=0), 1_741_942_800
+    sensor, times = SensorFeatures(["v"], 10, features="statistics"), start + np.arange(61.0)
+    windows = {source: sensor.add(times, np.sin(times), source=source) for source in ("press", "pump")}
+    frames = [{"id": f"f{n}", "task": "scene", "source": "gate", "time": start + n, "features": [n]} for n in range(4)]
+    job.publish([*frames, frames[1] | {"id": "box", "task": "object", "parent": "f1"}])
+    with Publisher("s", job.settings) as publisher:
+        for table in windows.values():
+            publisher.publish(table)
+    job.run()
+    log = saved(
+        tmp_path,
+        "log.csv",
+        "id;Machine;Start;End;Label\n"
+        "7;press;14.03.2025 10:00:05;14.03.2025 10:00:30;worn\n"
+        "8;press;14.03.2025 10:00:30;14.03.2025 10:00:49;new\n"
+        "9;gate;14.03.2025 10:00:01;14.03.2025 10:00:03;open\n"
+        "10;mill;14.03.2025 10:00:00;14.03.2025 11:00:00;worn\n",
+    )
+    flags = "--source-column", "Machine"
+    assert "--time-zone" in command(job, "labels", "import", log, *flags, fails=True).error
+    done = command(job, "labels", "import", log, *flags, "--time-zone", "Europe/Berlin")
+    assert "1 period held no sample" in done.stderr
+    job.run()
+    ids = windows["press"]["id"].to_pylist()
+    command(job, "labels", "export", tmp_path / "out.parquet")
+    held = {row["id"]: row["label"] for row in pq.read_table(tmp_path / "out.parquet").to_pylist()}
+    assert held == {ids[1]: "worn", ids[2]: "worn", ids[3]: "new", "f1": "open", "f2": "open"}
+    assert job.versions[-1]["classes"] == {"default": ["worn", "new"]}
+
+    log.write_text(log.read_text().replace("Machine", "source"))
+    assert "--id-column ''" in command(job, "labels", "import", log, fails=True).error
+    assert "5 unchanged" in command(job, "labels", "import", log, "--id-column", "", "--time-zone", "+01:00").stdout

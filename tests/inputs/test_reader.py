@@ -276,7 +276,7 @@ def test_lists_of_labels_stay_lists(tmp_path):
         assert (table["label"].type, table["label"].to_pylist()) == (pa.list_(pa.string()), labels)
         assert list(read_labels([path]).values()) == ['["7","a"]', "[]", None, "b"]
     write_tables(path := tmp_path / "a.csv", [table.select(["id", "label"])])
-    assert [row.label for _, row in read_file_labels(path)] == ['["7","a"]', "[]", "", "b"]
+    assert [row.label for _, row, _ in read_file_labels(path)] == ['["7","a"]', "[]", "", "b"]
 
 
 @pytest.mark.parametrize(
@@ -309,6 +309,6 @@ def test_exported_labels_come_back_unchanged(tmp_path, suffix):
     table = pa.Table.from_pylist([row | rest for row in rows], label_export.SCHEMA)
     write_tables(path := tmp_path / f"a.{suffix}", [table])
     assert next(read_tables(path)).select(list(rows[0])) == table.select(list(rows[0]))
-    assert [(stream, *row[1:5]) for stream, row in read_file_labels(path)] == [
+    assert [(stream, *row[1:5]) for stream, row, _ in read_file_labels(path)] == [
         ("s", each, each, None, "@ann") for each in awkward
     ]

@@ -90,7 +90,7 @@ def test_a_schema_and_its_references_come_from_the_topics_own_context(names_subj
         closing(WireFormats(Settings(inputs=inputs, kafka={"registry_url": url}))) as formats,
     ):
         rows = [json.loads(each.value) for each in formats.read([own, theirs])]
-    assert rows == [{"stream": "s", "id": 7, "features": {"at.x": 1, "at.y": 2}}] * 2
+    assert rows == [{"stream": "s", "id": 7, "features": each} for each in ([1, 2], {"at.x": 1, "at.y": 2})]
 
 
 def test_a_forbidden_schema_costs_one_input_but_no_output_is_passed_over():
