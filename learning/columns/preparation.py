@@ -43,7 +43,7 @@ class Preparation:
         mean, spread = _moments(vectors[:, :count], gaps)
         precision = None
         if count <= _MOST_RELATED:
-            standard = np.where(gaps, 0, ((vectors[:, :count] - mean) / spread).clip(-_CLIP, _CLIP))
+            standard = _standard(vectors[:, :count], gaps, mean, spread)
             for _ in range(_ROUNDS if gaps.any() else 1):
                 standard = standard if precision is None else _likeliest(standard, gaps, precision)
                 # Few rows say little of how many columns go together.
@@ -60,7 +60,7 @@ class Preparation:
         gaps = numbers == self.fills
         if len(rows := np.flatnonzero(gaps.any(axis=1))):
             numbers, own = numbers.copy(), gaps[rows]
-            standard = np.where(own, 0, ((numbers[rows] - self.mean) / self.spread).clip(-_CLIP, _CLIP))
+            standard = _standard(numbers[rows], own, self.mean, self.spread)
             standard = standard if self.precision is None else _likeliest(standard, own, self.precision)
             numbers[rows] = np.where(own, self.mean + standard * self.spread, numbers[rows])
         if not len(self.slots) and not len(self.telling):
@@ -74,6 +74,10 @@ class Preparation:
         return bool(np.isin(len(self.fills) + used, self.slots).all())
 
 
+def _standard(numbers: Floats, gaps: Mask, mean: Floats, spread: Floats) -> Floats:
+    return np.where(gaps, 0, (numbers - mean).clip(-_CLIP * spread, _CLIP * spread) / spread)
+
+
 def _moments(numbers: Floats, gaps: Mask) -> tuple[Floats, Floats]:
     """Of the values that are there, with the outermost pulled in so that a glitch does not set them."""
     ordered = np.sort(np.where(gaps, np.nan, numbers.astype(np.float64)), axis=0)
@@ -82,7 +86,7 @@ def _moments(numbers: Floats, gaps: Mask) -> tuple[Floats, Floats]:
     ordered = ordered.clip(ordered[outer, places], ordered[counts - 1 - outer, places])
     mean = np.nansum(ordered, axis=0) / counts
     spread = np.sqrt(np.nansum(np.square(ordered - mean), axis=0) / counts)
-    return mean.astype(np.float32), np.maximum(spread, 1e-6 * np.abs(mean) + 1e-6 * (spread == 0)).astype(np.float32)
+    return mean.astype(np.float32), np.maximum(spread, 1e-6 * np.abs(mean) + 1e-30).astype(np.float32)
 
 
 def _likeliest(standard: Floats, gaps: Mask, precision: Floats) -> Floats:
