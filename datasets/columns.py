@@ -1,13 +1,14 @@
 """Which of a file's columns holds which field."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..schemas.errors import LabelsieveError
-from .delimited import name_key
+from ..schemas.feature_names import name_key
+from .time_names import unit_in
 
 USUAL_NAMES = {
     "id": ("id", "sample_id"),
@@ -28,9 +29,31 @@ USUAL_NAMES = {
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3_600.0, "days": 86_400.0}
 SHEET_DATES = "excel"
 """Days since 30 December 1899, which is how a spreadsheet saves a date whose format was lost."""
+SOURCES, CHANNELS = "sources", "channels"
+"""What the names of several files of readings may stand for."""
+DEVICES = (
+    "dev|device|subject|user|participant|person|patient|animal|machine|equipment|asset|node|station|logger|vehicle"
+    "|host|serial|mac|imei|session|recording|trial|experiment"
+)
+"""Words for what many rows come from."""
+ID_SUFFIX = re.compile(r"[\W_](?i:(uu)?id)$|[a-z]I[dD]$")
 _TIME_WITH_UNIT = re.compile(r"(?:time|timestamp)(s|ms|us|ns|min|h|days)")
 _ROW_NUMBERS = re.compile(r"|index|unnamed\d+|indexlevel\d+")
 _NUMBERED = re.compile(r"(\D*)(\d+)")
+
+
+@dataclass(frozen=True)
+class Known:
+    """The columns that a stream or a model already has, which a file is then read by.
+
+    A file with as many columns of numbers as one of the `bare_widths` is for a task that had no names at first, and
+    keeps just those. With one of the `id_widths`, which are any extractor's, it keeps the ids that its numbers give.
+    """
+
+    numbers: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    bare_widths: Collection[int] = ()
+    id_widths: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +65,15 @@ class Columns:
     day_first: bool | None = None
     time_unit: str | None = None
     sample_rate: float | None = None
+    time_zone: str | None = None
+    missing: Sequence[str] | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    file_names: str | None = None
+    categories: Sequence[str] = ()
+    known: Known = field(default_factory=Known)
+    uses_labels: bool = True
+    """If not, labels that are no classes are no reason to refuse the file."""
 
     @property
     def expected(self) -> list[str]:
@@ -72,8 +104,7 @@ class Columns:
 
     def unit_of(self, column: str) -> str | None:
         """From the flag, or from a name such as `time_ms`."""
-        in_name = _TIME_WITH_UNIT.fullmatch(name_key(column))
-        return self.time_unit or (in_name[1] if in_name else None)
+        return self.time_unit or unit_in(column)
 
 
 def is_row_numbers(name: str) -> bool:

@@ -1,7 +1,8 @@
 """Predicts the samples of a file."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,9 +13,11 @@ from ..schemas import limits
 from ..schemas.errors import LabelsieveError
 from .batches import in_batches
 from .columns import Columns
+from .known import known_of
 from .linked_parts import with_predictions
 from .reader import FAULT, PLACE, read_rows, with_extractor
 
+_LOG = logging.getLogger(__name__)
 _FAULTS_KEPT = 10
 
 
@@ -52,7 +55,13 @@ def predict_file(
 
 
 def _parts(predictor: Predictor, path: Path, columns: Columns, extractor: str | None) -> Iterator[pa.Table]:
-    for samples in in_batches(with_extractor(read_rows(path, columns), extractor), limits.BATCH_ROWS):
+    known = known_of(predictor.model.columns, predictor.model.widths, extractor)
+    rows = read_rows(path, replace(columns, known=known, uses_labels=False))
+    for number, samples in enumerate(in_batches(with_extractor(rows, extractor), limits.BATCH_ROWS)):
+        if "feature_names" in samples.column_names and not (predictor.columns or number):
+            _LOG.warning(
+                f"{path}: the model has no column names, so the file must have its columns in the model's order"
+            )
         if "extractor" not in samples.column_names:
             _check_one_extractor(predictor, path)
         yield samples.drop_columns(["label"] if "label" in samples.column_names else [])

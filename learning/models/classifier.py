@@ -66,9 +66,10 @@ class FitData(NamedTuple):
 
 def scale(blocks: Blocks, scalers: Mapping[str, Scaler]) -> Blocks:
     """RAW and a sample's own probabilities pass as they are."""
-    sources = {RAW: OWN} | {name: name for name in blocks if name.startswith(OUTSIDE)}
-    unscaled = {name: partial(blocks.__getitem__, source) for name, source in sources.items()}
-    unscaled |= {CHANGE: partial(_with_change, blocks)} if BEFORE in scalers and scalers[OWN].width <= NARROW else {}
+    unscaled = {name: partial(blocks.__getitem__, name) for name in blocks if name.startswith(OUTSIDE)}
+    unscaled[RAW] = partial(_unscaled, blocks, scalers)
+    if BEFORE in scalers and scalers[OWN].width <= NARROW:
+        unscaled[CHANGE] = partial(_with_change, blocks, scalers[OWN])
     return Lazy({name: partial(_scaled, blocks, name, scaler) for name, scaler in scalers.items()} | unscaled)
 
 
@@ -96,13 +97,17 @@ def over_all_classes(probabilities: Floats, present: Indices, class_count: int) 
     return widened
 
 
-def _with_change(blocks: Blocks) -> Floats:
-    own = blocks[OWN]
-    return np.hstack([own, np.nan_to_num(own - block_or_default(blocks, BEFORE, own.shape[1]), copy=False)])
+def _unscaled(blocks: Blocks, scalers: Mapping[str, Scaler]) -> Floats:
+    return scalers[OWN].prepared(blocks[OWN])
+
+
+def _with_change(blocks: Blocks, scaler: Scaler) -> Floats:
+    own, before = (scaler.prepared(block_or_default(blocks, name, scaler.given_width)) for name in (OWN, BEFORE))
+    return np.hstack([own, np.nan_to_num(own - before, copy=False)])
 
 
 def _scaled(blocks: Blocks, name: str, scaler: Scaler) -> Floats:
-    block = scaler.apply(block_or_default(blocks, name, scaler.width))
+    block = scaler.apply(block_or_default(blocks, name, scaler.given_width))
     if name not in (OWN, AROUND):
         block[np.isnan(block[:, 0])] = 0
         block *= np.float32(_CONTEXT_WEIGHT)

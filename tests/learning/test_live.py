@@ -44,7 +44,7 @@ def press_model(seed):
 @pytest.mark.parametrize("live", [True, False])
 @pytest.mark.parametrize("seconds", [2, 4, 6, 16])
 def test_every_short_rattle_is_found_and_no_false_one(seconds, live):
-    windows, states = press(lambda times: 1 + (30 <= times % 60) * (times % 60 < 30 + seconds), 300, 1)
+    windows, states = press(lambda times: 1 + (times % 60 >= 30) * (times % 60 < 30 + seconds), 300, 1)
     assert (states == "rattling").sum() == 5 * seconds // 2
     assert press_model(0).predict(windows, live=live)["label"].to_pylist() == states.tolist()
 
