@@ -20,6 +20,7 @@ from .graph.graph import UNLABELLED, Graph, Relation, edges_of
 from .graph.jumps import Jumps
 from .graph.neighbours import with_nearest
 from .graph.propagation import propagate
+from .models.classifier import has_few_labels
 from .models.label_kinds import kind_of
 from .models.model import Model, Scores, TaskModel
 from .training import pseudo_labels
@@ -31,6 +32,10 @@ from .training.training_set import Origin, TrainingSet
 
 _FEWEST_A_CLASS = 5
 """Among the newest labels, for them to show the spread between classes."""
+_SPREAD_A_LABEL = 20
+_FEWEST_SPREAD = 1_000
+_MOST_SPREAD = 4_000
+"""Unlabelled rows that labels spread to. Finding their neighbours is quadratic."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +76,14 @@ class _Fitting:
     def __init__(self, given: FitInput) -> None:
         self._given, widths = given, given.widths
         self._human = dict(given.human)
-        recent = [
+        self._recent = recent = [
             rows for rows in given.recent if all(widths.get(t) == own.shape[1] for t, own in rows.features.items())
         ]
         self._scaler_of = cache(
             lambda task, width: _measure(task, given, recent) if widths.get(task) == width else None
         )
-        graph = _recent_graph(recent, given.human, neighbours := given.settings.neighbours)
+        neighbours = given.settings.neighbours
+        graph = _recent_graph(recent, given.human, neighbours) if given.settings.context else None
         if graph and neighbours:
             scalers = {task: scaler for task in graph.rows.members if (scaler := self._scaler_of(task, widths[task]))}
             graph = with_nearest(graph, neighbours, scalers)
@@ -109,14 +115,28 @@ class _Fitting:
         before = self._starting_point(task, own)
         examples = TrainingSet.concat([own, self._pseudo[task]]) if task in self._pseudo else own
         settings = given.settings.model_copy(update={"class_weights": classes.weights})
-        fitted = fit_task(task, classes.names, classes.outside, examples, before, self._scaler_of, settings)
-        fitted = with_first_calibration(fitted, own, settings)
+        unlabelled = self._unlabelled(task, own)
+        fitted = fit_task(task, classes.names, classes.outside, examples, before, self._scaler_of, settings, unlabelled)
+        fitted = with_first_calibration(fitted, own, settings, unlabelled)
         if self._graph and task in self._graph.rows.members and fitted.exemplars is not None:
             jumps = Jumps.fit(self._graph, task, fitted.classifier.scalers[OWN], fitted.exemplars)
             fitted = replace(fitted, jumps=jumps or fitted.jumps)
         changed = not before or before.drift.changes > given.previous.tasks[task].drift.changes
-        self._audits |= repredict_audits(task, fitted, own, given.audits, given.settings, changed=changed)
+        self._audits |= repredict_audits(task, fitted, own, given.audits, given.settings, unlabelled, changed=changed)
         return fitted
+
+    def _unlabelled(self, task: TaskKey, own: TrainingSet) -> Floats | None:
+        """Recent rows for the labels to spread to, while they are few."""
+        parts = [rows for rows in self._recent if task in rows.features]
+        wanted = self._given.settings.spreads_labels and own.marks is None and has_few_labels(np.bincount(own.labels))
+        if not (parts and wanted):
+            return None
+        keys = np.concatenate([rows.keys[rows.members[task]] for rows in parts])
+        # Keys are hashes, so their order is a fair draw that is the same at every refit.
+        drawn = np.setdiff1d(keys, own.keys)[: min(_SPREAD_A_LABEL * len(own) + _FEWEST_SPREAD, _MOST_SPREAD)]
+        if len(drawn) < len(own):
+            return None
+        return np.concatenate([rows.features[task][np.isin(rows.keys[rows.members[task]], drawn)] for rows in parts])
 
     def _starting_point(self, task: TaskKey, own: TrainingSet) -> TaskModel | None:
         """The last model, judged on the new labels. It also chooses the pseudo-labels."""

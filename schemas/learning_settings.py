@@ -44,7 +44,9 @@ class LearningSettings(_Frozen):
         0, ge=0, le=50, description="Also link each sample to this many of the nearest in its batch."
     )
     teacher: bool | None = Field(
-        None, description="Whether to train on pseudo-labels. Unset, only with `sfm` or another `learner`."
+        None,
+        description="Whether to learn from unlabelled samples. Unset, the ensemble does while labels are few,"
+        " and beliefs teach only with `sfm` or another `learner`.",
     )
     teacher_confidence: float = Field(0.9, gt=0.5, le=1, description="ε, the belief that a pseudo-label needs.")
     audit_share: float = Field(
@@ -58,6 +60,10 @@ class LearningSettings(_Frozen):
     pool_rows: int = Field(10_000, ge=100, description="How many unlabelled samples are kept as candidates.")
     sfm: SfmSettings = SfmSettings()
     typicality: TypicalitySettings = TypicalitySettings()
+
+    @property
+    def spreads_labels(self) -> bool:
+        return self.learner == "ensemble" and self.teacher is not False
 
     @property
     def uses_teacher(self) -> bool:

@@ -8,10 +8,12 @@ import numpy as np
 from ...schemas.arrays import Floats, Indices
 from ...schemas.tasks import TaskKey
 from ..data.scaling import Scaler
+from ..models.classifier import NARROW
 from .graph import Edges, Graph, Kind, once_a_pair
 
 _BLOCK_ROWS = 2_048
 """The search is quadratic, so a large batch is searched in blocks."""
+_ROWS_AT_ONCE = 256
 
 
 def with_nearest(graph: Graph, count: int, scalers: Mapping[TaskKey, Scaler]) -> Graph:
@@ -23,13 +25,28 @@ def with_nearest(graph: Graph, count: int, scalers: Mapping[TaskKey, Scaler]) ->
         for block in (
             np.array_split(np.arange(len(members)), -(-len(members) // _BLOCK_ROWS)) if task in scalers else ()
         ):
-            nearest = _nearest(scalers[task].apply(graph.rows.features[task][block]), min(count, len(block) - 1))
-            start, end = np.repeat(members[block], nearest.shape[1]), members[block][nearest.ravel()]
+            near, _ = nearest(scalers[task].apply(graph.rows.features[task][block]), min(count, len(block) - 1))
+            start, end = np.repeat(members[block], near.shape[1]), members[block][near.ravel()]
             found.append(Edges(start, end, np.full(len(start), Kind.NEAR)))
     return replace(graph, edges=once_a_pair(Edges(*map(np.concatenate, zip(*found, strict=True))), len(graph)))
 
 
-def _nearest(features: Floats, count: int) -> Indices:
-    distances = np.einsum("ij,ij->i", features, features) - 2 * features @ features.T
-    np.fill_diagonal(distances, np.inf)
-    return np.argpartition(distances, count, axis=1)[:, :count]
+def nearest(features: Floats, count: int) -> tuple[Indices, Floats]:
+    """For each row, `count` of its nearest others in any order, and their squared distances."""
+    lengths, doubled = np.einsum("ij,ij->i", features, features), -2 * features.T
+    found, distances = np.empty((len(features), count), np.int64), np.empty((len(features), count), np.float32)
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        partial = features[rows] @ doubled
+        partial += lengths
+        np.fill_diagonal(partial[:, rows], np.inf)
+        found[rows] = np.argpartition(partial, count, axis=1)[:, :count]
+        distances[rows] = np.take_along_axis(partial, found[rows], axis=1) + lengths[rows, None]
+    return found, distances.clip(0)
+
+
+def for_comparing(scaled: Floats) -> Floats:
+    """Embeddings and word counts are compared by their direction."""
+    if scaled.shape[1] <= NARROW:
+        return scaled
+    return np.asarray(scaled / np.linalg.norm(scaled, axis=1, keepdims=True).clip(1e-9))

@@ -19,6 +19,9 @@ NARROW = 100
 """Up to this width, features are taken for separate readings. Wider ones are embeddings or word counts."""
 LEAST_WEIGHT = 0.25
 """A learner that takes no weights leaves out the rows below this, which are those from before a drift."""
+_FEW_A_CLASS = 15
+_MOST_FEW = 1_500
+"""Searches for neighbours run only up to this many labels, so a long stream does not pay for them."""
 _CONTEXT_WEIGHT = 0.7
 """Neighbours count for about half as much as the row itself, in squared distance."""
 
@@ -35,7 +38,7 @@ class Classifier(Protocol):
 class FitData(NamedTuple):
     """Rows to fit on, of a task with `class_count` classes. `pseudo` marks the pseudo-labels.
 
-    `labels` and `marks` are as in a TrainingSet.
+    `labels` and `marks` are as in a TrainingSet. `unlabelled` rows are scaled, and only there while labels are few.
     """
 
     scalers: dict[str, Scaler]
@@ -45,6 +48,7 @@ class FitData(NamedTuple):
     pseudo: Mask
     class_count: int
     marks: Marks | None = None
+    unlabelled: Floats | None = None
 
     @property
     def targets(self) -> Targets:
@@ -78,6 +82,11 @@ def evenly_by_class(labels: Indices, count: int) -> Indices:
     order = np.argsort(labels, kind="stable")
     from_end = np.searchsorted(labels[order], labels[order], side="right") - np.arange(len(labels))
     return np.sort(order[np.argsort(from_end, kind="stable")[:count]])
+
+
+def has_few_labels(counts: Indices) -> bool:
+    """Whether the shape of the unlabelled rows still says more than the borders that these labels by class draw."""
+    return bool(counts.sum() < min(_FEW_A_CLASS * np.count_nonzero(counts), _MOST_FEW))
 
 
 def last_third(labels: Indices) -> Mask:

@@ -76,9 +76,13 @@ class Ensemble:
         """Go on from `previous` if it has the same scalers and classes. Otherwise only `held_out` carries over."""
         present, labels = data.over_present_classes()
         wanted = group_specs(list(data.scalers), single=single)
+        if data.unlabelled is not None and not single:
+            wanted["spread"] = GroupSpec([OWN], (10, 100), spread=True)
         trees = not single and data.scalers[OWN].width <= NARROW and len(present) <= _MOST_CLASSES_FOR_TREES
         trees &= data.marks is None
         forests = {"trees": RAW} | ({"past-trees": CHANGE} if BEFORE in data.scalers else {}) if trees else {}
+        tested = previous.held_out if previous else {}
+        held_out = {name: tested[name] for name in (*wanted, *forests)} if {*wanted, *forests} <= {*tested} else {}
         if previous and list(previous.groups) != [*wanted, *forests]:
             previous = None
         if previous and previous.scalers is data.scalers and np.array_equal(previous.present, present):
@@ -93,7 +97,7 @@ class Ensemble:
             groups = {name: SoftmaxGroup.blank(spec, data, len(present)) for name, spec in wanted.items()}
             groups |= {name: Forest.blank(len(present), block) for name, block in forests.items()}
             groups = {name: group.fitted(data, labels, _ITERATIONS) for name, group in groups.items()}
-        return cls(data.scalers, data.class_count, present, groups, previous.held_out if previous else {})
+        return cls(data.scalers, data.class_count, present, groups, held_out)
 
     @cached_property
     def shares(self) -> dict[str, Floats]:

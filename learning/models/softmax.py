@@ -13,6 +13,7 @@ from .classifier import NARROW, FitData, evenly_by_class
 from .probability import softmax
 from .set_model import SIZES, marginals
 from .softmax_fit import fit_softmax, principal_axes
+from .spreading import with_spread_labels
 
 _LANDMARKS = 256
 """Scoring time grows with them, and most streams buy only a few times as many labels."""
@@ -23,12 +24,16 @@ _SHRINKAGE = 0.5
 
 
 class GroupSpec(NamedTuple):
-    """A `kernel` group reads a row's closeness to landmarks. A `pseudo` one also learns from pseudo-labels."""
+    """A `kernel` group reads a row's closeness to landmarks. A `pseudo` one also learns from pseudo-labels.
+
+    A `spread` one reads OWN, and also learns from the unlabelled rows that the labels spread to.
+    """
 
     blocks: list[str]
     inverse_penalties: tuple[float, ...]
     kernel: bool = False
     pseudo: bool = False
+    spread: bool = False
 
 
 @stored("landmarks")
@@ -71,6 +76,7 @@ class SoftmaxGroup:
     landmarks: Landmarks | None
     coefficients: Floats
     multi_label: bool = False
+    spread: bool = False
 
     @property
     def members(self) -> int:
@@ -92,6 +98,7 @@ class SoftmaxGroup:
             landmarks,
             zeros,
             data.marks is not None,
+            spec.spread,
         )
 
     def fitted(self, data: FitData, labels: Targets, iterations: int) -> Self:
@@ -99,6 +106,8 @@ class SoftmaxGroup:
         features, weights = _joined(data.scaled, self.blocks), data.weights
         if not self.pseudo and data.pseudo.any():
             features, labels, weights = features[~data.pseudo], labels[~data.pseudo], weights[~data.pseudo]
+        if self.spread and data.unlabelled is not None:
+            features, labels, weights = with_spread_labels(features, labels, weights, data.unlabelled)
         if not self.landmarks:
             return replace(
                 self,

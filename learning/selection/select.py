@@ -9,8 +9,9 @@ from ...schemas.arrays import Floats, Indices, Mask, largest, no_indices
 from ...schemas.errors import LabelsieveError
 from ..data.scaling import Scaler
 from ..models.model import Scores
+from .strategies.coverage import covering
 from .strategies.protocol import Pool, Quota, Strategy, share_of
-from .strategies.spread import evenly_in_time, is_recording, spread_out
+from .strategies.spread import evenly_in_time, is_recording
 
 COLD_START = "cold_start"
 AUDIT = "audit"
@@ -21,8 +22,6 @@ MOST_COLD = 200
 COLD_SHARE = 0.1
 FEWEST_COLD = 10
 """A cold start takes this share of the rows, and at least enough to meet a second class."""
-_COLD_CHOICES = 5
-"""Each cold-start pick is the least alike of this many random rows."""
 _AUDIT_SHARE_OF_QUOTA = 0.1
 """Audits teach less than picks do, so they get little of a tight budget."""
 _AUDITS_WHILE_DRIFTING = 4
@@ -100,7 +99,7 @@ def _cold_start(scores: Scores, plan: Plan, cold: Mask, warm: int, rng: np.rando
         if is_recording(graph):
             picks.append(rows[evenly_in_time(graph, rows, plan.asked, count, rng)])
         elif count:
-            own, choices = graph.rows.features[task], rng.permutation(rows)[: _COLD_CHOICES * count]
-            features = Scaler.of(own).apply(own[graph.places[choices]])
-            picks.append(choices[spread_out(features, np.ones(len(choices), np.float32), count)])
+            features = Scaler.of(own := graph.rows.features[task]).apply(own)
+            asked, doubt = features[plan.asked[graph.rows.members[task]]], np.ones(len(rows), np.float32)
+            picks.append(rows[covering(features[graph.places[rows]], doubt, asked, count, rng)])
     return np.concatenate(picks)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...schemas.arrays import Floats
 from ...schemas.learning_settings import LearningSettings
 from ...schemas.tasks import TaskKey
 from ..data.marks import PRESENT, UNKNOWN
@@ -39,6 +40,7 @@ def repredict_audits(
     examples: TrainingSet,
     audited: Audited,
     settings: LearningSettings,
+    unlabelled: Floats | None,
     *,
     changed: bool,
 ) -> Repredicted:
@@ -59,7 +61,7 @@ def repredict_audits(
 
     folds = min(math.ceil(len(rows) / len(examples) / _LEFT_OUT), _MOST_FOLDS)
     for held in (rows[fold::folds] for fold in range(folds)):
-        if without := fit_without(model, examples, held, settings):
+        if without := fit_without(model, examples, held, settings, unlabelled):
             best = model.kind.decide(without.probabilities(examples.take(held).blocks))
             # An answer cannot speak against a class that came after it.
             named = (best == PRESENT) & (examples.targets[held] != UNKNOWN)

@@ -90,14 +90,16 @@ def _calibrated(model: TaskModel, new: TrainingSet) -> TaskModel:
     return replace(model, calibration=model.calibration.after(by_view, messages, new.targets, picked))
 
 
-def with_first_calibration(model: TaskModel, examples: TrainingSet, settings: LearningSettings) -> TaskModel:
+def with_first_calibration(
+    model: TaskModel, examples: TrainingSet, settings: LearningSettings, unlabelled: Floats | None
+) -> TaskModel:
     """Labels that came all at once were never predicted, so a copy is fitted without the newest of each class."""
     if not model.calibration or model.calibration.tested or len(examples) < _FEWEST_TO_HOLD_OUT:
         return model
     rows = np.argsort(examples.seen_at, kind="stable")
     rows = rows[last_third(examples.labels[rows])]
     rows = rows[:: len(rows) // _MOST_TO_CALIBRATE + 1]
-    if len(rows) and (without := fit_without(model, examples, rows, settings)):
+    if len(rows) and (without := fit_without(model, examples, rows, settings, unlabelled)):
         return replace(model, calibration=_calibrated(without, examples.take(rows)).calibration)
     return model
 
@@ -110,6 +112,7 @@ def fit_task(
     before: TaskModel | None,
     scaler_of: Callable[[str, int], Scaler | None],
     settings: LearningSettings,
+    unlabelled: Floats | None = None,
 ) -> TaskModel:
     """Scalers and landmarks are kept until the labels have doubled or turned over, so that most fits start warm.
 
@@ -129,7 +132,7 @@ def fit_task(
         labels_to_renewal = int((~pseudo).sum())
         labels_to_renewal *= labels_to_renewal > _ALWAYS_AFRESH
 
-    data = _fit_data(examples, scalers, drift, len(classes))
+    data = _fit_data(examples, scalers, drift, len(classes), unlabelled)
     present = examples.labels == np.arange(len(classes))[:, None] if data.marks is None else data.marks.T == PRESENT
     membership = present * data.weights
     class_weights = np.array([settings.class_weights.get(name, 1) for name in classes], np.float32)
@@ -160,19 +163,21 @@ def fit_task(
 
 
 def fit_without(
-    model: TaskModel, examples: TrainingSet, left_out: Indices, settings: LearningSettings
+    model: TaskModel, examples: TrainingSet, left_out: Indices, settings: LearningSettings, unlabelled: Floats | None
 ) -> TaskModel | None:
     """The same model from fewer rows, or None if they have one class. It keeps the scalers and the mixture."""
     rest = examples.take(np.setdiff1d(np.arange(len(examples)), left_out))
     if len(np.unique(rest.labels)) < 2:
         return None
     # Another dict of scalers rules out a warm start, from coefficients that have seen the rows.
-    data = _fit_data(rest, dict(model.classifier.scalers), model.drift, len(model.classes))
+    data = _fit_data(rest, dict(model.classifier.scalers), model.drift, len(model.classes), unlabelled)
     outside = model.classifier.classes if isinstance(model.classifier, WithOutside) else {}
     return replace(model, classifier=_classifier(data, outside, model.classifier, settings))
 
 
-def _fit_data(examples: TrainingSet, scalers: dict[str, Scaler], drift: DriftDetector, classes: int) -> FitData:
+def _fit_data(
+    examples: TrainingSet, scalers: dict[str, Scaler], drift: DriftDetector, classes: int, unlabelled: Floats | None
+) -> FitData:
     pseudo = examples.origins == Origin.PSEUDO
     weights, marks = drift.weights(examples.labels, examples.seen_at), examples.marks
     if marks is not None:
@@ -180,7 +185,8 @@ def _fit_data(examples: TrainingSet, scalers: dict[str, Scaler], drift: DriftDet
         stale = drift.stale(np.arange(classes), examples.seen_at[:, None])
         weights, marks = np.ones(len(marks), np.float32), np.where(stale, np.int8(UNKNOWN), marks)
     weights[pseudo] *= pseudo_labels.PSEUDO_WEIGHT
-    return FitData(scalers, scale(examples.blocks, scalers), examples.labels, weights, pseudo, classes, marks)
+    others = None if unlabelled is None else scalers[OWN].apply(unlabelled)
+    return FitData(scalers, scale(examples.blocks, scalers), examples.labels, weights, pseudo, classes, marks, others)
 
 
 def _set_factors(marks: Marks, weights: Floats, settings: LearningSettings) -> Floats:

@@ -331,7 +331,7 @@ class Scorer:
         shortlist.shared_batches += [text_key(batch)] if self.shards > 1 else []
 
     def _remember_recent(self, rows: Rows) -> None:
-        if self.settings.context:
+        if self.settings.context or self.settings.spreads_labels:
             self._forget_other_widths()
             self.state.recent = recent.remember(self.state.recent, rows, -(-self.settings.recent_rows // self.shards))
 

@@ -85,6 +85,16 @@ def test_a_stored_job_opens_predicts_the_same_and_goes_on(archive, tmp_path, mak
     assert job.versions[-1]["human_labels"] == job.stats().spent
 
 
+def test_a_stream_of_an_earlier_release_is_fitted_anew_once(tmp_path, make_job):
+    stored, job = unpack(HERE / "format-2.tar.xz", tmp_path / "home"), make_job(**SETTINGS)
+    old = load_model(job.settings.home)
+    assert old.table(stored["probe"])["novelty"].null_count == len(stored["probe"])
+    for _ in range(2):
+        job.run()
+        new = load_model(job.settings.home)
+        assert (new.version, new.table(stored["probe"])["novelty"].null_count) == (old.version + 1, 0)
+
+
 def test_a_job_that_commands_have_edited_keeps_its_labels_and_its_record(tmp_path, make_job):
     """It had imports, retractions, an erasure, class edits, a removal, a tie, sets, a pause and a rollback."""
     stored = unpack(HERE / "edited" / "format-2.tar.xz", tmp_path / "home")

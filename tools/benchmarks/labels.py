@@ -1,13 +1,12 @@
 """Accuracy for labels bought, beside scikit-activeml: `python -m tools.benchmarks.labels DATA_FOLDER`.
 
-DATA_FOLDER holds dataset folders. The tables are printed as Markdown.
+DATA_FOLDER holds dataset folders. Test rows are predicted live unless stated. The tables are printed as Markdown.
 """
 
 import argparse
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +17,11 @@ from labelsieve import Sieve
 from labelsieve.labeling.audits import wilson
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.models.model import Scores
-from labelsieve.learning.selection import rare
 from labelsieve.pipelines.file_samples import read_whole
 from labelsieve.pipelines.pool_selection import Archive
 from labelsieve.pipelines.replay.data import Dataset
 from labelsieve.pipelines.replay.replay import Replay
 from labelsieve.pipelines.replay.vendor import Flaws
-from labelsieve.schemas.arrays import no_indices
 from labelsieve.schemas.samples import with_column
 from labelsieve.schemas.settings import StreamSettings
 from tools.benchmarks.peers import LEARNERS, peer_quality
@@ -52,15 +49,18 @@ class Benchmark:
         self.all = {name: Dataset.of(read_whole(folder / name)) for name in names if (folder / name).is_dir()}
         self.sets = {name: dataset for name, dataset in self.all.items() if name not in RARE}
         self.seeds = range(seeds)
-        self.score = cache(self.score)
+        self.played = cache(self.played)
 
     def runs(self, dataset, flaws=GOOD, **settings):
         return [
             Replay(dataset, flaws=flaws, points=1).run(StreamSettings(seed=seed, **settings)) for seed in self.seeds
         ]
 
+    def played(self, name, rate, flaws=GOOD, **settings):
+        return [replace(run, sieve=None) for run in self.runs(self.all[name], flaws, rate=rate, **settings)]
+
     def score(self, name, rate, flaws=GOOD, measure="accuracy", **settings):
-        return [run.score(measure) for run in self.runs(self.all[name], flaws, rate=rate, **settings)]
+        return [run.score(measure) for run in self.played(name, rate, flaws, **settings)]
 
     def peer_score(self, name, rate, flaws=GOOD, measure="accuracy"):
         """Falcun's, over the learner that does better on this set."""
@@ -85,14 +85,11 @@ class Benchmark:
     def picks(self):
         """One learner with different picks, beside the peer."""
 
-        def without_search(name):
-            with patch.multiple(rare, far_rows=lambda *_: no_indices(), thin_class_rows=lambda *_: no_indices()):
-                return [run.quality.accuracy for run in self.runs(self.all[name], rate=0.05)]
-
         rows = {
             "5%: auto": lambda name: self.score(name, 0.05),
             "5%: random": lambda name: self.score(name, 0.05, strategy="random"),
-            "5%: auto, no search for rare classes": without_search,
+            "5%: auto, whole file": lambda name: [run.whole_file.accuracy for run in self.played(name, 0.05)],
+            "10%: random": lambda name: self.score(name, 0.1, strategy="random"),
             "10%: margin": lambda name: self.score(name, 0.1, strategy="margin"),
             "10%: auto": lambda name: self.score(name, 0.1),
             "5%: peer": lambda name: self.peer_score(name, 0.05),
@@ -163,7 +160,7 @@ class Benchmark:
             row(name, round(before.mean()), np.median(needed), needed.max())
 
     def papers(self):
-        """The papers' experiments, in which the strategy decides how many labels to buy."""
+        """The papers' experiments, in which the strategy decides how many labels to buy. They predict whole files."""
         header("Set", "Settings", "Labels, %", "Accuracy", "Without belief propagation")
         plain = {"learner": "softmax"}
         sfm, typicality = {"strategy": "sfm"}, {"strategy": "typicality"}
@@ -184,7 +181,7 @@ class Benchmark:
                 runs = self.runs(dataset, **settings)
                 alone = (classifier_alone(run, dataset) for run in runs)
                 share = percent(run.labels / len(dataset.train) for run in runs)
-                row(name, settings, share, percent(run.quality.accuracy for run in runs), percent(alone))
+                row(name, settings, share, percent(run.whole_file.accuracy for run in runs), percent(alone))
 
     def drift(self):
         """Two common classes of `hapt` swap their meaning a third of the way in."""
@@ -245,7 +242,7 @@ def truth_of(dataset):
 
 
 def accuracy_of(sieve, dataset):
-    return Replay(dataset).quality(pa.table(sieve.predict(dataset.test))).accuracy
+    return Replay(dataset).quality(pa.table(sieve.predict(dataset.test, live=True))).accuracy
 
 
 def backlog_in_rounds(dataset, seed):

@@ -6,11 +6,14 @@ import numpy as np
 
 from ....schemas.arrays import Floats, Indices, Mask, largest, no_indices
 from ....schemas.learning_settings import LearningSettings
+from ....schemas.tasks import TaskKey
 from ...graph.context import OWN
+from ...models.classifier import has_few_labels
 from ...models.model import TaskModel
 from .. import rare
 from ..floods import flood_picks
 from .baselines import doubtful
+from .coverage import covering
 from .protocol import Pool, Quota, share_of
 from .spread import evenly_in_time, is_recording, least_variance, spread_out
 
@@ -68,7 +71,7 @@ class Auto:
         if tasks and is_recording(scores.graph):
             rest = np.flatnonzero(free)
             take(rest[evenly_in_time(scores.graph, pool.candidates[rest], pool.asked, left // 2, rng)], count)
-        return np.concatenate([*picks, _doubtful_and_unlike(pool, 1 - gaps, free, count - sum(map(len, picks)))])
+        return np.concatenate([*picks, _doubtful_and_unlike(pool, 1 - gaps, free, count - sum(map(len, picks)), rng)])
 
 
 def _doubt_of_sets(probabilities: Floats, model: TaskModel) -> Floats:
@@ -76,7 +79,7 @@ def _doubt_of_sets(probabilities: Floats, model: TaskModel) -> Floats:
     return np.asarray((1 - np.abs(2 * probabilities - 1)) @ (1 / np.sqrt(model.label_counts + 1)), np.float32)
 
 
-def _doubtful_and_unlike(pool: Pool, doubt: Floats, free: Mask, count: int) -> Indices:
+def _doubtful_and_unlike(pool: Pool, doubt: Floats, free: Mask, count: int, rng: np.random.Generator) -> Indices:
     """Each task gets as many as it has among the most doubtful."""
     doubt, picks = np.where(free, doubt, np.float32(-1)), [no_indices()]
     most_doubtful = np.zeros(len(pool), bool)
@@ -90,9 +93,24 @@ def _doubtful_and_unlike(pool: Pool, doubt: Floats, free: Mask, count: int) -> I
             features = pool.scores.scaled[task][OWN][places[left]]
             picks.append(positions[left[least_variance(features, worth, model.exemplars, share)]])
             continue
+        if has_few_labels(model.label_counts):
+            picks.append(_covering(pool, task, positions[free[positions]], doubt, share, rng))
+            continue
         shortlist = largest(doubt[positions], min(length * share, int(free[positions].sum())))
         likeliest = pool.scores.probabilities[task][places[shortlist]].argmax(axis=1)
         shortlist = shortlist[np.argsort(likeliest, kind="stable")]
         features = pool.scores.scaled[task][OWN][places[shortlist]]
         picks.append(positions[shortlist[spread_out(features, doubt[positions[shortlist]], share)]])
     return np.concatenate(picks)
+
+
+def _covering(pool: Pool, task: TaskKey, free: Indices, doubt: Floats, count: int, rng: np.random.Generator) -> Indices:
+    """Doubt is raised to the number of labels a class, so that picks move from typical rows to the borders."""
+    graph, model, scaled = pool.scores.graph, pool.scores.model.tasks[task], pool.scores.scaled[task][OWN]
+    taken = np.zeros(len(graph), bool) if pool.asked is None else pool.asked.copy()
+    taken[np.delete(pool.candidates, free)] = True
+    labelled = np.vstack(
+        [scaled[taken[graph.rows.members[task]]], *([] if model.exemplars is None else [model.exemplars])]
+    )
+    worth = doubt[free].clip(0) ** np.float32(model.label_counts.sum() / np.count_nonzero(model.label_counts))
+    return free[covering(scaled[graph.places[pool.candidates[free]]], worth, labelled, count, rng)]
