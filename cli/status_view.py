@@ -109,6 +109,7 @@ def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
         model += f", from {counted(fitted.human_labels, 'label')} and {counted(fitted.pseudo_labels, 'pseudo-label')}"
     recall = {"recall": status_text.recall(stream)} if stream.accuracy.overall else {}
     return {
+        **_raw_facts(stream),
         "samples": samples,
         "labels bought": bought,
         "requests": ", ".join(f"{count:,} {status}" for status, count in stats.requests.statuses.items()),
@@ -116,6 +117,17 @@ def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
         "accuracy": status_text.accuracy(stream),
         **recall,
     }
+
+
+def _raw_facts(stream: StreamOverview) -> dict[str, str]:
+    intake, readings = stream.stats.intake, f"{stream.stats.intake.readings:,}"
+    if intake.late_readings:
+        readings += f", of which {intake.late_readings:,} came too late; see `sensor.lateness`"
+    if intake.windows_left_out:
+        readings += f"; {counted(intake.windows_left_out, 'window')} left out for gaps"
+    return ({"readings": readings} if intake.readings else {}) | (
+        {"frames": f"{intake.frames:,}"} if intake.frames else {}
+    )
 
 
 def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
@@ -135,6 +147,7 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "newest_version": stats.training.model_version,
         "fit_error": stats.training.fit_error,
         "drifting": stats.training.drifting,
+        **stats.intake.model_dump(include={"readings", "late_readings", "windows_left_out", "frames"}),
         "batches": stats.intake.whole_batches,
         "repeated_samples": stats.intake.repeated_samples,
         "requests_by_reason": stats.purchases.reasons,

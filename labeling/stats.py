@@ -51,7 +51,7 @@ class Histogram(Record):
 
 
 class Intake(Record):
-    """What Score has reported."""
+    """What Extract and Score have reported."""
 
     samples: int = 0
     labelled_samples: int = 0
@@ -60,6 +60,11 @@ class Intake(Record):
     """Those of `samples` that had come before, under another extractor."""
     unpredicted_samples: int = 0
     """Samples that met no model, and that their topic dropped before there was one."""
+    readings: int = 0
+    late_readings: int = 0
+    windows_left_out: int = 0
+    """For a gap in their readings."""
+    frames: int = 0
     predicted_samples: int = 0
     unknown_samples: int = 0
     unknown_share: float = 0

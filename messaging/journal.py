@@ -7,7 +7,7 @@ from ..ledger.ledger import Ledger
 from ..ledger.stores import journal
 from ..schemas.edits import Edit, Erasure
 from ..schemas.events import Message, Record
-from ..schemas.records import INPUT_TOPICS, Topic
+from ..schemas.records import INPUT_TOPICS, RAW_TOPICS, Topic
 from ..stages.edits.redaction import Redaction
 from .topics.interface import Topics
 
@@ -44,7 +44,7 @@ def mentions(topics: Topics, stream: str, erasure: Erasure) -> bool:
     """Whether any record holds one of these samples. It reads the topics whole."""
     redaction = Redaction(stream, erasure)
     return any(
-        redaction.message(topic, record.value, 2**62) != record.value and redaction.found
+        redaction.message(topic, record.value, 2**62) != record.value and (redaction.found or topic in RAW_TOPICS)
         for topic in _WITH_SAMPLES
         for record in topics.read(topic)
     )

@@ -1,9 +1,11 @@
 """Sends samples to the job from Python."""
 
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError
@@ -12,9 +14,11 @@ from xxhash import xxh3_64_hexdigest
 
 from ..schemas import limits
 from ..schemas.codecs import arrow_ipc
-from ..schemas.codecs.samples import encode_samples
+from ..schemas.codecs.raw import encode_readings
+from ..schemas.codecs.samples import encode_samples, json_of
 from ..schemas.errors import LabelsieveError, describe
 from ..schemas.events import Message
+from ..schemas.extraction import FIRST_DATE
 from ..schemas.partition import Partition
 from ..schemas.records import Envelope, Topic
 from ..schemas.sample_checks import check, sound_rows
@@ -26,6 +30,7 @@ from .topics import open_topics
 _CUT_AT = {"text": limits.TEXT_BYTES, "uri": limits.URI_BYTES, "label": limits.SET_BYTES} | dict.fromkeys(
     ("id", "parent", "source", "task", "extractor"), limits.ID_BYTES
 )
+_JPEG_QUALITY = 92
 _NOT_CONTENT = ["label", "extractor", "probabilities", "unknown_classes", "feature_names"]
 
 
@@ -48,6 +53,8 @@ class Publisher:
             raise LabelsieveError("give either settings or keywords, not both")
         self._stream = _envelope(stream, None).stream
         self._topics = open_topics(settings or load_settings(**values))
+        self._created: set[Topic] = set()
+        self._first: dict[str, list[float]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -86,6 +93,58 @@ class Publisher:
         self.publish_raw(originals, batch=batch)
         return Receipt(samples["id"], faults)
 
+    def publish_readings(
+        self,
+        times: Any,
+        values: Any,
+        *,
+        channels: Sequence[str],
+        source: str = "sensor",
+        first: Sequence[float] | None = None,
+    ) -> None:
+        """For a stream with `sensor` settings: seconds or datetime64, and (readings, channels) values.
+
+        Times that are no dates count from `first`, the time and values of the recording's first reading. By default
+        that is the first which this publisher was given for the source.
+        """
+        from ..features.sensor.features import checked_readings
+
+        seconds, matrix = checked_readings(times, values, len(channels))
+        if not len(seconds):
+            return
+        if first is None and seconds[start := seconds.argmin()] < FIRST_DATE:
+            in_order = sorted(range(len(channels)), key=lambda place: channels[place].casefold())
+            first = self._first.setdefault(
+                source, [seconds[start].item(), *np.nan_to_num(matrix[start, in_order]).tolist()]
+            )
+        self._put_raw(Topic.READINGS, source, encode_readings(self._stream, source, channels, seconds, matrix, first))
+
+    def publish_frame(
+        self,
+        image: Any,
+        *,
+        source: str = "camera",
+        time: float | None = None,
+        boxes: Sequence[Sequence[Any]] = (),
+        label: str | None = None,
+    ) -> None:
+        """For a stream with `video` settings: an encoded picture, a Pillow image, an array of RGB bytes or a uri."""
+        frame = {
+            "stream": self._stream,
+            "source": source,
+            "time": time,
+            "boxes": list(map(list, boxes)),
+            "label": label,
+        }
+        if not isinstance(image, str | bytes):
+            from PIL import Image
+
+            picture = image if isinstance(image, Image.Image) else Image.fromarray(np.asarray(image))
+            picture.convert("RGB").save(encoded := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
+            image = encoded.getvalue()
+        value = json_of(frame | {"uri" if isinstance(image, str) else "image": image})
+        self._put_raw(Topic.FRAMES, source, [value])
+
     def publish_raw(self, rows: Sequence[Mapping[str, Any] | str], *, batch: str | None = None) -> None:
         """Send each row unchecked, as a JSON message of its own. Text is sent as it is."""
         envelope = {"stream": self._stream, "batch": batch}
@@ -108,6 +167,12 @@ class Publisher:
     def _put(self, values: list[bytes], key: bytes | None) -> None:
         if values:
             self._topics.send([Message(Topic.SAMPLES, key, value) for value in values])
+
+    def _put_raw(self, topic: Topic, source: str, values: list[bytes]) -> None:
+        if topic not in self._created:
+            self._topics.create(topic)
+            self._created.add(topic)
+        self._topics.send([Message(topic, f"{self._stream}{source}".encode(), value) for value in values])
 
 
 def _envelope(stream: str, batch: str | None) -> Envelope:

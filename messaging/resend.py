@@ -14,7 +14,7 @@ from ..schemas.codecs.samples import parse_json
 from ..schemas.errors import BadRecord, LabelsieveError, RetentionGap
 from ..schemas.events import Message, Record, Unreadable
 from ..schemas.partition import Partition
-from ..schemas.records import DeadLetter, Topic
+from ..schemas.records import INPUT_TOPICS, DeadLetter, Topic
 from .topics.interface import Reader, Topics
 
 _LETTERS_A_SEND = 200
@@ -25,7 +25,7 @@ def resend(ledger: Ledger, topics: Topics, letters: Sequence[KeptLetter], now: f
 
     A letter is marked only after it is sent. Sending one twice is harmless, as the job knows repeats.
     """
-    partitions = topics.partitions(Topic.SAMPLES, Topic.LABELS)
+    partitions = topics.partitions(*INPUT_TOPICS)
     if not ledger.has_met(partitions):
         raise LabelsieveError("the job has never read these topics; check --bootstrap-servers and topic_prefix")
     ordered = sorted(letters, key=lambda each: (each.letter["topic"], each.letter["partition"], each.letter["offset"]))

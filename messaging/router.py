@@ -4,19 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from ..learning.data.sharding import split_by_shard
 from ..ledger.ledger import FEWEST_REAL, Ledger
 from ..schemas.codecs.answers import decode_answer, unknown_request
+from ..schemas.codecs.raw import decode_raw
 from ..schemas.codecs.samples import decode_samples, refused
 from ..schemas.errors import BadRecord
-from ..schemas.events import Heartbeat, Piece, Record, Replies, Reply
-from ..schemas.identity import stream_tag
+from ..schemas.events import Heartbeat, Piece, Raw, RawFrame, RawReadings, Record, Replies, Reply, dead_letter
+from ..schemas.identity import stream_tag, text_key
 from ..schemas.partition import NO_STREAM, Shard
-from ..schemas.records import Topic
+from ..schemas.records import RAW_TOPICS, Topic
 from .retry import with_retries
 from .source import Poll
 
-Routed = tuple[int, Piece | Replies | Heartbeat]
+Routed = tuple[int, Piece | Replies | Raw | Heartbeat]
 """An event and its slot, which is the number of a worker."""
 
 _REFUSED_NAMES_KEPT = 10_000
@@ -46,6 +49,7 @@ class Router:
         self._since = poll.since
         yield from self._answers([record for record in poll.records if record.partition.topic == Topic.LABELS])
         yield from self._samples([record for record in poll.records if record.partition.topic == Topic.SAMPLES])
+        yield from self._raw([record for record in poll.records if record.partition.topic in RAW_TOPICS])
         if poll.heartbeat:
             self._refresh()
             by_slot = defaultdict(list)
@@ -86,14 +90,49 @@ class Router:
             elif self._admit(piece):
                 yield from self._to_shards(piece)
             else:
-                detail = (
-                    f"the job has its limit of {self._ledger.settings.max_streams} streams;"
-                    " raise max_streams, or free one with `labelsieve streams remove`"
-                )
                 offsets = set(piece.message_offsets().tolist())
                 own = [each for each in records if each.offset in offsets and each.partition == piece.partition]
-                bad += [refused(record, BadRecord("too_many_streams", detail), piece.stream) for record in own]
+                bad += [
+                    refused(record, BadRecord("too_many_streams", self._too_many_streams), piece.stream)
+                    for record in own
+                ]
         yield from self._together(bad)
+
+    def _raw(self, records: list[Record]) -> Iterator[Routed]:
+        """A source's readings and frames all go to one worker, and what was refused to the first."""
+        raw, by_slot = decode_raw(records), defaultdict[int, Raw](Raw)
+        parts: list[RawReadings | RawFrame] = [*raw.readings, *raw.frames]
+        for part in parts:
+            if error := self._refusal(part):
+                offsets = [part.offset] if isinstance(part, RawFrame) else np.unique(part.offsets).tolist()
+                letters = (dead_letter(*error, part.partition, at, None, stream=part.stream) for at in offsets)
+                raw.letters += [(part.partition, letter) for letter in letters]
+            elif isinstance(part, RawFrame):
+                by_slot[text_key(part.source) % self._slots].frames.append(part)
+            else:
+                by_slot[text_key(part.source) % self._slots].readings.append(part)
+        if raw.letters:
+            by_slot[0].letters = raw.letters
+        yield from () if self.stale else by_slot.items()
+
+    def _refusal(self, part: RawReadings | RawFrame) -> tuple[str, str] | None:
+        job, table = self._ledger.settings, "video" if isinstance(part, RawFrame) else "sensor"
+        settings = self._ledger.settings_of(part.stream) if part.stream in job.streams else job
+        if not getattr(settings, table):
+            return "bad_envelope", f"the stream has no `{table}` settings, which say how to make its samples"
+        if part.stream not in self._layout:
+            count = settings.shards or self._slots
+            if not with_retries(lambda: self._ledger.register(part.stream, count)):
+                return "too_many_streams", self._too_many_streams
+            self._refresh()
+        return None
+
+    @property
+    def _too_many_streams(self) -> str:
+        return (
+            f"the job has its limit of {self._ledger.settings.max_streams} streams;"
+            " raise max_streams, or free one with `labelsieve streams remove`"
+        )
 
     def _to_shards(self, piece: Piece) -> Iterator[Routed]:
         # Producers' clocks are not trusted to close a batch.

@@ -1,5 +1,6 @@
-"""Reads the two input topics from the ledger's committed offsets, and keeps time with heartbeats."""
+"""Reads the input topics from the ledger's committed offsets, and keeps time with heartbeats."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -45,7 +46,8 @@ class Source:
         self._positions: dict[Partition, int] = {}
         # Where each topic ended at some moment. Once that is reached, the topic is read up to that moment.
         self._goals: dict[Topic, tuple[float, dict[Partition, int]]] = {}
-        self._read_until = {Topic.SAMPLES: 0.0, Topic.LABELS: 0.0}
+        self._read_until = dict.fromkeys([Topic.LABELS, Topic.SAMPLES, *ledger.settings.raw_topics], 0.0)
+        self._stamps: dict[Partition, float] = {}
         self._read_before: dict[Topic, float] = {}
         self._samples_held = True
         self._reported: dict[Partition, int] = {}
@@ -82,6 +84,7 @@ class Source:
             return Poll(self._name, [])
         for record in records:
             self._positions[record.partition] = record.offset + 1
+            self._stamps[record.partition] = record.timestamp
         # Once all that was known of is read, a heartbeat at once lets Decide pick with no delay.
         goals = [self._goals[Topic.LABELS]] if self._samples_held else self._goals.values()
         if (records or self._samples_held) and all(self._reached(ends) for _, ends in goals):
@@ -100,6 +103,8 @@ class Source:
             self._number,
             self._count,
             last=True,
+            raw_until=until.get(Topic.READINGS, 0),
+            raw_stamp=-math.inf,
         )
 
     @property
@@ -121,9 +126,7 @@ class Source:
 
     def _own_partitions(self) -> list[Partition]:
         return [
-            each
-            for each in self._topics.partitions(Topic.LABELS, Topic.SAMPLES)
-            if each.number % self._count == self._number
+            each for each in self._topics.partitions(*self._read_until) if each.number % self._count == self._number
         ]
 
     def _discover(self, reader: Reader) -> None:
@@ -169,4 +172,6 @@ class Source:
             self._reported_at, self._reported = now, dict(self._positions)
         self._beat_at, self._just_beat, self._interval = now, True, _HEARTBEAT_SECONDS
         ending = {"to_drain": until == "idle", "finish": idle, "drain": idle and until == "idle"}
-        return replace(self.last_heartbeat(), now=now, last=False, **ending)  # type: ignore[arg-type]
+        lagging = (each for each, behind in lag.items() if behind and each.topic == Topic.READINGS)
+        stamp = min((self._stamps.get(each, -math.inf) for each in lagging), default=math.inf)
+        return replace(self.last_heartbeat(), now=now, last=False, raw_stamp=stamp, **ending)  # type: ignore[arg-type]

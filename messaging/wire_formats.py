@@ -17,7 +17,7 @@ from ..schemas.codecs.samples import json_of, parse_json
 from ..schemas.errors import BadRecord, LabelsieveError, too_large_message
 from ..schemas.events import Message, Record, Unreadable
 from ..schemas.partition import FIRST_EXTERNAL
-from ..schemas.records import Topic
+from ..schemas.records import INPUT_TOPICS, Topic
 from ..schemas.settings import InputSettings, Settings
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ _HEADER = struct.Struct(">xI")
 """Confluent's wire format: a zero byte, then the schema's id."""
 _FRAME_BYTES = {b"\0": _HEADER.size, b"\1": 17}
 """By the first byte. After a one comes the schema's GUID."""
-_INPUTS = (Topic.SAMPLES, Topic.LABELS)
 _UNKNOWN_SECONDS = 5
 """How long a schema id that could not be read is not asked for again."""
 _MOST_SCHEMAS = 1_000
@@ -60,7 +59,7 @@ class WireFormats:
         return translated
 
     def write(self, message: Message) -> Message:
-        if not self._settings.output_format or message.topic in _INPUTS:
+        if not self._settings.output_format or message.topic in INPUT_TOPICS:
             return message
         header, encode = self._encoders.get(message.topic) or self._register(message.topic)
         predictions = message.topic is Topic.PREDICTIONS
@@ -96,7 +95,9 @@ class WireFormats:
         if content is None or is_deletion(content):
             return None
         return (
-            own_message(topic, content, source, has_nulls=not size) if topic in _INPUTS else _own_output(topic, content)
+            own_message(topic, content, source, has_nulls=not size)
+            if topic in INPUT_TOPICS
+            else _own_output(topic, content)
         )
 
     def _decoder(self, topic: Topic, source: InputSettings | None, frame: bytes) -> _Decode:
@@ -126,7 +127,7 @@ class WireFormats:
             return self._registry.schema(key, f"{name}-value")
         except Forbidden:
             # Only an input has dead letters. An output that is passed over would be lost without a word.
-            if topic not in _INPUTS:
+            if topic not in INPUT_TOPICS:
                 raise
             detail = f"the schema registry does not let this user read the schema with the id {key}, or has none"
             raise BadRecord("unknown_schema", detail) from None

@@ -1,4 +1,4 @@
-"""The job: read, decode, window, score, decide, train, write."""
+"""The job: read, decode, window, extract, score, decide, train, write."""
 
 import copy
 import gc
@@ -20,7 +20,7 @@ from ..messaging.source import Until
 from ..schemas.errors import LedgerRestored
 from ..schemas.partition import NO_STREAM
 from ..schemas.settings import Settings
-from ..transforms import Decide, Decode, Read, Reading, Score, Train, WindowByBatch, WorkerHandle, Write
+from ..transforms import Decide, Decode, Extract, Read, Reading, Score, Train, WindowByBatch, WorkerHandle, Write
 
 _log = logging.getLogger(__name__)
 _BUNDLES_A_RUN = 500
@@ -30,7 +30,7 @@ _BUNDLES_A_RUN = 500
 def build(pipeline: Any, worker: WorkerHandle, reading: Reading) -> None:
     """The same chain serves every runner. In process it is live only while it has no Flatten or shuffle."""
     batches = pipeline | Read(worker, reading) | Decode(worker) | WindowByBatch(worker)
-    _ = batches | Score(worker) | Decide(worker) | Train(worker) | Write(worker)
+    _ = batches | Extract(worker) | Score(worker) | Decide(worker) | Train(worker) | Write(worker)
 
 
 def check_settings(settings: Settings) -> None:

@@ -1,13 +1,14 @@
 """What flows through the pipeline: records in, pieces, batches, answers and heartbeats between, messages out."""
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from . import limits
-from .arrays import Indices, Mask, no_indices
+from .arrays import Doubles, Indices, Mask, no_indices
 from .errors import BadRecord
 from .partition import Partition, Shard
 from .records import DeadLetter, LabelRequest, Topic, VersionNote
@@ -28,6 +29,10 @@ class Unreadable(bytes):
 
     def __reduce__(self) -> tuple[type[Self], tuple[bytes, BadRecord]]:
         return type(self), (bytes(self), self.error)
+
+
+ERASED = b"(erased)"
+"""What is left of a local record that held nothing else."""
 
 
 class Record(NamedTuple):
@@ -144,6 +149,10 @@ class Heartbeat:
     finish: bool = False
     drain: bool = False
     last: bool = False
+    raw_until: float = math.inf
+    """The time up to which the readings have been read."""
+    raw_stamp: float = math.inf
+    """The record timestamp that all their partitions have reached, of those that are not read to their end."""
 
     @property
     def behind(self) -> bool:
@@ -162,6 +171,44 @@ class Heartbeat:
     def streams(self) -> list[str]:
         """The worker of a stream's first shard also decides and trains for it."""
         return [shard.stream for shard in self.shards if shard.number == 0]
+
+
+class RawReadings(NamedTuple):
+    """Of one source, from one partition. `values` is (readings, channels), and `stamp` the last record's timestamp."""
+
+    stream: str
+    source: str
+    channels: tuple[str, ...]
+    first: tuple[float, ...] | None
+    partition: Partition
+    stamp: float
+    offsets: Indices
+    times: Doubles
+    values: Doubles
+
+    def keeping(self, rows: Mask | Indices) -> "RawReadings":
+        return self._replace(offsets=self.offsets[rows], times=self.times[rows], values=self.values[rows])
+
+
+class RawFrame(NamedTuple):
+    stream: str
+    source: str
+    partition: Partition
+    offset: int
+    time: float | None
+    image: bytes | None
+    uri: str | None
+    boxes: list[tuple[Any, ...]]
+    label: str | None
+
+
+@dataclass
+class Raw:
+    """What one poll of the readings and frames topics has for Extract."""
+
+    readings: list[RawReadings] = field(default_factory=list)
+    frames: list[RawFrame] = field(default_factory=list)
+    letters: list[tuple[Partition, DeadLetter]] = field(default_factory=list)
 
 
 @dataclass

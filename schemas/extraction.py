@@ -7,6 +7,9 @@ from .errors import LabelsieveError
 from .tasks import TaskKey
 
 SENSOR_FEATURES = FULL, STATISTICS = "full", "statistics"
+MOST_OVERLAP = 1_000
+FIRST_DATE = 1e8
+"""In 1973. Smaller times count from the start of a recording, or of a device."""
 SCENE, OBJECT = "scene", "object"
 IMAGE_MODEL = "facebook/dinov2-small"
 PRECISIONS = ("float32", "bfloat16", "float16")

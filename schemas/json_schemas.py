@@ -7,12 +7,15 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from .records import (
+    RAW_TOPICS,
     Answer,
     BareSample,
     DeadLetter,
     Event,
+    Frame,
     LabelRequest,
     PredictionBatch,
+    ReadingBurst,
     SampleBatch,
     Topic,
     VersionNote,
@@ -28,6 +31,8 @@ RECORDS: dict[Topic, Any] = {
     Topic.MODEL_VERSIONS: VersionNote,
     Topic.DEAD_LETTERS: DeadLetter,
     Topic.EVENTS: Event,
+    Topic.READINGS: ReadingBurst,
+    Topic.FRAMES: Frame,
 }
 
 
@@ -39,8 +44,10 @@ def json_schema(topic: Topic) -> dict[str, Any]:
 
 
 def registry_files() -> dict[Path, str]:
-    avro = {FOLDER.parent / "avro" / f"{topic}.avsc": avro_schema(topic) for topic in RECORDS}
-    return avro | {FOLDER.parent / "proto" / f"{topic}.proto": protobuf_schema(topic) for topic in RECORDS}
+    """Readings and frames are read with whatever schema their producers have."""
+    topics = [topic for topic in RECORDS if topic not in RAW_TOPICS]
+    avro = {FOLDER.parent / "avro" / f"{topic}.avsc": avro_schema(topic) for topic in topics}
+    return avro | {FOLDER.parent / "proto" / f"{topic}.proto": protobuf_schema(topic) for topic in topics}
 
 
 if __name__ == "__main__":

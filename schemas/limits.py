@@ -9,6 +9,9 @@ FEATURE_SIZE = 1e30
 CLASSES = 1_000
 TASKS = 32
 ANNOTATORS = 10_000
+CHANNELS = 1_000
+PICTURE_PIXELS = 50_000_000
+BOXES = 1_000
 JSON_VALUES = 10_000_000
 """A list or object counts as three. Parsed, a value takes up to 60 bytes, however few it was written in."""
 JSON_DEPTH = 200

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated, Any, Literal, NotRequired, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, model_validator
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
@@ -20,9 +20,14 @@ class Topic(StrEnum):
     DEAD_LETTERS = "dead-letters"
     EVENTS = "events"
     EDITS = "edits"
+    READINGS = "readings"
+    FRAMES = "frames"
 
 
-INPUT_TOPICS = Topic.SAMPLES, Topic.LABELS
+RAW_TOPICS = Topic.READINGS, Topic.FRAMES
+"""These exist only once a stream uses them."""
+INPUT_TOPICS = Topic.SAMPLES, Topic.LABELS, *RAW_TOPICS
+STANDARD_TOPICS = tuple(topic for topic in Topic if topic not in RAW_TOPICS)
 
 
 def as_text(value: Any) -> Any:
@@ -99,6 +104,44 @@ class SampleBatch(Envelope):
 
 class BareSample(Sample, Envelope):
     """One sample in a message of its own."""
+
+
+class ReadingBurst(BaseModel):
+    """One reading or several of a source: each with its `time`, or from `start` at `rate` a second.
+
+    Times that are no dates need `first`: the time and the values of their recording's first reading.
+    """
+
+    stream: Name
+    source: str | int
+    time: float | Timestamp | list[float] | None = None
+    start: float | Timestamp | None = None
+    rate: float | None = None
+    channels: dict[str, float | list[float | None] | None]
+    first: list[float] | None = None
+
+
+class FrameBox(BaseModel):
+    """In pixels from the top left."""
+
+    x: FiniteFloat
+    y: FiniteFloat
+    width: FiniteFloat
+    height: FiniteFloat
+    label: Name | None = None
+    track: ShortText | None = None
+
+
+class Frame(BaseModel):
+    """An encoded picture in `image`, as base64, or the `uri` of one."""
+
+    stream: Name
+    source: str | int
+    time: float | Timestamp | None = None
+    image: str | None = None
+    uri: str | None = None
+    boxes: list[FrameBox] | None = None
+    label: Name | None = None
 
 
 class LabelRequest(TypedDict):

@@ -12,7 +12,17 @@ from pydantic import TypeAdapter
 
 from .codecs.mapping import LIST_SUFFIX
 from .codecs.protobuf import TEXT_LIST
-from .records import Answer, DeadLetter, Event, LabelRequest, PredictionBatch, SampleBatch, Topic, VersionNote
+from .records import (
+    INPUT_TOPICS,
+    Answer,
+    DeadLetter,
+    Event,
+    LabelRequest,
+    PredictionBatch,
+    SampleBatch,
+    Topic,
+    VersionNote,
+)
 
 _RECORDS: dict[Topic, Any] = {
     Topic.SAMPLES: SampleBatch,
@@ -53,7 +63,7 @@ def avro_schema(topic: Topic) -> str:
         if not required or {"type": "null"} in part.get("anyOf", ()):
             return {"name": name, "type": ["null", *kinds], "default": None}
         # With a default, a field that a release adds to an output is one that a registry accepts.
-        default = {} if topic in (Topic.SAMPLES, Topic.LABELS) else {"default": _EMPTY[_forms(part)[0]["type"]]}
+        default = {} if topic in INPUT_TOPICS else {"default": _EMPTY[_forms(part)[0]["type"]]}
         return {"name": name, "type": kinds if kinds[1:] else kinds[0], **default}
 
     def record(part: dict[str, Any]) -> dict[str, Any]:

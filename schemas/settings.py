@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -20,8 +21,9 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from . import limits
 from .errors import LabelsieveError, describe
+from .extract_settings import SensorSettings, VideoSettings
 from .learning_settings import LearningSettings
-from .records import Answer, Envelope, Name, Sample, Topic
+from .records import RAW_TOPICS, Answer, Envelope, Frame, Name, ReadingBurst, Sample, Topic
 from .tasks import TaskKey
 
 CONFIG_FILE = Path("labelsieve.toml")
@@ -73,6 +75,8 @@ class StreamSettings(LearningSettings):
     )
     multi_label: bool = Field(False, description="Whether each label is a set of classes.")
     tasks: dict[Name, TaskSettings] = Field({}, description="Fixed `classes`, `width` and `multi_label` by task.")
+    sensor: SensorSettings | None = Field(None, description="Makes samples of the stream's readings.")
+    video: VideoSettings | None = Field(None, description="Makes samples of the stream's frames.")
     refit_after: float = Field(60, ge=0, description="The most seconds that an answer waits to be fitted.")
     batch_size: int = Field(
         1_000, ge=1, le=limits.BATCH_ROWS, description="Samples that close a batch which has no `parts`."
@@ -138,8 +142,17 @@ class KafkaSettings(BaseModel):
     registry_password: SecretStr | None = Field(None, description="Its password or API secret.")
 
 
+_INPUT_FIELDS = {
+    "samples": ([*Sample.model_fields, *Envelope.model_fields, "samples"], {"stream", "id", "features"}),
+    "labels": (list(Answer.model_fields), {"label", "stream", "sample_id"}),
+    "readings": (list(ReadingBurst.model_fields), {"stream", "source", "channels"}),
+    "frames": (list(Frame.model_fields), {"stream", "source"}),
+}
+"""Those that can be named, and those that must be."""
+
+
 class InputSettings(BaseModel):
-    """A Kafka topic that others own, read beside `samples` or `labels` and never written."""
+    """A Kafka topic that others own, read beside one of the job's own and never written."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -149,11 +162,10 @@ class InputSettings(BaseModel):
 
     def check(self, name: str) -> None:
         """Raises ValueError."""
-        known = [*Sample.model_fields, *Envelope.model_fields, "samples"] if name == "samples" else Answer.model_fields
+        known, needed = _INPUT_FIELDS[name]
         if unknown := self.fields.keys() - set(known):
             raise ValueError(f"inputs.{name}.fields.{min(unknown)}: no such field; choose from {', '.join(known)}")
         given = {*self.fields, *["stream"] * bool(self.stream)}
-        needed = {"stream", "id", "features"} if name == "samples" else {"label", "stream", "sample_id"}
         if self.fields and (missing := ({"label"} if "request_id" in given else needed) - given):
             raise ValueError(f"inputs.{name} needs {' and '.join(sorted(missing))}, as only the named fields are read")
 
@@ -176,7 +188,7 @@ class Settings(StreamSettings):
     output_format: Literal["avro", "protobuf"] | None = Field(
         None, description="`avro` or `protobuf`, for all four outputs. It needs a registry."
     )
-    inputs: dict[Literal["samples", "labels"], InputSettings] = Field(
+    inputs: dict[Literal["samples", "labels", "readings", "frames"], InputSettings] = Field(
         {}, description="[Topics of your own](records.md#your-own-topics) to read."
     )
     local_retention_mb: float = Field(256, gt=0, description="What each local topic keeps of its handled records.")
@@ -220,7 +232,18 @@ class Settings(StreamSettings):
             if source.topic in taken:
                 raise ValueError(f"inputs.{name}.topic: labelsieve already uses {source.topic}; check topic_prefix")
             taken.add(source.topic)
+            if name in RAW_TOPICS and name not in self.raw_topics:
+                raise ValueError(
+                    f"inputs.{name} needs a stream with {'sensor' if name == 'readings' else 'video'} settings"
+                )
         return self
+
+    @property
+    def raw_topics(self) -> list[Topic]:
+        """Those that any stream makes samples of."""
+        every = [self, *map(self.for_stream, self.streams)]
+        used = any(each.sensor for each in every), any(each.video for each in every)
+        return list(compress(RAW_TOPICS, used))
 
     def input_of(self, topic: Topic) -> InputSettings | None:
         return next((source for name, source in self.inputs.items() if name == topic), None)

@@ -182,6 +182,19 @@ class Streams(Protocol):
         """Raise these streams' committed offsets on the labels topic."""
 
 
+class Extraction(Protocol):
+    """How far the worker `slot` has got with the readings and frames."""
+
+    slot: int
+
+    def rules(self, stream: str) -> Rules: ...
+    def counted(self) -> dict[str, int]:
+        """By partition, how far it had read when it last saved."""
+
+    def save(self, done: Mapping[Partition, int], read: Mapping[Partition, int]) -> None:
+        """Every window with a record below `done` has been sent."""
+
+
 class StreamView(Protocol):
     """A stream as Decide last left it, with the version that serves."""
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..schemas.events import Heartbeat, Piece, Replies
+from ..schemas.events import Heartbeat, Piece, Raw, Replies
 
 _MOST_DROPPED = 40
 _LONGEST_DROPPING_SECONDS = 20
@@ -15,7 +15,7 @@ class Delivery(NamedTuple):
 
     attempt: str
     number: int
-    event: Piece | Replies | Heartbeat
+    event: Piece | Replies | Raw | Heartbeat
 
 
 class DeliveryCheck:

@@ -1,12 +1,13 @@
 """Incomplete batches: which pieces belong together, and when a batch closes."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from ..schemas import limits
-from ..schemas.events import Batch, Heartbeat, Piece, Replies
+from ..schemas.events import Batch, Heartbeat, Piece, Raw, Replies
 from ..schemas.partition import Shard
 from ..schemas.settings import StreamSettings
 from .deliveries import Delivery, DeliveryCheck
@@ -132,7 +133,7 @@ class SlotWindows:
         self._deliveries = DeliveryCheck()
         self._heartbeats: dict[int, Heartbeat] = {}
 
-    def take(self, delivery: Delivery) -> Iterator[Batch | Replies | Heartbeat]:
+    def take(self, delivery: Delivery) -> Iterator[Batch | Replies | Raw | Heartbeat]:
         if not self._deliveries.admit(delivery):
             return
         if isinstance(event := delivery.event, Piece):
@@ -164,4 +165,7 @@ class SlotWindows:
             partition: min([position, *(oldest.get(str(partition), position) for oldest in held)])
             for partition, position in heartbeat.positions.items()
         }
+        raw_until = min(each.raw_until if each else 0 for each in every)
+        raw_stamp = min(each.raw_stamp if each else -math.inf for each in every)
+        heartbeat = replace(heartbeat, raw_until=raw_until, raw_stamp=raw_stamp)
         yield replace(heartbeat, positions=positions, samples_until=samples_until, labels_until=labels_until)

@@ -12,7 +12,7 @@ import apache_beam as beam
 
 from ..ledger.stores.outbox import OutboxEntry
 from ..messaging.retry import with_retries
-from ..schemas.events import Batch, Heartbeat, Replies
+from ..schemas.events import Batch, Heartbeat, Raw, Replies
 from ..stages.decide.answers import take_replies
 from .coders import Event
 from .deliveries import Delivery
@@ -26,7 +26,7 @@ class _NewLabels(NamedTuple):
     more_coming: bool
 
 
-_Event = Batch | Replies | Heartbeat | OutboxEntry | _NewLabels
+_Event = Batch | Replies | Raw | Heartbeat | OutboxEntry | _NewLabels
 
 
 class Decode(beam.PTransform):
@@ -61,6 +61,20 @@ class _Stage(beam.PTransform):
 def _apply(element: tuple[str, Any], stage: Any, worker: WorkerHandle) -> Iterator[tuple[str, Any]]:
     name, event = element
     return ((name, each) for each in stage.handle(worker.get().slot(name), event))
+
+
+class Extract(_Stage):
+    """Makes samples of each source's readings and frames, and sends them to the samples topic."""
+
+    @staticmethod
+    def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
+        if isinstance(event, Raw):
+            with_retries(partial(slot.extract.add, event))
+            with_retries(slot.extract.embed_frames)
+            return
+        if isinstance(event, Heartbeat):
+            with_retries(partial(slot.extract.on_heartbeat, event))
+        yield event
 
 
 class Score(_Stage):

@@ -11,6 +11,7 @@ from typing import Self
 from threadpoolctl import threadpool_limits
 
 from ..ledger.ledger import Ledger
+from ..ledger.stores.extraction import SqlExtraction
 from ..ledger.stores.shards import SqlShards
 from ..ledger.stores.streams import SqlStreams
 from ..messaging.housekeeping import Housekeeping
@@ -22,9 +23,10 @@ from ..messaging.retry import with_retries
 from ..messaging.router import Router
 from ..messaging.source import Source
 from ..messaging.topics import open_topics
-from ..schemas.errors import LabelsieveError, Outage
+from ..schemas.errors import LabelsieveError, NotAuthorized, Outage
 from ..schemas.settings import SECRETS, Settings, load_settings
 from ..stages.decide.stage import DecideStage
+from ..stages.extract.stage import ExtractStage
 from ..stages.score.stage import ScoreStage
 from ..stages.train.stage import TrainStage
 from .open_batches import SlotWindows
@@ -43,11 +45,13 @@ def lend_secrets(settings: Settings) -> None:
 class Slot:
     """The stages' state for the shards and streams that fall to one of the job's parallel workers."""
 
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: "Worker", number: int) -> None:
         ledger = worker.ledger
         self.windows = SlotWindows(ledger.settings_of)
         self.streams = SqlStreams(ledger, worker.clock, as_job=True)
         self.shards = SqlShards(ledger, self.streams.loaded, worker.clock)
+        extraction = SqlExtraction(ledger, number, worker.slot_count)
+        self.extract = ExtractStage(extraction, self.streams, ledger.settings_of, worker.topics.send)
         self.score = ScoreStage(self.shards, worker.clock)
         self.rereader = Rereader(worker.topics, self.score)
         self.decide = DecideStage(self.streams, live=worker.live)
@@ -77,6 +81,10 @@ class Worker:
         with ExitStack() as undo:
             self.ledger = undo.enter_context(Ledger(settings, create=True))
             self.topics = undo.enter_context(open_topics(settings, self.ledger))
+            for topic in settings.raw_topics:
+                # A job that reads someone else's topic may have no right to one of its own.
+                with suppress(*[NotAuthorized] * (topic in settings.inputs)):
+                    self.topics.create(topic)
             recover(self.topics, SqlStreams(self.ledger, clock, as_job=True), slots)
             send_edits(self.ledger, self.topics)
             self.housekeeping = Housekeeping(self.topics, self.ledger)
@@ -86,11 +94,11 @@ class Worker:
         self._slots: dict[str, Slot] = {}
 
     def slot(self, name: str) -> Slot:
-        return self._slots.get(name) or self._slots.setdefault(name, Slot(self))
+        return self._slots.get(name) or self._slots.setdefault(name, Slot(self, int(name.partition("/")[0])))
 
     @property
     def commits(self) -> int:
-        return sum(slot.shards.commits + slot.streams.commits for slot in self._slots.values())
+        return sum(slot.extract.sends + slot.shards.commits + slot.streams.commits for slot in self._slots.values())
 
     @property
     def fitting(self) -> bool:

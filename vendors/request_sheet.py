@@ -9,6 +9,7 @@ from typing import Any
 
 from ..datasets.cells import guarded
 from ..datasets.paths import signed_link, write_file
+from ..features.previews.addresses import plot_in
 from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import NONE_OF_THESE
 
@@ -116,16 +117,16 @@ def _put(cell: Any, text: str) -> Any:
 
 
 def _show_picture(sheet: Any, uri: str, letter: str, line: int) -> bool:
-    """Draws the picture that a data URI holds. Nothing is ever fetched."""
+    """Draws the picture that a data URI or a window's address holds. Nothing is ever fetched."""
     from openpyxl.drawing.image import Image as Drawing
     from PIL import Image, ImageOps
 
     kind, _, payload = uri.partition(";base64,")
-    if not kind.startswith("data:image/"):
+    if not ((plot := plot_in(uri)) or kind.startswith("data:image/")):
         return False
     content = io.BytesIO()
     try:
-        picture = Image.open(io.BytesIO(b64decode(payload)), formats=["PNG", "JPEG", "GIF", "WEBP"])
+        picture = Image.open(io.BytesIO(plot or b64decode(payload)), formats=["PNG", "JPEG", "GIF", "WEBP"])
         if picture.width * picture.height > 2**24:
             return False
         # Twice the size that it is shown at, so that it stays sharp when zoomed.

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ...schemas.records import Topic
+from ...schemas.records import INPUT_TOPICS, Topic
 from ...schemas.settings import Settings
 from ..console import say
 from ..options import JOB, with_settings
@@ -27,7 +27,7 @@ def accept_gap(
     from ...messaging.topics import open_topics
 
     with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics:
-        partitions = topics.partitions(Topic.SAMPLES, Topic.LABELS)
+        partitions = topics.partitions(*INPUT_TOPICS)
         # A partition that the job has not met yet has no gap, wherever it starts.
         ledger.meet(topics.starts(partitions))
         gaps = find_gaps(topics, ledger, ledger.committed_offsets(partitions))

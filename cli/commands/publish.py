@@ -35,11 +35,19 @@ def publish(
     ] = False,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Send only this split, such as train.")] = None,
     extractor: ExtractorOption = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Send readings or footage, for a stream with sensor or video settings.")
+    ] = False,
 ) -> None:
     """Send samples from files to the job. Sending a file twice handles each sample once."""
     from ...messaging.file_publisher import check_file_labels, known_tasks, publish_file
     from ...messaging.publisher import Publisher
 
+    if raw:
+        if with_labels or split or extractor is not None or batch_size:
+            raise LabelsieveError("--raw takes no --with-labels, --split, --extractor or --batch-size")
+        _publish_raw(settings, columns, files, stream)
+        return
     for path in files:
         path.stat()
     # A pipe can be read only once.
@@ -93,3 +101,28 @@ def publish(
         say(f"{counted(labels, 'label')} {sent_or_not}.")
     if settings.multi_label and not (labels and with_labels):
         say("Only a label can tell the job that its task takes sets, so give `run` the same setting: --multi-label.")
+
+
+def _publish_raw(settings: Settings, columns: Columns, files: list[Path], stream: str) -> None:
+    from ...messaging.publisher import Publisher
+    from ...messaging.raw_files import publish_frames, publish_readings
+
+    own, count = settings.for_stream(stream), 0
+    for path in files:
+        path.stat()
+    if not (own.sensor or own.video):
+        raise LabelsieveError(f"--raw needs [streams.{stream}.sensor] or [streams.{stream}.video] in the settings")
+    with Publisher(stream, settings) as publisher, working() as show:
+        if own.sensor and not (own.video and _is_footage(files)):
+            what, sends = "reading", publish_readings(publisher, files, columns, own.sensor)
+        elif own.video:
+            what, sends = "frame", publish_frames(publisher, files, own.video)
+        for sent in sends:
+            show(f"Published {counted(count := count + sent, what)}")
+    say(f"Published {counted(count, what)} to the stream {stream!r}.")
+
+
+def _is_footage(files: list[Path]) -> bool:
+    from ...features.video.media import is_medium
+
+    return all(path.is_dir() or is_medium(path) for path in files)

@@ -61,13 +61,9 @@ class SensorFeatures:
         `times` are seconds or datetime64, and `values` is (readings, channels) with NaN where one is missing.
         `label` and `split` are one value for all readings, or one each.
         """
-        seconds = _seconds(times)
-        matrix = np.asarray(values, np.float64)
-        shape = len(seconds), len(self._describer.channels)
-        if matrix.shape != shape and not (matrix.ndim < 2 and 1 in shape and matrix.size == math.prod(shape)):
-            raise LabelsieveError(f"values must be (readings, channels), here {shape}, not {matrix.shape}")
+        seconds, matrix = checked_readings(times, values, len(self._describer.channels))
         codes = np.stack([self._encode(label, len(seconds)), self._encode(split, len(seconds))], axis=1)
-        readings = self._describer.readings(seconds, matrix.reshape(shape), codes, self.left_out)
+        readings = self._describer.readings(seconds, matrix, codes, self.left_out)
         return self._samples(self._recordings.add(source, readings))
 
     def finish(self, source: str | None = None) -> pa.Table:
@@ -89,6 +85,15 @@ class SensorFeatures:
     def _samples(self, windows: Iterable[Windows]) -> pa.Table:
         tables = list(self._describer.samples(windows, self.left_out, self._codes))
         return pa.concat_tables(tables) if tables else _NO_SAMPLES
+
+
+def checked_readings(times: Any, values: Any, channels: int) -> tuple[Doubles, Doubles]:
+    """Seconds, and (readings, channels) values."""
+    seconds, matrix = _seconds(times), np.asarray(values, np.float64)
+    shape = len(seconds), channels
+    if matrix.shape != shape and not (matrix.ndim < 2 and 1 in shape and matrix.size == math.prod(shape)):
+        raise LabelsieveError(f"values must be (readings, channels), here {shape}, not {matrix.shape}")
+    return seconds, matrix.reshape(shape)
 
 
 def _seconds(times: Any) -> Doubles:

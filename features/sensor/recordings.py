@@ -23,20 +23,20 @@ class Recordings:
     def __init__(self, window: float, hop: float, left_out: Counter[str], in_id: Sequence[int] | None = None) -> None:
         self._settings = window, hop, left_out, in_id
         self._left_out = left_out
-        self._current: dict[str, _Recording] = {}
-        self._set_back: dict[str, _Recording] = {}
+        self._current: dict[str, Recording] = {}
+        self._set_back: dict[str, Recording] = {}
         """Readings far behind their source's: stragglers, or the start of a recording whose clock was set back."""
 
     def add(self, source: str, readings: Readings) -> Iterable[Windows]:
         """The windows that these readings complete."""
         if not len(readings):
             return ()
-        current = self._current.get(source) or self._current.setdefault(source, _Recording(source, *self._settings))
+        current = self._current.get(source) or self._current.setdefault(source, Recording(source, *self._settings))
         behind = self._set_back.pop(source, None)
         if not current.is_past(readings.times.max()):
             self._left_out[_LATE] += behind.size if behind else 0
             return current.add(readings)
-        behind = behind or _Recording(source, *self._settings)
+        behind = behind or Recording(source, *self._settings)
         if not (windows := list(behind.add(readings))):
             self._set_back[source] = behind
             return ()
@@ -50,10 +50,19 @@ class Recordings:
         return chain(*(recording.finish() for recording in ending))
 
 
-class _Recording:
+class Recording:
+    """One source's readings, as long as its clock runs on. Without a `grid`, its first reading gives one."""
+
     def __init__(
-        self, source: str, window: float, hop: float, left_out: Counter[str], in_id: Sequence[int] | None
+        self,
+        source: str,
+        window: float,
+        hop: float,
+        left_out: Counter[str],
+        in_id: Sequence[int] | None = None,
+        grid: Grid | None = None,
     ) -> None:
+        self._given_grid = grid
         self._source, self._window, self._hop = source, window, hop
         self._left_out = left_out
         self._in_id = slice(None) if in_id is None else list(in_id)
@@ -65,6 +74,11 @@ class _Recording:
         self._next = 0
         self._last_known: Doubles | None = None
         self.size = 0
+
+    @property
+    def closed_until(self) -> float:
+        """A reading before this time is too late."""
+        return self._open_from if self._grid else -math.inf
 
     def is_past(self, time: float) -> bool:
         """Whether this time is more than a window before all that is open."""
@@ -88,16 +102,21 @@ class _Recording:
         return windows
 
     def finish(self) -> Iterable[Windows]:
-        return self._cut(ended=True)
+        """The windows that the readings reach the end of. More may still be added."""
+        return self._cut(ended=True) if self.size else ()
 
     def _cut(self, *, ended: bool) -> Iterable[Windows]:
         held = Readings.joined(self._held).in_order()
         self._held, self.size = [held], len(held)
-        grid = self._grid or Grid(self._window, self._hop, float(held.times[0]), held.values[0, self._in_id])
+        grid = self._grid or self._given_grid
+        grid = grid or Grid(self._window, self._hop, float(held.times[0]), held.values[0, self._in_id])
         stamps = grid.stamps(held.times)
         spread = spread_ties(stamps)
-        reach = spread[-1] + 1.5 * usual_steps(spread[-100:]) if ended and len(spread) > 1 else stamps[-1]
-        first, stop = self._next, grid.first_open(float(reach))
+        if len(spread) < 2:
+            return ()
+        reach = spread[-1] + 1.5 * usual_steps(spread[-100:]) if ended else stamps[-1]
+        first = self._next if self._grid else grid.first_whole(spread, float(usual_steps(spread[:100])))
+        stop = grid.first_open(float(reach))
         if stop <= first:
             return ()
         # Two stamps before the next window stay, since ties are spread by the steps around them.

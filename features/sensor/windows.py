@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,9 @@ from xxhash import xxh3_64_hexdigest
 
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.errors import LabelsieveError
+from ...schemas.extraction import FIRST_DATE, MOST_OVERLAP
 
 NO_CODE = -1
-_MOST_OVERLAP = 1_000
 _VALUES_AT_ONCE = 2**20
 _WINDOWS_AT_ONCE = 2_000
 
@@ -94,17 +95,29 @@ def _joined(parts: list[Windows]) -> Windows:
 
 
 class Grid:
-    """Window n starts n hops after a recording's first reading, whose `time` and `values` are in its id."""
+    """Where a recording's windows lie, from the `time` and `values` of its first reading.
+
+    If that is a date, they lie on the clock, and are named by their number since 1970. Otherwise they start at that
+    reading, which is in their ids. Either way, the methods count windows from the one in which it falls.
+    """
 
     def __init__(self, window: float, hop: float, time: float, values: Doubles) -> None:
         self.window, self.hop = window, hop
-        self._origin = time
         # Seconds since 1970 are exact only to a microsecond.
         self._digits = 6 if abs(time) > 1e6 else 9
-        self._tag = xxh3_64_hexdigest(np.r_[round(time, 3), window, hop, np.nan_to_num(values)].tobytes())[:8]
+        if time >= FIRST_DATE:
+            self._before = math.floor(Fraction(time) / (exact_hop := Fraction(str(hop))))
+            self._origin, named = float(self._before * exact_hop), np.r_[window, hop]
+        else:
+            self._before, self._origin, named = 0, time, np.r_[round(time, 3), window, hop, np.nan_to_num(values)]
+        self._tag = xxh3_64_hexdigest(named.tobytes())[:8]
+
+    def first_whole(self, stamps: Doubles, step: float) -> int:
+        """The number of the first window whose start these readings reach back to."""
+        return max(math.ceil((stamps[0] - 0.999 * step) / self.hop), 0)
 
     def stamps(self, times: Doubles) -> Doubles:
-        """Seconds from the first reading. Rounding keeps a reading on its side of an edge."""
+        """Seconds from the start of window 0. Rounding keeps a reading on its side of an edge."""
         return np.round(times - self._origin, self._digits)
 
     def edges(self, numbers: Any) -> tuple[Any, Any]:
@@ -140,7 +153,7 @@ class Grid:
             rows = ranges(firsts[some], counts[some])
             own = readings[rows]
             times = stamps[rows] - starts[some].repeat(counts[some])
-            ids = [f"{source}-{self._tag}-{number}" for number in numbers[some].tolist()]
+            ids = [f"{source}-{self._tag}-{number}" for number in (self._before + numbers[some]).tolist()]
             yield Windows(
                 ids,
                 [source] * len(ids),
@@ -156,8 +169,8 @@ def checked_lengths(window: float, hop: float | None) -> tuple[float, float]:
     for name, seconds in (("window", window), ("hop", hop)):
         if not 1e-6 <= seconds <= 1e9:
             raise LabelsieveError(f"{name}: must be a positive number of seconds (got {seconds})")
-    if hop * _MOST_OVERLAP < window:
-        raise LabelsieveError(f"hop: must be at least 1/{_MOST_OVERLAP} of the window (got {hop})")
+    if hop * MOST_OVERLAP < window:
+        raise LabelsieveError(f"hop: must be at least 1/{MOST_OVERLAP} of the window (got {hop})")
     return float(window), float(hop)
 
 

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from ...schemas.arrays import Floats
 from ...schemas.errors import LabelsieveError
-from ...schemas.extraction import IMAGE_MODEL, OBJECT, SCENE
+from ...schemas.extraction import FIRST_DATE, IMAGE_MODEL, OBJECT, SCENE
 from ...schemas.samples import SCHEMA, feature_column
 from ..previews.frames import Corners, inline_uri
 from .detections import Box
@@ -38,6 +38,7 @@ class VideoFeatures:
 
     `precision` is by default the quickest that the device has.
     `extractor` names the features in place of the model, and "" leaves them unnamed.
+    With `every`, a frame whose time is a date is named for the stretch of that many seconds in which it falls.
     """
 
     def __init__(
@@ -47,7 +48,9 @@ class VideoFeatures:
         device: str | None = None,
         precision: str | None = None,
         extractor: str | None = None,
+        every: float = 0,
     ) -> None:
+        self._every = every
         self._encoder = Encoder(model, device, precision)
         self.batch_size = self._encoder.batch_size
         """Pictures that are best embedded together."""
@@ -75,11 +78,21 @@ class VideoFeatures:
 
         A box is (x, y, width, height) in pixels, then perhaps a label and a track. Each `uri` holds a small picture.
         """
-        image = _image(frame)
-        name = f"{source}-{xxh3_64_hexdigest(image.tobytes() + repr(time).encode())[:12]}"
+        return self.samples(self.prepare_frame(_image(frame), source, time, boxes, label))
+
+    def name_on_clock(self, source: str, time: float | None) -> str | None:
+        """The id that all frames of a stretch share, so that it matters not which of them is met first."""
+        if not (self._every and time and time >= FIRST_DATE):
+            return None
+        return f"{source}-{self._every:g}s-{math.floor(round(time / self._every, 6))}"
+
+    def prepare_frame(
+        self, image: Image.Image, source: str, time: float | None, boxes: Sequence[Sequence[Any]], label: str | None
+    ) -> list[Pending]:
+        name = self.name_on_clock(source, time)
+        name = name or f"{source}-{xxh3_64_hexdigest(image.tobytes() + repr(time).encode())[:12]}"
         scene = {"id": name, "source": source, "time": time, "label": label}
-        found = [Box(*box) for box in boxes]
-        return self.samples(self.prepare(scene, [image], found, lambda corners: inline_uri([image], corners)))
+        return self.prepare(scene, [image], [Box(*box) for box in boxes], lambda corners: inline_uri([image], corners))
 
     def prepare(
         self,
@@ -91,8 +104,7 @@ class VideoFeatures:
         """The scene, from one frame or a clip's, and then the objects of its first frame."""
         shrunk = self._encoder.shrunk
         found = [Pending(scene | {"task": SCENE, "uri": uri_of(None)}, list(map(shrunk, images)))]
-        earlier = self._tracks.get(scene["source"], {})
-        tracks = self._tracks[scene["source"]] = {}
+        earlier, tracks = self._tracks.pop(scene["source"], {}), {}
         for number, box in enumerate(boxes, 1):
             if (corners := _corners(box, images[0].size)) is None:
                 self.empty_boxes += 1
@@ -106,6 +118,8 @@ class VideoFeatures:
                 tracks[box.track] = name
                 sample["links"] = [earlier[box.track]] if box.track in earlier else None
             found.append(Pending(scene | sample, [shrunk(images[0].crop(corners))]))
+        if tracks:
+            self._tracks[scene["source"]] = tracks
         return found
 
     def samples(self, pending: Sequence[Pending]) -> pa.Table:

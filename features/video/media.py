@@ -61,6 +61,10 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in _IMAGES
 
 
+def is_medium(path: Path) -> bool:
+    return path.suffix.lower() in _IMAGES | _VIDEOS
+
+
 def find_media(paths: Sequence[Path]) -> list[Medium]:
     """The files given, and the videos and images anywhere in the folders given, in the order of their numbers."""
     found: dict[Path, Path] = {}
@@ -68,8 +72,7 @@ def find_media(paths: Sequence[Path]) -> list[Medium]:
         inside = [
             each
             for each in (path.rglob("*") if path.is_dir() else ())
-            if each.suffix.lower() in _IMAGES | _VIDEOS
-            and not any(part.startswith(".") for part in each.relative_to(path).parts)
+            if is_medium(each) and not any(part.startswith(".") for part in each.relative_to(path).parts)
         ]
         for each in in_natural_order(inside) if path.is_dir() else [path]:
             found.setdefault(each.resolve(), each)

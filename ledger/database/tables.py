@@ -119,6 +119,17 @@ outputs = Table(
     Column("lost", BigInteger, nullable=False),
 )
 
+# For each of a run's workers: how far it has `read` readings and frames, and below where all windows are `done`.
+extracted = Table(
+    "extracted",
+    metadata,
+    Column("partition", Text, primary_key=True),
+    Column("slots", Integer, primary_key=True),
+    Column("slot", Integer, primary_key=True),
+    Column("done", BigInteger, nullable=False),
+    Column("read", BigInteger, nullable=False),
+)
+
 # The first id of each topic that the job had met with none, by the name of its first partition.
 topic_ids = Table(
     "topic_ids",

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from ...schemas.partition import Partition
 from ...schemas.records import Topic
 from ...stages.progress import Progress
-from ..database.tables import outputs, partitions, shards, streams
+from ..database.tables import extracted, outputs, partitions, shards, streams
 from ..ledger import Ledger
 from .sharding import read_spans
 
@@ -61,6 +61,9 @@ def accept(ledger: Ledger, gap: Gap) -> None:
             return
         connection.execute(update.where(partitions.c.start > gap.first).values(start=gap.first))
         connection.execute(update.values(leader_epoch=None))
+        for column in (extracted.c.done, extracted.c.read):
+            beyond = (extracted.c.partition == str(gap.partition)) & (column > gap.first)
+            connection.execute(extracted.update().where(beyond).values({column: gap.first}))
         for table in (streams, shards):
             key = table.primary_key.columns
             for row in connection.execute(sql.select(table).order_by(*key).with_for_update()).all():

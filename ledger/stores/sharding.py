@@ -17,7 +17,7 @@ from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.records import Topic
 from ...schemas.tasks import TaskKey
 from ...stages.score.spans import Span
-from ..database.tables import partitions, parts, shards, streams
+from ..database.tables import extracted, partitions, parts, shards, streams
 
 EMPTY_STATE = json.dumps(
     {"seen": {}, "earlier": {}, "recent": [], "widths": {}, "intake": 0, "offered": 0, "linked": False}
@@ -49,10 +49,18 @@ def committed_offsets(connection: Connection) -> dict[str, int]:
     # The reserved stream's shard takes the answers that are refused.
     reserved = connection.scalars(sql.select(shards.c.committed).where(shards.c.stream == NO_STREAM))
     by_topic[Topic.LABELS] += map(json.loads, reserved)
+    by_topic[Topic.READINGS] = by_topic[Topic.FRAMES] = [reached(connection, "done")]
     return {
         name: max(start, min((each.get(name, 0) for each in by_topic[Partition.parse(name).topic]), default=0))
         for name, start in connection.execute(sql.select(partitions.c.name, partitions.c.start))
     }
+
+
+def reached(connection: Connection, column: str) -> dict[str, int]:
+    """In each partition of readings or frames, the offset that all the workers of some run have reached."""
+    of_run = sql.select(extracted.c.partition, sql.func.min(extracted.c[column]).label("offset"))
+    runs = of_run.group_by(extracted.c.partition, extracted.c.slots).having(sql.func.count() == extracted.c.slots)
+    return dict(connection.execute(runs.order_by("offset")).all())
 
 
 def add_shards(connection: Connection, stream: str, count: int, slot: int, committed: str) -> None:

@@ -48,7 +48,12 @@ class Reader(ABC):
 
 class Topics(ABC):
     @abstractmethod
-    def partitions(self, *topics: Topic) -> list[Partition]: ...
+    def partitions(self, *topics: Topic) -> list[Partition]:
+        """A topic of readings or frames has none until it is created."""
+
+    @abstractmethod
+    def create(self, topic: Topic) -> None:
+        """Unless it exists."""
 
     @abstractmethod
     def starts(self, partitions: Sequence[Partition]) -> dict[Partition, int]:

@@ -15,7 +15,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from ...schemas.errors import LabelsieveError, LogTruncated, NotAuthorized, Outage, RetentionGap
 from ...schemas.events import Message, Record
 from ...schemas.partition import FIRST_EXTERNAL, Partition
-from ...schemas.records import Topic
+from ...schemas.records import RAW_TOPICS, STANDARD_TOPICS, Topic
 from ...schemas.settings import Settings
 from .interface import Reader, Topics
 from .kafka_client import TIMEOUT_MS, Connections, is_login_refusal
@@ -51,7 +51,7 @@ class KafkaTopics(Topics):
         self._may_commit = True
         try:
             # A client needs no right to the topics that it does not use.
-            for name, description in self._describe(map(self._name, Topic)).items():
+            for name, description in self._describe(map(self._name, STANDARD_TOPICS)).items():
                 if description["error_code"] not in (errors.NoError.errno, errors.TopicAuthorizationFailedError.errno):
                     with suppress(NotAuthorized):
                         self._create(name)
@@ -62,6 +62,10 @@ class KafkaTopics(Topics):
     def partitions(self, *topics: Topic) -> list[Partition]:
         names = {(topic, first): name for topic in topics for first, name in self._names(topic).items()}
         return self._partitions(names)
+
+    def create(self, topic: Topic) -> None:
+        if not self._describe([name := self._name(topic)])[name]["partitions"]:
+            self._create(name)
 
     def starts(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         return self._offsets("beginning_offsets", partitions)
@@ -193,6 +197,8 @@ class KafkaTopics(Topics):
         described, found = self._describe(names.values()), []
         for (topic, first), name in names.items():
             description = described[name]
+            if topic in RAW_TOPICS and not first and not description["partitions"]:
+                continue
             if description["error_code"] == errors.TopicAuthorizationFailedError.errno:
                 raise self._not_authorized("Describe", [name])
             if not description["partitions"]:

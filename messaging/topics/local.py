@@ -14,7 +14,7 @@ from ...ledger.database.sqlite import compact, connect, is_writable, outages
 from ...schemas.errors import LabelsieveError, RetentionGap
 from ...schemas.events import Message, Record
 from ...schemas.partition import Partition
-from ...schemas.records import Topic
+from ...schemas.records import STANDARD_TOPICS, Topic
 from ...schemas.settings import Settings
 from .interface import POLL_BYTES, RECORD_OVERHEAD_BYTES, Reader, Topics
 
@@ -28,6 +28,7 @@ _TABLES = (
         topic TEXT NOT NULL, position INTEGER NOT NULL, timestamp REAL NOT NULL, bytes INTEGER NOT NULL,
         value BLOB NOT NULL, PRIMARY KEY (topic, position))""",
 )
+_CREATE = "INSERT OR IGNORE INTO topics (name, log) VALUES (?, ?)"
 _NAP_SECONDS = 0.01
 
 
@@ -44,12 +45,14 @@ class LocalTopics(Topics):
             stored_format = self._database.execute("PRAGMA user_version").fetchone()[0]
         if stored_format > _FORMAT:
             raise LabelsieveError(f"{self._path} was written by a newer labelsieve; upgrade to read it")
-        if is_writable(self._path) and (stored_format < _FORMAT or len(self.partitions(*Topic)) < len(Topic)):
+        if is_writable(self._path) and (
+            stored_format < _FORMAT or len(self.partitions(*STANDARD_TOPICS)) < len(STANDARD_TOPICS)
+        ):
             with self._writing() as database:
                 for table in _TABLES:
                     database.execute(table)
-                names = [(self._prefix + topic, uuid.uuid4().hex) for topic in Topic]
-                database.executemany("INSERT OR IGNORE INTO topics (name, log) VALUES (?, ?)", names)
+                names = [(self._prefix + topic, uuid.uuid4().hex) for topic in STANDARD_TOPICS]
+                database.executemany(_CREATE, names)
                 database.execute(f"PRAGMA user_version = {_FORMAT}")
 
     def partitions(self, *topics: Topic) -> list[Partition]:
@@ -57,6 +60,10 @@ class LocalTopics(Topics):
         return [
             Partition(topic, 0, str(logs[self._prefix + topic])) for topic in topics if self._prefix + topic in logs
         ]
+
+    def create(self, topic: Topic) -> None:
+        with self._writing() as database:
+            database.execute(_CREATE, [self._prefix + topic, uuid.uuid4().hex])
 
     def starts(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         starts = self._column("start")

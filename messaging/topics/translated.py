@@ -17,6 +17,9 @@ class TranslatedTopics(Topics):
     def partitions(self, *topics: Topic) -> list[Partition]:
         return self._topics.partitions(*topics)
 
+    def create(self, topic: Topic) -> None:
+        self._topics.create(topic)
+
     def starts(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         return self._topics.starts(partitions)
 

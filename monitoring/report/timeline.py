@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from ...ledger.queries.sources import Source
 from ...schemas.clock import rfc3339
+from ...schemas.extraction import FIRST_DATE
 
 _SOURCES = 6
 _LANES = 8
 _EVENTS_A_SOURCE = 60
-_FIRST_DATE = 1e8
-"""Smaller times are seconds since a recording began, and no dates."""
 
 
 class Bar(NamedTuple):
@@ -55,4 +54,4 @@ def _timeline(source: str, events: list[dict[str, Any]]) -> Timeline:
 
 
 def _moment(seconds: float) -> str:
-    return rfc3339(seconds)[:19].replace("T", " ") if seconds >= _FIRST_DATE else f"{seconds:,.10g}"
+    return rfc3339(seconds)[:19].replace("T", " ") if seconds >= FIRST_DATE else f"{seconds:,.10g}"

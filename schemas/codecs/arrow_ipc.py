@@ -29,14 +29,15 @@ def read_trusted(value: bytes) -> pa.Table:
     return pa.ipc.open_stream(value).read_all()
 
 
-def read(value: bytes, columns: Collection[str]) -> pa.Table:
-    """Read those of `columns` that a stranger's stream has. Raises BadRecord."""
+def read(value: bytes, columns: Collection[str] | None = None) -> pa.Table:
+    """Read a stranger's stream, or those of `columns` that it has. Raises BadRecord."""
     try:
         _check_size(sum(map(_declared_bytes, pa.ipc.MessageReader.open_stream(value))))
         table = pa.ipc.open_stream(value).read_all()
         if table.num_columns > _MOST_COLUMNS:
             raise BadRecord("too_large", f"the message has more columns than the limit of {_MOST_COLUMNS:,}")
-        table = table.select([place for place, name in enumerate(table.column_names) if name in columns])
+        if columns is not None:
+            table = table.select([place for place, name in enumerate(table.column_names) if name in columns])
         if len(table) > limits.BATCH_ROWS:
             raise BadRecord("too_large", f"the message has more rows than the limit of {limits.BATCH_ROWS:,}")
         table.validate(full=True)

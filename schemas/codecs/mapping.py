@@ -1,6 +1,7 @@
 """Turns a message in a producer's own shape into one of labelsieve's."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from ..clock import rfc3339
@@ -16,7 +17,7 @@ LIST_SUFFIX = "_list"
 """Protobuf has no field that is a text or a list, so such a field has a second one with this suffix."""
 _ARROW_ROWS = 50
 """From this many rows, a message of its own in columns is cheaper than JSON that is gathered with others."""
-_LATEST_SECONDS = 1e11
+LATEST_SECONDS = 1e11
 """The year 5138. A later time is in milliseconds, microseconds or nanoseconds."""
 _ENVELOPE = tuple(Envelope.model_fields)
 _TIMES = ("time", "answered_at")
@@ -39,7 +40,9 @@ def optional_paths(topic: Topic, source: InputSettings | None) -> tuple[list[str
         return [f"{'' if name in _ENVELOPE else rows}{fields[name]}" for name in names if name in fields]
 
     # An answer's empty list says that no class applies.
-    return (paths("time", "parent", "parts"), paths("label")) if topic is Topic.SAMPLES else (paths("answered_at"), [])
+    if topic is Topic.LABELS:
+        return paths("answered_at"), []
+    return paths("time", "parent", "parts", "start", "rate"), paths("label", "time")
 
 
 def is_deletion(content: Any) -> bool:
@@ -101,15 +104,23 @@ def _picked(record: Any, fields: Mapping[str, Paths], absent: Any) -> dict[str, 
     picked = {}
     for name, path in fields.items():
         value: Any = _at(record, path) if isinstance(path, str) else _gathered(record, name, path, absent)
+        if name == "channels" and not isinstance(path, str):
+            value = {each.rpartition(".")[2] if _are_distinct(path) else each: _at(record, each) for each in path}
         if value is not None:
             picked[name] = _time(name, value) if name in _TIMES else value
     return picked
 
 
+@cache
+def _are_distinct(paths: tuple[str, ...]) -> bool:
+    """Whether their last steps can name them."""
+    return len({each.rpartition(".")[2] for each in paths}) == len(paths)
+
+
 def _time(name: str, value: Any) -> Any:
-    if type(value) not in (int, float) or not abs(value) < _LATEST_SECONDS * 1e9:
+    if type(value) not in (int, float) or not abs(value) < LATEST_SECONDS * 1e9:
         return value
-    while abs(value) >= _LATEST_SECONDS:
+    while abs(value) >= LATEST_SECONDS:
         value /= 1_000
     return rfc3339(max(value, 0)) if name == "answered_at" else value
 

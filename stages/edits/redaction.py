@@ -13,8 +13,9 @@ from ...schemas.codecs import arrow_ipc
 from ...schemas.codecs.samples import parse_json
 from ...schemas.edits import Erasure
 from ...schemas.errors import BadRecord
+from ...schemas.events import ERASED
 from ...schemas.identity import parse_request_id, stream_tag, text_key, text_keys
-from ...schemas.records import DeadLetter, Topic
+from ...schemas.records import RAW_TOPICS, DeadLetter, Topic
 from ...schemas.samples import SCHEMA
 
 _PLACE = ("source", "time")
@@ -37,7 +38,7 @@ class Redaction:
         try:
             return self._in_arrow(value) if arrow_ipc.is_arrow(value) else self._in_json(value)
         except (BadRecord, pa.ArrowException):
-            return b"(erased)" if value.decode(errors="replace").encode() != value or self._mentions(value) else value
+            return ERASED if value.decode(errors="replace").encode() != value or self._mentions(value) else value
 
     def request(self, value: bytes, edition: int) -> bytes:
         """It stays on its topic, since it tells what was spent. One from a later `edition` is for a new sample."""
@@ -52,7 +53,7 @@ class Redaction:
         try:
             answer = parse_json(value)
         except BadRecord:
-            return b"(erased)" if self._mentions(value) else value
+            return ERASED if self._mentions(value) else value
         tag, key = parse_request_id(str(answer.get("request_id"))) or (None, None)
         if (tag == stream_tag(self._stream) and key in self._keys) or (
             not tag and self._is_ours(answer) and self._is_erased(answer)
@@ -66,13 +67,35 @@ class Redaction:
         if not self._is_ours(letter):
             return letter
         payload = letter.get("payload", "").encode()
-        redacted = (self.answer if letter["topic"] == Topic.LABELS else self.samples)(payload)
+        redacted = self.message(Topic(letter["topic"]), payload, 0)
         if not self._is_erased(letter) and redacted == payload:
             return letter
         blank = letter.copy()
         blank.pop("payload", None)
         blank["detail"] = "the sample was erased"
         return blank
+
+    def raw(self, value: bytes) -> bytes:
+        """Readings or frames. Of an Arrow message with several sources, the others' rows stay."""
+        if not arrow_ipc.is_arrow(value):
+            try:
+                message = parse_json(value)
+            except BadRecord:
+                return ERASED if self._mentions(value) else value
+            return ERASED if self._is_ours(message) and self._is_erased(message) else value
+        try:
+            table = arrow_ipc.read(value)
+        except BadRecord:
+            return ERASED
+        shared = {
+            name.decode(errors="replace"): text.decode(errors="replace")
+            for name, text in (table.schema.metadata or {}).items()
+        }
+        if not self._is_ours(shared):
+            return value
+        if "source" not in table.column_names:
+            return ERASED if self._is_erased(shared) else value
+        return arrow_ipc.write(table.filter(~gone)) if (gone := self._erased_rows(table)).any() else value
 
     def predictions(self, value: bytes) -> bytes:
         """They stay on their topic, without the `source` and `time` that they took from their samples."""
@@ -107,6 +130,7 @@ class Redaction:
             Topic.LABELS: self.answer,
             Topic.PREDICTIONS: self.predictions,
             Topic.EVENTS: self.event,
+            **dict.fromkeys(RAW_TOPICS, self.raw),
         }
         return by_topic[topic](value) if topic in by_topic else value
 
@@ -127,7 +151,7 @@ class Redaction:
             for name in ("id", "source")
         )
         gone = np.isin(ids, list(self._keys)) | np.isin(sources, list(self._sources))
-        self.found.update(ids[gone].tolist())
+        self.found.update(ids[gone].tolist() if "id" in table.column_names else ())
         return gone
 
     def _in_json(self, value: bytes) -> bytes:
@@ -151,7 +175,7 @@ class Redaction:
     def _is_erased(self, record: Any) -> bool:
         key, source = text_key(str(record.get("sample_id", record.get("id")))), record.get("source")
         if erased := key in self._keys or (source is not None and text_key(str(source)) in self._sources):
-            self.found.add(key)
+            self.found |= {key} if record.keys() & {"id", "sample_id"} else set()
         return erased
 
     def _mentions(self, value: bytes) -> bool:

@@ -11,7 +11,7 @@ from ...schemas.edits import Edit, Erasure, Removal
 from ...schemas.events import Piece
 from ...schemas.identity import text_key, text_keys
 from ...schemas.partition import NO_STREAM, Partition
-from ...schemas.records import LabelRequest
+from ...schemas.records import DeadLetter, LabelRequest
 from ...schemas.samples import rows_by_task
 from .redaction import Redaction
 
@@ -24,6 +24,7 @@ class Rules:
 
     def __init__(self, edits: Sequence[Edit]) -> None:
         self.settled = all(edit.ends is not None for edit in edits)
+        self.latest = max((edit.number for edit in edits), default=0)
         self._edits = edits
         self._removals = {each.change.task: each.number for each in edits if isinstance(each.change, Removal)}
         self._erasures = [(each, each.change) for each in edits if isinstance(each.change, Erasure)]
@@ -52,6 +53,15 @@ class Rules:
 
     def erased_at(self, source: int) -> int:
         return self._sources.get(source, 0)
+
+    def ended_at(self, source: str) -> int:
+        """The last edit that erased a source, or removed its whole stream."""
+        return max(self._removals.get(None, 0), self._sources.get(text_key(source), 0)) if self._edits else 0
+
+    def redacted(self, letter: DeadLetter) -> DeadLetter:
+        for edit, erasure in self._erasures:
+            letter = Redaction(edit.stream, erasure).letter(letter)
+        return letter
 
     def is_gone(self, request: LabelRequest) -> bool:
         """Whether its sample was erased or removed after it was asked about."""

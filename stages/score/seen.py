@@ -8,7 +8,7 @@ import numpy as np
 from ...learning.data.rows import Rows
 from ...learning.data.segments import KeySegment, appended, look_up, newest
 from ...schemas.arrays import Keys, Mask
-from ...schemas.extraction import embeds_pictures
+from ...schemas.extraction import FIRST_DATE, embeds_pictures, window_seconds
 from ...schemas.identity import seen_keys
 from ...schemas.tasks import TaskKey
 
@@ -54,7 +54,9 @@ class SeenIds:
         first_content = np.where(remembered, first_content, contents[first[group]])
         reused = first_content.astype(np.int32) != contents.astype(np.int32)
         for task, members in rows.members.items():
-            reused[members] &= not embeds_pictures(task)
+            # A window on the clock is the same window, also if a late reading has changed its features.
+            on_clock = (rows.times[members] >= FIRST_DATE) & bool(window_seconds(task.extractor))
+            reused[members] &= ~on_clock & (not embeds_pictures(task))
         return Sightings(remembered, first[group] != np.arange(len(keys)), reused, forgotten & ~remembered)
 
     def add(self, rows: Rows, contents: Keys, wanted: Mask) -> None:

@@ -49,7 +49,7 @@ class ScoreStage:
         """Returns the shards that are due a commit."""
         for shard in heartbeat.shards:
             # The reserved stream takes the records that were refused on either topic.
-            positions = heartbeat.positions if shard.stream == NO_STREAM else heartbeat.sample_positions
+            positions = heartbeat.sample_positions | (heartbeat.label_positions if shard.stream == NO_STREAM else {})
             self._positions[shard] = self._positions.get(shard, {}) | positions
         self.shards.forget_older(heartbeat.shards)
         if not heartbeat.behind:

@@ -13,7 +13,7 @@ from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.errors import LabelsieveError, Outage
 from labelsieve.schemas.events import Message
-from labelsieve.schemas.records import Topic
+from labelsieve.schemas.records import STANDARD_TOPICS, Topic
 from labelsieve.schemas.settings import Settings
 from tests.support.http import serving
 from tests.support.servers import running
@@ -97,7 +97,7 @@ def test_a_login_that_the_broker_is_too_busy_for_is_tried_again(connect, in_work
 
 def test_a_function_of_the_users_gives_tokens(connect, in_working_folder):
     with connect(oauth_token_provider="my_tokens:good") as topics:
-        assert len(topics.partitions(*Topic)) == len(Topic)
+        assert len(topics.partitions(*Topic)) == len(STANDARD_TOPICS)
     for name, cause in (("expired", "refused the SASL"), ("missing", "oauth_token_provider")):
         with pytest.raises(LabelsieveError, match=cause):
             connect(oauth_token_provider=f"my_tokens:{name}")

@@ -8,7 +8,7 @@ from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas import limits
 from labelsieve.schemas.errors import RetentionGap
 from labelsieve.schemas.events import Message
-from labelsieve.schemas.records import Topic
+from labelsieve.schemas.records import STANDARD_TOPICS, Topic
 from labelsieve.schemas.settings import Settings
 from tests.support.servers import drop_records
 
@@ -41,7 +41,7 @@ def test_all_six_topics_exist_empty_and_apart_from_those_of_another_prefix(setti
     with open_topics(settings.model_copy(update={"topic_prefix": f"other-{settings.topic_prefix}"})) as others:
         send(others, b"theirs")
     partitions = topics.partitions(*Topic)
-    assert [each.topic for each in partitions] == list(Topic)
+    assert [each.topic for each in partitions] == list(STANDARD_TOPICS)
     assert topics.starts(partitions) == topics.ends(partitions) == dict.fromkeys(partitions, 0)
     assert list(topics.read(Topic.SAMPLES)) == []
 

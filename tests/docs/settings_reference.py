@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from labelsieve.schemas.extract_settings import SensorSettings, VideoSettings
 from labelsieve.schemas.learning_settings import LearningSettings
 from labelsieve.schemas.settings import Settings, StreamSettings, TaskSettings
 
@@ -18,7 +19,11 @@ def rows(model, names, prefix=""):
         if isinstance(field.default, BaseModel):
             yield from rows(type(field.default), type(field.default).model_fields, f"{name}.")
         else:
-            default = "" if field.default in (None, {}) else f"`{json.dumps(field.default, default=str)}`"
+            default = (
+                ""
+                if field.is_required() or field.default in (None, {})
+                else f"`{json.dumps(field.default, default=str)}`"
+            )
             yield f"| `{prefix}{name}` | {default} | {field.description} |"
 
 
@@ -34,6 +39,8 @@ def page():
         "## Each stream": [
             *rows(StreamSettings, own(StreamSettings, LearningSettings)),
             *rows(TaskSettings, TaskSettings.model_fields, "tasks.NAME."),
+            *rows(SensorSettings, SensorSettings.model_fields, "sensor."),
+            *rows(VideoSettings, VideoSettings.model_fields, "video."),
         ],
         "## Each stream's learning": rows(LearningSettings, LearningSettings.model_fields),
     }

@@ -12,7 +12,6 @@ import tarfile
 import tempfile
 import threading
 import time
-from tests.support.labels import exported
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +25,7 @@ from labelsieve.schemas.settings import Settings
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
 from tests.support.job import Job
+from tests.support.labels import exported
 
 HERE = Path(__file__).parent
 SETTINGS = {"rate": 0.2, "keep_versions": 2, "expire_after": 1e9}

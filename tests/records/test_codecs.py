@@ -14,7 +14,7 @@ from labelsieve.schemas.events import Record
 from labelsieve.schemas.identity import content_keys, parse_request_id, request_id, text_key, text_keys
 from labelsieve.schemas.json_schemas import FOLDER, RECORDS, json_schema
 from labelsieve.schemas.partition import Partition
-from labelsieve.schemas.records import Topic
+from labelsieve.schemas.records import RAW_TOPICS, Topic
 from labelsieve.schemas.sample_input import to_samples
 from tests.support.data import blobs
 
@@ -39,7 +39,7 @@ def test_every_message_of_a_run_fits_its_schema(make_job):
     job.send(Topic.SAMPLES, {"stream": "s", "id": 7, "features": [1], "time": "2026-01-01T00:00:00Z"})
     job.learn(*blobs(100, source="camera", uri="https://example.com/a.png"))
     job.learn(*blobs(100, first=100), batch="later")
-    for topic in RECORDS:
+    for topic in RECORDS.keys() - {*RAW_TOPICS, Topic.EVENTS}:
         messages = [json.loads(record.value) for record in job.topics.read(topic)]
         assert messages
         validator = jsonschema.Draft202012Validator(json_schema(topic))

@@ -11,7 +11,7 @@ from contextlib import closing
 import httpx
 from PIL import Image
 
-from ...features.previews.addresses import FRAME, PLOT
+from ...features.previews.addresses import FRAME, plot_in
 from ...schemas.records import LabelRequest
 from .page import WEB
 
@@ -77,15 +77,8 @@ class Pictures:
             return uri
         if not WEB.match(uri):
             return uri
-        if plot := PLOT.search(uri):
-            # Matplotlib is slow to import, and most jobs have no plots.
-            from ...features.previews.plots import window_plot
-            from ...features.sensor.sketch import Sketch
-
-            try:
-                return _data_uri("png", window_plot(Sketch.decode(plot[1])))
-            except ValueError:
-                pass  # Someone else's address, which only looks like ours.
+        if plot := plot_in(uri):
+            return _data_uri("png", plot)
         return self._fetched(uri, signed=bool(_SIGNED.search(uri))) if self._fetch else uri
 
     def _fetched(self, uri: str, *, signed: bool) -> str:

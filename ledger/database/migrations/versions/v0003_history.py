@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sql
 from alembic import op
-from sqlalchemy import Boolean, Column, Connection, Integer, Text, false
+from sqlalchemy import BigInteger, Boolean, Column, Connection, Integer, Text, false
 
 from labelsieve.labeling import votes
 from labelsieve.labeling.classes import Classes
@@ -70,6 +70,12 @@ def _add_columns() -> None:
         *(Column(name, Boolean, nullable=False) for name in ("sent", "finished")),
     )
     op.create_index("edits_by_id", "edits", ["id"])
+    op.create_table(
+        "extracted",
+        Column("partition", Text, primary_key=True),
+        *(Column(name, Integer, primary_key=True) for name in ("slots", "slot")),
+        *(Column(name, BigInteger, nullable=False) for name in ("done", "read")),
+    )
     op.create_table("topic_ids", Column("name", Text, primary_key=True), Column("id", Text, nullable=False))
     op.create_table(
         "stream_columns", Column("stream", Text, primary_key=True), Column("data", sql.LargeBinary, nullable=False)

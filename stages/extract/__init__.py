@@ -1,0 +1,1 @@
+"""Extract: from readings and frames to samples."""

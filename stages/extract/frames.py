@@ -1,0 +1,85 @@
+"""Embeds one stream's frames."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+from PIL import Image, ImageOps
+
+from ...datasets.paths import is_local, to_path
+from ...features.video.features import Pending, VideoFeatures
+from ...features.video.media import as_rgb
+from ...schemas import limits
+from ...schemas.errors import BadRecord, LabelsieveError, Outage
+from ...schemas.events import RawFrame, dead_letter
+from ...schemas.extract_settings import VideoSettings
+from ...schemas.partition import Partition
+from ...schemas.records import DeadLetter
+
+_NAMES_KEPT = 100_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+"""Pillow reads some others by running a program."""
+
+
+class FrameEmbedder:
+    def __init__(self, settings: VideoSettings) -> None:
+        self._features = VideoFeatures(settings.model, device=settings.device, every=settings.every)
+        self.batch_size = self._features.batch_size
+        self._prefixes = settings.prefixes
+        self._taken: dict[str, None] = {}
+        """The latest stretches of time that have their frame."""
+
+    def embed(self, frames: Sequence[RawFrame]) -> tuple[pa.Table | None, list[tuple[Partition, DeadLetter]]]:
+        """Raises Outage while a store is away."""
+        pending: list[Pending] = []
+        letters, taken = [], dict[str, None]()
+        for frame in frames:
+            if (name := self._features.name_on_clock(frame.source, frame.time)) in self._taken or name in taken:
+                continue
+            try:
+                image = _decoded(frame.image or self._fetched(frame.uri or ""))
+            except BadRecord as error:
+                letter = dead_letter(
+                    error.reason, error.detail, frame.partition, frame.offset, None, stream=frame.stream
+                )
+                letters.append((frame.partition, letter))
+                continue
+            pending += self._features.prepare_frame(image, frame.source, frame.time, frame.boxes, frame.label)
+            taken |= {name: None} if name else {}
+        self._taken |= taken
+        if len(self._taken) > 2 * _NAMES_KEPT:
+            self._taken = dict.fromkeys(list(self._taken)[-_NAMES_KEPT:])
+        return self._features.samples(pending) if pending else None, letters
+
+    def _fetched(self, uri: str) -> bytes:
+        prefix = next((each for each in self._prefixes if uri.startswith(each)), None)
+        if prefix is None or ".." in uri.split("/") or not uri.isprintable() or "?" in uri:
+            raise BadRecord("bad_picture", "the uri lies under none of the stream's video.prefixes")
+        try:
+            path = to_path(prefix) / uri.removeprefix(prefix).lstrip("/")
+            if is_local(path) and not (path.resolve().is_relative_to(Path(prefix).resolve()) and path.is_file()):
+                raise FileNotFoundError
+            with path.open("rb") as file:
+                content = file.read(limits.MESSAGE_BYTES + 1)
+        except (FileNotFoundError, PermissionError, IsADirectoryError):
+            raise BadRecord("bad_picture", "there is no picture at the uri, or the job may not read it") from None
+        except (OSError, LabelsieveError) as error:
+            raise Outage(f"cannot fetch frames from {prefix}: {error}") from None
+        if len(content) > limits.MESSAGE_BYTES:
+            raise BadRecord("too_large", f"the picture is over the limit of {limits.MESSAGE_BYTES:,} bytes")
+        return content
+
+
+def _decoded(content: bytes) -> Image.Image:
+    too_large = BadRecord("too_large", f"the picture has more pixels than the limit of {limits.PICTURE_PIXELS:,}")
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            if image.width * image.height <= limits.PICTURE_PIXELS:
+                return as_rgb(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError:
+        raise too_large from None
+    # Pillow's decoders raise errors of many kinds on broken files.
+    except Exception:
+        raise BadRecord("bad_picture", f"not a whole picture in one of {', '.join(_FORMATS)}") from None
+    raise too_large
