@@ -1,7 +1,7 @@
-"""A live producer: readings in, windows out to the job.
+"""A live producer: readings to the job, which cuts them into windows.
 
     python examples/live_sensor.py [SECONDS]
-    labelsieve run --until-idle
+    LABELSIEVE_SENSOR__WINDOW=2 labelsieve run --until-idle
 
 It finds the job as the commands do: labelsieve.toml, LABELSIEVE_ variables, or else the folder .labelsieve.
 """
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from labelsieve import Publisher, SensorFeatures
+from labelsieve import Publisher
 
 HERTZ = 50
 
@@ -27,13 +27,10 @@ def accelerometer(seconds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def main(seconds: int = 120) -> None:
-    windows = SensorFeatures(["acc_x", "acc_y", "acc_z"], window=2)
-    sent = 0
     with Publisher("machines") as publisher:
         for times, values in accelerometer(seconds):
-            sent += len(publisher.publish(windows.add(times, values, source="press-1")).ids)
-        sent += len(publisher.publish(windows.finish()).ids)
-    print(f"published {sent} windows")
+            publisher.publish_readings(times, values, channels=["acc_x", "acc_y", "acc_z"], source="press-1")
+    print(f"published {seconds * HERTZ} readings")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ from .stores.sharding import add_shards, committed_offsets
 FEWEST_REAL = 20
 _MOST_STRAY = 4
 """A stream with no more samples may be a stray name, and does not count against one that offers FEWEST_REAL."""
-_NOT_STORED = {*SECRETS, "bootstrap_servers", "home", "streams"}
+_NOT_STORED = {*SECRETS, "bootstrap_servers", "home", "inputs", "streams"}
 _LISTED = ~streams.c.removed
 
 

@@ -188,10 +188,10 @@ class Extraction(Protocol):
     slot: int
 
     def rules(self, stream: str) -> Rules: ...
-    def counted(self) -> dict[str, int]:
-        """By partition, how far it had read when it last saved."""
+    def counted(self) -> tuple[dict[str, int], float]:
+        """By partition, how far it had read when it last saved, and the time by which all that had been read."""
 
-    def save(self, done: Mapping[Partition, int], read: Mapping[Partition, int]) -> None:
+    def save(self, done: Mapping[Partition, int], read: Mapping[Partition, int], now: float) -> None:
         """Every window with a record below `done` has been sent."""
 
 

@@ -128,6 +128,7 @@ extracted = Table(
     Column("slot", Integer, primary_key=True),
     Column("done", BigInteger, nullable=False),
     Column("read", BigInteger, nullable=False),
+    Column("read_at", Double, nullable=False),
 )
 
 # The first id of each topic that the job had met with none, by the name of its first partition.

@@ -28,14 +28,15 @@ class SqlExtraction:
                 self._rules[stream] = last, read_rules(connection, stream)
         return self._rules[stream][1]
 
-    def counted(self) -> dict[str, int]:
+    def counted(self) -> tuple[dict[str, int], float]:
         """Where the workers were divided otherwise before, that is as far as all of them had read."""
         with self._ledger.database.reading() as connection:
             query = sql.select(extracted.c.partition, extracted.c.read).filter_by(**self._key)
             own = dict(connection.execute(query).all())
-            return {name: max(at, own.get(name, 0)) for name, at in (own | reached(connection, "read")).items()}
+            offsets = {name: max(at, own.get(name, 0)) for name, at in (own | reached(connection, "read")).items()}
+            return offsets, connection.scalar(sql.select(sql.func.max(extracted.c.read_at))) or 0
 
-    def save(self, done: Mapping[Partition, int], read: Mapping[Partition, int]) -> None:
+    def save(self, done: Mapping[Partition, int], read: Mapping[Partition, int], now: float) -> None:
         database = self._ledger.database
         with database.writing() as connection:
             for each in sorted(read):
@@ -44,5 +45,8 @@ class SqlExtraction:
                     name: sql.case((extracted.c[name] > at, extracted.c[name]), else_=at)
                     for name, at in offsets.items()
                 }
-                insert = database.insert(extracted).values(self._key | offsets | {"partition": str(each)})
+                higher["read_at"] = sql.case((extracted.c.read < read[each], now), else_=extracted.c.read_at)
+                insert = database.insert(extracted).values(
+                    self._key | offsets | {"partition": str(each), "read_at": now}
+                )
                 connection.execute(insert.on_conflict_do_update(index_elements=extracted.primary_key, set_=higher))

@@ -104,17 +104,16 @@ def _picked(record: Any, fields: Mapping[str, Paths], absent: Any) -> dict[str, 
     picked = {}
     for name, path in fields.items():
         value: Any = _at(record, path) if isinstance(path, str) else _gathered(record, name, path, absent)
-        if name == "channels" and not isinstance(path, str):
-            value = {each.rpartition(".")[2] if _are_distinct(path) else each: _at(record, each) for each in path}
         if value is not None:
             picked[name] = _time(name, value) if name in _TIMES else value
     return picked
 
 
 @cache
-def _are_distinct(paths: tuple[str, ...]) -> bool:
-    """Whether their last steps can name them."""
-    return len({each.rpartition(".")[2] for each in paths}) == len(paths)
+def _by_last_step(paths: tuple[str, ...]) -> dict[str, str]:
+    """Or by the whole path, if two end alike."""
+    named = {each.rpartition(".")[2]: each for each in paths}
+    return named if len(named) == len(paths) else dict(zip(paths, paths, strict=True))
 
 
 def _time(name: str, value: Any) -> Any:
@@ -127,6 +126,8 @@ def _time(name: str, value: Any) -> Any:
 
 def _gathered(record: Any, name: str, paths: tuple[str, ...] | Mapping[str, str], absent: Any) -> Any:
     """Features are named for their paths, unless a table names them."""
+    if name == "channels" and not isinstance(paths, Mapping):
+        paths = _by_last_step(paths)
     if name != "features" and not isinstance(paths, Mapping):
         return [_at(record, path) for path in paths]
     named = paths.items() if isinstance(paths, Mapping) else zip(paths, paths, strict=True)

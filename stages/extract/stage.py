@@ -58,12 +58,14 @@ class ExtractStage:
         self._letters: defaultdict[str, list[DeadLetter]] = defaultdict(list)
         self._counted: dict[str, int] | None = None
         """By partition, the offset below which an earlier run has counted the records and refused the bad ones."""
+        self._counted_at = 0.0
         self._positions: dict[Partition, int] = {}
         self._saved: object = None
         self._saved_at = 0.0
 
     def add(self, raw: Raw) -> None:
-        self._counted = self._store.counted() if self._counted is None else self._counted
+        if self._counted is None:
+            self._counted, self._counted_at = self._store.counted()
         rules = {name: self._rules(name) for name in {each.stream for each in raw.readings}}
         for partition, letter in raw.letters:
             self._refuse(NO_STREAM, partition, letter)
@@ -121,7 +123,7 @@ class ExtractStage:
         try:
             # Reading a quiet source's last records again must not make it seem alive at every start.
             self._windows[raw.stream].add(
-                raw, int(editions[~gone].min()), now if new else min(raw.stamp, now), counted_from
+                raw, int(editions[~gone].min()), now if new else self._counted_at, counted_from
             )
             self._counts[raw.stream]["readings"] += new
         except BadRecord as error:
@@ -177,7 +179,7 @@ class ExtractStage:
         for partition, offset in (each for windows in self._windows.values() for each in windows.held()):
             done[partition] = min(done.get(partition, offset), offset)
         if self._saved != (done, self._positions):
-            self._store.save(done, self._positions)
+            self._store.save(done, self._positions, self._streams.clock())
             self._saved = done, dict(self._positions)
 
 

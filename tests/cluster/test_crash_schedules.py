@@ -10,7 +10,7 @@ from labelsieve.ledger.database.connections import Database
 from labelsieve.messaging.topics.local import LocalTopics
 from labelsieve.schemas.records import Topic
 from tests.support.job import Job
-from tools.benchmarks.faults.clients import Messages, true_label
+from tools.benchmarks.faults.clients import RAW_SETTINGS, Messages, true_label
 from tools.benchmarks.faults.verifier import verify
 
 CAPS = {"rate": 0.25, "max_labels": 16, "max_per_day": 40}
@@ -61,11 +61,14 @@ def run_schedule(home, seed, crashes, background=False):
     """Three streams share the one partition. One or two copies run, and the number of shards changes."""
     chance, messages = random.Random(seed), Messages(["a", "a", "b", "c"], seed, rows=8)
     rules = CAPS | {"batch_size": 12, "batch_timeout": 60, "strategy": "random", "learner": "softmax", "seed": seed}
+    rules["streams"] = {"readings": RAW_SETTINGS["readings"]}
     jobs = [Job(home, background=background, **rules) for _ in range(1 + seed % 2)]
     try:
+        jobs[0].topics.create(Topic.READINGS)
         for _ in range(24):
             job = chance.choice(jobs)
             job.send(Topic.SAMPLES, *messages.next())
+            job.send(Topic.READINGS, *(value for _, value in messages.raw(["readings"])))
             asked = job.requests
             for request in chance.sample(asked, min(len(asked), 2)):
                 job.answer([request], {request["sample_id"]: true_label(request["sample_id"])})
@@ -109,6 +112,7 @@ def test_the_verifier_catches_each_broken_promise(tmp_path, monkeypatch):
         "request not sent": {"label-requests": unsent, "labels": answers},
         "sample bought twice": {"label-requests": [*topics["label-requests"], again]},
         "answer lost": {"labels": [*topics["labels"], unheard]},
+        "window or frame lost": {"samples": [each for each in topics["samples"] if not each.startswith(b"\xff")]},
         "event never ended": {"events": [each for each in topics["events"] if b'"end":null' in each]},
         "version not announced": {"model-versions": []},
     }

@@ -77,12 +77,12 @@ def test_live_readings_give_the_same_samples_however_they_are_divided(cuts, coar
     assert pa.concat_tables([*tables, extractor.finish()]) == extracted(times, values, 0.7)
 
 
-def test_statistics_are_those_of_the_last_release_and_windows_keep_their_ids():
+def test_statistics_are_those_of_the_last_release_and_undated_windows_keep_their_ids():
     small = SensorFeatures(CHANNELS, 2, features="statistics")
-    table = pa.concat_tables([small.add(1.7e9 + 0.3 + TIMES, motion(TIMES)), small.finish()])
+    table = pa.concat_tables([small.add(0.3 + TIMES, motion(TIMES)), small.finish()])
     assert (small.extractor, table["id"][4].as_py()) == ("sensor-2s-3ch-85f107", "sensor-d90cb966-4")
     assert np.abs(table["features"].to_pylist()).sum() == pytest.approx(439.3)
-    assert extracted(1.7e9 + 0.3 + TIMES, motion(TIMES))["id"] == table["id"]
+    assert extracted(0.3 + TIMES, motion(TIMES))["id"] == table["id"]
 
 
 def test_impacts_at_two_rates_are_told_apart():
@@ -159,7 +159,7 @@ def test_recordings_that_each_start_at_zero_are_not_mixed(tmp_path):
     ],
 )
 def test_dates_give_the_same_windows_as_seconds(tmp_path, header, spell):
-    start = datetime(2025, 3, 14, 23, 59, 55, tzinfo=UTC)
+    start = datetime(2025, 3, 14, 23, 59, 56, tzinfo=UTC)
     rows = [[*spell(start + timedelta(seconds=time)), *values] for time, *values in readings()]
     table = dataset(tmp_path, rows, [*header, *CHANNELS])
     assert table["time"].to_pylist() == [start.timestamp() + each for each in range(0, 10, 2)]

@@ -13,7 +13,6 @@ from contextlib import closing, contextmanager
 
 import httpx
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from pydantic import SecretStr
@@ -1082,11 +1081,11 @@ def test_a_multi_label_task_takes_ticks_typed_classes_or_none(make_job, bridge, 
         assert {each.annotator for each in answers} == {ann.email}
 
 
-def test_the_sensor_tutorial_goes_from_readings_to_a_model(server, ann, tmp_path):
-    make_samples, pick, send, next_round, use = pages.steps(pages.SENSOR_TUTORIAL)
+def test_the_sensor_tutorial_goes_from_readings_to_events(server, ann, tmp_path):
+    write, pick, send, next_round, use = pages.steps(pages.SENSOR_TUTORIAL)
     variables = {"LABEL_STUDIO_URL": server.url, "LABEL_STUDIO_API_KEY": server.token}
-    assert f"{server.url}/projects/" in pages.run(make_samples + pick + send, tmp_path, **variables)
-    windows = pq.read_table(tmp_path / "windows" / "samples.parquet", columns=["id", "time"]).to_pylist()
+    assert f"{server.url}/projects/" in pages.run(write + pick + send, tmp_path, **variables)
+    windows = json_lines(pages.run("labelsieve tail predictions", tmp_path))
     truth = {each["id"]: ["idle", "running", "rattling"][int(each["time"] // 60 % 3)] for each in windows}
 
     while tasks := [task for task in ann.tasks() if not task["annotations"]]:
@@ -1097,5 +1096,8 @@ def test_the_sensor_tutorial_goes_from_readings_to_a_model(server, ann, tmp_path
     assert len(ann.tasks()) <= 40
 
     pages.run(use, tmp_path)
-    assert pages.share_right(pages.read(tmp_path / "states.csv"), truth) > 0.95
-    assert (tmp_path / "press-model" / "model.npz").exists()
+    ended = [each for each in json_lines((tmp_path / "events.jsonl").read_text()) if each["end"]]
+    rattles = [
+        (each["source"], each["start"] % 1_200, each["samples"]) for each in ended if each["label"] == "rattling"
+    ]
+    assert [each[1:] for each in rattles if each[0] == "later"] == [(28 + 60 * minute, 2) for minute in range(5)]

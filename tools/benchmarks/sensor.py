@@ -20,7 +20,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from labelsieve import SensorFeatures
+from labelsieve import SensorFeatures, Settings
+from labelsieve.messaging.topics import open_topics
+from labelsieve.schemas.codecs.raw import encode_readings
+from labelsieve.schemas.events import Message
+from labelsieve.schemas.records import Topic
 
 COMMAND = [sys.executable, "-m", "labelsieve.cli"]
 # A child's peak memory starts at its parent's, so a small process in between does the measuring.
@@ -59,6 +63,22 @@ def bare_read(path: Path) -> float:
     return time.process_time() - start
 
 
+def through_the_job(scratch: Path, sources: int, seconds: int) -> list[str]:
+    """As many readings as the first file has, from their topic to their predictions."""
+    settings = Settings(home=Path(tempfile.mkdtemp(dir=scratch)))
+    (config := settings.home / "labelsieve.toml").write_text("[sensor]\nwindow = 2\n")
+    values = motion(rows := seconds * HERTZ)
+    with open_topics(settings) as topics:
+        topics.create(Topic.READINGS)
+        for turn in range(ROWS // rows // sources):
+            times = START + turn * seconds + np.arange(rows) / HERTZ
+            bursts = (encode_readings("s", str(n), CHANNELS, times, values + n + turn, None) for n in range(sources))
+            topics.send([Message(Topic.READINGS, None, value) for own in bursts for value in own])
+    used, peak = measured("run", "--until-idle", "--home", settings.home, "--config", config)
+    idle = measured("run", "--until-idle", "--home", settings.home / "empty", "--config", config)[0]
+    return [f"{used:.1f} s, of which {idle:.1f} s to start;", f"{peak:.0f} MB"]
+
+
 def speed(scratch: Path) -> None:
     for name, readings, flags in (
         ("2 million rows", {}, []),
@@ -72,6 +92,8 @@ def speed(scratch: Path) -> None:
         seconds, peak = measured("features", "sensor", path, "--window", 2, "--out", scratch / "out", *flags)
         floor = min(bare_read(path) for _ in range(3))
         print(f"{name:18} {seconds:5.1f} s, {seconds / floor:4.1f} × Arrow's read, {peak:.0f} MB", flush=True)
+    for sources, seconds in ((1, 100), (100, 1), (10_000, 1)):
+        print(f"the job, bursts of {seconds} s from {sources:,} sources: ", *through_the_job(scratch, sources, seconds))
     for burst in (HERTZ, 100 * HERTZ):
         rows, sensor = 2_000 * HERTZ, SensorFeatures(CHANNELS, 2)
         times, values, start = START + np.arange(rows) / HERTZ, motion(rows), time.process_time()

@@ -5,6 +5,7 @@ meet one copy of it, since a second would cover for its losses, and the rest mee
 at parallelism 4, and the kills fall on Python workers, their pool, the task manager and the job manager.
 """
 
+import json
 import random
 import signal
 import sys
@@ -18,8 +19,9 @@ import typer
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
+from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
-from tools.benchmarks.faults.clients import Messages, Producer, Vendor, read_topics
+from tools.benchmarks.faults.clients import RAW_SETTINGS, Messages, Producer, Vendor, read_topics
 from tools.benchmarks.faults.job_copy import Copy
 from tools.benchmarks.faults.on_flink import OnFlink
 from tools.benchmarks.faults.verifier import verify
@@ -35,7 +37,11 @@ _STALLED_SECONDS = 180
 _STREAMS = ["hot"] * 6 + ["a", "b", "c"]
 
 
-def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15, flink: bool = False) -> None:
+def main(
+    kills: int = 100, seed: int = 0, outage_seconds: float = 15, flink: bool = False, frames: bool = False
+) -> None:
+    """With --frames, which needs the video extra, a camera sends frames beside the samples and readings."""
+    raw = {name: own for name, own in RAW_SETTINGS.items() if frames or name != "frames"}
     chance = random.Random(seed)
     caps = {"rate": _RATE, "max_labels": 20 * kills, "max_per_day": 30 * kills}
     command = ["run", "--max-open=100000", f"--seed={seed}"]
@@ -46,17 +52,22 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15, flink: boo
         folder.chmod(0o711)
         kafka = stack.enter_context(Kafka(folder / "kafka"))
         postgres = stack.enter_context(Postgres(folder / "postgres"))
-        open_topics(Settings(bootstrap_servers=kafka.address)).close()
+        with open_topics(Settings(bootstrap_servers=kafka.address)) as topics:
+            for name in raw:
+                topics.create(Topic(name))
         ledger = stack.enter_context(Ledger(Settings(ledger=postgres.url()), create=True))
         environment = {
             "LABELSIEVE_BOOTSTRAP_SERVERS": kafka.address,
             "LABELSIEVE_LEDGER": postgres.url(),
             "LABELSIEVE_BATCH_TIMEOUT": "2",
+            "LABELSIEVE_STREAMS": json.dumps(raw),
         }
         # SIGQUIT is PostgreSQL's crash: it stops every backend with no checkpoint.
         outages = {kills // 4: (kafka, signal.SIGKILL), kills // 2: (postgres, signal.SIGQUIT)}
         with Vendor(kafka.address, _PREFIX, seed), ExitStack() as running:
-            producer = running.enter_context(Producer(kafka.address, _PREFIX, Messages(_STREAMS, seed, _ROWS), 0.5))
+            producer = running.enter_context(
+                Producer(kafka.address, _PREFIX, Messages(_STREAMS, seed, _ROWS), 0.5, raw)
+            )
             producer.limit = 1
             copies: list[Copy | OnFlink] = []
             for number in range(kills):
@@ -75,7 +86,7 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15, flink: boo
                 print(f"kill {number + 1} of {kills}: {what}, {handled:,} samples", file=sys.stderr)
                 victim.start()
         Copy([*command, "--until-idle"], environment, folder / "last.log").wait()
-        verdict = verify(read_topics(kafka.address, _PREFIX), postgres.url(), **caps)
+        verdict = verify(read_topics(kafka.address, _PREFIX, *raw), postgres.url(), **caps)
 
     print(f"Seed {seed}: {kills} kills, a broker crash and a database crash in {time.monotonic() - started:.0f} s")
     for name, count in ({"samples handled by the last kill": handled} | verdict.counts).items():
@@ -88,7 +99,7 @@ def main(kills: int = 100, seed: int = 0, outage_seconds: float = 15, flink: boo
 
 
 def _samples_handled(ledger: Ledger) -> int:
-    return sum(row.stats.intake.samples for row in with_retries(ledger.streams))
+    return sum(row.stats.intake.samples for row in with_retries(ledger.streams) if row.name not in RAW_SETTINGS)
 
 
 def _wait_for_a_batch(ledger: Ledger, copies: list[Copy | OnFlink], producer: Producer) -> None:

@@ -1,20 +1,29 @@
 """A producer and a vendor, written as a user would write them, with kafka-python and nothing of labelsieve."""
 
+import base64
 import heapq
+import io
 import itertools
 import json
 import math
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from PIL import Image
 
 TOPICS = ("samples", "labels", "label-requests", "predictions", "model-versions", "dead-letters", "events")
+RAW_SETTINGS = {
+    "readings": {"sensor": {"window": 2, "lateness": 30, "features": "statistics"}},
+    "frames": {"video": {}},
+}
+"""By stream, each of which is named for its topic."""
+_START, _HERTZ = 1_800_000_000, 10
 _CLASSES, _WIDTH = 4, 16
 _RUN, _SOURCES = 6, 2
 """So many ids in a row share a class, and take turns among the sources."""
@@ -23,7 +32,7 @@ _CENTRES = np.random.default_rng(0).normal(size=(_CLASSES, _WIDTH))
 
 
 def true_label(sample_id: str) -> str:
-    return f"class-{int(sample_id) // _RUN % _CLASSES}"
+    return f"class-{int(sample_id.rpartition('-')[2]) // _RUN % _CLASSES}"
 
 
 class Messages:
@@ -32,7 +41,7 @@ class Messages:
     def __init__(self, streams: list[str], seed: int, rows: int = 60) -> None:
         self._streams, self._rows = streams, rows
         self._random, self._noise = random.Random(seed), np.random.default_rng(seed)
-        self._ids = itertools.count()
+        self._ids, self._turns = itertools.count(), itertools.count()
         self._held: list[dict[str, Any]] = []
 
     def samples(self, count: int) -> list[dict[str, Any]]:
@@ -70,6 +79,24 @@ class Messages:
         ]
         self._random.shuffle(columns)
         return sample | {"features": dict(columns)}
+
+    def raw(self, topics: Collection[str]) -> list[tuple[str, bytes]]:
+        """Three more seconds of each source, as two bursts and two frames a second. They are shuffled, and one comes twice."""
+        start, messages = _START + 3 * next(self._turns), []
+        for source in ("left", "right") if "readings" in topics else ():
+            for at in (start, start + 1.5):
+                values = self._noise.normal(size=3 * _HERTZ // 2).round(3).tolist()
+                messages.append(
+                    {"stream": "readings", "source": source, "start": at, "rate": _HERTZ, "channels": {"x": values}}
+                )
+        for number in range(6) if "frames" in topics else ():
+            Image.fromarray(self._noise.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(
+                file := io.BytesIO(), "PNG"
+            )
+            image = base64.b64encode(file.getvalue()).decode()
+            messages.append({"stream": "frames", "source": "gate", "time": start + number / 2, "image": image})
+        self._random.shuffle(messages)
+        return [(each["stream"], json.dumps(each).encode()) for each in messages + messages[:1]]
 
     def rest(self) -> list[bytes]:
         late, self._held = self._held, []
@@ -118,9 +145,11 @@ class _Client:
 class Producer(_Client):
     """Sends a batch after each `pause`, while it has sent fewer than `limit`."""
 
-    def __init__(self, address: str, prefix: str, messages: Messages, pause: float = 0.25) -> None:
+    def __init__(
+        self, address: str, prefix: str, messages: Messages, pause: float = 0.25, raw: Collection[str] = ()
+    ) -> None:
         super().__init__(address, prefix)
-        self._messages, self._pause = messages, pause
+        self._messages, self._pause, self._raw = messages, pause, raw
         self.limit = math.inf
 
     def _work(self) -> None:
@@ -130,6 +159,8 @@ class Producer(_Client):
                 sent += 1
                 for value in self._messages.next():
                     self._send("samples", value)
+                for topic, value in self._messages.raw(self._raw):
+                    self._send(topic, value)
         for value in self._messages.rest():
             self._send("samples", value)
 
@@ -166,8 +197,8 @@ def read_topic(address: str, topic: str) -> list[bytes]:
     return values
 
 
-def read_topics(address: str, prefix: str) -> dict[str, list[bytes]]:
-    return {topic: read_topic(address, prefix + topic) for topic in TOPICS}
+def read_topics(address: str, prefix: str, *raw: str) -> dict[str, list[bytes]]:
+    return {topic: read_topic(address, prefix + topic) for topic in (*TOPICS, *raw)}
 
 
 def _from_start(address: str, topic: str) -> KafkaConsumer:

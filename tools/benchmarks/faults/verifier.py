@@ -69,6 +69,9 @@ def _check_samples(verdict: Verdict, topics: Topics, stream_stats: dict[str, Any
     """Returns how many sound samples each stream was sent."""
     sound, faulty = set(), set()
     messages = [message for _, message in _parsed(topics["samples"])]
+    for table in (pa.ipc.open_stream(value).read_all() for value in topics["samples"] if value.startswith(b"\xff")):
+        messages.append({"stream": table.schema.metadata[b"stream"].decode(), "samples": table.to_pylist()})
+    _check_extracted(verdict, topics, messages)
     for message in messages:
         for sample in message.get("samples", [message]):
             (faulty if None in sample["features"] else sound).add((message["stream"], sample["id"]))
@@ -99,6 +102,23 @@ def _check_samples(verdict: Verdict, topics: Topics, stream_stats: dict[str, Any
     verdict.check("samples miscounted", [(s, n, counted[s]) for s, n in sent.items() if counted[s] != n])
     verdict.counts |= {"samples": len(sound), "broken samples and messages": len(faulty) + garbage}
     return sent
+
+
+def _check_extracted(verdict: Verdict, topics: Topics, messages: list[Any]) -> None:
+    """Each whole window of two seconds, and each second of frames, must have one id."""
+    ends, wanted = defaultdict(list), set()
+    for _, burst in _parsed(topics.get("readings", [])):
+        ends[burst["source"]] += [burst["start"], burst["start"] + len(burst["channels"]["x"]) / burst["rate"]]
+    for source, times in ends.items():
+        wanted |= {("readings", source, at) for at in range(int(min(times)), int(max(times)) - 1, 2)}
+    wanted |= {("frames", frame["source"], int(frame["time"])) for _, frame in _parsed(topics.get("frames", []))}
+    ids = defaultdict(set)
+    for message in messages:
+        for sample in message["samples"] if message["stream"] in ("readings", "frames") else ():
+            ids[message["stream"], sample["source"], int(sample["time"])].add(sample["id"])
+    verdict.check("window or frame lost", wanted - ids.keys())
+    verdict.check("seconds under two ids", [place for place, own in ids.items() if len(own) > 1 or place not in wanted])
+    verdict.counts["windows and frames"] = len(ids)
 
 
 def _check_requests(verdict: Verdict, topics: Topics, labels: dict[Any, Any]) -> dict[str, tuple[str, str]]:

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sql
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Connection, Integer, Text, false
+from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Integer, Text, false
 
 from labelsieve.labeling import votes
 from labelsieve.labeling.classes import Classes
@@ -75,6 +75,7 @@ def _add_columns() -> None:
         Column("partition", Text, primary_key=True),
         *(Column(name, Integer, primary_key=True) for name in ("slots", "slot")),
         *(Column(name, BigInteger, nullable=False) for name in ("done", "read")),
+        Column("read_at", Double, nullable=False),
     )
     op.create_table("topic_ids", Column("name", Text, primary_key=True), Column("id", Text, nullable=False))
     op.create_table(
