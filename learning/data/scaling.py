@@ -30,6 +30,8 @@ _SKEW_LEFT = 0.75
 _KNEE = 0.01
 _NO_KNEE = 1e4
 """Multiples of a column's mean size. Far below its knee, a column stays straight."""
+_CLOCK_STEPS = 12
+"""A clock takes this many steps one way for each that it is set back."""
 _LEAST_FLAG_VARIANCE = 1
 """A z-score would put a rare category far from every other row."""
 
@@ -40,6 +42,7 @@ class Scaler:
     """Wide, sparse rows get unit length, and others a clipped z-score.
 
     With `knees`, each value x first becomes x / √(|x| + knee), which pulls in a long tail.
+    `bounds` hold columns such as a date or a counter within the range measured, which every later row would leave.
     A named table's rows first go through its `preparation`, and the other fields describe what comes out of that.
     """
 
@@ -49,11 +52,12 @@ class Scaler:
     fill: float
     knees: Floats | None = None
     preparation: Preparation | None = None
+    bounds: Floats | None = None
 
     @classmethod
     def of(cls, features: Floats, preparation: Preparation | None = None) -> Self:
         """A column gets the square root if that takes away much of its skew."""
-        rows = _winsorised(preparation.apply(features) if preparation else features)
+        rows = _winsorised(prepared := preparation.apply(features) if preparation else features)
         fill = np.count_nonzero(rows) / rows.size
         knees = None
         if not _is_sparse(rows.shape[1], fill):
@@ -70,7 +74,7 @@ class Scaler:
                 slice(len(preparation.fills), None),
             )
             variance[flags] = variance[flags].clip(least)
-        return cls(len(features), rows.mean(axis=0), variance, float(fill), knees, preparation)
+        return cls(len(features), rows.mean(axis=0), variance, float(fill), knees, preparation, _clock_bounds(prepared))
 
     @property
     def width(self) -> int:
@@ -115,6 +119,7 @@ class Scaler:
         return bool(self.apply(features).var(axis=0).sum() < _LEAST_SPREAD)
 
     def _compressed(self, features: Floats) -> Floats:
+        features = features if self.bounds is None else features.clip(*self.bounds)
         if self.knees is None:
             return features
         root = np.abs(features)
@@ -138,6 +143,15 @@ def _winsorised(features: Floats) -> Doubles:
     # A column that is nearly always the same, such as a rare word, has no range to go by.
     reach = np.where(high > low, _OUTLIER_RANGES * (high - low), np.inf)
     return np.asarray(rows.clip(low - reach, high + reach))
+
+
+def _clock_bounds(features: Floats) -> Floats | None:
+    """The (2, width) range of the columns that only rise or only fall, with no bounds for the others."""
+    steps = np.diff(features[:: -(-len(features) // rows_measured(features.shape[1]))], axis=0)
+    up, down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+    if not (clocks := np.maximum(up, down) >= _CLOCK_STEPS * (np.minimum(up, down) + 1)).any():
+        return None
+    return np.where(clocks, [features.min(axis=0), features.max(axis=0)], [[-np.inf], [np.inf]]).astype(np.float32)
 
 
 def _skew(rows: Doubles) -> Doubles:
