@@ -1,6 +1,7 @@
 """Turns a message in a producer's own shape into one of labelsieve's."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from ..clock import rfc3339
@@ -16,7 +17,7 @@ LIST_SUFFIX = "_list"
 """Protobuf has no field that is a text or a list, so such a field has a second one with this suffix."""
 _ARROW_ROWS = 50
 """From this many rows, a message of its own in columns is cheaper than JSON that is gathered with others."""
-_LATEST_SECONDS = 1e11
+LATEST_SECONDS = 1e11
 """The year 5138. A later time is in milliseconds, microseconds or nanoseconds."""
 _ENVELOPE = tuple(Envelope.model_fields)
 _TIMES = ("time", "answered_at")
@@ -39,7 +40,9 @@ def optional_paths(topic: Topic, source: InputSettings | None) -> tuple[list[str
         return [f"{'' if name in _ENVELOPE else rows}{fields[name]}" for name in names if name in fields]
 
     # An answer's empty list says that no class applies.
-    return (paths("time", "parent", "parts"), paths("label")) if topic is Topic.SAMPLES else (paths("answered_at"), [])
+    if topic is Topic.LABELS:
+        return paths("answered_at"), []
+    return paths("time", "parent", "parts", "start", "rate"), paths("label", "time")
 
 
 def is_deletion(content: Any) -> bool:
@@ -106,16 +109,25 @@ def _picked(record: Any, fields: Mapping[str, Paths], absent: Any) -> dict[str, 
     return picked
 
 
+@cache
+def _by_last_step(paths: tuple[str, ...]) -> dict[str, str]:
+    """Or by the whole path, if two end alike."""
+    named = {each.rpartition(".")[2]: each for each in paths}
+    return named if len(named) == len(paths) else dict(zip(paths, paths, strict=True))
+
+
 def _time(name: str, value: Any) -> Any:
-    if type(value) not in (int, float) or not abs(value) < _LATEST_SECONDS * 1e9:
+    if type(value) not in (int, float) or not abs(value) < LATEST_SECONDS * 1e9:
         return value
-    while abs(value) >= _LATEST_SECONDS:
+    while abs(value) >= LATEST_SECONDS:
         value /= 1_000
     return rfc3339(max(value, 0)) if name == "answered_at" else value
 
 
 def _gathered(record: Any, name: str, paths: tuple[str, ...] | Mapping[str, str], absent: Any) -> Any:
     """Features are named for their paths, unless a table names them."""
+    if name == "channels" and not isinstance(paths, Mapping):
+        paths = _by_last_step(paths)
     if name != "features" and not isinstance(paths, Mapping):
         return [_at(record, path) for path in paths]
     named = paths.items() if isinstance(paths, Mapping) else zip(paths, paths, strict=True)
