@@ -52,7 +52,7 @@ lint: $(READY)
 # Needs uv.
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra postgres --extra protobuf --extra s3 --group dev pyproject.toml -o requirements.lock
+		--extra onnx --extra postgres --extra protobuf --extra s3 --group dev pyproject.toml -o requirements.lock
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra video -c requirements.lock pyproject.toml -o requirements-video.lock
 

@@ -8,7 +8,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..labeling.audits import latest_gain
+from ..labeling.audits import favour_rival
+from ..labeling.worth import forecast_of
 from ..monitoring import status_text
 from ..monitoring.overview import Overview, StreamOverview
 from ..monitoring.status_text import counted
@@ -108,6 +109,10 @@ def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
         fitted = stats.training
         model += f", from {counted(fitted.human_labels, 'label')} and {counted(fitted.pseudo_labels, 'pseudo-label')}"
     recall = {"recall": status_text.recall(stream)} if stream.accuracy.overall else {}
+    score = "" if (share := stats.review.holdout_accuracy) is None else f", {share:.1%} right"
+    holdout = (
+        {"holdout": counted(stats.review.holdout_samples, "sample") + score} if stats.review.holdout_samples else {}
+    )
     return {
         **_raw_facts(stream),
         "samples": samples,
@@ -116,6 +121,7 @@ def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
         "model": model,
         "accuracy": status_text.accuracy(stream),
         **recall,
+        **holdout,
     }
 
 
@@ -131,7 +137,7 @@ def _raw_facts(stream: StreamOverview) -> dict[str, str]:
 
 
 def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
-    stats, accuracy, gain = stream.stats, stream.accuracy.as_dict(), latest_gain(stream.stats)
+    stats, accuracy, gain = stream.stats, stream.accuracy.as_dict(), stream.stats.review.gain
     return {
         "samples": stats.intake.distinct_samples,
         "requested": stats.requests.requested,
@@ -172,7 +178,14 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "audit_corrected": accuracy["corrected"],
         "recall": accuracy["recall"],
         "recall_interval": accuracy["recall_interval"],
-        "gain": gain._asdict() if gain else None,
+        "gain": {"labels": gain.after - gain.before, "estimate": gain.estimate, "low": gain.low, "high": gain.high}
+        if gain
+        else None,
+        "forecast": forecast_of(gain)._asdict() if gain else None,
+        "finished": stream.is_finished,
+        **stats.review.model_dump(include={"holdout_samples", "holdout_accuracy", "kept_back"}),
+        "audits_favour_kept_back": favour_rival(stats) is not None,
+        "suspect_annotator": stats.review.suspect and stats.review.suspect.annotator,
         "worth": status_text.worth(job, stream),
         "dead_letters": stats.dead_letters,
         "last_batch_at": _timestamp(stats.intake.last_batch_at),

@@ -61,15 +61,6 @@ class Accuracy(NamedTuple):
         }
 
 
-class Gain(NamedTuple):
-    """The change in accuracy over the latest `labels`, with its 95% interval."""
-
-    labels: int
-    estimate: float
-    low: float
-    high: float
-
-
 def wilson(right: float, total: float) -> tuple[float, float]:
     """The 95% Wilson score interval, which holds up for few answers and for shares near 0 or 1."""
     centre = (right + _Z**2 / 2) / (total + _Z**2)
@@ -109,21 +100,14 @@ def accuracy_fell(stats: StreamStats) -> bool:
     return start > 0 and len(right) - start <= _JUST_NOW and fmean(right[start:]) < fmean(right[:start])
 
 
-def latest_gain(stats: StreamStats) -> Gain | None:
-    """Compares the older half of the audits, as they were first predicted, with how the model does now."""
-    audits = [each for each in answered(stats) if each.first_labels * (_OUTDATED + 1) >= stats.fitted_labels]
-    older, newer = audits[: len(audits) // 2], audits[len(audits) // 2 :]
-    if len(audits) < _FEWEST or (labels := round(stats.fitted_labels - fmean(each.first_labels for each in older))) < 1:
-        return None
-    before = [each.first_predicted == each.label for each in older]
-    if all(each.labels - each.first_labels >= labels / 2 for each in older):
-        # The same samples were predicted again since, and only those on which the two differ add noise.
-        changes = [each.right - was for each, was in zip(older, before, strict=True)]
-        gain, error = fmean(changes), math.sqrt(sum(map(abs, changes)) + 1) / len(older)
-    else:
-        after = [each.right for each in newer]
-        gain, error = fmean(after) - fmean(before), math.hypot(_standard_error(before), _standard_error(after))
-    return Gain(labels, gain, max(gain - _Z * error, -1), min(gain + _Z * error, 1))
+def favour_rival(stats: StreamStats) -> tuple[int, int] | None:
+    """On how many of the latest audits only the version that is kept back is right, and on how many only the serving
+    one, if the first leads by more than chance.
+    """
+    judged = [each for each in answered(stats) if each.rival is not None][-2 * _JUST_NOW :]
+    wins = sum(each.rival == each.label and not each.right for each in judged)
+    losses = sum(each.rival != each.label and each.right for each in judged)
+    return (wins, losses) if stats.review.kept_back and wins and wilson(wins, wins + losses)[0] > 0.5 else None
 
 
 def target_is_met(stats: StreamStats, target: float | None, votes: int) -> bool:
@@ -138,7 +122,7 @@ def _current(stats: StreamStats) -> list[Audit]:
     audits = answered(stats)
     if pinned := stats.controls.pinned:
         audits = [each for each in audits if each.version == pinned]
-    else:
+    elif not stats.review.kept_back:
         recent = [each for each in audits if each.labels * _OUTDATED >= stats.fitted_labels]
         audits = recent if len(recent) >= _FEWEST else audits[-_FEWEST:]
     return audits[_last_change([each.right for each in audits]) :]
@@ -163,12 +147,6 @@ def _last_change(right: Sequence[bool]) -> int:
 
 def _share(right: Sequence[bool]) -> Share | None:
     return Share(fmean(right), *wilson(sum(right), len(right)), len(right)) if right else None
-
-
-def _standard_error(right: Sequence[bool]) -> float:
-    """Agresti and Caffo's, which adds a success and a failure."""
-    share = (sum(right) + 1) / (len(right) + 2)
-    return math.sqrt(share * (1 - share) / (len(right) + 2))
 
 
 def _prediction_powered(audits: Sequence[Audit]) -> Share | None:

@@ -9,7 +9,7 @@ from .classes import LATEST
 from .kinds import TaskKind
 from .targets import Target, classes_in
 
-BOUGHT, AUDIT, PUBLISHED, IMPORTED = "bought", "audit", "published", "imported"
+BOUGHT, AUDIT, PUBLISHED, IMPORTED, HELD_OUT = "bought", "audit", "published", "imported", "holdout"
 _FUTURE_TIMES_KEPT = 20
 """A wrong clock must not grow an entry without bound."""
 
@@ -21,6 +21,7 @@ class Act(IntEnum):
     WITHDRAWAL = 1
     PUBLICATION = 2
     IMPORT = 3
+    HOLDOUT = 4
 
 
 class Entry(NamedTuple):
@@ -132,11 +133,21 @@ def standing_entries(history: History) -> list[Entry]:
     return [entry for entry in (*imports, *others) if entry and entry.stands]
 
 
+def held_out_label(history: History) -> Target | None:
+    """That of a sample in the holdout set. A later import corrects it."""
+    if not ((held := _last(history, Act.HOLDOUT)) and held.stands):
+        return None
+    return next(each.target for each in reversed(history) if each is held or (each.act == Act.IMPORT and each.stands))
+
+
 def standing_label(history: History, kind: TaskKind, consensus: Label) -> Label:
     """The last import, or else the later of the last publication and the `consensus` of the votes.
 
     Dropping a class uncovers nothing that lay beneath: only what is said after the drop can label the sample again.
+    A sample in the holdout set has none, so that nothing learns or exports it.
     """
+    if held_out_label(history) is not None:
+        return Label(origin=HELD_OUT)
     entries = standing_entries(history)
     if imported := _last(entries, Act.IMPORT):
         if kind.current(imported.target) is not None:

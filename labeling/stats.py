@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ..schemas.records import VersionNote
 from ..schemas.tasks import TaskKey
 from .targets import ClassId
 
@@ -242,8 +243,8 @@ class Picking(Record):
 class Audit(NamedTuple):
     """A sample drawn at random, and the classes that a model which was not fitted on it `predicted`.
 
-    That model stands for `version`, which had `labels` labels. The `first_` fields are from when the sample was asked
-    about, as is `confidence_offset`: the confidence in it, less the mean in the samples that it was drawn from.
+    That model stands for `version`, which had `labels` labels. `confidence_offset` is from when the sample was asked
+    about: the confidence in it, less the mean in the samples that it was drawn from.
     """
 
     task: str
@@ -251,9 +252,9 @@ class Audit(NamedTuple):
     labels: int
     predicted: tuple[ClassId, ...] | None
     confidence_offset: float
-    first_labels: int
-    first_predicted: tuple[ClassId, ...] | None
     label: tuple[ClassId, ...] | None = None
+    rival: tuple[ClassId, ...] | None = None
+    """What a version that is kept back predicts, as far as it can be judged without having learnt this label."""
 
     @property
     def right(self) -> bool:
@@ -273,6 +274,43 @@ class Backlog(Record):
     """Many labels were withdrawn, so the next fit keeps nothing of the last model."""
     prune_weights: bool = False
     """Samples were erased, so the next version replaces the weights of all earlier ones."""
+    must_serve: bool = False
+    """The serving version cannot be compared or kept, so the next one serves whatever the holdout set says."""
+
+
+class Gain(NamedTuple):
+    """The change in accuracy from a model of `before` labels to one of `after`, with its 95% interval.
+
+    `doubt` is the share of recent samples that the later one expects to get wrong.
+    """
+
+    before: int
+    after: int
+    estimate: float
+    low: float
+    high: float
+    doubt: float
+
+
+class Suspect(NamedTuple):
+    """An annotator who calls `given` what the others call `expected`. Both are None for mixed mistakes."""
+
+    annotator: str
+    task: str
+    given: ClassId | None
+    expected: ClassId | None
+
+
+class Review(Record):
+    """What was found when the latest versions were fitted."""
+
+    holdout_samples: int = 0
+    holdout_accuracy: float | None = None
+    """The serving version's."""
+    kept_back: str | None = None
+    """Why the newest version does not serve."""
+    gain: Gain | None = None
+    suspect: Suspect | None = None
 
 
 class Training(Record):
@@ -306,10 +344,10 @@ class Controls(Record):
     edition: int = 0
     """The number of the stream's latest edit."""
 
-    def state_of(self, version: int, *, kept: bool) -> str:
-        if version == self.serving:
+    def state_of(self, note: VersionNote, *, kept: bool) -> str:
+        if note["version"] == self.serving:
             return "pinned" if self.pinned else "serving"
-        return "kept" if kept else "pruned"
+        return "pruned" if not kept else "kept back" if "kept_back" in note else "kept"
 
 
 class StreamStats(BaseModel):
@@ -326,6 +364,7 @@ class StreamStats(BaseModel):
     """The latest, by sample key, in the order in which they were asked."""
     backlog: Backlog = Backlog()
     training: Training = Training()
+    review: Review = Review()
     controls: Controls = Controls()
     dead_letters: dict[str, int] = {}
 
@@ -340,7 +379,7 @@ class StreamStats(BaseModel):
 
     def counts(self) -> SimpleNamespace:
         """All that users may want to read, by one name each."""
-        records = self.intake, self.requests, self.purchases, self.picking, self.training
+        records = self.intake, self.requests, self.purchases, self.picking, self.training, self.review
         return SimpleNamespace(
             **{name: value for each in records for name, value in deepcopy(each)},
             whole_batches=self.intake.whole_batches,

@@ -1,6 +1,6 @@
 """Publishes the samples of a file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -61,8 +61,11 @@ def publish_file(
     split: str | None,
     extractor: str | None,
     tasks: Tasks,
+    take_labels: Callable[[pa.Table], None] | None = None,
 ) -> Iterator[Sent]:
-    """`extractor` replaces the file's own."""
+    """`extractor` replaces the file's own. With `take_labels`, a batch's sound rows go to it, and only then to the
+    job, without their labels.
+    """
     columns = replace(columns, known=known_of(tasks.columns, tasks.widths, extractor), uses_labels=with_labels)
     tables = with_extractor(read_rows(path, columns), extractor)
     name = path.resolve().name.encode(errors="replace").decode().split(".")[0][:40]
@@ -78,6 +81,10 @@ def publish_file(
         misfits, names = _misfits(readable, tasks)
         if misfits and len(misfits) == len(readable) and misfits[0].reason == MISSING_COLUMN:
             raise LabelsieveError(f"{path}: {misfits[0].detail}")
+        if take_labels:
+            faulty = [*to_samples(readable)[1], *misfits]
+            take_labels(readable.filter(sound_rows(len(readable), faulty)))
+            readable = readable.drop_columns(["label"] if labelled else [])
         found = [*publisher.publish(readable, batch=batch).faults, *misfits]
         faults = [(readable[PLACE][each.row].as_py(), each.detail) for each in found]
         publisher.publish_raw([_original(row[ORIGINAL]) for row in unreadable], batch=batch)

@@ -60,6 +60,13 @@ class StreamOverview:
         return round(stats.purchases.cost + (self.price or 0) * (stats.purchases.spent - stats.purchases.priced), 6)
 
     @property
+    def is_finished(self) -> bool:
+        """Whether no cap holds it back, nothing is open, and still it wants no label."""
+        stats = self.stats
+        wants = stats.picking.candidates and (stats.picking.last_pick.wanted or stats.picking.held_by)
+        return self.target_met or not (wants or stats.requests.pending or stats.backlog.unfitted or self.blocked_by)
+
+    @property
     def cost_of_all(self) -> float:
         """Of labelling every sample, at the mean price paid so far, so that it compares with `cost`."""
         spent = self.stats.purchases.spent

@@ -1,12 +1,14 @@
 """A job's state in sentences, which `status` and the report share."""
 
-from ..labeling.audits import Share, latest_gain
+from ..labeling.audits import Share, favour_rival
+from ..labeling.stats import Gain
+from ..labeling.worth import forecast_of
 from .overview import Overview, StreamOverview
 
 _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
 _CLASSES_NAMED = 6
-_TOO_WIDE = 0.1
-"""An interval this wide could hide a gain that is well worth its price."""
+FEWEST_AUDITS = 20
+"""An accuracy from fewer says little."""
 _MANY_UNKNOWN = 0.1
 """Twice the most that ordinary samples give."""
 
@@ -34,6 +36,8 @@ def accuracy(stream: StreamOverview) -> str:
         return "no audit answers yet"
     kind = "corrected for the annotators' mistakes" if stream.accuracy.corrected else "as agreement with the annotators"
     answers = counted(overall.answers, "audit answer")
+    if overall.answers < FEWEST_AUDITS:
+        return f"somewhere from {interval(overall)}, on only {answers}"
     return f"{overall.estimate:.0%} (95% interval {interval(overall)}) from {answers}, {kind}"
 
 
@@ -56,21 +60,60 @@ def _first_few(texts: list[str]) -> str:
 
 
 def worth(job: Overview, stream: StreamOverview) -> str | None:
-    """What the latest labels gained and cost."""
+    """What the latest labels gained, what as many again would, and whether to go on."""
     stats = stream.stats
-    if not (stats.purchases.spent and stats.training.model_version) or stream.pinned:
+    if not (stats.purchases.spent and stats.training.model_version) or stream.pinned or stats.review.kept_back:
         return None
-    if not (gain := latest_gain(stats)):
-        return "No gain can be seen yet from the latest labels: too few audits have been answered to tell."
-    labels = f"last {counted(gain.labels, 'label')}"
-    if stream.cost is not None:
-        bought = min(gain.labels * stream.settings.votes / stats.purchases.spent, 1)
-        labels += f" ({money(stream.cost * bought, job.currency)})"
-    span = f"{100 * gain.low:+.0f} to {100 * gain.high:+.0f}"
-    if gain.low > 0:
-        return f"The {labels} gained about {100 * gain.estimate:.0f} points of accuracy (95% interval {span})."
-    rough = " More audits (`audit_share`) would tell." if gain.high - gain.low > _TOO_WIDE else ""
-    return f"No gain can be seen from the {labels}: the audits put the change in accuracy at {span} points.{rough}"
+    said = [_gained(job, stream, gain)] if (gain := stats.review.gain) else []
+    if stream.is_finished:
+        return " ".join([*said, "It needs no more labels for the samples that it has seen."])
+    if not gain:
+        return "It is too early to tell what more labels would gain."
+    forecast = forecast_of(gain)
+    advice = {
+        "go_on": "Go on labelling.",
+        "stop": "You can stop labelling.",
+        "too_early": "It is too early to tell whether they would pay.",
+    }
+    more = f"Another {_priced(job, stream, forecast.labels)} would gain {_points(*forecast[1:4])}."
+    return " ".join([*said, more, advice[forecast.advice]])
+
+
+def _gained(job: Overview, stream: StreamOverview, gain: Gain) -> str:
+    return f"The last {_priced(job, stream, gain.after - gain.before)} gained {_points(*gain[2:5])} of accuracy."
+
+
+def _priced(job: Overview, stream: StreamOverview, labels: int) -> str:
+    cost = stream.cost and stream.cost * labels * stream.settings.votes / stream.stats.purchases.spent
+    return counted(labels, "label") + (f" ({money(cost, job.currency)})" if cost else "")
+
+
+def _points(estimate: float, low: float, high: float) -> str:
+    return f"about {100 * estimate:.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+def _review_troubles(stream: StreamOverview) -> list[str]:
+    stats, troubles = stream.stats, []
+    if stats.review.kept_back and not stream.pinned:
+        newest = stats.training.model_version
+        troubles.append(
+            f"Version {newest} is kept back, since {stats.review.kept_back}. Version {stream.model_version} serves"
+            f" while learning goes on. `labelsieve answers doubts` looks for wrong labels."
+        )
+        if counts := favour_rival(stats):
+            troubles.append(
+                f"Fresh audits favour the version that is kept back, by {counts[0]} to {counts[1]}. If the data has"
+                f" changed, the holdout set is stale: replace it, or run `labelsieve models promote {newest}`."
+            )
+    if suspect := stats.review.suspect:
+        entries, how = stats.classes[suspect.task].entries, ""
+        if suspect.given is not None and suspect.expected is not None:
+            how = f", giving {entries[suspect.given].name!r} for their {entries[suspect.expected].name!r}"
+        troubles.append(
+            f"The labels of {suspect.annotator!r} contradict the others' on like samples{how}."
+            " `labelsieve answers doubts` lists them first."
+        )
+    return troubles
 
 
 def job_state(job: Overview) -> str:
@@ -153,7 +196,7 @@ def guessed_right(right: int, answered: int) -> str:
 def learning_troubles(stream: StreamOverview) -> list[str]:
     """What is amiss with the model or its fitting."""
     stats = stream.stats
-    troubles = []
+    troubles = _review_troubles(stream)
     if stream.pinned:
         troubles.append(
             f"Version {stream.pinned} is pinned, so nothing is fitted "

@@ -35,6 +35,15 @@ class Import(BaseModel):
     classes: dict[str, list[str]] = {}
 
 
+class Holdout(BaseModel):
+    """Labels that are never trained on, given as in an Import, and the keys of those that are `released` again."""
+
+    kind: Literal["holdout"] = "holdout"
+    labels: list[ImportedLabel] = []
+    classes: dict[str, list[str]] = {}
+    released: list[int] = []
+
+
 class RetractedLabel(NamedTuple):
     """`act`, `annotator` and `given` tell the entry of the sample's history, and `edition` is that entry's."""
 
@@ -79,11 +88,16 @@ class Rollback(BaseModel):
     version: int | None
 
 
+class Promotion(BaseModel):
+    kind: Literal["promotion"] = "promotion"
+    version: int
+
+
 class Backfill(BaseModel):
     kind: Literal["backfill"] = "backfill"
 
 
-Change = ClassChange | Import | Retraction | Erasure | Removal | Pause | Rollback | Backfill
+Change = ClassChange | Import | Holdout | Retraction | Erasure | Removal | Pause | Rollback | Promotion | Backfill
 
 
 class Edit(BaseModel):

@@ -254,6 +254,8 @@ class VersionNote(TypedDict):
     audit_accuracy: float | None
     audit_answers: int
     weights_of: NotRequired[int]
+    holdout_accuracy: NotRequired[float]
+    kept_back: NotRequired[str]
 
 
 class DeadLetter(TypedDict):

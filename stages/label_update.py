@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..labeling import votes
-from ..labeling.history import PUBLISHED, History, Label, Sample, standing_label
+from ..labeling.history import HELD_OUT, IMPORTED, PUBLISHED, History, Label, Sample, standing_label
 from ..labeling.requests import Request, cancel, follow_votes
 from ..labeling.stats import Annotator, Status, added
 from ..labeling.targets import Target
@@ -96,9 +96,13 @@ class LabelUpdate:
             consensus = votes.bought_label(request, sample.history, kind)
         label = standing_label(sample.history, kind, consensus) if sample.history else Label()
         # Train takes a label back by the origin that it had.
-        sample.label = label if label.origin else Label(origin=sample.label.origin)
+        sample.label = (
+            label
+            if label.origin
+            else Label(origin=IMPORTED if sample.label.origin == HELD_OUT else sample.label.origin)
+        )
         if request:
-            labelled = kind.current(label.target) is not None
+            labelled = kind.current(label.target) is not None or label.origin == HELD_OUT
             follow_votes(request, self._before[sample.key].history, sample.history, labelled=labelled)
 
     def _count_annotators(self) -> None:
@@ -153,7 +157,7 @@ class LabelUpdate:
         stats.audits = stats.audits | audited if audited else stats.audits
         if unfitted:
             stats.changes = stats.changes.but(revision=revision)
-        if count := unfitted.total() - unfitted[None]:
+        if count := unfitted.total() - unfitted[None] - unfitted[HELD_OUT]:
             backlog = stats.backlog.plus(unfitted=count, published=unfitted[PUBLISHED])
             stats.backlog = backlog.but(since=work.now if backlog.since is None else backlog.since)
 

@@ -55,6 +55,11 @@ class LabelStore(Protocol):
     def places(self) -> Iterable[tuple[int, str | None, float | None]]:
         """Each sample's key, source and time."""
 
+    def held_out(self) -> list[int]: ...
+    def annotators(self, most: int) -> list[tuple[int, str]]:
+        """The keys of the latest labels, oldest first, with who gave each."""
+
+    def own_features(self, keys: list[int], extractor: str) -> dict[int, Floats]: ...
     def touched_by(self, annotator: str) -> list[int]:
         """The keys of the samples that may have this name in their history."""
 

@@ -80,9 +80,11 @@ class StreamWork:
     def fit_soon(self) -> None:
         self.stats.backlog = self.stats.backlog.plus(urgent=1)
 
-    def note_removal(self) -> None:
+    def note_removal(self, *, must_serve: bool = False) -> None:
         """Void the fit that may be under way, and have the next begin at once."""
         self.stats.changes = self.stats.changes.plus(removals=1)
+        self.stats.backlog = self.stats.backlog.but(must_serve=must_serve or self.stats.backlog.must_serve)
+        self.stats.review = self.stats.review.but(gain=None, suspect=None, holdout_samples=len(self.labels.held_out()))
         self.fit_soon()
 
     def expect_features(self) -> None:

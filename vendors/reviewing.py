@@ -25,8 +25,14 @@ def doubted_labels(ledger: Ledger, stream: str, most: int, on_fold: Callable[[],
     streams = SqlStreams(ledger)
     given = streams.read(stream, lambda work: fit_input(work, NO_MODEL, work.versions.training()))
     state = TrainState(human=dict(given.human), classes={task: given.classes[task].names for task in given.human})
-    found = label_errors(state, given.settings, on_fold)[:most]
+    found = label_errors(state, given.settings, on_fold, streams.read(stream, _by_suspect))[:most]
     return streams.read(stream, lambda work: _rows(work, found))
+
+
+def _by_suspect(work: StreamWork) -> list[int]:
+    suspect = work.stats.review.suspect
+    samples = work.labels.find(work.labels.touched_by(suspect.annotator)) if suspect else {}
+    return [key for key, each in samples.items() if suspect and each.label.annotator == suspect.annotator]
 
 
 def _rows(work: StreamWork, found: list[LabelError]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """`labelsieve models`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,15 +12,24 @@ from ..console import say
 from ..editing import editing
 from ..listing import JsonOption, print_json, print_table
 from ..options import JOB, StreamOption, file_option, with_settings
+from ..progress import counted
 
 if TYPE_CHECKING:
     from ...ledger.ledger import Ledger, StreamRow
 
-models = typer.Typer(no_args_is_help=True, help="List, export and roll back model versions.")
+models = typer.Typer(no_args_is_help=True, help="List, compare, export, promote and roll back model versions.")
 app = typer.Typer()
 app.add_typer(models, name="models", rich_help_panel="Control")
 
+
+class Format(StrEnum):
+    FOLDER = "folder"
+    ONNX = "onnx"
+
+
+_CHANGES_SHOWN = 10
 _NEWEST_POSSIBLE = 2**31 - 1
+_Number = Annotated[int, typer.Argument(min=1, max=_NEWEST_POSSIBLE)]
 _Version = Annotated[
     int | None, typer.Argument(min=1, max=_NEWEST_POSSIBLE, help="By default, the version that serves.")
 ]
@@ -43,7 +53,7 @@ def list_versions(
         say("There are no versions yet. The first is fitted once a task has labels of two classes.")
     else:
         print_table(
-            ("stream", ">version", "fitted (UTC)", ">labels", ">pseudo", ">audit", "state"),
+            ("stream", ">version", "fitted (UTC)", ">labels", ">pseudo", ">audit", ">holdout", "state"),
             (
                 (
                     each["stream"],
@@ -52,6 +62,7 @@ def list_versions(
                     f"{each['human_labels']:,}",
                     f"{each['pseudo_labels']:,}",
                     "" if each["audit_accuracy"] is None else f"{each['audit_accuracy']:.0%}",
+                    f"{each['holdout_accuracy']:.1%}" if "holdout_accuracy" in each else "",
                     each["state"],
                 )
                 for each in found
@@ -78,8 +89,62 @@ def show(
     say(f"  the stream by then: {note['samples_seen']:,} samples seen, {note['labels_bought']:,} labels bought")
     if note["audit_answers"]:
         say(f"  its accuracy: about {note['audit_accuracy']:.0%}, from {note['audit_answers']:,} audit answers")
+    if "holdout_accuracy" in note:
+        say(f"  on the holdout set: {note['holdout_accuracy']:.1%}")
+    if "kept_back" in note:
+        say(f"  it was kept back, since {note['kept_back']}")
     for task, classes in note["classes"].items():
         say(f"  classes of the task {task}: {', '.join(classes)}")
+
+
+@models.command()
+@with_settings(*JOB)
+def compare(
+    settings: Settings, first: _Number, second: _Number, stream: StreamOption = None, as_json: JsonOption = False
+) -> None:
+    """Show where two versions differ on recent samples, and which is right more often."""
+    from ...ledger.stores.streams import SqlStreams
+    from ...stages.train import differences
+
+    with _open(settings) as ledger:
+        found = SqlStreams(ledger).read(
+            ledger.choose_stream(stream), lambda work: differences.compare(work, first, second)
+        )
+    share, changes = found.changes.total() / found.samples, found.changes.most_common()
+    if as_json:
+        listed = [
+            dict(zip(("task", "first", "second", "samples"), (*pair, count), strict=True)) for pair, count in changes
+        ]
+        print_json(found._asdict() | {"differ": share, "changes": listed, "second_share": found.second_share})
+        return
+    say(f"Versions {first} and {second} differ on {share:.1%} of {counted(found.samples, 'recent sample')}.")
+    if changes:
+        rows = ((*pair, f"{count:,}") for pair, count in changes[:_CHANGES_SHOWN])
+        print_table(("task", f"version {first}", f"version {second}", ">samples"), rows)
+    if not found.second_share:
+        say("No label that neither has learnt tells them apart. `labelsieve holdout add` keeps such labels.")
+        return
+    low, high = found.second_share
+    say(
+        f"Of {counted(found.labelled, 'label')} that neither has learnt, only version {first} is right on"
+        f" {found.first_right:,}, and only version {second} on {found.second_right:,}."
+    )
+    verdict = f"Version {second if low > 0.5 else first} is better" if low > 0.5 or high < 0.5 else "That may be chance"
+    say(f"{verdict}: version {second} wins {low:.0%} to {high:.0%} of such cases (95% interval).")
+
+
+@models.command()
+@with_settings(*JOB)
+def promote(settings: Settings, version: _Number, stream: StreamOption = None) -> None:
+    """Serve a version whatever the holdout set says. Fitting goes on."""
+    from ...stages.edits import controls
+
+    with editing(settings) as editor:
+        name = editor.ledger.choose_stream(stream)
+        changed = editor.edit(name, lambda work: controls.promote(work, version))
+        serving = editor.ledger.stream(name).serving_version()
+    state = f"serves from the next batch on, as version {serving}" if changed else "already serves"
+    say(f"Version {version} of {name} {state}.")
 
 
 @models.command()
@@ -87,15 +152,22 @@ def show(
 def export(
     settings: Settings,
     version: _Version = None,
-    out: Annotated[Path | None, file_option(metavar="DIR", help="The folder. Default: model-VERSION.")] = None,
+    out: Annotated[
+        Path | None, file_option(metavar="PATH", help="The folder, or for ONNX the file. Default: model-VERSION.")
+    ] = None,
     stream: StreamOption = None,
+    kind: Annotated[Format, typer.Option("--format", help="ONNX runs without labelsieve.")] = Format.FOLDER,
+    task: Annotated[str | None, typer.Option(help="For ONNX, if the version has several.")] = None,
 ) -> None:
-    """Write a version, and the labelled set behind it, to a folder."""
+    """Write a version to a folder, with the labelled set behind it, or as one ONNX file."""
     from ...ledger.queries.model_export import export_version
 
     with _open(settings) as ledger:
         row = ledger.stream(stream)
         version = version or row.serving_version()
+        if kind == Format.ONNX:
+            _export_onnx(ledger, row, version, task, out or Path(f"model-{version}.onnx"))
+            return
         folder = out or Path(f"model-{version}")
         labels = export_version(ledger, row.name, version, folder)
     human = sum(labels["human"].to_pylist())
@@ -138,6 +210,23 @@ def resume(settings: Settings, stream: StreamOption = None) -> None:
     say(f"Fitting goes on in {name}, and its newest fit serves." if was_pinned else f"{name} has no pinned version.")
 
 
+def _export_onnx(ledger: "Ledger", row: "StreamRow", version: int, task: str | None, path: Path) -> None:
+    from ...ledger.queries.onnx_export import export_onnx
+
+    path = path / f"model-{version}.onnx" if path.is_dir() else path
+    alone = export_onnx(ledger, row, version, task, path)
+    say(f"Wrote version {version} of {row.name} to {path}.")
+    if not alone:
+        return
+    say("The job also reads each sample's neighbours, and this file reads only the sample.")
+    if alone.agreement is not None:
+        say(f"  It agrees with the job on {alone.agreement:.1%} of recent samples.")
+    if alone.holdout_accuracy is not None:
+        say(f"  Its accuracy on the holdout set is {alone.holdout_accuracy:.1%}.")
+    elif alone.estimate is not None:
+        say(f"  Its accuracy on them is about {alone.estimate:.0%}, by its confidence. A holdout set would measure it.")
+
+
 def _open(settings: Settings) -> "Ledger":
     from ...ledger.ledger import Ledger
 
@@ -145,4 +234,4 @@ def _open(settings: Settings) -> "Ledger":
 
 
 def _described(row: "StreamRow", note: VersionNote, kept: bool) -> dict[str, Any]:
-    return {**note, "state": row.stats.controls.state_of(note["version"], kept=kept)}
+    return {**note, "state": row.stats.controls.state_of(note, kept=kept)}

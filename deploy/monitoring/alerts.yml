@@ -61,6 +61,13 @@ groups:
         annotations:
           summary: "The job refused records in the last 15 minutes: see `labelsieve dead-letters list`."
 
+      - alert: LabelsieveVersionKeptBack
+        expr: labelsieve_model_kept_back == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The newest version of {{ $labels.stream }} is worse on its holdout set: `labelsieve status` says how."
+
       - alert: LabelsieveFitFailing
         expr: labelsieve_fit_failing == 1
         labels: {severity: critical}

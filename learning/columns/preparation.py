@@ -12,10 +12,10 @@ from .task_columns import OFF, ON, TaskColumns
 
 _MOST_RELATED = 256
 """In a wider table a gap gets its column's mean, since relating all columns would cost more than the fit."""
-_CLIP = 5
+CLIP = 5
 _RIDGE = 0.05
 _ROUNDS = 3
-_STEPS = 8
+STEPS = 8
 _CHANCE = 0.01
 """That any of a table's gaps is taken to tell of the label when none does."""
 
@@ -75,7 +75,7 @@ class Preparation:
 
 
 def _standard(numbers: Floats, gaps: Mask, mean: Floats, spread: Floats) -> Floats:
-    return np.where(gaps, 0, (numbers - mean).clip(-_CLIP * spread, _CLIP * spread) / spread)
+    return np.where(gaps, 0, (numbers - mean).clip(-CLIP * spread, CLIP * spread) / spread)
 
 
 def _moments(numbers: Floats, gaps: Mask) -> tuple[Floats, Floats]:
@@ -94,7 +94,7 @@ def _likeliest(standard: Floats, gaps: Mask, precision: Floats) -> Floats:
     standard = np.where(gaps, np.float32(0), standard)
     direction = residual = -(standard @ precision) * gaps
     size = np.einsum("ij,ij->i", residual, residual)
-    for _ in range(min(_STEPS, int(gaps.sum(axis=1).max()))):
+    for _ in range(min(STEPS, int(gaps.sum(axis=1).max()))):
         moved = (direction @ precision) * gaps
         step = (size / (np.einsum("ij,ij->i", direction, moved) + 1e-12))[:, None]
         standard, residual = standard + step * direction, residual - step * moved

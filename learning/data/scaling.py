@@ -1,6 +1,7 @@
 """Brings features of any size to rows whose mean squared length is 1."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from ...schemas.arrays import Doubles, Floats
 from ..columns.preparation import Preparation
 from .storage import stored
 
-_CLIP = 5
+CLIP = 5
 WIDE_CLIP = 25
 """In standard deviations. The wide one keeps extreme readings apart, for finding rows unlike any other."""
 _VALUES_MEASURED = 2**19
@@ -91,19 +92,25 @@ class Scaler:
     def sparse(self) -> bool:
         return _is_sparse(self.width, self.fill)
 
-    def apply(self, features: Floats, clip: float = _CLIP) -> Floats:
+    @cached_property
+    def factors(self) -> tuple[Floats, float]:
+        """What each centred column is multiplied by, and the size of one standard deviation after that."""
+        spread = np.sqrt(self.variance)
+        # Spread at the level of float32 rounding is no signal.
+        varies = spread > np.maximum(1e-7 * np.abs(self.mean), 1e-30)
+        shrink = float(1 / np.sqrt(max(varies.sum(), 1)))
+        return np.where(varies, shrink / np.where(varies, spread, 1), 0).astype(np.float32), shrink
+
+    def apply(self, features: Floats, clip: float = CLIP) -> Floats:
         """Scale (rows, width) features. A row of NaN, which stands for absent context, stays NaN."""
         features = self.prepared(features)
         if self.sparse:
             lengths = np.sqrt(np.einsum("ij,ij->i", features, features, dtype=np.float64))
             return np.asarray(features * (1 / np.maximum(lengths, 1e-30)).astype(np.float32)[:, None])
-        spread = np.sqrt(self.variance)
-        # Spread at the level of float32 rounding is no signal.
-        varies = spread > np.maximum(1e-7 * np.abs(self.mean), 1e-30)
-        shrink = 1 / np.sqrt(max(varies.sum(), 1))
+        factors, shrink = self.factors
         with np.errstate(over="ignore"):
             scaled = self._compressed(features) - self.mean.astype(np.float32)
-            scaled *= np.where(varies, shrink / np.where(varies, spread, 1), 0).astype(np.float32)
+            scaled *= factors
         bound = np.float32(clip * shrink)
         return np.asarray(scaled.clip(-bound, bound, out=scaled))
 

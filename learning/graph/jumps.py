@@ -49,12 +49,14 @@ class Jumps:
         rows = np.vstack([labelled, rows[:: len(rows) // max(len(labelled), _WIDEST) + 1]])
         rows -= rows.mean(axis=0)
         axes = leading_axes(rows, _WIDEST) if scaler.width > _WIDEST else np.eye(scaler.width, dtype=np.float32)
-        rows, steps = (np.asarray(each @ axes, np.float64) for each in (rows, steps))
-        if not steps.any():
+        placed, moved = (np.asarray(each @ axes, np.float64) for each in (rows, steps))
+        if not moved.any():
             return None
-        moves = steps.T @ steps
-        slow = eigh(rows.T @ rows, moves + _RIDGE * moves.diagonal().mean() * np.eye(len(moves)))[1][:, -_DIRECTIONS:]
-        lengths = np.square(steps @ slow).sum(axis=1)
+        moves = moved.T @ moved
+        slow = eigh(placed.T @ placed, moves + _RIDGE * moves.diagonal().mean() * np.eye(len(moves)))[1][
+            :, -_DIRECTIONS:
+        ]
+        lengths = np.square(moved @ slow).sum(axis=1)
         # Readings that mostly repeat have a median of nothing.
         usual = max(np.median(lengths), lengths.mean() / 100, 1e-30)
         return cls(np.asarray(axes @ slow / np.sqrt(usual), np.float32))

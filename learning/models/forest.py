@@ -14,9 +14,9 @@ from ..data.storage import stored
 from ..graph.context import BEFORE, OWN, Blocks
 from .classifier import LEAST_WEIGHT, RAW, FitData, evenly_by_class
 
-_TREES = 32
+TREES = 32
 """Three times as many gain under a point, and every row that is scored walks each tree."""
-_DEEPEST = 20
+DEEPEST = 20
 _CUTS_TRIED = 6
 """About the square root of the width, and enough to pass over columns that hardly vary."""
 _MOST_ROWS = 1_000
@@ -57,13 +57,13 @@ class Forest:
         usable = usable if len(usable) else np.arange(len(labels))
         usable = usable[evenly_by_class(labels[usable], _MOST_ROWS)]
         features, labels, rng = data.scaled[self.block][usable], labels[usable], np.random.default_rng(0)
-        rows, nodes = np.tile(np.arange(len(labels)), _TREES), np.repeat(np.arange(_TREES), len(labels))
+        rows, nodes = np.tile(np.arange(len(labels)), TREES), np.repeat(np.arange(TREES), len(labels))
         levels: list[tuple[Indices, Floats, Indices, Indices]] = []
-        total, inherited = 0, np.zeros(_TREES, np.int64)
+        total, inherited = 0, np.zeros(TREES, np.int64)
         while size := len(inherited):
             counts = np.bincount(nodes * self.classes + labels[rows], minlength=size * self.classes).reshape(size, -1)
             votes = np.where(counts.any(axis=1), counts.argmax(axis=1), inherited)
-            mixed = (np.count_nonzero(counts, axis=1) > 1) & (len(levels) < _DEEPEST)
+            mixed = (np.count_nonzero(counts, axis=1) > 1) & (len(levels) < DEEPEST)
             numbers = np.cumsum(mixed) - 1
             rows, nodes = rows[mixed[nodes]], numbers[nodes[mixed[nodes]]]
             columns, cuts = np.zeros(size, np.int64), np.zeros(size, np.float32)
@@ -83,7 +83,7 @@ class Forest:
         count, width = scaled[self.block].shape
         values, votes = scaled[self.block].ravel(), np.zeros(self.classes * count, np.float32)
         # One tree at a time stays in the cache; few rows go through all at once to save calls.
-        for roots in np.array_split(np.arange(_TREES), min(count // 256 + 1, _TREES)):
+        for roots in np.array_split(np.arange(TREES), min(count // 256 + 1, TREES)):
             rows, nodes, reached = np.tile(np.arange(count), len(roots)), roots.repeat(count), []
             while len(rows):
                 left = self.left[nodes]
@@ -92,7 +92,7 @@ class Forest:
                     reached.append(self.votes[nodes[done]] * count + rows[done])
                     rows, nodes, left = rows[going], nodes[going], left[going]
                 nodes = left + (values[rows * width + self.columns[nodes]] > self.cuts[nodes])
-            np.add.at(votes, np.concatenate([rows, *reached]), np.float32(1 / _TREES))
+            np.add.at(votes, np.concatenate([rows, *reached]), np.float32(1 / TREES))
         return votes.reshape(1, self.classes, count)
 
 

@@ -11,6 +11,8 @@ from ...schemas.label_sets import set_text
 from ..data.marks import PRESENT, UNKNOWN, Targets
 from .probability import TINY, entropy, margin, of_class, row_sums, softmax
 
+ODDS_FLOOR = np.float32(1e-4)
+
 
 class OneClass:
     """A row's probabilities add up to 1."""
@@ -36,7 +38,7 @@ class OneClass:
 
     def odds(self, probabilities: Floats) -> Floats:
         """Up to a factor, and never zero."""
-        return probabilities + np.float32(1e-4)
+        return probabilities + ODDS_FLOOR
 
     def of_logits(self, logits: Floats) -> Floats:
         """From the logarithms of `odds`."""

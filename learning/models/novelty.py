@@ -22,9 +22,9 @@ _FEW_MEASURED = 3
 """The limit is doubled if it rests on this few rows."""
 _LEAST_LIMIT = 0.05
 """Scaled rows lie about 2 apart. Labels that repeat each other must not make every other row unknown."""
-_FLAT_WIDTH = 8
+FLAT_WIDTH = 8
 """This many equal features are no coincidence."""
-_FARTHEST = 10
+FARTHEST = 10
 _ROWS_AT_ONCE = 512
 """Their distances then fit in the cache."""
 
@@ -82,8 +82,8 @@ class Novelty:
 
     def remoteness(self, raw: Floats, scaled: Floats) -> Floats:
         """Over 1 for a row that is unknown. A dead sensor's zeros may lie amid the classes, so they are looked for."""
-        found = (self.distances(scaled) / np.float32(self.limit)).clip(1e-6, _FARTHEST)
-        return found if self.knows_flat else np.where(_flat(raw), np.float32(_FARTHEST), found)
+        found = (self.distances(scaled) / np.float32(self.limit)).clip(1e-6, FARTHEST)
+        return found if self.knows_flat else np.where(_flat(raw), np.float32(FARTHEST), found)
 
 
 def novelty_of(remoteness: Floats, confidence: Floats) -> Floats:
@@ -104,6 +104,6 @@ def nearest_distances(features: Floats, others: Floats) -> Floats:
 
 
 def _flat(raw: Floats) -> Mask:
-    flat: Mask = (raw[:, 0] == raw[:, -1]) & (raw.shape[1] >= _FLAT_WIDTH)
+    flat: Mask = (raw[:, 0] == raw[:, -1]) & (raw.shape[1] >= FLAT_WIDTH)
     flat[flat] = (raw[flat] == raw[flat, :1]).all(axis=1)
     return flat

@@ -13,7 +13,7 @@ from ..data.marks import PRESENT, UNKNOWN, Targets, mark_weights
 
 SIZES = 2
 """Logits are (models, classes + SIZES, rows), with g₀ and g₁ last."""
-_LARGEST_LOGIT = 15
+LARGEST_LOGIT = 15
 _SURE = 1 - 1e-12
 """Chances stay off 1, which is divided by."""
 _ROBUST_CLASSES = 6
@@ -49,7 +49,7 @@ def set_loss(marks: Targets, weights: Floats, robustness: float) -> Callable[[Fl
 
 
 def _split(logits: Floats) -> tuple[Doubles, Doubles]:
-    odds = np.exp(logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT), dtype=np.float64)
+    odds = np.exp(logits.clip(-LARGEST_LOGIT, LARGEST_LOGIT), dtype=np.float64)
     return odds[:, :-SIZES] / (1 + odds[:, :-SIZES]), odds[:, -SIZES:]
 
 

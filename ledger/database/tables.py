@@ -20,6 +20,7 @@ REVISION = "0003"
 """The newest migration."""
 
 metadata = MetaData()
+IS_HELD_OUT = text("origin = 'holdout'")
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 _PENDING = text("status = 'pending'")
 _TIED = text("tie_break = 1")
@@ -194,6 +195,7 @@ labels = Table(
     # JSON: its entries. `label`, `origin`, `annotator`, `votes` and `labelled_at` are copies of what they give.
     Column("history", Text, nullable=False, server_default="[]"),
     Index("labels_by_revision", "stream", "revision"),
+    Index("labels_held_out", "stream", sqlite_where=IS_HELD_OUT, postgresql_where=IS_HELD_OUT),
 )
 
 # Those samples' feature blocks, as `layout` lists them. The unnamed extractor is ''.

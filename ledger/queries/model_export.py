@@ -2,20 +2,23 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...datasets.paths import write_file
 from ...datasets.writer import write_tables
+from ...features.sensor.samples import Describer
 from ...learning.data.marks import UNKNOWN
 from ...learning.data.storage import pack
-from ...learning.models.model import TaskModel
+from ...learning.models.model import Model, TaskModel
 from ...learning.training.training_set import Origin
 from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
 from ...schemas.label_sets import members
 from ...schemas.samples import feature_column
+from ...schemas.settings import StreamSettings
 from ...schemas.tasks import TaskKey
 from ..ledger import Ledger
 from ..stores.labels import SqlLabels
@@ -49,9 +52,31 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
         unknown = [own for each in model.tasks.values() for own in _unknown_classes(each)]
         labels = labels.append_column("unknown_classes", pa.array(unknown, pa.list_(pa.string())))
     write_file(folder / _MODEL, pack(model))
-    write_file(folder / _NOTE, json.dumps(ledger.version(stream, version)[0], indent=2).encode() + b"\n")
+    inputs = [inputs_of(model, task, ledger.stream(stream).settings) for task in model.tasks]
+    note = {**ledger.version(stream, version)[0], "inputs": inputs}
+    write_file(folder / _NOTE, json.dumps(note, indent=2).encode() + b"\n")
     write_tables(folder / _LABELS, [labels])
     return labels
+
+
+def inputs_of(model: Model, task: TaskKey, settings: StreamSettings) -> dict[str, Any]:
+    """What a task's samples hold, and how the job makes them if it does. What is not known is None."""
+    columns, recipe = model.columns.get(task), None
+    names = list(columns.numbers) if columns else None
+    if task.extractor and settings.video:
+        recipe = {"video": settings.video.model_dump(include={"model", "every"})}
+    if task.extractor and (sensor := settings.sensor):
+        recipe = {"sensor": sensor.model_dump(exclude={"lateness"})}
+        made = sensor.channels and Describer(sensor.channels, sensor.window, features=sensor.features)
+        names = list(made.names) if made and made.extractor == task.extractor else names
+    return {
+        "task": task.task,
+        "width": len(columns.numbers) if columns else model.tasks[task].width,
+        "features": names,
+        "categories": {each.name: each.values for each in columns.categories} if columns else {},
+        "extractor": task.extractor or None,
+        "recipe": recipe,
+    }
 
 
 def _labelled(task: TaskKey, model: TaskModel, labels: SqlLabels) -> pa.RecordBatch:

@@ -18,7 +18,7 @@ from ...schemas.arrays import Floats, Keys, Mask
 from ...schemas.tasks import TaskKey
 from ...stages.ports import LabelRows
 from ..database.rows import in_groups, scalars_in, upsert
-from ..database.tables import SAME_KEY, features, labels
+from ..database.tables import IS_HELD_OUT, SAME_KEY, features, labels
 from .records import SAMPLE_COLUMNS, SAMPLES, read_sample, sample_row
 
 _ROWS_A_READ = 5_000
@@ -55,6 +55,14 @@ class SqlLabels:
 
     def places(self) -> Iterable[tuple[int, str | None, float | None]]:
         return self._connection.execute(self._keys.add_columns(labels.c.source, labels.c.time))
+
+    def held_out(self) -> list[int]:
+        return list(self._connection.scalars(self._keys.where(IS_HELD_OUT)))
+
+    def annotators(self, most: int) -> list[tuple[int, str]]:
+        query = self._keys.add_columns(sql.func.coalesce(labels.c.annotator, "")).where(labels.c.label.is_not(None))
+        rows = self._connection.execute(query.order_by(labels.c.revision.desc()).limit(most)).all()
+        return [(key, name) for key, name in reversed(rows)]
 
     def touched_by(self, annotator: str) -> list[int]:
         named = labels.c.history.contains(to_json(annotator).decode(), autoescape=True)

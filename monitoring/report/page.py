@@ -88,7 +88,7 @@ def _section(ledger: Ledger, stream: StreamOverview) -> dict[str, Any]:
         "annotators": sorted(annotators, key=lambda each: (-each[1].requests, each[0])),
         "latency": tables.latency_bands(stream.stats.requests.vendor_seconds),
         "versions": [
-            (note, stream.stats.controls.state_of(note["version"], kept=kept))
+            (note, stream.stats.controls.state_of(note, kept=kept))
             for note, kept in reversed(ledger.versions(stream.name, _VERSIONS_SHOWN))
         ],
     }

@@ -94,20 +94,17 @@ class Run:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`best` is by `measure`. `random` holds several runs at its labels, then at more until all of them match it."""
+    """`best` is the cheapest of those that are `tied` by `measure`.
+
+    `random` holds several runs at its labels, then at more until all of them match it.
+    """
 
     runs: list[Run]
     measure: str
     best: Run
     random: list[list[Run]]
     everything: Run | None
-
-    @property
-    def tied(self) -> list[Run]:
-        """The strategies that are no further behind the best than random runs are apart."""
-        chance = [run.score(self.measure) for group in self.random[:1] for run in group] or [0]
-        least = self.best.score(self.measure) - max(max(chance) - min(chance), _LEAST_GAP)
-        return [run for run in self.runs if run.score(self.measure) >= least]
+    tied: Sequence[Run] = ()
 
     @property
     def labels_to_match(self) -> list[float]:
@@ -200,14 +197,22 @@ class Replay:
             settings = shared.model_copy(update=unlimited | {"rate": rate, "seed": shared.seed + turn})
             return replace(self, points=points).run(settings, name)
 
-        random: list[list[Run]] = []
-        for multiple in _RANDOM_MULTIPLES:
-            # Half a label less, since a rate's labels are rounded up.
-            rate = (multiple * len(best.requests) - 0.5) / len(self.dataset.train)
-            if 0 < rate < 1 and not (random and min(run.score(measure) for run in random[-1]) >= best.score(measure)):
-                name, points = ("random picks", self.points) if multiple == 1 else (f"random picks ×{multiple}", 1)
-                random.append([at_random(rate, name, turn, points) for turn in range(_RANDOM_RUNS)])
-        return Comparison(runs, measure, best, random, at_random(1, "all labels"))
+        def against(chosen: Run) -> list[list[Run]]:
+            found: list[list[Run]] = []
+            for multiple in _RANDOM_MULTIPLES:
+                # Half a label less, since a rate's labels are rounded up.
+                rate = (multiple * len(chosen.requests) - 0.5) / len(self.dataset.train)
+                matched = found and min(run.score(measure) for run in found[-1]) >= chosen.score(measure)
+                if 0 < rate < 1 and not matched:
+                    name, points = ("random picks", self.points) if multiple == 1 else (f"random picks ×{multiple}", 1)
+                    found.append([at_random(rate, name, turn, points) for turn in range(_RANDOM_RUNS)])
+            return found
+
+        tied = _tied(runs, measure, random := against(best))
+        cheapest = min(tied, key=lambda run: (run.labels, -run.score(measure)))
+        if cheapest.labels < best.labels:
+            random = against(cheapest)
+        return Comparison(runs, measure, cheapest, random, at_random(1, "all labels"), tied)
 
     def quality(self, predictions: pa.Table) -> Quality:
         """Over the test rows that have labels. A task without a model gets every row wrong, and a set must be exact."""
@@ -274,3 +279,10 @@ def _right(truth: list[str | None], guesses: list[str | None]) -> Mask:
     spelt = _spellings(truth, guesses)
     pairs = zip(truth, guesses, strict=True)
     return np.array([None not in (one, other) and spelt[one].keys() == spelt[other].keys() for one, other in pairs])
+
+
+def _tied(runs: list[Run], measure: str, random: list[list[Run]]) -> list[Run]:
+    """The strategies that are no further behind the best than random runs are apart."""
+    chance = [run.score(measure) for group in random[:1] for run in group] or [0]
+    least = max(run.score(measure) for run in runs) - max(max(chance) - min(chance), _LEAST_GAP)
+    return [run for run in runs if run.score(measure) >= least]

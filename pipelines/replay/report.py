@@ -114,6 +114,8 @@ def _verdict(comparison: Comparison, rows: int) -> list[str]:
     lines = []
     if len(tied := [run.name for run in comparison.tied]) > 1:
         lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, within what chance does.")
+        if any(run.labels > best.labels for run in comparison.tied):
+            lines.append(f"{best.name} is the cheapest of them.")
     elif len(comparison.runs) > 1:
         lines.append(f"{best.name} did best.")
     lines.append(f"{bought} and reached {best.score(measure):.1%} {MEASURES[measure]}.")
@@ -130,6 +132,9 @@ def _verdict(comparison: Comparison, rows: int) -> list[str]:
             lines.append(f"Random picks need {low} to match it, in all {len(needed)} runs.")
         else:
             lines.append(f"Random picks need {middle} to match it (from {low} to {high} in {len(needed)} runs).")
+        if best.labels < (typical := needed[len(needed) // 2]):
+            least, needs = ("at least ", max(tried, best.labels)) if typical == math.inf else ("", round(typical))
+            lines.append(f"That saves {least}{needs - best.labels:,} labels, or {1 - best.labels / needs:.0%}.")
     lines.append(f"All labels reach {comparison.everything.score(measure):.1%}.")
     if missed := sorted((each, name) for name, each in best.quality.recall.items() if each.high < _MISSED):
         (worst, name), others = missed[0], len(missed) - 1

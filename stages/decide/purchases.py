@@ -123,7 +123,7 @@ def _ask(work: StreamWork, picks: Picks) -> None:
                 request.predicted, request.confidence = guess, confidence
                 if (offset := picks.confidence_offsets.get(sample.key)) is not None:
                     ids = work.kind(sample.task).current_ids(guess)
-                    audits[sample.key] = Audit(sample.task, version, labels, ids, offset, labels, ids)
+                    audits[sample.key] = Audit(sample.task, version, labels, ids, offset)
         update.add_features(picked)
     if new:
         if len({key.task for key in work.widths}) < len(work.widths):

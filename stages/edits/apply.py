@@ -4,10 +4,23 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar, assert_never
 
-from ...schemas.edits import Backfill, Change, ClassChange, Edit, Erasure, Import, Pause, Removal, Retraction, Rollback
+from ...schemas.edits import (
+    Backfill,
+    Change,
+    ClassChange,
+    Edit,
+    Erasure,
+    Holdout,
+    Import,
+    Pause,
+    Promotion,
+    Removal,
+    Retraction,
+    Rollback,
+)
 from ..decide.intake import take_shortlists
 from ..work import StreamWork
-from . import classes, controls, erasure, imports, removal, retraction
+from . import classes, controls, erasure, holdout, imports, removal, retraction
 
 _Result = TypeVar("_Result")
 Proposal = Callable[[StreamWork], tuple[Sequence[Change], _Result]]
@@ -51,6 +64,8 @@ def _apply(work: StreamWork, edit: Edit, *, sent: bool) -> None:
             classes.apply(work, edit, change)
         case Import():
             imports.apply(work, edit, change)
+        case Holdout():
+            holdout.apply(work, edit, change)
         case Retraction():
             retraction.apply(work, edit, change)
         case Erasure():
@@ -61,6 +76,8 @@ def _apply(work: StreamWork, edit: Edit, *, sent: bool) -> None:
             work.stats.controls = work.stats.controls.but(paused=change.paused)
         case Rollback():
             controls.apply_rollback(work, change)
+        case Promotion():
+            controls.apply_promotion(work, change)
         case Backfill():
             controls.apply_backfill(work)
         case _:

@@ -56,7 +56,7 @@ def apply(work: StreamWork, edit: Edit, change: ClassChange) -> None:
     for key in update.requests:
         update.change(key)
     update.save()
-    work.note_removal()
+    work.note_removal(must_serve=True)
 
 
 def _proposed(work: StreamWork, task: str, ids: list[ClassId], new: str | None) -> Proposed:
@@ -69,11 +69,11 @@ def _proposed(work: StreamWork, task: str, ids: list[ClassId], new: str | None) 
 
 def _current(work: StreamWork, audit: Audit) -> Audit:
     kind = work.kind(audit.task)
-    predicted, first, label = (
+    predicted, rival, label = (
         None if ids is None else kind.current_ids(kind.of_ids(ids))
-        for ids in (audit.predicted, audit.first_predicted, audit.label)
+        for ids in (audit.predicted, audit.rival, audit.label)
     )
-    return audit._replace(predicted=predicted, first_predicted=first, label=label)
+    return audit._replace(predicted=predicted, rival=rival, label=label)
 
 
 def _checked(name: str) -> str:

@@ -1,8 +1,8 @@
-"""Rolling back and backfilling."""
+"""Rolling back, promoting and backfilling."""
 
 import logging
 
-from ...schemas.edits import Rollback
+from ...schemas.edits import Promotion, Rollback
 from ...schemas.errors import LabelsieveError
 from ..score.spans import with_all
 from ..train.versions import serve_again
@@ -33,7 +33,7 @@ def apply_rollback(work: StreamWork, change: Rollback) -> None:
         # The newest version is the one that was rolled back, so it serves again only if there is nothing to learn.
         if stats.backlog.unfitted or stats.backlog.urgent:
             work.fit_soon()
-        elif was_pinned:
+        elif was_pinned and not stats.review.kept_back:
             serve_again(work, stats.training.model_version)
     elif kept := [number for number in work.versions.kept() if number <= change.version]:
         # A restored ledger lacks the weights that were fitted since its backup.
@@ -41,6 +41,30 @@ def apply_rollback(work: StreamWork, change: Rollback) -> None:
         stats.controls = stats.controls.but(pinned=work.versions.note(kept[-1]).get("weights_of", kept[-1]))
     else:
         _log.warning("stream %r: the rollback to version %d ends, as its weights are lost", work.name, change.version)
+
+
+def promote(work: StreamWork, version: int) -> tuple[list[Promotion], bool]:
+    """With whether anything changes."""
+    work.versions.get(version)
+    serves = version == work.stats.controls.serving and not work.stats.controls.pinned
+    return [] if serves else [Promotion(version=version)], not serves
+
+
+def apply_promotion(work: StreamWork, change: Promotion) -> None:
+    stats = work.stats
+    stats.controls = stats.controls.but(pinned=None)
+    stats.review = stats.review.but(kept_back=None)
+    if change.version not in work.versions.kept():
+        # A restored ledger lacks its weights, and fits their like again.
+        work.note_removal(must_serve=True)
+        return
+    serve_again(work, change.version)
+    if change.version == stats.training.model_version:
+        own = {"version": stats.controls.serving, "labels": stats.fitted_labels, "rival": None}
+        stats.audits = {
+            key: each if each.rival is None else each._replace(predicted=each.rival, **own)  # type: ignore[arg-type]
+            for key, each in stats.audits.items()
+        }
 
 
 def apply_backfill(work: StreamWork) -> None:

@@ -78,7 +78,7 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
 
     work.outbox.rewrite(redacted)
     work.outbox.drop_letters(lambda letter: redaction.letter(letter) != letter)
-    work.note_removal()
+    work.note_removal(must_serve=True)
 
 
 def delete_samples(work: StreamWork, keys: Collection[int]) -> bool:

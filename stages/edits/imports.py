@@ -16,7 +16,7 @@ from ...labeling.targets import Target, bits_of
 from ...learning.selection.candidate_pool import Status
 from ...schemas import limits
 from ...schemas.arrays import Keys
-from ...schemas.edits import Edit, Import, ImportedLabel
+from ...schemas.edits import Edit, Holdout, Import, ImportedLabel
 from ...schemas.errors import BadRecord, LabelsieveError
 from ...schemas.identity import text_key
 from ...schemas.label_sets import is_set
@@ -43,9 +43,15 @@ class GivenLabel(NamedTuple):
 
 def propose(work: StreamWork, given: Sequence[GivenLabel]) -> tuple[list[Import], int]:
     """With the number of labels that change. Any bad row is an error, so that the transaction changes nothing."""
-    rows = _by_key(given)
+    rows = by_key(given)
     held = work.labels.find(rows)
-    tasks = _tasks(work, rows, held)
+    return changes_for(work, rows, _tasks(work, rows, held), held)
+
+
+def changes_for(
+    work: StreamWork, rows: dict[int, GivenLabel], tasks: dict[int, str], held: dict[int, Sample]
+) -> tuple[list[Import], int]:
+    """Without the labels that the `held` samples already have."""
     for task in set(tasks.values()):
         _check_classes(work, task, [row for key, row in rows.items() if tasks[key] == task])
     kinds, changes = cache(work.kind), []
@@ -66,7 +72,7 @@ def propose(work: StreamWork, given: Sequence[GivenLabel]) -> tuple[list[Import]
     return [Import(labels=some, classes=sets) for some in in_chunks(changes, len(to_json(sets)))], len(changes)
 
 
-def apply(work: StreamWork, edit: Edit, change: Import) -> None:
+def apply(work: StreamWork, edit: Edit, change: Import | Holdout) -> None:
     rows = {text_key(row.id): row for row in change.labels}
     update, naming = LabelUpdate(work, rows), Naming(at=edit.at, match_case=True, revive=True)
     new = np.array([key for key in rows if key not in update.samples], np.int64)
@@ -82,10 +88,11 @@ def apply(work: StreamWork, edit: Edit, change: Import) -> None:
         # The settings have changed since, and no longer allow it.
         return None
 
+    act = Act.HOLDOUT if isinstance(change, Holdout) else Act.IMPORT
     for key, row in rows.items():
         sample = update.add(Sample(key, row.id, row.task, work.stats.intake.samples))
         target = target_of(sample.task, row.label, row.unknown)
-        sample.history += (Entry(Act.IMPORT, target, row.annotator, (edit.at, edit.number), edit.at, edit.number),)
+        sample.history += (Entry(act, target, row.annotator, (edit.at, edit.number), edit.at, edit.number),)
     for candidates in held:
         update.add_features(candidates)
     update.save()
@@ -94,7 +101,7 @@ def apply(work: StreamWork, edit: Edit, change: Import) -> None:
     work.fit_soon()
 
 
-def _by_key(given: Sequence[GivenLabel]) -> dict[int, GivenLabel]:
+def by_key(given: Sequence[GivenLabel]) -> dict[int, GivenLabel]:
     rows: dict[int, GivenLabel] = {}
     for row in given:
         most = limits.SET_BYTES if is_set(row.label) else limits.NAME_BYTES

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...labeling.history import AUDIT, BOUGHT
 from ...labeling.spending import Demand
-from ...labeling.stats import Backlog
+from ...labeling.stats import Backlog, Review
 from ...learning.data.rows import Rows
 from ...learning.training.state import TrainState
 from ...schemas.arrays import Mask
@@ -49,7 +49,7 @@ def apply(work: StreamWork, change: Removal) -> None:
         final_widths={key: n for key, n in stats.training.final_widths.items() if stays(key)}
     )
     stats.classes = {name: table for name, table in stats.classes.items() if stays(TaskKey(name))}
-    work.note_removal()
+    work.note_removal(must_serve=True)
     if task is None:
         _remove_stream(work)
     else:
@@ -68,4 +68,5 @@ def _remove_stream(work: StreamWork) -> None:
         model_version=0, human_labels=0, pseudo_labels=0, fit_error=None, drifting=False
     )
     stats.controls = stats.controls.but(serving=0, pinned=None, removed=True)
+    stats.review = Review()
     stats.intake, stats.backlog = stats.intake.but(offered_at_start=0), Backlog()

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from ...schemas.arrays import Indices, Keys, Mask
-from ...schemas.edits import Edit, Erasure, Removal
+from ...schemas.edits import Edit, Erasure, Holdout, Removal
 from ...schemas.events import Piece
 from ...schemas.identity import text_key, text_keys
 from ...schemas.partition import NO_STREAM, Partition
@@ -15,8 +15,8 @@ from ...schemas.records import DeadLetter, LabelRequest
 from ...schemas.samples import rows_by_task
 from .redaction import Redaction
 
-KINDS = ("classes", "retraction", "erasure", "removal")
-"""No other edit depends on whether a record came before it."""
+KINDS = ("classes", "retraction", "erasure", "removal", "holdout")
+"""No other edit bears on the records that are still to be read."""
 
 
 class Rules:
@@ -32,6 +32,12 @@ class Rules:
         keys = [own.keys for each, own in self._erasures if each.number > self._removals.get(None, 0)]
         self._keys = np.unique(np.array([key for own in keys for key in own], np.int64))
         self._sources = {source: each.number for each, own in self._erasures for source in own.sources}
+        held: set[int] = set()
+        for edit in edits:
+            if isinstance(change := edit.change, Holdout) and edit.number > self._removals.get(None, 0):
+                held = held.union(text_key(row.id) for row in change.labels).difference(change.released)
+        self.held_out = np.fromiter(held, np.int64, len(held))
+        """The keys of the holdout set, whose rows must be no one's neighbours or pseudo-labels."""
         self._ends = cache(self._ends_in)
 
     def editions(self, partition: Partition, offsets: Indices) -> Indices:

@@ -331,6 +331,8 @@ class Scorer:
         shortlist.shared_batches += [text_key(batch)] if self.shards > 1 else []
 
     def _remember_recent(self, rows: Rows) -> None:
+        if len(held_out := self.stream.rules.held_out):
+            rows = rows.take(np.flatnonzero(~np.isin(rows.keys, held_out)))
         if self.settings.context:
             self._forget_other_widths()
             self.state.recent = recent.remember(self.state.recent, rows, -(-self.settings.recent_rows // self.shards))

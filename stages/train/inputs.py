@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...labeling.classes import Classes
+from ...labeling.history import HELD_OUT
 from ...learning.graph.context import BELIEF, PRIOR
 from ...learning.graph.graph import UNLABELLED
 from ...learning.models.model import Model
@@ -54,6 +55,8 @@ def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses
 
 def _changes(work: StreamWork, after: int) -> Iterator[tuple[TaskKey, TrainingSet]]:
     widths, origins = work.widths, {origin.name.lower(): origin for origin in Origin}
+    # Such a row has no label here, which takes back any that it had.
+    origins[HELD_OUT] = Origin.PUBLISHED
     for rows in work.labels.changes(after, work.stats.changes.revision):
         if rows.task in widths:
             kind, blocks = work.kind(rows.task.task), rows.blocks

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ...labeling.stats import StreamStats
+from ...labeling.stats import Review, StreamStats
 from ...labeling.votes import count_votes
 from ...learning.models.model import Model
 from ...learning.train import Fit, FitInput, fit
@@ -18,6 +18,7 @@ from ..label_update import LabelUpdate
 from ..ports import Streams
 from ..work import StreamWork
 from .inputs import fit_input
+from .review import review
 from .schedule import fit_is_due
 from .versions import publish
 
@@ -45,6 +46,7 @@ class _Outcome:
     result: Fit | None = None
     seconds: float = 0
     error: str | None = None
+    review: tuple[Review, float | None] = Review(), None
 
 
 class TrainStage:
@@ -103,15 +105,20 @@ class TrainStage:
         def read(work: StreamWork) -> FitInput:
             return fit_input(replace(work, stats=start.stats.model_copy()), start.previous, start.state)
 
+        def judge(work: StreamWork) -> tuple[Review, float | None]:
+            return review(replace(work, stats=start.stats.model_copy()), result, start.stats.labels)
+
         began = time.perf_counter()
         try:
             result = fit(self._streams.read(start.stream, read))
+            model = replace(result.model, version=start.number, edition=start.stats.controls.edition)
+            result = replace(result, model=model)
+            found = self._streams.read(start.stream, judge)
         except Outage:
             raise
         except Exception as error:
             return _Outcome(start, error=f"{type(error).__name__}: {error}"[:500])
-        model = replace(result.model, version=start.number, edition=start.stats.controls.edition)
-        return _Outcome(start, replace(result, model=model), time.perf_counter() - began)
+        return _Outcome(start, result, time.perf_counter() - began, review=found)
 
     def _finish(self, outcome: _Outcome) -> None:
         start, now = outcome.start, self._streams.clock()
@@ -153,7 +160,7 @@ def _finish(work: StreamWork, outcome: _Outcome) -> bool:
     if (stats.training.fits, stats.changes.removals) != (start.stats.training.fits, start.stats.changes.removals):
         return False
     if outcome.result:
-        publish(work, start.stats, start.at, outcome.result, outcome.seconds)
+        publish(work, start.stats, start.at, outcome.result, outcome.seconds, outcome.review)
     else:
         stats.training = stats.training.plus(fit_failures=1).but(fit_error=outcome.error)
     return True

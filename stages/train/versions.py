@@ -5,27 +5,44 @@ from dataclasses import replace
 import numpy as np
 
 from ...labeling.audits import accuracy_fell, accuracy_of
-from ...labeling.stats import StreamStats
+from ...labeling.stats import Review, StreamStats
 from ...learning.models.model import Model
 from ...learning.train import Fit
 from ...schemas.arrays import no_indices
 from ...schemas.clock import rfc3339
+from ...schemas.identity import text_keys
 from ...schemas.records import VersionNote
 from ..work import StreamWork
+from .comparing import labelled, said_by
 
 
-def publish(work: StreamWork, start: StreamStats, started_at: float, result: Fit, seconds: float) -> None:
-    """For a fit of the stream as it stood at the `start`."""
+def publish(
+    work: StreamWork,
+    start: StreamStats,
+    started_at: float,
+    result: Fit,
+    seconds: float,
+    review: tuple[Review, float | None],
+) -> None:
+    """For a fit of the stream as it stood at the `start`, with its review and its accuracy on the holdout set."""
     stats, previous = work.stats, work.versions.newest()
+    if stats.review.kept_back:
+        _note_rival(work, previous)
     backlog = stats.backlog.plus(
         **{name: -getattr(start.backlog, name) for name in ("unfitted", "published", "urgent")}
     )
-    stats.backlog = backlog.but(since=started_at if backlog.unfitted else None, relearn=False)
+    stats.backlog = backlog.but(since=started_at if backlog.unfitted else None, relearn=False, must_serve=False)
+    stats.review, accuracy = review
     work.versions.save_training(replace(result.state, revision=start.changes.revision, edition=result.model.edition))
     _note_audits(work, result, start.labels)
     _note_fit(work, previous, result)
     if result.model.tasks or previous.tasks:
-        _serve(work, _note(work, result.model), result.model)
+        note = _note(work, result.model)
+        if accuracy is not None:
+            note["holdout_accuracy"] = accuracy
+        if stats.review.kept_back:
+            note["kept_back"], note["audit_accuracy"], note["audit_answers"] = stats.review.kept_back, None, 0
+        _add(work, note, result.model)
         stats.training = stats.training.but(
             model_version=result.model.version, fit_seconds=stats.training.fit_seconds.observed([seconds])
         )
@@ -40,13 +57,16 @@ def serve_again(work: StreamWork, number: int) -> None:
     note = old.copy()
     note["version"], note["parent"], note["created_at"] = model.version, work.stats.controls.serving, rfc3339(work.now)
     note["weights_of"] = old.get("weights_of", number)
-    _serve(work, note, model)
+    note.pop("kept_back", None)
+    work.stats.review = work.stats.review.but(holdout_accuracy=note.get("holdout_accuracy"))
+    _add(work, note, model)
 
 
-def _serve(work: StreamWork, note: VersionNote, model: Model) -> None:
+def _add(work: StreamWork, note: VersionNote, model: Model) -> None:
     work.versions.add(note, model)
     work.outbox.outputs.versions.append(note)
-    work.stats.controls = work.stats.controls.but(serving=model.version)
+    if "kept_back" not in note:
+        work.stats.controls = work.stats.controls.but(serving=model.version)
 
 
 def _note(work: StreamWork, model: Model) -> VersionNote:
@@ -71,6 +91,18 @@ def _note(work: StreamWork, model: Model) -> VersionNote:
     )
 
 
+def _note_rival(work: StreamWork, rival: Model) -> None:
+    """What a version that was kept back says of the audits that have been answered since it was fitted."""
+    audits = dict(work.stats.audits)
+    for own in labelled(work, [key for key, each in audits.items() if each.rival is None], list(rival.tasks)):
+        if said := said_by(work, rival, own.rows).get(own.task):
+            live = np.array(work.classes(own.task.task).live)
+            for row in np.flatnonzero(~np.isin(own.rows.keys, text_keys(rival.tasks[own.task].trained_on.ids))):
+                key = int(own.rows.keys[row])
+                audits[key] = audits[key]._replace(rival=tuple(live[said.named[row]].tolist()))
+    work.stats.audits = audits
+
+
 def _note_audits(work: StreamWork, result: Fit, labels: int) -> None:
     audits, model = dict(work.stats.audits), result.model
     for key in result.audits.keys() & audits.keys():
@@ -78,8 +110,9 @@ def _note_audits(work: StreamWork, result: Fit, labels: int) -> None:
             task, numbers = found
             ids = (work.classes(task.task).exactly(model.tasks[task].classes[n], model.edition) for n in numbers)
             predicted = tuple(each for each in ids if each is not None)
-            audits[key] = audits[key]._replace(predicted=predicted, version=model.version, labels=labels)
-        else:
+            as_served = audits[key]._replace(predicted=predicted, version=model.version, labels=labels, rival=None)
+            audits[key] = audits[key]._replace(rival=predicted) if work.stats.review.kept_back else as_served
+        elif not work.stats.review.kept_back:
             del audits[key]
     work.stats.audits = audits
 

@@ -21,6 +21,7 @@ class Reference:
         self.names = dict(enumerate(names))
         self.multi_label = multi_label
         self.erased = set()
+        self.held = {}
         self._merged_into = {}
         self._dropped_at = {}
         self._said = defaultdict(list)
@@ -52,6 +53,9 @@ class Reference:
         if self.label(sample) != classes:
             self._said[sample].append(Said("import", who, classes, next(self._time)))
 
+    def hold_out(self, sample, classes):
+        self.held[sample] = Said("holdout", "", classes, next(self._time))
+
     def retract(self, who, samples=None):
         for sample in samples or list(self._said):
             for said in self._standing(sample):
@@ -68,7 +72,12 @@ class Reference:
         return self._left(standing[-1]) if standing else None
 
     def labels(self):
-        found = {sample: self.label(sample) for sample in self._said}
+        return self._named({sample: self.label(sample) for sample in self._said})
+
+    def held_out(self):
+        return self._named({sample: self._left(said) for sample, said in self.held.items()})
+
+    def _named(self, found):
         return {sample: {self.names[each] for each in own} for sample, own in found.items() if own is not None}
 
     def _standing(self, sample):

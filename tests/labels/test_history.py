@@ -18,7 +18,7 @@ from tests.support.ledgers import copy_database
 RATE = 0.3
 STEPS = {
     "publish": 2, "answer": 9, "republish": 2, "import_labels": 3, "retract": 2, "rename": 2, "merge": 1, "drop": 1,
-    "erase": 2, "backfill": 1, "run": 3, "restart": 1, "back_up": 1, "restore": 2,
+    "erase": 2, "backfill": 1, "run": 3, "restart": 1, "back_up": 1, "restore": 2, "hold_out": 2, "promote": 1,
 }  # fmt: skip
 
 
@@ -82,6 +82,18 @@ class Story:
             command(self.job, "labels", "import", path)
         for sample, classes in given.items():
             self.reference.import_label(sample, who, classes)
+
+    def hold_out(self):
+        path, rows = self.home.parent / "holdout.jsonl", []
+        for sample in blobs(3, first=5_000 + len(self.reference.held))[0]:
+            classes = self.some_classes(self.reference.names)
+            rows.append(sample | {"label": self.spelt(classes)})
+            self.reference.hold_out(sample["id"], classes)
+        path.write_text("\n".join(map(json.dumps, rows)))
+        command(self.job, "holdout", "add", path)
+
+    def promote(self):
+        command(self.job, "models", "promote", as_json(self.job, "models", "list")[-1]["version"])
 
     def retract(self):
         who, samples = (
@@ -160,12 +172,15 @@ class Story:
         self.run()
 
     def check(self):
-        found = {name: row["label"] for name, row in exported(self.job).items()}
-        as_sets = {name: set(own) if self.reference.multi_label else {own} for name, own in found.items()}
-        assert as_sets == self.reference.labels()
+        def as_sets(rows):
+            return {row["id"]: set(row["label"]) if self.reference.multi_label else {row["label"]} for row in rows}
+
+        assert as_sets(exported(self.job).values()) == self.reference.labels()
+        assert as_sets(as_json(self.job, "holdout", "list")) == self.reference.held_out()
         bought = Counter(request["sample_id"] for request in self.job.requests)
         assert max(bought.values()) == 1
-        assert len(bought) == self.job.stats().spent <= RATE * len(self.samples) + 1
+        assert not bought.keys() & self.reference.held.keys()
+        assert len(bought) == self.job.stats().spent <= RATE * (len(self.samples) + len(self.reference.held)) + 1
         assert as_json(self.job, "status")["streams"]["s"]["fit_error"] is None
         stored = b"".join(path.read_bytes() for name in ("ledger", "topics") for path in self.home.glob(f"{name}.db*"))
         assert [each for each in self.reference.erased if f"words on {each}.".encode() in stored] == []

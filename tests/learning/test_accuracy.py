@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from labelsieve.labeling.audits import accuracy_fell, accuracy_of, latest_gain, wilson
+from labelsieve.labeling.audits import accuracy_fell, accuracy_of, wilson
 from labelsieve.labeling.stats import Annotator, Audit, ClassEntry, ClassTable, StreamStats
 from labelsieve.pipelines.sieve import Sieve
 from tests.learning.worlds import accuracy, learn, points
@@ -10,9 +10,7 @@ from tests.learning.worlds import accuracy, learn, points
 def audited(right, surplus=None, versions=None):
     """The counts of a stream with 1,000 labels of two classes, whose audits were all of the first."""
     zipped = zip(right, np.zeros(len(right)) if surplus is None else surplus, versions or [1] * len(right), strict=True)
-    audits = [
-        Audit("t", version, 1_000, (int(not hit),), float(above), 500, (1,), (0,)) for hit, above, version in zipped
-    ]
+    audits = [Audit("t", version, 1_000, (int(not hit),), float(above), (0,)) for hit, above, version in zipped]
     classes = ClassTable(entries=[ClassEntry([(0, name)]) for name in "ab"], labels=1_000, counts={0: 500, 1: 500})
     return StreamStats(audits=dict(enumerate(audits)), classes={"t": classes})
 
@@ -52,11 +50,6 @@ def test_disagreeing_votes_correct_the_estimate():
     stats.requests = stats.requests.but(annotators={"ann": Annotator(agreed=745, compared=1_000)})
     assert accuracy_of(stats, 3).overall.estimate == pytest.approx((0.9 - 0.061) / (1 - 2 * 0.061), abs=0.002)
     assert (accuracy_of(stats, 3).corrected, accuracy_of(stats, 1).corrected) == (True, False)
-
-
-def test_a_gain_is_seen_only_where_later_models_do_better_on_the_same_audits():
-    better, same = (latest_gain(audited([right] * 60)) for right in (True, False))
-    assert (better.labels, better.low > 0.5, same.low < 0 < same.high) == (500, True, True)
 
 
 def test_labels_that_cannot_be_learnt_are_not_scored_by_a_model_that_memorised_them():

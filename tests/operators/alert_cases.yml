@@ -165,3 +165,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, stream: broken}
             exp_annotations: {summary: "Many samples of broken are unknown: see `labelsieve status --by source`."}
+
+  - name: a version is kept back
+    interval: 1m
+    input_series:
+      - {series: 'labelsieve_model_kept_back{stream="s"}', values: "0x5 1x15"}
+    alert_rule_test:
+      - {alertname: LabelsieveVersionKeptBack, eval_time: 5m}
+      - alertname: LabelsieveVersionKeptBack
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: s}
+            exp_annotations: {summary: "The newest version of s is worse on its holdout set: `labelsieve status` says how."}

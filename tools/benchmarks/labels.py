@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from labelsieve import Sieve
 from labelsieve.labeling.audits import wilson
+from labelsieve.labeling.worth import forecast_of
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.models.model import Scores
 from labelsieve.learning.selection import rare
@@ -154,6 +155,24 @@ class Benchmark:
         header(f"{len(looks)} runs", "Audits", "Covered, %", "Estimate − truth", "Width ÷ Wilson's, %")
         for title, (audits, *shares) in zip(("early", "late"), np.mean(looks, axis=0), strict=True):
             row(title, round(audits), *(100 * float(each) for each in shares))
+
+    def gain(self):
+        """The gain that `status` reports, and its forecast, against accuracy on rows that the job is never given."""
+        names = [name for name in UNLINKED if name in self.all]
+        runs = [gain_and_truth(self.all[name], seed) for name in names for seed in range(50)]
+        header(f"{len(runs)} runs", "Covered, %", "Width, points", "Estimate − truth", "Mean error")
+        for title, looks in zip(
+            ("gain", "forecast"), np.transpose([each[:2] for each in runs], (1, 2, 0)), strict=True
+        ):
+            estimate, low, high, truth = 100 * looks
+            errors = estimate - truth
+            row(
+                title, percent((low <= truth) & (truth <= high)), np.mean(high - low), errors.mean(), abs(errors).mean()
+            )
+        header("Advice", "Runs", "Points then gained by as many labels again")
+        for advice in sorted({each[2] for each in runs}):
+            gained = [each[1][3] for each in runs if each[2] == advice]
+            row(advice, len(gained), percent(gained))
 
     def fall(self):
         """Suddenly 40% of the rows belong to the next class, which their features do not show."""
@@ -304,6 +323,21 @@ def audited(dataset, seed):
     return looks
 
 
+def gain_and_truth(dataset, seed):
+    """(estimate, low, high, truth) of a gain and of its forecast, and the advice."""
+    (features, labels), sieve = shuffled(dataset, seed), Sieve(seed=seed, rate=(0.05, 0.1, 0.2)[seed % 3])
+    test, accuracy, gains = np.arange(3_200, min(6_200, len(labels))), {}, []
+    for rows in np.split(np.arange(3_200), 8):
+        learn(sieve, features, labels, rows)
+        predicted = np.array(sieve.predict(features[test], id=test)["label"])
+        accuracy[sieve.stats.human_labels] = np.mean(predicted == labels[test])
+        gains.append(sieve.stats.gain)
+    gain = gains[2 + seed % 2]
+    ahead, (counts, shares) = forecast_of(gain), np.transpose(list(accuracy.items()))
+    before, now, later = np.interp([gain.before, gain.after, 2 * gain.after], counts, shares)
+    return (*gain[2:5], now - before), (*ahead[1:4], later - now), ahead.advice
+
+
 def audits_to_fall(dataset, seed):
     """The audits before the change, and after it until the fall shows."""
     (features, labels), sieve = shuffled(dataset, seed), Sieve(seed=seed, audit_share=0.1)
@@ -320,7 +354,7 @@ def audits_to_fall(dataset, seed):
 
 
 def main():
-    parts = ["picks", "rare", "strategies", "coverage", "fall", "outside", "backlog", "slow", "papers", "drift"]
+    parts = ["picks", "rare", "strategies", "coverage", "gain", "fall", "outside", "backlog", "slow", "papers", "drift"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)

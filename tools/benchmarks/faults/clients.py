@@ -81,7 +81,7 @@ class Messages:
         return sample | {"features": dict(columns)}
 
     def raw(self, topics: Collection[str]) -> list[tuple[str, bytes]]:
-        """Three more seconds of each source, as two bursts and two frames a second. They are shuffled, and one comes twice."""
+        """Three more seconds of each source, in bursts and frames. They are shuffled, and one comes twice."""
         start, messages = _START + 3 * next(self._turns), []
         for source in ("left", "right") if "readings" in topics else ():
             for at in (start, start + 1.5):

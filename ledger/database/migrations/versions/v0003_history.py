@@ -53,6 +53,8 @@ def upgrade() -> None:
         with op.batch_alter_table(table) as batch:
             for name in names:
                 batch.drop_column(name)
+    held_out = sql.text("origin = 'holdout'")
+    op.create_index("labels_held_out", "labels", ["stream"], sqlite_where=held_out, postgresql_where=held_out)
 
 
 def _add_columns() -> None:
@@ -162,10 +164,8 @@ class _Stream:
     def _stats(self, edition: int) -> StreamStats:
         old, row = self._old, self._row
         audits = {
-            key: (task, version, labels, ids(predicted), offset, first_labels, ids(first), ids(label))
-            for key, (task, version, labels, predicted, offset, first_labels, first, label) in old.get(
-                "audits", {}
-            ).items()
+            key: (task, version, labels, ids(predicted), offset, ids(label))
+            for key, (task, version, labels, predicted, offset, _, _, label) in old.get("audits", {}).items()
             if (ids := self._tasks[task].ids)
         }
         counted = {"annotators": self._annotators, "disputed": self._disputed, "open_tie_breaks": self._open_tie_breaks}

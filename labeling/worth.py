@@ -1,0 +1,61 @@
+"""Whether labels still pay: what the latest gained, and what as many again would."""
+
+import math
+from typing import Literal, NamedTuple
+
+from .stats import Gain
+
+_Z = 1.96
+_BELIEF_WORTH = 25
+"""The later model's calibrated view of the rows where the two differ counts as this many labels on them."""
+_NEXT_DOUBLING = 0.5
+"""Learning curves flatten: each doubling of the labels gains about this share of what the last did."""
+WORTH_GOING_ON = 0.01
+"""The gain from as many labels again."""
+
+Advice = Literal["go_on", "stop", "too_early"]
+
+
+class Differences(NamedTuple):
+    """Two models are compared on some `rows`. On those where they `differ`, the later expects a `lead` in accuracy.
+
+    Among random labelled samples that neither has learnt and where they differ, it has `wins` and `losses`.
+    """
+
+    rows: int
+    differ: int
+    lead: float
+    labelled: int
+    wins: int
+    losses: int
+
+
+class Forecast(NamedTuple):
+    """What as many `labels` again would gain."""
+
+    labels: int
+    estimate: float
+    low: float
+    high: float
+    advice: Advice
+
+
+def gain_of(found: Differences, before: int, after: int, doubt: float) -> Gain:
+    """Accuracy can change only where the two differ, so that share bounds the gain."""
+    share, weight = found.differ / found.rows, _BELIEF_WORTH + found.labelled
+    lead = (_BELIEF_WORTH * found.lead + found.wins - found.losses) / weight
+    sampled = (found.differ + 1) / found.rows**2
+    reach = _Z * math.sqrt(share**2 / weight + sampled)
+    return Gain(before, after, share * lead, share * lead - reach, share * lead + reach, doubt)
+
+
+def forecast_of(gain: Gain) -> Forecast:
+    doublings = math.log2(gain.after / gain.before)
+    # From the gain over those doublings to that of the next one.
+    scale = _NEXT_DOUBLING**doublings * (1 - _NEXT_DOUBLING) / (1 - _NEXT_DOUBLING**doublings)
+    low, estimate, high = (min(scale * each, gain.doubt) for each in (gain.low, gain.estimate, gain.high))
+    # A curve may flatten sooner than most.
+    low = min(low, low / 3)
+    if high < 2 * WORTH_GOING_ON and estimate < WORTH_GOING_ON:
+        return Forecast(gain.after, estimate, low, high, "stop")
+    return Forecast(gain.after, estimate, low, high, "go_on" if low > 0 and estimate >= WORTH_GOING_ON else "too_early")

@@ -1,0 +1,1 @@
+"""A model version in a form that runs without labelsieve."""

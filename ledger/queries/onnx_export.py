@@ -1,0 +1,33 @@
+"""A model version as one ONNX file."""
+
+import json
+from pathlib import Path
+
+from ...datasets.paths import write_file
+from ...learning.graph.context import OWN
+from ...schemas.errors import LabelsieveError
+from ...schemas.extras import needed
+from ...stages.train.differences import Alone, alone
+from ..ledger import Ledger, StreamRow
+from ..stores.streams import SqlStreams
+from .model_export import inputs_of
+
+
+def export_onnx(ledger: Ledger, row: StreamRow, version: int, task: str | None, path: Path) -> Alone | None:
+    """If the version reads a sample's neighbours, also how it does without them."""
+    needed("onnx", "onnx", "this format")
+    from ...learning.export.onnx_model import to_onnx
+
+    model = ledger.model(row.name, version)
+    chosen = [key for key in model.tasks if task in (None, key.task, key.extractor)]
+    if len(chosen) != 1:
+        choices = ", ".join(key.description for key in model.tasks)
+        raise LabelsieveError(f"a file holds one task, so name it or its extractor with --task; there are {choices}")
+    [key] = chosen
+    own = model.tasks[key]
+    about = {"stream": row.name, "version": version, "classes": own.classes, "multi_label": own.multi_label}
+    metadata = {name: json.dumps(value) for name, value in (about | inputs_of(model, key, row.settings)).items()}
+    write_file(path, to_onnx(own, model.columns.get(key), metadata).SerializeToString())
+    if set(own.classifier.scalers) == {OWN}:
+        return None
+    return SqlStreams(ledger).read(row.name, lambda work: alone(work, model, key))

@@ -1,0 +1,86 @@
+"""How two versions differ on recent samples, and which is right where labels can tell."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from ...labeling.audits import wilson
+from ...learning.models.model import Model
+from ...schemas.arrays import Mask
+from ...schemas.errors import LabelsieveError
+from ...schemas.identity import text_keys
+from ...schemas.tasks import TaskKey
+from ..work import StreamWork
+from .comparing import labelled, recent_rows, said_by, without_neighbours
+
+_LABELS_LOOKED_AT = 5_000
+
+
+class Comparison(NamedTuple):
+    """`changes` counts the samples by task and each version's label. Of the `labelled` ones that neither has learnt,
+    only the first or only the second is right on some.
+    """
+
+    samples: int
+    changes: Counter[tuple[str, str, str]]
+    labelled: int
+    first_right: int
+    second_right: int
+
+    @property
+    def second_share(self) -> tuple[float, float] | None:
+        """The 95% interval of the second's share of those."""
+        decided = self.first_right + self.second_right
+        return wilson(self.second_right, decided) if decided else None
+
+
+class Alone(NamedTuple):
+    """How a version does on rows without their neighbours, where that can be told."""
+
+    holdout_accuracy: float | None
+    agreement: float | None
+    """With what it says of the same recent rows among their neighbours."""
+    estimate: float | None
+    """Its mean confidence on those."""
+
+
+def alone(work: StreamWork, model: Model, task: TaskKey) -> Alone:
+    accuracy = agreement = estimate = None
+    for own in labelled(work, work.labels.held_out(), [task]):
+        accuracy = 1 - float(own.mistakes(said_by(work, model, own.rows)[task]).any(axis=1).mean())
+    if (rows := recent_rows(work)) is not None and task in (together := said_by(work, model, rows)):
+        single = said_by(work, model, without_neighbours(task, rows.keys[rows.members[task]], rows.features[task]))
+        agreement = float((single[task].named == together[task].named).all(axis=1).mean())
+        estimate = float(model.tasks[task].kind.confidence(single[task].probabilities).mean())
+    return Alone(accuracy, agreement, estimate)
+
+
+def compare(work: StreamWork, first: int, second: int) -> Comparison:
+    models = work.versions.get(first), work.versions.get(second)
+    if (rows := recent_rows(work)) is None:
+        raise LabelsieveError(f"the stream {work.name!r} holds no recent samples to compare them on")
+    (one, other), changes, count = (said_by(work, each, rows) for each in models), Counter[tuple[str, str, str]](), 0
+    if not (tasks := [task for task in one if task in other]):
+        raise LabelsieveError(f"versions {first} and {second} share no task that has recent samples")
+    for task in tasks:
+        classes, count = work.classes(task.task), count + len(one[task].named)
+        names = np.array(classes.names(classes.live))
+        for row in np.flatnonzero((one[task].named != other[task].named).any(axis=1)):
+            before, after = (", ".join(names[each[task].named[row]]) or "(none)" for each in (one, other))
+            changes[task.task, before, after] += 1
+
+    keys = [*work.labels.held_out(), *(key for key, _ in work.labels.annotators(_LABELS_LOOKED_AT))]
+    wrong: list[Mask] = [np.empty((2, 0), bool)]
+    for own in labelled(work, keys, tasks):
+        learnt = np.concatenate([text_keys(each.tasks[own.task].trained_on.ids) for each in models])
+        both = np.stack([own.mistakes(said_by(work, each, own.rows)[own.task]).any(axis=1) for each in models])
+        wrong.append(both[:, ~np.isin(own.rows.keys, learnt)])
+    first_wrong, second_wrong = np.hstack(wrong)
+    return Comparison(
+        count,
+        changes,
+        len(first_wrong),
+        int((second_wrong & ~first_wrong).sum()),
+        int((first_wrong & ~second_wrong).sum()),
+    )

@@ -1,0 +1,145 @@
+"""Judges a new fit: against the serving version on the holdout set, against an older one, and by its annotators."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import bdtr
+
+from ...labeling.stats import Gain, Review, Suspect
+from ...labeling.worth import Differences, gain_of
+from ...learning.graph.context import OWN
+from ...learning.models.model import Model
+from ...learning.train import Fit
+from ...learning.training.contradictions import contradiction
+from ...schemas.arrays import Doubles, Floats, Mask, find
+from ...schemas.identity import text_keys
+from ...schemas.tasks import TaskKey
+from ..work import StreamWork
+from .comparing import labelled, recent_rows, said_by
+
+_CHANCE = 0.025
+"""That a version which is as good is kept back: once for its accuracy, and once for all its classes together."""
+_GROWTH = 1.15
+"""The gain is measured again once the labels have grown by this factor, so that it costs a small share of the fits."""
+_FEWEST_GROWTH = 1.3
+_LABELS_COMPARED = 1_500
+
+
+def review(work: StreamWork, result: Fit, labels: int) -> tuple[Review, float | None]:
+    """The stream's review if this fit of so many `labels` is published, and the fit's accuracy on the holdout set."""
+    held, found = work.labels.held_out(), work.stats.review
+    accuracy, serving_accuracy, worse = _on_holdout(work, result.model, held)
+    worse = None if work.stats.backlog.must_serve else worse
+    is_fresh = found.gain and found.gain.after <= labels < _GROWTH * found.gain.after
+    return Review(
+        holdout_samples=len(held),
+        holdout_accuracy=serving_accuracy if worse else accuracy,
+        kept_back=worse,
+        gain=found.gain if is_fresh else _gain(work, result.model, labels, held),
+        suspect=_suspect(work, result),
+    ), accuracy
+
+
+def _on_holdout(work: StreamWork, model: Model, held: list[int]) -> tuple[float | None, float | None, str | None]:
+    """The new version's accuracy and the serving one's, and why the new one is worse, if it is."""
+    serving, right, compared = work.versions.serving() if held else model, [], []
+    for own in labelled(work, held, list(model.tasks)):
+        if (said := said_by(work, model, own.rows).get(own.task)) is not None:
+            right.append(~(mistakes := own.mistakes(said)).any(axis=1))
+            if (before := said_by(work, serving, own.rows).get(own.task)) is not None:
+                compared.append((own.task, mistakes, own.mistakes(before)))
+    if not compared:
+        return float(np.concatenate(right).mean()) if right else None, None, None
+    new = np.concatenate([own.any(axis=1) for _, own, _ in compared])
+    old = np.concatenate([other.any(axis=1) for _, _, other in compared])
+    return float(np.concatenate(right).mean()), 1 - float(old.mean()), next(_shortfalls(work, new, old, compared), None)
+
+
+def _shortfalls(work: StreamWork, new: Mask, old: Mask, by_task: list[tuple[TaskKey, Mask, Mask]]) -> Iterator[str]:
+    """From the mistakes of both versions."""
+    if _chance_of_so_many(new, old) < _CHANCE:
+        yield f"it gets {1 - new.mean():.1%} of the holdout set right, and the serving version {1 - old.mean():.1%}"
+    tests = sum(int((own | other).any(axis=0).sum()) for _, own, other in by_task)
+    for task, own, other in by_task:
+        chances, classes = _chance_of_so_many(own, other), work.classes(task.task)
+        if chances[worst := int(chances.argmin())] * tests < _CHANCE:
+            yield (
+                f"it makes {own[:, worst].sum():,} mistakes about the class {classes.names(classes.live)[worst]!r}"
+                f" on the holdout set, and the serving version {other[:, worst].sum():,}"
+            )
+
+
+def _chance_of_so_many(new: Mask, old: Mask) -> Doubles:
+    """McNemar's exact test, one-sided, of each column."""
+    return np.asarray(bdtr((old & ~new).sum(axis=0), (new != old).sum(axis=0), 0.5))
+
+
+def _gain(work: StreamWork, model: Model, labels: int, held: list[int]) -> Gain | None:
+    """Since the kept version that is nearest to half as many labels."""
+    versions = work.versions
+    earlier = {
+        count: n for n in versions.kept() if 0 < _FEWEST_GROWTH * (count := versions.note(n)["human_labels"]) <= labels
+    }
+    if not earlier or (rows := recent_rows(work)) is None:
+        return None
+    before = min(earlier, key=lambda count: abs(math.log(2 * count / labels)))
+    old = versions.get(earlier[before])
+    new_said, old_said = said_by(work, model, rows), said_by(work, old, rows)
+    leads, doubts, count = [np.empty(0)], [], 0
+    for task in new_said.keys() & old_said.keys():
+        probabilities, sets = new_said[task].probabilities, model.tasks[task].multi_label
+        sure, other = (_chance(probabilities, each[task].named, sets=sets) for each in (new_said, old_said))
+        leads.append((sure - other)[(new_said[task].named != old_said[task].named).any(axis=1)])
+        doubts.append(1 - sure)
+        count += len(sure)
+    if not count:
+        return None
+    lead, outcomes = np.concatenate(leads), list(_outcomes(work, model, old, held))
+    found = Differences(
+        count, len(lead), float(lead.mean()) if len(lead) else 0, len(outcomes), outcomes.count(1), outcomes.count(-1)
+    )
+    return gain_of(found, before, labels, float(np.concatenate(doubts).mean()))
+
+
+def _chance(probabilities: Floats, named: Mask, *, sets: bool) -> Floats:
+    return np.asarray(
+        np.where(named, probabilities, 1 - probabilities).prod(axis=1) if sets else (probabilities * named).sum(axis=1)
+    )
+
+
+def _outcomes(work: StreamWork, model: Model, old: Model, held: list[int]) -> Iterator[int]:
+    """For random labelled samples on which the two differ: 1 if the new one is right, -1 if the old one is, or 0.
+
+    The new one has learnt the audits, so their stored predictions stand in for its own.
+    """
+    audits = {
+        key: each for key, each in work.stats.audits.items() if each.label is not None and each.version > old.version
+    }
+    for own in labelled(work, [*held, *audits], [task for task in model.tasks if task in old.tasks]):
+        new, before = (said_by(work, each, own.rows).get(own.task) for each in (model, old))
+        if new is None or before is None:
+            continue
+        live = work.classes(own.task.task).live
+        for row in np.flatnonzero(np.isin(own.rows.keys, list(audits))).tolist():
+            new.named[row] = np.isin(live, audits[own.rows.keys[row]].predicted or ())
+        unlearnt = ~np.isin(own.rows.keys, text_keys(old.tasks[own.task].trained_on.ids))
+        scores = own.mistakes(before).any(axis=1).astype(int) - own.mistakes(new).any(axis=1)
+        yield from scores[unlearnt & (new.named != before.named).any(axis=1)].tolist()
+
+
+def _suspect(work: StreamWork, result: Fit) -> Suspect | None:
+    if not any(work.stats.requests.annotators) or work.settings.votes > 1:
+        return None
+    keys, names = list(zip(*work.labels.annotators(_LABELS_COMPARED), strict=True)) or ((), ())
+    people, numbers = np.unique(names, return_inverse=True)
+    for task, examples in result.state.human.items() if len(people) > 1 else ():
+        if task in result.model.tasks and examples.marks is None:
+            rows, own = find(examples.keys, np.array(keys, np.int64)), result.model.tasks[task]
+            scaled = own.classifier.scalers[OWN].apply(examples.own[rows[rows >= 0]])
+            found = contradiction(scaled, examples.labels[rows[rows >= 0]], numbers[rows >= 0]) if len(scaled) else None
+            if found and people[found.annotator]:
+                classes = work.classes(task.task)
+                given, expected = (None if n is None else classes.exactly(own.classes[n]) for n in found[1:3])
+                return Suspect(str(people[found.annotator]), task.task, given, expected)
+    return None
