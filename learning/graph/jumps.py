@@ -18,7 +18,7 @@ _WIDEST = 100
 """Wider rows are first brought down to this many principal axes, since the cost is cubic."""
 _RIDGE = 0.1
 _FEWEST_STEPS = 10
-_JUMP = 8
+_JUMP = 6
 _LONE_JUMP = 10
 """Squared steps, in medians, at which a row counts half as alone: with such a step on each side, and on one."""
 _LEAST_ODDS = 0.2
