@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..schemas.errors import LabelsieveError
-from ..schemas.feature_names import name_key
+from ..schemas.spelling import name_key
 from .time_names import unit_in
 
 USUAL_NAMES = {

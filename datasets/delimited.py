@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..schemas.errors import LabelsieveError
-from ..schemas.feature_names import name_key
+from ..schemas.spelling import name_key
 from .arff import arff_rows, is_arff
 from .headers import HEAD_ROWS, PREAMBLE_ROWS, Header, Row, header_place, matches, preamble_length
 from .text import read_lines

@@ -20,8 +20,8 @@ from pydantic_core import from_json, to_json
 
 from ..schemas import limits
 from ..schemas.errors import LabelsieveError
-from ..schemas.feature_names import name_key
 from ..schemas.samples import feature_column
+from ..schemas.spelling import name_key
 from .chunks import Chunk, Flaw, check_names
 from .columns import USUAL_NAMES
 from .delimited import read_sheet

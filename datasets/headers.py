@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..schemas.errors import LabelsieveError
-from ..schemas.feature_names import name_key
+from ..schemas.spelling import name_key
 
 HEAD_ROWS = 60
 """Among which a header is looked for."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ..schemas.feature_names import name_key
 from ..schemas.label_sets import printed_list
+from ..schemas.spelling import name_key
 
 _ERROR = re.compile(r"#(N/?[ADV]|[¡¿]?[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я/0]+[!?])|#{3,}|Err:\d{3}")
 _OBJECT = re.compile(r"\[?\s*\{.*[:=].*\}\s*\]?", re.DOTALL)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ..schemas.arrays import Doubles, Indices
 from ..schemas.errors import LabelsieveError
-from ..schemas.feature_names import name_key
+from ..schemas.spelling import name_key
 from .channels import PlainNumbers, is_switch, units_in
 from .chunks import Chunk
 from .columns import DEVICES, ID_SUFFIX, TIME_UNITS, Columns, column_named, is_row_numbers, listed

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ..schemas.arrays import Doubles, Indices, Mask
 from ..schemas.errors import LabelsieveError
-from ..schemas.feature_names import name_key
+from ..schemas.spelling import name_key
 from .channels import marker_in
 from .chunks import Chunk
 from .columns import CHANNELS, SOURCES, Columns, listed

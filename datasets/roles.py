@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from ..schemas import limits
 from ..schemas.errors import LabelsieveError
-from ..schemas.feature_names import found_in, is_free_text, name_key, names_text
+from ..schemas.feature_names import found_in, is_free_text, names_text
+from ..schemas.spelling import name_key
 from .chunks import Chunk
 from .columns import DEVICES, ID_SUFFIX, Columns, column_named, is_row_numbers, listed, odd_ones_out
 from .fields import FieldReader

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from ..schemas.feature_names import name_key
+from ..schemas.spelling import name_key
 from .chunks import Chunk, Flaw, check_names
 from .delimited import FILLER, Sheet, TextSheet
 from .headers import FilledRow, Row, is_number

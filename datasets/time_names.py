@@ -3,7 +3,7 @@
 import re
 from zoneinfo import ZoneInfo
 
-from ..schemas.feature_names import name_key
+from ..schemas.spelling import name_key
 
 _SPELLINGS = {
     "s": "s|secs?|seconds?",

@@ -2,6 +2,7 @@
 
 import calendar
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -93,10 +94,10 @@ def fair_share(left: int, spent: int, others: Sequence[tuple[int, int]]) -> int:
 
     All that want more are brought to one level (max-min fairness), so what one leaves goes to the rest.
     """
-    low, high = spent, spent + max(left, 0)
+    low, high, alike = spent, spent + max(left, 0), Counter(others).items()
     while low < high:
         level = (low + high) // 2
-        if level - spent + sum(min(max(level - used, 0), wanted) for used, wanted in others) >= left:
+        if level - spent + sum(count * min(max(level - used, 0), wanted) for (used, wanted), count in alike) >= left:
             high = level
         else:
             low = level + 1

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -73,7 +74,13 @@ class Piece:
     shard: Shard | None = None
     arrived: float = 0
 
+    @cached_property
+    def nbytes(self) -> int:
+        return int(self.samples.nbytes)
+
     def message_offsets(self) -> Indices:
+        if not self.rejects and len(self.offsets) and self.offsets[0] == self.offsets[-1]:
+            return self.offsets[:1]
         return np.union1d(self.offsets, np.array([letter["offset"] for letter in self.rejects], np.int64))
 
     def keeping(self, wanted: Mask) -> Self:

@@ -1,7 +1,6 @@
 """Features by name. A sample's `feature_names` name its numbers, and its `categories` hold its text by column."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from pydantic_core import from_json, to_json
 
 from .samples import SCHEMA, feature_column
+from .spelling import name_key
 
 YES, NO = "yes", "no"
 _SPELLINGS = {"true": YES, "false": NO} | dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"))
@@ -21,11 +21,6 @@ _FEWEST_TO_JUDGE = 20
 _LONGEST_CATEGORY = 40
 """In characters. Values that are longer on average are sentences."""
 _MOST_CATEGORIES = 1_000
-
-
-def name_key(name: str) -> str:
-    """What `request_id`, `Request ID` and `requestId` have in common."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def found_in(wanted: Sequence[str], given: Sequence[str]) -> list[str | None]:

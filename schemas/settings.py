@@ -184,6 +184,9 @@ class Settings(StreamSettings):
         None, ge=0, description="The most money that the whole job spends in a UTC month. It needs a `price`."
     )
     max_streams: int = Field(100, ge=1, description="The most streams. Samples of further ones are dead letters.")
+    worker_memory_mb: int = Field(
+        1_000, ge=1, description="Near this, a worker lets go of other streams' state, and reads it again when needed."
+    )
     predictions_format: Literal["arrow", "json"] = Field("arrow", description="`arrow` or `json`.")
     output_format: Literal["avro", "protobuf"] | None = Field(
         None, description="`avro` or `protobuf`, for all four outputs. It needs a registry."

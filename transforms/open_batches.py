@@ -106,7 +106,7 @@ class OpenBatches:
             self.index[key] = OpenBatch(name, piece.timestamp)
         entry = self.index[key]
         entry.rows += len(piece.samples) + len(piece.rejects)
-        entry.bytes += piece.samples.nbytes + sum(len(letter.get("payload", "")) for letter in piece.rejects)
+        entry.bytes += piece.nbytes + sum(len(letter.get("payload", "")) for letter in piece.rejects)
         entry.links += links
         if piece.part is not None:
             entry.parts_seen = f"{int(entry.parts_seen, 16) | 1 << piece.part:x}"

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from ..ledger.ledger import Ledger
 from ..ledger.stores.extraction import SqlExtraction
+from ..ledger.stores.memory import MemoryBudget
 from ..ledger.stores.shards import SqlShards
 from ..ledger.stores.streams import SqlStreams
 from ..messaging.housekeeping import Housekeeping
@@ -46,10 +47,10 @@ class Slot:
     """The stages' state for the shards and streams that fall to one of the job's parallel workers."""
 
     def __init__(self, worker: "Worker", number: int) -> None:
-        ledger = worker.ledger
+        ledger, memory = worker.ledger, MemoryBudget(worker.ledger.settings.worker_memory_mb)
         self.windows = SlotWindows(ledger.settings_of)
-        self.streams = SqlStreams(ledger, worker.clock, as_job=True)
-        self.shards = SqlShards(ledger, self.streams.loaded, worker.clock)
+        self.streams = SqlStreams(ledger, worker.clock, as_job=True, memory=memory)
+        self.shards = SqlShards(ledger, self.streams.loaded, worker.clock, memory)
         extraction = SqlExtraction(ledger, number, worker.slot_count)
         self.extract = ExtractStage(extraction, self.streams, ledger.settings_of, worker.topics.send)
         self.score = ScoreStage(self.shards, worker.clock)

@@ -22,8 +22,8 @@ from ..datasets.workbooks import WORKBOOKS, open_sheets
 from ..schemas.arrays import Doubles
 from ..schemas.clock import rfc3339
 from ..schemas.errors import LabelsieveError, describe
-from ..schemas.feature_names import name_key
 from ..schemas.records import Answer
+from ..schemas.spelling import name_key
 from .label_studio.annotations import GUESS, NONE, TYPED, Task
 
 LABEL_FIELDS = ("label", "choice", TYPED, GUESS, NONE)

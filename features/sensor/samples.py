@@ -12,8 +12,8 @@ from ...schemas import limits
 from ...schemas.arrays import Doubles, Floats, Indices
 from ...schemas.errors import LabelsieveError
 from ...schemas.extraction import FULL, PREVIEW_URL, SENSOR_FEATURES, STATISTICS, checked_preview_url
-from ...schemas.feature_names import name_key
 from ...schemas.samples import DEFAULT_TASK, SCHEMA, feature_column
+from ...schemas.spelling import name_key
 from .resampling import Signals, resampled
 from .signals import FullFeatures, Statistics, axis_groups
 from .sketch import encode_sketches

@@ -357,13 +357,14 @@ class Scores:
             served[given] = np.where(np.isin(priors[given], (0, 1)), priors[given], served[given])
         return found
 
-    def table(self, stream: str, batch: str, samples: Samples, *, with_sets: bool = False) -> pa.RecordBatch:
+    def table(self, stream: str, batch: str | pa.Array, samples: Samples, *, with_sets: bool = False) -> pa.RecordBatch:
         """Rows of the predictions topic for `samples`, which come first in the graph.
 
         They have `labels` if the model has a multi-label task, or `with_sets`.
         """
         count = len(samples)
-        about = [pa.repeat(stream, count), pa.repeat(batch, count), samples["id"], samples["task"]]
+        batches = pa.repeat(batch, count) if isinstance(batch, str) else batch
+        about = [pa.repeat(stream, count), batches, samples["id"], samples["task"]]
         found = [*self.predictions(count), pa.repeat(self.model.version, count), *self.novelties(count)]
         table = pa.record_batch([*about, *found, samples["source"], samples["time"]], PREDICTIONS)
         return table.append_column(LABELS, self.sets(count)) if with_sets or self.model.multi_label else table

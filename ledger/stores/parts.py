@@ -24,6 +24,14 @@ class Parts:
         self._stream = stream
         self._held: dict[str, Any] = {}
 
+    @property
+    def held(self) -> list[Any]:
+        return list(self._held.values())
+
+    def release(self) -> None:
+        """They must be loaded again before they are saved."""
+        self._held = {}
+
     def load(self, connection: Connection) -> list[Any]:
         """A reader that holds no lock gets those that are still there."""
         held = {name: part for name in self.names if (part := _in_use.get(name)) is not None}

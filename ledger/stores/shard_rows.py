@@ -66,6 +66,16 @@ class ShardRow:
     def is_touched(self) -> bool:
         return self._state is not None or self.spans != self._first_spans
 
+    @property
+    def held(self) -> ShardState | None:
+        return self._state
+
+    def release(self) -> None:
+        """Once all is saved."""
+        self._state = None
+        for each in (self._seen, self._recent, self._tracker):
+            each.release()
+
     def recent_rows(self) -> list[Rows]:
         return self._state.recent if self._state else self._recent.load(self.connection)
 

@@ -1,7 +1,7 @@
 """Score's transactions: a shard's predictions and shortlist are committed together with its offsets."""
 
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -27,6 +27,7 @@ from ..ledger import Ledger
 from . import outbox
 from .columns import SqlColumns
 from .journal import read_rules
+from .memory import MemoryBudget
 from .outbox import OutboxEntry
 from .shard_rows import ShardRow
 from .sharding import read_spans
@@ -93,15 +94,20 @@ class _View:
 class SqlShards:
     """One worker's shards. `commits` counts those that did any work."""
 
-    def __init__(self, ledger: Ledger, loaded: LoadedModels, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, ledger: Ledger, loaded: LoadedModels, clock: Callable[[], float], memory: MemoryBudget | None = None
+    ) -> None:
         self.commits = 0
         self._ledger = ledger
         self._clock = clock
-        self._view = cache(lambda name: _View(ledger, name, loaded))
+        self._loaded = loaded
+        self._memory = memory or MemoryBudget()
+        self._views: dict[str, _View] = {}
         self._cache: dict[Shard, ShardRow] = {}
         self._unsent: list[OutboxEntry] = []
 
     def run(self, shard: Shard, act: Callable[[StreamView, StoredShard], ShardOutput]) -> None:
+        self._memory.make_room(shard.stream)
         with self._ledger.database.writing() as connection:
             if (stored := self._lock(connection, shard)) is None:
                 return
@@ -115,6 +121,9 @@ class SqlShards:
         self._cache[shard] = stored
         self.commits += 1
         self._unsent += entries
+        self._memory.note(
+            (shard.stream, shard.number), (stored.held, self._view(shard.stream).model), partial(self._release, shard)
+        )
 
     def read(self, shard: Shard, act: Callable[[StreamView, StoredShard], _Result]) -> _Result:
         with self._ledger.database.reading() as connection:
@@ -162,6 +171,17 @@ class SqlShards:
         """What has been committed for sending since the last call."""
         entries, self._unsent = self._unsent, []
         return entries
+
+    def _view(self, stream: str) -> _View:
+        return self._views.get(stream) or self._views.setdefault(stream, _View(self._ledger, stream, self._loaded))
+
+    def _release(self, shard: Shard) -> None:
+        if shard in self._cache:
+            self.save({shard: {}})
+        if stored := self._cache.get(shard):
+            stored.release()
+        self._views.pop(shard.stream, None)
+        self._loaded.pop(shard.stream, None)
 
     def _lock(self, connection: Connection, shard: Shard) -> ShardRow | None:
         # Out of the cache until the commit, so that a failure leaves nothing half changed behind.

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
@@ -24,6 +25,7 @@ from .candidates import SqlCandidates, StoredPool
 from .columns import SqlColumns
 from .journal import SqlJournal
 from .labels import SqlLabels
+from .memory import MemoryBudget
 from .outbox import OutboxEntry, SqlOutbox
 from .parts import Parts
 from .requests import SqlRequests
@@ -132,16 +134,25 @@ class SqlStreams:
     A command leaves `as_job` off, and so acts with the job's settings and not its own. `commits` counts the changes.
     """
 
-    def __init__(self, ledger: Ledger, clock: Callable[[], float] | None = None, *, as_job: bool = False) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        clock: Callable[[], float] | None = None,
+        *,
+        as_job: bool = False,
+        memory: MemoryBudget | None = None,
+    ) -> None:
         self.ledger = ledger
         self.loaded: LoadedModels = {}
         self.clock = clock or time.time
         self.commits = 0
+        self._memory = memory or MemoryBudget()
         self._cached: dict[str, _StreamRow] = {}
         self._job = ledger.settings if as_job else None
         self._unsent: list[OutboxEntry] = []
 
     def run(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result:
+        self._memory.make_room(name)
         return self.run_together({name: act})[name]
 
     def run_together(self, acts: Mapping[str, Callable[[StreamWork], _Result]]) -> dict[str, _Result]:
@@ -157,6 +168,8 @@ class SqlStreams:
             for name, each in opened.items():
                 self._cached[name] = each.row
                 each.keep_model()
+                held = each.row.training.held, each.row.pool.parts.held, self.loaded.get(name)
+                self._memory.note((name, None), held, partial(self._release, name))
             self.commits += bool(saved)
             self._unsent += [entry for entries in saved for entry in entries]
             return results
@@ -195,6 +208,12 @@ class SqlStreams:
         """What has been committed for sending since the last call."""
         entries, self._unsent = self._unsent, []
         return entries
+
+    def _release(self, name: str) -> None:
+        self.loaded.pop(name, None)
+        if row := self._cached.get(name):
+            row.training.release()
+            row.pool = StoredPool(Parts(name, row.pool.parts.names))
 
     def _check_not_restored(self, name: str, sequence: int) -> None:
         if name in self._cached and sequence < self._cached[name].sequence:

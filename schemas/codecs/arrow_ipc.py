@@ -31,20 +31,25 @@ def read_trusted(value: bytes) -> pa.Table:
 
 def read(value: bytes, columns: Collection[str] | None = None) -> pa.Table:
     """Read a stranger's stream, or those of `columns` that it has. Raises BadRecord."""
+    return read_with_size(value, columns)[0]
+
+
+def read_with_size(value: bytes, columns: Collection[str] | None = None) -> tuple[pa.Table, int]:
+    """Also about the most bytes that it takes once it is decoded."""
     try:
-        _check_size(sum(map(_declared_bytes, pa.ipc.MessageReader.open_stream(value))))
+        _check_size(declared := sum(map(_declared_bytes, pa.ipc.MessageReader.open_stream(value))))
         table = pa.ipc.open_stream(value).read_all()
         if table.num_columns > _MOST_COLUMNS:
             raise BadRecord("too_large", f"the message has more columns than the limit of {_MOST_COLUMNS:,}")
-        if columns is not None:
+        if columns is not None and not set(table.column_names).issubset(columns):
             table = table.select([place for place, name in enumerate(table.column_names) if name in columns])
         if len(table) > limits.BATCH_ROWS:
             raise BadRecord("too_large", f"the message has more rows than the limit of {limits.BATCH_ROWS:,}")
         table.validate(full=True)
-        _check_size(sum(_expanded_bytes(chunk) for column in table.columns for chunk in column.chunks))
+        _check_size(expanded := sum(_expanded_bytes(chunk) for column in table.columns for chunk in column.chunks))
     except (pa.ArrowException, OSError, struct.error, ValueError) as error:
         raise BadRecord("undecodable", f"not a valid Arrow IPC stream: {error!s:.200}") from None
-    return table
+    return table, max(declared, expanded)
 
 
 def _check_size(size: int) -> None:

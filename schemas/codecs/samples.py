@@ -1,6 +1,7 @@
 """The samples topic: messages to pieces, and samples to messages."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -24,6 +25,9 @@ _ENVELOPE_FIELDS = tuple(Envelope.model_fields)
 _BATCH_FIELDS = frozenset({*_ENVELOPE_FIELDS, "samples"} - {"stream"})
 _LOOSE_BYTES = 4 * 2**20
 """JSON held as Python objects before it becomes columns. Each piece has a fixed cost."""
+_BYTES_A_ROW = 64
+"""Of the columns that a message leaves out."""
+_COLUMNS = frozenset(SCHEMA.names)
 _PAYLOAD_FEATURES = 1_000_000
 """Features that one piece's dead letters may copy. The letters of later rows only point to their message."""
 
@@ -38,7 +42,53 @@ class _Loose:
     rows: list[Any] = field(default_factory=list)
 
     def piece(self) -> Piece:
-        return _piece(self.envelope, self.records, self.counts, *from_rows(self.rows), self.rows)
+        return _piece(self.envelope, self.records, self.counts, *check(*from_rows(self.rows)), self.rows)
+
+
+@dataclass
+class _Tables:
+    """Arrow messages of one layout in a row. Checking them together is far cheaper than one by one."""
+
+    messages: list[tuple[Record, Envelope, pa.Table]] = field(default_factory=list)
+    size: int = 0
+
+    def add(self, record: Record, envelope: Envelope, table: pa.Table, size: int) -> Iterator[Piece]:
+        size += _BYTES_A_ROW * len(table)
+        if self.messages and (self.size + size > _LOOSE_BYTES or not _alike(self.messages[0][2], table)):
+            yield from self.release()
+        self.messages.append((record, envelope, table))
+        self.size += size
+        if 8 * size > _LOOSE_BYTES:
+            yield from self.release()
+
+    def release(self) -> Iterator[Piece]:
+        messages, self.messages, self.size = self.messages, [], 0
+        if len(messages) > 1:
+            with suppress(BadRecord):
+                samples, faults = _checked_table(pa.concat_tables([table for _, _, table in messages]))
+                start = 0
+                for record, envelope, table in () if faults else messages:
+                    yield _piece(envelope, [record], [len(table)], samples.slice(start, len(table)), [])
+                    start += len(table)
+                messages = messages if faults else []
+        for record, envelope, table in messages:
+            try:
+                yield _piece(envelope, [record], [len(table)], *_checked_table(table))
+            except BadRecord as error:
+                yield refused(record, error)
+
+
+def _alike(one: pa.Table, other: pa.Table) -> bool:
+    """Joined tables share one dictionary of names, which must not grow by each stream's."""
+    if not one.schema.equals(other.schema) or (place := one.schema.get_field_index("feature_names")) < 0:
+        return bool(one.schema.equals(other.schema))
+    return bool(one.column(place)[:1].equals(other.column(place)[:1]))
+
+
+def _checked_table(table: pa.Table) -> tuple[Samples, list[Fault]]:
+    samples, faults = from_arrow(table)
+    _check_links(len(samples["links"].flatten()))
+    return check(samples, faults)
 
 
 def decode_samples(records: Iterable[Record]) -> Iterator[Piece]:
@@ -48,7 +98,7 @@ def decode_samples(records: Iterable[Record]) -> Iterator[Piece]:
     the order of their offsets; a message that is refused whole may overtake small ones.
     """
     loose: dict[tuple[Partition, str, str | None], _Loose] = {}
-    held = 0
+    tables, held = _Tables(), 0
 
     def release() -> Iterator[Piece]:
         nonlocal held
@@ -64,8 +114,11 @@ def decode_samples(records: Iterable[Record]) -> Iterator[Piece]:
             continue
         if not isinstance(content, list):
             yield from release()
-            yield _piece(envelope, [record], [len(content[0])], *content)
-        elif envelope.parts:
+            yield from tables.add(record, envelope, *content)
+            del content
+            continue
+        yield from tables.release()
+        if envelope.parts:
             yield from release()
             yield _Loose(envelope, [record], [len(content)], content).piece()
         else:
@@ -78,6 +131,7 @@ def decode_samples(records: Iterable[Record]) -> Iterator[Piece]:
             if (held := held + len(record.value)) > _LOOSE_BYTES:
                 yield from release()
         del content
+    yield from tables.release()
     yield from release()
 
 
@@ -165,17 +219,15 @@ def _check_size(value: bytes) -> None:
         raise too_large_message()
 
 
-def _open(value: bytes) -> tuple[Envelope, list[Any] | tuple[Samples, list[Fault]]]:
-    """A message's envelope, and its JSON rows or its Arrow columns."""
+def _open(value: bytes) -> tuple[Envelope, list[Any] | tuple[pa.Table, int]]:
+    """A message's envelope, and its JSON rows or its Arrow table and size."""
     if arrow_ipc.is_arrow(value):
         _check_size(value)
-        table = arrow_ipc.read(value, SCHEMA.names)
+        table, size = arrow_ipc.read_with_size(value, _COLUMNS)
         envelope = _envelope(
             {name.decode(errors="replace"): text for name, text in (table.schema.metadata or {}).items()}
         )
-        samples, faults = from_arrow(table)
-        _check_links(len(samples["links"].flatten()))
-        return _whole(envelope), (samples, faults)
+        return _whole(envelope), (table, size)
     message = parse_json(value)
     stream = message.get("stream")
     if "features" in message and len(value) <= limits.PART_BYTES:
@@ -226,7 +278,6 @@ def _piece(
     faults: list[Fault],
     originals: list[Any] | None = None,
 ) -> Piece:
-    samples, faults = check(samples, faults)
     piece = Piece(
         envelope.stream,
         samples,
@@ -235,8 +286,8 @@ def _piece(
         envelope.parts,
         records[0].partition,
         records[0].timestamp,
-        offsets=np.repeat([record.offset for record in records], counts),
-        rows=np.arange(len(samples)) - np.repeat(np.cumsum(counts) - counts, counts),
+        offsets=np.array([record.offset for record in records]).repeat(counts),
+        rows=np.arange(len(samples)) - (np.repeat(np.cumsum(counts) - counts, counts) if len(counts) > 1 else 0),
     )
     if not faults:
         return piece

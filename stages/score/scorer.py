@@ -24,7 +24,7 @@ from ...learning.selection.candidates import Candidates, context_of, draws_of
 from ...learning.selection.rare import rarity
 from ...schemas.arrays import Floats, Indices, Keys, Mask, largest, no_indices
 from ...schemas.codecs.outputs import PREDICTIONS
-from ...schemas.identity import text_key
+from ...schemas.identity import text_keys
 from ...schemas.sample_checks import sound_rows
 from ...schemas.samples import Fault, Samples, keep
 from ...schemas.samples import widths as widths_of
@@ -126,8 +126,8 @@ class Scorer:
         """As bare vectors, with a fault for each row that lacks its task's columns."""
         return self._columns.encoded(samples, self._known_widths)
 
-    def score(self, batch: str, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
-        """Take in new records. `origin` has columns that say where each row came from."""
+    def score(self, batches: pa.Array, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
+        """Take in new records. `batches` and the columns of `origin` say where each row came from."""
         given, result = self._checked(samples, origin)
         seen = self.state.seen.meet(given.rows, given.contents)
         result.faults += [Fault(row, "id_reused", _REUSED) for row in given.numbers[seen.reused].tolist()]
@@ -136,24 +136,25 @@ class Scorer:
         self.shortlist.repeats += int(repeats.sum())
         if new.any():
             fresh = given.keeping(new)
-            scores, candidates = self._predict(batch, fresh, known[new], result)
-            self._offer(batch, candidates, scores, ~(fresh.labelled | known[new]))
+            batches = batches.take(fresh.numbers)
+            scores, candidates = self._predict(batches, fresh, known[new], result)
+            self._offer(batches, candidates, scores, ~(fresh.labelled | known[new]))
             self._pass_on(fresh, candidates, scores, fresh.labelled | known[new], fresh.samples["label"])
-            self._remember(batch, fresh, seen.forgotten[new])
+            self._remember(batches, fresh, seen.forgotten[new])
         if (relabelled := repeats & (given.labelled | known)).any():
             scores = Scores(NO_MODEL, Graph(given.rows, Edges.none(), np.full(len(given.rows), UNLABELLED)))
             candidates = self._candidates(scores, given.samples, given.rows, given.contents)
             self._pass_on(given, candidates, scores, relabelled, given.samples["label"], repeat=True)
         return result
 
-    def score_again(self, batch: str, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
+    def score_again(self, batches: pa.Array, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
         """Predict and offer rows that were taken in before. Nothing is counted, and their labels were applied then."""
         given, result = self._checked(samples, origin, again=True)
         seen = self.state.seen.meet(given.rows, given.contents)
         if len((given := given.keeping(~(seen.twice | seen.reused))).rows):
-            known = self.stream.has_samples(given.rows.keys)
-            scores, candidates = self._predict(batch, given, known, result)
-            self._offer(batch, candidates, scores, ~(given.labelled | known))
+            known, batches = self.stream.has_samples(given.rows.keys), batches.take(given.numbers)
+            scores, candidates = self._predict(batches, given, known, result)
+            self._offer(batches, candidates, scores, ~(given.labelled | known))
             self._pass_on(
                 given, candidates, scores, self._lacks_features(given.rows), pa.nulls(len(known), pa.string())
             )
@@ -238,10 +239,10 @@ class Scorer:
         rows = Rows.of(samples)
         return _Input(samples, rows, validation.contents_of(rows), numbers, origin), BatchScores(faults, other_widths)
 
-    def _predict(self, batch: str, given: _Input, known: Mask, result: BatchScores) -> tuple[Scores, Candidates]:
+    def _predict(self, batches: pa.Array, given: _Input, known: Mask, result: BatchScores) -> tuple[Scores, Candidates]:
         edition = given.origin["edition"][given.numbers[-1]].as_py()
         scores = self.scores(given.rows, given.samples, given.rows.keys[known], edition)
-        result.predictions = scores.table(self.stream.name, batch, given.samples, with_sets=self.takes_sets)
+        result.predictions = scores.table(self.stream.name, batches, given.samples, with_sets=self.takes_sets)
         result.parents, members = given.samples["parent"], given.rows.members.items()
         result.unpredicted = {task: given.numbers[own] for task, own in members if task not in scores.probabilities}
         return scores, self._candidates(scores, given.samples, given.rows, given.contents)
@@ -280,7 +281,7 @@ class Scorer:
             utility[: len(rows)],
         )
 
-    def _offer(self, batch: str, candidates: Candidates, scores: Scores, free: Mask) -> None:
+    def _offer(self, batches: pa.Array, candidates: Candidates, scores: Scores, free: Mask) -> None:
         """All rows while they would fit the pool. Then a falling share, as in reservoir sampling."""
         self.state.room = min(self.settings.pool_rows, POOL_BYTES * len(candidates) / candidates.nbytes) / self.shards
         room = self.state.room * (_HOT_SHARE if self.state.hot else 1)
@@ -296,7 +297,7 @@ class Scorer:
             candidates, free = replace(candidates, odds=odds), free & wanted
         if len(rows := np.flatnonzero(free)):
             taken = candidates.take(rows)
-            fields = taken.fields | {"batch": pa.repeat(batch, len(rows))}
+            fields = taken.fields | {"batch": batches.take(rows)}
             self.shortlist.candidates.append(replace(taken, context=context_of(scores, rows), fields=fields))
 
     def _pass_on(
@@ -317,7 +318,7 @@ class Scorer:
             fields["repeat"] = pa.repeat(repeat, len(rows))
             self.shortlist.labelled.append(replace(taken, context=context_of(scores, rows), fields=fields))
 
-    def _remember(self, batch: str, new: _Input, forgotten: Mask) -> None:
+    def _remember(self, batches: pa.Array, new: _Input, forgotten: Mask) -> None:
         """The ids of an old batch would push out those that come after them, which are about to come again too."""
         reextracted, shortlist = self._under_another_extractor(new.rows), self.shortlist
         self.state.seen.add(new.rows, new.contents, ~forgotten)
@@ -327,8 +328,8 @@ class Scorer:
         shortlist.repeats += int(forgotten.sum())
         shortlist.reextracted += int((reextracted & ~forgotten).sum())
         shortlist.labelled_samples += int(((new.labelled | reextracted) & ~forgotten).sum())
-        shortlist.batches += 1
-        shortlist.shared_batches += [text_key(batch)] if self.shards > 1 else []
+        shortlist.batches += len(names := batches.unique())
+        shortlist.shared_batches += text_keys(names).tolist() if self.shards > 1 else []
 
     def _remember_recent(self, rows: Rows) -> None:
         if len(held_out := self.stream.rules.held_out):

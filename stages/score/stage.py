@@ -17,6 +17,8 @@ _BYTES_A_COMMIT = 16 * 2**20
 """While a backlog is worked off, batches share a commit, whose cost is much the same at any size."""
 _BYTES_WAITING = 64 * 2**20
 _WAIT_SECONDS = 1
+_WAIT_A_SHARD = 0.05
+"""In a backlog over many shards, commits would otherwise be all that the worker does."""
 _SAVE_SECONDS = 5
 """Recent rows are saved, and the offsets that a restart reads from are raised, this often."""
 
@@ -28,6 +30,7 @@ class ScoreStage:
         self._waiting: dict[Shard, list[Batch]] = {}
         self._waiting_since: dict[Shard, float] = {}
         self._sizes: defaultdict[Shard, Counter[str]] = defaultdict(Counter)
+        self._bytes = 0
         self._positions: dict[Shard, dict[Partition, int]] = {}
         self._saved_at: dict[Shard, float] = {}
         self._all_saved_at = 0.0
@@ -40,8 +43,9 @@ class ScoreStage:
         self._waiting_since.setdefault(shard, self._clock())
         size = self._sizes[shard]
         for piece in batch.pieces:
-            size.update(rows=len(piece.samples) + len(piece.rejects), bytes=piece.samples.nbytes)
-        if sum(each["bytes"] for each in self._sizes.values()) > _BYTES_WAITING:
+            size.update(rows=len(piece.samples) + len(piece.rejects), bytes=piece.nbytes)
+            self._bytes += piece.nbytes
+        if self._bytes > _BYTES_WAITING:
             return list(self._waiting)
         return [shard] if size["rows"] >= _ROWS_A_COMMIT or size["bytes"] >= _BYTES_A_COMMIT else []
 
@@ -55,7 +59,9 @@ class ScoreStage:
         if not heartbeat.behind:
             self._listening_since = min(self._listening_since, heartbeat.now)
         self._silent = [] if heartbeat.behind else self.shards.silent(heartbeat.now)
-        waited = (shard for shard, since in self._waiting_since.items() if heartbeat.now - since >= _WAIT_SECONDS)
+        # Which batches are scored together must not depend on the clock in a run that ends.
+        wait = math.inf if heartbeat.to_drain else max(_WAIT_SECONDS, _WAIT_A_SHARD * len(self._waiting))
+        waited = (shard for shard, since in self._waiting_since.items() if heartbeat.now - since >= wait)
         return list(waited if heartbeat.behind else dict.fromkeys([*self._waiting, *self._silent]))
 
     def commit(self, shard: Shard) -> None:
@@ -68,6 +74,7 @@ class ScoreStage:
 
         self._run(shard, act, self._positions.get(shard, {}))
         self._silent = [each for each in self._silent if each != shard]
+        self._bytes -= self._sizes[shard]["bytes"]
         for by_shard in (self._waiting, self._waiting_since, self._sizes):
             by_shard.pop(shard, None)
 

@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +20,8 @@ from .scorer import BatchScores, Scorer
 from .spans import Span, add_span, with_widths
 from .state import Shortlist
 
+_ROWS_TOGETHER = 8_192
+
 
 class ShardWork:
     def __init__(self, stream: StreamView, shard: StoredShard, shards: int, now: float) -> None:
@@ -34,12 +36,15 @@ class ShardWork:
     def take(self, batches: Sequence[Batch]) -> None:
         """Records that are already committed are left out, so any batch may come again."""
         unhandled = [(batch.name, [own for piece in batch.pieces for own in self._claim(piece)]) for batch in batches]
-        for _, pieces in unhandled:
-            if pieces:
-                self.scorer.count_widths(concat([piece.samples for piece in pieces]))
-        for name, pieces in unhandled:
+        groups = list(
+            _together([replace(piece, batch=name) for piece in pieces] for name, pieces in unhandled if pieces)
+        )
+        joined = [concat([piece.samples for piece in pieces]) for pieces in groups]
+        for samples in joined:
+            self.scorer.count_widths(samples)
+        for pieces, samples in zip(groups, joined, strict=True):
             self.outputs.letters += [letter for piece in pieces for letter in piece.rejects]
-            self.outputs.letters += self._score(name, pieces)
+            self.outputs.letters += self._score(pieces, samples)
 
     def serve(self, due: Sequence[Span], pieces: Sequence[Piece], until: int) -> None:
         """With records that were read again, up to an offset.
@@ -57,13 +62,19 @@ class ShardWork:
         for piece in pieces:
             if len(piece.offsets):
                 by_batch[piece.batch].append(piece)
-        for batch, own in by_batch.items():
-            name = batch or f"{own[0].partition.number}-{own[0].offsets[0]}"
+        named = (
+            [replace(piece, batch=batch or f"{own[0].partition.number}-{own[0].offsets[0]}") for piece in own]
+            for batch, own in by_batch.items()
+        )
+        for own in _together(named):
             for kind in ("accepted", "unpredicted", "backfill", "labelled"):
                 if of_kind := [span for span in spans if span.kind == kind]:
                     rows = [self._rows_in(self._stream.rules.admitted(piece), of_kind) for piece in own]
+                    samples = concat([piece.samples for piece in rows])
                     # Accepted rows are new to the stream. Only those whose width was overruled lack a dead letter.
-                    letters = self._score(name, rows) if kind == "accepted" else self._score_again(name, rows, kind)
+                    letters = (
+                        self._score(rows, samples) if kind == "accepted" else self._score_again(rows, samples, kind)
+                    )
                     self.outputs.letters += letters if kind == "unpredicted" else []
 
     def drop_lost(self, starts: dict[str, int]) -> None:
@@ -93,24 +104,25 @@ class ShardWork:
             return [rules.admitted(piece.only(new))] if len(new) else []
         return [rules.admitted(piece)]
 
-    def _score(self, batch: str, pieces: Sequence[Piece]) -> list[DeadLetter]:
-        if not (pieces := [piece for piece in pieces if len(piece.samples)]):
+    def _score(self, pieces: Sequence[Piece], samples: Samples) -> list[DeadLetter]:
+        if not len(samples):
             return []
         started = time.perf_counter()
-        result = self.scorer.score(batch, *self._joined(pieces))
+        result = self.scorer.score(_batches(pieces), samples, self._origin(pieces))
         self.outputs.predictions.append(result.predictions)
         self._note_first(result)
         for task, rows in result.unpredicted.items():
             self._owe(Span("unpredicted", task, self.scorer.widths[task], "", 0, 0, 0), pieces, rows)
         for (task, width), rows in result.other_widths.items():
             self._owe(Span("other_width", task, width, "", 0, 0, 0), pieces, rows)
-        self.scorer.shortlist.seconds.append(time.perf_counter() - started)
+        count = len({piece.batch for piece in pieces})
+        self.scorer.shortlist.seconds += [(time.perf_counter() - started) / count] * count
         return _letters(pieces, result)
 
-    def _score_again(self, batch: str, pieces: Sequence[Piece], kind: str) -> list[DeadLetter]:
-        if not (pieces := [piece for piece in pieces if len(piece.samples)]):
+    def _score_again(self, pieces: Sequence[Piece], samples: Samples, kind: str) -> list[DeadLetter]:
+        if not len(samples):
             return []
-        result = self.scorer.score_again(batch, *self._joined(pieces))
+        result = self.scorer.score_again(_batches(pieces), samples, self._origin(pieces))
         self.outputs.predictions.append(result.predictions.filter(result.predictions["confidence"].is_valid()))
         if kind == "unpredicted":
             self._note_first(result)
@@ -135,7 +147,7 @@ class ShardWork:
             state.tracker, state.next_silence = tracker, tracker.next_silence(settings)
             self.outputs.events += records
 
-    def _joined(self, pieces: Sequence[Piece]) -> tuple[Samples, dict[str, pa.Array]]:
+    def _origin(self, pieces: Sequence[Piece]) -> dict[str, pa.Array]:
         sizes, editions = [len(piece.samples) for piece in pieces], self._stream.rules.editions
         origin = {
             "partition": np.repeat([piece.partition.number for piece in pieces], sizes),
@@ -144,7 +156,7 @@ class ShardWork:
             "row": np.concatenate([piece.rows for piece in pieces]),
             "edition": np.concatenate([editions(piece.partition, piece.offsets) for piece in pieces]),
         }
-        return concat([piece.samples for piece in pieces]), {name: pa.array(each) for name, each in origin.items()}
+        return {name: pa.array(each) for name, each in origin.items()}
 
     def _owe(self, span: Span, pieces: Sequence[Piece], rows: Indices) -> None:
         starts = np.cumsum([0, *(len(piece.samples) for piece in pieces)])
@@ -165,6 +177,31 @@ class ShardWork:
         if spans[0].kind == "labelled":
             wanted &= self._stream.has_samples(keys)
         return piece.keeping(wanted & handled)
+
+
+def _together(batches: Iterable[list[Piece]]) -> Iterator[list[Piece]]:
+    """Small batches that wait side by side are scored as one, since each scoring costs as much as 500 rows.
+
+    Labels are read as of their own batch, and the limit on links holds for one.
+    """
+    group: list[Piece] = []
+    rows = 0
+    for pieces in batches:
+        size = sum(len(piece.samples) for piece in pieces)
+        if any(piece.samples[name].null_count < len(piece.samples) for piece in pieces for name in ("label", "links")):
+            size = _ROWS_TOGETHER + 1
+        if group and rows + size > _ROWS_TOGETHER:
+            yield group
+            group, rows = [], 0
+        group, rows = group + pieces, rows + size
+    if group:
+        yield group
+
+
+def _batches(pieces: Sequence[Piece]) -> pa.Array:
+    """Each row's."""
+    places = np.repeat(np.arange(len(pieces)), [len(piece.samples) for piece in pieces])
+    return pa.array([piece.batch for piece in pieces], pa.string()).take(places)
 
 
 def _letters(pieces: Sequence[Piece], result: BatchScores) -> list[DeadLetter]:

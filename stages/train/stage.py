@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 _FIRST_RETRY_SECONDS = 5
 _LONGEST_RETRY_SECONDS = 300
 _DISPUTES_WATCHED = 10_000
+_MOST_QUEUED = 8
+"""A fit that waits holds its stream's training rows."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class TrainStage:
         self._save_recent = save_recent
         self._thread = ThreadPoolExecutor(1, "labelsieve-train") if background else None
         self._running: dict[str, Future[_Outcome]] = {}
+        self._begun_at: dict[str, float] = {}
         self._retries: dict[str, tuple[float, float, int]] = {}
         """After a failure: when to try again, how long that wait is, and the revision that failed."""
         self._started = False
@@ -74,14 +77,18 @@ class TrainStage:
         # A run that is to end fits the answers that were waiting for it before it scores anything.
         first = not (self._started or self._thread) and heartbeat.labels_until > 0
         if not (heartbeat.last and self._thread):
-            for stream in heartbeat.streams:
+            for stream in sorted(heartbeat.streams, key=lambda name: self._begun_at.get(name, 0)):
                 self.fit_if_due(stream, hurry=heartbeat.drain or (first and heartbeat.to_drain))
         self._started |= first
 
     def fit_if_due(self, stream: str, *, hurry: bool = False, more_coming: bool = True) -> None:
         if hurry and self._streams.last_seen(stream) is None:
             self._streams.run(stream, lambda _: None)
-        if not (seen := self._streams.last_seen(stream)) or stream in self._running:
+        if (
+            not (seen := self._streams.last_seen(stream))
+            or stream in self._running
+            or len(self._running) >= _MOST_QUEUED
+        ):
             return
         (_, stats, settings), now = seen, self._streams.clock()
         retry_at, _, failed = self._retries.get(stream, (0, 0, -1))
@@ -93,6 +100,7 @@ class TrainStage:
             self._save_recent(stream)
             start = self._streams.run(stream, _start)
             if self._thread:
+                self._begun_at[stream] = now
                 self._running[stream] = self._thread.submit(self._fit, start)
             else:
                 self._finish(self._fit(start))

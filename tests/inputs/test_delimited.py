@@ -5,7 +5,7 @@ import pytest
 
 from labelsieve.datasets.delimited import read_sheet
 from labelsieve.schemas.errors import LabelsieveError
-from labelsieve.schemas.feature_names import name_key
+from labelsieve.schemas.spelling import name_key
 
 ROWS = [["007", "NA", "a, b"], ["2", "", "c"]]
 FORMS = {

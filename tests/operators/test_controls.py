@@ -136,7 +136,7 @@ def test_an_export_predicts_as_the_job_did_and_names_its_labels(make_job, tmp_pa
 
     outside = [(row["label"], row["confidence"]) for row in load_model(folder).table(later).to_pylist()]
     assert outside == [(row["label"], row["confidence"]) for row in job.predictions[-100:]]
-    assert json.loads((folder / "version.json").read_text()) == job.versions[0]
+    assert json.loads((folder / "version.json").read_text()).items() >= job.versions[0].items()
     rows = {row["id"]: row for row in pq.read_table(folder / "labels.parquet").to_pylist()}
     assert rows.pop("s0") == samples[0] | {"task": "default", "human": True, "origin": "published"}
     assert rows.keys() == {request["sample_id"] for request in job.requests[:10]}

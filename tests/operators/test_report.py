@@ -94,7 +94,7 @@ def test_the_figures_agree_with_the_topics(make_job, tmp_path, request, ledger):
     page = Page(report_of(job, tmp_path, "--price", 0.5).read_text())
     assert page.after("Labels bought", 2) == ["80", "20% of samples; 20 left"]
     assert page.after("Cost", 2) == ["$40.00", "labelling all: $200.00"]
-    assert page.after("Audit accuracy", 1) == [f"{status['audit_accuracy']:.0%}"]
+    assert page.after("Audit accuracy", 1) == ["–"], "so few audits get no headline figure"
     assert status["audit_answers"] == sum(each["reason"] == "audit" for each in job.requests)
     worst, recall = page.after("Audits", 2)
     assert recall == f"{status['recall'][worst]:.0%}"

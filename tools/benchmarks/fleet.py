@@ -1,0 +1,72 @@
+"""Small batches and many streams: `python -m tools.benchmarks.fleet [rates memory idle labels]`."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tools.benchmarks.job import prepared, publish, work_done
+from tools.benchmarks.workload import Workload, in_background, live_vendor, measured, run_job
+
+NARROW = Workload(64)
+
+
+def names(count):
+    return [f"s{number}" for number in range(count)]
+
+
+def backlog(folder, workload, size, rows, count=1):
+    streams = names(count)
+    settings = prepared(folder, workload, streams, rate=0.01, max_streams=count)
+    publish(settings, (workload.batch(first, size, streams[first // size % count]) for first in range(0, rows, size)))
+    return settings
+
+
+def rates(folder, rows=1_000_000):
+    timed, floor = Workload(64, sources=100), {}
+    for name, workload, size, count in [
+        ("batches of 10,000", NARROW, 10_000, 1),
+        ("batches of 100", NARROW, 100, 1),
+        ("batches of 100 over 100 streams", NARROW, 100, 100),
+        ("100 sources in time, batches of 10,000", timed, 10_000, 1),
+        ("100 sources in time, batches of 100", timed, 100, 1),
+    ]:
+        rate = rows / measured(run_job, backlog(folder, workload, size, rows, count))[0]
+        print(f"{name}: {rate:,.0f} rows/s, {rate / floor.setdefault(workload, rate):.2f} of large batches")
+
+
+def memory(folder):
+    for count, rows in ((100, 1_000_000), (100, 3_000_000), (1_000, 2_000_000)):
+        settings = backlog(folder, Workload(), 1_000, rows, count)
+        with live_vendor(settings, Workload()):
+            seconds, megabytes = measured(run_job, settings)
+        print(f"{count:,} streams: peak {megabytes:,.0f} MB, {rows / seconds:,.0f} rows/s ({work_done(settings)})")
+
+
+def idle(folder, count=1_000, seconds=20):
+    settings = prepared(folder, Workload(8, 2), names(count), rate=0.01, max_streams=count)
+    with in_background(run_job, settings, False) as job:
+        process = psutil.Process(job.pid)
+        while process.cpu_percent(5) > 40:
+            pass
+        print(f"{count:,} idle streams: {process.cpu_percent(seconds):.1f}% of a core")
+    for command in (["status"], ["report", "--out", folder / "report.html"]):
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "labelsieve.cli", *command, "--home", settings.home], check=True, capture_output=True)
+        print(f"{command[0]}: {time.perf_counter() - started:.1f} s")
+
+
+def labels(folder, rows=1_000_000):
+    settings = prepared(folder, NARROW, rate=0)
+    publish(settings, (NARROW.batch(first, 10_000, labelled=True) for first in range(0, rows, 10_000)))
+    seconds, megabytes = measured(run_job, settings)
+    print(f"{rows:,} published labels: {seconds:.0f} s, peak {megabytes:,.0f} MB ({work_done(settings)})")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["rates", "memory", "idle", "labels"]:
+        with tempfile.TemporaryDirectory() as scratch:
+            {"rates": rates, "memory": memory, "idle": idle, "labels": labels}[part](Path(scratch))
