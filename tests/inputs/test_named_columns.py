@@ -246,3 +246,15 @@ def test_workers_that_meet_categories_at_once_lose_none(make_job, on_postgres):
     with job.ledger.database.reading() as connection:
         [[columns]] = SqlColumns(job.ledger.database, connection, "s").read().by_task.values()
     assert len(columns.categories[0].values) == 24
+
+
+def test_a_recording_with_categories_and_gaps_goes_round_the_loop():
+    table = parts(480, finishes=("matt", "satin"))
+    table = table.set_column(1, "width", pa.array(np.array(table["width"]), mask=np.arange(480) % 9 == 0))
+    truth = dict(zip(table["id"].to_pylist(), table["label"].to_pylist(), strict=True))
+    sieve, rows = Sieve(rate=0.3), table.drop_columns("label")
+    for start in range(0, 480, 120):
+        result = sieve.ask(rows.slice(start, 120), source="line", time=np.arange(start, start + 120))
+        sieve.answer({each["sample_id"]: truth[each["sample_id"]] for each in result.requests})
+    assert sieve.stats.fit_error is None
+    assert np.mean([each["label"] == truth[each["id"]] for each in result.predictions.to_pylist()]) > 0.9
