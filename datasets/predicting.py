@@ -14,6 +14,7 @@ from ..schemas.errors import LabelsieveError
 from .batches import in_batches
 from .columns import Columns
 from .known import known_of
+from .linked_parts import with_predictions
 from .reader import FAULT, PLACE, read_rows, with_extractor
 
 _LOG = logging.getLogger(__name__)
@@ -32,17 +33,8 @@ class Outcome:
 def predict_file(
     predictor: Predictor, path: Path, columns: Columns, extractor: str | None, outcome: Outcome
 ) -> Iterator[pa.Table]:
-    """A row for each of the file's, in order. Links count within a table, which is the whole file if it fits."""
-    known = known_of(predictor.model.columns, predictor.model.widths, extractor)
-    columns = replace(columns, known=known, uses_labels=False)
-    for samples in in_batches(with_extractor(read_rows(path, columns), extractor), limits.BATCH_ROWS):
-        if "extractor" not in samples.column_names:
-            _check_one_extractor(predictor, path)
-        if "feature_names" in samples.column_names and not (predictor.columns or outcome.rows):
-            _LOG.warning(
-                f"{path}: the model has no column names, so the file must have its columns in the model's order"
-            )
-        table = predictor.table(samples.drop_columns(["label"] if "label" in samples.column_names else []))
+    """A row for each of the file's, in order."""
+    for samples, table in with_predictions(predictor, _parts(predictor, path, columns, extractor)):
         errors = pc.coalesce(samples[FAULT], table["error"])
         faults = pc.binary_join_element_wise(samples[PLACE], errors, ": ").drop_null()
         outcome.first_faults += faults[: _FAULTS_KEPT - len(outcome.first_faults)].to_pylist()
@@ -60,6 +52,19 @@ def predict_file(
         yield pa.table(dict(zip(table.column_names, table.columns, strict=True)) | rounded | {"error": errors})
     if not outcome.rows:
         raise LabelsieveError(f"{path}: there are no samples in it")
+
+
+def _parts(predictor: Predictor, path: Path, columns: Columns, extractor: str | None) -> Iterator[pa.Table]:
+    known = known_of(predictor.model.columns, predictor.model.widths, extractor)
+    rows = read_rows(path, replace(columns, known=known, uses_labels=False))
+    for number, samples in enumerate(in_batches(with_extractor(rows, extractor), limits.BATCH_ROWS)):
+        if "feature_names" in samples.column_names and not (predictor.columns or number):
+            _LOG.warning(
+                f"{path}: the model has no column names, so the file must have its columns in the model's order"
+            )
+        if "extractor" not in samples.column_names:
+            _check_one_extractor(predictor, path)
+        yield samples.drop_columns(["label"] if "label" in samples.column_names else [])
 
 
 def _check_one_extractor(predictor: Predictor, path: Path) -> None:

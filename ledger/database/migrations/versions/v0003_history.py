@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sql
 from alembic import op
-from sqlalchemy import Boolean, Column, Connection, Integer, Text, false
+from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Integer, Text, false
 
 from labelsieve.labeling import votes
 from labelsieve.labeling.classes import Classes
@@ -70,6 +70,13 @@ def _add_columns() -> None:
         *(Column(name, Boolean, nullable=False) for name in ("sent", "finished")),
     )
     op.create_index("edits_by_id", "edits", ["id"])
+    op.create_table(
+        "extracted",
+        Column("partition", Text, primary_key=True),
+        *(Column(name, Integer, primary_key=True) for name in ("slots", "slot")),
+        *(Column(name, BigInteger, nullable=False) for name in ("done", "read")),
+        Column("read_at", Double, nullable=False),
+    )
     op.create_table("topic_ids", Column("name", Text, primary_key=True), Column("id", Text, nullable=False))
     op.create_table(
         "stream_columns", Column("stream", Text, primary_key=True), Column("data", sql.LargeBinary, nullable=False)
@@ -163,7 +170,8 @@ class _Stream:
         }
         counted = {"annotators": self._annotators, "disputed": self._disputed, "open_tie_breaks": self._open_tie_breaks}
         since = old.get("unfitted_since")
-        flat = old | counted | {"since": since, "urgent": int(since is not None and since < 0)}
+        # Earlier versions have no novelty or calibration, so a stream that has one is fitted anew.
+        flat = old | counted | {"since": since, "urgent": int(row.version > 0 or (since is not None and since < 0))}
         controls = {
             "serving": row.pinned or row.version,
             "pinned": row.pinned,
