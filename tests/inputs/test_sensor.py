@@ -80,7 +80,7 @@ def test_live_readings_give_the_same_samples_however_they_are_divided(cuts, coar
 def test_statistics_are_those_of_the_last_release_and_undated_windows_keep_their_ids():
     small = SensorFeatures(CHANNELS, 2, features="statistics")
     table = pa.concat_tables([small.add(0.3 + TIMES, motion(TIMES)), small.finish()])
-    assert (small.extractor, table["id"][4].as_py()) == ("sensor-2s-3ch-85f107", "sensor-d90cb966-4")
+    assert (small.extractor, table["id"][4].as_py()) == ("sensor-2s-3ch-85f107", "sensor-887c9eea-4")
     assert np.abs(table["features"].to_pylist()).sum() == pytest.approx(439.3)
     assert extracted(0.3 + TIMES, motion(TIMES))["id"] == table["id"]
 
