@@ -334,7 +334,7 @@ class Scorer:
     def _remember_recent(self, rows: Rows) -> None:
         if len(held_out := self.stream.rules.held_out):
             rows = rows.take(np.flatnonzero(~np.isin(rows.keys, held_out)))
-        if self.settings.context:
+        if self.settings.context or self.settings.spreads_labels:
             self._forget_other_widths()
             self.state.recent = recent.remember(self.state.recent, rows, -(-self.settings.recent_rows // self.shards))
 
