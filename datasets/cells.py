@@ -17,6 +17,13 @@ def guarded(text: str) -> str:
     return text if _NUMBER.fullmatch(text) else _FORMULA_START.sub("'", text)
 
 
+def guarded_column(texts: pa.Array) -> pa.Array:
+    """Most texts start with a letter or digit and hold nothing after which a cell could start, so they are safe."""
+    odd = pc.match_substring_regex(texts, r"^[^\pL\pN]|[;\t\r\n]").fill_null(False)
+    mended = pa.array(map(guarded, texts.filter(odd).to_pylist()), pa.string())
+    return pc.replace_with_mask(texts, odd, mended)
+
+
 def unguarded(text: str) -> str:
     return _GUARD.sub("", text)
 

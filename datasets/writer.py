@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pydantic_core import to_json
 
 from ..schemas.errors import LabelsieveError
-from .cells import guarded
+from .cells import guarded, guarded_column
 from .paths import drafted
 
 _ROWS = 10_000
@@ -67,11 +67,21 @@ def _write_workbook(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
         book.save(file)
 
 
-def _rows(tables: Iterable[pa.Table]) -> Iterator[list[Any]]:
+def _rows(tables: Iterable[pa.Table]) -> Iterator[Sequence[Any]]:
     for number, table in enumerate(tables):
         yield from [] if number else [table.column_names]
         for batch in table.to_batches(_ROWS):
-            yield from (list(map(_cell, row)) for row in zip(*batch.to_pydict().values(), strict=True))
+            yield from zip(*map(_cells, batch.columns), strict=True)
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    if column.null_count == len(column):
+        return [None] * len(column)
+    if pa.types.is_string(column.type):
+        return list(guarded_column(column).to_numpy(zero_copy_only=False))
+    if not column.null_count and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        return list(column.to_numpy().tolist())
+    return column.to_pylist() if pa.types.is_boolean(column.type) else list(map(_cell, column.to_pylist()))
 
 
 def _cell(value: Any) -> Any:

@@ -61,6 +61,7 @@ class Ledger:
         self.in_memory = in_memory
         self.database = MemoryDatabase() if in_memory else Database(settings, create=create, migrate=create or migrate)
         self.settings_of = cache(settings.for_stream)
+        self._layout: tuple[object, dict[str, list[tuple[Shard, int]]]] = None, {}
         if create:
             self.register(NO_STREAM)
 
@@ -136,7 +137,10 @@ class Ledger:
     def layout(self) -> dict[str, list[tuple[Shard, int]]]:
         """Each stream's shards in order, with their slots. Removed streams are among them."""
         with self.database.reading() as connection:
-            return sharding.layout(connection)
+            # It is asked for at every heartbeat, and seldom changes.
+            if self._layout[0] != (digest := sharding.layout_digest(connection)):
+                self._layout = digest, sharding.layout(connection)
+            return self._layout[1]
 
     def reshard(self, stream: str, count: int, *, linked: bool = False) -> None:
         with self.database.writing() as connection:

@@ -107,7 +107,7 @@ class Overview:
     dead_letters: dict[str, dict[str, int]]
     last_dead_letter_at: float | None
 
-    @property
+    @cached_property
     def running(self) -> bool:
         """A long transaction holds up the reader, so a commit is a sign of life too."""
         signs = [self.last_read_at, *(stream.stats.intake.last_batch_at for stream in self.streams)]

@@ -37,6 +37,7 @@ class LabelUpdate:
         self._before: dict[int, _Before] = {}
         self._with_features: set[int] = set()
         self._deleted: set[int] = set()
+        self._settled: dict[tuple[str, History, str | None], Label] = {}
 
     def request_of(self, key: int) -> Request | None:
         """One that was cancelled is about a sample which is gone, whatever has its id now."""
@@ -88,7 +89,12 @@ class LabelUpdate:
         work.requests.put(self.requests[key] for key in self._before.keys() & self.requests.keys())
 
     def _settle(self, sample: Sample) -> None:
-        kind, request, consensus = self._work.kind(sample.task), self.request_of(sample.key), Label()
+        request, consensus = self.request_of(sample.key), Label()
+        alike = sample.task, sample.history, sample.label.origin
+        if not request and alike in self._settled:
+            sample.label = self._settled[alike]
+            return
+        kind = self._work.kind(sample.task)
         if request:
             request.label, request.tied = votes.count_votes(
                 request, sample.history, kind, self._work.stats.requests.annotators
@@ -104,6 +110,8 @@ class LabelUpdate:
         if request:
             labelled = kind.current(label.target) is not None or label.origin == HELD_OUT
             follow_votes(request, self._before[sample.key].history, sample.history, labelled=labelled)
+        else:
+            self._settled[alike] = sample.label
 
     def _count_annotators(self) -> None:
         stats, records = self._work.stats, None

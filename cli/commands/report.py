@@ -17,6 +17,7 @@ app = typer.Typer()
 def report(
     settings: Settings,
     out: Annotated[Path, file_option(help="The page to write.")] = Path("labelsieve-report.html"),
+    stream: Annotated[str | None, typer.Option(help="Give details of this stream alone.")] = None,
 ) -> None:
     """Write one self-contained HTML page on what the labels bought."""
     from rich.progress import Progress
@@ -25,5 +26,8 @@ def report(
     from ...monitoring.report.page import write_report
 
     with Ledger(settings) as ledger, Progress(console=err, transient=True, disable=not err.is_terminal) as progress:
-        write_report(ledger, out, track=lambda streams: progress.track(streams, description="Reading streams"))
+        only = None if stream is None else ledger.choose_stream(stream)
+        write_report(
+            ledger, out, only=only, track=lambda streams: progress.track(streams, description="Reading streams")
+        )
     say(f"Wrote {out}")

@@ -19,7 +19,7 @@ from ...schemas.tasks import TaskKey
 from ...stages.ports import LabelRows
 from ..database.rows import in_groups, scalars_in, upsert
 from ..database.tables import IS_HELD_OUT, SAME_KEY, features, labels
-from .records import SAMPLE_COLUMNS, SAMPLES, read_sample, sample_row
+from .records import SAMPLE_COLUMNS, SAMPLES, read_sample, sample_rows
 
 _ROWS_A_READ = 5_000
 
@@ -38,7 +38,7 @@ class SqlLabels:
 
     def put(self, samples: Iterable[Sample]) -> None:
         # In the order of the index, which is far quicker than the order of hashes.
-        rows = [(self._stream, *sample_row(each)) for each in sorted(samples, key=attrgetter("key"))]
+        rows = sample_rows(self._stream, sorted(samples, key=attrgetter("key")))
         upsert(self._connection, labels, ["stream", *SAMPLE_COLUMNS], rows)
 
     def delete(self, keys: Collection[int]) -> None:

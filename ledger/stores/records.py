@@ -1,7 +1,8 @@
 """Samples and requests as rows of their tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -23,8 +24,10 @@ REQUESTS = sql.select(*(requests.c[name] for name in REQUEST_COLUMNS))
 _of_sample, _of_request = attrgetter(*_PLAIN_SAMPLE), attrgetter(*_PLAIN_REQUEST)
 
 
-def sample_row(sample: Sample) -> tuple[Any, ...]:
-    return *_of_sample(sample), write_history(sample.history), encode(sample.label.target), *sample.label[1:]
+def sample_rows(stream: str, samples: Iterable[Sample]) -> list[tuple[Any, ...]]:
+    """Labels that were published together share their histories."""
+    written = cache(lambda history, label: (write_history(history), encode(label.target), *label[1:]))
+    return [(stream, *_of_sample(each), *written(each.history, each.label)) for each in samples]
 
 
 def read_sample(row: Sequence[Any]) -> Sample:

@@ -40,10 +40,15 @@ def layout(connection: Connection) -> dict[str, list[tuple[Shard, int]]]:
     }
 
 
+def layout_digest(connection: Connection) -> tuple[int, ...]:
+    """A stream's shards change only by getting a new generation."""
+    return tuple(connection.execute(sql.select(sql.func.count(), sql.func.sum(shards.c.generation % 2**40))).one())
+
+
 def committed_offsets(connection: Connection) -> dict[str, int]:
     """The offset in each input partition below which everything is committed."""
     by_topic = {
-        topic: list(map(json.loads, connection.scalars(sql.select(table.c.committed))))
+        topic: list(map(json.loads, connection.scalars(sql.select(table.c.committed).distinct())))
         for topic, table in ((Topic.SAMPLES, shards), (Topic.LABELS, streams))
     }
     # The reserved stream's shard takes the answers that are refused.

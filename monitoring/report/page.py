@@ -22,6 +22,7 @@ from .timeline import timelines
 
 _VERSIONS_SHOWN = 8
 _DAYS_SHOWN = 14
+_STREAMS_SHOWN = 12
 
 
 class HeldOut(NamedTuple):
@@ -36,12 +37,17 @@ def write_report(
     ledger: Ledger,
     path: Path,
     *,
+    only: str | None = None,
     held_out: HeldOut | None = None,
     track: Callable[[list[StreamOverview]], Iterable[StreamOverview]] = iter,
 ) -> None:
-    """`track` can show progress through the streams."""
+    """Every stream is listed, and a few, or `only` one, have a section. `track` can show progress through those."""
     job = read_overview(ledger, time.time())
-    sections = [_section(ledger, stream) for stream in track(job.streams)]
+    costliest = {
+        each.name for each in sorted(job.streams, key=lambda each: -each.stats.purchases.spent)[:_STREAMS_SHOWN]
+    }
+    shown = [each for each in job.streams if (each.name == only if only else each.name in costliest)]
+    sections = [_section(ledger, stream) for stream in track(shown)]
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -60,6 +66,7 @@ def write_report(
         job=job,
         written_at=rfc3339(job.now),
         sections=sections,
+        places={each.name: place for place, each in enumerate(shown, 1)},
         days=read_days(ledger, _DAYS_SHOWN),
         latest_details={
             (kept.letter["stream"] or "", kept.letter["reason"]): kept.letter["detail"]

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from ...labeling.classes import Naming
-from ...labeling.history import Act, Entry, Sample, with_publication
+from ...labeling.history import Act, Entry, History, Sample, with_publication
 from ...labeling.names import is_measurement, not_classes, split
 from ...labeling.stats import added
 from ...labeling.targets import Target
@@ -130,6 +130,16 @@ def _take_labelled(
     update, refused, repaid = LabelUpdate(work, samples.rows.keys.tolist()), [], 0
     kinds = cache(work.kind)
     known = cache(lambda task: kinds(task).classes.known_by(latest))
+
+    @cache
+    def published(
+        before: History, task: str, meaning: Target, unknown: tuple[str, ...], arrived: float, offset: int, edition: int
+    ) -> History:
+        """A message's rows of one class share one history."""
+        target = kinds(task).ruling_out(meaning, known(task), unknown)
+        entry = Entry(Act.PUBLICATION, target, "", (arrived, offset), arrived, edition)
+        return with_publication(before, entry, kinds(task))
+
     names = "label", "unknown_classes", "edition", "arrived", "offset", "repeat"
     columns = (samples.fields[name].to_pylist() for name in names)
     for row, (sample, label, unknown, edition, arrived, offset, repeat) in enumerate(
@@ -145,12 +155,9 @@ def _take_labelled(
         if isinstance(meaning := meanings[sample.task, label, edition], BadRecord):
             refused.append(_letter(work.name, samples, row, sample, meaning))
             continue
-        kind, before = kinds(sample.task), held.history if held else ()
-        target = kind.ruling_out(meaning, known(sample.task), unknown or ())
-        history = with_publication(
-            before, Entry(Act.PUBLICATION, target, "", (arrived, offset), arrived, edition), kind
-        )
-        if history is not before:
+        before = held.history if held else ()
+        history = published(before, sample.task, meaning, tuple(unknown or ()), arrived, offset, edition)
+        if history != before:
             update.add(sample).history = history
             repaid += repeat and not held
     update.add_features(samples)

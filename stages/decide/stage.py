@@ -126,8 +126,9 @@ class DecideStage:
 
     def _advance(self, heartbeat: Heartbeat) -> None:
         """Now and then, raise the streams' committed offsets on the labels topic, in one transaction."""
+        positions = heartbeat.label_positions
         for name in heartbeat.streams:
-            self._positions[name] = self._positions.get(name, {}) | heartbeat.label_positions
+            self._positions[name] = self._positions.get(name, {}) | positions
         if heartbeat.finish or heartbeat.last or heartbeat.now - self._advanced_at >= _QUIET_SECONDS:
             self._streams.advance({n: own for n, own in self._positions.items() if own != self._committed.get(n)})
             self._committed, self._advanced_at = dict(self._positions), heartbeat.now

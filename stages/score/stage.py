@@ -51,9 +51,10 @@ class ScoreStage:
 
     def note(self, heartbeat: Heartbeat) -> list[Shard]:
         """Returns the shards that are due a commit."""
+        of_samples = heartbeat.sample_positions
         for shard in heartbeat.shards:
             # The reserved stream takes the records that were refused on either topic.
-            positions = heartbeat.sample_positions | (heartbeat.label_positions if shard.stream == NO_STREAM else {})
+            positions = of_samples | heartbeat.label_positions if shard.stream == NO_STREAM else of_samples
             self._positions[shard] = self._positions.get(shard, {}) | positions
         self.shards.forget_older(heartbeat.shards)
         if not heartbeat.behind:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from labelsieve import Sieve
+from labelsieve import Publisher, Sieve
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
@@ -154,3 +154,30 @@ def test_a_stream_that_shows_its_first_link_goes_back_to_one_shard(make_job):
     job.publish(blobs(100, first=200)[0], "plain again")
     job.run()
     assert (job.stats().samples, len(job.predictions), job.dead_letters) == (300, 300, [])
+
+
+def test_small_batches_that_are_scored_together_keep_their_names_and_faults(make_job):
+    job = make_job(rate=1, max_open=1_000)
+    samples, _ = blobs(200)
+    samples[47]["features"] = [1.0]
+    with Publisher("s", job.settings) as publisher:
+        for first in [*range(0, 200, 10), 0]:
+            publisher.publish(samples[first : first + 10], batch=f"b{first}")
+    job.run()
+    wanted = {sample["id"]: f"b{number // 10 * 10}" for number, sample in enumerate(samples) if number != 47}
+    assert {row["id"]: row["batch"] for row in job.predictions} == wanted
+    assert all(wanted[each["sample_id"]] == each["batch"] for each in job.requests)
+    assert [(letter["id"], letter["row"]) for letter in job.dead_letters] == [("s47", 7)]
+    assert (job.stats().batches, job.stats().repeated_samples) == (20, 10)
+
+
+def test_a_worker_with_no_memory_to_spare_does_the_same(make_job):
+    found = []
+    for megabytes in (1_000, 1):
+        job = make_job(rate=0.2, worker_memory_mb=megabytes, learner="softmax")
+        for first in (0, 60, 0, 120):
+            samples, truth = blobs(60, first=first, source="m")
+            for stream in "ab":
+                job.learn([each | {"time": first + n} for n, each in enumerate(samples)], truth, str(first), stream)
+        found.append((job.predictions, [(each["stream"], each["sample_id"]) for each in job.requests]))
+    assert found[0] == found[1]

@@ -97,13 +97,13 @@ def test_with_a_rate_a_strategy_sees_the_whole_pool():
 
 def test_of_rows_that_were_passed_over_only_the_doubtful_are_bought():
     bought = {}
-    for spread in (0.1, 3):
+    for spread in (0.1, 1.5):
         sieve = Sieve(strategy=Recording(wanted=1), audit_share=0)
-        sieve.ask(with_labels(*blobs(60, first=90_000, spread=0.1)))
+        sieve.ask(with_labels(*blobs(60, first=90_000, spread=spread)))
         samples, truth = blobs(300, spread=spread)
         sieve.answer({name: truth[name] for name in ids(sieve.ask(samples).requests)})
         bought[spread] = len(sieve.ask().requests)
-    assert (bought[0.1], bought[3] > 1) == (0, True)
+    assert (bought[0.1], bought[1.5] > 1) == (0, True)
 
 
 def test_a_task_with_no_model_does_not_reopen_rows_that_another_is_sure_of():

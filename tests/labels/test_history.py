@@ -161,7 +161,8 @@ class Story:
         self.check()
 
     def restart(self):
-        self.job.restart(shards=self.chance.randint(1, 2))
+        shards = self.chance.randint(1, 2)
+        self.job.restart(shards=shards, worker_memory_mb=1_000 if shards > 1 else 1)
 
     def back_up(self):
         copy_database(self.home / "ledger.db", self.home / "backup.db")

@@ -178,3 +178,13 @@ def test_both_reports_fit_a_phone(make_job, tmp_path):
             browser.open(page.as_uri())
             browser.screenshot(page.with_suffix(".png"))
             assert browser.run(_MISFITS) == [390, [], [], True]
+
+
+def test_a_fleet_lists_every_stream_and_details_a_few(make_job, tmp_path):
+    job = make_job(rate=0)
+    for number in range(14):
+        job.publish(blobs(5)[0], stream=f"line {number:02}")
+    job.run()
+    page = report_of(job, tmp_path).read_text()
+    assert (page.count("<section"), "line 13" in page) == (12, True)
+    assert report_of(job, tmp_path, "--stream", "line 13").read_text().count("<section") == 1

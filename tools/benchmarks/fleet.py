@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from tools.benchmarks.job import prepared, publish, work_done
-from tools.benchmarks.workload import Workload, in_background, live_vendor, measured, run_job
+from tools.benchmarks.job import prepared, publish, with_vendor, work_done
+from tools.benchmarks.workload import Workload, in_background, measured, run_job
 
 NARROW = Workload(64)
 
@@ -41,8 +41,7 @@ def rates(folder, rows=1_000_000):
 def memory(folder):
     for count, rows in ((100, 1_000_000), (100, 3_000_000), (1_000, 2_000_000)):
         settings = backlog(folder, Workload(), 1_000, rows, count)
-        with live_vendor(settings, Workload()):
-            seconds, megabytes = measured(run_job, settings)
+        seconds, megabytes = with_vendor(settings, Workload())
         print(f"{count:,} streams: peak {megabytes:,.0f} MB, {rows / seconds:,.0f} rows/s ({work_done(settings)})")
 
 
@@ -55,7 +54,9 @@ def idle(folder, count=1_000, seconds=20):
         print(f"{count:,} idle streams: {process.cpu_percent(seconds):.1f}% of a core")
     for command in (["status"], ["report", "--out", folder / "report.html"]):
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "labelsieve.cli", *command, "--home", settings.home], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "labelsieve.cli", *command, "--home", settings.home], check=True, capture_output=True
+        )
         print(f"{command[0]}: {time.perf_counter() - started:.1f} s")
 
 
