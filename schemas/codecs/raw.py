@@ -22,6 +22,7 @@ from . import arrow_ipc
 from .mapping import LATEST_SECONDS
 from .samples import parse_json, split_to_size
 
+_DOUBLE = pa.float64()
 _NUMBERS = {float, int, bool, type(None)}
 _BOXES, _NAME = TypeAdapter(list[FrameBox]), TypeAdapter(Name)
 _UNDATED = "the time is no date, so a restarted job could not cut the same windows; send seconds since 1970, or `first`"
@@ -59,10 +60,26 @@ def decode_raw(records: Iterable[Record]) -> Raw:
         except BadRecord as error:
             place = record.partition, record.offset, record.value
             raw.letters.append((record.partition, dead_letter(error.reason, error.detail, *place, stream=stream)))
+    raw.readings = list(_joined(raw.readings))
     for series, own in singles.items():
         rows = np.array(own.rows, np.float64)
         raw.readings.append(RawReadings(*series, own.stamp, np.array(own.offsets), rows[:, 0], rows[:, 1:]))
     return raw
+
+
+def _joined(bursts: list[RawReadings]) -> Iterator[RawReadings]:
+    """A source's bursts that follow each other, as one. Each costs as much to take in as a thousand readings."""
+    latest: dict[tuple[str, str], list[RawReadings]] = {}
+    runs: list[list[RawReadings]] = []
+    for burst in bursts:
+        run = latest.get(burst[:2])
+        if not (run and run[-1][:5] == burst[:5] and run[-1].times[-1] < burst.times[0]):
+            runs.append(run := [])
+            latest[burst[:2]] = run
+        run.append(burst)
+    for run in runs:
+        columns = zip(*(each[6:] for each in run), strict=True)
+        yield run[0] if len(run) == 1 else RawReadings(*run[-1][:6], *map(np.concatenate, columns))
 
 
 def encode_readings(
@@ -109,7 +126,7 @@ def _bursts(table: pa.Table) -> Iterator[dict[str, Any]]:
         return
     own = table.select(["channels"]).flatten() if "channels" in table.column_names else table
     channels = {
-        name.removeprefix("channels."): column.cast(pa.float64()).to_numpy()
+        name.removeprefix("channels."): (column if column.type == _DOUBLE else column.cast(_DOUBLE)).to_numpy()
         for name, column in zip(own.column_names, own.columns, strict=True)
         if name not in ReadingBurst.model_fields and not pa.types.is_string(column.type)
     }
