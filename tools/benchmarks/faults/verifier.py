@@ -61,7 +61,8 @@ _LABELS = "SELECT stream, sample_id, label FROM requests"
 
 
 def _class_name(stats: dict[str, Any], class_id: int) -> str:
-    names, *_ = stats["classes"]["default"]["entries"][class_id]
+    [table] = stats["classes"].values()
+    names, *_ = table["entries"][class_id]
     return names[-1][1]
 
 
