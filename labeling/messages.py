@@ -49,8 +49,9 @@ class RequestWriter:
             requested_at=self._timestamp(request.requested_at),
             due_at=self._timestamp(request.due_at),
             class_version=self._edition,
-            price=request.price,
         )
+        if request.price is not None:
+            message["price"] = request.price
         if kind.classes.table.multi_label:
             message["multi_label"], message["suggested"], message["suggested_labels"] = True, None, names
         if tie_break:

@@ -19,12 +19,12 @@ from tools.servers.kafka import Kafka
 from tools.servers.postgres import Postgres
 from tools.servers.s3 import S3
 
-import_beam()
 _CLOCK = Path(__file__).parent / "support" / "clock"
 _MORNING_IN_MID_MONTH = datetime(2030, 6, 10, 6, tzinfo=UTC).timestamp()
 _SHIFT = _MORNING_IN_MID_MONTH - time.time()
 _ON_REAL_TIME = {"kafka", "s3", "flink", "label_studio"}
 runpy.run_path(str(_CLOCK / "sitecustomize.py"))
+import_beam()
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(_CLOCK)]))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

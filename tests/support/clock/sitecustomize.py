@@ -4,4 +4,12 @@ import os
 import time
 
 _real = time.time
-time.time = lambda: _real() + float(os.environ.get("TESTS_CLOCK_SHIFT", "0"))
+
+
+def _shifted():
+    return _real() + float(os.environ.get("TESTS_CLOCK_SHIFT", "0"))
+
+
+# Beam pickles functions by their names.
+_shifted.__module__ = _shifted.__name__ = _shifted.__qualname__ = "time"
+time.time = _shifted
