@@ -189,7 +189,7 @@ class Settings(StreamSettings):
     )
     predictions_format: Literal["arrow", "json"] = Field("arrow", description="`arrow` or `json`.")
     output_format: Literal["avro", "protobuf"] | None = Field(
-        None, description="`avro` or `protobuf`, for all four outputs. It needs a registry."
+        None, description="`avro` or `protobuf`, for every output. It needs a registry."
     )
     inputs: dict[Literal["samples", "labels", "readings", "frames"], InputSettings] = Field(
         {}, description="[Topics of your own](records.md#your-own-topics) to read."
