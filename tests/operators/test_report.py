@@ -94,7 +94,7 @@ def test_the_figures_agree_with_the_topics(make_job, tmp_path, request, ledger):
     page = Page(report_of(job, tmp_path, "--price", 0.5).read_text())
     assert page.after("Labels bought", 2) == ["80", "20% of samples; 20 left"]
     assert page.after("Cost", 2) == ["$40.00", "labelling all: $200.00"]
-    assert page.after("Audit accuracy", 1) == [f"{status['audit_accuracy']:.0%}"]
+    assert page.after("Audit accuracy", 1) == ["–"], "so few audits get no headline figure"
     assert status["audit_answers"] == sum(each["reason"] == "audit" for each in job.requests)
     worst, recall = page.after("Audits", 2)
     assert recall == f"{status['recall'][worst]:.0%}"
@@ -178,3 +178,13 @@ def test_both_reports_fit_a_phone(make_job, tmp_path):
             browser.open(page.as_uri())
             browser.screenshot(page.with_suffix(".png"))
             assert browser.run(_MISFITS) == [390, [], [], True]
+
+
+def test_a_fleet_lists_every_stream_and_details_a_few(make_job, tmp_path):
+    job = make_job(rate=0)
+    for number in range(14):
+        job.publish(blobs(5)[0], stream=f"line {number:02}")
+    job.run()
+    page = report_of(job, tmp_path).read_text()
+    assert (page.count("<section"), "line 13" in page) == (12, True)
+    assert report_of(job, tmp_path, "--stream", "line 13").read_text().count("<section") == 1
