@@ -4,17 +4,13 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import sqlalchemy as sql
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from ..labeling.stats import Intake, StreamStats
-from ..learning.columns.task_columns import TaskColumns
-from ..learning.data.storage import unpack
-from ..learning.data.validation import commonest_widths
-from ..learning.models.model import Model
 from ..schemas.errors import LabelsieveError, NoModelYet
 from ..schemas.partition import NO_STREAM, Partition, Shard
 from ..schemas.records import LabelRequest, VersionNote
@@ -26,8 +22,11 @@ from .database.memory import MemoryDatabase
 from .database.tables import IS_PENDING, partitions, requests, streams
 from .queries.versions import note_of, notes_of, weights_of
 from .stores import sharding
-from .stores.columns import SqlColumns
 from .stores.sharding import add_shards, committed_offsets
+
+if TYPE_CHECKING:
+    from ..learning.columns.task_columns import TaskColumns
+    from ..learning.models.model import Model
 
 FEWEST_REAL = 20
 _MOST_STRAY = 4
@@ -251,13 +250,19 @@ class Ledger:
         with self.database.reading() as connection:
             return weights_of(connection, stream, version)
 
-    def columns(self, row: StreamRow) -> dict[TaskKey, TaskColumns]:
+    def columns(self, row: StreamRow) -> dict[TaskKey, "TaskColumns"]:
         """Of the stream's tasks that have named features."""
+        from ..learning.data.validation import commonest_widths
+        from .stores.columns import SqlColumns
+
         widths = commonest_widths(row.stats.intake.widths) | row.stats.training.final_widths | row.settings.fixed_widths
         with self.database.reading() as connection:
             return SqlColumns(self.database, connection, row.name).read().at(widths)
 
-    def model(self, stream: str, version: int) -> Model:
+    def model(self, stream: str, version: int) -> "Model":
+        from ..learning.data.storage import unpack
+        from ..learning.models.model import Model
+
         model: Model = unpack(self.weights(stream, version))
         return model.knowing(self.columns(self.stream(stream)))
 

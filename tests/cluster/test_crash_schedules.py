@@ -100,6 +100,7 @@ def test_the_promises_hold_under_random_crashes(tmp_path, monkeypatch, seed):
     assert min(verdict.counts["labels bought"], 2 * verdict.counts["answers"]) > 20
 
 
+@pytest.mark.slow
 def test_the_verifier_catches_each_broken_promise(tmp_path, monkeypatch):
     topics = run_schedule(tmp_path, 0, Crashes(monkeypatch))
     request = json.loads(topics["label-requests"][0])

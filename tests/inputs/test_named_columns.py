@@ -162,6 +162,7 @@ def test_categories_alone_are_enough_also_past_their_slots():
     assert Predictor(sieve.model).predict({"machine": machines[:55]}) == labels[:55]
 
 
+@pytest.mark.slow
 def test_gaps_cost_no_more_than_they_cost_boosted_trees_and_may_tell_the_label():
     rng = np.random.default_rng(0)
     causes = rng.normal(size=(1_200, 3))

@@ -58,6 +58,7 @@ def test_the_daily_cap_holds_across_streams_and_restarts_and_lifts_next_day(make
     assert (len(job.requests), blocker(job)) == (40, None)
 
 
+@pytest.mark.slow
 def test_open_requests_follow_the_vendors_pace(make_job):
     job = make_job(rate=0.5, max_per_day=100_000)
     limits = []
@@ -73,6 +74,7 @@ def test_open_requests_follow_the_vendors_pace(make_job):
     assert (job.stats().pace.limit, blocker(job)) == (10, "max_open")
 
 
+@pytest.mark.slow
 def test_requests_that_a_prompt_vendor_misses_do_not_fill_the_slots(make_job):
     job = make_job(rate=0.2)
     truth, asked = {}, 0

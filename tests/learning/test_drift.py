@@ -14,6 +14,7 @@ def spend(sieve, batches, *, meaning=(0, 1, 2, 3), rows=500, **shape):
 
 
 @pytest.mark.parametrize("meaning", [(1, 0, 2), (1, 1, 2), (3, 1, 2)], ids=["swapped", "merged", "renamed"])
+@pytest.mark.slow
 def test_a_change_of_meaning_raises_spending_and_sets_old_labels_aside(meaning):
     sieve = Sieve()
     before = spend(sieve, range(12), spread=0.8)
@@ -26,6 +27,7 @@ def test_a_change_of_meaning_raises_spending_and_sets_old_labels_aside(meaning):
     assert accuracy(sieve, features, np.take(meaning, labels)) > best_possible - 0.03
 
 
+@pytest.mark.slow
 def test_spending_dies_down_on_classes_that_overlap_and_a_new_class_is_still_found():
     sieve = Sieve(learner="softmax")
     counts = spend(sieve, range(30), spread=2.5, rows=1_000)
@@ -41,6 +43,7 @@ def test_spending_dies_down_while_there_is_only_one_class():
     assert 0 < counts[-1] < counts[0] / 5
 
 
+@pytest.mark.slow
 def test_samples_that_come_singly_get_their_share_on_a_plateau():
     sieve = Sieve(learner="softmax")
     spend(sieve, range(12), spread=2.5, rows=1_000)

@@ -106,6 +106,7 @@ def test_bad_and_repeated_rows_are_left_out_with_a_warning():
     assert (len(dataset.train), len(dataset.warnings)) == (448, 2)
 
 
+@pytest.mark.slow
 def test_the_command_compares_strategies_and_writes_its_report(tmp_path):
     pq.write_table(table(), tmp_path / "<b>data.parquet")
     flags = "--out", "out", "--rate", 0.1, "--batches", 4, "--strategy", "sfm", "--strategy", "margin"

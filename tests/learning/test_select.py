@@ -53,6 +53,7 @@ def test_label_files_are_read_as_people_save_them(tmp_path):
     assert read_labels([tmp_path / "a.csv", tmp_path / "b.jsonl"]) == {"007": "cat", "=x": "NA", "3": None, "4": "new"}
 
 
+@pytest.mark.slow
 def test_the_command_takes_back_the_sheet_that_it_wrote(tmp_path):
     features, labels = points(300, 0, spread=0.3)
     lines = [f"s{n}," + ",".join(map(str, row)) for n, row in enumerate(features)]

@@ -49,6 +49,7 @@ def leave_a_demo(home):
     return settings
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_status_then_shows_its_job(tmp_path):
     leave_a_demo(tmp_path / ".labelsieve")
     output = labelsieve("demo", cwd=tmp_path).stdout

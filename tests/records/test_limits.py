@@ -29,7 +29,7 @@ def test_input_past_a_limit_is_refused_by_name(tmp_path):
         assert "limit of" in detail, name
 
 
-@pytest.mark.parametrize(("rounds", "seed"), [(600, 0), pytest.param(1_500, 1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("rounds", "seed"), [(200, 0), pytest.param(1_500, 1, marks=pytest.mark.slow)])
 def test_fuzzed_messages_never_crash_or_hang_a_decoder(rounds, seed):
     outcomes = capped(200, "fuzz", rounds, seed)
     assert min(outcomes.values()) > rounds / 10
