@@ -73,8 +73,8 @@ def main(
             for number in range(kills):
                 if number == 0 or (number == kills * 3 // 5 and not flink):
                     # The second copy keeps only one stream's state in memory.
-                    own = [*command, "--worker-memory-mb=1"] if number else command
-                    copies.append((OnFlink if flink else Copy)(own, environment, folder / f"job-{number}.log"))
+                    own = environment | ({"LABELSIEVE_WORKER_MEMORY_MB": "1"} if number else {})
+                    copies.append((OnFlink if flink else Copy)(command, own, folder / f"job-{number}.log"))
                     running.callback(copies[-1].discard)
                 _wait_for_a_batch(ledger, copies, producer)
                 if number in outages:
