@@ -141,7 +141,7 @@ def test_without_a_vendor_the_demo_waits_for_a_person(tmp_path):
             assert all(each["uri"].startswith("data:image/png") and len(each["classes"]) == 10 for each in requests)
             answers = [Answer(request_id=each["request_id"], label=truth[each["sample_id"]]) for each in requests[1:]]
             topics.send([Message(Topic.LABELS, None, answer.encode()) for answer in answers])
-            wait_for(lambda: ledger.stream(STREAM).stats.batches > 1)
+            wait_for(lambda: ledger.stream(STREAM).stats.intake.batches > 1)
         assert any(line.strip().startswith("100 ") for line in demo.stdout)
         demo.send_signal(signal.SIGINT)
         output, errors = demo.communicate(timeout=120)
