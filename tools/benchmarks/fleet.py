@@ -39,7 +39,7 @@ def rates(folder, rows=1_000_000):
 
 
 def memory(folder):
-    for count, rows in ((100, 1_000_000), (100, 3_000_000), (1_000, 2_000_000)):
+    for count, rows in ((100, 2_000_000), (1_000, 1_000_000)):
         settings = backlog(folder, Workload(), 1_000, rows, count)
         seconds, megabytes = with_vendor(settings, Workload())
         print(f"{count:,} streams: peak {megabytes:,.0f} MB, {rows / seconds:,.0f} rows/s ({work_done(settings)})")

@@ -82,9 +82,7 @@ def soak(settings, samples):
                 )
                 before, resident = now, []
     growth = memory[-1][0] / memory[4][0] - 1
-    print(
-        f"peak {max(peak for _, peak in memory):.0f} MB, target under 1,024; second half {growth:+.1%}, target under 5%"
-    )
+    print(f"peak {max(peak for _, peak in memory):.0f} MB; second half {growth:+.1%}")
 
 
 def idle(settings, seconds=60):
@@ -94,7 +92,7 @@ def idle(settings, seconds=60):
         used, resident = sum(job.cpu_times()[:2]), job.memory_info().rss
         time.sleep(seconds)
         share, grown = (sum(job.cpu_times()[:2]) - used) / seconds, (job.memory_info().rss - resident) / 2**20
-    print(f"idle for {seconds} s: {share:.1%} of a core, target under 5%; resident memory {grown:+.1f} MB")
+    print(f"idle for {seconds} s: {share:.1%} of a core; resident memory {grown:+.1f} MB")
 
 
 if __name__ == "__main__":
