@@ -121,7 +121,7 @@ def rows_of(blocks: Blocks, rows: Indices) -> Blocks:
 
 
 def with_block(blocks: Blocks, name: str, block: Floats) -> Blocks:
-    return Lazy({each: partial(blocks.__getitem__, each) for each in blocks} | {name: lambda: block})
+    return Lazy({each: partial(blocks.__getitem__, each) for each in blocks} | {name: partial(np.asarray, block)})
 
 
 def is_from_neighbours(name: str) -> bool:

@@ -169,7 +169,7 @@ def test_the_loop_runs_on_the_shipped_schemas(make_job, company, compiled, wire)
 
 @pytest.mark.parametrize("wire", ["avro", "protobuf", "connect", "json-schema"])
 def test_a_topic_with_its_own_name_and_nested_fields_is_read_and_never_written(make_job, company, compiled, wire):
-    source = company.own_topic("frames", stream="s", fields=FRAME_FIELDS)
+    source = company.own_topic("camera", stream="s", fields=FRAME_FIELDS)
     job = make_job(inputs={"samples": source}, **company.settings)
     at = datetime.fromtimestamp(1.7e9, UTC)
     frames = [
@@ -186,17 +186,17 @@ def test_a_topic_with_its_own_name_and_nested_fields_is_read_and_never_written(m
         # The schema evolves: its fields move, one is widened and one is added.
         second = record("acme.Frame", label="string", at=time, camera="string", embedding="acme.Vector", number="long")
         for schema, some in ((first, frames[:2]), (second, frames[2:])):
-            company.send("frames", some, AvroSerializer(company.client, Schema(json.dumps(schema), "AVRO", uses)))
+            company.send("camera", some, AvroSerializer(company.client, Schema(json.dumps(schema), "AVRO", uses)))
     elif wire == "protobuf":
         kind = compiled("frames").Events.Frame
-        company.send("frames", [kind(**frame) for frame in frames], ProtobufSerializer(kind, company.client))
+        company.send("camera", [kind(**frame) for frame in frames], ProtobufSerializer(kind, company.client))
     elif wire == "connect":
-        company.send("frames", [json.dumps({"payload": each, "schema": {}}).encode() for each in as_json])
+        company.send("camera", [json.dumps({"payload": each, "schema": {}}).encode() for each in as_json])
     else:
         schema = json.dumps({"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"})
-        number = company.client.register_schema(f"{company.prefix}frames-value", Schema(schema, "JSON"))
-        company.send("frames", [struct.pack(">xI", number) + json.dumps(each).encode() for each in as_json])
-    company.send("frames", [None])
+        number = company.client.register_schema(f"{company.prefix}camera-value", Schema(schema, "JSON"))
+        company.send("camera", [struct.pack(">xI", number) + json.dumps(each).encode() for each in as_json])
+    company.send("camera", [None])
     with Publisher("s", job.settings) as publisher:
         publisher.publish([{"id": "published", "features": [9, 9]}])
     job.run()
@@ -205,7 +205,7 @@ def test_a_topic_with_its_own_name_and_nested_fields_is_read_and_never_written(m
     assert [row for row in job.rows(Topic.SAMPLES) if row["id"] != "published"] == [
         {"stream": "s", "id": n, "features": [n, 0.5], "source": "DOCK", "time": 1.7e9} for n in range(4)
     ]
-    assert len(company.read("frames")) == 5
+    assert len(company.read("camera")) == 5
 
 
 @pytest.mark.parametrize("time", ["day", "at"])
@@ -235,7 +235,7 @@ def test_a_schema_that_is_named_by_its_guid_in_a_header_is_read(make_job, compan
         return answer.status_code, json.dumps(content).encode()
 
     with serving(with_guids) as url, closing(KafkaProducer(bootstrap_servers=company.servers)) as producer:
-        source = company.own_topic("frames", stream="s", fields={"id": "number", "features": "embedding.values"})
+        source = company.own_topic("camera", stream="s", fields={"id": "number", "features": "embedding.values"})
         job = make_job(inputs={"samples": source}, **company.settings | {"kafka": {"registry_url": url}})
         client, options = SchemaRegistryClient({"url": url}), {"schema.id.serializer": header_schema_id_serializer}
         frame = {"number": 3, "embedding": {"values": [1, 2]}}
@@ -270,7 +270,7 @@ def test_lists_of_samples_and_answers_are_mapped_too(make_job, company):
 
 
 def test_an_unknown_schema_id_is_a_dead_letter_that_can_be_sent_again_once_it_is_known(make_job, company):
-    source = company.own_topic("frames", stream="s", fields={"id": "name", "features": ["size"]})
+    source = company.own_topic("camera", stream="s", fields={"id": "name", "features": ["size"]})
     settings = company.settings | {"inputs": {"samples": source}}
     job = make_job(**settings)
 
@@ -279,7 +279,7 @@ def test_an_unknown_schema_id_is_a_dead_letter_that_can_be_sent_again_once_it_is
         return company.client.register_schema(company.prefix + name, Schema(schema, "AVRO"))
 
     coming = register("Earlier") + 1
-    company.send("frames", [struct.pack(">xI", coming) + b"\x02a\x02"])
+    company.send("camera", [struct.pack(">xI", coming) + b"\x02a\x02"])
     company.send("labels", [struct.pack(">xI", 10**6) + b"\x02a"])
     job.run()
     assert [each["reason"] for each in job.dead_letters] == ["unknown_schema"] * 2

@@ -15,7 +15,7 @@ from labelsieve.pipelines.flink.java import free_port
 from tests.support.command import wait_for
 from tests.support.servers import in_background
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.flink]
 
 
 class Runner(services.BeamFnControlServicer):
