@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pytest
 
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.data.storage import unpack
@@ -43,6 +44,7 @@ def test_cold_start_is_spread_across_batches_and_within_the_caps(make_job):
     assert {request["reason"] for request in job.requests} == {"cold_start"}
 
 
+@pytest.mark.slow
 def test_it_keeps_asking_while_every_answer_is_one_class(make_job):
     job = make_job()
     for first in range(0, 1_000, 100):
@@ -206,6 +208,7 @@ def test_skipped_blank_and_unanswered_are_three_states_and_no_class(make_job):
     assert sorted(job.versions[-1]["classes"]["default"]) == ["ant", "bee", "cat"]
 
 
+@pytest.mark.slow
 def test_a_failed_fit_is_loud_and_the_last_good_version_serves(make_job, caplog):
     job = make_job(rate=0.3, max_open=100)
     job.learn(*blobs(100))

@@ -21,6 +21,7 @@ def served(job):
 
 @pytest.mark.parametrize("one_by_one", [False, True])
 @pytest.mark.parametrize("same_ids", [False, True])
+@pytest.mark.slow
 def test_the_commonest_width_wins_over_a_wrong_first_batch(make_job, one_by_one, same_ids):
     job = make_job()
     job.publish(blobs(100, width=9, first=0 if same_ids else 9_000)[0], "wrong")
@@ -147,6 +148,7 @@ def test_links_reach_parents_that_came_before_the_first_link(make_job, tmp_path)
 
 @pytest.mark.kafka
 @pytest.mark.parametrize("age", [60, -3_600, 1e8])
+@pytest.mark.slow
 def test_a_producers_clock_does_not_close_a_batch(make_job, on_kafka, age):
     job = make_job(kafka={"partitions": 1}, **on_kafka)
     samples, _ = blobs(100)

@@ -27,6 +27,7 @@ def test_a_vendor_that_lets_most_requests_expire_gets_less_work(make_job):
 
 @pytest.mark.parametrize("settings", [{}, {"rate": 1}, {"pool_rows": 100, "shards": 2}])
 @pytest.mark.parametrize("with_model", [False, True])
+@pytest.mark.slow
 def test_a_stuck_sensor_is_bought_once(make_job, settings, with_model):
     job = make_job(**settings)
     samples, truth = blobs(60)

@@ -31,6 +31,7 @@ def with_labels(samples, truth):
         ([1.0] * 7, "wrong_width", "has 7"),
     ],
 )
+@pytest.mark.slow
 def test_one_bad_row_harms_only_itself(make_job, form, place, features, reason, cause):
     job = make_job()
     samples, _ = blobs(100)
@@ -72,6 +73,7 @@ def test_edge_sizes_give_the_obvious_number_of_requests(make_job, count, labelle
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("kind", ["constant", "tiny", "huge", "zero rows", "wide zero rows"])
+@pytest.mark.slow
 def test_degenerate_features_give_finite_scores(make_job, strategy, kind):
     job = make_job(strategy=strategy, rate=0.2)
     samples, truth = blobs(160)

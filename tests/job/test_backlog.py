@@ -33,6 +33,7 @@ def accuracy(job, truth):
 
 
 @pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.slow
 def test_a_file_is_worked_off_in_rounds_until_the_model_is_sure(make_job, shards):
     job = make_job(shards=shards)
     truth = publish_file(job, 2_000, spread=1.0)

@@ -22,6 +22,7 @@ def work_since_a_backup(job):
 
 
 @pytest.mark.parametrize("stopped", [True, False])
+@pytest.mark.slow
 def test_requests_spend_and_version_numbers_are_taken_back(make_job, stopped):
     job = make_job(rate=0.2, max_per_day=150, price=0.5)
     _, restore = work_since_a_backup(job)

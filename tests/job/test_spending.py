@@ -108,6 +108,7 @@ def test_a_silent_vendor_gets_one_probe_per_expiry_period(make_job):
 
 
 @pytest.mark.parametrize("strategy", ["auto", "sfm", "typicality"])
+@pytest.mark.slow
 def test_without_a_rate_spending_falls_as_the_model_converges(strategy):
     sieve = Sieve(strategy=strategy)
     bought, truth = [], {}

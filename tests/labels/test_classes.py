@@ -44,6 +44,7 @@ def accuracy(job, names):
         (["rename ant emmet", "rename emmet pismire"], {"ant": "pismire"}),
     ],
 )
+@pytest.mark.slow
 def test_everything_follows_a_rename_or_merge(job, edits, names):
     before, asked, old_version = job.stats(), job.requests, job.ledger.weights("s", 1)
     audited = accuracy_of(job.ledger.stream("s").stats, 1).overall.estimate

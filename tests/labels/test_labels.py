@@ -57,6 +57,7 @@ def test_an_export_has_every_label_with_its_sample(job):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+@pytest.mark.slow
 def test_an_export_can_be_published_to_a_new_job_as_it_is(job, tmp_path, suffix):
     command(job, "labels", "export", path := tmp_path / f"all.{suffix}")
     other = Job(tmp_path / "other" / "home")
@@ -123,6 +124,7 @@ def test_a_sample_known_only_by_its_id_gets_its_features_from_the_topic(make_job
         ("id,label\n" + "".join(f"s{n},{n}.5\n" for n in range(30)), "line 2: the labels look like measured numbers"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_row_is_named_and_changes_nothing(job, rows, cause):
     before = exported(job), job.ledger.stream("s").stats.classes
     with pytest.raises(LabelsieveError, match=cause):

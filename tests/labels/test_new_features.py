@@ -83,6 +83,7 @@ def test_outside_probabilities_guide_the_first_picks_and_predictions(make_job, t
 
 
 @pytest.mark.parametrize(("right", "least_gain"), [(0.95, 0.1), (0, -0.03)])
+@pytest.mark.slow
 def test_answers_favour_a_good_outside_model_and_overrule_a_bad_one(right, least_gain):
     def accuracy(given):
         sieve = Sieve(rate=0.15)

@@ -52,6 +52,7 @@ def test_samples_that_come_singly_get_their_share_on_a_plateau():
     assert 3 <= reasons.count("informative") < 60
 
 
+@pytest.mark.slow
 def test_wrong_labels_are_not_taken_for_drift():
     sieve, rng = Sieve(rate=0.1), np.random.default_rng(0)
     for batch in range(20):

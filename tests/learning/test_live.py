@@ -61,6 +61,7 @@ def noisy():
     return recordings()
 
 
+@pytest.mark.slow
 def test_live_predictions_are_those_of_rows_that_come_one_by_one(noisy):
     features, predictor = points(120, 9, spread=1.8, run=15)[0], Predictor(noisy.model)
     columns = {"source": ["new"] * 120, "time": np.arange(120)}

@@ -48,6 +48,7 @@ def test_a_counter_among_the_features_does_not_make_later_rows_unknown():
 
 @pytest.mark.parametrize("kind", ["stuck", "noise"])
 @pytest.mark.parametrize("answer", [None, "broken"])
+@pytest.mark.slow
 def test_a_broken_sensor_costs_a_few_labels(kind, answer):
     sieve, rng, asked = trained(rate=0.1, audit_share=0), np.random.default_rng(0), []
     for batch in range(6):

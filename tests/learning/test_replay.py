@@ -34,6 +34,7 @@ def run(data, flaws, **settings):
 
 
 @pytest.mark.parametrize("flaws", [Flaws(), Flaws(2, 0.2, 0.1)])
+@pytest.mark.slow
 def test_labels_that_were_not_bought_have_no_influence(flaws):
     first = run(table(), flaws)
     bought = np.isin(table()["id"].to_pylist(), first.requests["sample_id"].to_pylist())

@@ -55,6 +55,7 @@ def test_among_several_streams_pause_needs_a_name_or_all(make_job):
 
 
 @EITHER_LEDGER
+@pytest.mark.slow
 def test_a_rollback_holds_through_answers_and_restarts_until_it_is_lifted(make_job, request, ledger):
     job = make_job(rate=0.1, keep_versions=3, **(request.getfixturevalue(ledger) if ledger else {}))
     teach(job, 4)

@@ -89,6 +89,7 @@ def test_a_worse_version_is_kept_back_until_it_is_promoted(job):
 
 
 @pytest.mark.parametrize("edit", [("classes", "merge", "cat", "--into", "bee"), ("labels", "erase", "--id", "s1")])
+@pytest.mark.slow
 def test_the_first_fit_after_an_edit_serves(job, edit):
     hold_out(job)
     swap_classes(job)

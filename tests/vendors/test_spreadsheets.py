@@ -127,6 +127,7 @@ def test_no_cell_is_longer_than_excel_allows(make_job, tmp_path):
         ("a.json", '[{{"request_id":"{0}","label":"NA"}},\n{{"request_id":"{1}","label":"007"}},{{"label":NaN}}]'),
     ],
 )
+@pytest.mark.slow
 def test_files_as_people_save_them_give_the_same_answers(make_job, tmp_path, name, template):
     job = make_job(rate=1)
     requests, _ = asked(job, 3)
