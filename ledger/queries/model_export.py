@@ -52,7 +52,8 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
         unknown = [own for each in model.tasks.values() for own in _unknown_classes(each)]
         labels = labels.append_column("unknown_classes", pa.array(unknown, pa.list_(pa.string())))
     write_file(folder / _MODEL, pack(model))
-    inputs = [inputs_of(model, task, ledger.stream(stream).settings) for task in model.tasks]
+    settings = ledger.stream(stream).settings
+    inputs = [inputs_of(model, task, settings) for task in model.tasks]
     note = {**ledger.version(stream, version)[0], "inputs": inputs}
     write_file(folder / _NOTE, json.dumps(note, indent=2).encode() + b"\n")
     write_tables(folder / _LABELS, [labels])

@@ -1,7 +1,6 @@
 """The samples topic: messages to pieces, and samples to messages."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -63,26 +62,32 @@ class _Tables:
 
     def release(self) -> Iterator[Piece]:
         messages, self.messages, self.size = self.messages, [], 0
-        if len(messages) > 1:
-            with suppress(BadRecord):
-                samples, faults = _checked_table(pa.concat_tables([table for _, _, table in messages]))
-                start = 0
-                for record, envelope, table in () if faults else messages:
-                    yield _piece(envelope, [record], [len(table)], samples.slice(start, len(table)), [])
-                    start += len(table)
-                messages = messages if faults else []
+        joined = _joined_if_sound([table for _, _, table in messages]) if len(messages) > 1 else None
+        start = 0
         for record, envelope, table in messages:
             try:
-                yield _piece(envelope, [record], [len(table)], *_checked_table(table))
+                checked = _checked_table(table) if joined is None else (joined.slice(start, len(table)), [])
+                yield _piece(envelope, [record], [len(table)], *checked)
             except BadRecord as error:
                 yield refused(record, error)
+            start += len(table)
 
 
 def _alike(one: pa.Table, other: pa.Table) -> bool:
     """Joined tables share one dictionary of names, which must not grow by each stream's."""
-    if not one.schema.equals(other.schema) or (place := one.schema.get_field_index("feature_names")) < 0:
-        return bool(one.schema.equals(other.schema))
-    return bool(one.column(place)[:1].equals(other.column(place)[:1]))
+    if not one.schema.equals(other.schema):
+        return False
+    place = one.schema.get_field_index("feature_names")
+    return bool(place < 0 or one.column(place)[:1].equals(other.column(place)[:1]))
+
+
+def _joined_if_sound(tables: list[pa.Table]) -> Samples | None:
+    """With any fault, each message must be checked alone, so that it harms no other."""
+    try:
+        samples, faults = _checked_table(pa.concat_tables(tables))
+    except BadRecord:
+        return None
+    return None if faults else samples
 
 
 def _checked_table(table: pa.Table) -> tuple[Samples, list[Fault]]:
