@@ -11,6 +11,8 @@ from labelsieve.schemas.settings import Settings, StreamSettings, TaskSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 FIRST_HEADING = "## The job"
+TABLES = {"streams", "tasks", "sensor", "video"}
+"""These get no row, as their own settings have one each."""
 
 
 def rows(model, names, prefix=""):
@@ -18,7 +20,7 @@ def rows(model, names, prefix=""):
         field = model.model_fields[name]
         if isinstance(field.default, BaseModel):
             yield from rows(type(field.default), type(field.default).model_fields, f"{name}.")
-        else:
+        elif name not in TABLES:
             default = (
                 ""
                 if field.is_required() or field.default in (None, {})

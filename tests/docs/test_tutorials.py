@@ -4,6 +4,7 @@ The sensor tutorial is in tests/vendors/test_label_studio.py, which has the serv
 """
 
 import csv
+import json
 import re
 import shlex
 import signal
@@ -12,12 +13,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import openpyxl
 import psutil
 import pytest
 from sklearn.datasets import load_digits
 
 from labelsieve.pipelines.flink.java import NotInstalled, free_port
-from tests.docs.pages import FLINK_TUTORIAL, README, ROOT, blocks, read, run, share_right, steps
+from tests.docs.pages import FLINK_TUTORIAL, README, ROOT, SENSOR_TUTORIAL, blocks, read, run, share_right, steps
 from tests.support.command import json_lines, wait_for
 from tests.support.needs import unavailable
 from tests.support.servers import assert_all_on_loopback, family
@@ -33,18 +35,40 @@ def write(path, rows):
         writer.writerows(rows)
 
 
+def around_the_person(code):
+    """The commands up to the labelling, and those after it."""
+    before, command, after = code.partition("labelsieve answers import")
+    return before, command + after
+
+
 def test_the_readme_goes_from_a_file_to_its_predictions(tmp_path):
     pixels, digits = load_digits(return_X_y=True)
     truth = {f"d{n}": str(digit) for n, digit in enumerate(digits[:600])}
     write(tmp_path / "samples.csv", [{"id": name} | dict(enumerate(pixels[n])) for n, name in enumerate(truth)])
-    start, next_round, predict = steps(README)
+    start, import_and_predict = around_the_person(steps(README)[0])
 
     run(start, tmp_path)
     for _ in range(2):
         write(todo := tmp_path / "todo.csv", [row | {"label": truth[row["sample_id"]]} for row in read(todo)])
-        run(next_round, tmp_path)
-    run(predict, tmp_path)
+        run(import_and_predict + start.splitlines()[-1], tmp_path)
     assert share_right(read(tmp_path / "predictions.csv"), truth) > 0.85
+
+
+def test_the_readme_goes_from_readings_to_events(tmp_path):
+    states = ["idle", "running", "rattling"]
+    start, import_and_tail = around_the_person(steps(README)[1])
+    run(steps(SENSOR_TUTORIAL)[0] + "mv press.csv readings.csv\n" + start, tmp_path)
+
+    book = openpyxl.load_workbook(todo := tmp_path / "todo.xlsx")
+    header, *rows = book.worksheets[0].rows
+    time, label = ([cell.value for cell in header].index(name) for name in ("time", "label"))
+    for row in rows:
+        row[label].value = states[int(float(row[time].value) // 60 % 3)]
+    book.save(todo)
+
+    lines = run(import_and_tail, tmp_path).splitlines()
+    events = [json.loads(line) for line in lines if line.startswith("{")]
+    assert [each["label"] for each in events if each["end"] is None] == (states * 7)[:20]
 
 
 @pytest.mark.flink
