@@ -3,6 +3,7 @@
 import copy
 import gc
 import logging
+import shutil
 import time
 from collections.abc import Callable
 from typing import Any, Self
@@ -23,8 +24,6 @@ from ..schemas.settings import Settings
 from ..transforms import Decide, Decode, Extract, Read, Reading, Score, Train, WindowByBatch, WorkerHandle, Write
 
 _log = logging.getLogger(__name__)
-_BUNDLES_A_RUN = 500
-"""Beam's in-process runner leaks about 25 KB a bundle, so the pipeline is ended and started again."""
 
 
 def build(pipeline: Any, worker: WorkerHandle, reading: Reading) -> None:
@@ -59,7 +58,7 @@ class InProcessJob:
         check_settings(settings)
         self._handle = WorkerHandle(settings, live=live)
         self._clock = clock or time.time
-        self._graphs: dict[Reading, Any] = {}
+        self._graphs: dict[Until, Any] = {}
         worker = self._handle.open(self._clock)
         if divide:
             divide_streams(worker.ledger, 1)
@@ -70,20 +69,21 @@ class InProcessJob:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def run(self, until: Until = None, bundle_seconds: float = 1) -> None:
+    def run(self, until: Until = None) -> None:
         """`caught_up` ends once all that is due has been done, and `idle` also closes batches and fits every label."""
-        reading = Reading(bundle_seconds, _BUNDLES_A_RUN, until)
         # Named by class: "DirectRunner" would first try to download another runner.
         runner, options = FnApiRunner(), PipelineOptions([], no_save_main_session=True)
-        if reading not in self._graphs:
-            build(pipeline := beam.Pipeline(runner, options), self._handle, reading)
-            self._graphs[reading] = pipeline.to_runner_api(default_environment=runner._default_environment)
+        if until not in self._graphs:
+            build(pipeline := beam.Pipeline(runner, options), self._handle, Reading(until=until))
+            self._graphs[until] = pipeline.to_runner_api(default_environment=runner._default_environment)
+            # Beam removes this folder only if the pipeline object itself is run.
+            shutil.rmtree(pipeline.local_tempdir)
         self._handle.open(self._clock).finished = False
         # The matrices are small: more threads only spin, and would make results depend on the machine.
         with threadpool_limits(1):
             while not (self._handle.open(self._clock).finished or STOPPING.is_set()):
                 try:
-                    runner.run_via_runner_api(copy.deepcopy(self._graphs[reading]), options)
+                    runner.run_via_runner_api(copy.deepcopy(self._graphs[until]), options)
                 except LedgerRestored as error:
                     _log.warning("starting again, since %s", error)
                     self._handle.close()
@@ -92,14 +92,12 @@ class InProcessJob:
         self._handle.close()
 
 
-def run_in_process(
-    settings: Settings, *, until_idle: bool = False, divide: bool = True, bundle_seconds: float = 1
-) -> None:
+def run_in_process(settings: Settings, *, until_idle: bool = False, divide: bool = True) -> None:
     """Run until the input is used up, or until STOPPING is set."""
     with InProcessJob(settings, live=not until_idle, divide=divide) as job:
         # Small messages set off full collections, and scanning the loaded libraries would take a fifth of the time.
         gc.freeze()
         try:
-            job.run("idle" if until_idle else None, bundle_seconds)
+            job.run("idle" if until_idle else None)
         finally:
             gc.unfreeze()

@@ -1,5 +1,6 @@
 """Read: one polling splittable DoFn over both input topics, shaped to run live in process and on Flink."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,10 +21,12 @@ _NEVER = 2**62
 
 @dataclass(frozen=True)
 class Reading:
-    """A bundle polls for `bundle_seconds`. A run ends after `bundles`, or as `until` says."""
+    """A bundle polls for `bundle_seconds`, and a run ends as `until` says.
 
-    bundle_seconds: float = 1
-    bundles: int | None = None
+    In process a run is one bundle: the end of each would leak 25 KB, and wait up to 0.2 s for Beam's state sampler.
+    """
+
+    bundle_seconds: float = math.inf
     until: Until = None
 
 
@@ -72,7 +75,6 @@ class _PollFn(beam.DoFn):
     def __init__(self, worker: WorkerHandle, reading: Reading) -> None:
         self._worker = worker
         self._reading = reading
-        self._bundles = 0
 
     @beam.DoFn.unbounded_per_element()
     def process(self, name: str, tracker: Any = beam.DoFn.RestrictionParam(_TOKENS)) -> Iterator[Poll]:
@@ -88,9 +90,8 @@ class _PollFn(beam.DoFn):
             reader = _restarted(worker, name)
         reader.token = -1
 
-        self._bundles += 1
         deadline = time.monotonic() + reading.bundle_seconds
-        ending = bool(reading.bundles and self._bundles > reading.bundles)
+        ending = False
         while not (ending or STOPPING.is_set()):
             reader = _restarted(worker, name) if reader.router.stale else reader
             poll = with_retries(partial(reader.source.poll, max(deadline - time.monotonic(), 0.001), reading.until))

@@ -22,7 +22,6 @@ from .home import BATCH_PREFIX, STREAM, claim_home
 from .vendor import SimulatedVendor
 
 _NAP_SECONDS = 0.02
-_BUNDLE_SECONDS = 0.1
 _LEFT_OPEN = 2
 """A person who passes over a digit or two must not hold up the next batch."""
 
@@ -62,9 +61,7 @@ def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) 
         note_known(ledger, topics.ends(topics.partitions(*RECOVERED_TOPICS)))
         publisher = stack.enter_context(Publisher(STREAM, settings))
         vendor = stack.enter_context(closing(SimulatedVendor(topics, digits.truth))) if simulate_vendor else None
-        job = stack.enter_context(ThreadPoolExecutor(1)).submit(
-            run_in_process, settings, bundle_seconds=_BUNDLE_SECONDS
-        )
+        job = stack.enter_context(ThreadPoolExecutor(1)).submit(run_in_process, settings)
         stack.callback(STOPPING.set)
 
         batches, sent, moment = digits.batches(), 0, Moment()

@@ -1,7 +1,7 @@
 """Ten million samples through the embedded job, then idle: `python -m tools.benchmarks.soak [SAMPLES]`.
 
-Each batch gets a bundle of its own, so that the run has as many bundles as hours of a live job. Retention is set low,
-so that every topic reaches it.
+Each batch is sent once the last is scored, so that the run has as many commits as hours of a live job. Retention is set
+low, so that every topic reaches it.
 """
 
 import sqlite3
@@ -16,23 +16,10 @@ import psutil
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.settings import Settings
-from tools.benchmarks.workload import SPAWN, UNCAPPED, Workload, in_background, live_vendor, run_job, scored
+from tools.benchmarks.workload import UNCAPPED, Workload, in_background, live_vendor, run_job, scored
 
 BATCH = 500
 PAID_TABLES = ("requests", "labels", "features")
-
-
-def run_counting_bundles(settings, bundles):
-    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-
-    execute = FnApiRunner._execute_bundle
-
-    def counted(*arguments, **keywords):
-        bundles.value += 1
-        return execute(*arguments, **keywords)
-
-    FnApiRunner._execute_bundle = counted
-    run_job(settings, until_idle=False, bundle_seconds=0.001)
 
 
 def megabytes_stored(home):
@@ -54,15 +41,15 @@ def stats_of(ledger):
 
 
 def soak(settings, samples):
-    workload, bundles, memory = Workload(), SPAWN.Value("q", 0), []
+    workload, memory = Workload(), []
     with (
         Ledger(settings, create=True) as ledger,
         open_topics(settings) as topics,
         live_vendor(settings, workload),
-        in_background(run_counting_bundles, settings, bundles) as child,
+        in_background(run_job, settings, False) as child,
     ):
         job, before, resident = psutil.Process(child.pid), stats_of(ledger), []
-        print("   samples  bundles  resident MB  score ms  refit ms  topics MB  ledger MB  of which paid labels")
+        print("   samples  resident MB  score ms  refit ms  topics MB  ledger MB  of which paid labels")
         for first in range(0, samples, BATCH):
             while scored(ledger) < first:
                 time.sleep(0.005)
@@ -77,7 +64,7 @@ def soak(settings, samples):
                 )
                 stored = "".join(f"{size:11.0f}" for size in megabytes_stored(settings.home))
                 print(
-                    f"{first + BATCH:10,}{bundles.value:9,}{memory[-1][0]:13.0f}{step:9.1f}{refit:10.0f}{stored}",
+                    f"{first + BATCH:10,}{memory[-1][0]:13.0f}{step:9.1f}{refit:10.0f}{stored}",
                     flush=True,
                 )
                 before, resident = now, []

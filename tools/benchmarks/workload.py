@@ -116,11 +116,11 @@ def measured(function, *arguments):
         return pool.submit(_measure, function, arguments).result()
 
 
-def run_job(settings, until_idle=True, bundle_seconds=1):
+def run_job(settings, until_idle=True):
     import_beam()
     from labelsieve.pipelines.streaming import run_in_process
 
-    run_in_process(settings, until_idle=until_idle, bundle_seconds=bundle_seconds)
+    run_in_process(settings, until_idle=until_idle)
 
 
 def run_copier(settings, until_idle=True):
