@@ -10,9 +10,17 @@ Keys = NDArray[np.int64]
 """64-bit hashes, signed so that SQL can hold them."""
 Mask = NDArray[np.bool_]
 
+_CACHED_VALUES = 2**16
+
 
 def no_indices() -> Indices:
     return np.empty(0, np.int64)
+
+
+def cached_rows(count: int, width: int) -> list[slice]:
+    """Rows in steps that fit the processor's cache, for work that passes over each value several times."""
+    step = max(_CACHED_VALUES // max(width, 1), 1)
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def find(keys: Keys, wanted: Keys) -> Indices:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ...schemas.arrays import Doubles, Floats
+from ...schemas.arrays import Doubles, Floats, cached_rows
 from ..columns.preparation import Preparation
 from .storage import stored
 
@@ -107,12 +107,14 @@ class Scaler:
         if self.sparse:
             lengths = np.sqrt(np.einsum("ij,ij->i", features, features, dtype=np.float64))
             return np.asarray(features * (1 / np.maximum(lengths, 1e-30)).astype(np.float32)[:, None])
-        factors, shrink = self.factors
+        (factors, shrink), mean = self.factors, self.mean.astype(np.float32)
+        bound, scaled = np.float32(clip * shrink), np.empty(features.shape, np.float32)
         with np.errstate(over="ignore"):
-            scaled = self._compressed(features) - self.mean.astype(np.float32)
-            scaled *= factors
-        bound = np.float32(clip * shrink)
-        return np.asarray(scaled.clip(-bound, bound, out=scaled))
+            for rows in cached_rows(*features.shape):
+                part = np.subtract(self._compressed(features[rows]), mean, out=scaled[rows])
+                part *= factors
+                part.clip(-bound, bound, out=part)
+        return scaled
 
     def fits(self, features: Floats) -> bool:
         """Whether these rows are still of the size that was measured."""

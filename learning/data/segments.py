@@ -53,10 +53,10 @@ class KeySegment:
 
     @classmethod
     def merge(cls, segments: Sequence[Self]) -> Self:
-        return cls.of(
-            np.concatenate([segment.keys for segment in segments]),
-            np.concatenate([segment.values for segment in segments]),
-        )
+        keys = np.concatenate([segment.keys for segment in segments])
+        # A stable sort finds the sorted runs, and only merges them.
+        order = np.argsort(keys, kind="stable")
+        return cls(keys[order], np.concatenate([segment.values for segment in segments])[order])
 
 
 def remember(segments: Sequence[KeySegment], keys: Keys, values: NDArray[Any], at_least: int) -> list[KeySegment]:
