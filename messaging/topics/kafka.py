@@ -17,7 +17,7 @@ from ...schemas.events import Message, Record
 from ...schemas.partition import FIRST_EXTERNAL, Partition
 from ...schemas.records import RAW_TOPICS, STANDARD_TOPICS, Topic
 from ...schemas.settings import Settings
-from .interface import Reader, Topics
+from .interface import POLL_BYTES, Reader, Topics
 from .kafka_client import TIMEOUT_MS, Connections, is_login_refusal
 from .kafka_fetch import Fetched
 
@@ -302,7 +302,7 @@ class _KafkaReader(Reader):
             # A short wait, as a partition whose records are still being unpacked is left out of the next fetch.
             self._consumer = topics.consumer(
                 max_poll_records=1,
-                max_partition_fetch_bytes=4 * 2**20,
+                max_partition_fetch_bytes=POLL_BYTES,
                 fetch_max_bytes=16 * 2**20,
                 fetch_max_wait_ms=100,
             )
