@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from functools import cache
 from operator import add, sub
 from typing import NamedTuple
 
@@ -27,6 +27,9 @@ class _Before(NamedTuple):
     request: Request | None
 
 
+_NEW = _Before(None, (), None)
+
+
 class LabelUpdate:
     """Some samples and their requests. Take one with `change` before touching either; `save` works out what follows."""
 
@@ -34,6 +37,7 @@ class LabelUpdate:
         self.samples = work.labels.find(keys)
         self.requests = work.requests.find(keys) if work.stats.requests.requested else {}
         self._work = work
+        self._kind = cache(work.kind)
         self._before: dict[int, _Before] = {}
         self._with_features: set[int] = set()
         self._deleted: set[int] = set()
@@ -48,14 +52,15 @@ class LabelUpdate:
         sample = self.samples[key]
         if key not in self._before:
             request = self.requests.get(key)
-            self._before[key] = _Before(sample.label, sample.history, request and replace(request))
+            self._before[key] = _Before(sample.label, sample.history, request and request.copy())
         return sample
 
     def add(self, sample: Sample) -> Sample:
         """Returns the sample that is held under its key, which is this one if there was none."""
         if self.samples.setdefault(sample.key, sample) is sample:
             request = self.requests.get(sample.key)
-            self._before[sample.key] = _Before(None, (), request and replace(request))
+            self._before[sample.key] = _Before(None, (), request.copy()) if request else _NEW
+            return sample
         return self.change(sample.key)
 
     def delete(self, key: int) -> None:
@@ -69,9 +74,10 @@ class LabelUpdate:
         """Give the samples those that they lack, so that Train takes them up."""
         if new := self._work.labels.add_features(candidates, self.samples.keys()):
             self._with_features |= new
-            contents = dict(zip(candidates.rows.keys.tolist(), candidates.contents.tolist(), strict=True))
-            for key in new:
+            for key in sorted(new - self._before.keys()):
                 self.change(key)
+            contents = dict(zip(candidates.rows.keys.tolist(), candidates.contents.tolist(), strict=True))
+            for key in new & self.requests.keys():
                 if (request := self.request_of(key)) and request.content is None:
                     request.content = contents[key]
 
@@ -86,15 +92,19 @@ class LabelUpdate:
         self._count_labels(samples)
         work.labels.put(sample for sample in samples if sample.key not in self._deleted)
         work.labels.delete(self._deleted)
-        work.requests.put(self.requests[key] for key in self._before.keys() & self.requests.keys())
+        work.requests.put(self.requests[key] for key in self._asked())
+
+    def _asked(self) -> Iterator[int]:
+        """The changed samples that have a request."""
+        return filter(self.requests.__contains__, self._before)
 
     def _settle(self, sample: Sample) -> None:
         request, consensus = self.request_of(sample.key), Label()
         alike = sample.task, sample.history, sample.label.origin
-        if not request and alike in self._settled:
-            sample.label = self._settled[alike]
+        if not request and (label := self._settled.get(alike)):
+            sample.label = label
             return
-        kind = self._work.kind(sample.task)
+        kind = self._kind(sample.task)
         if request:
             request.label, request.tied = votes.count_votes(
                 request, sample.history, kind, self._work.stats.requests.annotators
@@ -115,14 +125,15 @@ class LabelUpdate:
 
     def _count_annotators(self) -> None:
         stats, records = self._work.stats, None
-        for key, before in self._before.items():
+        for key in self._asked():
+            before = self._before[key]
             for request, history, sign in (
                 (before.request, before.history, -1),
-                (self.requests.get(key), self.samples[key].history, 1),
+                (self.requests[key], self.samples[key].history, 1),
             ):
                 if request and history and not request.cancelled:
                     records = dict(stats.requests.annotators) if records is None else records
-                    for who, part in votes.tally(request, history, self._work.kind(request.task)).items():
+                    for who, part in votes.tally(request, history, self._kind(request.task)).items():
                         if who in records or (sign > 0 and len(records) < limits.ANNOTATORS):
                             total = records.get(who, Annotator())
                             records[who] = Annotator._make(map(add if sign > 0 else sub, total, part))
@@ -132,13 +143,13 @@ class LabelUpdate:
     def _count_requests(self) -> None:
         stats, statuses = self._work.stats, Counter[Status]()
         disputed = tie_breaks = left_behind = 0
-        for key, (_, _, before) in self._before.items():
-            after = self.requests.get(key)
+        for key in self._asked():
+            before, after = self._before[key].request, self.requests[key]
             for request, sign in ((before, -1), (after, 1)):
                 if request:
                     statuses[request.status] += sign
                     disputed, tie_breaks = disputed + sign * request.tied, tie_breaks + sign * request.is_open_tie_break
-            if before and after and before.status == "pending" != after.status:
+            if before and before.status == "pending" != after.status:
                 left_behind += before.requested_at <= stats.pace.cleared_at
         counts = stats.requests.plus(disputed=disputed, open_tie_breaks=tie_breaks)
         stats.requests = counts.but(statuses=added(counts.statuses, statuses))

@@ -218,11 +218,8 @@ class StreamView(Protocol):
 
 
 class ShardOutput(NamedTuple):
-    """Most recent rows of a fast stream are forgotten before they would be saved, so only some commits save them."""
-
-    shortlists: list[Shortlist]
+    shortlist: Shortlist
     outputs: Outputs
-    with_recent: bool
 
 
 class Shards(Protocol):
@@ -230,8 +227,11 @@ class Shards(Protocol):
 
     def run(self, shard: Shard, act: Callable[[StreamView, StoredShard], ShardOutput]) -> None: ...
     def read(self, shard: Shard, act: Callable[[StreamView, StoredShard], _Result]) -> _Result: ...
-    def save(self, positions: Mapping[Shard, Mapping[Partition, int]]) -> None:
-        """With their recent rows, and with their offsets raised."""
+    def save(self, positions: Mapping[Shard, Mapping[Partition, int]]) -> int:
+        """With their offsets raised, and with their recent rows, whose bytes it returns.
+
+        No other commit saves those, since most of a fast stream's are soon forgotten.
+        """
 
     def owed(self, shards: Collection[Shard]) -> dict[Shard, tuple[list[Span], Collection[TaskKey]]]:
         """Their spans, if any, and the tasks that have a model."""

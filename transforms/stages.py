@@ -4,7 +4,7 @@ From WindowByBatch on, elements are `(slot, event)` pairs. There must be no shuf
 heartbeat says that all records before it have been passed on.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import apache_beam as beam
 from ..ledger.stores.outbox import OutboxEntry
 from ..messaging.retry import with_retries
 from ..schemas.events import Batch, Heartbeat, Raw, Replies
+from ..schemas.partition import Shard
 from ..stages.decide.answers import take_replies
 from .coders import Event
 from .deliveries import Delivery
@@ -83,27 +84,37 @@ class Score(_Stage):
     @staticmethod
     def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
         if isinstance(event, Batch):
-            shard = event.shard
-            labelled = not slot.decide.live and event.has_labels
-            if not labelled and shard.stream in slot.labels_waiting:
-                slot.labels_waiting.remove(shard.stream)
-                yield _NewLabels(shard.stream, more_coming=False)
-            for due in dict.fromkeys(slot.score.add(shard, event) + [shard] * labelled):
-                with_retries(partial(slot.score.commit, due))
-                yield from slot.shards.take_entries()
-            if labelled:
-                slot.labels_waiting.add(shard.stream)
-                yield _NewLabels(shard.stream, more_coming=True)
+            yield from _score_batch(slot, event)
             return
         if isinstance(event, Heartbeat):
-            for due in slot.score.note(event):
-                with_retries(partial(slot.score.commit, due))
-                yield from slot.shards.take_entries()
+            yield from _commit(slot, slot.score.note(event))
             slot.rereader.begin(event)
             while with_retries(partial(slot.rereader.read_some, event)):
                 yield from slot.shards.take_entries()
             with_retries(partial(slot.score.save, event))
         yield event
+
+
+def _score_batch(slot: Slot, batch: Batch) -> Iterator[_Event]:
+    """A run that ends learns from a stream's labels before it scores the batch that follows them."""
+    shard, waiting = batch.shard, slot.labels_waiting
+    labelled = not slot.decide.live and batch.has_labels
+    if not labelled and shard in waiting:
+        yield from _commit(slot, [shard] if waiting.pop(shard) else [])
+        yield _NewLabels(shard.stream, more_coming=False)
+    yield from _commit(slot, slot.score.add(shard, batch))
+    if labelled:
+        waiting[shard] += sum(len(piece.samples) for piece in batch.pieces)
+        if slot.decide.is_worth_taking(shard.stream, waiting[shard]):
+            yield from _commit(slot, [shard])
+            waiting[shard] = 0
+            yield _NewLabels(shard.stream, more_coming=True)
+
+
+def _commit(slot: Slot, shards: Iterable[Shard]) -> Iterator[_Event]:
+    for shard in shards:
+        with_retries(partial(slot.score.commit, shard))
+        yield from slot.shards.take_entries()
 
 
 class Decide(_Stage):

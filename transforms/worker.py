@@ -3,6 +3,7 @@
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from ..messaging.router import Router
 from ..messaging.source import Source
 from ..messaging.topics import open_topics
 from ..schemas.errors import LabelsieveError, NotAuthorized, Outage
+from ..schemas.partition import Shard
 from ..schemas.settings import SECRETS, Settings, load_settings
 from ..stages.decide.stage import DecideStage
 from ..stages.extract.stage import ExtractStage
@@ -59,8 +61,8 @@ class Slot:
         self.train = TrainStage(self.streams, self.score.save_stream, background=worker.live)
         self.housekeeping = worker.housekeeping
         self.sender = OutboxSender(worker.topics, ledger)
-        self.labels_waiting: set[str] = set()
-        """The streams whose last batch had labels."""
+        self.labels_waiting: Counter[Shard] = Counter()
+        """Of the shards whose last batch had labels, the rows since Decide last took any in."""
 
 
 @dataclass

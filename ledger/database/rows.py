@@ -1,30 +1,37 @@
 """Reading and writing many rows at once."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
+import sqlalchemy as sql
+from pydantic_core import to_json
 from sqlalchemy import Connection, Table
 
-_KEYS_A_QUERY = 5_000
 
-
-def in_groups(keys: Collection[int]) -> Iterator[list[int]]:
+def is_in(connection: Connection, column: Any, keys: Iterable[int]) -> Any:
+    """With the keys as one parameter, which has no limit, and is several times as quick as one for each."""
     listed = sorted(keys)
-    return (listed[start : start + _KEYS_A_QUERY] for start in range(0, len(listed), _KEYS_A_QUERY))
+    if connection.dialect.name == "sqlite":
+        return column.in_(sql.select(sql.func.json_each(to_json(listed).decode()).table_valued("value")))
+    return column == sql.any_(sql.literal(listed, sql.ARRAY(sql.BigInteger)))
 
 
-def scalars_in(connection: Connection, query: Any, column: Any, keys: Collection[int]) -> list[Any]:
+def scalars_in(connection: Connection, query: Any, column: Any, keys: Iterable[int]) -> Sequence[Any]:
     """The query's one column, for the rows whose `column` has one of the keys."""
-    return [each for some in in_groups(keys) for each in connection.scalars(query.where(column.in_(some)))]
+    return connection.scalars(query.where(is_in(connection, column, keys))).all()
 
 
 def upsert(connection: Connection, table: Table, names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:
     """Rows are tuples of the named columns: building and binding a dict for each takes as long as storing it."""
     if not rows:
         return
-    marks = ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(names))
+    columns, mark = list(zip(*rows, strict=True)), "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    # Python's SQLite driver takes ten times as long to bind None as to bind a number.
+    bound = [first is not None or each.count(None) < len(rows) for first, each in zip(rows[0], columns, strict=True)]
+    marks = ", ".join(mark if each else "NULL" for each in bound)
     statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks})"
     if set(key := table.primary_key.columns.keys()) <= set(names):
         changes = ", ".join(f"{name} = excluded.{name}" for name in names if name not in key)
         statement += f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
-    connection.exec_driver_sql(statement, list(rows))
+    connection.exec_driver_sql(statement, list(zip(*compress(columns, bound), strict=True)))

@@ -1,18 +1,28 @@
 """One stream's shortlists and pool, inside a transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from ...learning.data.storage import unpack
+from ...learning.data.storage import pack, unpack
 from ...learning.selection.candidate_pool import CandidatePool, PoolStatus
+from ...learning.selection.candidates import Candidates
 from ...stages.score.state import Shortlist
 from ..database.tables import shortlists
 from .parts import Parts
 
 _DATA = sql.select(shortlists.c.data).where(shortlists.c.number == sql.bindparam("number"))
+
+
+def put_shortlist(connection: Connection, stream: str, shortlist: Shortlist) -> None:
+    """Its candidates are stored as parts, so that the pool need not write them again."""
+    parts = Parts(stream, [])
+    data = pack(replace(shortlist, candidates=[], parts=parts.save(connection, shortlist.candidates)), npz=False)
+    row = {"stream": stream, "samples": shortlist.samples, "bytes": len(data) + parts.written, "data": data}
+    connection.execute(shortlists.insert(), row)
 
 
 class StoredPool:
@@ -21,7 +31,7 @@ class StoredPool:
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
         self._pool: CandidatePool | None = None
-        self._saved: list[object] = []
+        self._saved: list[object] | None = []
         self._status = PoolStatus(np.empty(0, np.int8))
 
     def load(self, connection: Connection) -> CandidatePool:
@@ -29,6 +39,11 @@ class StoredPool:
             *segments, self._status = self.parts.load(connection) or [self._status]
             self._pool, self._saved = CandidatePool(segments, self._status), list(segments)
         return self._pool
+
+    def take_over(self, connection: Connection, names: Sequence[str]) -> list[Candidates]:
+        self.load(connection)
+        self._saved = None if names else self._saved
+        return self.parts.take_over(connection, names)
 
     def save(self, connection: Connection) -> bool:
         """Returns whether it had changed."""
@@ -55,6 +70,8 @@ class SqlCandidates:
     def take_shortlists(self) -> Iterator[Shortlist]:
         query = sql.select(shortlists.c.number).where(shortlists.c.stream == self._stream).order_by(shortlists.c.number)
         for number in (numbers := self._connection.scalars(query).all()):
-            yield unpack(self._connection.execute(_DATA, {"number": number}).scalar_one())
+            shortlist: Shortlist = unpack(self._connection.execute(_DATA, {"number": number}).scalar_one())
+            shortlist.candidates += self._pool.take_over(self._connection, shortlist.parts)
+            yield shortlist
         if numbers:
             self._connection.execute(shortlists.delete().where(shortlists.c.number.in_(numbers)))

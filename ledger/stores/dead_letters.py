@@ -8,7 +8,7 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from ...schemas.records import DeadLetter
-from ..database.rows import in_groups
+from ..database.rows import is_in
 from ..database.tables import dead_letters
 from ..ledger import Ledger
 
@@ -51,8 +51,8 @@ def keep_letters(connection: Connection, letters: Sequence[DeadLetter], now: flo
 
 def drop_letters(connection: Connection, unwanted: Callable[[DeadLetter], bool]) -> None:
     rows = connection.execute(sql.select(dead_letters.c.number, dead_letters.c.letter))
-    for numbers in in_groups([number for number, letter in rows if unwanted(json.loads(letter))]):
-        connection.execute(dead_letters.delete().where(dead_letters.c.number.in_(numbers)))
+    numbers = [number for number, letter in rows if unwanted(json.loads(letter))]
+    connection.execute(dead_letters.delete().where(is_in(connection, dead_letters.c.number, numbers)))
 
 
 def mark_resent(ledger: Ledger, numbers: Collection[int], now: float) -> None:

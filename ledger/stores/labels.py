@@ -3,7 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from operator import attrgetter
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ...learning.selection.candidates import Candidates
 from ...schemas.arrays import Floats, Keys, Mask
 from ...schemas.tasks import TaskKey
 from ...stages.ports import LabelRows
-from ..database.rows import in_groups, scalars_in, upsert
+from ..database.rows import is_in, scalars_in, upsert
 from ..database.tables import IS_HELD_OUT, SAME_KEY, features, labels
 from .records import SAMPLE_COLUMNS, SAMPLES, read_sample, sample_rows
 
@@ -32,9 +33,8 @@ class SqlLabels:
         self._keys = sql.select(labels.c.key).where(self._ours)
 
     def find(self, keys: Collection[int]) -> dict[int, Sample]:
-        query = SAMPLES.where(self._ours)
-        rows = (self._connection.execute(query.where(labels.c.key.in_(some))) for some in in_groups(keys))
-        return {row[0]: read_sample(row) for some in rows for row in some}
+        query = SAMPLES.where(self._ours, is_in(self._connection, labels.c.key, keys))
+        return {row[0]: read_sample(row) for row in self._connection.execute(query)} if keys else {}
 
     def put(self, samples: Iterable[Sample]) -> None:
         # In the order of the index, which is far quicker than the order of hashes.
@@ -42,9 +42,9 @@ class SqlLabels:
         upsert(self._connection, labels, ["stream", *SAMPLE_COLUMNS], rows)
 
     def delete(self, keys: Collection[int]) -> None:
-        for some in in_groups(keys):
-            for table in (labels, features):
-                self._connection.execute(table.delete().where(table.c.stream == self._stream, table.c.key.in_(some)))
+        for table in (labels, features) if keys else ():
+            gone = table.c.stream == self._stream, is_in(self._connection, table.c.key, keys)
+            self._connection.execute(table.delete().where(*gone))
 
     def among(self, keys: Keys) -> Mask:
         return np.isin(keys, scalars_in(self._connection, self._keys, labels.c.key, keys.tolist()))
@@ -75,20 +75,21 @@ class SqlLabels:
         return [(target, origin, count) for label, origin, count in rows if (target := decode(label)) is not None]
 
     def add_features(self, samples: Candidates, keys: Collection[int]) -> set[int]:
-        added = set()
+        added: set[int] = set()
         for task, members in samples.rows.members.items():
             own, width = samples.rows.keys[members], samples.rows.features[task].shape[1]
             held = sql.select(features.c.key).where(
                 features.c.stream == self._stream, features.c.extractor == task.extractor, features.c.width == width
             )
-            wanted = set(keys).intersection(own.tolist())
-            wanted -= set(scalars_in(self._connection, held, features.c.key, wanted))
-            if len(places := np.flatnonzero(np.isin(own, list(wanted)))):
+            wanted = np.isin(own, np.fromiter(keys, np.int64, len(keys)))
+            wanted &= ~np.isin(own, scalars_in(self._connection, held, features.c.key, own[wanted].tolist()))
+            if len(places := np.flatnonzero(wanted)):
+                places = places[np.argsort(own[places], kind="stable")]
                 layout, data = encode_blocks({name: block[places] for name, block in samples.blocks(task).items()})
-                rows = sorted(zip(own[places].tolist(), data, strict=True))
+                rows = zip(new := own[places].tolist(), data, strict=True)
                 values = [(self._stream, key, task.extractor, width, layout, each) for key, each in rows]
                 upsert(self._connection, features, features.c.keys(), values)
-            added |= wanted
+                added.update(new)
         return added
 
     def drop_context(self, keys: Collection[int]) -> None:
@@ -97,17 +98,15 @@ class SqlLabels:
             "layout": '{"own":' + sql.cast(features.c.width, sql.Text) + "}",
         }
         wider = (features.c.stream == self._stream) & (sql.func.length(features.c.data) > 4 * features.c.width)
-        for some in in_groups(keys):
-            self._connection.execute(features.update().where(wider, features.c.key.in_(some)).values(own))
+        self._connection.execute(
+            features.update().where(wider, is_in(self._connection, features.c.key, keys)).values(own)
+        )
 
     def own_features(self, keys: list[int], extractor: str) -> dict[int, Floats]:
         query = sql.select(features.c.key, features.c.width, features.c.data)
         query = query.where(features.c.stream == self._stream, features.c.extractor == extractor)
-        return {
-            key: np.frombuffer(data, "<f4", width)
-            for some in in_groups(keys)
-            for key, width, data in self._connection.execute(query.where(features.c.key.in_(some)))
-        }
+        rows = self._connection.execute(query.where(is_in(self._connection, features.c.key, keys)))
+        return {key: np.frombuffer(data, "<f4", width) for key, width, data in rows}
 
     def changes(self, after: int, until: int) -> Iterator[LabelRows]:
         columns = [labels.c[name] for name in ("key", "sample_id", "label", "origin", "seen_at")]
@@ -119,10 +118,10 @@ class SqlLabels:
         )
         for rows in self._connection.execute(query.execution_options(yield_per=_ROWS_A_READ)).partitions():
             groups: defaultdict[Any, list[Any]] = defaultdict(list)
-            for row in rows:
-                groups[row[:3]].append(row[3:])
+            for kind, run in groupby(rows, itemgetter(slice(3))):
+                groups[kind] += run
             for (task, extractor, layout), group in groups.items():
-                keys, ids, given, origins, seen_at, data = zip(*group, strict=True)
+                _, _, _, keys, ids, given, origins, seen_at, data = zip(*group, strict=True)
                 targets, blocks = list(map(decode, given)), decode_blocks(layout, data)
                 yield LabelRows(TaskKey.of(task, extractor), keys, ids, targets, origins, seen_at, blocks)
 

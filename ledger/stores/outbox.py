@@ -97,7 +97,7 @@ def _messages(connection: Connection, name: str) -> list[Message]:
 
 
 def _pack(messages: Sequence[Message]) -> bytes:
-    return arrow_ipc.write(pa.record_batch(list(zip(*messages, strict=True)) or [(), (), ()], _SCHEMA))
+    return arrow_ipc.write(pa.record_batch(list(zip(*messages, strict=True)) or [(), (), ()], _SCHEMA), "lz4")
 
 
 def _unpack(packed: bytes) -> list[Message]:

@@ -20,6 +20,8 @@ class Parts:
 
     def __init__(self, stream: str, names: Sequence[str]) -> None:
         self.names = list(names)
+        self.written = 0
+        """Bytes, by the last save."""
         self._ours = parts.c.stream == stream
         self._stream = stream
         self._held: dict[str, Any] = {}
@@ -42,15 +44,22 @@ class Parts:
         self._held = held
         return [held[name] for name in self.names if name in held]
 
+    def take_over(self, connection: Connection, names: Sequence[str]) -> list[Any]:
+        """Load parts that were stored for someone else. The next save keeps or deletes them as it does its own."""
+        found = (others := Parts(self._stream, names)).load(connection)
+        self.names, self._held = [*self.names, *names], self._held | others._held
+        return found
+
     def save(self, connection: Connection, current: Sequence[Any]) -> list[str]:
         """Write the parts that are new, and delete those that are gone."""
         stored = {id(part): name for name, part in self._held.items()}
         held = {stored.get(id(part)) or uuid.uuid4().hex: part for part in current}
         if gone := set(self.names) - held.keys():
             connection.execute(parts.delete().where(self._ours, parts.c.name.in_(gone)))
-        if new := [name for name in held if name not in self._held]:
-            rows = [{"stream": self._stream, "name": name, "data": pack(held[name], npz=False)} for name in new]
+        new = {name: pack(part, npz=False) for name, part in held.items() if name not in self._held}
+        if rows := [{"stream": self._stream, "name": name, "data": data} for name, data in new.items()]:
             connection.execute(parts.insert(), rows)
+        self.written = sum(map(len, new.values()))
         _in_use.update(held)
         self.names, self._held = list(held), held
         return self.names

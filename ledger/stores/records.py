@@ -17,11 +17,10 @@ from ..database.tables import labels, requests
 _PLAIN_SAMPLE = [each.name for each in fields(Sample) if each.name not in ("history", "label")]
 SAMPLE_COLUMNS = [*_PLAIN_SAMPLE, "history", "label", *Label._fields[1:]]
 SAMPLES = sql.select(*(labels.c[name] for name in SAMPLE_COLUMNS))
-_ENCODED = ("offered", "predicted", "label")
-_PLAIN_REQUEST = [each.name for each in fields(Request) if each.name not in _ENCODED]
-REQUEST_COLUMNS = [*_PLAIN_REQUEST, *_ENCODED]
+REQUEST_COLUMNS = [each.name for each in fields(Request)]
+_OFFERED, _PREDICTED, _LABEL = map(REQUEST_COLUMNS.index, ("offered", "predicted", "label"))
 REQUESTS = sql.select(*(requests.c[name] for name in REQUEST_COLUMNS))
-_of_sample, _of_request = attrgetter(*_PLAIN_SAMPLE), attrgetter(*_PLAIN_REQUEST)
+_of_sample, _of_request = attrgetter(*_PLAIN_SAMPLE), attrgetter(*REQUEST_COLUMNS)
 
 
 def sample_rows(stream: str, samples: Iterable[Sample]) -> list[tuple[Any, ...]]:
@@ -36,13 +35,23 @@ def read_sample(row: Sequence[Any]) -> Sample:
 
 
 def request_row(request: Request) -> tuple[Any, ...]:
-    return *_of_request(request), f"{request.offered:x}", encode(request.predicted), encode(request.label)
+    row = list(_of_request(request))
+    row[_OFFERED], row[_PREDICTED], row[_LABEL] = (
+        f"{request.offered:x}",
+        encode(request.predicted),
+        encode(request.label),
+    )
+    return tuple(row)
 
 
 def read_request(row: Sequence[Any]) -> Request:
-    *plain, offered, predicted, label = row
-    values = dict(zip(_PLAIN_REQUEST, plain, strict=True))
-    return Request(**values, offered=int(offered, 16), predicted=decode(predicted), label=decode(label))
+    request = Request(*row)
+    request.offered, request.predicted, request.label = (
+        int(row[_OFFERED], 16),
+        decode(row[_PREDICTED]),
+        decode(row[_LABEL]),
+    )
+    return request
 
 
 def write_history(history: History) -> str:

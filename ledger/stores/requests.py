@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from ...labeling.requests import Request
 from ...schemas.arrays import Keys, Mask
-from ..database.rows import in_groups, scalars_in, upsert
+from ..database.rows import is_in, scalars_in, upsert
 from ..database.tables import IS_PENDING, SAME_SAMPLE, labels, requests
 from .records import REQUEST_COLUMNS, REQUESTS, read_request, request_row
 
@@ -25,9 +25,8 @@ class SqlRequests:
         self._keys = sql.select(requests.c.key).where(self._ours)
 
     def find(self, keys: Collection[int]) -> dict[int, Request]:
-        query = REQUESTS.where(self._ours)
-        rows = (self._connection.execute(query.where(requests.c.key.in_(some))) for some in in_groups(keys))
-        return {row[0]: read_request(row) for some in rows for row in some}
+        query = REQUESTS.where(self._ours, is_in(self._connection, requests.c.key, keys))
+        return {row[0]: read_request(row) for row in self._connection.execute(query)} if keys else {}
 
     def put(self, changed: Iterable[Request]) -> None:
         rows = [(self._stream, *request_row(each)) for each in sorted(changed, key=lambda each: each.number)]

@@ -67,6 +67,10 @@ class ShardRow:
         return self._state is not None or self.spans != self._first_spans
 
     @property
+    def recent_written(self) -> int:
+        return self._recent.written
+
+    @property
     def held(self) -> ShardState | None:
         return self._state
 

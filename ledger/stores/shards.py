@@ -12,7 +12,7 @@ from ...labeling.stats import StreamStats
 from ...labeling.targets import Target, decode
 from ...learning.data import segments
 from ...learning.data.segments import KeySegment
-from ...learning.data.storage import pack, unpack
+from ...learning.data.storage import unpack
 from ...learning.models.model import NO_MODEL
 from ...schemas.arrays import Keys, Mask
 from ...schemas.errors import LedgerRestored
@@ -21,10 +21,11 @@ from ...schemas.tasks import TaskKey
 from ...stages.edits.rules import Rules
 from ...stages.ports import ColumnStore, ShardOutput, StoredShard, StreamView
 from ...stages.score.spans import Span
-from ..database.rows import in_groups
-from ..database.tables import labels, shards, shortlists, streams, versions
+from ..database.rows import is_in
+from ..database.tables import labels, shards, streams, versions
 from ..ledger import Ledger
 from . import outbox
+from .candidates import put_shortlist
 from .columns import SqlColumns
 from .journal import read_rules
 from .memory import MemoryBudget
@@ -87,8 +88,12 @@ class _View:
 
     def standing_labels(self, keys: Keys) -> dict[int, Target | None]:
         query = sql.select(labels.c.key, labels.c.label).where(labels.c.stream == self.name, labels.c.history != "[]")
-        rows = (self._connection.execute(query.where(labels.c.key.in_(some))) for some in in_groups(keys.tolist()))
-        return {key: decode(label) for some in rows for key, label in some}
+        rows = (
+            self._connection.execute(query.where(is_in(self._connection, labels.c.key, keys.tolist())))
+            if len(keys)
+            else ()
+        )
+        return {key: decode(label) for key, label in rows}
 
 
 class SqlShards:
@@ -112,11 +117,9 @@ class SqlShards:
             if (stored := self._lock(connection, shard)) is None:
                 return
             output = act(self._view(shard.stream).refresh(connection), stored)
-            for shortlist in output.shortlists:
-                data = pack(shortlist, npz=False)
-                row = {"stream": shard.stream, "samples": shortlist.samples, "bytes": len(data), "data": data}
-                connection.execute(shortlists.insert(), row)
-            stored.save(with_recent=output.with_recent)
+            if output.shortlist.tells_anything:
+                put_shortlist(connection, shard.stream, output.shortlist)
+            stored.save(with_recent=False)
             entries = outbox.put(self._ledger, connection, shard.stream, output.outputs, self._clock())
         self._cache[shard] = stored
         self.commits += 1
@@ -133,19 +136,21 @@ class SqlShards:
             stored.connection = connection
             return act(self._view(shard.stream).refresh(connection), stored)
 
-    def save(self, positions: Mapping[Shard, Mapping[Partition, int]]) -> None:
+    def save(self, positions: Mapping[Shard, Mapping[Partition, int]]) -> int:
         due = [
             shard
             for shard, own in positions.items()
             if (stored := self._cache.get(shard)) is None or stored.unsaved or stored.progress.lags(own)
         ]
-        if due:
-            with self._ledger.database.writing() as connection:
-                locked = {shard: stored for shard in sorted(due) if (stored := self._lock(connection, shard))}
-                for shard, stored in locked.items():
-                    stored.progress.advance(positions[shard])
-                    stored.save(with_recent=True)
-            self._cache |= locked
+        if not due:
+            return 0
+        with self._ledger.database.writing() as connection:
+            locked = {shard: stored for shard in sorted(due) if (stored := self._lock(connection, shard))}
+            for shard, stored in locked.items():
+                stored.progress.advance(positions[shard])
+                stored.save(with_recent=True)
+        self._cache |= locked
+        return sum(stored.recent_written for stored in locked.values())
 
     def owed(self, wanted: Collection[Shard]) -> dict[Shard, tuple[list[Span], Collection[TaskKey]]]:
         ours = {(shard.stream, shard.number, shard.generation): shard for shard in wanted}

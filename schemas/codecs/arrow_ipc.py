@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Collection, Iterator
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,11 +18,16 @@ def is_arrow(value: bytes) -> bool:
     return value.startswith(_MARKER)
 
 
-def write(batch: pa.RecordBatch | pa.Table) -> bytes:
+def write(batch: pa.RecordBatch | pa.Table, compression: str | None = None) -> bytes:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
+    with pa.ipc.new_stream(sink, batch.schema, options=_options(compression)) as writer:
         writer.write(batch)
     return bytes(sink.getvalue())
+
+
+@cache
+def _options(compression: str | None) -> pa.ipc.IpcWriteOptions:
+    return pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
 
 
 def read_trusted(value: bytes) -> pa.Table:

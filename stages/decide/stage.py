@@ -22,6 +22,8 @@ from .purchases import SHARED_CAPS, buy
 _MOST_SAMPLES = 1_000_000
 _MOST_BYTES = 64 * 2**20
 """Shortlists are taken in once they stand for this much, however busy the job is."""
+_LEAST_GROWTH = 0.25
+"""Of a stream's labels. Keys are hashes, so even a small intake rewrites much of their index."""
 _REST = 5
 _REST_WHEN_BEHIND = 50
 """Decide cannot be spread over workers, so after working for a time it leaves this many times as long to Score."""
@@ -62,6 +64,11 @@ class DecideStage:
         self._positions: dict[str, dict[Partition, int]] = {}
         self._committed: dict[str, dict[Partition, int]] = {}
         self._advanced_at = 0.0
+
+    def is_worth_taking(self, stream: str, rows: int) -> bool:
+        """For labelled rows, while more are coming."""
+        seen = self._streams.last_seen(stream)
+        return not seen or rows >= _LEAST_GROWTH * seen[1].labels
 
     def take_in(self, stream: str) -> None:
         """Take in a stream's shortlists, so that their labels can be fitted."""

@@ -195,13 +195,10 @@ class Scorer:
         held = np.isin(given.rows.keys, np.concatenate([no_indices(), *(each.keys for each in self.state.recent)]))
         self._remember_recent(given.rows.take(np.flatnonzero(seen.remembered & ~(seen.twice | seen.reused | held))))
 
-    def take_shortlists(self) -> list[Shortlist]:
-        """The first has the counts and labels. Wide candidates go on in further ones."""
+    def take_shortlist(self) -> Shortlist:
         shortlist, self.shortlist = self.shortlist, Shortlist()
         fitting = [own for each in shortlist.candidates if len(own := each.of_widths(self.widths))]
-        pieces = Candidates.concat(fitting).split() if fitting else []
-        shortlist.candidates = pieces[:1]
-        return [shortlist, *(Shortlist(candidates=[each]) for each in pieces[1:])] if shortlist.tells_anything else []
+        return replace(shortlist, candidates=Candidates.concat(fitting).split() if fitting else [])
 
     @property
     def _known_widths(self) -> Widths:

@@ -20,7 +20,9 @@ _WAIT_SECONDS = 1
 _WAIT_A_SHARD = 0.05
 """In a backlog over many shards, commits would otherwise be all that the worker does."""
 _SAVE_SECONDS = 5
-"""Recent rows are saved, and the offsets that a restart reads from are raised, this often."""
+_SAVED_BYTES_A_SECOND = 2 * 2**20
+_LONGEST_SAVE_SECONDS = 60
+"""Recent rows are saved, and the offsets that a restart reads from are raised, less often if they are large."""
 
 
 class ScoreStage:
@@ -32,8 +34,7 @@ class ScoreStage:
         self._sizes: defaultdict[Shard, Counter[str]] = defaultdict(Counter)
         self._bytes = 0
         self._positions: dict[Shard, dict[Partition, int]] = {}
-        self._saved_at: dict[Shard, float] = {}
-        self._all_saved_at = 0.0
+        self._save_at = 0.0
         self._listening_since = math.inf
         self._silent: list[Shard] = []
 
@@ -85,9 +86,9 @@ class ScoreStage:
 
     def save(self, heartbeat: Heartbeat) -> None:
         """Now and then, save the recent rows and raise the offsets of all the shards, in one transaction."""
-        if heartbeat.finish or heartbeat.last or heartbeat.now - self._all_saved_at >= _SAVE_SECONDS:
-            self._save(heartbeat.shards)
-            self._all_saved_at = heartbeat.now
+        if heartbeat.finish or heartbeat.last or heartbeat.now >= self._save_at:
+            seconds = self._save(heartbeat.shards) / _SAVED_BYTES_A_SECOND
+            self._save_at = heartbeat.now + min(max(seconds, _SAVE_SECONDS), _LONGEST_SAVE_SECONDS)
 
     def save_stream(self, stream: str) -> None:
         """Let Train see the newest rows of this worker's shards."""
@@ -98,21 +99,16 @@ class ScoreStage:
         return self.shards.read(shard, lambda stream, stored: act(Scorer(stream, stored.state, shard.of)))
 
     def _run(self, shard: Shard, act: Callable[[ShardWork], None], positions: dict[Partition, int]) -> None:
-        now = self._clock()
-        with_recent = now - self._saved_at.get(shard, 0) >= _SAVE_SECONDS
-
         def transaction(stream: StreamView, stored: StoredShard) -> ShardOutput:
-            act(work := ShardWork(stream, stored, shard.of, now))
-            (stored.progress.advance if with_recent else stored.progress.pass_over)(positions)
-            return ShardOutput(work.finish(), work.outputs, with_recent)
+            act(work := ShardWork(stream, stored, shard.of, self._clock()))
+            stored.progress.pass_over(positions)
+            return work.finish()
 
         self.shards.run(shard, transaction)
-        if with_recent:
-            self._saved_at[shard] = now
 
     def _passed(self, shard: Shard) -> dict[Partition, int]:
         """The positions hold only once the batches that came before them are committed."""
         return {} if shard in self._waiting else self._positions.get(shard, {})
 
-    def _save(self, shards: Iterable[Shard]) -> None:
-        self.shards.save({shard: self._passed(shard) for shard in shards})
+    def _save(self, shards: Iterable[Shard]) -> int:
+        return self.shards.save({shard: self._passed(shard) for shard in shards})

@@ -35,6 +35,8 @@ class Shortlist:
     seconds: list[float] = field(default_factory=list)
     candidates: list[Candidates] = field(default_factory=list)
     labelled: list[Candidates] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
+    """While it is stored, the names of the parts that hold its candidates."""
 
     @property
     def tells_anything(self) -> bool:

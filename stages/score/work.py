@@ -15,10 +15,9 @@ from ...schemas.events import Batch, Outputs, Piece
 from ...schemas.identity import text_keys
 from ...schemas.records import DeadLetter
 from ...schemas.samples import Fault, Samples, concat, rows_by_task, widths
-from ..ports import StoredShard, StreamView
+from ..ports import ShardOutput, StoredShard, StreamView
 from .scorer import BatchScores, Scorer
 from .spans import Span, add_span, with_widths
-from .state import Shortlist
 
 _ROWS_TOGETHER = 8_192
 
@@ -90,11 +89,11 @@ class ShardWork:
     def end_silent_events(self, listening_since: float) -> None:
         self._listening_since = listening_since
 
-    def finish(self) -> list[Shortlist]:
+    def finish(self) -> ShardOutput:
         self._follow_sources()
         self._shard.spans = with_widths(self._shard.spans, self.scorer.widths, self.scorer.model.tasks)
         self.scorer.shortlist.dead_letters = dict(Counter(letter["reason"] for letter in self.outputs.letters))
-        return self.scorer.take_shortlists()
+        return ShardOutput(self.scorer.take_shortlist(), self.outputs)
 
     def _claim(self, piece: Piece) -> list[Piece]:
         offsets, rules = piece.message_offsets(), self._stream.rules
