@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import from_json
 
-from ..datasets.batches import in_batches
+from ..datasets.batches import runs_of_batches
 from ..datasets.columns import Columns, listed
 from ..datasets.known import known_of
 from ..datasets.reader import FAULT, ORIGINAL, PLACE, read_rows, with_extractor
@@ -23,8 +25,8 @@ from ..ledger.ledger import Ledger
 from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import label_text
 from ..schemas.sample_checks import sound_rows
-from ..schemas.sample_input import to_samples
-from ..schemas.samples import DEFAULT_TASK, Fault, keep
+from ..schemas.sample_input import as_given, to_samples
+from ..schemas.samples import DEFAULT_TASK, Fault, Samples, keep
 from ..schemas.settings import Settings, StreamSettings
 from ..schemas.tasks import TaskKey
 from .publisher import Publisher
@@ -50,6 +52,31 @@ class Tasks(NamedTuple):
     columns: dict[TaskKey, TaskColumns]
 
 
+class _Batch(NamedTuple):
+    """The `samples` are the `readable` rows of the `table`, once checked."""
+
+    table: pa.Table
+    readable: pa.Table
+    samples: Samples
+    faults: list[Fault]
+
+    @property
+    def labels(self) -> int:
+        return len(self.table) - int(self.table["label"].null_count) if "label" in self.table.schema.names else 0
+
+    @property
+    def unreadable(self) -> list[dict[str, str]]:
+        if len(self.readable) == len(self.table):
+            return []
+        return list(self.table.select([PLACE, FAULT, ORIGINAL]).filter(self.table[FAULT].is_valid()).to_pylist())
+
+    def described(self, faults: list[Fault]) -> list[str]:
+        """With the unreadable rows, in the file's order."""
+        found = [(self.readable[PLACE][each.row].as_py(), each.detail) for each in faults]
+        found += [(row[PLACE], row[FAULT]) for row in self.unreadable]
+        return [f"{place}: {detail}" for place, detail in sorted(found, key=lambda each: int(each[0].split()[-1]))]
+
+
 def publish_file(
     publisher: Publisher,
     path: Path,
@@ -69,28 +96,39 @@ def publish_file(
     columns = replace(columns, known=known_of(tasks.columns, tasks.widths, extractor), uses_labels=with_labels)
     tables = with_extractor(read_rows(path, columns), extractor)
     name = path.resolve().name.encode(errors="replace").decode().split(".")[0][:40]
-    for number, table in enumerate(in_batches(_of_split(tables, split, path) if split else tables, batch_size), 1):
-        batch = f"{name}-{number}"
-        labelled = "label" in table.column_names
-        labels = len(table) - table["label"].null_count if labelled else 0
-        readable = table.filter(table[FAULT].is_null()).drop_columns(["label"] if labelled and not with_labels else [])
-        if "label" in readable.column_names and (settings.multi_label or settings.tasks):
-            sets = pa.array(with_sets(*_tasks_and_labels(readable), settings), pa.string())
-            readable = readable.drop_columns("label").append_column("label", sets)
-        unreadable = table.filter(table[FAULT].is_valid()).select([PLACE, FAULT, ORIGINAL]).to_pylist()
-        misfits, names = _misfits(readable, tasks)
-        if misfits and len(misfits) == len(readable) and misfits[0].reason == MISSING_COLUMN:
-            raise LabelsieveError(f"{path}: {misfits[0].detail}")
-        if take_labels:
-            faulty = [*to_samples(readable)[1], *misfits]
-            take_labels(readable.filter(sound_rows(len(readable), faulty)))
-            readable = readable.drop_columns(["label"] if labelled else [])
-        found = [*publisher.publish(readable, batch=batch).faults, *misfits]
-        faults = [(readable[PLACE][each.row].as_py(), each.detail) for each in found]
-        publisher.publish_raw([_original(row[ORIGINAL]) for row in unreadable], batch=batch)
-        faults += [(row[PLACE], row[FAULT]) for row in unreadable]
-        faults.sort(key=lambda fault: int(fault[0].split()[-1]))
-        yield Sent(len(table), labels, [f"{place}: {detail}" for place, detail in faults], names)
+    names = (publisher.batch_name(f"{name}-{number}") for number in count(1))
+    # Many small batches are checked and sent at once, since each check and each sending has a fixed cost.
+    for run in runs_of_batches(_of_split(tables, split, path) if split else tables, batch_size):
+        messages, sent = [], []
+        for batch, own in zip(_checked(run, settings, with_labels), names, strict=False):
+            misfits, adopted = _misfits(batch.samples, batch.faults, tasks)
+            if misfits and len(misfits) == len(batch.samples) and misfits[0].reason == MISSING_COLUMN:
+                raise LabelsieveError(f"{path}: {misfits[0].detail}")
+            if take_labels:
+                take_labels(batch.readable.filter(sound_rows(len(batch.readable), [*batch.faults, *misfits])))
+                [batch] = _checked([batch.table], settings, with_labels=False)
+            messages += publisher.messages(batch.samples, batch.faults, own, partial(as_given, batch.readable, {}))
+            messages += publisher.raw_messages([_original(row[ORIGINAL]) for row in batch.unreadable], own)
+            sent.append(Sent(len(batch.table), batch.labels, batch.described([*batch.faults, *misfits]), adopted))
+        publisher.send(messages)
+        yield from sent
+
+
+def _checked(run: list[pa.Table], settings: StreamSettings, with_labels: bool) -> Iterator[_Batch]:
+    readable = pa.concat_tables(run)
+    if readable[FAULT].null_count < len(readable):
+        readable = readable.filter(readable[FAULT].is_null())
+    if "label" in readable.column_names and not with_labels:
+        readable = readable.drop_columns("label")
+    elif "label" in readable.column_names and (settings.multi_label or settings.tasks):
+        sets = pa.array(with_sets(*_tasks_and_labels(readable), settings), pa.string())
+        readable = readable.drop_columns("label").append_column("label", sets)
+    (samples, faults), start = to_samples(readable), 0
+    for table in run:
+        rows = table[FAULT].null_count
+        own = [replace(each, row=each.row - start) for each in faults if start <= each.row < start + rows]
+        yield _Batch(table, readable.slice(start, rows), samples.slice(start, rows), own)
+        start += rows
 
 
 def check_file_labels(path: Path, columns: Columns, settings: StreamSettings) -> bool:
@@ -131,11 +169,10 @@ def _tasks_and_labels(table: pa.Table) -> tuple[list[str], list[str | None]]:
     return [task or DEFAULT_TASK for task in tasks], list(map(label_text, given))
 
 
-def _misfits(table: pa.Table, tasks: Tasks) -> tuple[list[Fault], dict[TaskKey, list[str]]]:
+def _misfits(samples: Samples, faults: list[Fault], tasks: Tasks) -> tuple[list[Fault], dict[TaskKey, list[str]]]:
     """What the job will make of sound rows: those that it refuses, and the names that it takes."""
-    if not tasks.widths or not len(table):
+    if not tasks.widths or not len(samples):
         return [], {}
-    samples, faults = to_samples(table)
     sound = sound_rows(len(samples), faults)
     samples, widths = keep(samples, sound), Widths(tasks.widths)
     columns = StreamColumns.of(tasks.columns).meeting(samples, widths)

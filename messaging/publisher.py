@@ -1,8 +1,9 @@
 """Sends samples to the job from Python."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -72,26 +73,50 @@ class Publisher:
         samples, faults = to_samples(data, **columns)
         if len(samples) > limits.BATCH_ROWS:
             raise LabelsieveError(f"a batch may have {limits.BATCH_ROWS:,} rows, and this has {len(samples):,}")
-        batch = _envelope(self._stream, batch).batch
+        batch = self.batch_name(batch)
         if not has_ids(data, columns):
             unused = ["categories"] if samples["categories"].null_count == len(samples) else []
             content = xxh3_64_hexdigest(arrow_ipc.write(samples.drop_columns(_NOT_CONTENT + unused)))[:12]
             prefix = f"{batch}-{content}" if batch else content
             samples = samples.set_column(0, "id", pc.binary_join_element_wise(prefix, samples["id"], "-"))
+        self.send(self.messages(samples, faults, batch, partial(as_given, data, columns)))
+        return Receipt(samples["id"], faults)
+
+    def batch_name(self, batch: str | None) -> str | None:
+        return _envelope(self._stream, batch).batch
+
+    def messages(
+        self,
+        samples: Samples,
+        faults: Sequence[Fault],
+        batch: str | None,
+        given: Callable[[list[int]], list[dict[str, Any]]],
+    ) -> list[Message]:
+        """For one batch of checked samples. `given` has some rows as they were before the check."""
         # A value of the wrong type cannot stand in a column, so its row travels as JSON.
         still_seen = set(check(samples)[1]) if faults else set()
         blanked = [fault for fault in faults if fault not in still_seen]
-        rows = [fault.row for fault in blanked]
-        given = as_given(data, columns, rows) if rows else []
-        originals = [{"id": samples["id"][row].as_py()} | each for row, each in zip(rows, given, strict=True)]
-        rest = keep(samples, sound_rows(len(samples), blanked))
-        if len(rest):
-            too_large = any(fault.reason == "too_large" for fault in faults)
-            self._put(
-                encode_samples(self._stream, batch, _just_too_large(rest) if too_large else rest), self._key(rest)
-            )
-        self.publish_raw(originals, batch=batch)
-        return Receipt(samples["id"], faults)
+        originals = []
+        if rows := [fault.row for fault in blanked]:
+            originals = [{"id": samples["id"][row].as_py()} | each for row, each in zip(rows, given(rows), strict=True)]
+            samples = keep(samples, sound_rows(len(samples), blanked))
+        too_large = any(fault.reason == "too_large" for fault in faults)
+        values = (
+            encode_samples(self._stream, batch, _just_too_large(samples) if too_large else samples)
+            if len(samples)
+            else []
+        )
+        key = self._key(samples)
+        return [Message(Topic.SAMPLES, key, value) for value in values] + self.raw_messages(originals, batch)
+
+    def raw_messages(self, rows: Sequence[Mapping[str, Any] | str], batch: str | None) -> list[Message]:
+        envelope = {"stream": self._stream, "batch": batch}
+        values = [row.encode() if isinstance(row, str) else to_json({**row, **envelope}, fallback=str) for row in rows]
+        return [Message(Topic.SAMPLES, self._stream.encode(), value[: limits.PART_BYTES]) for value in values]
+
+    def send(self, messages: Sequence[Message]) -> None:
+        if messages:
+            self._topics.send(messages)
 
     def publish_readings(
         self,
@@ -147,9 +172,7 @@ class Publisher:
 
     def publish_raw(self, rows: Sequence[Mapping[str, Any] | str], *, batch: str | None = None) -> None:
         """Send each row unchecked, as a JSON message of its own. Text is sent as it is."""
-        envelope = {"stream": self._stream, "batch": batch}
-        values = [row.encode() if isinstance(row, str) else to_json({**row, **envelope}, fallback=str) for row in rows]
-        self._put([value[: limits.PART_BYTES] for value in values], self._stream.encode())
+        self.send(self.raw_messages(rows, batch))
 
     def partitions(self) -> list[Partition]:
         return self._topics.partitions(Topic.SAMPLES)
@@ -161,12 +184,10 @@ class Publisher:
         """Samples whose order can matter share a partition. Any others are spread, so that all readers have work."""
         if any(samples[name].null_count < len(samples) for name in ("label", "links", "parent")):
             return self._stream.encode()
-        sources = samples["source"].unique().to_pylist()
-        return None if sources == [None] else f"{self._stream}{sources[0] if len(sources) == 1 else ''}".encode()
-
-    def _put(self, values: list[bytes], key: bytes | None) -> None:
-        if values:
-            self._topics.send([Message(Topic.SAMPLES, key, value) for value in values])
+        if samples["source"].null_count == len(samples):
+            return None
+        sources = samples["source"].unique()
+        return f"{self._stream}{sources[0].as_py() if len(sources) == 1 else ''}".encode()
 
     def _put_raw(self, topic: Topic, source: str, values: list[bytes]) -> None:
         if topic not in self._created:
