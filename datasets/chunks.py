@@ -1,14 +1,18 @@
 """Rows of any file as named columns, before anything is known of their meaning."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..schemas.errors import LabelsieveError
+
+_USUAL_WIDTH, _MOST_GROWTH = 500, 4
 
 
 class Flaw(NamedTuple):
@@ -33,6 +37,8 @@ class Chunk:
     has_header: bool = True
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """By column, what its numbers stand for."""
+    written: Callable[[], "Chunk"] | None = None
+    """Reads it again with its numbers as text, in which 3.0 is not 3."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -49,6 +55,20 @@ class Chunk:
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.places[row]}"
+
+
+def chunk_sizes(usual: int, width: Callable[[], int]) -> Iterator[int]:
+    """In bytes. Each column of a chunk has a fixed cost, so a very wide file's grow once the first has been seen."""
+    yield usual
+    while True:
+        yield usual * min(width() // _USUAL_WIDTH + 1, _MOST_GROWTH)
+
+
+def holds(content: bytes | pa.Buffer, pattern: str) -> bool:
+    """By Arrow's engine, which is far quicker over megabytes than Python's."""
+    offsets = pa.py_buffer(np.array([0, len(content)], np.int64))
+    text = pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(content)])
+    return bool(pc.match_substring_regex(text, pattern)[0].as_py())
 
 
 def check_names(names: Sequence[str], path: Path) -> None:

@@ -83,10 +83,11 @@ class Columns:
         """The column of each field that has one, and as `date` one that goes with the time."""
         found = {field: column_named(name, names, path) for field, name in self.named.items() if name}
         taken = {*found.values(), *self.features_in(names, path)}
-        keys = {name: name_key(name) for name in names if name not in taken}
+        keys = {name: _without_unit(name_key(name)) for name in names if name not in taken}
         for each in USUAL_NAMES.keys() - self.named.keys() - ({"features"} if self.features else set()):
             for usual in USUAL_NAMES[each]:
-                if matches := [name for name, key in keys.items() if _without_unit(key) == name_key(usual)]:
+                wanted = name_key(usual)
+                if matches := [name for name, key in keys.items() if key == wanted]:
                     found[each] = column_named(usual, matches, path) if len(matches) > 1 else matches[0]
                     break
         if dates := [name for name, key in keys.items() if key == "date" and name not in found.values()]:

@@ -3,15 +3,16 @@
 import csv
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain, islice, tee, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..schemas.errors import LabelsieveError
 from ..schemas.spelling import name_key
 from .arff import arff_rows, is_arff
+from .chunks import holds
 from .headers import HEAD_ROWS, PREAMBLE_ROWS, Header, Row, header_place, matches, preamble_length
-from .text import read_lines
+from .lines import Lines, Span
 
 _Quick = TypeVar("_Quick")
 _SEPARATORS = "\t;,|"
@@ -41,9 +42,7 @@ class Sheet:
     def rows(self) -> Iterator[Row]:
         return self._rows
 
-    def parts(
-        self, size: Callable[[int], int], quick: Callable[[str, range], _Quick | None]
-    ) -> Iterator[_Quick | list[Row]]:
+    def parts(self, size: Callable[[int], int], quick: Callable[[Span], _Quick | None]) -> Iterator[_Quick | list[Row]]:
         """Ten rows at a time, and as many more as `size` gives for the characters that each of those takes."""
         while some := list(islice(self._rows, 10)):
             characters = sum(len(cell) + 1 for row in some for cell in row.cells) // len(some)
@@ -51,48 +50,41 @@ class Sheet:
 
 
 class TextSheet(Sheet):
-    """`lines` start with the header's, which is the file's line `start`."""
+    """`lines` start with the header's."""
 
-    def __init__(self, path: Path, lines: Iterator[str], start: int, separator: str) -> None:
-        self._path, self.separator = path, separator
-        head, self._lines = _peek(lines, HEAD_ROWS)
-        self._lines, ahead = tee(self._lines)
-        [_, names], *below = islice(_parse(path, ahead, separator, start), HEAD_ROWS)
+    def __init__(self, path: Path, lines: Lines, separator: str) -> None:
+        self._path, self._lines, self.separator = path, lines, separator
+        head, start = _head(lines), lines.number
+        [_, names], *below = islice(_parse(path, lines.ahead(), separator, start), HEAD_ROWS)
         self._end = "" if name_key(names[-1]) == "text" else _row_end(head[1:], separator)
         unnamed = [""] * _has_row_names(names, [row.cells for row in below], head[1:], separator)
         self._quoted = _quoted_columns(f"row{separator}" * len(unnamed) + "".join(head), separator)
-        self._line = start
-        names = self._take(list(islice(self._lines, 1)))[0].cells
+        names = self._rows_from(lines.take(1))[0].cells
         self.header = Row(start, [cell.strip() for cell in unnamed + names])
         self.names = Header(path, names)
 
     @property
     def rows(self) -> Iterator[Row]:
-        while lines := list(islice(self._lines, _LINES_AT_ONCE)):
-            yield from self.names.rows_under(self._take(lines))
+        while (span := self._lines.take(_LINES_AT_ONCE)).content:
+            yield from self.names.rows_under(self._rows_from(span))
 
-    def parts(
-        self, size: Callable[[int], int], quick: Callable[[str, range], _Quick | None]
-    ) -> Iterator[_Quick | list[Row]]:
-        """`quick` may take on the text of some lines, given with their numbers, if no rule here bears on them."""
-        while lines := list(islice(self._lines, 10)):
-            lines += islice(self._lines, size(sum(map(len, lines)) // len(lines)))
-            text = "".join(lines)
-            is_plain = not (self._end or (self._quoted and "N" in text and _BARE.search(text)))
-            if is_plain and (part := quick(text, range(self._line, self._line + len(lines)))) is not None:
-                self._line += len(lines)
+    def parts(self, size: Callable[[int], int], quick: Callable[[Span], _Quick | None]) -> Iterator[_Quick | list[Row]]:
+        """`quick` may take on some lines, if no rule here bears on them."""
+        while characters := self._lines.size(10):
+            span = self._lines.take(10 + size(characters))
+            is_plain = not (self._end or (self._quoted and _has_bare_gap(span.content)))
+            if is_plain and (part := quick(span)) is not None:
                 yield part
-            elif rows := list(self.names.rows_under(self._take(lines))):
+            elif rows := list(self.names.rows_under(self._rows_from(span))):
                 yield rows
 
-    def _take(self, lines: list[str]) -> list[Row]:
+    def _rows_from(self, span: Span) -> list[Row]:
         """The rows that start in these lines. A quoted cell may run on into later ones."""
-        source: Iterator[str] = chain(lines, self._lines)
+        source: Iterator[str] = chain(span.lines, self._lines)
         if self._quoted:
             source = (_BARE.sub(_MARK + r"\g<0>", line) if "N" in line else line for line in source)
         reader = _reader(chain(source, [_END]), self.separator)
-        rows = list(_rows_of(self._path, reader, self._line, self._end, len(lines)))
-        self._line += reader.line_num
+        rows = list(_rows_of(self._path, reader, span.numbers.start, self._end, len(span.numbers)))
         return [_unmarked(row, self._quoted) for row in rows] if self._quoted else rows
 
 
@@ -102,28 +94,30 @@ def read_sheet(path: Path, expected: Collection[str] = (), header_row: int | Non
     Empty rows, ruled lines, comments and repeats of the header are left out. Cells are always text.
     """
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
-    head, lines = _peek(read_lines(path), HEAD_ROWS)
+    head = _head(lines := Lines(path))
     if any("\0" in line for line in head[:1]):
         raise LabelsieveError(f"{path}: not UTF-8 text; save it again with the encoding UTF-8")
     if is_arff(head):
-        arff = (Row(*row) for row in arff_rows(path, lines))
+        arff = (Row(*row) for row in arff_rows(path, lines.rest()))
         return Sheet(next(arff, Row(1, [])), arff)
-    lines, ahead = tee(lines)
-    above = header_row - 1 if header_row else _preamble_lines(ahead)
-    head, lines = _peek(islice(lines, above, None), HEAD_ROWS)
-    separator = _separator(head, expected)
-    lines, ahead = tee(lines)
-    if not (first := list(islice(_parse(path, ahead, separator, above + 1), HEAD_ROWS))):
+    above = header_row - 1 if header_row else _preamble_lines(lines.ahead())
+    lines.take(above)
+    separator = _separator(_head(lines), expected)
+    if not (first := list(islice(_parse(path, lines.ahead(), separator, above + 1), HEAD_ROWS))):
         raise LabelsieveError(
             f"{path}: there is nothing from line {header_row} on" if above else f"{path}: the file is empty"
         )
     start = first[0 if header_row or above else header_place([row.cells for row in first], expected)].line
-    return TextSheet(path, islice(lines, start - above - 1, None), start, separator)
+    lines.take(start - above - 1)
+    return TextSheet(path, lines, separator)
 
 
-def _peek(lines: Iterator[str], count: int) -> tuple[list[str], Iterator[str]]:
-    head = list(islice(lines, count))
-    return head, chain(head, lines)
+def _head(lines: Lines) -> list[str]:
+    return list(islice(lines.ahead(), HEAD_ROWS))
+
+
+def _has_bare_gap(content: bytes) -> bool:
+    return b"N" in content and holds(content, _MISSING) and bool(_BARE.search(content.decode()))
 
 
 def _preamble_lines(lines: Iterator[str]) -> int:

@@ -45,8 +45,11 @@ class FieldReader:
             exported = EXPORTED in chunk.columns
             column = column if exported and name in ("id", "text") else pc.utf8_trim_whitespace(column)
             column = unguarded_column(column) if exported else column
-            return pc.if_else(pc.equal(column, ""), None, column)
-        if types.is_floating(column.type):
+            blank = pc.equal(column, "")
+            return pc.if_else(blank, None, column) if blank.true_count else column
+        if types.is_floating(column.type) and chunk.written:
+            column = chunk.written().columns[name]
+        elif types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         try:
             return column.cast(pa.string())
@@ -81,8 +84,13 @@ class FieldReader:
     def categories(self, chunk: Chunk, name: str) -> pa.Array:
         """Text, and null where it is missing."""
         cells = self.text(chunk.having([name]), name)
-        plain, markers = plain_categories(cells), plain_categories(pa.array(self._columns.missing or (), pa.string()))
-        return pc.if_else(pc.or_(plain.is_null(), pc.is_in(plain, markers)), None, cells)
+        distinct = cells.unique()
+        plain, markers = (
+            plain_categories(distinct),
+            plain_categories(pa.array(self._columns.missing or (), pa.string())),
+        )
+        missing = distinct.filter(pc.or_(plain.is_null(), pc.is_in(plain, markers))).drop_null()
+        return pc.if_else(pc.is_in(cells, missing), None, cells) if len(missing) else cells
 
     def times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
         """In the zone of the flag or of the column's name, unless they state their own."""

@@ -1,13 +1,11 @@
 """Any supported file as chunks of named columns."""
 
 import math
-import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, suppress
-from datetime import datetime
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -16,23 +14,20 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
-from ..schemas import limits
 from ..schemas.errors import LabelsieveError
 from ..schemas.samples import feature_column
 from ..schemas.spelling import name_key
-from .chunks import Chunk, Flaw, check_names
-from .columns import USUAL_NAMES
+from .chunks import Chunk, check_names
 from .delimited import read_sheet
+from .json_rows import JSON_ASIDE as JSON_ASIDE
+from .json_rows import chunk_of, json_chunks, samples_in
 from .parts import PARQUET, is_parquet, parts_in, read_parts
 from .sheet_chunks import sheet_chunks
 from .text import BROKEN_FILE, is_compressed, open_bytes, read_lines, suffix_of
 from .workbooks import WORKBOOKS, open_workbook
 
-JSON_ASIDE = re.compile(r"\s*($|#|//|```)")
-_JSON_ROWS = re.compile(r"\[\s*[][{]")
-_JSON_TYPES = (int, float, list, dict)
 _CHUNK_BYTES = 2 * 2**20
 _CHUNK_ROWS = 20_000
 _ARRAY_NAMES = {"x": "features", "arr0": "features", "data": "features", "y": "label", "ids": "id"}
@@ -64,7 +59,7 @@ def read_chunks(
     elif suffix in _ADVICE:
         raise LabelsieveError(f"{path}: {suffix} files are not read here; {_ADVICE[suffix]}")
     elif is_json(path):
-        yield from _json_chunks(path)
+        yield from json_chunks(path, _CHUNK_BYTES, _CHUNK_ROWS)
     elif suffix == ".avro":
         yield from _avro_chunks(path)
     elif suffix in (".npy", ".npz") or is_parquet(path):
@@ -103,10 +98,10 @@ def read_avro(path: Path) -> Iterator[Any]:
 
 
 def _avro_chunks(path: Path) -> Iterator[Chunk]:
-    records, done = chain.from_iterable(map(_samples_in, read_avro(path))), 0
+    records, done = chain.from_iterable(map(samples_in, read_avro(path))), 0
     for first in records:
         rows = [first, *islice(records, min(_CHUNK_BYTES // len(repr(first)), _CHUNK_ROWS))]
-        yield _json_chunk(rows, range(done + 1, done + len(rows) + 1), "row", {})
+        yield chunk_of(rows, range(done + 1, done + len(rows) + 1), "row", {})
         done += len(rows)
 
 
@@ -195,91 +190,3 @@ class _ArrayFile:
             return pa.array(values.astype(self._kind.newbyteorder("=")))
         with np.errstate(over="ignore"):
             return feature_column(values.reshape(stop - start, -1))
-
-
-def _json_chunks(path: Path) -> Iterator[Chunk]:
-    lines: Iterator[tuple[int, str]] = (
-        (number, line) for number, line in enumerate(read_lines(path), 1) if not JSON_ASIDE.match(line)
-    )
-    head = list(islice(lines, 2))
-    if not head:
-        raise LabelsieveError(f"{path}: the file is empty")
-    first = head[0][1].strip()
-    lines = chain(head, lines)
-    if first in ("{", "[") or (_JSON_ROWS.match(first) and (len(head) == 1 or not first.endswith("]"))):
-        rows = _document_rows((line for _, line in lines), path)
-        for start in range(0, len(rows), _CHUNK_ROWS):
-            some = rows[start : start + _CHUNK_ROWS]
-            yield _json_chunk(some, range(start + 1, start + len(some) + 1), "row", {})
-        return
-    while True:
-        rows, places, flaws, size = [], [], {}, 0
-        for number, line in lines:
-            try:
-                found = _samples_in(from_json(line.strip().removesuffix(",")))
-            except ValueError as error:
-                flaws[len(rows)] = Flaw(f"not valid JSON: {str(error).replace('line 1 ', '')}", line.strip())
-                found = [{}]
-            rows += found
-            places += [number] * len(found)
-            if (size := size + len(line)) > _CHUNK_BYTES:
-                break
-        if not size:
-            return
-        if len(flaws) == len(rows) > 0 and places[0] == head[0][0]:
-            raise LabelsieveError(f"{path}, line {places[0]}: {flaws[0].detail}")
-        yield _json_chunk(rows, places, "line", flaws)
-
-
-def _document_rows(lines: Iterable[str], path: Path) -> list[Any]:
-    """One JSON value over many lines, which cannot be streamed."""
-    text, size = [], 0
-    for line in lines:
-        text.append(line)
-        if (size := size + len(line)) > limits.MESSAGE_BYTES:
-            raise LabelsieveError(f"{path}: past {limits.MESSAGE_BYTES:,} bytes, JSON must have one sample a line")
-    try:
-        document = from_json("".join(text))
-    except ValueError as error:
-        raise LabelsieveError(f"{path}: neither one JSON value nor one sample a line: {error}") from None
-    return document if isinstance(document, list) else _samples_in(document)
-
-
-def _samples_in(value: Any) -> list[Any]:
-    """A line holds a sample, or a message of the samples topic."""
-    return value["samples"] if isinstance(value, dict) and isinstance(value.get("samples"), list) else [value]
-
-
-def _json_chunk(rows: list[Any], places: Sequence[int], unit: str, flaws: dict[int, Flaw]) -> Chunk:
-    rows = [row if isinstance(row, dict) else {"features": row} for row in rows]
-    spellings: dict[str, list[str]] = {}
-    for name in dict.fromkeys(chain.from_iterable(rows)):
-        spellings.setdefault(name.strip().casefold(), []).append(name)
-    columns = {}
-    for first, *others in spellings.values():
-        values = [row.get(first) for row in rows]
-        for name in others:
-            if any(first in row and name in row for row in rows):
-                columns[name] = _json_column([row.get(name) for row in rows])
-            else:
-                values = [row.get(name, value) for row, value in zip(rows, values, strict=True)]
-        if name_key(first) in USUAL_NAMES["label"] and list in set(map(type, values)):
-            values = [
-                each if each is None else list(map(_text, each if type(each) is list else [each])) for each in values
-            ]
-        columns[first] = _json_column(values)
-    return Chunk(columns, places, unit, flaws)
-
-
-def _json_column(values: list[Any]) -> pa.Array:
-    """Lists and times of one type stay so. All else becomes text, so that a number used as an id keeps its digits."""
-    if len(kinds := set(map(type, values)) - {type(None)}) < 2 and kinds <= {list, datetime}:
-        with suppress(pa.ArrowException, OverflowError):
-            return pa.array(values)
-    return pa.array([value if type(value) is str else _text(value) for value in values], pa.string())
-
-
-def _text(value: Any) -> str | None:
-    if value is None or value != value:
-        return None
-    return to_json(value, bytes_mode="hex").decode() if isinstance(value, _JSON_TYPES) else str(value)

@@ -38,7 +38,7 @@ def matches(cells: Sequence[str], expected: Collection[str]) -> int:
 
 def header_place(rows: Sequence[Sequence[str]], expected: Collection[str] = ()) -> int:
     """Which of a table's first rows is its header: the one with most expected names, or else the first full one."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
     usual = Counter(reversed(filled)).most_common(1)[0][0]
     first_full = next(place for place, count in enumerate(filled) if count > usual / 2 or not usual)
 

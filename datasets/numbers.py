@@ -76,12 +76,15 @@ class NumberReader:
         return _parsed(pc.if_else(readable, cells, None))._replace(unreadable=to_mask(pc.invert(readable)))
 
     def read_columns(self, columns: Sequence[pa.Array]) -> Parsed:
-        """As (rows, columns) arrays. Text is read in one go, since a file may have thousands of columns."""
-        all_text = all(types.is_string(column.type) for column in columns)
-        parts = list(map(self.read, [pa.concat_arrays(columns)] if all_text else columns))
-        values, unreadable = (np.concatenate(each).reshape(len(columns), -1) for each in zip(*parts, strict=True))
+        """As (rows, columns) arrays. Those of one type are read in one go, since a file may have thousands."""
+        alike = set(map(type, columns)) in ({pa.StringArray}, {pa.DoubleArray}, {pa.FloatArray}, {pa.Int64Array})
+        if alike:
+            parsed = self.read(pa.concat_arrays(columns))
+        else:
+            parsed = Parsed(*map(np.concatenate, zip(*map(self.read, columns), strict=True)))
+        values, unreadable = parsed.values.reshape(len(columns), -1), parsed.unreadable.reshape(len(columns), -1)
         if len(self._words):
-            values[np.isin(values, self._numbers)] = np.nan
+            values = np.where(np.isin(values, self._numbers), np.nan, values)
             for place in np.flatnonzero(unreadable.any(axis=1)).tolist():
                 if is_text(columns[place].type):
                     unreadable[place] &= ~to_mask(pc.is_in(tidied(columns[place]), self._words))

@@ -2,10 +2,10 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import from_json, to_json
-from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from ..schemas.codecs.columns import from_rows
 from ..schemas.errors import LabelsieveError
@@ -250,14 +250,21 @@ class _SampleReader:
         features = values["features"]
         if self._roles and self._roles.hashed != self._roles.numbers:
             features = named_features([], self._cells.matrix(chunk, self._roles.hashed).values, {})["features"]
-        data = memoryview(np.asarray(features.values, np.float32).tobytes())
-        offsets = np.asarray(features.offsets, np.int64) * 4
-        rows = [data[start:stop] for start, stop in pairwise(offsets.tolist())]
+        data = np.asarray(features.values, np.float32)
+        offsets = pa.py_buffer(np.asarray(features.offsets, np.int64) * data.itemsize)
+        cells = pa.Array.from_buffers(pa.large_binary(), len(features), [None, offsets, pa.py_buffer(data)])
+        rows = cells.to_numpy(zero_copy_only=False)
         if "categories" in values and not len(data):
-            rows = [memoryview(to_json(each)) for each in values["categories"].to_pylist()]
+            rows = list(map(to_json, values["categories"].to_pylist()))
         self._first_row = self._first_row or xxh3_64_intdigest(rows[0])
-        numbered = enumerate(rows, self._rows_read + 1)
-        return pa.array([f"row{number}-{xxh3_64_hexdigest(row, self._first_row)[:10]}" for number, row in numbered])
+        digits = b"".join(map(xxh3_64_digest, rows, repeat(self._first_row))).hex().encode()
+        starts = pa.array(np.frombuffer(digits, "S16").astype("S10"), pa.binary(10)).cast(pa.string())
+        numbers = _as_text(range(self._rows_read + 1, self._rows_read + len(rows) + 1))
+        return pc.binary_join_element_wise("row", numbers, "-", starts, "")
+
+
+def _as_text(numbers: Sequence[int]) -> pa.Array:
+    return pa.array(np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers).cast(pa.string())
 
 
 def _not_numbers(words: dict[int, str]) -> _Faults:
@@ -279,5 +286,5 @@ def _with_faults(table: pa.Table, chunk: Chunk, faults: _Faults) -> pa.Table:
         for name in {"features", *_NAMED} & set(table.column_names):
             blanked = table[name].take(pa.array(np.arange(len(table)), mask=bad))
             table = table.set_column(table.column_names.index(name), name, blanked)
-    places = pc.binary_join_element_wise(chunk.unit, pa.array(chunk.places).cast(pa.string()), " ")
+    places = pc.binary_join_element_wise(chunk.unit, _as_text(chunk.places), " ")
     return table.append_column(PLACE, places).append_column(FAULT, details).append_column(ORIGINAL, originals)

@@ -69,7 +69,8 @@ class RoleFinder:
         self._refuse_sparse_text(others)
         numeric = self._cells.holding_numbers(self._chunk, others)
         roles = Roles(numeric, numeric, named=bool(forced) or self._has_names(numeric))
-        roles.fields = self._shown_file([name for name in others if name not in (*numeric, *forced)])
+        taken = {*numeric, *forced}
+        roles.fields = self._shown_file([name for name in others if name not in taken])
         if len(numeric) in self._columns.known.bare_widths:
             why = "the task was stored without them; a new --extractor would read them"
         elif roles.named:
@@ -115,7 +116,8 @@ class RoleFinder:
         """Whether each column that the stream has met is a category. One that it takes as either is read as text."""
         known = self._columns.known
         numbers, categories = (set(found_in(each, names)) for each in (known.numbers, known.categories))
-        either = self._cells.holding_numbers(self._chunk, [name for name in names if name in numbers & categories])
+        both = numbers & categories
+        either = self._cells.holding_numbers(self._chunk, [name for name in names if name in both])
         return {
             name: name in categories and name not in either for name in names if name in numbers or name in categories
         }

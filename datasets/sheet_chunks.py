@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -14,9 +14,12 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from ..schemas.spelling import name_key
-from .chunks import Chunk, Flaw, check_names
+from .cells import may_hold
+from .chunks import Chunk, Flaw, check_names, chunk_sizes, holds
 from .delimited import FILLER, Sheet, TextSheet
 from .headers import FilledRow, Row, is_number
+from .lines import Span
+from .numbers import cast_or_none
 
 _LOG = logging.getLogger(__name__)
 _RISING_NAMES = 10
@@ -34,7 +37,8 @@ def sheet_chunks(
         names = [name if any(names[: place + 1]) else f"Unnamed: {place}" for place, name in enumerate(names)]
     check_names(names, path)
     quick = partial(_plain_chunk, sheet, names) if isinstance(sheet, TextSheet) else lambda *_: None
-    parts = sheet.parts(lambda characters: min(most_bytes // (characters + 3 * len(names)), most_rows), quick)
+    sizes = chunk_sizes(most_bytes, lambda: len(names))
+    parts = sheet.parts(lambda characters: min(next(sizes) // (characters + 3 * len(names)), most_rows), quick)
     head = next(parts, [])
     for part, following in pairwise(chain([_joined(names, first, head)], parts, [None])):
         if isinstance(part, Chunk):
@@ -97,34 +101,50 @@ def _parsed_chunk(names: list[str], rows: list[Row]) -> Chunk:
     return Chunk(columns, lines, "line", flaws, typed=False, short=short)
 
 
-def _plain_chunk(sheet: TextSheet, names: list[str], text: str, lines: range) -> Chunk | None:
+def _plain_chunk(sheet: TextSheet, names: list[str], span: Span) -> Chunk | None:
     """By Arrow's parser, which is ten times as quick, if each line is an ordinary row with the header's width."""
-    spaced = " " in text and (text.startswith(" ") or f"{sheet.separator} " in text or "\n " in text)
-    if sheet.names.order or (spaced and (sheet.separator == " " or '"' in text)):
+    content, separator = span.content, sheet.separator
+    has_quotes = b'"' in content
+    if sheet.names.order or ((has_quotes or separator == " ") and _is_spaced(content, separator)):
         return None
-    content = text.rstrip("\r\n").encode()
-    open_quote = content[content.rfind(b"\n") + 1 :].count(b'"') % 2
-    if (
-        open_quote
-        or pc.match_substring_regex(pa.array([content], pa.binary()).view(pa.string()), _unusual(sheet))[0].as_py()
-    ):
+    if has_quotes and content[span.ends[-2] if len(span.ends) > 1 else 0 :].count(b'"') % 2:
         return None
-    places = list(map(str, range(len(names))))
     try:
         table = csv.read_csv(
-            pa.BufferReader(content + b"\n"),
-            csv.ReadOptions(use_threads=False, column_names=places, block_size=len(content) + 2),
-            csv.ParseOptions(delimiter=sheet.separator, newlines_in_values=True),
-            csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string()), check_utf8=False),
+            pa.BufferReader(content if content.endswith(b"\n") else content + b"\n"),
+            csv.ReadOptions(use_threads=False, autogenerate_column_names=True, block_size=len(content) + 2),
+            csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            _all_as_text(len(names)),
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) != len(lines):
+    if table.shape != (len(span.numbers), len(names)):
         return None
-    columns = {name: column.chunk(0) for name, column in zip(names, table.columns, strict=True) if name}
-    if spaced:
-        columns = {name: pc.ascii_ltrim(column, " ") for name, column in columns.items()}
-    return Chunk(columns, lines, "line", typed=False)
+    cells = table.combine_chunks().to_batches()[0].columns
+    if not _surely_data(sheet.header.cells, cells) and holds(content.rstrip(b"\r\n"), _unusual(sheet)):
+        return None
+    columns = {name: column for name, column in zip(names, cells, strict=True) if name}
+    if not has_quotes and b" " in content:
+        columns = {name: pc.ascii_ltrim(each, " ") if may_hold(each, " ") else each for name, each in columns.items()}
+    return Chunk(columns, span.numbers, "line", typed=False)
+
+
+@lru_cache(maxsize=1)
+def _all_as_text(width: int) -> csv.ConvertOptions:
+    return csv.ConvertOptions(column_types={f"f{place}": pa.string() for place in range(width)}, check_utf8=False)
+
+
+def _is_spaced(content: bytes, separator: str) -> bool:
+    return b" " in content and holds(content, rf"(^|[\r\n{separator}]) ")
+
+
+def _surely_data(names: list[str], cells: list[pa.Array]) -> bool:
+    """Spares most chunks a search of all their text: a row with a number is not empty, ruled or a header."""
+    for place in (0, len(names) - 1, len(names) // 2):
+        numbers = None if is_number(names[place]) else cast_or_none(cells[place], pa.float64())
+        if numbers is not None and np.isfinite(np.asarray(numbers)).all():
+            return not place or not holds(cells[0].buffers()[2], "(?i)total")
+    return False
 
 
 def _unusual(sheet: TextSheet) -> str:

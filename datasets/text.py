@@ -3,7 +3,8 @@
 import io
 import lzma
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -40,10 +41,15 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 def read_lines(path: Path) -> Generator[str, None, None]:
     """Lines with their endings, whichever kind the file uses."""
-    with io.TextIOWrapper(open_bytes(path), "utf-8-sig", newline="") as lines:
-        try:
-            yield from lines
-        except UnicodeDecodeError:
-            raise LabelsieveError(f"{path}: not UTF-8 text; save it again with the encoding UTF-8") from None
-        except BROKEN_FILE as error:
-            raise LabelsieveError(f"{path}: cut short or damaged ({error})") from None
+    with io.TextIOWrapper(open_bytes(path), "utf-8-sig", newline="") as lines, as_text_errors(path):
+        yield from lines
+
+
+@contextmanager
+def as_text_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise LabelsieveError(f"{path}: not UTF-8 text; save it again with the encoding UTF-8") from None
+    except BROKEN_FILE as error:
+        raise LabelsieveError(f"{path}: cut short or damaged ({error})") from None

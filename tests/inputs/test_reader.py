@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import json
 from datetime import UTC, datetime
 
@@ -8,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from labelsieve.datasets import formats
+from labelsieve.datasets import formats, lines
 from labelsieve.datasets.batches import in_batches
 from labelsieve.datasets.columns import Columns
 from labelsieve.datasets.reader import FAULT, read_rows, read_tables
@@ -312,3 +314,54 @@ def test_exported_labels_come_back_unchanged(tmp_path, suffix):
     assert [(stream, *row[1:5]) for stream, row, _ in read_file_labels(path)] == [
         ("s", each, each, None, "@ann") for each in awkward
     ]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        '{"id": 12345678901234567890123, "a": 1, "label": 3}',
+        '{"id": 9, "a": -0, "label": 3.0}',
+        '{"id": 9, "a": Inf}',
+        '{"id": 9, "a": "x", "source": "late"}',
+        '{"id": 9, "a": 1}{"id": 10, "a": 2}\n',
+        '{"id": 9, "a": 1, "label": "\\udc00"}',
+        "# a comment",
+    ],
+)
+def test_json_lines_mean_the_same_in_any_chunk(tmp_path, monkeypatch, odd):
+    usual = [json.dumps({"id": n, "a": n / 2, "label": [1, 1.0, 2.5][n % 3]}) for n in range(8)]
+    path = saved(tmp_path, "a.jsonl", "\n".join([*usual, odd, *usual]))
+
+    def read():
+        table = pa.concat_tables(read_rows(path), promote_options="default")
+        return repr(table.select(["id", "features", "label", "place", FAULT]).to_pylist())
+
+    whole = read()
+    monkeypatch.setattr(formats, "_CHUNK_BYTES", 100)
+    assert read() == whole
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_lines_are_whole_wherever_a_read_ends(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(lines, "_READ_BYTES", 3)
+    written = [text + ending for text in ("a", "", "größer", "bc", "d")] + ["last"]
+    file = lines.Lines(saved(tmp_path, "a.txt", "\ufeff" + "".join(written)))
+    assert list(file.ahead()) == written
+    assert (file.take(2).lines, file.take_past(1).numbers, list(file.rest())) == (written[:2], range(3, 4), written[3:])
+
+
+def test_ids_of_a_file_without_any_stay_the_same(tmp_path):
+    assert [row["id"] for row in rows_of(saved(tmp_path, "a.csv", "a,b\n1,2\n3,4.5\n"))] == [
+        "row1-c986c309d2",
+        "row2-9c86a9c0ea",
+    ]
+
+
+def test_text_files_are_written_as_python_would(tmp_path):
+    texts, numbers = ["a", 'b,"c"', "é,\nf", None, "a"], [1.0, 1e-5, 1e16, None, 0.1]
+    table = pa.table({"te,xt": texts, "number": numbers, "none": pa.nulls(5), "flag": [True, False, None, True, True]})
+    write_tables(tmp_path / "a.csv", [table[:2], table[:0], table[2:]])
+    write_tables(tmp_path / "a.jsonl", [table[:2], table[:0], table[2:]])
+    csv.writer(expected := io.StringIO()).writerows([table.column_names, *map(dict.values, table.to_pylist())])
+    assert (tmp_path / "a.csv").read_bytes() == expected.getvalue().encode()
+    assert list(map(json.loads, (tmp_path / "a.jsonl").read_bytes().splitlines())) == table.to_pylist()
