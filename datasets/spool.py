@@ -4,6 +4,7 @@ import math
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _PAGE_BYTES = 2**16
 _BLOCK_BYTES = 2**21
 _TIME, _SERIAL, _NAME, _CODES, _VALUES = 0, 1, 2, slice(3, 5), slice(5, None)
 """The columns of a stored row."""
+_Page = tuple[int, float, memoryview]
 
 
 class Block(NamedTuple):
@@ -35,6 +37,12 @@ class _Recording:
     number: int
     first: float = math.inf
     last: float = -math.inf
+
+    def pages(self, rows: Doubles) -> list[_Page]:
+        """Of further rows, which are in order."""
+        self.first, self.last = min(self.first, rows.item(0, _TIME)), max(self.last, rows.item(-1, _TIME))
+        size = _PAGE_BYTES // (rows.nbytes // len(rows)) + 1
+        return [(self.number, rows.item(at, _TIME), rows[at : at + size].data) for at in range(0, len(rows), size)]
 
 
 class Spool:
@@ -94,30 +102,25 @@ class Spool:
             order = np.argsort(numbers, kind="stable")
             numbers, rows = numbers[order], rows.take(order, axis=0)
         starts, series = np.flatnonzero(np.diff(numbers, prepend=-1)), list(self._series)
-        for number, own in zip(numbers[starts].tolist(), np.split(rows, starts[1:]), strict=True):
-            self._store_series(series[number][0], number, own)
+        spans = zip(numbers[starts].tolist(), pairwise([*starts.tolist(), len(rows)]), strict=True)
+        pages = (self._pages(series[number][0], number, rows[start:stop]) for number, (start, stop) in spans)
+        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?)", chain.from_iterable(pages))
 
-    def _store_series(self, source: str, series: int, rows: Doubles) -> None:
+    def _pages(self, source: str, series: int, rows: Doubles) -> Iterator[_Page]:
         recordings = self._sources.setdefault(source, [])
-        current, tail = self._ends.get(series, (None, np.empty(0)))
+        current, tail = self._ends.get(series) or (None, np.empty(0))
         if current is None:
             # A channel that comes late joins the recording of its time.
             current = next((at for at, each in enumerate(recordings) if each.first <= rows[0, _TIME] <= each.last), 0)
         times = np.concatenate([tail, rows[:, _TIME]])
-        starts = _restarts(times, self._window) - len(tail)
-        for place, part in enumerate(np.split(rows, starts[starts >= 0]) if len(starts) else [rows], current):
+        starts = [start - len(tail) for start in _restarts(times, self._window) if start >= len(tail)]
+        for place, part in enumerate(np.split(rows, starts) if starts else [rows], current):
             if place == len(recordings):
                 recordings.append(_Recording(self._recordings))
                 self._recordings += 1
             if len(part):
-                self._store_run(recordings[place], _in_order(part))
+                yield from recordings[place].pages(_in_order(part))
         self._ends[series] = place, times[-_STEADY:].copy()
-
-    def _store_run(self, recording: _Recording, rows: Doubles) -> None:
-        recording.first, recording.last = min(recording.first, rows[0, _TIME]), max(recording.last, rows[-1, _TIME])
-        size = _PAGE_BYTES // rows[0].nbytes + 1
-        pages = ((recording.number, rows[at, _TIME], rows[at : at + size].data) for at in range(0, len(rows), size))
-        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?)", pages)
 
     def _blocks(self, recording: int) -> Iterator[Block]:
         """Pages come by their first times, so no row before the next page's is still to come."""
@@ -140,7 +143,7 @@ class Spool:
 
 
 def _in_order(rows: Doubles) -> Doubles:
-    if (np.diff(rows[:, _TIME]) > 0).all():
+    if (rows[1:, _TIME] > rows[:-1, _TIME]).all():
         return rows
     return rows.take(np.lexsort((rows[:, _SERIAL], rows[:, _TIME])), axis=0)
 
@@ -159,11 +162,11 @@ def _widened(rows: Doubles, names: int) -> Block:
     return Block(times[firsts], values.reshape(len(firsts), -1), rows[firsts, _CODES].astype(np.int64))
 
 
-def _restarts(times: Doubles, window: float) -> Indices:
+def _restarts(times: Doubles, window: float) -> list[int]:
     """Where time steps back, with the readings before and after in order, and does not at once catch up again."""
-    steps = np.diff(times)
-    if not len(backs := np.flatnonzero(steps < 0)):
-        return backs
+    steps = times[1:] - times[:-1]
+    if not len(backs := (steps < 0).nonzero()[0]):
+        return []
     apart = np.diff(backs, prepend=-1, append=len(times) + _STEADY)
     behind = times[np.minimum(backs + _STEADY, len(times) - 1)] < times[backs]
-    return backs[(steps[backs] < -window) & (apart[:-1] >= _STEADY) & (apart[1:] >= _STEADY) & behind] + 1
+    return list(backs[(steps[backs] < -window) & (apart[:-1] >= _STEADY) & (apart[1:] >= _STEADY) & behind] + 1)

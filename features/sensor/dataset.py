@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from ...datasets.columns import Columns
@@ -112,7 +111,7 @@ class _Extraction:
                     cut += len(part)
                     yield part
                 first = times[0] if first is None else first
-                self._step = np.ptp(times) / max(len(times) - 1, 1) or self._step
+                self._step = (times[-1] - times[0]) / max(len(times) - 1, 1) or self._step
                 self._longest = max(self._longest, times[-1] - first)
                 done += len(times)
                 show(f"Made {self._summary.windows:,} windows ({done / self._read.readings:.0%})")

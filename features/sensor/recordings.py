@@ -87,7 +87,7 @@ class Recording:
     def add(self, readings: Readings) -> Iterable[Windows]:
         if self._grid:
             late = self._grid.stamps(readings.times) < self._grid.edges(self._next)[0]
-            self._left_out[_LATE] += int(late.sum())
+            self._left_out[_LATE] += int(np.count_nonzero(late))
             readings = readings.where(~late)
         else:
             self._open_from = readings.times.min(initial=self._open_from)
@@ -120,14 +120,14 @@ class Recording:
         if stop <= first:
             return ()
         # Two stamps before the next window stay, since ties are spread by the steps around them.
-        kept = int(np.searchsorted(stamps, grid.edges(stop)[0]))
+        kept = int(stamps.searchsorted(open_from := grid.edges(stop)[0]))
         for _ in range(2):
-            kept = int(np.searchsorted(stamps, stamps[max(kept - 1, 0)]))
+            kept = int(stamps.searchsorted(stamps[max(kept - 1, 0)]))
         known = self._carried_forward(held.values)
         # Copies, so that the rest of a large call can be freed.
         self._held, self._last_known = [held[np.arange(kept, len(held))]], known[kept].copy()
         self._grid, self._next, self.size = grid, stop, len(held) - kept
-        self._open_from = float(grid.start_times(np.array([stop]))[0])
+        self._open_from = grid.start_time(float(open_from))
         numbers = grid.numbers(spread)
         return grid.windows(self._source, numbers[(first <= numbers) & (numbers < stop)], spread, held, known)
 

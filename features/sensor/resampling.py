@@ -64,16 +64,17 @@ def resampled(
 
 def usual_steps(times: Doubles) -> Doubles:
     """Along the last axis: the median step, which gaps do not move, unless readings come in bursts."""
-    steps = np.sort(np.diff(times))
-    median, mean = steps[..., steps.shape[-1] // 2], steps.mean(axis=-1)
+    steps = np.sort(times[..., 1:] - times[..., :-1])
+    median, mean = steps[..., steps.shape[-1] // 2], steps.sum(axis=-1) / steps.shape[-1]
     return np.where(3 * median > mean, median, mean)
 
 
 def spread_ties(stamps: Doubles) -> Doubles:
     """Readings that share a stamp, as under a clock of whole seconds, are spread over that tick."""
-    firsts = np.flatnonzero(np.r_[True, np.diff(stamps) > 0])
-    if len(firsts) in (1, len(stamps)):
+    rises = stamps[1:] > stamps[:-1]
+    if np.count_nonzero(rises) in (0, len(rises)):
         return stamps
+    firsts = np.flatnonzero(np.r_[True, rises])
     steps = np.r_[np.inf, np.diff(stamps[firsts]), np.inf]
     counts, ticks = np.diff(firsts, append=len(stamps)), np.minimum(steps[:-1], steps[1:])
     places = np.arange(len(stamps)) - firsts.repeat(counts)

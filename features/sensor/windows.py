@@ -44,7 +44,7 @@ class Readings:
 
     def in_order(self) -> Self:
         """By time, and without repeats. Readings that share a time keep their order."""
-        if (np.diff(self.times) > 0).all():
+        if (self.times[1:] > self.times[:-1]).all():
             return self
         ordered = self[np.argsort(self.times, kind="stable")]
         same = (np.diff(ordered.times) == 0) & (np.diff(np.nan_to_num(ordered.values), axis=0) == 0).all(axis=1)
@@ -107,10 +107,10 @@ class Grid:
         self._digits = 6 if abs(time) > 1e6 else 9
         if time >= FIRST_DATE:
             self._before = math.floor(Fraction(time) / (exact_hop := Fraction(str(hop))))
-            self._origin, named = float(self._before * exact_hop), np.r_[window, hop]
+            self._origin, named = float(self._before * exact_hop), [window, hop]
         else:
-            self._before, self._origin, named = 0, time, np.r_[round(time, 3), window, hop, np.nan_to_num(values)]
-        self._tag = xxh3_64_hexdigest(named.tobytes())[:8]
+            self._before, self._origin, named = 0, time, [round(time, 3), window, hop, *np.nan_to_num(values)]
+        self._tag = xxh3_64_hexdigest(np.array(named, np.float64).tobytes())[:8]
 
     def first_whole(self, stamps: Doubles, step: float) -> int:
         """The number of the first window whose start these readings reach back to."""
@@ -118,14 +118,15 @@ class Grid:
 
     def stamps(self, times: Doubles) -> Doubles:
         """Seconds from the start of window 0. Rounding keeps a reading on its side of an edge."""
-        return np.round(times - self._origin, self._digits)
+        return np.asarray(self._rounded(times - self._origin))
 
     def edges(self, numbers: Any) -> tuple[Any, Any]:
         """The stamps at which these windows start and end. A window holds its start, and not its end."""
-        return np.round(numbers * self.hop, self._digits), np.round(numbers * self.hop + self.window, self._digits)
+        return self._rounded(starts := numbers * self.hop), self._rounded(starts + self.window)
 
-    def start_times(self, numbers: Indices) -> Doubles:
-        return np.array([round(self._origin + start, self._digits) for start in self.edges(numbers)[0].tolist()])
+    def start_time(self, stamp: float) -> float:
+        """Of the window that starts at this stamp."""
+        return round(self._origin + stamp, self._digits)
 
     def first_open(self, stamp: float) -> int:
         """The number of the first window that ends after this stamp."""
@@ -134,11 +135,13 @@ class Grid:
 
     def numbers(self, stamps: Doubles) -> Indices:
         """Those of the windows that hold any of these rising stamps."""
-        breaks = np.flatnonzero(np.diff(stamps) > self.window)
-        lowest = np.floor((stamps[np.r_[0, breaks + 1]] - self.window) / self.hop).astype(np.int64)
-        highest = np.floor(stamps[np.r_[breaks, -1]] / self.hop).astype(np.int64) + 1
-        near = np.unique(ranges(lowest, highest + 1 - lowest))
-        firsts, stops = np.searchsorted(stamps, self.edges(near))
+        breaks = (stamps[1:] - stamps[:-1] > self.window).nonzero()[0].tolist()
+        stretches = zip(stamps[[0, *(at + 1 for at in breaks)]].tolist(), stamps[[*breaks, -1]].tolist(), strict=True)
+        spans = [
+            np.arange(math.floor((a - self.window) / self.hop), math.floor(b / self.hop) + 2) for a, b in stretches
+        ]
+        near = np.unique(np.concatenate(spans)) if breaks else spans[0]
+        firsts, stops = map(stamps.searchsorted, self.edges(near))
         return np.asarray(near[firsts < stops])
 
     def windows(
@@ -146,7 +149,7 @@ class Grid:
     ) -> Iterator[Windows]:
         """Of readings that are in order, a bounded part at a time. `known` is a fallback for each reading."""
         starts, ends = self.edges(numbers)
-        firsts, stops = np.searchsorted(stamps, (starts, ends))
+        firsts, stops = stamps.searchsorted(starts), stamps.searchsorted(ends)
         counts, channels = stops - firsts, readings.values.shape[1]
         size = min(_VALUES_AT_ONCE // (channels * counts.max(initial=1)) + 1, _WINDOWS_AT_ONCE)
         for some in (slice(at, at + size) for at in range(0, len(numbers), size)):
@@ -157,11 +160,15 @@ class Grid:
             yield Windows(
                 ids,
                 [source] * len(ids),
-                self.start_times(numbers[some]),
+                np.array(list(map(self.start_time, starts[some].tolist()))),
                 counts[some],
                 Readings(times, own.values, own.codes),
                 known[firsts[some]],
             )
+
+    def _rounded(self, seconds: Any) -> Any:
+        """As by `np.round`, whose fixed cost is several times this, and is paid for every source."""
+        return np.rint(seconds * 10.0**self._digits) / 10.0**self._digits
 
 
 def checked_lengths(window: float, hop: float | None) -> tuple[float, float]:
