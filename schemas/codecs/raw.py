@@ -22,7 +22,8 @@ from . import arrow_ipc
 from .mapping import LATEST_SECONDS
 from .samples import parse_json, split_to_size
 
-_DOUBLE = pa.float64()
+_DOUBLE, _TEXT = pa.float64(), pa.string()
+_FIELDS = frozenset(ReadingBurst.model_fields)
 _NUMBERS = {float, int, bool, type(None)}
 _BOXES, _NAME = TypeAdapter(list[FrameBox]), TypeAdapter(Name)
 _UNDATED = "the time is no date, so a restarted job could not cut the same windows; send seconds since 1970, or `first`"
@@ -100,10 +101,11 @@ def _messages(record: Record) -> Iterator[dict[str, Any]]:
         yield from () if record.value == ERASED else [parse_json(record.value)]
         return
     table = arrow_ipc.read(record.value)
+    schema = table.schema
     try:
-        shared: dict[str, Any] = {name.decode(): text.decode() for name, text in (table.schema.metadata or {}).items()}
+        shared: dict[str, Any] = {name.decode(): text.decode() for name, text in (schema.metadata or {}).items()}
         shared |= {name: np.array(shared[name].split(","), float).tolist() for name in ("first",) if name in shared}
-        if "time" in table.column_names and pa.types.is_timestamp(table["time"].type):
+        if "time" in schema.names and pa.types.is_timestamp(schema.field("time").type):
             micros = table["time"].cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy()
             table = table.drop_columns("time").append_column("time", pa.array(micros // 10**6 + micros % 10**6 / 1e6))
         if record.partition.topic == Topic.FRAMES:
@@ -116,7 +118,7 @@ def _messages(record: Record) -> Iterator[dict[str, Any]]:
 
 
 def _bursts(table: pa.Table) -> Iterator[dict[str, Any]]:
-    if "source" in table.column_names:
+    if "source" in (names := table.schema.names):
         sources = table["source"].combine_chunks().dictionary_encode(null_encoding="encode")
         order = np.argsort(sources.indices, kind="stable")
         for source, rows in zip(
@@ -124,20 +126,20 @@ def _bursts(table: pa.Table) -> Iterator[dict[str, Any]]:
         ):
             yield from (each | {"source": source} for each in _bursts(table.drop_columns("source").take(rows)))
         return
-    own = table.select(["channels"]).flatten() if "channels" in table.column_names else table
+    own = table.select(["channels"]).flatten() if "channels" in names else table
     channels = {
-        name.removeprefix("channels."): (column if column.type == _DOUBLE else column.cast(_DOUBLE)).to_numpy()
-        for name, column in zip(own.column_names, own.columns, strict=True)
-        if name not in ReadingBurst.model_fields and not pa.types.is_string(column.type)
+        name.removeprefix("channels."): (column if kind == _DOUBLE else column.cast(_DOUBLE)).to_numpy()
+        for name, column in zip(own.schema.names, own.columns, strict=True)
+        if name not in _FIELDS and (kind := column.type) != _TEXT
     }
-    yield {"channels": channels} | ({"time": table["time"].to_numpy()} if "time" in table.column_names else {})
+    yield {"channels": channels} | ({"time": table.column("time").to_numpy()} if "time" in names else {})
 
 
 def _add_readings(
     record: Record, stream: str, message: dict[str, Any], raw: Raw, singles: defaultdict[_Series, _Singles]
 ) -> None:
     if (channels := message.get("channels")) is None:
-        own = (each for each in message.items() if each[0] not in ReadingBurst.model_fields)
+        own = (each for each in message.items() if each[0] not in _FIELDS)
         channels = {name: value for name, value in own if type(value) in _NUMBERS or type(value) is list}
     if not (isinstance(channels, dict) and 0 < len(channels) <= limits.CHANNELS):
         raise BadRecord("bad_field", f"channels must give the values of 1 to {limits.CHANNELS:,} channels by name")
@@ -182,7 +184,7 @@ def _burst(message: dict[str, Any], time: Any, channels: dict[str, Any]) -> tupl
         times = times[0] + np.arange(count) / rate[0]
     if len(times) != count:
         raise BadRecord("bad_field", f"there are {len(times):,} times for {count:,} readings")
-    return times, np.column_stack([given.get(name, np.full(count, np.nan)) for name in channels])
+    return times, np.array([given[name] if name in given else np.full(count, np.nan) for name in channels]).T.copy()
 
 
 def _frame(record: Record, stream: str, message: dict[str, Any]) -> RawFrame:
@@ -230,16 +232,16 @@ def _times(given: Any) -> Doubles:
     if len(each) and isinstance(each[0], str):
         each = [_seconds(own) if isinstance(own, str) else own for own in each]
     times = _numbers(each, "time")
-    if not (np.abs(times) < LATEST_SECONDS * 1e9).all():
+    if not (latest := np.abs(times).max(initial=0)) < LATEST_SECONDS * 1e9:
         raise BadRecord("bad_field", "a time is missing, or is no moment")
-    while (finer := np.abs(times) >= LATEST_SECONDS).any():
+    while latest >= LATEST_SECONDS and (finer := np.abs(times) >= LATEST_SECONDS).any():
         times = np.where(finer, times / 1_000, times)
     return times
 
 
 def _numbers(value: Any, what: str) -> Doubles:
     try:
-        if (numbers := np.atleast_1d(np.asarray(value, np.float64))).ndim == 1:
+        if (numbers := np.array(value, np.float64, copy=None, ndmin=1)).ndim == 1:
             return numbers
     except (ValueError, TypeError, OverflowError):
         pass
