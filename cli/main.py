@@ -1,5 +1,7 @@
 """The `labelsieve` program."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -56,6 +58,8 @@ def labelsieve(
 
 
 def main() -> None:
+    # Collecting the libraries' objects on the way out would take a tenth of a short command's time.
+    atexit.register(gc.freeze)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
     # Libraries report the same outages as we do, at length, and Beam warns of cloud packages on import.
