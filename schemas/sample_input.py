@@ -65,7 +65,7 @@ def _gathered(data: Any, columns: Mapping[str, Any]) -> tuple[pa.Table, list[Fau
 
 
 def _is_dicts(data: Any) -> bool:
-    return isinstance(data, Sequence) and all(isinstance(row, Mapping) for row in data)
+    return isinstance(data, Sequence) and all(issubclass(kind, Mapping) for kind in set(map(type, data)))
 
 
 def _names(data: Any) -> list[Any]:
@@ -117,6 +117,8 @@ def _column(name: str, values: Any, count: int) -> pa.Array:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) in (str, int, float, list):
+        return value
     if isinstance(value, Mapping):
         return {name: _plain(each) for name, each in value.items()}
     if isinstance(value, np.datetime64):
