@@ -141,6 +141,10 @@ class Ledger:
                 self._layout = digest, sharding.layout(connection)
             return self._layout[1]
 
+    def shards_of(self, stream: str) -> list[tuple[Shard, int]]:
+        with self.database.reading() as connection:
+            return sharding.layout(connection, stream)[stream]
+
     def reshard(self, stream: str, count: int, *, linked: bool = False) -> None:
         with self.database.writing() as connection:
             sharding.reshard(connection, stream, count, linked=linked)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ..schemas.events import Heartbeat, Piece, Raw, RawFrame, RawReadings, Recor
 from ..schemas.identity import stream_tag, text_key
 from ..schemas.partition import NO_STREAM, Shard
 from ..schemas.records import RAW_TOPICS, Topic
+from ..schemas.samples import link_count
 from .retry import with_retries
 from .source import Poll
 
@@ -63,6 +65,12 @@ class Router:
         self.stale |= any(layout.get(stream) != own for stream, own in self._layout.items())
         self._layout, self._listed = layout, set(listed) & layout.keys()
         self._by_tag = {stream_tag(name): name for name in layout}
+
+    def _meet(self, stream: str) -> None:
+        """Reading all the streams again for each new one would be quadratic."""
+        if stream not in self._layout:
+            self._layout = self._layout | {stream: with_retries(partial(self._ledger.shards_of, stream))}
+            self._by_tag[stream_tag(stream)] = stream
 
     def _answers(self, records: list[Record]) -> Iterator[Routed]:
         by_tag: defaultdict[str, list[Reply]] = defaultdict(list)
@@ -124,7 +132,7 @@ class Router:
             count = settings.shards or self._slots
             if not with_retries(lambda: self._ledger.register(part.stream, count)):
                 return "too_many_streams", self._too_many_streams
-            self._refresh()
+            self._meet(part.stream)
         return None
 
     @property
@@ -143,8 +151,8 @@ class Router:
                 yield slot % self._slots, replace(share, shard=shard)
 
     def _admit(self, piece: Piece) -> bool:
-        stream, links = piece.stream, piece.samples["links"]
-        linked = stream not in self._linked and links.null_count < len(links) and len(links.flatten()) > 0
+        stream = piece.stream
+        linked = stream not in self._linked and link_count(piece.samples) > 0
         if stream not in self._listed:
             if len(self._refused) >= _REFUSED_NAMES_KEPT:
                 self._refused.clear()
@@ -157,7 +165,7 @@ class Router:
             if hopeless or not with_retries(lambda: self._ledger.register(stream, count, offered)):
                 self._refused[stream] = offered
                 return False
-            self._refresh()
+            self._meet(stream)
             self._listed.add(stream)
         if linked:
             # An explicit link can join any two samples, so they must all meet on one shard.

@@ -69,6 +69,10 @@ def rows_by_task(samples: Samples) -> dict[TaskKey, Indices]:
     return dict(zip(found, np.split(order, np.bincount(codes).cumsum()[:-1]), strict=False))
 
 
+def link_count(samples: Samples) -> int:
+    return 0 if (links := samples["links"]).null_count == len(links) else len(links.flatten())
+
+
 def with_column(samples: Samples, name: str, column: pa.Array) -> Samples:
     return samples.set_column(samples.schema.get_field_index(name), name, column)
 

@@ -37,6 +37,7 @@ class LabelUpdate:
         self.samples = work.labels.find(keys)
         self.requests = work.requests.find(keys) if work.stats.requests.requested else {}
         self._work = work
+        self._stored = set(self.samples)
         self._kind = cache(work.kind)
         self._before: dict[int, _Before] = {}
         self._with_features: set[int] = set()
@@ -72,7 +73,7 @@ class LabelUpdate:
 
     def add_features(self, candidates: Candidates) -> None:
         """Give the samples those that they lack, so that Train takes them up."""
-        if new := self._work.labels.add_features(candidates, self.samples.keys()):
+        if new := self._work.labels.add_features(candidates, self.samples.keys(), self._stored | self._with_features):
             self._with_features |= new
             for key in sorted(new - self._before.keys()):
                 self.change(key)

@@ -66,8 +66,8 @@ class LabelStore(Protocol):
     def counts(self, task: str | None) -> Iterable[tuple[Target, str, int]]:
         """How many samples have each label and origin."""
 
-    def add_features(self, samples: Candidates, keys: Collection[int]) -> set[int]:
-        """Store what these keys lack, and return those that lacked any."""
+    def add_features(self, samples: Candidates, keys: Collection[int], may_have: Collection[int]) -> set[int]:
+        """Store what these keys lack, and return those that lacked any. Those not in `may_have` lack all."""
 
     def drop_context(self, keys: Collection[int]) -> None:
         """Leave these samples only their own features."""

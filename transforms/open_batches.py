@@ -9,6 +9,7 @@ from typing import Protocol
 from ..schemas import limits
 from ..schemas.events import Batch, Heartbeat, Piece, Raw, Replies
 from ..schemas.partition import Shard
+from ..schemas.samples import link_count
 from ..schemas.settings import StreamSettings
 from .deliveries import Delivery, DeliveryCheck
 
@@ -55,7 +56,7 @@ class OpenBatches:
     def add(self, piece: Piece) -> Iterator[Batch]:
         key = json.dumps([piece.batch, piece.parts])
         for share in self._cut_to_size(piece, lambda: self.index[key].rows if key in self.index else 0):
-            links = len(share.samples["links"].flatten())
+            links = link_count(share.samples)
             entry = self.index.get(key)
             if entry and (
                 entry.rows + len(share.samples) > limits.BATCH_ROWS or entry.links + links > limits.BATCH_LINKS

@@ -25,7 +25,7 @@ _LEAST_LIMIT = 0.05
 FLAT_WIDTH = 8
 """This many equal features are no coincidence."""
 FARTHEST = 10
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 1_024
 """Their distances then fit in the cache."""
 
 

@@ -8,12 +8,14 @@ import sqlalchemy as sql
 from pydantic_core import to_json
 from sqlalchemy import Connection, Table
 
+_JSON_VALUES = sql.text("SELECT value FROM json_each(:keys)").columns(sql.column("value"))
+
 
 def is_in(connection: Connection, column: Any, keys: Iterable[int]) -> Any:
-    """With the keys as one parameter, which has no limit, and is several times as quick as one for each."""
+    """With the keys as one parameter, which has no limit, and is several times as quick. A statement can have one."""
     listed = sorted(keys)
     if connection.dialect.name == "sqlite":
-        return column.in_(sql.select(sql.func.json_each(to_json(listed).decode()).table_valued("value")))
+        return column.in_(_JSON_VALUES.bindparams(keys=to_json(listed).decode()))
     return column == sql.any_(sql.literal(listed, sql.ARRAY(sql.BigInteger)))
 
 

@@ -74,7 +74,7 @@ class SqlLabels:
         rows = self._connection.execute(query if task is None else query.where(labels.c.task == task))
         return [(target, origin, count) for label, origin, count in rows if (target := decode(label)) is not None]
 
-    def add_features(self, samples: Candidates, keys: Collection[int]) -> set[int]:
+    def add_features(self, samples: Candidates, keys: Collection[int], may_have: Collection[int]) -> set[int]:
         added: set[int] = set()
         for task, members in samples.rows.members.items():
             own, width = samples.rows.keys[members], samples.rows.features[task].shape[1]
@@ -82,7 +82,8 @@ class SqlLabels:
                 features.c.stream == self._stream, features.c.extractor == task.extractor, features.c.width == width
             )
             wanted = np.isin(own, np.fromiter(keys, np.int64, len(keys)))
-            wanted &= ~np.isin(own, scalars_in(self._connection, held, features.c.key, own[wanted].tolist()))
+            if may_have:
+                wanted &= ~np.isin(own, scalars_in(self._connection, held, features.c.key, may_have))
             if len(places := np.flatnonzero(wanted)):
                 places = places[np.argsort(own[places], kind="stable")]
                 layout, data = encode_blocks({name: block[places] for name, block in samples.blocks(task).items()})

@@ -28,10 +28,11 @@ def read_spans(stored: str) -> list[Span]:
     return [Span(kind, TaskKey(task), *rest) for kind, task, *rest in json.loads(stored)]
 
 
-def layout(connection: Connection) -> dict[str, list[tuple[Shard, int]]]:
+def layout(connection: Connection, only: str | None = None) -> dict[str, list[tuple[Shard, int]]]:
     """Each stream's shards in order, with their slots."""
     by_stream = defaultdict(list)
     query = sql.select(shards.c.stream, shards.c.number, shards.c.generation, shards.c.slot)
+    query = query if only is None else query.where(shards.c.stream == only)
     for row in connection.execute(query.order_by(shards.c.number)):
         by_stream[row.stream].append(row)
     return {

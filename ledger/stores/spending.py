@@ -44,7 +44,7 @@ class SqlSpending:
         undecided = streams.c.name.in_(sql.select(shortlists.c.stream).where(shortlists.c.samples > 0))
         query = sql.select(streams.c.name, streams.c.demand, streams.c.wants_from, streams.c.wants_until, undecided)
         query = query.where(streams.c.name.not_in([self._stream, NO_STREAM]), ~streams.c.removed, ~streams.c.paused)
-        return {name: Demand(*rest) for name, *rest in self._connection.execute(query)}
+        return {row[0]: Demand._make(row[1:]) for row in self._connection.execute(query).all()}
 
     def note_demand(self, demand: Demand) -> None:
         self.demand = demand

@@ -16,7 +16,7 @@ from ..events import Piece, Record, Unreadable, dead_letter
 from ..partition import NO_STREAM, Partition
 from ..records import DeadLetter, Envelope
 from ..sample_checks import check, sound_rows
-from ..samples import SCHEMA, Fault, Samples, concat, widths
+from ..samples import SCHEMA, Fault, Samples, concat, link_count, widths
 from . import arrow_ipc
 from .columns import from_arrow, from_rows, packed
 
@@ -92,7 +92,7 @@ def _joined_if_sound(tables: list[pa.Table]) -> Samples | None:
 
 def _checked_table(table: pa.Table) -> tuple[Samples, list[Fault]]:
     samples, faults = from_arrow(table)
-    _check_links(len(samples["links"].flatten()))
+    _check_links(link_count(samples))
     return check(samples, faults)
 
 
