@@ -40,7 +40,7 @@ def main() -> None:
         floor, exact = results["float32"]
         cosines = (units * exact).sum(axis=1)
         print(
-            f"{precision}: {1e3 * seconds / len(images):.0f} ms a picture, {floor / seconds:.2f} × as fast, "
+            f"{precision}: {1e3 * seconds / len(images):.3g} ms a picture, {floor / seconds:.2f} × as fast, "
             f"cosine {cosines.mean():.4f} (least {cosines.min():.4f})"
         )
 

@@ -21,7 +21,7 @@ from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
-from tools.benchmarks.faults.clients import RAW_SETTINGS, Messages, Producer, Vendor, read_topics
+from tools.benchmarks.faults.clients import RAW_SETTINGS, Messages, Producer, Vendor, holdout_rows, read_topics
 from tools.benchmarks.faults.job_copy import Copy
 from tools.benchmarks.faults.on_flink import OnFlink
 from tools.benchmarks.faults.verifier import verify
@@ -32,6 +32,7 @@ from tools.servers.server import Server
 _PREFIX = "labelsieve."
 _RATE = 0.1
 _ROWS = 60
+_HELD_OUT = 48
 _STALLED_SECONDS = 180
 # Uneven, so that some streams meet their cap while others are still buying.
 _STREAMS = ["hot"] * 6 + ["a", "b", "c"]
@@ -80,6 +81,8 @@ def main(
                 if number in outages:
                     _interrupt(*outages[number], outage_seconds)
                     _wait_for_a_batch(ledger, copies, producer)
+                if number == kills // 3:
+                    _add_holdout(folder, environment)
                 # Offsets are stored only every few seconds, so some lives must be longer than that.
                 time.sleep(chance.uniform(0, 1.5) + chance.choice([0, 0, 0, 5]))
                 victim = chance.choice(copies)
@@ -88,7 +91,7 @@ def main(
                 print(f"kill {number + 1} of {kills}: {what}, {handled:,} samples", file=sys.stderr)
                 victim.start()
         Copy([*command, "--until-idle"], environment, folder / "last.log").wait()
-        verdict = verify(read_topics(kafka.address, _PREFIX, *raw), postgres.url(), **caps)
+        verdict = verify(read_topics(kafka.address, _PREFIX, *raw), postgres.url(), **caps, held_out=_HELD_OUT)
 
     print(f"Seed {seed}: {kills} kills, a broker crash and a database crash in {time.monotonic() - started:.0f} s")
     for name, count in ({"samples handled by the last kill": handled} | verdict.counts).items():
@@ -98,6 +101,13 @@ def main(
     if verdict.broken:
         raise typer.Exit(1)
     print("No sample or answer was lost, no sample was bought twice, and every budget held.")
+
+
+def _add_holdout(folder: Path, environment: dict[str, str]) -> None:
+    """The job is killed just after, often before it has scored these samples."""
+    file = folder / "holdout.jsonl"
+    file.write_text("".join(json.dumps(row) + "\n" for row in holdout_rows(_HELD_OUT)))
+    Copy(["holdout", "add", str(file), "--stream", "b"], environment, folder / "holdout.log").wait()
 
 
 def _samples_handled(ledger: Ledger) -> int:

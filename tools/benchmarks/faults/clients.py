@@ -35,6 +35,13 @@ def true_label(sample_id: str) -> str:
     return f"class-{int(sample_id.rpartition('-')[2]) // _RUN % _CLASSES}"
 
 
+def holdout_rows(count: int) -> Iterator[dict[str, Any]]:
+    noise = np.random.default_rng(1).normal(size=(count, _WIDTH))
+    for number, own in enumerate(noise):
+        name, features = f"held-{number}", _CENTRES[number // _RUN % _CLASSES] + own
+        yield {"id": name, "features": features.round(3).tolist(), "label": true_label(name)}
+
+
 class Messages:
     """Makes the messages of several streams, in every shape that producers use."""
 

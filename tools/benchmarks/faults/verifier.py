@@ -26,7 +26,9 @@ class Verdict:
             self.broken[fault] = sorted(cases)
 
 
-def verify(topics: Topics, ledger_url: str, rate: float, max_labels: int, max_per_day: int) -> Verdict:
+def verify(
+    topics: Topics, ledger_url: str, rate: float, max_labels: int, max_per_day: int, held_out: int = 0
+) -> Verdict:
     """The job must have run until idle, and had one annotator."""
     verdict = Verdict()
     engine = sql.create_engine(ledger_url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sql.NullPool)
@@ -36,6 +38,7 @@ def verify(topics: Topics, ledger_url: str, rate: float, max_labels: int, max_pe
             (stream, sample): label and _class_name(stored[stream], int(label))
             for stream, sample, label in connection.execute(sql.text(_LABELS))
         }
+        held = [tuple(row) for row in connection.execute(sql.text(_HELD_OUT))]
     stream_stats = {name: own["intake"] | own["requests"] | own["training"] for name, own in stored.items()}
     samples = _check_samples(verdict, topics, stream_stats)
     requests = _check_requests(verdict, topics, labels)
@@ -47,6 +50,9 @@ def verify(topics: Topics, ledger_url: str, rate: float, max_labels: int, max_pe
     verdict.counts["labels allowed"] = min(sum(allowed.values()), max_per_day * max(len(days), 1))
     _check_answers(verdict, topics, requests, labels, stream_stats)
     _check_events(verdict, topics)
+    verdict.check("held-out sample lost or learnt", [(held_out, len(held))] if len(held) != held_out else [])
+    verdict.check("held-out sample bought", {*held} & {*requests.values()})
+    verdict.counts["held-out samples"] = len(held)
     notes = {(note["stream"], note["version"], value) for value, note in _parsed(topics["model-versions"])}
     announced = Counter(note[:2] for note in notes)
     verdict.check("version changed", [version for version, count in announced.items() if count > 1])
@@ -58,6 +64,8 @@ def verify(topics: Topics, ledger_url: str, rate: float, max_labels: int, max_pe
 
 _STATS = "SELECT name, stats FROM streams"
 _LABELS = "SELECT stream, sample_id, label FROM requests"
+_HELD_OUT = """SELECT stream, sample_id FROM labels JOIN features USING (stream, key)
+    WHERE origin = 'holdout' AND label IS NULL"""
 
 
 def _class_name(stats: dict[str, Any], class_id: int) -> str:
