@@ -79,11 +79,11 @@ def labelled(work: StreamWork, keys: Collection[int], tasks: Sequence[TaskKey]) 
         stored = work.labels.own_features(list(targets), task.extractor)
         if own := {key: row for key, row in stored.items() if len(row) == widths[task]}:
             _, marks = as_arrays([targets[key] for key in own], kind, kind.classes.live, multi_label=True)
-            rows = without_neighbours(task, np.array(list(own), np.int64), np.stack(list(own.values())))
+            rows = lone_rows(task, np.array(list(own), np.int64), np.stack(list(own.values())))
             yield Labelled(task, rows, np.asarray(marks))
 
 
-def without_neighbours(task: TaskKey, keys: Keys, features: Floats) -> Rows:
+def lone_rows(task: TaskKey, keys: Keys, features: Floats) -> Rows:
     none, times = np.full(len(keys), NO_KEY), np.full(len(keys), np.nan)
     members = {task: np.arange(len(keys))}
     return Rows(

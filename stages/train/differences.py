@@ -12,7 +12,7 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
 from ...schemas.tasks import TaskKey
 from ..work import StreamWork
-from .comparing import labelled, recent_rows, said_by, without_neighbours
+from .comparing import labelled, lone_rows, recent_rows, said_by
 
 _LABELS_LOOKED_AT = 5_000
 
@@ -50,7 +50,7 @@ def alone(work: StreamWork, model: Model, task: TaskKey) -> Alone:
     for own in labelled(work, work.labels.held_out(), [task]):
         accuracy = 1 - float(own.mistakes(said_by(work, model, own.rows)[task]).any(axis=1).mean())
     if (rows := recent_rows(work)) is not None and task in (together := said_by(work, model, rows)):
-        single = said_by(work, model, without_neighbours(task, rows.keys[rows.members[task]], rows.features[task]))
+        single = said_by(work, model, lone_rows(task, rows.keys[rows.members[task]], rows.features[task]))
         agreement = float((single[task].named == together[task].named).all(axis=1).mean())
         estimate = float(model.tasks[task].kind.confidence(single[task].probabilities).mean())
     return Alone(accuracy, agreement, estimate)
