@@ -22,6 +22,7 @@ _LABEL_NAMES = {
 JOB = ("home", "bootstrap_servers", "ledger")
 PICKING = ("strategy", "seed")
 SPENDING = ("rate", "max_labels", "max_per_day", "max_open")
+OFFLINE_CAP = "If set, the most labels to buy, since one command counts as one day."
 GOALS = ("objective", "target_accuracy")
 MONEY = ("price", "max_spend_per_month")
 
@@ -29,6 +30,7 @@ ExtractorOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="What made the features, in place of the file's column. '' is none.")
 ]
 StreamOption = Annotated[str | None, typer.Option("--stream", help="The stream, if the job has several.")]
+OfflineStreamOption = Annotated[str | None, typer.Option("--stream", help="Use this stream's settings.")]
 
 file_argument = functools.partial(typer.Argument, parser=to_path, metavar="FILE")
 file_option = functools.partial(typer.Option, parser=to_path, metavar="FILE")
@@ -51,10 +53,10 @@ _TIME_UNITS = (*TIME_UNITS, SHEET_DATES)
 _Command = Callable[..., None]
 
 
-def with_settings(*names: str) -> Callable[[_Command], _Command]:
-    """Give a command these flags and `--config`, and pass it the result as `settings`."""
+def with_settings(*names: str, **helps: str) -> Callable[[_Command], _Command]:
+    """Give a command these flags and `--config`, and pass it the result as `settings`. `helps` replace some texts."""
 
-    flags = [_flag(name, _TYPES.get(name, int), _help(name), _METAVARS.get(name)) for name in names]
+    flags = [_flag(name, _TYPES.get(name, int), helps.get(name) or _help(name), _METAVARS.get(name)) for name in names]
     config = _flag("config", Path, "The settings file, in place of labelsieve.toml.", "FILE")
     return _with_flags("settings", [*flags, config], load_settings)
 

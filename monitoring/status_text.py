@@ -48,9 +48,9 @@ def worst_first(stream: StreamOverview) -> list[tuple[str, Share | None]]:
 
 def recall(stream: StreamOverview) -> str:
     classes = worst_first(stream)
-    parts = [_first_few([f"{name}: {each.estimate:.0%} ({interval(each)})" for name, each in classes if each])]
-    if unknown := [name for name, each in classes if not each]:
-        parts.append(f"unknown for {_first_few(unknown)}, which no audit has met")
+    parts = [_first_few([f"{each.estimate:.0%} for {name!r} ({interval(each)})" for name, each in classes if each])]
+    if unknown := [repr(name) for name, each in classes if not each]:
+        parts.append(f"no audit has met {_first_few(unknown)}")
     return "; ".join(filter(None, parts))
 
 

@@ -47,7 +47,7 @@ def import_answers(
         alone = sum(name != NO_STREAM for name in ledger.stream_names()) == 1
         defaults = Defaults(annotator, ledger.choose_stream(stream) if stream or alone else None)
         entries = list(read_answers(file, defaults, columns))
-        if not any(entry.answer or entry.problem for entry in entries):
+        if entries and not any(entry.answer or entry.problem for entry in entries):
             raise LabelsieveError(f"{file}: no row has a label; if they are in another column, give --label-column")
         plan = plan_import(entries, ledger, topics, time.time(), revert=revert)
         topics.send([answer_message(answer) for answer in plan.new])
@@ -113,7 +113,7 @@ def _show_doubts(rows: list[dict[str, Any]]) -> None:
     if not rows:
         say("No label looks wrong, or there are too few to judge by.")
         return
-    headings = ("Sample", "Task", "Label", "Given by", "Belief", "Model says", "Belief")
+    headings = ("Sample", "Task", "Label", "Given by", "Label's chance", "Model says", "Confidence")
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
     for row in rows:
         source = ", ".join(row["given_by"]) or ("(no name)" if row["request_id"] else "(published)")

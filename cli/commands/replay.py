@@ -10,7 +10,16 @@ from ...datasets.columns import Columns
 from ...datasets.paths import is_local
 from ...schemas.settings import Settings
 from ..console import out, printable, say, warn
-from ..options import GOALS, SPENDING, StreamOption, file_argument, file_option, with_columns, with_settings
+from ..options import (
+    GOALS,
+    OFFLINE_CAP,
+    SPENDING,
+    OfflineStreamOption,
+    file_argument,
+    file_option,
+    with_columns,
+    with_settings,
+)
 from ..progress import working
 
 app = typer.Typer()
@@ -19,7 +28,7 @@ _VENDOR = "Simulated vendor"
 
 
 @app.command(rich_help_panel="Offline")
-@with_settings("seed", *GOALS, "multi_label", *SPENDING)
+@with_settings("seed", *GOALS, "multi_label", *SPENDING, max_per_day=OFFLINE_CAP)
 @with_columns()
 def replay(
     settings: Settings,
@@ -35,7 +44,7 @@ def replay(
     batches: Annotated[
         int | None, typer.Option(help="How many batches the train rows come in. Default: 20.", show_default=False)
     ] = None,
-    stream: StreamOption = None,
+    stream: OfflineStreamOption = None,
     vendor_delay: Annotated[int, typer.Option(help="Batches until an answer comes.", rich_help_panel=_VENDOR)] = 0,
     vendor_error: Annotated[float, typer.Option(help="The share answered wrongly.", rich_help_panel=_VENDOR)] = 0,
     vendor_loss: Annotated[float, typer.Option(help="The share never answered.", rich_help_panel=_VENDOR)] = 0,

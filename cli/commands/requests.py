@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ...features.previews.addresses import PLOT
 from ...schemas.label_sets import NONE_OF_THESE
 from ...schemas.settings import Settings
 from ..console import say
@@ -43,5 +44,9 @@ def export(
     if wanted:
         named = " and `annotator`" if not annotator and any(request["votes"] > 1 for request in wanted) else ""
         say(f"Fill in `label`{named}, or put an x under `skip`. Then run: labelsieve answers import {out}")
+    else:
+        say("Nothing is waiting for a label. `labelsieve status` says why.")
+    if out.suffix.lower() == ".csv" and any(PLOT.search(request["uri"] or "") for request in wanted):
+        say("Its links to plots open while `labelsieve preview` runs. An .xlsx file shows the plots themselves.")
     if any(request.get("multi_label") for request in wanted):
         say(f"Write several classes as a;b, and no class as {NONE_OF_THESE}.")

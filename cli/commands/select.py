@@ -10,14 +10,23 @@ from ...datasets.paths import signed_link
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from ..console import say, warn
-from ..options import PICKING, SPENDING, StreamOption, file_argument, file_option, with_columns, with_settings
+from ..options import (
+    OFFLINE_CAP,
+    PICKING,
+    SPENDING,
+    OfflineStreamOption,
+    file_argument,
+    file_option,
+    with_columns,
+    with_settings,
+)
 from ..progress import counted, working
 
 app = typer.Typer()
 
 
 @app.command(rich_help_panel="Offline")
-@with_settings(*PICKING, "objective", "multi_label", *SPENDING)
+@with_settings(*PICKING, "objective", "multi_label", *SPENDING, max_per_day=OFFLINE_CAP)
 @with_columns()
 def select(
     settings: Settings,
@@ -36,7 +45,7 @@ def select(
     threshold: Annotated[
         float, typer.Option(min=0, metavar="BITS", help="Stop once the joint entropy per unlabelled row is under this.")
     ] = 0.1,
-    stream: StreamOption = None,
+    stream: OfflineStreamOption = None,
 ) -> None:
     """Pick the next rows to label from a fixed pool, or say that enough are labelled."""
     from ...datasets.writer import write_tables

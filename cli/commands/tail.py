@@ -30,6 +30,7 @@ def tail(
     if name not in list(Topic):
         raise typer.BadParameter(f"choose one of {', '.join(Topic)}", param_hint="TOPIC")
     with open_topics(settings, create=follow) as topics:
+        record = None
         for record in topics.read(Topic(name), follow=follow):
             try:
                 lines = [to_json(row, inf_nan_mode="null", fallback=str) + b"\n" for row in rows_of(record.value)]
@@ -38,3 +39,5 @@ def tail(
                 continue
             sys.stdout.buffer.writelines(lines)
             sys.stdout.buffer.flush()
+    if record is None:
+        warn(f"the topic {name} is empty so far")

@@ -123,7 +123,7 @@ def _verdict(comparison: Comparison, rows: int) -> list[str]:
     if needed := comparison.labels_to_match:
         tried = comparison.random[-1][0].labels
         low, middle, high = (
-            f"over {tried:,}" if each == math.inf else f"{each:,}" if each <= best.labels else f"{round(each, -1):,}"
+            f"over {tried:,}" if each == math.inf else f"{round(each):,}"
             for each in (needed[0], needed[len(needed) // 2], needed[-1])
         )
         if needed[-1] <= best.labels:
