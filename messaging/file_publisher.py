@@ -124,9 +124,10 @@ def _checked(run: list[pa.Table], settings: StreamSettings, with_labels: bool) -
         sets = pa.array(with_sets(*_tasks_and_labels(readable), settings), pa.string())
         readable = readable.drop_columns("label").append_column("label", sets)
     (samples, faults), start = to_samples(readable), 0
+    by_row = {each.row: each for each in faults}
     for table in run:
         rows = table[FAULT].null_count
-        own = [replace(each, row=each.row - start) for each in faults if start <= each.row < start + rows]
+        own = [replace(by_row[start + row], row=row) for row in range(rows) if start + row in by_row] if faults else []
         yield _Batch(table, readable.slice(start, rows), samples.slice(start, rows), own)
         start += rows
 
