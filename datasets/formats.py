@@ -21,7 +21,6 @@ from ..schemas.samples import feature_column
 from ..schemas.spelling import name_key
 from .chunks import Chunk, check_names
 from .delimited import read_sheet
-from .json_rows import JSON_ASIDE as JSON_ASIDE
 from .json_rows import chunk_of, json_chunks, samples_in
 from .parts import PARQUET, is_parquet, parts_in, read_parts
 from .sheet_chunks import sheet_chunks

@@ -1,7 +1,7 @@
 """JSON's records as chunks of columns."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -38,9 +38,11 @@ def json_chunks(path: Path, most_bytes: int, most_rows: int) -> Iterator[Chunk]:
     lines.take(start - 1)
     if first in ("{", "[") or (_ROWS.match(first) and (len(head) == 1 or not first.endswith("]"))):
         rows = _document_rows((line for _, line in _written(lines.rest(), start)), path)
+        names = dict[str, None]()
         for at in range(0, len(rows), most_rows):
             some = rows[at : at + most_rows]
-            yield chunk_of(some, range(at + 1, at + len(some) + 1), "row", {})
+            yield (chunk := chunk_of(some, range(at + 1, at + len(some) + 1), "row", {}, names))
+            names |= dict.fromkeys(chunk.columns)
     else:
         yield from _line_chunks(path, lines, most_bytes)
 
@@ -50,16 +52,20 @@ def samples_in(value: Any) -> list[Any]:
     return value["samples"] if isinstance(value, dict) and isinstance(value.get("samples"), list) else [value]
 
 
-def chunk_of(rows: list[Any], places: Sequence[int], unit: str, flaws: dict[int, Flaw]) -> Chunk:
+def chunk_of(
+    rows: list[Any], places: Sequence[int], unit: str, flaws: dict[int, Flaw], known: Collection[str] = ()
+) -> Chunk:
+    """A key in another letter case joins its column, which keeps the name that it is `known` by from earlier rows."""
     rows = [row if isinstance(row, dict) else {"features": row} for row in rows]
-    spellings: dict[str, list[str]] = {}
-    for name in dict.fromkeys(chain.from_iterable(rows)):
-        spellings.setdefault(_spelling(name), []).append(name)
+    present = dict.fromkeys(chain.from_iterable(rows))
+    spellings: dict[str, list[str]] = {_spelling(name): [] for name in present}
+    for name in dict.fromkeys([*known, *present]):
+        spellings.get(_spelling(name), []).append(name)
     columns = {}
     for first, *others in spellings.values():
         values = [row.get(first) for row in rows]
         for name in others:
-            if any(first in row and name in row for row in rows):
+            if name in known or any(first in row and name in row for row in rows):
                 columns[name] = _column([row.get(name) for row in rows])
             else:
                 values = [row.get(name, value) for row, value in zip(rows, values, strict=True)]
@@ -73,7 +79,7 @@ def chunk_of(rows: list[Any], places: Sequence[int], unit: str, flaws: dict[int,
 
 def _line_chunks(path: Path, lines: Lines, most_bytes: int) -> Iterator[Chunk]:
     """Lines are parsed one by one until they have shown their columns' types, and again wherever they depart."""
-    fields, start = dict[str, pa.Field](), lines.number
+    fields, names, start = dict[str, pa.Field](), dict[str, None](), lines.number
     for size in chunk_sizes(most_bytes, fields.__len__):
         if not (span := lines.take_past(size)).content:
             return
@@ -81,7 +87,8 @@ def _line_chunks(path: Path, lines: Lines, most_bytes: int) -> Iterator[Chunk]:
             rows, places, flaws = _parsed(span)
             if len(flaws) == len(rows) > 0 and places[0] == start:
                 raise LabelsieveError(f"{path}, line {start}: {flaws[0].detail}")
-            chunk = chunk_of(rows, places, "line", flaws)
+            chunk = chunk_of(rows, places, "line", flaws, names)
+            names |= dict.fromkeys(chunk.columns)
             fields |= _fields_of(chunk, rows, fields)
         yield from [chunk] if len(chunk) else []
 

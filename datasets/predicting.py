@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ..learning.models.predictor import Predictor
 from ..schemas import limits
 from ..schemas.errors import LabelsieveError
+from ..schemas.extraction import window_seconds
 from .batches import in_batches
 from .columns import Columns
 from .known import known_of
@@ -34,19 +35,22 @@ def predict_file(
     predictor: Predictor, path: Path, columns: Columns, extractor: str | None, outcome: Outcome
 ) -> Iterator[pa.Table]:
     """A row for each of the file's, in order."""
+    of_windows = any(window_seconds(task.extractor) for task in predictor.model.tasks)
+    hint = ". If these are raw readings, `labelsieve features sensor` makes their samples" * of_windows
     for samples, table in with_predictions(predictor, _parts(predictor, path, columns, extractor)):
         errors = pc.coalesce(samples[FAULT], table["error"])
         faults = pc.binary_join_element_wise(samples[PLACE], errors, ": ").drop_null()
         outcome.first_faults += faults[: _FAULTS_KEPT - len(outcome.first_faults)].to_pylist()
         if outcome.for_events is not None:
             if table["source"].null_count == len(table) or table["time"].null_count == len(table):
-                raise LabelsieveError(f"{path}: events need a source and a time; see --source-column and --time-column")
+                flags = "--source-column and --time-column"
+                raise LabelsieveError(f"{path}: events need a source and a time; see {flags}{hint}")
             parents = samples["parent"] if "parent" in samples.column_names else pa.nulls(len(table), pa.string())
             outcome.for_events.append(table.append_column("parent", parents).filter(errors.is_null()))
         outcome.rows += len(table)
         outcome.bad += len(faults)
         if outcome.bad == outcome.rows:
-            raise LabelsieveError(f"{path}: no row suits the model; {outcome.first_faults[0]}")
+            raise LabelsieveError(f"{path}: no row suits the model; {outcome.first_faults[0]}{hint}")
         # Widened as it is, 0.9 would be written 0.8999999761581421.
         rounded = {name: pc.round(table[name].cast(pa.float64()), 6) for name in ("confidence", "novelty")}
         yield pa.table(dict(zip(table.column_names, table.columns, strict=True)) | rounded | {"error": errors})

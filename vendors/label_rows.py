@@ -15,7 +15,8 @@ from ..datasets.chunks import Chunk
 from ..datasets.columns import USUAL_NAMES, Columns, column_named, listed
 from ..datasets.delimited import read_sheet
 from ..datasets.fields import EXPORTED, FieldReader
-from ..datasets.formats import JSON_ASIDE, is_binary, is_json, read_avro, read_chunks
+from ..datasets.formats import is_binary, is_json, read_avro, read_chunks
+from ..datasets.json_rows import JSON_ASIDE
 from ..datasets.label_cells import why_numbered, why_vectors
 from ..datasets.text import read_lines, suffix_of
 from ..datasets.workbooks import WORKBOOKS, open_sheets

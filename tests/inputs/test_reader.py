@@ -341,6 +341,13 @@ def test_json_lines_mean_the_same_in_any_chunk(tmp_path, monkeypatch, odd):
     assert read() == whole
 
 
+def test_a_key_that_changes_its_letter_case_in_a_later_chunk_stays_in_its_column(tmp_path, monkeypatch):
+    rows = [{"id": n, "a": n, "label": "x"} if n < 8 else {"ID": n, "A": n, "Label": "x"} for n in range(24)]
+    monkeypatch.setattr(formats, "_CHUNK_BYTES", 100)
+    read = rows_of(saved(tmp_path, "a.jsonl", "\n".join(map(json.dumps, rows))))
+    assert [(row["id"], row["features"], row["label"]) for row in read] == [(str(n), [n], "x") for n in range(24)]
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_lines_are_whole_wherever_a_read_ends(tmp_path, monkeypatch, ending):
     monkeypatch.setattr(lines, "_READ_BYTES", 3)
