@@ -170,8 +170,11 @@ class Source:
             self._ledger.note_lag(lag, now)
             reader.show_progress()
             self._reported_at, self._reported = now, dict(self._positions)
-        self._beat_at, self._just_beat, self._interval = now, True, _HEARTBEAT_SECONDS
         ending = {"to_drain": until == "idle", "finish": idle, "drain": idle and until == "idle"}
         lagging = (each for each, behind in lag.items() if behind and each.topic == Topic.READINGS)
         stamp = min((self._stamps.get(each, -math.inf) for each in lagging), default=math.inf)
-        return replace(self.last_heartbeat(), now=now, last=False, raw_stamp=stamp, **ending)  # type: ignore[arg-type]
+        heartbeat = replace(self.last_heartbeat(), now=now, last=False, raw_stamp=stamp, **ending)  # type: ignore[arg-type]
+        # In a backlog each worker gets no more heartbeats from many readers than it would from one.
+        readers = self._count if heartbeat.behind and any(lag.values()) else 1
+        self._beat_at, self._just_beat, self._interval = now, True, min(_HEARTBEAT_SECONDS * readers, _REPORT_SECONDS)
+        return heartbeat

@@ -54,7 +54,16 @@ def keep(samples: Samples, wanted: Mask) -> Samples:
     """Rows in one run are not copied."""
     if len(rows := np.flatnonzero(wanted)) and rows[-1] - rows[0] < len(rows):
         return samples if len(rows) == len(samples) else samples.slice(rows[0], len(rows))
-    return samples.filter(wanted)
+    return take(samples, rows)
+
+
+def take(samples: Samples, rows: Indices) -> Samples:
+    """Arrow copies a list value by value, so features of one width are taken as a matrix."""
+    values, width = samples["features"].flatten(), widths(samples)
+    if not len(values) or values.null_count or width.min() < width.max():
+        return samples.take(rows)
+    place, features = samples.schema.get_field_index("features"), np.asarray(values).reshape(len(samples), -1)[rows]
+    return samples.remove_column(place).take(rows).add_column(place, "features", feature_column(features))
 
 
 def rows_by_task(samples: Samples) -> dict[TaskKey, Indices]:

@@ -82,7 +82,8 @@ class StreamColumns:
             for row, detail in unusable.items():
                 number = int(table.rows[row])
                 places[number], faults[number] = 0, Fault(number, "bad_features", detail)
-        samples = with_column(samples, "features", pa.concat_arrays(parts).take(places))
+        is_one_table = len(parts) == 2 and places.all()
+        samples = with_column(samples, "features", parts[1] if is_one_table else pa.concat_arrays(parts).take(places))
         for name in ("feature_names", "categories"):
             samples = with_column(samples, name, pa.nulls(len(samples), SCHEMA.field(name).type))
         return samples, faults

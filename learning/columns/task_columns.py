@@ -115,7 +115,8 @@ class TaskColumns:
         numbers = table.numbers if given is None else _numbers(table, [given[name] or "" for name in self.numbers])
         gaps, start = np.isnan(numbers), len(self.numbers)
         vectors = np.full((len(numbers), self.width), OFF, np.float32)
-        vectors[:, :start] = np.where(gaps, self.fills, numbers)
+        vectors[:, :start] = numbers
+        np.copyto(vectors[:, :start], self.fills, where=gaps)
         empty = gaps.all(axis=1)
         for column, cells in zip(self.categories, self._texts(table), strict=True):
             rows = np.flatnonzero((slots := column.slots_of(cells)) >= 0)

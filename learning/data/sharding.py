@@ -1,13 +1,14 @@
 """Which shard each sample belongs to, so that neighbours and repeats meet."""
 
 from dataclasses import replace
+from itertools import pairwise, starmap
 
 import numpy as np
 
 from ...schemas.arrays import Indices, find
 from ...schemas.events import Piece
 from ...schemas.identity import NO_KEY, text_keys
-from ...schemas.samples import Samples
+from ...schemas.samples import Samples, take
 
 _GENERATIONS = 3
 """Each round doubles the ancestors followed, to 8 in all."""
@@ -35,13 +36,11 @@ def split_by_shard(piece: Piece, count: int) -> list[Piece]:
     if count == 1:
         return [piece]
     numbers = shard_numbers(piece.samples, count)
+    order, edges = np.argsort(numbers, kind="stable"), np.bincount(numbers + 1, minlength=count + 1).cumsum().tolist()
+    samples, offsets, rows = take(piece.samples, order), piece.offsets[order], piece.rows[order]
     return [
         replace(
-            piece,
-            samples=piece.samples.filter(own := numbers == number),
-            offsets=piece.offsets[own],
-            rows=piece.rows[own],
-            rejects=() if number else piece.rejects,
+            piece, samples=samples[own], offsets=offsets[own], rows=rows[own], rejects=() if number else piece.rejects
         )
-        for number in range(count)
+        for number, own in enumerate(starmap(slice, pairwise(edges)))
     ]

@@ -73,7 +73,7 @@ class _Input:
     def keeping(self, wanted: Mask) -> "_Input":
         if wanted.all():
             return self
-        samples, rows = self.samples.filter(wanted), self.rows.take(np.flatnonzero(wanted))
+        samples, rows = keep(self.samples, wanted), self.rows.take(np.flatnonzero(wanted))
         return _Input(samples, rows, self.contents[wanted], self.numbers[wanted], self.origin)
 
 

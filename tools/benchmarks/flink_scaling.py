@@ -37,8 +37,8 @@ def main(rows: int = 3_000_000) -> None:
         flink = stack.enter_context(Flink(folder / "flink", slots=4))
         for parallelism in (1, 2, 4):
             costs[parallelism] = _run(kafka, postgres, flink, parallelism, rows)
-    print(f"Flink at parallelism 1 costs {costs[1] / costs[0]:.2f} times the in-process job, target 1.5")
-    print(f"from parallelism 1 to 4 the cost grows by {costs[4] / costs[1] - 1:.0%}, target under 25%")
+    print(f"Flink at parallelism 1 costs {costs[1] / costs[0]:.2f} times the in-process job")
+    print(f"from parallelism 1 to 4 the cost grows by {costs[4] / costs[1] - 1:.0%}")
 
 
 def _run(kafka: Kafka, postgres: Postgres, flink: Flink | None, parallelism: int, rows: int) -> float:
