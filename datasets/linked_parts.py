@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..learning.data.rows import Rows
-from ..learning.graph.graph import edges_of
+from ..learning.graph.graph import IN_TIME, edges_of
 from ..learning.graph.neighbourhoods import neighbourhoods
 from ..learning.models.predictor import Predictor
 from ..schemas.arrays import Indices
@@ -19,6 +19,8 @@ from ..schemas.samples import feature_column
 
 MOST_BYTES = 256 * 2**20
 """Of the samples that are predicted at once. Their context takes several times as much."""
+_SHARE_IN_TIME = 1 / 8
+"""Of that, where rows are linked only in time. Their context is near, so small groups lose nothing and are quicker."""
 _LINKING = {"links", "parent", "time"}
 
 
@@ -51,7 +53,10 @@ def _predicted(predictor: Predictor, parts: Sequence[pa.Table], most_bytes: int)
     count = sum(map(len, parts))
     edges = edges_of(Rows.concat([_without_features(predictor, part) for part in parts]))
     tables, places = [], []
-    for own, needed in neighbourhoods(edges, count, max(most_bytes * count // sum(each.nbytes for each in parts), 2)):
+    # Categories take far more room as features than as text.
+    row_bytes = max(sum(each.nbytes for each in parts) / count, 4 * max(predictor.model.widths.values(), default=0))
+    share = _SHARE_IN_TIME if np.isin(edges.kind, IN_TIME).all() else 1
+    for own, needed in neighbourhoods(edges, count, max(int(share * most_bytes / row_bytes), 2)):
         tables.append(predictor.table(_taken(parts, needed)).take(np.searchsorted(needed, own)))
         places.append(own)
     return pa.concat_tables(tables).take(np.argsort(np.concatenate(places))).combine_chunks()
