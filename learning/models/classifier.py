@@ -39,6 +39,7 @@ class FitData(NamedTuple):
     """Rows to fit on, of a task with `class_count` classes. `pseudo` marks the pseudo-labels.
 
     `labels` and `marks` are as in a TrainingSet. `unlabelled` rows are scaled, and only there while labels are few.
+    A fit that `is_copy` of a model only predicts, with that model's mixture.
     """
 
     scalers: dict[str, Scaler]
@@ -49,6 +50,7 @@ class FitData(NamedTuple):
     class_count: int
     marks: Marks | None = None
     unlabelled: Floats | None = None
+    is_copy: bool = False
 
     @property
     def targets(self) -> Targets:

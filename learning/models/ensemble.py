@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...schemas.arrays import Doubles, Floats, Indices
+from ...schemas.arrays import Doubles, Floats, Indices, Mask
 from ..data.marks import UNKNOWN, Targets
 from ..data.scaling import Scaler
 from ..data.storage import stored
@@ -15,7 +16,7 @@ from .classifier import CHANGE, NARROW, RAW, FitData, over_all_classes
 from .forest import Forest
 from .label_kinds import CLASS_SET
 from .probability import TINY
-from .softmax import GroupSpec, SoftmaxGroup
+from .softmax import LANDMARKS, GroupSpec, SoftmaxGroup
 
 _ITERATIONS = 25
 """With the preconditioner, this comes within 2% of the least loss."""
@@ -36,6 +37,9 @@ _PRIOR_WEIGHT = 0.1
 _LEAST_SHARE = 0.04
 _WORTH_COMPUTING = 0.01
 """In nats a label. A member with less of a share or gain than these two changes hardly any prediction."""
+_COSTLY_PRODUCTS = 2**20
+_FEWEST_TO_THIN = 200
+"""Where a row takes so many multiplications, this many held-out labels are enough to leave single members out."""
 _WIDER = {"own-curved": "curved", "past-curved": "curved", "trees": "past-trees"}
 """A costly group is not computed beside one of its kind that reads more."""
 
@@ -87,16 +91,17 @@ class Ensemble:
             previous = None
         if previous and previous.scalers is data.scalers and np.array_equal(previous.present, present):
             large = len(labels) >= _LARGE_ROWS
-            groups = {
-                name: group
-                if large and not previous.serves(name)
-                else group.fitted(data, labels, _ITERATIONS_WHEN_LARGE if large else _ITERATIONS)
-                for name, group in previous.groups.items()
-            }
+            groups, iterations = previous.groups, _ITERATIONS_WHEN_LARGE if large else _ITERATIONS
+            thinning = previous if large or previous.is_costly else None
         else:
             groups = {name: SoftmaxGroup.blank(spec, data, len(present)) for name, spec in wanted.items()}
             groups |= {name: Forest.blank(len(present), block) for name, block in forests.items()}
-            groups = {name: group.fitted(data, labels, _ITERATIONS) for name, group in groups.items()}
+            iterations, thinning = _ITERATIONS, previous if data.is_copy and held_out else None
+        groups = {
+            name: group.fitted(data, labels, iterations, members) if len(members) else group
+            for name, group in groups.items()
+            for members in [thinning.worth_fitting(name) if thinning else np.arange(group.members)]
+        }
         return cls(data.scalers, data.class_count, present, groups, held_out)
 
     @cached_property
@@ -107,10 +112,9 @@ class Ensemble:
         if self.held_out:
             likelihood = np.vstack([self.held_out[name] for name in self.groups]) + WRONG_LABEL_FLOOR
             shares, fit = mixture_shares(likelihood, shares)
-            # With evidence enough, a costly group is left out if the others do as well without it.
-            for name in list(self.groups)[1:] if likelihood.shape[1] == HELD_OUT_KEPT else ():
-                if (shares * (homes != name)).any():
-                    without, fit_without = mixture_shares(likelihood, shares * (homes != name))
+            for left_out in self._dispensable(homes, shares, likelihood.shape[1]):
+                if (rest := shares * ~left_out).any():
+                    without, fit_without = mixture_shares(likelihood, rest)
                     shares = without if fit - fit_without < _WORTH_COMPUTING else shares
             shares[shares < _LEAST_SHARE] = 0
         return {name: (shares[homes == name] / shares.sum()).astype(np.float32) for name in self.groups}
@@ -120,8 +124,22 @@ class Ensemble:
         """For each view, the members that read no more than it has, mixed anew. Only a recording has several."""
         return [self._within(view) if "past" in self.groups else self for view in View]
 
-    def serves(self, name: str) -> bool:
-        return any(name in each.groups and each.shares[name].any() for each in self.by_view)
+    @property
+    def is_costly(self) -> bool:
+        return self.scalers[OWN].width * (LANDMARKS + self.groups["own"].members * self.class_count) >= _COSTLY_PRODUCTS
+
+    def worth_fitting(self, name: str) -> Indices:
+        """All of a group's members if any serves, and in a costly model just those."""
+        serving = np.zeros(self.groups[name].members, bool)
+        for view in self.by_view:
+            serving |= view.shares.get(name, 0) > 0
+        return np.flatnonzero(serving if self.is_costly else np.full(len(serving), serving.any()))
+
+    def _dispensable(self, homes: NDArray[np.str_], shares: Doubles, labels: int) -> list[Mask]:
+        """With evidence enough, the members that are left out in turn if the others do as well without them."""
+        thins = self.is_costly and labels >= _FEWEST_TO_THIN
+        groups = [homes == name for name in list(self.groups)[1:]] if thins or labels == HELD_OUT_KEPT else []
+        return groups + [np.arange(len(homes)) == member for member in np.argsort(shares) if thins]
 
     def _within(self, view: View) -> Self:
         groups = {name: group for name, group in self.groups.items() if all(map(view.sees, group.blocks))}

@@ -51,7 +51,7 @@ class Forest:
         none = np.zeros(0, np.int64)
         return cls(classes, none, np.zeros(0, np.float32), none, none, block)
 
-    def fitted(self, data: FitData, labels: Indices, iterations: int) -> Self:
+    def fitted(self, data: FitData, labels: Indices, iterations: int, members: Indices) -> Self:
         """Trees cannot go on from earlier ones, so they are grown afresh."""
         usable = np.flatnonzero(~data.pseudo & (data.weights >= LEAST_WEIGHT))
         usable = usable if len(usable) else np.arange(len(labels))

@@ -15,7 +15,7 @@ from .set_model import SIZES, marginals
 from .softmax_fit import fit_softmax, principal_axes
 from .spreading import with_spread_labels
 
-_LANDMARKS = 256
+LANDMARKS = 256
 """Scoring time grows with them, and most streams buy only a few times as many labels."""
 _SET_SHARPNESS = 2
 """A narrower kernel gains about half a point of macro F1 on sets."""
@@ -51,7 +51,7 @@ class Landmarks:
     @classmethod
     def among(cls, features: Floats, labels: Indices, sharpness: float = 1) -> Self:
         shuffled = np.random.default_rng(0).permutation(len(features))
-        rows = features[shuffled[evenly_by_class(labels[shuffled], _LANDMARKS)]]
+        rows = features[shuffled[evenly_by_class(labels[shuffled], LANDMARKS)]]
         metric = within_class_whitening(features, labels) if features.shape[1] <= NARROW else None
         spread = (rows if metric is None else rows @ metric).var(axis=0).sum()
         return cls(rows, sharpness / max(2 * float(spread), 1e-6), metric)
@@ -101,26 +101,24 @@ class SoftmaxGroup:
             spec.spread,
         )
 
-    def fitted(self, data: FitData, labels: Targets, iterations: int) -> Self:
-        """Go on from the present coefficients. `labels` number the classes that are present."""
+    def fitted(self, data: FitData, labels: Targets, iterations: int, members: Indices) -> Self:
+        """Go on from these members' present coefficients. `labels` number the classes that are present."""
         features, weights = _joined(data.scaled, self.blocks), data.weights
         if not self.pseudo and data.pseudo.any():
             features, labels, weights = features[~data.pseudo], labels[~data.pseudo], weights[~data.pseudo]
         if self.spread and data.unlabelled is not None:
             features, labels, weights = with_spread_labels(features, labels, weights, data.unlabelled)
+        coefficients, penalties = self.coefficients.copy(), self.inverse_penalties[members]
         if not self.landmarks:
-            return replace(
-                self,
-                coefficients=fit_softmax(
-                    features, labels, weights, self.inverse_penalties, self.coefficients, iterations
-                ),
-            )
+            coefficients[members] = fit_softmax(features, labels, weights, penalties, coefficients[members], iterations)
+            return replace(self, coefficients=coefficients)
         energy, axes = principal_axes(self.landmarks.closeness(self.landmarks.rows))
         whitening: Floats = np.divide(axes, np.sqrt(energy))
-        start = _slopes_times(self.coefficients, whitening * energy)
+        start = _slopes_times(coefficients[members], whitening * energy)
         whitened = self.landmarks.closeness(features) @ whitening
-        result = fit_softmax(whitened, labels, weights, self.inverse_penalties, start, iterations)
-        return replace(self, coefficients=_slopes_times(result, whitening.T))
+        result = fit_softmax(whitened, labels, weights, penalties, start, iterations)
+        coefficients[members] = _slopes_times(result, whitening.T)
+        return replace(self, coefficients=coefficients)
 
     def probabilities(self, scaled: Blocks, members: Indices) -> Floats:
         """(members, classes, rows)."""

@@ -172,7 +172,7 @@ def fit_without(
     # Another dict of scalers rules out a warm start, from coefficients that have seen the rows.
     data = _fit_data(rest, dict(model.classifier.scalers), model.drift, len(model.classes), unlabelled)
     outside = model.classifier.classes if isinstance(model.classifier, WithOutside) else {}
-    return replace(model, classifier=_classifier(data, outside, model.classifier, settings))
+    return replace(model, classifier=_classifier(data._replace(is_copy=True), outside, model.classifier, settings))
 
 
 def _fit_data(

@@ -171,3 +171,19 @@ def test_a_stored_classifier_of_an_unknown_type_is_refused():
 def test_an_unusable_learner_is_refused_at_the_start(settings):
     with pytest.raises(LabelsieveError, match=r"^learner"):
         Sieve(**settings)
+
+
+def test_a_very_wide_model_serves_with_few_members_and_still_learns_a_new_class():
+    def widened(count, seed, classes):
+        features, labels = points(count, seed, classes=classes)
+        return np.tanh(features @ np.random.default_rng(0).normal(size=(8, 4_096)) / 3), labels
+
+    sieve = Sieve(rate=0.2)
+    features, labels = widened(660, 0, 3)
+    sieve.ask(features, id=np.arange(660), label=labels.astype(str))
+    [task] = sieve.model.tasks.values()
+    assert sum(np.count_nonzero(each) for each in task.classifier.shares.values()) == 1
+    learn(sieve, *widened(200, 1, 3))
+    assert accuracy(sieve, *widened(200, 3, 3)) > 0.95
+    learn(sieve, *widened(200, 2, 4))
+    assert accuracy(sieve, *widened(200, 3, 4)) > 0.9

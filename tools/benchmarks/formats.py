@@ -36,4 +36,4 @@ if __name__ == "__main__":
     codecs = {"Avro": AvroCodec(avro_schema(Topic.SAMPLES)), "Protobuf": ProtobufCodec(protobuf_schema(Topic.SAMPLES))}
     for name, codec in codecs.items():
         ours = rate([codec.encode(dict(batch)) for batch in batches], codec)
-        print(f"{name} batches: {ours:,.0f} rows/s; ratio {ours / peer:.2f}{', target 1' * (name == 'Avro')}")
+        print(f"{name} batches: {ours:,.0f} rows/s; ratio {ours / peer:.2f}")

@@ -205,7 +205,7 @@ class Benchmark:
     def drift(self):
         """Two common classes of `hapt` swap their meaning a third of the way in."""
         header("Swapped", "Rate", "Labels, %", "Accuracy at the end")
-        pairs = [("standing", "laying"), ("sitting", "standing"), ("walking", "walking_upstairs")]
+        pairs = [("laying", "laying"), ("standing", "laying"), ("sitting", "standing"), ("walking", "walking_upstairs")]
         for one, other in pairs if "hapt" in self.sets else ():
             dataset, swap = self.sets["hapt"], {one: other, other: one}
             third = len(dataset.train) // 3
@@ -218,7 +218,12 @@ class Benchmark:
             for rate in (None, 0.1):
                 runs = self.runs(swapped, rate=rate)
                 share = percent(run.labels / len(dataset.train) for run in runs)
-                row(f"{one}, {other}", str(rate or "unset"), share, percent(run.quality.accuracy for run in runs))
+                row(
+                    "nothing" if one == other else f"{one}, {other}",
+                    str(rate or "unset"),
+                    share,
+                    percent(run.quality.accuracy for run in runs),
+                )
 
 
 def percent(shares):

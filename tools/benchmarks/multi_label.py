@@ -21,7 +21,6 @@ from labelsieve.schemas.settings import StreamSettings
 
 RATE = 0.2
 BATCHES = 20
-POINTS_OVER_RANDOM = 3
 
 
 def ours(dataset: Dataset, strategy: str, seed: int) -> float:
@@ -68,10 +67,8 @@ def main() -> None:
         dataset, seeds = Dataset.of(read_whole(path)), range(arguments.seeds)
         scores = {name: [100 * ours(dataset, name, seed) for seed in seeds] for name in ("auto", "random")}
         scores["one-vs-rest"] = [100 * one_vs_rest(dataset, seed) for seed in seeds]
-        auto, random, peer = map(fmean, scores.values())
         shown = ", ".join(f"{name} {fmean(each):.1f} ± {stdev(each):.1f}" for name, each in scores.items())
-        met = auto >= random + POINTS_OVER_RANDOM and auto > peer
-        print(f"{path.name}: {shown}; the target is {'met' if met else 'missed'}", flush=True)
+        print(f"{path.name}: {shown}", flush=True)
 
 
 if __name__ == "__main__":

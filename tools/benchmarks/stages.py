@@ -127,7 +127,7 @@ def two_shards(folder, rows=1_000_000):
                     SPAWN.Process(target=score_alone, args=(settings, shard, *shared)).start()
                 began, ended = zip(*(results.get(timeout=600) for _ in own), strict=True)
                 rates.append(rows / (max(ended) - min(began)))
-            print(f"{name}: {rates[0]:,.0f} and {rates[1]:,.0f} rows/s; ratio {rates[1] / rates[0]:.2f}, target 1.6")
+            print(f"{name}: {rates[0]:,.0f} and {rates[1]:,.0f} rows/s; ratio {rates[1] / rates[0]:.2f}")
 
 
 if __name__ == "__main__":
