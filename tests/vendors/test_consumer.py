@@ -1,6 +1,5 @@
-"""The consumer that docs/vendors.md gives to vendors."""
+"""The consumer that vendors are given as an example."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,13 +10,13 @@ from labelsieve.schemas.records import Topic
 from tests.support.command import wait_for
 from tests.vendors.support import asked, labels_held
 
-PAGE = Path(__file__).parents[2] / "docs" / "vendors.md"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "vendor.py"
 
 
 @pytest.mark.kafka
 @pytest.mark.slow
 def test_the_documented_consumer_answers_each_request_once(make_job, on_kafka, tmp_path):
-    source = re.search(r"```py\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+    source = EXAMPLE.read_text()
     (tmp_path / "vendor.py").write_text(source.replace('"labelsieve.', f'"{on_kafka["topic_prefix"]}'))
     job = make_job(rate=1, **on_kafka)
     requests, _ = asked(job, 6, text="a cat")
