@@ -1,5 +1,7 @@
 """No sample is out of reach because it came at a bad time."""
 
+import tempfile
+
 import numpy as np
 import pytest
 
@@ -182,3 +184,25 @@ def test_a_worker_with_no_memory_to_spare_does_the_same(make_job):
                 job.learn([each | {"time": first + n} for n, each in enumerate(samples)], truth, str(first), stream)
         found.append((job.predictions, [(each["stream"], each["sample_id"]) for each in job.requests]))
     assert found[0] == found[1]
+
+
+def test_the_ledger_keeps_no_candidates_that_the_pool_has_refused(make_job):
+    def stored_bytes():
+        with job.ledger.database.reading() as connection:
+            return connection.exec_driver_sql("SELECT sum(length(data)) FROM parts").scalar()
+
+    job, (samples, _) = make_job(rate=0, recent_rows=0), blobs(500)
+    job.publish(samples, "first")
+    job.run()
+    before = stored_bytes()
+    job.publish([each | {"id": f"copy-{each['id']}"} for each in samples], "copies")
+    job.run()
+    assert (job.stats().samples, job.stats().candidates) == (1_000, 500)
+    assert before < stored_bytes() < 1.3 * before
+
+
+def test_a_run_leaves_nothing_in_the_temporary_folder(make_job, tmp_path, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    make_job().run()
+    assert not list(folder.iterdir())
