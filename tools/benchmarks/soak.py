@@ -1,4 +1,4 @@
-"""Ten million samples through the embedded job, then idle: `python -m tools.benchmarks.soak [SAMPLES]`.
+"""Ten million samples through the embedded job, then idle: `python -m tools.benchmarks.soak [SAMPLES [BATCH]]`.
 
 Each batch is sent once the last is scored, so that the run has as many commits as hours of a live job. Retention is set
 low, so that every topic reaches it.
@@ -18,7 +18,6 @@ from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.settings import Settings
 from tools.benchmarks.workload import UNCAPPED, Workload, in_background, live_vendor, run_job, scored
 
-BATCH = 500
 PAID_TABLES = ("requests", "labels", "features")
 
 
@@ -40,7 +39,7 @@ def stats_of(ledger):
     return ledger.streams()[-1].stats
 
 
-def soak(settings, samples):
+def soak(settings, samples=10_000_000, batch=500):
     workload, memory = Workload(), []
     with (
         Ledger(settings, create=True) as ledger,
@@ -50,12 +49,12 @@ def soak(settings, samples):
     ):
         job, before, resident = psutil.Process(child.pid), stats_of(ledger), []
         print("   samples  resident MB  score ms  refit ms  topics MB  ledger MB  of which paid labels")
-        for first in range(0, samples, BATCH):
+        for first in range(0, samples, batch):
             while scored(ledger) < first:
                 time.sleep(0.005)
-            topics.send(workload.batch(first, BATCH))
+            topics.send(workload.batch(first, batch))
             resident.append(job.memory_info().rss / 2**20)
-            if (first + BATCH) % (samples // 10) == 0:
+            if (first + batch) % (samples // 10) == 0:
                 now = stats_of(ledger)
                 memory.append((sum(resident) / len(resident), max(resident)))
                 step, refit = (
@@ -64,7 +63,7 @@ def soak(settings, samples):
                 )
                 stored = "".join(f"{size:11.0f}" for size in megabytes_stored(settings.home))
                 print(
-                    f"{first + BATCH:10,}{memory[-1][0]:13.0f}{step:9.1f}{refit:10.0f}{stored}",
+                    f"{first + batch:10,}{memory[-1][0]:13.0f}{step:9.1f}{refit:10.0f}{stored}",
                     flush=True,
                 )
                 before, resident = now, []
@@ -85,5 +84,5 @@ def idle(settings, seconds=60):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         chosen = Settings(home=Path(scratch), rate=0.01, local_retention_mb=2, **UNCAPPED)
-        soak(chosen, int(sys.argv[1]) if sys.argv[1:] else 10_000_000)
+        soak(chosen, *map(int, sys.argv[1:]))
         idle(chosen)
