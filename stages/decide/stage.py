@@ -24,7 +24,7 @@ _MOST_BYTES = 64 * 2**20
 """Shortlists are taken in once they stand for this much, however busy the job is."""
 _LEAST_GROWTH = 0.25
 """Of a stream's labels. Keys are hashes, so even a small intake rewrites much of their index."""
-_REST = 5
+_REST = 3
 _REST_WHEN_BEHIND = 50
 """Decide cannot be spread over workers, so after working for a time it leaves this many times as long to Score."""
 _BURST_SECONDS = 2
