@@ -54,11 +54,12 @@ class Request:
         return self.status == "pending" and self.tie_break == TieBreak.BOUGHT
 
     def copy(self) -> "Request":
-        return Request(*_values(self))
+        return Request(*request_values(self))
 
 
-_values = attrgetter(*(each.name for each in fields(Request)))
-"""Ten times as quick as `dataclasses.replace`."""
+REQUEST_FIELDS = [each.name for each in fields(Request)]
+request_values = attrgetter(*REQUEST_FIELDS)
+"""Far quicker than `dataclasses.astuple` and `replace`."""
 
 
 def votes_given(history: History) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,16 +47,15 @@ class KeySegment:
         return len(self.keys)
 
     @classmethod
-    def of(cls, keys: Keys, values: NDArray[Any]) -> Self:
-        order = np.argsort(keys)
+    def of(cls, keys: Keys, values: NDArray[Any], sort: Literal["stable"] | None = None) -> Self:
+        order = np.argsort(keys, kind=sort)
         return cls(keys[order], values[order])
 
     @classmethod
     def merge(cls, segments: Sequence[Self]) -> Self:
         keys = np.concatenate([segment.keys for segment in segments])
         # A stable sort finds the sorted runs, and only merges them.
-        order = np.argsort(keys, kind="stable")
-        return cls(keys[order], np.concatenate([segment.values for segment in segments])[order])
+        return cls.of(keys, np.concatenate([segment.values for segment in segments]), "stable")
 
 
 def remember(segments: Sequence[KeySegment], keys: Keys, values: NDArray[Any], at_least: int) -> list[KeySegment]:

@@ -33,8 +33,10 @@ class SqlLabels:
         self._keys = sql.select(labels.c.key).where(self._ours)
 
     def find(self, keys: Collection[int]) -> dict[int, Sample]:
+        if not keys:
+            return {}
         query = SAMPLES.where(self._ours, is_in(self._connection, labels.c.key, keys))
-        return {row[0]: read_sample(row) for row in self._connection.execute(query)} if keys else {}
+        return {row[0]: read_sample(row) for row in self._connection.execute(query)}
 
     def put(self, samples: Iterable[Sample]) -> None:
         # In the order of the index, which is far quicker than the order of hashes.

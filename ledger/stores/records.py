@@ -10,17 +10,16 @@ import sqlalchemy as sql
 from pydantic_core import from_json, to_json
 
 from ...labeling.history import Entry, History, Label, Sample
-from ...labeling.requests import Request
+from ...labeling.requests import REQUEST_FIELDS, Request, request_values
 from ...labeling.targets import decode, encode
 from ..database.tables import labels, requests
 
 _PLAIN_SAMPLE = [each.name for each in fields(Sample) if each.name not in ("history", "label")]
 SAMPLE_COLUMNS = [*_PLAIN_SAMPLE, "history", "label", *Label._fields[1:]]
 SAMPLES = sql.select(*(labels.c[name] for name in SAMPLE_COLUMNS))
-REQUEST_COLUMNS = [each.name for each in fields(Request)]
-_OFFERED, _PREDICTED, _LABEL = map(REQUEST_COLUMNS.index, ("offered", "predicted", "label"))
-REQUESTS = sql.select(*(requests.c[name] for name in REQUEST_COLUMNS))
-_of_sample, _of_request = attrgetter(*_PLAIN_SAMPLE), attrgetter(*REQUEST_COLUMNS)
+_OFFERED, _PREDICTED, _LABEL = map(REQUEST_FIELDS.index, ("offered", "predicted", "label"))
+REQUESTS = sql.select(*(requests.c[name] for name in REQUEST_FIELDS))
+_of_sample = attrgetter(*_PLAIN_SAMPLE)
 
 
 def sample_rows(stream: str, samples: Iterable[Sample]) -> list[tuple[Any, ...]]:
@@ -35,22 +34,16 @@ def read_sample(row: Sequence[Any]) -> Sample:
 
 
 def request_row(request: Request) -> tuple[Any, ...]:
-    row = list(_of_request(request))
-    row[_OFFERED], row[_PREDICTED], row[_LABEL] = (
-        f"{request.offered:x}",
-        encode(request.predicted),
-        encode(request.label),
-    )
+    row = list(request_values(request))
+    row[_OFFERED] = f"{request.offered:x}"
+    row[_PREDICTED], row[_LABEL] = encode(request.predicted), encode(request.label)
     return tuple(row)
 
 
 def read_request(row: Sequence[Any]) -> Request:
     request = Request(*row)
-    request.offered, request.predicted, request.label = (
-        int(row[_OFFERED], 16),
-        decode(row[_PREDICTED]),
-        decode(row[_LABEL]),
-    )
+    request.offered = int(row[_OFFERED], 16)
+    request.predicted, request.label = decode(row[_PREDICTED]), decode(row[_LABEL])
     return request
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from ...labeling.requests import Request
+from ...labeling.requests import REQUEST_FIELDS, Request
 from ...schemas.arrays import Keys, Mask
 from ..database.rows import is_in, scalars_in, upsert
 from ..database.tables import IS_PENDING, SAME_SAMPLE, labels, requests
-from .records import REQUEST_COLUMNS, REQUESTS, read_request, request_row
+from .records import REQUESTS, read_request, request_row
 
 _MOST_OVERDUE = 5_000
 _OPEN_COMPARED = 1_000
@@ -25,12 +25,14 @@ class SqlRequests:
         self._keys = sql.select(requests.c.key).where(self._ours)
 
     def find(self, keys: Collection[int]) -> dict[int, Request]:
+        if not keys:
+            return {}
         query = REQUESTS.where(self._ours, is_in(self._connection, requests.c.key, keys))
-        return {row[0]: read_request(row) for row in self._connection.execute(query)} if keys else {}
+        return {row[0]: read_request(row) for row in self._connection.execute(query)}
 
     def put(self, changed: Iterable[Request]) -> None:
         rows = [(self._stream, *request_row(each)) for each in sorted(changed, key=lambda each: each.number)]
-        upsert(self._connection, requests, ["stream", *REQUEST_COLUMNS], rows)
+        upsert(self._connection, requests, ["stream", *REQUEST_FIELDS], rows)
 
     def were_made(self, keys: Keys, contents: Keys) -> Mask:
         made = np.isin(keys, scalars_in(self._connection, self._keys, requests.c.key, keys.tolist()))

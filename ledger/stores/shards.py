@@ -87,12 +87,10 @@ class _View:
         return segments.look_up(self._keys, keys)[0]
 
     def standing_labels(self, keys: Keys) -> dict[int, Target | None]:
+        if not len(keys):
+            return {}
         query = sql.select(labels.c.key, labels.c.label).where(labels.c.stream == self.name, labels.c.history != "[]")
-        rows = (
-            self._connection.execute(query.where(is_in(self._connection, labels.c.key, keys.tolist())))
-            if len(keys)
-            else ()
-        )
+        rows = self._connection.execute(query.where(is_in(self._connection, labels.c.key, keys.tolist())))
         return {key: decode(label) for key, label in rows}
 
 
