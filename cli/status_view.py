@@ -8,12 +8,14 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from ..datasets.columns import listed
 from ..labeling.audits import favour_rival
 from ..labeling.worth import forecast_of
-from ..monitoring import status_text
+from ..monitoring import readings_text, status_text
 from ..monitoring.overview import Overview, StreamOverview
 from ..monitoring.status_text import counted
 from ..schemas.clock import rfc3339
+from ..schemas.reading_counts import IN_WINDOWS, LATE, REPEATED, ReadingCounts
 from .console import out, printable
 from .listing import print_table
 
@@ -59,6 +61,7 @@ def show(job: Overview) -> None:
         out.print(printable(stream.name), style="bold")
         notes = [(status_text.stream_state(job, stream), _STYLES.get(job.state(stream), "yellow"))]
         notes += [(worth, "")] if (worth := status_text.worth(job, stream)) else []
+        notes += [(trouble, "yellow") for trouble in readings_text.troubles(stream)]
         notes += [(trouble, "red") for trouble in status_text.learning_troubles(stream)]
         for note, style in notes:
             out.print(Padding(Text(printable(note), style), (0, 0, 0, 2), expand=False))
@@ -75,15 +78,21 @@ def show_sources(by_stream: Mapping[str, Sequence["Source"]]) -> None:
         if not sources:
             out.print("No sample with a `source` has been predicted yet.")
             continue
-        print_table(
-            ("source", ">samples", ">unknown lately", ">guessed right"),
-            (
-                (name, f"{samples:,}", f"{unknown:.0%}", status_text.guessed_right(right, answered))
-                for name, samples, unknown, answered, right in sources[:_SOURCES_SHOWN]
-            ),
-        )
+        shown, headings = sources[:_SOURCES_SHOWN], ["source", ">samples", ">unknown lately", ">guessed right"]
+        has_readings = any(each.readings for each in shown)
+        if has_readings:
+            headings += [">rate", "readings"]
+        print_table(headings, (_source_cells(each)[: len(headings)] for each in shown))
         if len(sources) > _SOURCES_SHOWN:
             out.print(f"The worst {_SOURCES_SHOWN} of {len(sources):,}. --json lists all.", style="dim")
+
+
+def _source_cells(source: "Source") -> list[str]:
+    guessed = status_text.guessed_right(source.right, source.answered)
+    cells = [source.name, f"{source.samples:,}", f"{source.unknown_share:.0%}", guessed]
+    if not (counts := source.readings):
+        return [*cells, "–", "–"]
+    return [*cells, readings_text.rate(counts.step or counts.lone_step), readings_text.account_of_source(counts)]
 
 
 def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
@@ -126,14 +135,36 @@ def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
 
 
 def _raw_facts(stream: StreamOverview) -> dict[str, str]:
-    intake, readings = stream.stats.intake, f"{stream.stats.intake.readings:,}"
-    if intake.late_readings:
-        readings += f", of which {intake.late_readings:,} came too late; see `sensor.lateness`"
-    if intake.windows_left_out:
-        readings += f"; {counted(intake.windows_left_out, 'window')} left out for gaps"
-    return ({"readings": readings} if intake.readings else {}) | (
-        {"frames": f"{intake.frames:,}"} if intake.frames else {}
-    )
+    stats, facts = stream.stats, {}
+    if stats.readings.received:
+        facts["readings"] = readings_text.account(stats.readings)
+    if stats.sensor.recipe:
+        facts["channels"] = listed(stats.sensor.recipe.channels)
+    if stats.sensor.text_fields:
+        facts["text passed over"] = listed(stats.sensor.text_fields)
+    if stats.intake.frames:
+        facts["frames"] = f"{stats.intake.frames:,}"
+    return facts
+
+
+def source_as_json(source: "Source") -> dict[str, Any]:
+    values = source._asdict()
+    readings = values.pop("readings")
+    return values | (_readings_as_json(readings) | {"step": readings.step} if readings else {})
+
+
+def _readings_as_json(counts: ReadingCounts) -> dict[str, Any]:
+    return {
+        "readings": counts.received,
+        "readings_in_windows": counts.outcomes.get(IN_WINDOWS, 0),
+        "open_readings": counts.open,
+        "repeated_readings": counts.outcomes.get(REPEATED, 0),
+        "readings_left_out": counts.left_out,
+        "late_readings": counts.outcomes.get(LATE, 0),
+        "windows_left_out": counts.windows_left_out,
+        "other_channels": counts.other_channels,
+        "missing_channels": counts.missing_channels,
+    }
 
 
 def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
@@ -153,7 +184,11 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "newest_version": stats.training.model_version,
         "fit_error": stats.training.fit_error,
         "drifting": stats.training.drifting,
-        **stats.intake.model_dump(include={"readings", "late_readings", "windows_left_out", "frames"}),
+        **_readings_as_json(stats.readings),
+        "recipe": stats.sensor.recipe and stats.sensor.recipe.model_dump(),
+        "text_fields": stats.sensor.text_fields,
+        "reading_advice": readings_text.troubles(stream),
+        "frames": stats.intake.frames,
         "batches": stats.intake.whole_batches,
         "repeated_samples": stats.intake.repeated_samples,
         "requests_by_reason": stats.purchases.reasons,

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ..schemas.extract_settings import Recipe
+from ..schemas.reading_counts import LATE, ReadingCounts
 from ..schemas.records import VersionNote
 from ..schemas.tasks import TaskKey
 from .targets import ClassId
@@ -61,10 +63,6 @@ class Intake(Record):
     """Those of `samples` that had come before, under another extractor."""
     unpredicted_samples: int = 0
     """Samples that met no model, and that their topic dropped before there was one."""
-    readings: int = 0
-    late_readings: int = 0
-    windows_left_out: int = 0
-    """For a gap in their readings."""
     frames: int = 0
     predicted_samples: int = 0
     unknown_samples: int = 0
@@ -95,6 +93,20 @@ class Intake(Record):
     @property
     def tasks(self) -> set[str]:
         return {key.task for key in self.widths}
+
+
+class SensorState(Record):
+    """How a stream's readings become samples. Extract owns it."""
+
+    recipe: Recipe | None = None
+    is_final: bool = False
+    """Whether only the settings can change the recipe's channels."""
+    windows_by_channel: dict[str, int] = {}
+    """Until then, how many windows have held each channel."""
+    first_step: float | None = None
+    """The seconds between readings in the stream's first windows."""
+    text_fields: tuple[str, ...] = ()
+    """The fields of a gateway's messages that were passed over, because they hold text."""
 
 
 class ClassEntry(NamedTuple):
@@ -354,6 +366,8 @@ class StreamStats(BaseModel):
     """Each field is replaced whole and never changed in place, so a shallow copy is a snapshot."""
 
     intake: Intake = Intake()
+    readings: ReadingCounts = ReadingCounts()
+    sensor: SensorState = SensorState()
     classes: dict[str, ClassTable] = {}
     changes: LabelChanges = LabelChanges()
     requests: Requests = Requests()
@@ -383,6 +397,9 @@ class StreamStats(BaseModel):
         return SimpleNamespace(
             **{name: value for each in records for name, value in deepcopy(each)},
             whole_batches=self.intake.whole_batches,
+            readings=self.readings.received,
+            late_readings=self.readings.outcomes.get(LATE, 0),
+            windows_left_out=self.readings.windows_left_out,
             pace=self.pace,
             answered_audits=[each for each in self.audits.values() if each.label is not None],
             labels=self.labels,

@@ -16,6 +16,7 @@ from ..labeling.audits import Share
 from ..labeling.stats import Blocker, Histogram
 from ..ledger.ledger import Ledger
 from ..schemas.errors import LabelsieveError
+from ..schemas.reading_counts import LATE
 from ..schemas.settings import Settings
 from .overview import Overview, StreamOverview, read_overview
 
@@ -68,11 +69,13 @@ METRICS = (
                lambda s: s.stats.intake.repeated_samples),
     _of_stream("never_predicted_samples_total", "counter", "Samples that their topic dropped before any model.",
                lambda s: s.stats.intake.unpredicted_samples),
-    _of_stream("readings_total", "counter", "Raw readings taken in.", lambda s: s.stats.intake.readings),
+    _of_stream("readings_total", "counter", "Raw readings taken in.", lambda s: s.stats.readings.received),
     _of_stream("late_readings_total", "counter", "Those that came after their window had closed.",
-               lambda s: s.stats.intake.late_readings),
-    _of_stream("windows_left_out_total", "counter", "Windows with a gap in their readings.",
-               lambda s: s.stats.intake.windows_left_out),
+               lambda s: s.stats.readings.outcomes.get(LATE, 0)),
+    _of_stream("readings_left_out_total", "counter", "All that are in no sample, by reason.",
+               lambda s: s.stats.readings.left_out, "reason"),
+    _of_stream("windows_left_out_total", "counter", "Windows that gave no sample, as for a gap in their readings.",
+               lambda s: s.stats.readings.windows_left_out),
     _of_stream("frames_total", "counter", "Raw frames taken in.", lambda s: s.stats.intake.frames),
     _of_stream("predicted_samples_total", "counter", "Samples that a model has predicted.",
                lambda s: s.stats.intake.predicted_samples),

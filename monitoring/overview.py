@@ -1,5 +1,6 @@
 """Where a job stands now. It reads running counts and a few index entries, so a large ledger is no slower."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -33,6 +34,8 @@ class StreamOverview:
     without_features: int
     unpredicted: int
     oldest_pending_at: float | None
+    other_rates: Sequence[tuple[str, float]] = ()
+    """The sources that are read at another rate than the stream's first, with the seconds between their readings."""
 
     @property
     def pinned(self) -> int | None:
@@ -176,4 +179,5 @@ def _stream(row: StreamRow, price: float | None, job: Settings, activity: Activi
         activity.without_features[row.name],
         activity.unpredicted[row.name],
         activity.oldest_pending_at.get(row.name),
+        activity.other_rates.get(row.name, ()),
     )

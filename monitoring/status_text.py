@@ -48,13 +48,14 @@ def worst_first(stream: StreamOverview) -> list[tuple[str, Share | None]]:
 
 def recall(stream: StreamOverview) -> str:
     classes = worst_first(stream)
-    parts = [_first_few([f"{each.estimate:.0%} for {name!r} ({interval(each)})" for name, each in classes if each])]
+    parts = [first_few([f"{each.estimate:.0%} for {name!r} ({interval(each)})" for name, each in classes if each])]
     if unknown := [repr(name) for name, each in classes if not each]:
-        parts.append(f"no audit has met {_first_few(unknown)}")
+        parts.append(f"no audit has met {first_few(unknown)}")
     return "; ".join(filter(None, parts))
 
 
-def _first_few(texts: list[str]) -> str:
+def first_few(texts: list[str]) -> str:
+    """Return the texts as a list in words, with only the number of those after the first few."""
     more = len(texts) - _CLASSES_NAMED
     return ", ".join(texts[:_CLASSES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 

@@ -1,10 +1,12 @@
 """How the job makes samples of a stream's readings or frames."""
 
-from typing import Literal, Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from .extraction import IMAGE_MODEL, MOST_OVERLAP
+from .errors import LabelsieveError, describe
+from .extraction import HOLD_SECONDS, IMAGE_MODEL, MOST_HELD_WINDOWS, MOST_OVERLAP
 from .records import Name
 
 
@@ -15,15 +17,52 @@ class SensorSettings(BaseModel):
     hop: float | None = Field(
         None, ge=1e-6, le=1e9, description="From one window's start to the next. Unset, `window`."
     )
-    channels: tuple[Name, ...] | None = Field(None, min_length=1, description="Unset, all that a source sends.")
-    lateness: float = Field(5, ge=0, le=1e9, description="Seconds that a window waits for readings out of order.")
+    channels: tuple[Name, ...] | None = Field(None, min_length=1, description="Unset, those that most windows hold.")
+    lateness: float = Field(5, ge=0, le=1e9, description="Seconds that a window which lacks readings waits for them.")
+    on_change: bool = Field(False, description="Whether a channel holds its value until its next reading.")
+    hold: float = Field(HOLD_SECONDS, gt=0, le=1e9, description="With `on_change`, the most seconds that it does.")
     features: Literal["full", "statistics"] = Field("full", description="`full`, or the smaller `statistics`.")
 
     @model_validator(mode="after")
     def _check_hop(self) -> Self:
         if self.hop and self.hop * MOST_OVERLAP < self.window:
             raise ValueError(f"hop must be at least 1/{MOST_OVERLAP} of the window")
+        if self.on_change and self.hold > MOST_HELD_WINDOWS * (self.hop or self.window):
+            raise ValueError(f"hold must be at most {MOST_HELD_WINDOWS:,} times the hop")
         return self
+
+    def recipe(self, channels: Sequence[str]) -> "Recipe":
+        """Return the recipe that these settings give for the channels."""
+        return Recipe(
+            window=self.window,
+            hop=self.hop or self.window,
+            channels=tuple(sorted(dict.fromkeys(channels), key=str.casefold)),
+            features=self.features,
+            hold=self.hold if self.on_change else 0,
+        )
+
+
+def checked_sensor_settings(**values: Any) -> SensorSettings:
+    """Return the settings, or raise a LabelsieveError that names the wrong one."""
+    try:
+        return SensorSettings(**values)
+    except ValidationError as error:
+        raise LabelsieveError(describe(error)) from None
+
+
+class Recipe(BaseModel):
+    """Everything that decides which samples a stream's readings give. Lengths are in seconds.
+
+    `channels` are in the order of their features. A value holds for `hold`, which is 0 without `on_change`.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    window: float
+    hop: float
+    channels: tuple[str, ...]
+    features: str
+    hold: float = 0
 
 
 class VideoSettings(BaseModel):

@@ -6,8 +6,11 @@ from urllib.parse import urlsplit
 from .errors import LabelsieveError
 from .tasks import TaskKey
 
-SENSOR_FEATURES = FULL, STATISTICS = "full", "statistics"
+FULL, STATISTICS = "full", "statistics"
 MOST_OVERLAP = 1_000
+HOLD_SECONDS = 3_600
+MOST_HELD_WINDOWS = 100_000
+"""How many windows one reading may fill under `on_change`."""
 FIRST_DATE = 1e8
 """In 1973. Smaller times count from the start of a recording, or of a device."""
 SCENE, OBJECT = "scene", "object"
@@ -22,6 +25,11 @@ _SENSOR_EXTRACTOR = re.compile(r"sensor-(\d+(?:\.\d+)?(?:e-\d+)?)s-\d+ch-")
 def window_seconds(extractor: str | None) -> float:
     """How long a sample lasts, if it is one of our own windows under its own name, and otherwise 0."""
     return float(found[1]) if (found := _SENSOR_EXTRACTOR.match(extractor or "")) else 0
+
+
+def window_for(step: float) -> float:
+    """Return a round length of window, in seconds, that holds about ten readings which are `step` seconds apart."""
+    return float(f"{10 * step:.2g}")
 
 
 def embeds_pictures(task: TaskKey) -> bool:

@@ -18,6 +18,7 @@ from ..schemas.arrays import Floats, Keys, Mask
 from ..schemas.edits import Edit
 from ..schemas.events import Message, Outputs
 from ..schemas.partition import Partition, Shard
+from ..schemas.reading_counts import ReadingCounts
 from ..schemas.records import DeadLetter, VersionNote
 from ..schemas.settings import StreamSettings
 from ..schemas.tasks import TaskKey
@@ -59,6 +60,9 @@ class LabelStore(Protocol):
     def annotators(self, most: int) -> list[tuple[int, str]]:
         """The keys of the latest labels, oldest first, with who gave each."""
 
+    def extractors(self) -> list[tuple[str, str | None]]:
+        """Return the extractors, the one with most labels first, each with the `uri` of one of its samples."""
+
     def own_features(self, keys: list[int], extractor: str) -> dict[int, Floats]: ...
     def touched_by(self, annotator: str) -> list[int]:
         """The keys of the samples that may have this name in their history."""
@@ -89,6 +93,28 @@ class RequestStore(Protocol):
     def wanting_tie_break(self, limit: int) -> list[int]: ...
     def of_several_votes(self, first_number: int) -> list[int]:
         """The labelled requests from that one on whose votes could be split."""
+
+
+class StoredSource(NamedTuple):
+    """A source of readings. `read` has, by partition, the offset below which its records have been taken in."""
+
+    name: str
+    read: dict[str, int]
+    counts: ReadingCounts
+    state: bytes
+
+
+class SourceStore(Protocol):
+    """The sources of readings, by the keys of their names. Without keys, a method is about all of them."""
+
+    def of_slot(self, slot: int, slots: int) -> list[StoredSource]:
+        """Return those that fall to one of several workers."""
+
+    def progress(self, keys: Collection[int] | None = None) -> dict[str, StoredSource]:
+        """Return them by name, without their `state`."""
+
+    def put(self, changed: Iterable[StoredSource]) -> None: ...
+    def delete(self, keys: Collection[int] | None = None) -> None: ...
 
 
 class CandidateStore(Protocol):
@@ -188,16 +214,20 @@ class Streams(Protocol):
 
 
 class Extraction(Protocol):
-    """How far the worker `slot` has got with the readings and frames."""
+    """How far the worker `slot` out of `slots` has got with the readings and frames."""
 
     slot: int
+    slots: int
 
     def rules(self, stream: str) -> Rules: ...
-    def counted(self) -> tuple[dict[str, int], float]:
-        """By partition, how far it had read when it last saved, and the time by which all that had been read."""
+    def streams(self) -> list[str]:
+        """Return those that have sources of readings."""
 
-    def save(self, done: Mapping[Partition, int], read: Mapping[Partition, int], now: float) -> None:
-        """Every window with a record below `done` has been sent."""
+    def counted(self) -> dict[str, int]:
+        """Return, by partition, how far it had read when it last saved."""
+
+    def save(self, read: Mapping[Partition, int]) -> None:
+        """Note that every record below these offsets is in a sample that was sent, or in a stored source."""
 
 
 class StreamView(Protocol):

@@ -1,7 +1,8 @@
 """One transaction on a stream, in which Decide, Train and the commands change it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from ..labeling.classes import NO_CLASSES, Classes, classes_of
@@ -9,6 +10,7 @@ from ..labeling.kinds import TaskKind, kind_of
 from ..labeling.stats import StreamStats, added
 from ..learning.columns.task_columns import TaskColumns
 from ..learning.data.validation import commonest_widths
+from ..schemas.reading_counts import ERASED
 from ..schemas.records import DeadLetter
 from ..schemas.settings import Settings, StreamSettings
 from ..schemas.tasks import TaskKey
@@ -20,6 +22,7 @@ from .ports import (
     Outbox,
     RequestStore,
     ShardStore,
+    SourceStore,
     SpendingStore,
     VersionStore,
 )
@@ -45,6 +48,7 @@ class StreamWork:
     journal: Journal
     outbox: Outbox
     columns: ColumnStore
+    sources: SourceStore
     _classes: dict[str, Classes] = field(default_factory=dict)
 
     @property
@@ -73,6 +77,14 @@ class StreamWork:
         if letters:
             self.outbox.outputs.letters += letters
             self.stats.dead_letters = added(self.stats.dead_letters, Counter(each["reason"] for each in letters))
+
+    def erase_sources(self, keys: Collection[int] | None = None) -> None:
+        """Delete the open readings of some sources, or of all."""
+        totals = deepcopy(self.stats.readings)
+        if erased := sum(each.counts.open for each in self.sources.progress(keys).values()):
+            totals.note(ERASED, erased)
+        self.stats.readings = totals
+        self.sources.delete(keys)
 
     def count_candidates(self) -> None:
         self.stats.picking = self.stats.picking.but(candidates=int(self.candidates.pool.free.sum()))

@@ -29,6 +29,11 @@ class DeliveryCheck:
         self._expected: defaultdict[str, int] = defaultdict(int)
         self._dropped: dict[str, list[float]] = {}
 
+    @property
+    def attempts(self) -> int:
+        """How many attempts have had an event admitted."""
+        return sum(map(bool, self._expected.values()))
+
     def admit(self, delivery: Delivery) -> bool:
         attempt, number, event = delivery
         if attempt not in self._dropped and number == self._expected[attempt]:

@@ -131,11 +131,11 @@ class SlotWindows:
     def __init__(self, settings_of: Callable[[str], StreamSettings]) -> None:
         self._settings_of = settings_of
         self._open: dict[Shard, OpenBatches] = {}
-        self._deliveries = DeliveryCheck()
+        self.deliveries = DeliveryCheck()
         self._heartbeats: dict[int, Heartbeat] = {}
 
     def take(self, delivery: Delivery) -> Iterator[Batch | Replies | Raw | Heartbeat]:
-        if not self._deliveries.admit(delivery):
+        if not self.deliveries.admit(delivery):
             return
         if isinstance(event := delivery.event, Piece):
             shard = event.shard or Shard(event.stream)

@@ -69,6 +69,8 @@ class Extract(_Stage):
 
     @staticmethod
     def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
+        if isinstance(event, Raw | Heartbeat):
+            with_retries(partial(slot.extract.catch_up, slot.windows.deliveries.attempts))
         if isinstance(event, Raw):
             with_retries(partial(slot.extract.add, event))
             with_retries(slot.extract.embed_frames)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ...datasets.columns import Columns, listed
-from ...schemas.extraction import FULL, IMAGE_MODEL, PRECISIONS, PREVIEW_URL, STATISTICS
+from ...schemas.extraction import FULL, HOLD_SECONDS, IMAGE_MODEL, PRECISIONS, PREVIEW_URL, STATISTICS
 from ..console import say, warn
 from ..options import file_argument, file_option, with_columns
 from ..progress import counted, working
@@ -40,6 +40,12 @@ def sensor(
         str,
         typer.Option(metavar="SET", help=f"{FULL}, or the smaller {STATISTICS}, which lacks shapes and fine spectra."),
     ] = FULL,
+    on_change: Annotated[
+        bool, typer.Option("--on-change", help="A value is logged only when it changes, and holds until then.")
+    ] = False,
+    hold: Annotated[
+        float, typer.Option(metavar="SECONDS", help="With --on-change, the longest that a value holds.")
+    ] = HOLD_SECONDS,
     task: Annotated[str, typer.Option(metavar="NAME", help="The samples' task.")] = "default",
     extractor: _Extractor = None,
     preview_url: _PreviewUrl = PREVIEW_URL,
@@ -55,12 +61,16 @@ def sensor(
             hop,
             columns=columns,
             features=features,
+            on_change=on_change,
+            hold=hold,
             task=task,
             name=extractor,
             preview_url=preview_url,
             show=show,
         )
     _warn_of(made.left_out)
+    if made.lone_step and not on_change:
+        warn("if a value is logged only when it changes, give --on-change")
     say(f"Read {counted(made.readings, 'reading')} of the channels {listed(made.channels)}.")
     say(
         f"Wrote {counted(made.windows, 'window')} ({made.labelled:,} labelled) of {made.width:,} features "

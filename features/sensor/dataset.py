@@ -15,11 +15,18 @@ from ...datasets.paths import is_local
 from ...datasets.readings import ReadingFiles
 from ...datasets.spool import Spool
 from ...schemas.errors import LabelsieveError
-from ...schemas.extraction import FULL, PREVIEW_URL, checked_preview_url
+from ...schemas.extract_settings import Recipe, checked_sensor_settings
+from ...schemas.extraction import FULL, HOLD_SECONDS, PREVIEW_URL, checked_preview_url, window_for
+from ...schemas.reading_counts import ReadingCounts
 from ...schemas.samples import DEFAULT_TASK
-from .recordings import Recordings
-from .samples import Describer, checked_features
-from .windows import Windows, checked_lengths
+from .cutter import Cutter
+from .features import refuse_large_windows
+from .grid import first_reading
+from .recording import Recording
+from .samples import Describer
+from .windows import Windows
+
+_VALUES_AT_ONCE = 2**17
 
 
 @dataclass
@@ -31,6 +38,8 @@ class SensorSummary:
     labelled: int = 0
     sources: set[str] = field(default_factory=set)
     left_out: Counter[str] = field(default_factory=Counter)
+    lone_step: float | None = None
+    """The seconds between readings that were alone in their windows, if any were."""
 
 
 def make_sensor_dataset(
@@ -41,15 +50,16 @@ def make_sensor_dataset(
     *,
     columns: Columns | None = None,
     features: str = FULL,
+    on_change: bool = False,
+    hold: float = HOLD_SECONDS,
     task: str = DEFAULT_TASK,
     name: str | None = None,
     preview_url: str = PREVIEW_URL,
     show: Callable[[str], None] = lambda _: None,
 ) -> SensorSummary:
-    """`name` replaces the extractor's own."""
+    """Write the windows of the files' readings to a dataset folder. `name` replaces the extractor's own."""
     columns = columns or Columns()
-    window, hop = checked_lengths(window, hop)
-    checked_features(features)
+    settings = checked_sensor_settings(window=window, hop=hop, features=features, on_change=on_change, hold=hold)
     checked_preview_url(preview_url)
     files = list({path.resolve(): path for path in files}.values())
     check_replaceable(folder)
@@ -68,60 +78,69 @@ def make_sensor_dataset(
         if not read.readings:
             raise LabelsieveError(f"{files[0]}: there is no reading with a time in it")
         use = columns.features_in(read.channels, files[0]) or read.channels
-        describer = Describer(
-            read.channels, window, features=features, use=use, extractor=name, task=task, preview_url=preview_url
-        )
+        recipe = settings.recipe(use)
+        describer = Describer(recipe, extractor=name, task=task, preview_url=preview_url)
         summary = SensorSummary(use, read.readings, len(describer.names))
-        about = {"kind": "sensor", "window": window, "hop": hop, "channels": use, "features": features}
-        tables = _Extraction(window, hop, read, describer, summary).tables(spool, show)
+        about = {"kind": "sensor", **recipe.model_dump(exclude_defaults=True), "channels": use}
+        tables = _Extraction(recipe, read, describer, summary).tables(spool, show)
         write_dataset(folder, tables, about | {"names": describer.names, "extractor": describer.extractor})
     return summary
 
 
 class _Extraction:
-    def __init__(
-        self, window: float, hop: float, read: ReadingFiles, describer: Describer, summary: SensorSummary
-    ) -> None:
-        self._window, self._hop = window, hop
+    def __init__(self, recipe: Recipe, read: ReadingFiles, describer: Describer, summary: SensorSummary) -> None:
+        self._recipe = recipe
         self._read = read
         self._describer = describer
         self._summary = summary
+        self._counts = ReadingCounts()
         self._step = self._longest = 0.0
 
     def tables(self, spool: Spool, show: Callable[[str], None]) -> Iterator[pa.Table]:
         summary = self._summary
         unused = [name for name in ("label", "split") if name not in self._read.fields]
-        for table in self._describer.samples(self._windows(spool, show), summary.left_out, self._read.codes):
+        for table in self._describer.samples(self._windows(spool), self._read.codes):
             summary.windows += len(table)
             summary.labelled += len(table) - table["label"].null_count
             summary.sources.update(table["source"].unique().to_pylist())
+            show(f"Made {summary.windows:,} windows ({self._counts.received / self._read.readings:.0%})")
             yield table.drop_columns(unused)
-        summary.left_out += self._read.faults
+        summary.left_out = self._counts.left_out_in_words() + self._read.faults
+        summary.lone_step = self._counts.lone_step
         if not summary.windows:
             raise LabelsieveError(self._why_none())
 
-    def _windows(self, spool: Spool, show: Callable[[str], None]) -> Iterator[Windows]:
-        left_out, in_id, done = self._summary.left_out, set(self._read.in_id), 0
-        places = [place for place, name in enumerate(self._describer.channels) if name in in_id]
-        recordings = Recordings(self._window, self._hop, left_out, in_id=places)
+    def _windows(self, spool: Spool) -> Iterator[Windows]:
+        """Yield all windows. Short recordings are cut many at a time, and long ones a block at a time."""
+        cutter, channels = Cutter(self._recipe), self._recipe.channels
+        columns = [self._read.channels.index(name) for name in channels]
+        in_id = [self._read.channels.index(name) for name in sorted(self._read.in_id, key=str.casefold)]
+        uncut: list[Recording] = []
+        uncut_values = 0
         for source, blocks in spool.recordings():
-            first, cut = None, 0
+            recording = None
             for times, values, codes in blocks:
-                for part in recordings.add(source, self._describer.readings(times, values, codes, left_out)):
-                    cut += len(part)
-                    yield part
-                first = times[0] if first is None else first
+                if recording is None:
+                    start = times[0]
+                    recording = Recording(source, first_reading(start, values[0, in_id]), self._counts)
+                    uncut.append(recording)
+                recording.add(channels, times, values.take(columns, axis=1), codes=codes)
                 self._step = (times[-1] - times[0]) / max(len(times) - 1, 1) or self._step
-                self._longest = max(self._longest, times[-1] - first)
-                done += len(times)
-                show(f"Made {self._summary.windows:,} windows ({done / self._read.readings:.0%})")
-            last = list(recordings.finish())
-            left_out["recordings that fill no window"] += not (cut or last)
-            yield from last
+                self._longest = max(self._longest, times[-1] - start)
+                uncut_values += values.size
+                if uncut_values > _VALUES_AT_ONCE:
+                    yield from cutter.cut(uncut)
+                    refuse_large_windows(self._counts)
+                    uncut, uncut_values = [recording], 0
+            uncut[-1].has_ended = True
+        yield from cutter.cut(uncut)
+        refuse_large_windows(self._counts)
 
     def _why_none(self) -> str:
         reasons = "".join(f"; left out {count:,} {what}" for what, count in self._summary.left_out.items())
+        longer = f", and otherwise --window {window_for(self._step):g}" if 2 * self._step > self._recipe.window else ""
         return (
-            f"no window of {self._window:g} s could be filled: readings are about {self._step:.3g} s apart and "
-            f"the longest recording lasts {self._longest:.3g} s{reasons}; if times are not in seconds, give --time-unit"
+            f"no window of {self._recipe.window:g} s could be filled: readings are about {self._step:.3g} s apart and "
+            f"the longest recording lasts {self._longest:.3g} s{reasons}; if times are not in seconds, give "
+            f"--time-unit{longer}"
         )

@@ -1,4 +1,4 @@
-"""From sensor readings to samples, as they arrive."""
+"""From sensor readings to samples in Python, as they arrive."""
 
 import math
 from collections import Counter
@@ -10,19 +10,28 @@ import pyarrow as pa
 
 from ...schemas.arrays import Doubles, Indices
 from ...schemas.errors import LabelsieveError
-from ...schemas.extraction import FULL, PREVIEW_URL
+from ...schemas.extract_settings import checked_sensor_settings
+from ...schemas.extraction import FIRST_DATE, FULL, HOLD_SECONDS, PREVIEW_URL
+from ...schemas.reading_counts import NO_VALUE, TOO_LARGE, ReadingCounts
 from ...schemas.samples import DEFAULT_TASK
-from .recordings import Recordings
+from .cutter import Cutter
+from .grid import first_reading
+from .open_windows import MOST_VALUES
+from .recording import Recording
 from .samples import WINDOWS, Describer
-from .windows import NO_CODE, Windows, checked_lengths
+from .windows import NO_CODE
 
 _NO_SAMPLES = WINDOWS.empty_table()
+_UNDATED_KEPT = 2
+"""Recordings of a source without dates. Of two, one may be only a few stragglers."""
 
 
 class SensorFeatures:
     """Cuts readings into windows of `window` seconds, one every `hop` (by default, end to end), and describes them.
 
     The samples do not depend on the order of `channels`, or on how the readings are divided among calls.
+    A window that lacks readings waits until its source's own time is `lateness` seconds further.
+    With `on_change`, a channel holds its value until its next reading, for at most `hold` seconds.
     `features` is "full", or the smaller set "statistics".
     Each `uri` shows the window's plot while `labelsieve preview` runs at `preview_url`; None leaves it out.
     `use` describes only some channels, and keeps the ids. `extractor` names the features, and "" leaves them unnamed.
@@ -35,19 +44,31 @@ class SensorFeatures:
         hop: float | None = None,
         *,
         features: str = FULL,
+        lateness: float = 0,
+        on_change: bool = False,
+        hold: float = HOLD_SECONDS,
         use: Sequence[str] | None = None,
         extractor: str | None = None,
         task: str = DEFAULT_TASK,
         preview_url: str | None = PREVIEW_URL,
     ) -> None:
-        self.window, self.hop = checked_lengths(window, hop)
-        self._describer = Describer(
-            channels, self.window, features=features, use=use, extractor=extractor, task=task, preview_url=preview_url
+        if not channels or isinstance(channels, str) or len(set(channels)) < len(channels):
+            raise LabelsieveError("channels: give a list of at least one name, with no name twice")
+        if use is not None and not (use and set(use) <= set(channels)):
+            raise LabelsieveError(f"use: give a list of at least one of the channels (got {use!r:.80})")
+        settings = checked_sensor_settings(
+            window=window, hop=hop, features=features, lateness=lateness, on_change=on_change, hold=hold
         )
+        recipe = settings.recipe([name for name in channels if use is None or name in use])
+        self.window, self.hop, self._lateness = recipe.window, recipe.hop, settings.lateness
+        self._cutter = Cutter(recipe)
+        self._describer = Describer(recipe, extractor=extractor, task=task, preview_url=preview_url)
         self.extractor = self._describer.extractor
-        self.left_out: Counter[str] = Counter()
-        """Readings and windows that gave no sample, by reason."""
-        self._recordings = Recordings(self.window, self.hop, self.left_out)
+        self.counts = ReadingCounts()
+        """What has become of the readings of all sources."""
+        self._columns = [list(channels).index(name) for name in recipe.channels]
+        self._columns_in_id = sorted(range(len(channels)), key=lambda place: channels[place].casefold())
+        self._recordings: dict[str, list[Recording]] = {}
         self._codes: dict[str, int] = {}
 
     @property
@@ -55,20 +76,62 @@ class SensorFeatures:
         """What each feature is."""
         return self._describer.names
 
+    @property
+    def left_out(self) -> Counter[str]:
+        """The readings that are in no sample, by reason."""
+        return self.counts.left_out_in_words()
+
     def add(self, times: Any, values: Any, *, source: str = "sensor", label: Any = None, split: Any = None) -> pa.Table:
-        """The samples that these readings complete, ready for `Publisher.publish` or `Sieve.ask`.
+        """Return the samples that these readings complete, ready for `Publisher.publish` or `Sieve.ask`.
 
         `times` are seconds or datetime64, and `values` is (readings, channels) with NaN where one is missing.
         `label` and `split` are one value for all readings, or one each.
         """
-        seconds, matrix = checked_readings(times, values, len(self._describer.channels))
-        codes = np.stack([self._encode(label, len(seconds)), self._encode(split, len(seconds))], axis=1)
-        readings = self._describer.readings(seconds, matrix, codes, self.left_out)
-        return self._samples(self._recordings.add(source, readings))
+        seconds, matrix = checked_readings(times, values, len(self._columns_in_id))
+        codes = None
+        if label is not None or split is not None:
+            codes = np.stack([self._encode(label, len(seconds)), self._encode(split, len(seconds))], axis=1)
+        if not (is_timed := np.isfinite(seconds)).all():
+            self.counts.received += int((~is_timed).sum())
+            self.counts.note(NO_VALUE, int((~is_timed).sum()))
+            seconds, matrix, codes = seconds[is_timed], matrix[is_timed], None if codes is None else codes[is_timed]
+        if not len(seconds):
+            return _NO_SAMPLES
+        recording, ended = self._recording_for(source, seconds, matrix)
+        recording.add(self._cutter.recipe.channels, seconds, matrix.take(self._columns, axis=1), codes=codes)
+        has_waited = recording.wait_from + self._lateness <= recording.head
+        is_due = has_waited or recording.may_complete_window(self.window, len(self._columns))
+        return self._samples([*ended, recording] if is_due else ended)
 
     def finish(self, source: str | None = None) -> pa.Table:
         """End the recording of one source, or of all, and return its last samples."""
-        return self._samples(self._recordings.finish(source))
+        names = list(self._recordings) if source is None else [source]
+        ended = [recording for name in names for recording in self._recordings.pop(name, [])]
+        for recording in ended:
+            recording.has_ended = True
+        return self._samples(ended)
+
+    def _recording_for(self, source: str, seconds: Doubles, matrix: Doubles) -> tuple[Recording, list[Recording]]:
+        """Return the recording that these readings belong to, and any that ends to make room for it.
+
+        A clock that is no date has started again if all the readings lie well before those that came last.
+        """
+        recordings, latest = self._recordings.setdefault(source, []), seconds.max()
+        for recording in sorted(recordings, key=lambda each: abs(each.head - latest)):
+            is_dated = recording.first is None
+            if is_dated == (latest >= FIRST_DATE) and (is_dated or latest >= recording.head - 2 * self.window):
+                recordings.remove(recording)
+                recordings.append(recording)
+                return recording, []
+        earliest = seconds.argmin()
+        first = (
+            None if latest >= FIRST_DATE else first_reading(seconds[earliest], matrix[earliest, self._columns_in_id])
+        )
+        recordings.append(Recording(source, first, self.counts))
+        ended = [recordings.pop(0)] if len(recordings) > _UNDATED_KEPT else []
+        for recording in ended:
+            recording.has_ended = True
+        return recordings[-1], ended
 
     def _encode(self, names: Any, count: int) -> Indices:
         if names is None or np.isscalar(names):
@@ -82,9 +145,16 @@ class SensorFeatures:
         ]
         return np.array([*codes, NO_CODE]).take(np.asarray(column.indices.fill_null(-1)))
 
-    def _samples(self, windows: Iterable[Windows]) -> pa.Table:
-        tables = list(self._describer.samples(windows, self.left_out, self._codes))
+    def _samples(self, recordings: Iterable[Recording]) -> pa.Table:
+        tables = list(self._describer.samples(self._cutter.cut(recordings, lateness=self._lateness), self._codes))
+        refuse_large_windows(self.counts)
         return pa.concat_tables(tables) if tables else _NO_SAMPLES
+
+
+def refuse_large_windows(counts: ReadingCounts) -> None:
+    """Raise an error if any window has been too large."""
+    if TOO_LARGE in counts.outcomes:
+        raise LabelsieveError(f"a window may hold {MOST_VALUES:,} values; shorten it, or check the unit of time")
 
 
 def checked_readings(times: Any, values: Any, channels: int) -> tuple[Doubles, Doubles]:

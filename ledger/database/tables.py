@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 """The newest migration."""
 
 metadata = MetaData()
@@ -120,7 +120,8 @@ outputs = Table(
     Column("lost", BigInteger, nullable=False),
 )
 
-# For each of a run's workers: how far it has `read` readings and frames, and below where all windows are `done`.
+# For each of a run's workers: how far it has `read` and counted readings and frames, and below where it needs none
+# again. Only format 3, which read open windows again, left `done` any lower.
 extracted = Table(
     "extracted",
     metadata,
@@ -129,7 +130,22 @@ extracted = Table(
     Column("slot", Integer, primary_key=True),
     Column("done", BigInteger, nullable=False),
     Column("read", BigInteger, nullable=False),
-    Column("read_at", Double, nullable=False),
+)
+
+# Extract's state, for each source of readings. The key is that of its name.
+sources = Table(
+    "sources",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("key", BigInteger, primary_key=True),
+    Column("name", Text, nullable=False),
+    # JSON: the offsets below which it has taken in its records, and its ReadingCounts.
+    Column("read", Text, nullable=False),
+    Column("counts", Text, nullable=False),
+    # A copy of what the counts say, for queries.
+    Column("step", Double),
+    # Its open windows, as `stages.extract.sources` writes them.
+    Column("state", LargeBinary, nullable=False),
 )
 
 # The first id of each topic that the job had met with none, by the name of its first partition.

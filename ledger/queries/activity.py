@@ -9,9 +9,12 @@ from sqlalchemy import Connection
 
 from ...labeling.spending import Spending
 from ...labeling.stats import StreamStats
-from ..database.tables import IS_PENDING, SAME_KEY, dead_letters, features, labels, partitions, requests
+from ..database.tables import IS_PENDING, SAME_KEY, dead_letters, features, labels, partitions, requests, sources
 from ..ledger import Ledger, StreamRow
 from ..stores.spending import read_spending
+
+_SAME_RATE = 1.4
+"""Rates that differ by less than this factor count as one."""
 
 
 class Activity(NamedTuple):
@@ -23,6 +26,7 @@ class Activity(NamedTuple):
     oldest_pending_at: dict[str, float | None]
     last_dead_letter_at: float | None
     stopped_cleanly: bool
+    other_rates: dict[str, list[tuple[str, float]]]
 
 
 def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Activity:
@@ -42,7 +46,17 @@ def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Acti
             },
             connection.scalar(sql.select(dead_letters.c.created_at).order_by(dead_letters.c.number.desc()).limit(1)),
             not connection.scalar(sql.select(partitions.c.reading).order_by(partitions.c.read_at.desc()).limit(1)),
+            {row.name: _other_rates(connection, row) for row in rows},
         )
+
+
+def _other_rates(connection: Connection, row: StreamRow) -> list[tuple[str, float]]:
+    """Return the sources that are not read at the stream's first rate, with the seconds between their readings."""
+    if not (step := row.stats.sensor.first_step):
+        return []
+    is_other = ~sources.c.step.between(step / _SAME_RATE, step * _SAME_RATE)
+    query = sql.select(sources.c.name, sources.c.step).where(sources.c.stream == row.name, is_other)
+    return list(connection.execute(query.order_by(sources.c.name)).all())
 
 
 def lacks_newest(stats: StreamStats) -> Any:

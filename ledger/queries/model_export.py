@@ -18,9 +18,8 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys
 from ...schemas.label_sets import members
 from ...schemas.samples import feature_column
-from ...schemas.settings import StreamSettings
 from ...schemas.tasks import TaskKey
-from ..ledger import Ledger
+from ..ledger import Ledger, StreamRow
 from ..stores.labels import SqlLabels
 
 _MODEL, _LABELS, _NOTE = "model.npz", "labels.parquet", "version.json"
@@ -52,24 +51,25 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
         unknown = [own for each in model.tasks.values() for own in _unknown_classes(each)]
         labels = labels.append_column("unknown_classes", pa.array(unknown, pa.list_(pa.string())))
     write_file(folder / _MODEL, pack(model))
-    settings = ledger.stream(stream).settings
-    inputs = [inputs_of(model, task, settings) for task in model.tasks]
+    row = ledger.stream(stream)
+    inputs = [inputs_of(model, task, row) for task in model.tasks]
     note = {**ledger.version(stream, version)[0], "inputs": inputs}
     write_file(folder / _NOTE, json.dumps(note, indent=2).encode() + b"\n")
     write_tables(folder / _LABELS, [labels])
     return labels
 
 
-def inputs_of(model: Model, task: TaskKey, settings: StreamSettings) -> dict[str, Any]:
+def inputs_of(model: Model, task: TaskKey, row: StreamRow) -> dict[str, Any]:
     """What a task's samples hold, and how the job makes them if it does. What is not known is None."""
-    columns, recipe = model.columns.get(task), None
+    settings, columns, recipe = row.settings, model.columns.get(task), None
     names = list(columns.numbers) if columns else None
     if task.extractor and settings.video:
         recipe = {"video": settings.video.model_dump(include={"model", "every"})}
     if task.extractor and (sensor := settings.sensor):
         recipe = {"sensor": sensor.model_dump(exclude={"lateness"})}
-        made = sensor.channels and Describer(sensor.channels, sensor.window, features=sensor.features)
-        names = list(made.names) if made and made.extractor == task.extractor else names
+        stored = sensor.recipe(sensor.channels) if sensor.channels else row.stats.sensor.recipe
+        if stored and (describer := Describer(stored)).extractor == task.extractor:
+            names, recipe["sensor"]["channels"] = describer.names, sensor.channels or stored.channels
     return {
         "task": task.task,
         "width": len(columns.numbers) if columns else model.tasks[task].width,

@@ -26,7 +26,7 @@ def export_onnx(ledger: Ledger, row: StreamRow, version: int, task: str | None, 
     [key] = chosen
     own = model.tasks[key]
     about = {"stream": row.name, "version": version, "classes": own.classes, "multi_label": own.multi_label}
-    metadata = {name: json.dumps(value) for name, value in (about | inputs_of(model, key, row.settings)).items()}
+    metadata = {name: json.dumps(value) for name, value in (about | inputs_of(model, key, row)).items()}
     write_file(path, to_onnx(own, model.columns.get(key), metadata).SerializeToString())
     if set(own.classifier.scalers) == {OWN}:
         return None

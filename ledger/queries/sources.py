@@ -14,10 +14,12 @@ from ...labeling.kinds import kind_of
 from ...labeling.stats import StreamStats
 from ...labeling.targets import decode
 from ...learning.events.tracker import Tracker
+from ...schemas.reading_counts import ReadingCounts
 from ...schemas.settings import StreamSettings
 from ..database.tables import labels, requests
 from ..ledger import Ledger
 from ..stores.shard_rows import SqlStreamShards
+from ..stores.sources import SqlSources
 
 
 class Source(NamedTuple):
@@ -28,11 +30,15 @@ class Source(NamedTuple):
     unknown_share: float
     answered: int
     right: int
+    readings: ReadingCounts | None = None
 
     @property
     def trouble(self) -> float:
-        """The larger of its shares of unknown samples and of mistakes, as far as their numbers show it."""
-        counts = (self.unknown_share * self.samples, self.samples), (self.answered - self.right, self.answered)
+        """The largest of its shares of unknown samples, mistakes and lost input, as far as their numbers show it."""
+        counts = [(self.unknown_share * self.samples, self.samples), (self.answered - self.right, self.answered)]
+        if readings := self.readings:
+            counts.append((sum(readings.left_out.values()), readings.received))
+            counts.append((max(readings.missing_channels.values(), default=0), readings.windows))
         return max((wilson(*each)[0] for each in counts if each[1]), default=0)
 
 
@@ -46,6 +52,7 @@ def read_sources(
     query = query.where(requests.c.stream == stream, *(each.is_not(None) for each in kinds))
     with ledger.database.reading() as connection:
         tracker, outcomes = SqlStreamShards(connection, stream).tracker(), connection.execute(query).all()
+        readings = {name: each.counts for name, each in SqlSources(connection, stream).progress().items()}
     kind, answered, right = (
         cache(lambda task: kind_of(classes_of(task, stats, settings))),
         Counter[str](),
@@ -55,13 +62,15 @@ def read_sources(
         if (ids := kind(task).current_ids(decode(label))) is not None:
             answered[source] += count
             right[source] += count * (ids == kind(task).current_ids(decode(guess)))
-    sums: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0, 0], {name: [0, 0, 0] for name in answered})
+    sums: defaultdict[str, list[float]] = defaultdict(
+        lambda: [0, 0, 0], {name: [0, 0, 0] for name in (*answered, *readings)}
+    )
     for name, own in zip(
         tracker.sources.to_pylist(), tracker.series[["samples", "recent_unknown", "recent"]].tolist(), strict=True
     ):
         sums[name] = [held + more for held, more in zip(sums[name], own, strict=True)]
     sources = [
-        Source(name, int(samples), unknown / (recent or 1), answered[name], right[name])
+        Source(name, int(samples), unknown / (recent or 1), answered[name], right[name], readings.get(name))
         for name, (samples, unknown, recent) in sums.items()
     ]
     return sorted(sources, key=lambda each: (-each.trouble, each.name)), _latest_events(tracker, stream)

@@ -105,6 +105,12 @@ class SqlLabels:
             features.update().where(wider, is_in(self._connection, features.c.key, keys)).values(own)
         )
 
+    def extractors(self) -> list[tuple[str, str | None]]:
+        counts = sql.func.count(labels.c.label), sql.func.count()
+        query = sql.select(features.c.extractor, sql.func.max(labels.c.uri)).join_from(labels, features, SAME_KEY)
+        query = query.where(self._ours).group_by(features.c.extractor)
+        return list(self._connection.execute(query.order_by(*(each.desc() for each in counts))).all())
+
     def own_features(self, keys: list[int], extractor: str) -> dict[int, Floats]:
         query = sql.select(features.c.key, features.c.width, features.c.data)
         query = query.where(features.c.stream == self._stream, features.c.extractor == extractor)

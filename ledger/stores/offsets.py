@@ -13,6 +13,7 @@ from ...stages.progress import Progress
 from ..database.tables import extracted, outputs, partitions, shards, streams
 from ..ledger import Ledger
 from .sharding import read_spans
+from .sources import rewind_sources
 
 RECOVERED_TOPICS = Topic.LABEL_REQUESTS, Topic.MODEL_VERSIONS, Topic.EDITS
 
@@ -64,6 +65,7 @@ def accept(ledger: Ledger, gap: Gap) -> None:
         for column in (extracted.c.done, extracted.c.read):
             beyond = (extracted.c.partition == str(gap.partition)) & (column > gap.first)
             connection.execute(extracted.update().where(beyond).values({column: gap.first}))
+        rewind_sources(connection, gap.partition, gap.first)
         for table in (streams, shards):
             key = table.primary_key.columns
             for row in connection.execute(sql.select(table).order_by(*key).with_for_update()).all():

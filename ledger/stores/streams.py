@@ -30,6 +30,7 @@ from .outbox import OutboxEntry, SqlOutbox
 from .parts import Parts
 from .requests import SqlRequests
 from .shard_rows import SqlStreamShards
+from .sources import SqlSources
 from .spending import Overspent, SqlSpending
 from .versions import LoadedModels, SqlVersions
 
@@ -94,6 +95,7 @@ class _Transaction:
             self._journal,
             SqlOutbox(connection),
             SqlColumns(ledger.database, connection, name),
+            SqlSources(connection, name),
         )
         self.work = StreamWork(name, now, row.job, row.settings, stats, progress, *stores)
 

@@ -33,7 +33,12 @@ def unknown_names(work: StreamWork, ids: Collection[str], sources: Collection[st
         | work.shards.have_seen(keys)
         | rules.is_erased(keys)
     )
-    unknown = [each for each in sources if not (rules.erased_at(text_key(each)) or _keys_of(work, [each]))]
+    with_readings = work.sources.progress(list(map(text_key, sources)))
+    unknown = [
+        each
+        for each in sources
+        if not (each in with_readings or rules.erased_at(text_key(each)) or _keys_of(work, [each]))
+    ]
     return [each for each, known in zip(ids, held, strict=True) if not known], unknown
 
 
@@ -60,6 +65,7 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
     neighbours = _neighbours(work, keys, change.sources)
     trained = delete_samples(work, change.keys)
     drop_rows(work, erased)
+    work.erase_sources(change.sources)
     for shard in work.shards.lock():
         shard.state.tracker = shard.state.tracker.keeping(
             ~np.isin(shard.state.tracker.series["source"], change.sources)

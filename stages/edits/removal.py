@@ -4,7 +4,7 @@ import numpy as np
 
 from ...labeling.history import AUDIT, BOUGHT
 from ...labeling.spending import Demand
-from ...labeling.stats import Backlog, Review
+from ...labeling.stats import Backlog, Review, SensorState
 from ...learning.data.rows import Rows
 from ...learning.training.state import TrainState
 from ...schemas.arrays import Mask
@@ -68,5 +68,6 @@ def _remove_stream(work: StreamWork) -> None:
         model_version=0, human_labels=0, pseudo_labels=0, fit_error=None, drifting=False
     )
     stats.controls = stats.controls.but(serving=0, pinned=None, removed=True)
-    stats.review = Review()
+    work.erase_sources()
+    stats.review, stats.sensor = Review(), SensorState()
     stats.intake, stats.backlog = stats.intake.but(offered_at_start=0), Backlog()

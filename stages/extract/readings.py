@@ -1,192 +1,216 @@
-"""Holds one stream's readings until their windows close, and knows which records it still needs."""
+"""One worker's share of a stream's readings: it cuts their windows, and keeps the open ones in the ledger."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
-from ...features.sensor.recordings import Recording
+from ...features.sensor.cutter import Cutter
+from ...features.sensor.merging import columns_of
+from ...features.sensor.recording import FIELDS, Recording
 from ...features.sensor.samples import Describer
-from ...features.sensor.windows import Grid, Readings, Windows
-from ...schemas.arrays import Doubles
-from ...schemas.errors import BadRecord, LabelsieveError
-from ...schemas.events import RawReadings
-from ...schemas.extract_settings import SensorSettings
-from ...schemas.partition import Partition
+from ...schemas.events import Heartbeat, RawReadings
+from ...schemas.extract_settings import Recipe, SensorSettings
+from ...schemas.identity import text_key
+from ...schemas.samples import DEFAULT_TASK
+from ..edits.rules import Rules
+from ..ports import Streams
+from ..work import StreamWork
+from .recipes import ChannelTally, cutter_key, settle_recipe
+from .sources import Source, has_read_more
 
-_SHORTEST_REACH = 60
-_WINDOWS_OF_REACH = 10
-_MOST_RUNS_A_SOURCE = 4
-_MOST_CHANNEL_SETS = 64
+_MOST_SOURCES = 50_000
+_MOST_RECORDINGS = 4
+"""Of one source."""
+_MOST_WAITING_VALUES = 2**23
+"""In a backlog no time passes. Past this, a window waits only until a heartbeat brings it no reading."""
+_MOST_VALUES = 2**25
+"""Past this, windows no longer wait for partitions that lag, and then the longest silent sources are ended."""
 
 
-class _Run:
-    """Readings of one source that lie near each other in time. A wild clock makes a run of its own.
+class StreamReadings:
+    """The sources of a stream that fall to the worker `slot` out of `slots`.
 
-    `edition` is that of its first record. `holds` has, for each part, its last time and its first record.
+    Each method may be called again after an outage.
     """
 
-    def __init__(self, recording: Recording, describer: Describer, part: RawReadings, edition: int) -> None:
-        self.recording, self.describer, self.first, self.edition = recording, describer, part.first, edition
-        self.start, self.end = float(part.times[0]), float(part.times[-1])
-        self.heard_at = 0.0
-        self.waiting: list[Readings] = []
-        self.holds: list[tuple[float, Partition, int]] = []
-        self.is_straggler = False
-        self.unused = 0
-        """Its readings, while it has made no window."""
-        self.is_flushed = False
-        self._trusted = -math.inf
-        self._untrusted: list[tuple[float, float]] = []
+    def __init__(self, stream: str, settings: SensorSettings, streams: Streams, slot: int, slots: int) -> None:
+        self._stream, self._settings, self._streams, self._share = stream, settings, streams, (slot, slots)
+        self._sources: dict[str, Source] = {}
+        self._changed: set[str] = set()
+        """The sources that differ from the ledger's."""
+        self._ended: list[Recording] = []
+        self._dropped: set[str] = set()
+        """The sources to forget once their counts are saved."""
+        self._tally: ChannelTally | None = ChannelTally(settings)
+        """None once the recipe is final."""
+        self._recipe: Recipe | None = None
+        self._describer: Describer | None = None
+        self._removed_at = 0
+        self._last_heartbeat = -math.inf
+        self.load()
 
-    def add(self, part: RawReadings, readings: Readings, heard_at: float) -> None:
-        self.start, self.end = min(self.start, part.times[0]), max(self.end, part.times[-1])
-        self.heard_at, self.is_flushed = max(self.heard_at, heard_at), False
-        self.waiting.append(readings)
-        self.holds.append((part.times[-1], part.partition, int(part.offsets.min())))
-        self._untrusted.append((part.stamp, part.times[-1]))
+    def load(self) -> None:
+        """Take over each stored source that has got further than ours, as it has if another worker had it."""
+        for stored in self._streams.read(self._stream, lambda work: work.sources.of_slot(*self._share)):
+            ours = self._sources.get(stored.name)
+            if ours is None or has_read_more(stored.read, ours.read):
+                self._sources[stored.name] = Source.from_stored(stored)
+                self._changed.discard(stored.name)
 
-    def gap_to(self, part: RawReadings) -> float:
-        return float(max(self.start - part.times[-1], part.times[0] - self.end))
+    def follow(self, rules: Rules) -> None:
+        """Forget what has been erased or removed."""
+        for source in [each for each in self._sources.values() if each.edition < rules.ended_at(each.name)]:
+            del self._sources[source.name]
+            self._changed.discard(source.name)
+        self._ended = [each for each in self._ended if each.source in self._sources]
+        if self._removed_at != rules.removed_at(DEFAULT_TASK):
+            self._removed_at, self._tally = rules.removed_at(DEFAULT_TASK), ChannelTally(self._settings)
 
-    def windows(self, stamp: float, settings: SensorSettings, *, flush: bool) -> list[Windows]:
-        """A record later than `stamp` closes nothing yet, since other partitions may still hold what came before it."""
-        self._trusted = max([self._trusted, *(end for own, end in self._untrusted if own <= stamp)])
-        self._untrusted = [each for each in self._untrusted if each[0] > stamp]
-        until = math.inf if flush else self._trusted - settings.lateness
-        if self.is_flushed or until < max(self.recording.closed_until, self.start) + settings.window:
+    def add(self, parts: Sequence[RawReadings], rules: Rules, counted: dict[str, int]) -> None:
+        """Take in one poll's readings. An earlier run has counted those below the offsets `counted`."""
+        now, read = self._streams.clock(), []
+        for part in parts:
+            if rules.ended_at(part.source):
+                part = part.keeping(rules.editions(part.partition, part.offsets) >= rules.ended_at(part.source))
+            source, partition = self._sources.get(part.source), str(part.partition)
+            if source and len(part.offsets) and part.offsets.min() < source.read.get(partition, 0):
+                part = part.keeping(part.offsets >= source.read[partition])
+            if len(part.offsets):
+                read.append((self._take(part, rules, now, counted.get(partition, 0)), partition, part.offsets))
+        # Only now, because the records of one source may be spread over several parts.
+        for source, partition, offsets in read:
+            source.read[partition] = max(source.read.get(partition, 0), int(offsets.max()) + 1)
+
+    def cut(self, heartbeat: Heartbeat) -> list[pa.Table]:
+        """Close the windows that are due, and return their samples."""
+        values = self._values()
+        now, lateness = math.inf if heartbeat.drain else heartbeat.raw_until, self._settings.lateness
+        if values > _MOST_WAITING_VALUES and now < self._last_heartbeat:
+            now, lateness = self._last_heartbeat, 0
+        stamp = math.inf if values > _MOST_VALUES else heartbeat.raw_stamp
+        tables = self._samples(self._due(stamp, now, lateness), now, lateness)
+        self._last_heartbeat = self._streams.clock()
+        if len(self._sources) - len(self._dropped) > _MOST_SOURCES or (values > _MOST_VALUES < self._values()):
+            self._end_longest_silent()
+        return tables
+
+    def save(self) -> bool:
+        """Store the sources that have changed, and return whether the ledger then has all that was read."""
+        if self._changed:
+            self._changed = self._streams.run(self._stream, self._store)
+        for name in self._dropped - self._changed:
+            self._sources.pop(name, None)
+        self._dropped &= self._changed
+        return not self._changed
+
+    def _take(self, part: RawReadings, rules: Rules, now: float, counted_until: int) -> Source:
+        if part.source not in self._sources:
+            self._sources[part.source] = Source(part.source, rules.edition(part.partition, int(part.offsets.min())))
+        source = self._sources[part.source]
+        recording = source.recordings.pop(part.first, None) or Recording(part.source, part.first, source.counts)
+        source.recordings[part.first] = recording
+        if len(source.recordings) > _MOST_RECORDINGS:
+            self._end(source.recordings.pop(next(iter(source.recordings))))
+        is_new = None if part.offsets.min() >= counted_until else part.offsets >= counted_until
+        recording.add(part.channels, part.times, part.values, heard=now, is_new=is_new)
+        recording.wait_from = min(recording.wait_from, now + self._settings.window)
+        source.ahead.append((part.stamp, float(part.times.min())))
+        source.heard_at = now
+        self._changed.add(source.name)
+        self._dropped.discard(source.name)
+        return source
+
+    def _due(self, stamp: float, now: float, lateness: float) -> list[Recording]:
+        """Return the recordings in which a window may close, once all partitions are read to the timestamp."""
+        due, window, width = list(self._ended), self._settings.window, self._width
+        for source in self._sources.values():
+            limit = source.limit_at(stamp)
+            for recording in source.recordings.values():
+                is_stuck = limit == recording.limit < math.inf and recording.wait_from == -math.inf
+                has_waited = recording.wait_from + lateness <= now and recording.wait_from < math.inf
+                if not is_stuck and (has_waited or recording.may_complete_window(window, width)):
+                    recording.limit = limit
+                    due.append(recording)
+        return due
+
+    def _samples(self, recordings: list[Recording], now: float, lateness: float) -> list[pa.Table]:
+        if not recordings:
             return []
-        found: list[Windows] = []
-        if self.waiting:
-            waiting = Readings.joined(self.waiting)
-            ready = waiting.times <= until
-            self.waiting = [] if ready.all() else [waiting.where(~ready)]
-            found += self.recording.add(waiting.where(ready)) if ready.any() else ()
-        found += self.recording.finish() if flush else ()
-        self.holds = [each for each in self.holds if each[0] >= self.recording.closed_until]
-        self.is_flushed = flush
-        return found
+        if self._tally:
+            self._settle_recipe(self._tally, recordings)
+        if not (self._recipe and self._describer):
+            return []
+        if not self._settings.channels:
+            _name_by_recipe(recordings, self._recipe)
+        self._changed.update(each.source for each in recordings)
+        self._ended = []
+        cutter = Cutter(self._recipe, cutter_key(self._recipe, self._removed_at))
+        return list(self._describer.samples(cutter.cut(recordings, now, lateness)))
+
+    def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording]) -> None:
+        if not self._settings.channels:
+            tally.note(recordings)
+        state = self._streams.run(self._stream, partial(settle_recipe, settings=self._settings, tally=tally.unsaved))
+        tally.unsaved.clear()
+        if state.recipe and state.recipe != self._recipe:
+            self._recipe, self._describer = state.recipe, Describer(state.recipe)
+        if state.is_final:
+            self._tally = None
+
+    @property
+    def _width(self) -> int:
+        return FIELDS + (len(self._recipe.channels) if self._recipe else 1)
+
+    def _values(self) -> int:
+        return self._width * sum(each.rows for source in self._sources.values() for each in source.recordings.values())
+
+    def _end(self, recording: Recording) -> None:
+        recording.has_ended = True
+        self._ended.append(recording)
+
+    def _end_longest_silent(self) -> None:
+        sources = sorted((each for each in self._sources.values() if each.recordings), key=lambda each: each.heard_at)
+        for source in sources[: len(sources) // 10 + 1]:
+            while source.recordings:
+                self._end(source.recordings.popitem()[1])
+            if len(sources) > _MOST_SOURCES:
+                self._dropped.add(source.name)
+
+    def _store(self, work: StreamWork) -> set[str]:
+        """Store the changed sources and add to the stream's counts. Return those that must be tried again.
+
+        A second copy of the job may have stored a source that has got further. Then ours has to catch up first.
+        """
+        rules, unfinished = work.journal.rules(), {each.source for each in self._ended}
+        stored = work.sources.progress(list(map(text_key, self._changed)))
+        totals, saved, later = deepcopy(work.stats.readings), [], set()
+        for source in (self._sources[name] for name in self._changed):
+            before = stored.get(source.name)
+            if source.edition < rules.ended_at(source.name):
+                continue
+            if source.name in unfinished or (before and has_read_more(before.read, source.read)):
+                later.add(source.name)
+                continue
+            if before:
+                totals.add(before.counts, -1)
+            totals.add(source.counts)
+            saved.append(source)
+        work.sources.put(each.to_stored() for each in saved if each.name not in self._dropped)
+        work.sources.delete([text_key(each.name) for each in saved if each.name in self._dropped])
+        work.stats.readings = totals
+        if work.stats.sensor.first_step is None:
+            work.stats.sensor = work.stats.sensor.but(first_step=totals.step)
+        return later
 
 
-class OpenWindows:
-    """`left_out` counts what gave no sample, and `late` the readings among that."""
-
-    def __init__(self, settings: SensorSettings) -> None:
-        self.left_out: Counter[str] = Counter()
-        self.late = 0
-        self._settings = settings
-        self._reach = max(_SHORTEST_REACH, _WINDOWS_OF_REACH * (settings.window + settings.lateness))
-        """Readings further apart are of different runs, and a run that is silent for this long is given up."""
-        self._runs: dict[str, list[_Run]] = {}
-        self._closed: dict[Describer, list[Windows]] = {}
-        self._describer = lru_cache(_MOST_CHANNEL_SETS)(self._new_describer)
-
-    def add(self, raw: RawReadings, edition: int, heard_at: float, counted_from: int) -> None:
-        """Records below `counted_from` have been read before. Raises BadRecord."""
-        if not (np.diff(raw.times) >= 0).all():
-            raw = raw.keeping(np.argsort(raw.times, kind="stable"))
-        gaps = np.flatnonzero(np.diff(raw.times) > self._reach) + 1
-        for part in map(raw.keeping, np.split(np.arange(len(raw.times)), gaps)) if len(gaps) else [raw]:
-            run = self._run_for(part, edition)
-            late, is_new = part.times < run.recording.closed_until - 1e-6, part.offsets >= counted_from
-            self.late += int((late & is_new).sum())
-            run.unused += int(is_new.sum()) if run.is_straggler else 0
-            if not late.all():
-                part = part.keeping(~late) if late.any() else part
-                run.add(
-                    part,
-                    run.describer.readings(part.times, _columns(part, run.describer), None, self.left_out),
-                    heard_at,
-                )
-
-    def close(self, stamp: float, read_until: float, *, drain: bool) -> None:
-        """Close what each source's clock has passed, and all that is whole of those that have fallen silent."""
-        for source, runs in list(self._runs.items()):
-            for run in runs:
-                self._cut(run, stamp, flush=drain or run.heard_at + self._settings.lateness <= read_until)
-            self._end(source, lambda run: run.heard_at + self._reach <= read_until)
-
-    def samples(self) -> Iterator[pa.Table]:
-        """Of the windows that have closed."""
-        closed, self._closed = self._closed, {}
-        for describer, windows in closed.items():
-            yield from describer.samples(windows, self.left_out)
-
-    def forget(self, unwanted: Callable[[str, int], bool]) -> None:
-        """The runs of some sources and editions."""
-        kept = {name: [run for run in own if not unwanted(name, run.edition)] for name, own in self._runs.items()}
-        self._runs = {name: own for name, own in kept.items() if own}
-
-    def end_oldest(self, count: int) -> None:
-        for source in sorted(self._runs, key=lambda name: max(run.heard_at for run in self._runs[name]))[:count]:
-            self._end(source, lambda _: True)
-
-    def held(self) -> Iterable[tuple[Partition, int]]:
-        return (each[1:] for runs in self._runs.values() for run in runs for each in run.holds)
-
-    def size(self) -> tuple[int, int]:
-        """The sources, and the values of their readings."""
-        runs = (run for own in self._runs.values() for run in own)
-        values = sum(
-            (run.recording.size + sum(map(len, run.waiting))) * (len(run.describer.channels) + 3) for run in runs
-        )
-        return len(self._runs), values
-
-    def _run_for(self, part: RawReadings, edition: int) -> _Run:
-        settings, runs = self._settings, self._runs.get(part.source, [])
-        channels = frozenset(settings.channels or part.channels)
-        if settings.channels and channels.isdisjoint(part.channels):
-            raise BadRecord("bad_features", f"it has none of the channels {', '.join(settings.channels):.200}")
-        if near := next((each for each in runs if each.first == part.first and each.gap_to(part) <= self._reach), None):
-            if channels.issubset(near.describer.channels):
-                return near
-            channels = channels.union(near.describer.channels)
-            self._end(part.source, lambda each: each is near)
-        lengths = settings.window, settings.hop or settings.window
-        grid = Grid(*lengths, part.first[0], np.array(part.first[1:])) if part.first else None
-        run = _Run(Recording(part.source, *lengths, Counter(), grid=grid), self._describer(channels), part, edition)
-        run.is_straggler = any(each.first == part.first and each.start > run.end for each in runs)
-        if len(runs := self._runs.get(part.source, [])) >= _MOST_RUNS_A_SOURCE:
-            oldest = min(runs, key=lambda each: each.heard_at)
-            self._end(part.source, lambda each: each is oldest)
-        self._runs.setdefault(part.source, []).append(run)
-        return run
-
-    def _new_describer(self, channels: frozenset[str]) -> Describer:
-        try:
-            return Describer(
-                sorted(channels, key=str.casefold), self._settings.window, features=self._settings.features
-            )
-        except LabelsieveError as error:
-            raise BadRecord("too_large", str(error)) from None
-
-    def _cut(self, run: _Run, stamp: float, *, flush: bool) -> None:
-        try:
-            windows = run.windows(stamp, self._settings, flush=flush)
-        except LabelsieveError:
-            self.left_out["windows that are too large"] += 1
-            run.heard_at, run.is_flushed, windows = -math.inf, True, []
-        if any(map(len, windows)):
-            self._closed.setdefault(run.describer, []).extend(windows)
-            run.is_straggler, run.unused = False, 0
-
-    def _end(self, source: str, ending: Callable[[_Run], bool]) -> None:
-        if ended := list(filter(ending, self._runs[source])):
-            for run in ended:
-                self._cut(run, math.inf, flush=True)
-                self.late += run.unused
-            self._runs[source] = [run for run in self._runs[source] if run not in ended]
-            if not self._runs[source]:
-                del self._runs[source]
-
-
-def _columns(part: RawReadings, describer: Describer) -> Doubles:
-    """The values of the describer's channels, missing where the part has none."""
-    if list(part.channels) == describer.channels:
-        return part.values
-    places = {name: place for place, name in enumerate(part.channels)}
-    padded = np.column_stack([part.values, np.full(len(part.times), np.nan)])
-    return padded[:, [places.get(name, -1) for name in describer.channels]]
+def _name_by_recipe(recordings: Iterable[Recording], recipe: Recipe) -> None:
+    """Take other channels' values out of the first reading of new recordings, so that they change no id."""
+    for recording in recordings:
+        if recording.first and not recording.made_under and len(recording.parts) == 1:
+            names = tuple(sorted(*recording.parts, key=str.casefold))
+            time, *values = recording.first
+            if len(values) == len(names):
+                recording.first = (time, *(values[column] for column in columns_of(recipe.channels, names)))

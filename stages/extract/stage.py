@@ -1,6 +1,6 @@
 """Turns one worker's share of the sources into samples, and says how far their topics need not be read again."""
 
-import math
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from ...schemas.arrays import Mask
 from ...schemas.codecs.samples import encode_samples
-from ...schemas.errors import BadRecord
-from ...schemas.events import Heartbeat, Message, Raw, RawFrame, RawReadings, dead_letter
+from ...schemas.events import Heartbeat, Message, Raw, RawFrame, RawReadings
 from ...schemas.identity import text_key
 from ...schemas.partition import NO_STREAM, Partition
 from ...schemas.records import RAW_TOPICS, DeadLetter, Topic
@@ -26,16 +25,15 @@ from ..work import StreamWork
 
 if TYPE_CHECKING:
     from .frames import FrameEmbedder
-    from .readings import OpenWindows
+    from .readings import StreamReadings
 
 _SAVE_SECONDS = 5
-_MOST_SOURCES = 50_000
-_MOST_VALUES = 2**25
-"""Of a stream's open windows on one worker. Past this, they no longer wait for partitions that lag."""
+_SAVING_SHARE = 0.05
+"""Of the time. Saving very many sources takes long, so it is then done less often."""
 
 
 class ExtractStage:
-    """Its only stored state is offsets. After a crash it reads the open windows again, and Score drops the repeats.
+    """Sends samples first, and stores its open windows and offsets later. Score drops what a crash makes it repeat.
 
     Each method may be called again after an outage. `sends` counts the messages of samples.
     """
@@ -49,31 +47,46 @@ class ExtractStage:
     ) -> None:
         self.sends = 0
         self._store, self._streams, self._settings_of, self._send = store, streams, settings_of, send
-        self._windows: dict[str, OpenWindows] = {}
+        self._readings: dict[str, StreamReadings] = {}
         self._embedders: dict[str, FrameEmbedder] = {}
         self._frames: defaultdict[str, deque[RawFrame]] = defaultdict(deque)
         self._unsent: deque[tuple[str, pa.Table, int]] = deque()
         self._editions: dict[str, int] = {}
-        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._frame_counts: Counter[str] = Counter()
         self._letters: defaultdict[str, list[DeadLetter]] = defaultdict(list)
-        self._counted: dict[str, int] | None = None
+        self._attempts = 0
+        self._counted: dict[str, int] = {}
         """By partition, the offset below which an earlier run has counted the records and refused the bad ones."""
-        self._counted_at = 0.0
         self._positions: dict[Partition, int] = {}
-        self._saved: object = None
-        self._saved_at = 0.0
+        self._saved: dict[Partition, int] = {}
+        self._save_at = 0.0
+
+    def catch_up(self, attempts: int) -> None:
+        """Load what the ledger has, whenever a reader has begun again from its offsets. `attempts` counts those times.
+
+        Another worker or copy of the job may have stored more meanwhile, and the reader passes over all of that.
+        """
+        if attempts == self._attempts:
+            return
+        self._counted, self._positions = self._store.counted(), {}
+        for readings in self._readings.values():
+            readings.load()
+        for stream in self._store.streams():
+            self._readings_of(stream)
+        self._attempts = attempts
 
     def add(self, raw: Raw) -> None:
-        if self._counted is None:
-            self._counted, self._counted_at = self._store.counted()
-        rules = {name: self._rules(name) for name in {each.stream for each in raw.readings}}
+        by_stream: defaultdict[str, list[RawReadings]] = defaultdict(list)
+        for part in raw.readings:
+            by_stream[part.stream].append(part)
+        for stream, parts in by_stream.items():
+            if readings := self._readings_of(stream):
+                readings.add(parts, self._rules(stream), self._counted)
         for partition, letter in raw.letters:
             self._refuse(NO_STREAM, partition, letter)
-        for readings in raw.readings:
-            self._add_readings(readings, rules[readings.stream])
         for frame in raw.frames:
             self._frames[frame.stream].append(frame)
-            self._counts[frame.stream]["frames"] += frame.offset >= self._counted_from(frame.partition)
+            self._frame_counts[frame.stream] += frame.offset >= self._counted_from(frame.partition)
 
     def embed_frames(self) -> None:
         for stream, frames in self._frames.items():
@@ -83,53 +96,34 @@ class ExtractStage:
         self._send_samples()
 
     def on_heartbeat(self, heartbeat: Heartbeat) -> None:
-        for stream, windows in self._windows.items():
+        for stream, readings in self._readings.items():
             self._send_samples()
-            self._rules(stream)
-            sources, values = windows.size()
-            windows.close(
-                math.inf if values > _MOST_VALUES else heartbeat.raw_stamp, heartbeat.raw_until, drain=heartbeat.drain
-            )
-            if sources > _MOST_SOURCES or (values > _MOST_VALUES and windows.size()[1] > _MOST_VALUES):
-                windows.end_oldest(sources // 10 + 1)
-            self._unsent += [(stream, table, self._editions[stream]) for table in windows.samples()]
-            left_out = sum(count for what, count in windows.left_out.items() if what.startswith("windows"))
-            self._counts[stream].update(late_readings=windows.late, windows_left_out=left_out)
-            windows.late, windows.left_out = 0, Counter()
+            edition = self._rules(stream).latest
+            self._unsent += [(stream, table, edition) for table in readings.cut(heartbeat)]
         self._send_samples()
         self._positions |= {each: at for each, at in heartbeat.positions.items() if each.topic in RAW_TOPICS}
-        if self._positions and (heartbeat.finish or heartbeat.last or heartbeat.now - self._saved_at >= _SAVE_SECONDS):
+        if self._positions and (heartbeat.finish or heartbeat.last or heartbeat.now >= self._save_at):
+            started = time.monotonic()
             self._save()
-            self._saved_at = heartbeat.now
+            self._save_at = heartbeat.now + max(_SAVE_SECONDS, (time.monotonic() - started) / _SAVING_SHARE)
+
+    def _readings_of(self, stream: str) -> "StreamReadings | None":
+        if stream not in self._readings and (settings := self._settings_of(stream).sensor):
+            from .readings import StreamReadings
+
+            self._readings[stream] = StreamReadings(
+                stream, settings, self._streams, self._store.slot, self._store.slots
+            )
+            self._editions.pop(stream, None)
+        return self._readings.get(stream)
 
     def _rules(self, stream: str) -> Rules:
-        """As they are now. The open windows of what has been erased or removed go."""
+        """Return the stream's rules as they are now, and drop the open windows of what they erase or remove."""
         rules = self._store.rules(stream)
-        if self._editions.get(stream) != rules.latest and stream in self._windows:
-            self._windows[stream].forget(lambda source, edition: edition < rules.ended_at(source))
+        if self._editions.get(stream) != rules.latest and stream in self._readings:
+            self._readings[stream].follow(rules)
         self._editions[stream] = rules.latest
         return rules
-
-    def _add_readings(self, raw: RawReadings, rules: Rules) -> None:
-        from .readings import OpenWindows
-
-        editions = rules.editions(raw.partition, raw.offsets)
-        if (gone := editions < rules.ended_at(raw.source)).all():
-            return
-        raw, counted_from = raw.keeping(~gone) if gone.any() else raw, self._counted_from(raw.partition)
-        if raw.stream not in self._windows and (settings := self._settings_of(raw.stream).sensor):
-            self._windows[raw.stream] = OpenWindows(settings)
-        now, new = self._streams.clock(), int((raw.offsets >= counted_from).sum())
-        try:
-            # Reading a quiet source's last records again must not make it seem alive at every start.
-            self._windows[raw.stream].add(
-                raw, int(editions[~gone].min()), now if new else self._counted_at, counted_from
-            )
-            self._counts[raw.stream]["readings"] += new
-        except BadRecord as error:
-            for offset in np.unique(raw.offsets).tolist():
-                letter = dead_letter(error.reason, error.detail, raw.partition, offset, None, stream=raw.stream)
-                self._refuse(raw.stream, raw.partition, letter)
 
     def _embed_some(self, stream: str, frames: deque[RawFrame]) -> None:
         from .frames import FrameEmbedder
@@ -164,27 +158,26 @@ class ExtractStage:
             self._unsent.popleft()
 
     def _counted_from(self, partition: Partition) -> int:
-        return (self._counted or {}).get(str(partition), 0)
+        return self._counted.get(str(partition), 0)
 
     def _refuse(self, stream: str, partition: Partition, letter: DeadLetter) -> None:
         if letter["offset"] >= self._counted_from(partition):
             self._letters[stream].append(letter)
 
     def _save(self) -> None:
-        for stream in {*self._counts, *self._letters}:
-            if +self._counts[stream] or self._letters[stream]:
-                self._streams.run(stream, partial(_note, counts=self._counts[stream], letters=self._letters[stream]))
-            del self._counts[stream], self._letters[stream]
-        done = dict(self._positions)
-        for partition, offset in (each for windows in self._windows.values() for each in windows.held()):
-            done[partition] = min(done.get(partition, offset), offset)
-        if self._saved != (done, self._positions):
-            self._store.save(done, self._positions, self._streams.clock())
-            self._saved = done, dict(self._positions)
+        for stream in {*self._frame_counts, *self._letters}:
+            if self._frame_counts[stream] or self._letters[stream]:
+                note = partial(_note, frames=self._frame_counts[stream], letters=self._letters[stream])
+                self._streams.run(stream, note)
+            del self._frame_counts[stream], self._letters[stream]
+        are_stored = [readings.save() for readings in self._readings.values()]
+        if all(are_stored) and self._saved != self._positions:
+            self._store.save(self._positions)
+            self._saved = dict(self._positions)
 
 
-def _note(work: StreamWork, counts: Counter[str], letters: Sequence[DeadLetter]) -> None:
-    work.stats.intake = work.stats.intake.plus(**counts)
+def _note(work: StreamWork, frames: int, letters: Sequence[DeadLetter]) -> None:
+    work.stats.intake = work.stats.intake.plus(frames=frames)
     work.refuse([work.journal.rules().redacted(letter) for letter in letters])
 
 

@@ -93,9 +93,9 @@ def test_impacts_at_two_rates_are_told_apart():
         values = rng.normal(size=len(times)) * (1 + 3 * np.exp(-since * 800) * (100 / hertz) ** 0.5)
         return np.array(SensorFeatures(["v"], 0.1).add(times, values)["features"].to_pylist())
 
-    features = np.stack([vibration(100), vibration(120)], axis=1).reshape(118, -1)
+    features = np.stack([vibration(100), vibration(120)], axis=1).reshape(120, -1)
     model = make_pipeline(StandardScaler(), RidgeClassifier()).fit(features[:40], [0, 1] * 20)
-    assert model.score(features[40:], [0, 1] * 39) > 0.95
+    assert model.score(features[40:], [0, 1] * 40) > 0.95
 
 
 def test_no_window_is_made_up_across_a_gap():
@@ -180,8 +180,8 @@ def test_times_in_another_unit_are_read_by_name_or_flag_and_otherwise_refused(tm
 
 
 def test_a_source_too_short_for_a_window_is_counted(tmp_path):
-    (path := tmp_path / "a.csv").write_text("source,time,v\nDev,0,1\n" + "".join(f"dev,{n},{n}\n" for n in range(9)))
-    assert make_sensor_dataset([path], tmp_path / "out", 4).left_out == {"recordings that fill no window": 1}
+    (path := tmp_path / "a.csv").write_text("source,time,v\nDev,0,1\n" + "".join(f"dev,{n},{n}\n" for n in range(8)))
+    assert make_sensor_dataset([path], tmp_path / "out", 4).left_out == {"readings that were alone in their window": 1}
 
 
 def test_another_dataset_is_never_written_over(tmp_path):

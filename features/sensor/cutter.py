@@ -1,0 +1,174 @@
+"""The one cutter of windows, which files, Python and the job share."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ...schemas.arrays import Doubles, Indices, Mask
+from ...schemas.extract_settings import Recipe
+from ...schemas.extraction import HOLD_SECONDS
+from ...schemas.reading_counts import ALONE, BETWEEN, EDGE, IN_WINDOWS, LATE, REPEATED
+from .closing import Verdict, decide
+from .grid import DATE_DIGITS, FINEST_DIGITS, Grid, digits_for
+from .merging import count_outcome, merged
+from .open_windows import FAULTS, NO_FAULT
+from .recording import CLOSED, FIELDS, HEARD, TIME, UNCOUNTED, Recording, WindowNumbers
+from .timeline import Timeline, covered, firsts_and_lasts, starts_of
+from .window_readings import windows_of
+from .windows import Windows
+
+_VALUES_AT_ONCE = 2**19
+
+
+class Cutter:
+    """Closes the windows of any number of recordings under one recipe, and accounts for every reading.
+
+    A recording makes each window once for each `key`.
+    """
+
+    def __init__(self, recipe: Recipe, key: str = "") -> None:
+        self.recipe = recipe
+        self._key = key
+        self._grids = {digits: Grid(recipe, digits) for digits in (DATE_DIGITS, FINEST_DIGITS)}
+
+    def cut(self, recordings: Iterable[Recording], now: float | None = None, lateness: float = 0) -> Iterator[Windows]:
+        """Yield the windows that close, by recording and then in order.
+
+        `now` is on the clock by which the readings were heard. Without it, each recording's own time counts.
+        """
+        for group in self._groups(recordings):
+            yield from self._cut_together(group, now, lateness)
+
+    def _groups(self, recordings: Iterable[Recording]) -> Iterator[list[Recording]]:
+        """Yield recordings that can share a timeline of bounded size."""
+        group: list[Recording] = []
+        rows, most_rows = 0, _VALUES_AT_ONCE // (FIELDS + len(self.recipe.channels))
+        for recording in recordings:
+            if group and (rows > most_rows or digits_for(recording.first) != digits_for(group[0].first)):
+                yield group
+                group, rows = [], 0
+            if recording.made_under != self._key:
+                recording.made, recording.made_under = WindowNumbers(), self._key
+            if recording.rows:
+                group.append(recording)
+                rows += recording.rows
+        if group:
+            yield group
+
+    def _cut_together(self, recordings: list[Recording], now: float | None, lateness: float) -> Iterator[Windows]:
+        rows, owners = merged(recordings, self.recipe.channels)
+        if not len(rows):
+            for recording in recordings:
+                recording.keep(self.recipe.channels, rows)
+                recording.wait_from = math.inf
+            return iter(())
+        grid = self._grids[digits_for(recordings[0].first)]
+        origins = np.array([each.first[0] if each.first else 0.0 for each in recordings])
+        timeline = Timeline(rows, owners, origins, grid)
+        head_times = np.array([each.head for each in recordings])
+        heads = timeline.search(np.arange(len(recordings)), grid.stamps(head_times - origins))
+        heads = np.minimum(heads, timeline.last_rows).clip(0)
+        clocks = head_times if now is None else np.full(len(recordings), now)
+
+        verdict = decide(timeline, recordings, heads, clocks, lateness)
+        stays_open = _rows_of_open_windows(timeline, verdict)
+        _note_made(timeline, verdict, recordings)
+        _count_left_out(timeline, verdict, recordings, timeline.is_open & ~stays_open)
+        self._keep(timeline, recordings, stays_open, heads)
+        _plan_next_cut(timeline, verdict, recordings)
+        sent = verdict.is_sent
+        if not sent.any():
+            return iter(())
+        return windows_of(timeline, verdict.windows[sent], verdict.condition.splits[sent], recordings, self.recipe)
+
+    def _keep(self, timeline: Timeline, recordings: list[Recording], stays_open: Mask, heads: Indices) -> None:
+        kept = timeline.with_context(stays_open, heads).nonzero()[0]
+        rows = timeline.rows.take(kept, axis=0)
+        is_closed = ~stays_open[kept]
+        rows[is_closed, HEARD], rows[is_closed, UNCOUNTED] = CLOSED, 0
+        bounds = timeline.owners[kept].searchsorted(np.arange(len(recordings) + 1)).tolist()
+        for recording, first, stop in zip(recordings, bounds, bounds[1:], strict=False):
+            # A copy, so that one quiet recording does not keep the others' rows in memory.
+            recording.keep(self.recipe.channels, rows[first:stop].copy())
+
+
+def _rows_of_open_windows(timeline: Timeline, verdict: Verdict) -> Mask:
+    windows, stays = verdict.windows, ~verdict.closes
+    stops = windows.stops
+    if timeline.grid.hold:
+        # A window in which nothing changed stays open through the reading that follows it.
+        stops = np.minimum(stops, timeline.last_rows[windows.owners]) + 1
+    return timeline.is_open & covered(len(timeline), windows.firsts[stays], stops[stays])
+
+
+def _note_made(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording]) -> None:
+    """Remember the new windows, and count their readings."""
+    if not verdict.is_new.any():
+        return
+    windows, steps = verdict.windows[verdict.is_new], verdict.condition.steps[verdict.is_new]
+    uncounted = timeline.rows[:, UNCOUNTED]
+    is_used = covered(len(timeline), windows.firsts, windows.stops)
+    count_outcome(IN_WINDOWS, uncounted * is_used, timeline.owners, recordings)
+    uncounted[is_used] = 0
+    firsts, lasts = firsts_and_lasts(starts_of(windows.owners) | starts_of(windows.numbers - np.arange(len(windows))))
+    columns = windows.owners[firsts], windows.numbers[firsts], windows.numbers[lasts], lasts - firsts + 1, steps[lasts]
+    for owner, low, high, count, step in zip(*(each.tolist() for each in columns), strict=True):
+        recording = recordings[owner]
+        recording.made.add(low, high)
+        recording.counts.windows += count
+        recording.counts.step = None if timeline.grid.hold else step
+
+
+def _count_left_out(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording], closing: Mask) -> None:
+    """Give an outcome to the readings that close without having been in a new window."""
+    uncounted = timeline.rows[:, UNCOUNTED]
+    pending = closing & (uncounted > 0)
+    if not pending.any():
+        return
+    windows, faults = verdict.windows, verdict.condition.faults
+    is_left_out = ~verdict.was_made & (faults != NO_FAULT) & ~windows.is_burst & (windows.stops > windows.firsts)
+    lost = np.bincount(windows.owners[is_left_out & pending[windows.stops - 1]])
+    for owner in lost.nonzero()[0].tolist():
+        recordings[owner].counts.windows_left_out += int(lost[owner])
+
+    by_outcome = {REPEATED: verdict.is_repeat, LATE: verdict.was_made}
+    by_outcome |= {fault: is_left_out & (faults == FAULTS.index(fault)) for fault in reversed(FAULTS)}
+    for outcome, chosen in by_outcome.items():
+        if chosen.any():
+            rows = (pending & covered(len(timeline), windows.firsts[chosen], windows.stops[chosen])).nonzero()[0]
+            count_outcome(outcome, uncounted[rows], timeline.owners[rows], recordings)
+            pending[rows] = False
+            if outcome == ALONE:
+                _count_empty_windows(timeline, recordings, rows)
+    grid = timeline.grid
+    count_outcome(BETWEEN if grid.hop > grid.window else EDGE, uncounted[pending], timeline.owners[pending], recordings)
+
+
+def _count_empty_windows(timeline: Timeline, recordings: Sequence[Recording], lone_rows: Indices) -> None:
+    """Count the windows after lone readings as left out too, as far as `on_change` would have filled them."""
+    grid = timeline.grid
+    rows = lone_rows[lone_rows < timeline.last_rows[timeline.owners[lone_rows]]]
+    owners, pauses = timeline.owners[rows], timeline.stamps[rows + 1] - timeline.stamps[rows]
+    empty = grid.first_ending_after(timeline.stamps[rows + 1]) - grid.last_starting_by(timeline.stamps[rows]) - 1
+    empty = empty.clip(0) * (pauses <= HOLD_SECONDS * grid.per_second)
+    for first, last in zip(*(each.tolist() for each in firsts_and_lasts(starts_of(owners))), strict=True):
+        counts = recordings[owners[first]].counts
+        counts.windows_left_out += int(empty[first : last + 1].sum())
+        counts.lone_step = float(np.median(pauses[first : last + 1])) / grid.per_second
+
+
+def _plan_next_cut(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording]) -> None:
+    """Tell each recording which reading, or how long a wait, could close its next window."""
+    grid, windows, stays = timeline.grid, verdict.windows, ~verdict.closes
+    wait_from = np.full(len(recordings), np.inf)
+    np.minimum.at(wait_from, windows.owners[stays], verdict.wait_from[stays])
+    last_rows = timeline.last_rows.clip(0)
+    numbers = grid.first_ending_after(timeline.stamps[last_rows])
+    numbers += numbers == np.array([each.made.highest for each in recordings])
+    ends: Doubles = timeline.times(np.arange(len(recordings)), grid.edges(numbers)[1])
+    ends[windows.owners[verdict.waits_for_time]] = np.inf
+    latest = timeline.rows[last_rows, TIME]
+    for recording, *plan in zip(recordings, latest.tolist(), ends.tolist(), wait_from.tolist(), strict=True):
+        recording.latest, end, recording.wait_from = plan
+        recording.ready_at = end - 1.5 * (recording.counts.step or grid.window / grid.per_second)

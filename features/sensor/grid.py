@@ -1,0 +1,68 @@
+"""Where windows lie in time, and what they are called. Ledgers store these ids: never change them.
+
+Where times are dates, window n starts n hops after 1970. Otherwise it starts n hops after the recording's first
+reading, whose time and values are then part of the id.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from ...schemas.arrays import Doubles
+from ...schemas.extract_settings import Recipe
+from ...schemas.extraction import FIRST_DATE
+
+DATE_DIGITS, FINEST_DIGITS = 6, 9
+First = tuple[float, ...] | None
+"""The time and values of a recording's first reading, or None if its times are dates."""
+
+
+class Grid:
+    """A recipe's lengths in ticks of 10⁻ᵈⁱᵍⁱᵗˢ seconds.
+
+    A time in ticks from the start of window 0 is a stamp. Whole ticks keep a reading on its side of a window's edge.
+    """
+
+    def __init__(self, recipe: Recipe, digits: int) -> None:
+        self.digits = digits
+        self.per_second = 10.0**digits
+        self.window = round(recipe.window * self.per_second, 6)
+        self.hop = round(recipe.hop * self.per_second, 6)
+        self.hold = round(recipe.hold * self.per_second, 6)
+
+    def stamps(self, seconds: Doubles) -> Doubles:
+        """Return the stamps of these seconds from the start of window 0."""
+        whole = np.floor(seconds)
+        return np.asarray(whole * self.per_second + np.rint((seconds - whole) * self.per_second))
+
+    def edges(self, numbers: Doubles) -> tuple[Doubles, Doubles]:
+        """Return the stamps at which these windows start and end. A window holds its start, and not its end."""
+        starts = numbers * self.hop
+        return np.rint(starts), np.rint(starts + self.window)
+
+    def first_ending_after(self, stamps: Doubles) -> Doubles:
+        """Return the number of the first window that ends after each stamp."""
+        return np.asarray(np.floor((stamps + 0.5 - self.window) / self.hop) + 1)
+
+    def last_starting_by(self, stamps: Doubles) -> Doubles:
+        """Return the number of the last window that starts at or before each stamp."""
+        return np.asarray(np.floor((stamps + 0.5) / self.hop))
+
+
+def first_reading(time: float, values: Sequence[float] | Doubles) -> First:
+    """Return what names a recording that begins with this reading."""
+    return None if time >= FIRST_DATE else (float(time), *np.nan_to_num(values).tolist())
+
+
+def digits_for(first: First) -> int:
+    """Return how many decimals of a recording's seconds count. Large times are exact only to a microsecond."""
+    return DATE_DIGITS if first is None or abs(first[0]) > 1e6 else FINEST_DIGITS
+
+
+@lru_cache(maxsize=1_024)
+def id_tag(window: float, hop: float, first: First) -> str:
+    """Return the part of a window's id that stands between its source and its number."""
+    named = [window, hop] if first is None else [round(first[0], 3), window, hop, *np.nan_to_num(first[1:])]
+    return xxh3_64_hexdigest(np.array(named, np.float64).tobytes())[:8]

@@ -1,0 +1,145 @@
+"""One source's readings on one clock, held while their windows are open."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...schemas.arrays import Doubles, Indices, Mask
+from ...schemas.reading_counts import ReadingCounts
+from .grid import First
+from .windows import NO_CODE
+
+# Readings are held as the rows of a matrix, so that one operation joins or sorts all their fields. The columns:
+TIME = 0
+HEARD = 1
+"""When the reading arrived, by the clock that its window waits on. It is CLOSED once all its windows are."""
+UNCOUNTED = 2
+"""How many received readings the row stands for that have no outcome yet. One tag a message makes that several."""
+CODES = slice(3, 5)
+"""The label and the split."""
+VALUES = slice(5, None)
+"""A value for each channel, with NaN where there is none."""
+FIELDS = 5
+CLOSED = -math.inf
+
+_MOST_RANGES = 256
+_MOST_NEW_VALUES = 2**20
+
+
+class WindowNumbers:
+    """A set of window numbers, as rising ranges that include both ends. It forgets the lowest of too many ranges."""
+
+    def __init__(self, ranges: list[tuple[float, float]] | None = None) -> None:
+        self.ranges = ranges or []
+
+    @property
+    def highest(self) -> float:
+        return self.ranges[-1][1] if self.ranges else -math.inf
+
+    def add(self, low: float, high: float) -> None:
+        """Add a range of numbers that are not in the set yet."""
+        place = bisect_left(self.ranges, (low, high))
+        if place < len(self.ranges) and self.ranges[place][0] <= high + 1:
+            high = max(high, self.ranges.pop(place)[1])
+        if place and self.ranges[place - 1][1] >= low - 1:
+            place -= 1
+            low, earlier_high = self.ranges.pop(place)
+            high = max(high, earlier_high)
+        self.ranges.insert(place, (low, high))
+        del self.ranges[:-_MOST_RANGES]
+
+    def holds(self, numbers: Doubles) -> Mask:
+        """Return which of the numbers lie in one of the ranges."""
+        lows, highs = np.array(self.ranges).reshape(-1, 2).T
+        return np.asarray(lows.searchsorted(numbers, "right") > highs.searchsorted(numbers, "left"))
+
+
+@dataclass(eq=False, slots=True)
+class Recording:
+    """The readings of a source's open windows, and a few closed ones around them that tell each channel's pace.
+
+    Readings may be added in any order. Only the `Cutter` takes them out.
+    """
+
+    source: str
+    first: First
+    counts: ReadingCounts
+    parts: dict[tuple[str, ...], list[Doubles]] = field(default_factory=dict)
+    """Matrices of readings, by the names of their channels."""
+    kept: Doubles | None = None
+    """The one of them that the last cut left."""
+    rows: int = 0
+    made: WindowNumbers = field(default_factory=WindowNumbers)
+    """The windows that have become samples."""
+    made_under: str = ""
+    """The key of the cutter that made them."""
+    head: float = -math.inf
+    """The latest time among the readings that were added last."""
+    has_ended: bool = False
+    """Whether no more readings will come, so that every window closes at the next cut."""
+    limit: float = math.inf
+    """No window that ends after this time may close, because readings of it may lie unread."""
+
+    # The last cut sets these, so that the next is made only when it could close something.
+    latest: float = -math.inf
+    """The latest time that it saw."""
+    ready_at: float = math.nan
+    """The time of the earliest further reading that could complete a window. NaN before the first cut."""
+    wait_from: float = math.inf
+    """When the first of the waiting windows will have only `lateness` left to wait."""
+    new_from: float = math.inf
+    new_until: float = -math.inf
+    new_rows: int = 0
+
+    def add(
+        self,
+        channels: tuple[str, ...],
+        times: Doubles,
+        values: Doubles,
+        *,
+        heard: float | None = None,
+        codes: Indices | None = None,
+        is_new: Mask | None = None,
+    ) -> None:
+        """Hold readings with finite `times` in seconds, (readings, channels) `values` and (readings, 2) `codes`.
+
+        Without `heard`, each reading counts as heard at its own time. Only those that are `is_new` are counted.
+        """
+        rows = np.empty((len(times), FIELDS + len(channels)))
+        rows[:, TIME] = times
+        rows[:, HEARD] = times if heard is None else heard
+        rows[:, UNCOUNTED] = 1 if is_new is None else is_new
+        rows[:, CODES] = NO_CODE if codes is None else codes
+        rows[:, VALUES] = values
+        self.parts.setdefault(channels, []).append(rows)
+        self.counts.received += len(times) if is_new is None else int(is_new.sum())
+        self.rows += len(times)
+        self.new_rows += len(times)
+        self.head = float(times.max())
+        self.new_from = min(self.new_from, float(times.min()))
+        self.new_until = max(self.new_until, self.head)
+
+    def new_parts(self) -> Iterator[tuple[tuple[str, ...], Doubles]]:
+        """Yield the matrices that no cut has seen, each with the names of its channels."""
+        for names, parts in self.parts.items():
+            if new := [rows for rows in parts if rows is not self.kept]:
+                yield names, np.concatenate(new)
+
+    def may_complete_window(self, window: float, channels: int) -> bool:
+        """Return whether the readings that came since the last cut are worth another."""
+        if not self.new_rows:
+            return False
+        if self.new_from <= self.latest or self.new_rows * channels > _MOST_NEW_VALUES:
+            return True
+        if math.isnan(self.ready_at):
+            # A whole window has at least three readings.
+            return self.new_until - self.new_from >= 0.66 * window
+        return self.new_until >= self.ready_at
+
+    def keep(self, channels: tuple[str, ...], rows: Doubles) -> None:
+        """Hold only these rows, which a cut has left."""
+        self.parts, self.kept, self.rows = {channels: [rows]}, rows, len(rows)
+        self.new_from, self.new_until, self.new_rows = math.inf, -math.inf, 0

@@ -1,0 +1,189 @@
+"""The readings of several recordings, laid out so that all their windows can be judged at once."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ...schemas.arrays import Doubles, Indices, Mask
+from .grid import FINEST_DIGITS, Grid
+from .recording import CLOSED, HEARD, TIME, VALUES
+
+_ROOM_FOR_ANOTHER = 1.9
+"""A step of this many times a channel's shortest may have lost a reading."""
+_FEWEST_FOR_PACE = 3
+_CONTEXT = 4
+"""How many of each channel's closed readings are kept before a place where more may come."""
+
+
+class Timeline:
+    """At least one row of readings, by recording and then by time.
+
+    `owners` gives each row's recording by its place in `origins`, which has the time at which its window 0 starts.
+    A run is a sequence of rows with no pause longer than a window, or under `on_change` than a value holds.
+    """
+
+    def __init__(self, rows: Doubles, owners: Indices, origins: Doubles, grid: Grid) -> None:
+        self.rows, self.owners, self.origins, self.grid = rows, owners, origins, grid
+        self.is_open: Mask = rows[:, HEARD] > CLOSED
+        self.raw_stamps = grid.stamps(rows[:, TIME] - origins[owners])
+        self.starts_recording = starts_of(owners)
+        self.starts_tick = self.starts_recording | starts_of(self.raw_stamps)
+        """A tick is the rows that share a stamp, as under a clock of whole seconds."""
+        self.spread = None if self.starts_tick.all() else self._spread_over_ticks()
+        self.stamps = self.raw_stamps if self.spread is None else self.raw_stamps + self.spread
+        self._keys = owners + 1j * self.stamps
+        self.starts_run = self.starts_recording.copy()
+        self.starts_run[1:] |= self.stamps[1:] - self.stamps[:-1] > max(grid.window, grid.hold)
+        self.run_firsts, self.run_lasts = firsts_and_lasts(self.starts_run)
+        self.last_rows: Indices = owners.searchsorted(np.arange(len(origins)), "right") - 1
+        """The last row of each recording, or a row of another if it has none."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def search(self, owners: Indices, stamps: Doubles) -> Indices:
+        """Return the first row of each recording that is at or after the stamp, or else the row after its last."""
+        return np.asarray(self._keys.searchsorted(owners + 1j * stamps))
+
+    def runs_of(self, rows: Indices) -> Indices:
+        """Return the number of each row's run."""
+        return np.asarray(self.run_firsts.searchsorted(rows, "right") - 1)
+
+    def seconds_from(self, starts: Doubles, rows: Indices) -> Doubles:
+        """Return how many seconds after the stamps `starts` the rows are.
+
+        The order of operations is fixed, as a window that is published again must have the features that it had.
+        """
+        per_second = self.grid.per_second
+        if self.grid.digits == FINEST_DIGITS:
+            return np.asarray(self.stamps[rows] / per_second - starts / per_second)
+        # Stamps since 1970 have no digits to spare for a share of a tick.
+        ticks = self.raw_stamps[rows] - starts
+        return np.asarray((ticks if self.spread is None else ticks + self.spread[rows]) / per_second)
+
+    def times(self, owners: Indices, stamps: Doubles) -> Doubles:
+        """Return these stamps as seconds on their recordings' clocks."""
+        return np.asarray(self.origins[owners] + stamps / self.grid.per_second)
+
+    @cached_property
+    def has_value(self) -> Mask | None:
+        """(rows, channels), or None if every row has every channel."""
+        is_missing = np.isnan(self.rows[:, VALUES])
+        return ~is_missing if is_missing.any() else None
+
+    @cached_property
+    def series(self) -> "ChannelSeries":
+        return ChannelSeries(self)
+
+    def with_context(self, is_open: Mask, heads: Indices) -> Mask:
+        """Return which rows to keep: the open ones, and enough beside them and before the rows `heads` to go on."""
+        firsts, lasts = firsts_and_lasts(starts_of(is_open) | self.starts_recording)
+        firsts, lasts = firsts[is_open[firsts]], lasts[is_open[lasts]]
+        anchors = np.concatenate([firsts, heads, self.last_rows.clip(0)])
+        cells, are_there = self.series.before(self.owners[anchors], self.stamps[anchors], _CONTEXT)
+        kept = is_open.copy()
+        kept[anchors] = kept[self.series.rows[cells[are_there]]] = True
+        kept[(lasts + 1).clip(max=len(self) - 1)] = True
+        if self.spread is None:
+            return kept
+        # A tick is spread by its size and by the steps on both sides of it.
+        ticks = self.starts_tick.cumsum()
+        kept_ticks = np.zeros(ticks[-1] + 2, bool)
+        for side in (-1, 0, 1):
+            kept_ticks[ticks[kept] + side] = True
+        return np.asarray(kept_ticks[ticks])
+
+    def _spread_over_ticks(self) -> Doubles:
+        """Return how far each row is moved on, so that those which share a stamp lie evenly until the next."""
+        firsts = self.starts_tick.nonzero()[0]
+        steps = np.diff(self.raw_stamps[firsts], prepend=-np.inf, append=np.inf)
+        steps[:-1][self.starts_recording[firsts]] = np.inf
+        lengths = np.nan_to_num(np.minimum(steps[:-1], steps[1:]), posinf=0)
+        counts = np.diff(firsts, append=len(self))
+        places = np.arange(len(self)) - firsts.repeat(counts)
+        return np.asarray(((lengths / counts).repeat(counts) * places).round(FINEST_DIGITS - self.grid.digits))
+
+
+class ChannelSeries:
+    """Each channel of each recording as a series of its own, one after another. An entry of a series is a cell.
+
+    If every row has every channel, the first channel stands for all.
+    """
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._recordings = len(timeline.origins)
+        if timeline.has_value is None:
+            self._channels = 1
+            self.rows: Indices = np.arange(len(timeline))
+            self.numbers, self.stamps = timeline.owners, timeline.stamps
+        else:
+            self._channels = timeline.has_value.shape[1]
+            channels, self.rows = timeline.has_value.T.nonzero()
+            self.numbers = channels * self._recordings + timeline.owners[self.rows]
+            self.stamps = timeline.stamps[self.rows]
+        self._keys = self.numbers + 1j * self.stamps
+
+    def before(self, owners: Indices, stamps: Doubles, count: int) -> tuple[Indices, Mask]:
+        """Return each channel's last cells before each stamp, the latest first, and which of them exist.
+
+        Both are (stamps, channels, count).
+        """
+        numbers = self._numbers_of(owners)
+        cells = self._keys.searchsorted(numbers + 1j * stamps[:, None])[..., None] - np.arange(1, count + 1)
+        are_there = (cells >= 0) & (self.numbers[cells.clip(0)] == numbers[..., None])
+        return cells.clip(0), are_there
+
+    def leave_no_room(self, owners: Indices, starts: Doubles, ends: Doubles) -> Mask:
+        """Return which windows have no room for another reading of any channel, by the steps that it has shown."""
+        is_first = starts_of(self.numbers)
+        firsts, lasts = firsts_and_lasts(is_first)
+        steps = np.empty(len(is_first))
+        steps[1:] = self.stamps[1:] - self.stamps[:-1]
+        steps[firsts] = np.inf
+        sizes = lasts - firsts + 1
+        shortest = np.minimum.reduceat(steps, firsts)
+        is_break = steps >= _ROOM_FOR_ANOTHER * shortest.repeat(sizes)
+        steps[is_break] = 0
+        shortest[sizes < _FEWEST_FOR_PACE] = 0
+        # With jitter, the next reading may come sooner than any has yet. Rounding alone moves a step by one tick.
+        jitter = np.maximum.reduceat(steps, firsts) - shortest
+        soonest = np.maximum(np.where(jitter > 1, shortest - jitter, shortest), 0)
+
+        unbroken_firsts, unbroken_lasts = firsts_and_lasts(is_break)
+        reach = soonest[firsts.searchsorted(unbroken_firsts, "right") - 1]
+        series = self.numbers[unbroken_firsts]
+        full_from, full_until = self.stamps[unbroken_firsts] - reach, self.stamps[unbroken_lasts] + reach + 1
+        numbers = self._numbers_of(owners)
+        found = (series + 1j * full_from).searchsorted(numbers + 1j * starts[:, None]) - 1
+        is_full = (found >= 0) & (series[found] == numbers) & (full_until[found] >= ends[:, None])
+        return np.asarray(is_full.all(axis=1))
+
+    def _numbers_of(self, owners: Indices) -> Indices:
+        return np.asarray(owners[:, None] + self._recordings * np.arange(self._channels))
+
+
+def starts_of(values: np.ndarray) -> Mask:
+    """Return which values differ from the one before. The first does."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def firsts_and_lasts(starts: Mask) -> tuple[Indices, Indices]:
+    """Return the first and the last place of each sequence that begins where `starts` is true."""
+    firsts = starts.nonzero()[0]
+    lasts = np.empty_like(firsts)
+    lasts[:-1], lasts[-1:] = firsts[1:] - 1, len(starts) - 1
+    return firsts, lasts
+
+
+def count_within(marked: Mask, firsts: Indices, stops: Indices) -> Indices:
+    """Return how many of the rows from each first up to its stop are marked."""
+    places = marked.nonzero()[0]
+    return np.asarray(places.searchsorted(stops) - places.searchsorted(firsts))
+
+
+def covered(length: int, firsts: Indices, stops: Indices) -> Mask:
+    """Return which of `length` rows lie from any of the firsts up to its stop."""
+    changes = np.bincount(firsts, minlength=length + 1) - np.bincount(stops, minlength=length + 1)
+    return np.asarray(changes[:-1].cumsum() > 0)

@@ -1,0 +1,103 @@
+"""Settles a stream's recipe in the ledger, so that every worker makes the same samples and no message changes them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, combinations, islice
+
+import numpy as np
+
+from ...features.sensor.recording import TIME, Recording
+from ...features.sensor.samples import channels_name
+from ...features.sensor.sketch import Sketch
+from ...labeling.stats import SensorState
+from ...schemas import limits
+from ...schemas.extract_settings import Recipe, SensorSettings
+from ...schemas.extraction import window_seconds
+from ...schemas.spelling import name_key
+from ..work import StreamWork
+
+_ENOUGH_WINDOWS = 10_000
+"""A stream that has no request or label after this many windows has shown its channels all the same."""
+_MOST_CHANNELS = 700
+"""The default features of this many are sure to be within the limit of a sample."""
+_MOST_TRIES = 20_000
+
+
+class ChannelTally:
+    """Counts the windows in which a worker has met each channel. Under `on_change` it counts spans of `hold`."""
+
+    def __init__(self, settings: SensorSettings) -> None:
+        self._seconds = max(settings.window, settings.hold if settings.on_change else 0)
+        self._met: defaultdict[str, set[tuple[str, float]]] = defaultdict(set)
+        self.unsaved: Counter[str] = Counter()
+
+    def note(self, recordings: Iterable[Recording]) -> None:
+        """Count the readings that came since each recording's last cut."""
+        for recording in recordings:
+            for names, rows in recording.new_parts():
+                windows = {(recording.source, each) for each in np.unique(rows[:, TIME] // self._seconds).tolist()}
+                for name in names:
+                    if len(name.encode()) <= limits.NAME_BYTES and (name in self._met or len(self._met) < 5_000):
+                        self.unsaved[name] += len(windows - self._met[name])
+                        self._met[name] |= windows
+
+
+def settle_recipe(work: StreamWork, settings: SensorSettings, tally: Mapping[str, int]) -> SensorState:
+    """Store the stream's recipe, and return what was stored. `tally` has the windows that no earlier call counted."""
+    state = work.stats.sensor
+    is_in_use = bool(work.stats.labels or work.stats.requests.pending)
+    if settings.channels:
+        channels: Sequence[str] = settings.channels
+        is_final = True
+    elif state.recipe and (state.is_final or is_in_use):
+        channels, is_final = state.recipe.channels, True
+    else:
+        windows = Counter(state.windows_by_channel) + Counter(tally)
+        state = state.but(windows_by_channel=dict(windows.most_common(2 * limits.CHANNELS)))
+        channels = (is_in_use and _labelled_channels(work, windows)) or _commonest_channels(windows)
+        is_final = is_in_use or max(windows.values(), default=0) >= _ENOUGH_WINDOWS
+    if not channels:
+        return state
+    if is_final:
+        state = state.but(windows_by_channel={})
+    work.stats.sensor = state.but(recipe=settings.recipe(channels), is_final=is_final)
+    return work.stats.sensor
+
+
+def _commonest_channels(windows: Counter[str]) -> list[str]:
+    """Return the channels that over half as many windows hold as hold the commonest, each in its usual spelling."""
+    spellings: dict[str, str] = {}
+    merged: Counter[str] = Counter()
+    for name, count in windows.most_common():
+        usual = spellings.setdefault(name_key(name) or name, name)
+        # Two spellings in as many windows stand side by side, and so are two channels.
+        merged[name if count == windows[usual] else usual] += count
+    most = max(merged.values(), default=0)
+    return [name for name, count in merged.most_common(_MOST_CHANNELS) if 2 * count > most]
+
+
+def _labelled_channels(work: StreamWork, met: Collection[str]) -> Sequence[str] | None:
+    """Return the channels of the extractor that most labels have, in a stream that has labels but no recipe.
+
+    Its name holds only a hash of them, so they are looked for among those that were `met` and those in a plot.
+    """
+    for extractor, uri in work.labels.extractors():
+        if not window_seconds(extractor):
+            continue
+        plotted: Sequence[str] = ()
+        with suppress(ValueError):
+            plotted = Sketch.decode((uri or "").rpartition("/")[2].removesuffix(".png")).channels
+        names = sorted({name_key(name): name for name in (*plotted, *met)}.values(), key=str.casefold)
+        count = int(extractor.partition("ch-")[0].rpartition("-")[2])
+        likeliest = sorted(list(met)[:count], key=str.casefold)
+        for channels in chain([plotted, likeliest], islice(combinations(names, count), _MOST_TRIES)):
+            if channels and f"-{channels_name(channels)}" in extractor:
+                return channels
+        break
+    return None
+
+
+def cutter_key(recipe: Recipe, removed_at: int) -> str:
+    """Return what must stay the same for a window that comes again to be a repeat."""
+    return f"{recipe.window}/{recipe.hop}/{recipe.hold}/{recipe.features}/{channels_name(recipe.channels)}/{removed_at}"
