@@ -49,7 +49,10 @@ def decide(
     is_usable = condition.faults == NO_FAULT
     runs = timeline.runs_of(windows.firsts)
     if windows.is_burst.any():
-        is_usable &= ~(windows.is_burst & np.isin(runs, runs[is_usable & ~windows.is_burst]))
+        # A burst gets a window of its own only if none on the grid takes, or has taken, any of its readings.
+        is_served = np.isin(runs, runs[is_usable & ~windows.is_burst])
+        is_served |= ~was_made & np.isin(runs, timeline.runs_of((timeline.rows[:, UNCOUNTED] == 0).nonzero()[0]))
+        is_usable &= ~(windows.is_burst & is_served)
 
     is_unsettled = _ends_in_last_tick(timeline, windows)
     is_whole = np.zeros(len(windows), bool)
@@ -57,7 +60,9 @@ def decide(
         is_whole = timeline.series.leave_no_room(owners, windows.starts, windows.ends)
         is_whole &= is_usable & ~is_unsettled & ~windows.is_burst
     wait_from, is_followed = _wait_from(timeline, windows, condition, is_usable, is_unsettled)
-    stays_open = ~is_usable & ~was_made & _may_go_on(timeline, windows, runs, recordings, heads)
+    highest = np.array([each.made.highest for each in recordings])
+    np.maximum.at(highest, owners[is_usable], windows.numbers[is_usable])
+    stays_open = ~is_usable & ~was_made & _may_go_on(timeline, windows, runs, highest, heads)
     wait_from[stays_open] = np.inf
     has_ended = np.array([each.has_ended for each in recordings])[owners]
     is_due = is_whole | has_ended | (~stays_open & (wait_from + lateness <= now[owners]))
@@ -132,19 +137,17 @@ def _wait_from(
     return wait_from, is_followed
 
 
-def _may_go_on(
-    timeline: Timeline, windows: OpenWindows, runs: Indices, recordings: Sequence[Recording], heads: Indices
-) -> Mask:
+def _may_go_on(timeline: Timeline, windows: OpenWindows, runs: Indices, highest: Doubles, heads: Indices) -> Mask:
     """Return which windows lie at the end of a run that further readings may continue.
 
-    That is the run of the reading that came last, or one of the last two runs unless a later window has been made.
-    The second to last counts because the last may be a wild stamp.
+    That is the run of the reading that came last, or one of the last two runs if it lies after the recording's
+    `highest` usable window. The second to last counts because the last may be a wild stamp.
     """
     owners, runs = windows.owners, runs.clip(max=len(timeline.run_lasts) - 1)
     lasts = timeline.run_lasts[runs]
     is_at_end = windows.ends > timeline.stamps[lasts] - timeline.grid.window
     is_recent = runs + 1 >= timeline.runs_of(timeline.last_rows)[owners]
-    is_recent &= windows.numbers > np.array([each.made.highest for each in recordings])[owners]
+    is_recent &= windows.numbers > highest[owners]
     is_recent &= lasts > timeline.run_firsts[runs]
     is_own = timeline.owners[lasts] == owners
     return np.asarray(is_own & is_at_end & (is_recent | (runs == timeline.runs_of(heads)[owners])))

@@ -72,7 +72,7 @@ class Cutter:
         clocks = head_times if now is None else np.full(len(recordings), now)
 
         verdict = decide(timeline, recordings, heads, clocks, lateness)
-        stays_open = _rows_of_open_windows(timeline, verdict)
+        stays_open = _rows_that_stay_open(timeline, verdict, recordings, heads)
         _note_made(timeline, verdict, recordings)
         _count_left_out(timeline, verdict, recordings, timeline.is_open & ~stays_open)
         self._keep(timeline, recordings, stays_open, heads)
@@ -93,13 +93,21 @@ class Cutter:
             recording.keep(self.recipe.channels, rows[first:stop].copy())
 
 
-def _rows_of_open_windows(timeline: Timeline, verdict: Verdict) -> Mask:
-    windows, stays = verdict.windows, ~verdict.closes
-    stops = windows.stops
-    if timeline.grid.hold:
+def _rows_that_stay_open(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording], heads: Indices) -> Mask:
+    windows, grid = verdict.windows[~verdict.closes], timeline.grid
+    firsts, stops = windows.firsts, windows.stops
+    if grid.hold:
         # A window in which nothing changed stays open through the reading that follows it.
         stops = np.minimum(stops, timeline.last_rows[windows.owners]) + 1
-    return timeline.is_open & covered(len(timeline), windows.firsts[stays], stops[stays])
+    elif grid.hop > grid.window:
+        # Readings between windows may be the start of a burst.
+        run_firsts, run_lasts = timeline.short_runs()
+        owners = timeline.owners[run_firsts]
+        goes_on = (run_firsts <= heads[owners]) & (heads[owners] <= run_lasts)
+        goes_on &= ~np.array([each.has_ended for each in recordings])[owners]
+        goes_on |= np.isin(run_firsts, firsts[windows.is_burst])
+        firsts, stops = np.r_[firsts, run_firsts[goes_on]], np.r_[stops, run_lasts[goes_on] + 1]
+    return timeline.is_open & covered(len(timeline), firsts, stops)
 
 
 def _note_made(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording]) -> None:

@@ -39,7 +39,7 @@ class HeldValues:
         found = timeline.seconds_from(np.array(start), candidates).searchsorted(times + tolerance, "right") - 1
         holding = candidates[found.clip(0)]
         ages = (start + times * grid.per_second)[:, None] - timeline.stamps[self._set_at[holding]]
-        return times, np.where(ages <= grid.hold, self._values[holding], np.nan), holding
+        return times, np.where(ages < grid.hold, self._values[holding], np.nan), holding
 
 
 def _even_times(changed_at: Doubles, changes: np.ndarray, seconds: float) -> tuple[Doubles, float]:

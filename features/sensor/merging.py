@@ -23,9 +23,10 @@ def merged(recordings: Sequence[Recording], channels: tuple[str, ...]) -> tuple[
     """
     rows, owners = _joined(recordings, channels)
     values = rows[:, VALUES]
-    has_value = np.abs(values) <= limits.FEATURE_SIZE / 10
-    is_dense = bool(has_value.all())
+    largest = limits.FEATURE_SIZE / 10
+    is_dense = bool(-largest <= values.min() and values.max() <= largest)
     if not is_dense:
+        has_value = np.abs(values) <= largest
         values[~has_value] = np.nan
         rows, owners = _without(np.asarray(~has_value.any(axis=1)), NO_VALUE, rows, owners, recordings)
     rows, owners = _in_order(rows, owners)
@@ -94,11 +95,11 @@ def _with_channels(
 
 
 def _in_order(rows: Doubles, owners: Indices) -> tuple[Doubles, Indices]:
-    keys = owners + 1j * rows[:, TIME]
-    if (keys[1:] >= keys[:-1]).all():
+    times, steps = rows[:, TIME], owners[1:] - owners[:-1]
+    if ((steps > 0) | ((steps == 0) & (times[1:] >= times[:-1]))).all():
         return rows, owners
     # Complex numbers sort by their real part and then by their imaginary one.
-    order = keys.argsort(kind="stable")
+    order = (owners + 1j * times).argsort(kind="stable")
     return rows.take(order, axis=0), owners[order]
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import ALONE, EDGE, GAP, TOO_LARGE, TWO_SPLITS
-from .recording import CODES, FIELDS, HEARD, UNCOUNTED
+from .recording import CODES, FIELDS, HEARD
 from .resampling import clock_of, usual_steps
-from .timeline import Timeline, count_within, firsts_and_lasts, starts_of
+from .timeline import Timeline, firsts_and_lasts, starts_of
 from .windows import NO_CODE, by_count, ranges
 
 MOST_VALUES = 10_000_000
@@ -98,16 +98,9 @@ def _held_spans(timeline: Timeline) -> tuple[Indices, Doubles, Doubles]:
 
 
 def _burst_firsts(timeline: Timeline) -> Indices:
-    """Return the first rows of the runs that may be a window long, but too short to be sure of one on the grid."""
-    grid, firsts, lasts = timeline.grid, timeline.run_firsts, timeline.run_lasts
-    lengths = timeline.stamps[lasts] - timeline.stamps[firsts]
-    is_short = (2 * lengths >= grid.window) & (lengths < grid.window + grid.hop)
-    # A run that has closed or counted readings is the rest of a longer one, or has had its window.
-    is_short &= timeline.rows[firsts, UNCOUNTED] > 0
-    if not is_short.any():
-        return firsts[:0]
-    firsts, lasts = firsts[is_short], lasts[is_short]
-    return np.asarray(firsts[count_within(~timeline.is_open, firsts, lasts + 1) == 0])
+    """Return the first rows of the short runs that may be a window long."""
+    firsts, lasts = timeline.short_runs()
+    return np.asarray(firsts[2 * (timeline.stamps[lasts] - timeline.stamps[firsts]) >= timeline.grid.window])
 
 
 def examine(timeline: Timeline, windows: OpenWindows) -> Condition:

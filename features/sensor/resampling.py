@@ -34,8 +34,8 @@ def resampled(windows: Windows, seconds: float, *, through_readings: bool) -> It
         own = slice(None) if len(rows) == len(windows) else ranges(firsts[rows], windows.counts[rows])
         times, labels = windows.times[own].reshape(-1, count), _majority(windows.labels[own].reshape(-1, count))
         values = np.ascontiguousarray(windows.values[own].reshape(len(rows), count, -1).transpose(0, 2, 1))
-        missing = 1 - (~np.isnan(values)).mean(axis=-1)
-        is_complete = ~missing.any(axis=1)
+        missing = np.zeros(values.shape[:2])
+        is_complete = ~np.isnan(values.reshape(len(rows), -1)).any(axis=1)
         even = is_even(times, seconds) & through_readings
         ready = even & is_complete
         if ready.all():
@@ -71,9 +71,11 @@ def clock_of(times: Doubles, has_value: Mask) -> Doubles:
 
     Those are all of them, unless the channels keep times of their own. Then they are the fastest channel's.
     """
-    counts = has_value.sum(axis=1)
-    fastest = counts.argmax()
-    return times if 3 * counts[fastest] > 2 * len(times) or counts[fastest] < 2 else times[has_value[fastest]]
+    fastest = times[has_value[has_value.sum(axis=1).argmax()]]
+    if len(fastest) in (1, len(times)):
+        return times
+    only_fill_holes = np.diff(times).min() > 0.75 * np.diff(fastest).min()
+    return times if only_fill_holes and 3 * len(fastest) > 2 * len(times) else fastest
 
 
 def is_even(times: Doubles, seconds: float) -> Mask:

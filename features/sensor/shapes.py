@@ -7,7 +7,6 @@ training data; here they follow the size of the window's own steps, so nothing i
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ...schemas.arrays import Floats
 
@@ -79,7 +78,9 @@ def _shares(values: Floats, dilation: int, weights: Floats, thresholds: Floats) 
     """
     points, reach = len(values), dilation * (_TAPS // 2)
     padded = np.concatenate([values[:1].repeat(reach, axis=0), values, values[-1:].repeat(reach, axis=0)])
-    taps = sliding_window_view(padded, 2 * reach + 1, axis=0)[..., ::dilation].swapaxes(1, 2)
+    # (points, taps, signals), as a view. For one window, `sliding_window_view` would cost as much as all the rest.
+    row, column = padded.strides
+    taps = np.ndarray((points, _TAPS, values.shape[1]), padded.dtype, padded, 0, (row, row * dilation, column))
     step = np.abs(taps[:, _TAPS // 2 + 1] - values).sum(axis=0, dtype=np.float64) / points
     limits = thresholds * step.astype(np.float32)
     counts = np.zeros(limits.shape, np.float32)

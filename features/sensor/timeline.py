@@ -10,8 +10,9 @@ from .recording import CLOSED, HEARD, TIME, VALUES
 
 _ROOM_FOR_ANOTHER = 1.9
 """A step of this many times a channel's shortest may have lost a reading."""
-_FEWEST_FOR_PACE = 3
-_CONTEXT = 4
+_FEWEST_FOR_PACE = 6
+"""Fewer readings at a steady pace may be so by chance, as when readings come shuffled."""
+_CONTEXT = 5
 """How many of each channel's closed readings are kept before a place where more may come."""
 
 
@@ -31,7 +32,8 @@ class Timeline:
         """A tick is the rows that share a stamp, as under a clock of whole seconds."""
         self.spread = None if self.starts_tick.all() else self._spread_over_ticks()
         self.stamps = self.raw_stamps if self.spread is None else self.raw_stamps + self.spread
-        self._keys = owners + 1j * self.stamps
+        self.keys = owners + 1j * self.stamps
+        """Complex numbers sort by their real part first, so these can be searched by recording and stamp."""
         self.starts_run = self.starts_recording.copy()
         self.starts_run[1:] |= self.stamps[1:] - self.stamps[:-1] > max(grid.window, grid.hold)
         self.run_firsts, self.run_lasts = firsts_and_lasts(self.starts_run)
@@ -43,11 +45,22 @@ class Timeline:
 
     def search(self, owners: Indices, stamps: Doubles) -> Indices:
         """Return the first row of each recording that is at or after the stamp, or else the row after its last."""
-        return np.asarray(self._keys.searchsorted(owners + 1j * stamps))
+        return np.asarray(self.keys.searchsorted(owners + 1j * stamps))
 
     def runs_of(self, rows: Indices) -> Indices:
         """Return the number of each row's run."""
         return np.asarray(self.run_firsts.searchsorted(rows, "right") - 1)
+
+    def short_runs(self) -> tuple[Indices, Indices]:
+        """Return the first and last rows of the open runs that are too short to be sure of a window on the grid."""
+        firsts, lasts = self.run_firsts, self.run_lasts
+        is_short = self.is_open[firsts] & (self.stamps[lasts] - self.stamps[firsts] < self.grid.window + self.grid.hop)
+        firsts, lasts = firsts[is_short], lasts[is_short]
+        if not len(firsts):
+            return firsts, lasts
+        # A run with closed readings is what is left of a longer one.
+        is_whole_run = count_within(~self.is_open, firsts, lasts + 1) == 0
+        return firsts[is_whole_run], lasts[is_whole_run]
 
     def seconds_from(self, starts: Doubles, rows: Indices) -> Doubles:
         """Return how many seconds after the stamps `starts` the rows are.
@@ -115,13 +128,13 @@ class ChannelSeries:
         if timeline.has_value is None:
             self._channels = 1
             self.rows: Indices = np.arange(len(timeline))
-            self.numbers, self.stamps = timeline.owners, timeline.stamps
+            self.numbers, self.stamps, self._keys = timeline.owners, timeline.stamps, timeline.keys
         else:
             self._channels = timeline.has_value.shape[1]
             channels, self.rows = timeline.has_value.T.nonzero()
             self.numbers = channels * self._recordings + timeline.owners[self.rows]
             self.stamps = timeline.stamps[self.rows]
-        self._keys = self.numbers + 1j * self.stamps
+            self._keys = self.numbers + 1j * self.stamps
 
     def before(self, owners: Indices, stamps: Doubles, count: int) -> tuple[Indices, Mask]:
         """Return each channel's last cells before each stamp, the latest first, and which of them exist.
@@ -130,8 +143,8 @@ class ChannelSeries:
         """
         numbers = self._numbers_of(owners)
         cells = self._keys.searchsorted(numbers + 1j * stamps[:, None])[..., None] - np.arange(1, count + 1)
-        are_there = (cells >= 0) & (self.numbers[cells.clip(0)] == numbers[..., None])
-        return cells.clip(0), are_there
+        exist, cells = cells >= 0, np.maximum(cells, 0)
+        return cells, exist & (self.numbers[cells] == numbers[..., None])
 
     def leave_no_room(self, owners: Indices, starts: Doubles, ends: Doubles) -> Mask:
         """Return which windows have no room for another reading of any channel, by the steps that it has shown."""
@@ -144,7 +157,7 @@ class ChannelSeries:
         shortest = np.minimum.reduceat(steps, firsts)
         is_break = steps >= _ROOM_FOR_ANOTHER * shortest.repeat(sizes)
         steps[is_break] = 0
-        shortest[sizes < _FEWEST_FOR_PACE] = 0
+        shortest[sizes == 1] = 0
         # With jitter, the next reading may come sooner than any has yet. Rounding alone moves a step by one tick.
         jitter = np.maximum.reduceat(steps, firsts) - shortest
         soonest = np.maximum(np.where(jitter > 1, shortest - jitter, shortest), 0)
@@ -156,7 +169,8 @@ class ChannelSeries:
         numbers = self._numbers_of(owners)
         found = (series + 1j * full_from).searchsorted(numbers + 1j * starts[:, None]) - 1
         is_full = (found >= 0) & (series[found] == numbers) & (full_until[found] >= ends[:, None])
-        return np.asarray(is_full.all(axis=1))
+        is_steady = unbroken_lasts - unbroken_firsts + 1 >= _FEWEST_FOR_PACE
+        return np.asarray((is_full & is_steady[found]).all(axis=1))
 
     def _numbers_of(self, owners: Indices) -> Indices:
         return np.asarray(owners[:, None] + self._recordings * np.arange(self._channels))

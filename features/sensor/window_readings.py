@@ -79,13 +79,14 @@ def _earlier(timeline: Timeline, windows: OpenWindows) -> tuple[Doubles, Doubles
     rows = timeline.series.rows[cells]
     values = timeline.rows[rows[..., 0], FIELDS + np.arange(channels)]
     times = timeline.seconds_from(windows.starts[:, None, None], rows)
-    return np.where(are_there[..., 0], values, 0), np.where(are_there, times, np.nan)
+    # A held value has no pace by which it could be overdue.
+    return np.where(are_there[..., 0], values, 0), np.where(are_there & (not timeline.grid.hold), times, np.nan)
 
 
 def _count_missing(windows: Windows, recordings: Sequence[Recording], recipe: Recipe) -> None:
     """Count the windows in which a channel has no value, though one was due."""
     is_empty = np.logical_and.reduceat(np.isnan(windows.values), windows.counts.cumsum() - windows.counts)
     last, before_last = windows.earlier_times[..., 0], windows.earlier_times[..., 1]
-    is_slow = (last + OVERDUE_STEPS * (last - before_last) >= recipe.window) & (not recipe.hold)
+    is_slow = last + OVERDUE_STEPS * (last - before_last) >= recipe.window
     for window, channel in np.argwhere(is_empty & ~is_slow).tolist():
         add_by_name(recordings[window].counts.missing_channels, {recipe.channels[channel]: 1})

@@ -130,6 +130,8 @@ class StreamReadings:
             limit = source.limit_at(stamp)
             for recording in source.recordings.values():
                 is_stuck = limit == recording.limit < math.inf and recording.wait_from == -math.inf
+                # A channel may have a partition of its own, so a first window must be here whole to show them all.
+                is_stuck |= not recording.made_under and limit < recording.new_from + window < math.inf
                 has_waited = recording.wait_from + lateness <= now and recording.wait_from < math.inf
                 if not is_stuck and (has_waited or recording.may_complete_window(window, width)):
                     recording.limit = limit

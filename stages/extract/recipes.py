@@ -33,10 +33,11 @@ class ChannelTally:
         self.unsaved: Counter[str] = Counter()
 
     def note(self, recordings: Iterable[Recording]) -> None:
-        """Count the readings that came since each recording's last cut."""
+        """Count the readings that came since each recording's last cut, as far as all partitions have been read."""
         for recording in recordings:
             for names, rows in recording.new_parts():
-                windows = {(recording.source, each) for each in np.unique(rows[:, TIME] // self._seconds).tolist()}
+                times = rows[rows[:, TIME] < recording.limit, TIME]
+                windows = {(recording.source, each) for each in np.unique(times // self._seconds).tolist()}
                 for name in names:
                     if len(name.encode()) <= limits.NAME_BYTES and (name in self._met or len(self._met) < 5_000):
                         self.unsaved[name] += len(windows - self._met[name])

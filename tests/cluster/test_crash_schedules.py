@@ -10,7 +10,8 @@ from labelsieve.ledger.database.connections import Database
 from labelsieve.messaging.topics.local import LocalTopics
 from labelsieve.schemas.records import Topic
 from tests.support.job import Job
-from tools.benchmarks.faults.clients import RAW_SETTINGS, Messages, true_label
+from tools.benchmarks.faults import feeds
+from tools.benchmarks.faults.clients import Messages, true_label
 from tools.benchmarks.faults.verifier import verify
 
 CAPS = {"rate": 0.25, "max_labels": 16, "max_per_day": 40}
@@ -61,7 +62,7 @@ def run_schedule(home, seed, crashes, background=False):
     """Three streams share the one partition. One or two copies run, and the number of shards changes."""
     chance, messages = random.Random(seed), Messages(["a", "a", "b", "c"], seed, rows=8)
     rules = CAPS | {"batch_size": 12, "batch_timeout": 60, "strategy": "random", "learner": "softmax", "seed": seed}
-    rules["streams"] = {"readings": RAW_SETTINGS["readings"]}
+    rules["streams"] = feeds.SETTINGS
     jobs = [Job(home, background=background, **rules) for _ in range(1 + seed % 2)]
     try:
         jobs[0].topics.create(Topic.READINGS)

@@ -21,6 +21,7 @@ import pytest
 
 from labelsieve import load_model
 from labelsieve.schemas.errors import LabelsieveError
+from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
@@ -118,6 +119,22 @@ def test_a_job_that_commands_have_edited_keeps_its_labels_and_its_record(tmp_pat
     assert stored["erased"] not in {row["id"] for row in job.predictions[before:]}
     assert {row["stream"] for row in job.predictions[before:]} == status.keys()
     assert job.dead_letters == []
+
+
+def test_a_stream_of_readings_goes_on_with_its_open_window_and_the_channels_of_its_labels(tmp_path, make_job):
+    """One source had an extra channel, which made a second extractor. Now every reading has it."""
+    stored = unpack(HERE / "readings" / "format-3.tar.xz", tmp_path / "home")
+    job = make_job(**stored["settings"] | {"rate": 0})
+    before = job.stats()
+    job.send(Topic.READINGS, stored["next"])
+    job.run()
+    job.send(Topic.READINGS, *stored["sent"])
+    job.run()
+    status = as_json(job, "status")["streams"]["s"]
+    assert (status["recipe"]["channels"], job.stats().widths.keys()) == (["rpm", "temp"], before.widths.keys())
+    assert (before.samples, status["samples"], job.dead_letters) == (43, 63, [])
+    assert (before.readings, status["readings"], status["open_readings"]) == (867, 867 + 393 + 807, 0)
+    assert all(row["label"] for row in job.standing.values() if row["source"] == "fan")
 
 
 def test_only_run_and_migrate_migrate_and_never_under_a_live_job(tmp_path):

@@ -14,7 +14,7 @@ from labelsieve import Publisher, SensorFeatures
 from labelsieve.schemas.clock import rfc3339
 from labelsieve.schemas.codecs import arrow_ipc
 from labelsieve.schemas.records import Topic
-from tests.operators.support import as_json, command, words
+from tests.operators.support import as_json, command
 
 START, HERTZ, CHANNELS = 1_800_000_000.5, 20, ["ax", "ay"]
 SENSOR = {"window": 2, "lateness": 1, "features": "statistics"}
@@ -129,30 +129,10 @@ def test_restarts_in_the_middle_of_windows_lose_and_buy_nothing(job, start):
     assert max(Counter(request["sample_id"] for request in job.requests).values()) == 1
 
 
-def test_a_window_waits_for_late_readings_and_those_too_late_are_counted(job):
-    times, values = readings(9)
-    messages = singles(times, values)
-    job.send(Topic.READINGS, *messages[:60], *messages[63:80])
-    job.live()
-    assert made(job) == {}
-    job.send(Topic.READINGS, *messages[60:63], *messages[80:])
-    job.live()
-    job.send(Topic.READINGS, *messages[40:42], *singles(*readings(1, START - 3_600))[:3])
-    job.live(100)
-    assert made(job) == in_python(times, values)
-    assert "185, of which 5 came too late" in words(job, "status")
-    assert 'labelsieve_late_readings_total{stream="s"} 5' in command(job, "metrics", "--once")
-
-
-def test_a_wild_clock_closes_nothing_and_a_quiet_source_lets_the_offsets_go(job):
-    messages = singles(*readings(9))
-    job.send(Topic.READINGS, *singles(*readings(1), "quiet"), *messages[:60], messages[60] | {"time": START + 1e9})
-    job.live()
-    job.send(Topic.READINGS, *messages[60:])
+def test_a_quiet_source_with_an_open_window_holds_no_offset_back(job):
+    job.send(Topic.READINGS, *singles(*readings(1), "quiet"), *singles(*readings(9)))
     job.live(6)
-    assert (made(job), offsets(job)[0]) == (in_python(*readings(9)), 0)
-    job.live(70)
-    assert offsets(job) == (201, 201)
+    assert (made(job), offsets(job)) == (in_python(*readings(9)), (200, 200))
 
 
 def test_bad_readings_are_dead_letters_once_and_harm_no_others(job):

@@ -21,6 +21,7 @@ from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
+from tools.benchmarks.faults import feeds
 from tools.benchmarks.faults.clients import RAW_SETTINGS, Messages, Producer, Vendor, holdout_rows, read_topics
 from tools.benchmarks.faults.job_copy import Copy
 from tools.benchmarks.faults.on_flink import OnFlink
@@ -42,7 +43,7 @@ def main(
     kills: int = 100, seed: int = 0, outage_seconds: float = 15, flink: bool = False, frames: bool = False
 ) -> None:
     """With --frames, which needs the video extra, a camera sends frames beside the samples and readings."""
-    raw = {name: own for name, own in RAW_SETTINGS.items() if frames or name != "frames"}
+    raw = ["readings", "frames"] if frames else ["readings"]
     chance = random.Random(seed)
     caps = {"rate": _RATE, "max_labels": 20 * kills, "max_per_day": 30 * kills}
     command = ["run", "--max-open=100000", f"--seed={seed}"]
@@ -61,7 +62,7 @@ def main(
             "LABELSIEVE_BOOTSTRAP_SERVERS": kafka.address,
             "LABELSIEVE_LEDGER": postgres.url(),
             "LABELSIEVE_BATCH_TIMEOUT": "2",
-            "LABELSIEVE_STREAMS": json.dumps(raw),
+            "LABELSIEVE_STREAMS": json.dumps(RAW_SETTINGS if frames else feeds.SETTINGS),
         }
         # SIGQUIT is PostgreSQL's crash: it stops every backend with no checkpoint.
         outages = {kills // 4: (kafka, signal.SIGKILL), kills // 2: (postgres, signal.SIGQUIT)}

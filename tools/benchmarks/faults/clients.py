@@ -17,13 +17,11 @@ import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from PIL import Image
 
+from tools.benchmarks.faults import feeds
+
 TOPICS = ("samples", "labels", "label-requests", "predictions", "model-versions", "dead-letters", "events")
-RAW_SETTINGS = {
-    "readings": {"sensor": {"window": 2, "lateness": 30, "features": "statistics"}},
-    "frames": {"video": {}},
-}
-"""By stream, each of which is named for its topic."""
-_START, _HERTZ = 1_800_000_000, 10
+RAW_SETTINGS = feeds.SETTINGS | {"frames": {"video": {}}}
+"""By stream."""
 _CLASSES, _WIDTH = 4, 16
 _RUN, _SOURCES = 6, 2
 """So many ids in a row share a class, and take turns among the sources."""
@@ -88,14 +86,11 @@ class Messages:
         return sample | {"features": dict(columns)}
 
     def raw(self, topics: Collection[str]) -> list[tuple[str, bytes]]:
-        """Three more seconds of each source, in bursts and frames. They are shuffled, and one comes twice."""
-        start, messages = _START + 3 * next(self._turns), []
-        for source in ("left", "right") if "readings" in topics else ():
-            for at in (start, start + 1.5):
-                values = self._noise.normal(size=3 * _HERTZ // 2).round(3).tolist()
-                messages.append(
-                    {"stream": "readings", "source": source, "start": at, "rate": _HERTZ, "channels": {"x": values}}
-                )
+        """Three more seconds of each source, in readings and frames. They are shuffled, and one comes twice."""
+        turn = next(self._turns)
+        start, messages = feeds.START + feeds.TURN_SECONDS * turn, []
+        if "readings" in topics:
+            messages += feeds.readings_of_turn(turn, self._noise)
         for number in range(6) if "frames" in topics else ():
             Image.fromarray(self._noise.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(
                 file := io.BytesIO(), "PNG"
@@ -103,7 +98,9 @@ class Messages:
             image = base64.b64encode(file.getvalue()).decode()
             messages.append({"stream": "frames", "source": "gate", "time": start + number / 2, "image": image})
         self._random.shuffle(messages)
-        return [(each["stream"], json.dumps(each).encode()) for each in messages + messages[:1]]
+        return [
+            ("frames" if "image" in each else "readings", json.dumps(each).encode()) for each in messages + messages[:1]
+        ]
 
     def rest(self) -> list[bytes]:
         late, self._held = self._held, []

@@ -11,6 +11,8 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sql
 
+from tools.benchmarks.faults import feeds
+
 Topics = dict[str, list[bytes]]
 
 
@@ -49,6 +51,7 @@ def verify(
     verdict.check("day over budget", [(day, count) for day, count in days.items() if count > max_per_day])
     verdict.counts["labels allowed"] = min(sum(allowed.values()), max_per_day * max(len(days), 1))
     _check_answers(verdict, topics, requests, labels, stream_stats)
+    _check_readings(verdict, topics, stored)
     _check_events(verdict, topics)
     verdict.check("held-out sample lost or learnt", [(held_out, len(held))] if len(held) != held_out else [])
     verdict.check("held-out sample bought", {*held} & {*requests.values()})
@@ -115,19 +118,28 @@ def _check_samples(verdict: Verdict, topics: Topics, stream_stats: dict[str, Any
 
 def _check_extracted(verdict: Verdict, topics: Topics, messages: list[Any]) -> None:
     """Each whole window of two seconds, and each second of frames, must have one id."""
-    ends, wanted = defaultdict(list), set()
-    for _, burst in _parsed(topics.get("readings", [])):
-        ends[burst["source"]] += [burst["start"], burst["start"] + len(burst["channels"]["x"]) / burst["rate"]]
-    for source, times in ends.items():
-        wanted |= {("readings", source, at) for at in range(int(min(times)), int(max(times)) - 1, 2)}
+    wanted = feeds.expected_windows(message for _, message in _parsed(topics.get("readings", [])))
     wanted |= {("frames", frame["source"], int(frame["time"])) for _, frame in _parsed(topics.get("frames", []))}
     ids = defaultdict(set)
     for message in messages:
-        for sample in message["samples"] if message["stream"] in ("readings", "frames") else ():
+        for sample in message["samples"] if message["stream"] in (*feeds.SETTINGS, "frames") else ():
             ids[message["stream"], sample["source"], int(sample["time"])].add(sample["id"])
     verdict.check("window or frame lost", wanted - ids.keys())
     verdict.check("seconds under two ids", [place for place, own in ids.items() if len(own) > 1 or place not in wanted])
     verdict.counts["windows and frames"] = len(ids)
+
+
+def _check_readings(verdict: Verdict, topics: Topics, stored: dict[str, Any]) -> None:
+    """Each reading is counted once, and only those of each source's last window may lack an outcome."""
+    sent: Counter[str] = Counter()
+    for _, message in _parsed(topics.get("readings", [])):
+        sent[message["stream"]] += feeds.count_readings(message)
+    counts = {stream: stored[stream]["readings"] for stream in sent}
+    received = {stream: own["received"] for stream, own in counts.items()}
+    verdict.check("readings miscounted", [(s, n, received[s]) for s, n in sent.items() if received[s] != n])
+    still_open = {stream: own["received"] - sum(own["outcomes"].values()) for stream, own in counts.items()}
+    verdict.check("readings without an outcome", [each for each in still_open.items() if not 0 <= each[1] <= 100])
+    verdict.counts["readings"] = sent.total()
 
 
 def _check_requests(verdict: Verdict, topics: Topics, labels: dict[Any, Any]) -> dict[str, tuple[str, str]]:

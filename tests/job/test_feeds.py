@@ -1,0 +1,275 @@
+"""Feeds as plants send them lose nothing, and `status` accounts for every reading."""
+
+import random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from labelsieve import SensorFeatures
+from labelsieve.schemas.records import Topic
+from tests.operators.support import as_json, command, words
+from tests.support.ledgers import copy_database
+
+START, CHANNELS = 1_700_000_400, ["rpm", "temp"]
+
+
+def signal(seconds, step=0.1, start=START, seed=0):
+    times = np.round(start + np.arange(round(seconds / step)) * step, 3)
+    return times, np.random.default_rng(seed).normal((1_500, 60), 5, (len(times), 2)).round(2)
+
+
+def rows(times, values, source="fan", channels=CHANNELS):
+    return [
+        {"stream": "s", "source": source, "time": time, "channels": dict(zip(channels, row, strict=True))}
+        for time, row in zip(times.tolist(), values.tolist(), strict=True)
+    ]
+
+
+def tags(times, values, source="fan"):
+    return [row | {"channels": dict([tag])} for row in rows(times, values, source) for tag in row["channels"].items()]
+
+
+def burst(times, values, source="fan"):
+    channels = dict(zip(CHANNELS, values.T.tolist(), strict=True))
+    return {"stream": "s", "source": source, "time": times.tolist(), "channels": channels}
+
+
+def in_python(times, values, window=2, source="fan", **options):
+    sensor = SensorFeatures(CHANNELS, window, features="statistics", **options)
+    table = pa.concat_tables([sensor.add(times, values, source=source), sensor.finish()])
+    return {row["id"]: row["features"] for row in table.to_pylist()}
+
+
+def made(job):
+    return {row["id"]: row["features"] for row in job.rows(Topic.SAMPLES)}
+
+
+def feature(job, name):
+    place = SensorFeatures(CHANNELS, 2, features="statistics").names.index(name)
+    return [row["features"][place] for row in job.rows(Topic.SAMPLES)]
+
+
+def status(job):
+    return as_json(job, "status")["streams"]["s"]
+
+
+@pytest.fixture
+def sensor_job(make_job):
+    def make(rate=0.2, **sensor):
+        job = make_job(sensor={"window": 2, "features": "statistics"} | sensor, rate=rate)
+        job.topics.create(Topic.READINGS)
+        return job
+
+    return make
+
+
+def test_an_extra_channel_is_named_and_a_lost_one_is_missing(sensor_job):
+    job, (times, values) = sensor_job(), signal(30)
+    messages = rows(times, values)
+    messages[50]["channels"]["battery"] = 3.1
+    job.send(Topic.READINGS, *messages[:200])
+    job.run()
+    job.restart()
+    messages[210]["channels"] = {"battery": 3, "RPM": values[210, 0], "Temp": values[210, 1]}
+    job.send(Topic.READINGS, *messages[200:], *rows(times, values[:, :1], "old fan", ["rpm"]))
+    job.run()
+    assert {row["extractor"] for row in job.rows(Topic.SAMPLES)} == {
+        SensorFeatures(CHANNELS, 2, features="statistics").extractor
+    }
+    assert in_python(times, values).items() <= made(job).items()
+    assert feature(job, "temp: missing") == [0] * 15 + [1] * 15
+    assert "passed over: 'battery' (2 values)" in words(job, "status")
+    worst, _ = as_json(job, "status", "--by", "source")["s"]
+    assert (worst["name"], worst["missing_channels"]) == ("old fan", {"temp": 15})
+
+
+def test_the_commonest_channels_win_until_there_is_a_request(sensor_job):
+    job = sensor_job(rate=0)
+    times, values = signal(4)
+    job.send(Topic.READINGS, *rows(times, values, "stray", ["foo", "bar"]))
+    job.run()
+    job.send(Topic.READINGS, *rows(*signal(20)))
+    job.run()
+    assert status(job)["recipe"]["channels"] == CHANNELS
+    assert in_python(*signal(20)).items() <= made(job).items()
+
+
+@pytest.mark.parametrize("by_channel", [False, True])
+def test_one_tag_a_message_gives_the_windows_of_wide_rows(sensor_job, by_channel):
+    job, messages = sensor_job(channels=CHANNELS if by_channel else None), tags(*signal(24))
+    if by_channel:
+        job.send(Topic.READINGS, *messages[:40], *messages[40::2])
+        job.live()
+    job.send(Topic.READINGS, *(messages[41::2] if by_channel else messages))
+    job.live()
+    assert made(job) == in_python(*signal(24))
+    assert (status(job)["readings_in_windows"], len(made(job))) == (480, 12)
+
+
+def test_channels_keep_their_own_times_and_a_slow_one_is_missing_only_when_overdue(sensor_job):
+    job, (times, values) = sensor_job(channels=CHANNELS), signal(40)
+    slow = rows(times[:200:50] + 0.013, np.full((4, 1), 60), channels=["temp"])
+    job.send(Topic.READINGS, *rows(times, values[:, :1], channels=["rpm"]), *slow)
+    job.run()
+    assert feature(job, "rpm: mean") == pytest.approx(values[:, 0].reshape(20, -1).mean(axis=1))
+    assert feature(job, "temp: mean") == [60] * 20
+    assert feature(job, "rpm: missing") == [0] * 20
+    assert (feature(job, "temp: missing")[2:12], feature(job, "temp: missing")[13:]) == ([0] * 10, [1] * 7)
+
+
+def test_an_older_file_gives_its_windows_and_a_second_copy_is_repeats(sensor_job):
+    job, tuesday, monday = sensor_job(), signal(20, start=START + 86_400), signal(20, seed=1)
+    for day in (tuesday, monday, tuesday):
+        job.send(Topic.READINGS, burst(*day))
+        job.live(10)
+    assert made(job) == in_python(*tuesday) | in_python(*monday)
+    found = status(job)
+    assert (found["readings_in_windows"], found["repeated_readings"], job.dead_letters) == (400, 200, [])
+
+
+@pytest.mark.parametrize("ahead", [0, 60, 1e9])
+def test_a_pause_in_mid_window_loses_nothing_even_after_a_wild_stamp(sensor_job, ahead):
+    job, messages = sensor_job(), rows(*signal(20))
+    job.send(Topic.READINGS, *messages[:57], *[messages[57] | {"time": START + ahead}] * bool(ahead))
+    job.live(1_000)
+    job.restart()
+    job.send(Topic.READINGS, *messages[57:])
+    job.live(10)
+    assert made(job) == in_python(*signal(20))
+    assert status(job)["readings_left_out"] == ({"alone": 1} if ahead else {})
+
+
+def test_a_slow_sensors_window_waits_for_its_last_reading_and_then_closes_at_once(sensor_job):
+    job, (times, values) = sensor_job(window=60), signal(120, step=10, start=START + 7)
+    values[[5, 11], 0] = 9_000
+    for message in rows(times, values)[:-1]:
+        job.send(Topic.READINGS, message)
+        job.live(10)
+    job.send(Topic.READINGS, rows(times, values)[-1])
+    job.live()
+    assert made(job) == in_python(times, values, 60)
+    assert len(made(job)) == 2
+    assert min(feature(job, "rpm: percentile 100")) > 3_000
+
+
+def test_a_window_with_a_hole_waits_for_lateness_and_keeps_its_place(sensor_job):
+    job, messages = sensor_job(), rows(*signal(8))
+    job.send(Topic.READINGS, *messages[:30], *messages[31:])
+    job.live()
+    assert len(made(job)) == 1
+    job.live(6)
+    job.send(Topic.READINGS, messages[30])
+    job.live(10)
+    assert [row["time"] - START for row in job.rows(Topic.SAMPLES)] == [0, 2, 4, 6]
+    assert "80: 79 in windows; left out 1 that came too late" in words(job, "status")
+    assert "sensor.lateness" in words(job, "status")
+    assert 'labelsieve_late_readings_total{stream="s"} 1' in command(job, "metrics", "--once")
+
+
+def test_each_burst_gives_a_window_wherever_it_starts(sensor_job):
+    job, offsets = sensor_job(), [0, 600.3, 1_201.9, 1_800.1]
+    bursts = [signal(2, start=START + offset, seed=seed) for seed, offset in enumerate(offsets)]
+    for each in bursts:
+        job.send(Topic.READINGS, burst(*each))
+        job.live(600)
+    assert [row["time"] for row in job.rows(Topic.SAMPLES)] == [START + each for each in offsets]
+    assert made(job) == in_python(*map(np.concatenate, zip(*bursts, strict=True)))
+    assert (status(job)["readings_in_windows"], status(job)["windows_left_out"]) == (80, 0)
+
+
+def changes(times, values):
+    changed = np.diff(values, axis=0, prepend=np.nan) != 0
+    changed[-1] = True
+    return [tag for tag, is_changed in zip(tags(times, values), changed.ravel(), strict=True) if is_changed]
+
+
+def test_changes_alone_give_the_windows_of_whole_rows_through_a_restart(sensor_job):
+    job, (times, values) = sensor_job(window=60, on_change=True), signal(601, step=1)
+    values[:130, 0], values[250:, 0], values[:, 1] = 0, 0, np.where(times < START + 435, 20, 24)
+    messages = changes(times, values)
+    for some in (messages[:70], messages[70:]):
+        job.send(Topic.READINGS, *some)
+        job.live(6)
+        job.restart()
+    assert made(job) == in_python(times, values, 60, on_change=True)
+    assert feature(job, "temp: mean") == [20] * 7 + [23, 24, 24]
+    assert feature(job, "rpm: mean") == pytest.approx(values[:600, 0].reshape(10, -1).mean(axis=1))
+    assert list(made(job).values())[3] == list(in_python(times, values, 60).values())[3], "as without on_change"
+
+
+def test_a_value_holds_no_longer_than_the_settings_say():
+    times = START + np.array([0, 200, 1_200, 1_320.0])
+    values = np.array([[1, 2], [3, np.nan], [4, 5], [6, 7]])
+    sensor = SensorFeatures(CHANNELS, 60, on_change=True, hold=300)
+    table = pa.concat_tables([sensor.add(times, values), sensor.finish()])
+    assert [each - START for each in table["time"].to_pylist()] == [*range(0, 480, 60), 1_200, 1_260]
+    missing = np.array(table["features"].to_pylist())[:, sensor.names.index("temp: missing")]
+    assert missing.round().tolist() == [0] * 5 + [1] * 3 + [0] * 2
+
+
+def test_steady_minutes_without_on_change_are_counted_and_the_setting_is_named(sensor_job):
+    job = sensor_job(window=60)
+    times = np.r_[0, 600, 1_200 + np.arange(0, 122, 2), 1_920, 2_520] + START
+    job.send(Topic.READINGS, burst(times, np.ones((len(times), 2))))
+    job.run()
+    assert (status(job)["samples"], status(job)["windows_left_out"]) == (2, 40)
+    assert "sensor.on_change = true" in words(job, "status")
+
+
+def test_readings_too_slow_for_the_window_are_named_with_a_window_that_would_do(sensor_job):
+    job = sensor_job()
+    job.send(Topic.READINGS, burst(*signal(6_000, step=300)))
+    job.run()
+    assert "Readings are 300 s apart" in words(job, "status")
+    assert "sensor.window = 3000" in words(job, "status")
+    assert "every 300 s" in words(job, "status", "--by", "source")
+
+
+def test_a_source_at_another_rate_is_named(sensor_job):
+    job = sensor_job()
+    for source, step in (("fan", 0.1), ("slow fan", 0.2)):
+        job.send(Topic.READINGS, burst(*signal(10, step), source))
+        job.run()
+    assert "The rate of 'slow fan' (5 Hz) is not the stream's first (10 Hz)" in words(job, "status")
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 16))])
+def test_every_reading_is_accounted_for_in_any_order_size_and_pace_and_through_kills(sensor_job, seed):
+    chance = random.Random(seed)
+    hop, pauses = chance.choice([2, 0.5, 3]), seed % 2
+    job, messages, expected = sensor_job(hop=hop, lateness=60, channels=CHANNELS), [], {}
+    for source in ("one", "two"):
+        times, values = signal(30, start=START + chance.random() * 2, seed=seed)
+        kept = np.array([chance.random() > 0.02 and not 120 < n < 150 for n in range(len(times))])
+        times, values = times[kept], values[kept]
+        expected |= in_python(times, values, source=source, hop=hop)
+        for own in np.split(np.arange(len(times)), sorted(chance.sample(range(1, len(times)), 25))):
+            readings = times[own], values[own], source
+            messages += tags(*readings) if chance.random() < 0.2 else [burst(*readings)]
+    messages += chance.sample(messages, 5 * pauses)
+    chance.shuffle(messages)
+
+    ledger, backup = job.settings.home / "ledger.db", job.settings.home / "backup.db"
+    for some in np.array_split(np.array(messages), 6):
+        job.send(Topic.READINGS, *some)
+        copy_database(ledger, backup)
+        job.live(chance.choice([1, 100]) if pauses else 1)
+        if chance.random() < 0.5:
+            job.restart()
+            # A kill loses what was not stored, and leaves what was sent.
+            copy_database(*((backup, ledger) if chance.random() < 0.5 else (ledger, backup)))
+    job.run()
+    if not pauses:
+        assert made(job) == expected
+    # Later windows show that both sources have gone on, so that none stays open.
+    for source in ("one", "two"):
+        messages.append(burst(*signal(8, start=START + 600), source))
+        job.send(Topic.READINGS, messages[-1])
+    job.run()
+    by_source = as_json(job, "status", "--by", "source")["s"]
+    for found in (status(job), *by_source):
+        sent = sum(np.size(each["time"]) for each in messages if found.get("name") in (None, each["source"]))
+        outcomes = found["readings_in_windows"] + found["repeated_readings"] + sum(found["readings_left_out"].values())
+        assert (found["readings"], outcomes + found["open_readings"]) == (sent, sent)
+        assert found["open_readings"] == 0
