@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile --target worker -t labelsieve-worker:0.3.0 .
-#   docker build -f deploy/Dockerfile --target job -t labelsieve-job:0.3.0 .
+#   docker build -f deploy/Dockerfile --target worker -t labelsieve-worker:0.4.0 .
+#   docker build -f deploy/Dockerfile --target job -t labelsieve-job:0.4.0 .
 
 # Runs `labelsieve workers`, and any other command that needs no Java.
 FROM python:3.11-slim-bookworm AS worker

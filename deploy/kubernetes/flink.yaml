@@ -37,7 +37,7 @@ spec:
               allowPrivilegeEscalation: false
               capabilities: {drop: [ALL]}
           - name: workers
-            image: labelsieve-worker:0.3.0
+            image: labelsieve-worker:0.4.0
             args: [workers]
             envFrom:
               - configMapRef: {name: labelsieve}

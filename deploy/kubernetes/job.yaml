@@ -30,7 +30,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: job
-          image: labelsieve-job:0.3.0
+          image: labelsieve-job:0.4.0
           args: [run, --runner=FlinkRunner, "--flink_master=labelsieve-rest:8081", --parallelism=2]
           envFrom:
             - configMapRef: {name: labelsieve}
@@ -63,7 +63,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: exporter
-          image: labelsieve-worker:0.3.0
+          image: labelsieve-worker:0.4.0
           args: [metrics, --host, 0.0.0.0, --port, "9464"]
           ports:
             - {name: metrics, containerPort: 9464}
