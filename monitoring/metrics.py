@@ -73,7 +73,7 @@ METRICS = (
     _of_stream("late_readings_total", "counter", "Those that came after their window had closed.",
                lambda s: s.stats.readings.outcomes.get(LATE, 0)),
     _of_stream("readings_left_out_total", "counter", "All that are in no sample, by reason.",
-               lambda s: s.stats.readings.left_out, "reason"),
+               lambda s: {LATE: 0} | s.stats.readings.left_out, "reason"),
     _of_stream("windows_left_out_total", "counter", "Windows that gave no sample, as for a gap in their readings.",
                lambda s: s.stats.readings.windows_left_out),
     _of_stream("frames_total", "counter", "Raw frames taken in.", lambda s: s.stats.intake.frames),
