@@ -61,10 +61,12 @@ def with_settings(*names: str, **helps: str) -> Callable[[_Command], _Command]:
     return _with_flags("settings", [*flags, config], load_settings)
 
 
-def with_columns(*fields: str, numbers: str | None = "feature") -> Callable[[_Command], _Command]:
+def with_columns(
+    *fields: str, numbers: str | None = "feature", readings: bool = False
+) -> Callable[[_Command], _Command]:
     """Give a command the flags that describe a file's columns, by default for all fields, and pass it `columns`.
 
-    Without `numbers`, it is a file of labels.
+    Without `numbers`, it is a file of labels. With `readings`, it may hold either samples or readings.
     """
     fields = fields or tuple(
         name for name in USUAL_NAMES if name not in ("features", "extractor", "probabilities", "unknown_classes")
@@ -84,7 +86,7 @@ def with_columns(*fields: str, numbers: str | None = "feature") -> Callable[[_Co
         }
         return Columns(
             named,
-            _listed(given.get(f"{numbers}_columns")) or [],
+            _listed(given.get("channel_columns") or given.get("feature_columns")) or [],
             categories=_listed(given.get("category_columns")) or [],
             missing=_listed(given.get("missing")),
             sample_rate=sample_rate,
@@ -106,7 +108,9 @@ def with_columns(*fields: str, numbers: str | None = "feature") -> Callable[[_Co
         flags.append(flag("missing", str, "Numbers or words that mark a missing value, such as -9999,ERR.", "MARKERS"))
     if numbers == "feature":
         flags.insert(1, flag("category_columns", str, "Categories, though they hold numbers or many values.", "NAMES"))
-    if numbers == "channel":
+    if readings:
+        flags.append(flag("channel_columns", str, "Of readings: names or patterns, comma-separated.", "NAMES"))
+    if numbers == "channel" or readings:
         flags += [
             flag("channel_name_column", str, "In a long table, says which channel a row's value is of.", "NAME"),
             flag("sample_rate", float, "Readings a second, in place of a time column.", "HZ"),

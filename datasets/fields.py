@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
@@ -11,16 +12,17 @@ import pyarrow.compute as pc
 from pyarrow import types
 from pydantic_core import to_json
 
+from ..schemas.arrays import Doubles
 from ..schemas.errors import LabelsieveError
 from ..schemas.feature_names import plain_categories
 from ..schemas.label_sets import is_set, members, printed_list
 from .cells import unguarded_column
 from .chunks import Chunk
 from .columns import Columns, in_number_order
-from .numbers import NumberReader, Parsed, is_numeric, is_text
+from .numbers import NumberReader, Parsed, is_numeric, is_text, tidied
 from .sparse import densified, is_vectors, sparse_parts
 from .time_names import zone_in
-from .times import TimeReader, from_zone, lack_zone
+from .times import TimeReader, from_zone, lack_zone, split_zone
 
 EXPORTED = "labelled_at"
 """Marks a file from `labels export`, whose text was guarded against spreadsheets."""
@@ -93,13 +95,41 @@ class FieldReader:
         return pc.if_else(pc.is_in(cells, missing), None, cells) if len(missing) else cells
 
     def times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
-        """In the zone of the flag or of the column's name, unless they state their own."""
-        times = self._written_times(chunk, fields)
-        names = [fields[each] for each in ("time", "date") if each in fields]
-        if zone := self._columns.time_zone or next(filter(None, map(zone_in, names)), None):
-            local = lack_zone(chunk.columns[fields["time"]], self._columns.time_unit) & (times.values > _DAY)
-            return times._replace(values=from_zone(times.values, local, zone, str(self._path)))
+        """Read the times of rows whose order means nothing. One in an hour that the clock repeats is refused."""
+        times, shifts = self.earliest_times(chunk, fields)
+        if shifts.any():
+            cell = chunk.columns[fields["time"]][int(shifts.argmax())]
+            raise LabelsieveError(
+                f"{self._path}: write times with their offset: {cell!s:.60} is ambiguous, as clocks were put back"
+            )
         return times
+
+    def earliest_times(self, chunk: Chunk, fields: Mapping[str, str]) -> tuple[Parsed, Doubles]:
+        """Read times in the zone of the flag or of the column's name, unless they state their own.
+
+        Also returns how many seconds later each could be, which is 0 outside an hour that the clock repeats.
+        """
+        cells = chunk.columns[fields["time"]]
+        if named := split_zone(cells):
+            stamps, zone = named
+            seconds = self._written_times(replace(chunk, columns={fields["time"]: stamps}), fields).values
+            unreadable, local = np.isnan(seconds) & np.asarray(tidied(cells).is_valid()), ~np.isnan(seconds)
+        elif zone := self._zone_of(fields):
+            seconds, unreadable = self._written_times(chunk, fields)
+            local = lack_zone(cells, self._columns.time_unit) & (seconds > _DAY)
+        else:
+            return self._written_times(chunk, fields), np.zeros(len(cells))
+        seconds, shifts = from_zone(seconds, local, zone, str(self._path))
+        return Parsed(seconds, unreadable), shifts
+
+    def lacks_zone(self, chunk: Chunk, fields: Mapping[str, str]) -> bool:
+        """Whether any time is a local one whose zone nothing gives, and so is read as UTC."""
+        cells = chunk.columns[fields["time"]]
+        return not self._zone_of(fields) and bool(lack_zone(cells, self._columns.time_unit).any())
+
+    def _zone_of(self, fields: Mapping[str, str]) -> str:
+        names = [fields[each] for each in ("time", "date") if each in fields]
+        return self._columns.time_zone or next(filter(None, map(zone_in, names)), "")
 
     def _written_times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
         """From the time column and, where that holds only the time of day, the date column."""

@@ -21,7 +21,8 @@ _PAGE_BYTES = 2**16
 _BLOCK_BYTES = 2**21
 _TIME, _SERIAL, _NAME, _CODES, _VALUES = 0, 1, 2, slice(3, 5), slice(5, None)
 """The columns of a stored row."""
-_Page = tuple[int, float, memoryview]
+_Page = tuple[int, float, int, memoryview]
+"""Its recording, first time, width and rows."""
 
 
 class Block(NamedTuple):
@@ -42,7 +43,8 @@ class _Recording:
         """Of further rows, which are in order."""
         self.first, self.last = min(self.first, rows.item(0, _TIME)), max(self.last, rows.item(-1, _TIME))
         size = _PAGE_BYTES // (rows.nbytes // len(rows)) + 1
-        return [(self.number, rows.item(at, _TIME), rows[at : at + size].data) for at in range(0, len(rows), size)]
+        starts = range(0, len(rows), size)
+        return [(self.number, rows.item(at, _TIME), rows.shape[1], rows[at : at + size].data) for at in starts]
 
 
 class Spool:
@@ -56,7 +58,7 @@ class Spool:
         self._database = sqlite3.connect(file)
         self._database.executescript(
             "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-            "CREATE TABLE pages (recording INTEGER, first REAL, content BLOB)"
+            "CREATE TABLE pages (recording INTEGER, first REAL, width INTEGER, content BLOB)"
         )
         self._window = window
         self.names: dict[str, int] = {}
@@ -71,11 +73,13 @@ class Spool:
         self._database.close()
 
     def add(self, series: Sequence[tuple[str, str]], members: Indices, block: Block) -> None:
-        """`members` says which of `series` each reading is of."""
+        """`members` says which of `series` each reading is of. A block may have more columns than earlier ones."""
         numbers = np.array([self._series.setdefault(each, len(self._series)) for each in series])
         names = np.array([self.names.setdefault(name, len(self.names)) for _, name in series])
         serials = self._rows + np.arange(len(members))
         rows = np.column_stack([block.times, serials, names[members], block.codes, block.values])
+        if rows.shape[1] != self._width:
+            self._store_waiting()
         self._waiting.append((numbers[members], rows))
         self._rows, self._width = self._rows + len(rows), rows.shape[1]
         self._waiting_bytes += rows.nbytes
@@ -86,12 +90,21 @@ class Spool:
         """Recordings of one source that overlap in time are told apart as `source#2` and so on."""
         self._store_waiting()
         self._database.execute("CREATE INDEX in_order ON pages (recording, first)")
+        for _, name, recording in self._named():
+            yield name, self._blocks(recording.number)
+
+    def overlaps(self) -> list[tuple[str, str, float]]:
+        """Return the source, name and first time of each recording that overlaps an earlier one of its source."""
+        self._store_waiting()
+        return [(source, name, recording.first) for source, name, recording in self._named() if name != source]
+
+    def _named(self) -> Iterator[tuple[str, str, _Recording]]:
         for source, recordings in self._sources.items():
             ends: list[float] = []
             for recording in sorted(recordings, key=lambda each: each.first):
                 number = next((n for n, end in enumerate(ends) if end < recording.first), len(ends))
                 ends[number : number + 1] = [recording.last]
-                yield f"{source}#{number + 1}" if number else source, self._blocks(recording.number)
+                yield source, f"{source}#{number + 1}" if number else source, recording
 
     def _store_waiting(self) -> None:
         if not self._waiting:
@@ -104,7 +117,7 @@ class Spool:
         starts, series = np.flatnonzero(np.diff(numbers, prepend=-1)), list(self._series)
         spans = zip(numbers[starts].tolist(), pairwise([*starts.tolist(), len(rows)]), strict=True)
         pages = (self._pages(series[number][0], number, rows[start:stop]) for number, (start, stop) in spans)
-        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?)", chain.from_iterable(pages))
+        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?, ?)", chain.from_iterable(pages))
 
     def _pages(self, source: str, series: int, rows: Doubles) -> Iterator[_Page]:
         recordings = self._sources.setdefault(source, [])
@@ -124,9 +137,9 @@ class Spool:
 
     def _blocks(self, recording: int) -> Iterator[Block]:
         """Pages come by their first times, so no row before the next page's is still to come."""
-        query = "SELECT first, content FROM pages WHERE recording = ? ORDER BY first, rowid"
+        query = "SELECT first, width, content FROM pages WHERE recording = ? ORDER BY first, rowid"
         held, pages, size = b"", list[bytes](), 0
-        for first, page in self._database.execute(query, (recording,)):
+        for first, width, page in self._database.execute(query, (recording,)):
             if size > max(_BLOCK_BYTES // len(self.names), len(held)):
                 rows = self._merged([held, *pages])
                 cut = int(np.searchsorted(rows[:, _TIME], first))
@@ -134,12 +147,18 @@ class Spool:
                 cut = cut or len(rows) * (rows[-1, _TIME] == first and rows.nbytes > _RUN_BYTES)
                 held, pages, size = rows[cut:].tobytes(), [], 0
                 yield from [_widened(rows[:cut], len(self.names))] if cut else []
-            pages.append(page)
+            pages.append(page if width == self._width else _padded(page, width, self._width))
             size += len(page)
         yield _widened(self._merged([held, *pages]), len(self.names))
 
     def _merged(self, pages: list[bytes]) -> Doubles:
         return _in_order(np.frombuffer(b"".join(pages)).reshape(-1, self._width))
+
+
+def _padded(page: bytes, width: int, full_width: int) -> bytes:
+    """Return the page with missing values in the columns that were added after it."""
+    rows = np.frombuffer(page).reshape(-1, width)
+    return np.pad(rows, ((0, 0), (0, full_width - width)), constant_values=np.nan).tobytes()
 
 
 def _in_order(rows: Doubles) -> Doubles:

@@ -59,26 +59,10 @@ class TimeReader:
             if (stamps := cast_or_none(cells, pa.timestamp("ns", zone))) is not None:
                 return self.read(stamps)
         values, unreadable = self._numbers.read(cells)
-        if unreadable.any() and is_text(kind) and (local := self._in_named_zone(cells)):
-            return local
         values = np.where(np.isinf(values), np.nan, self._in_seconds(values))
         if unreadable.any() and is_text(kind):
             values[unreadable] = self._written_out(tidied(cells.filter(unreadable)))
         return Parsed(values, unreadable & np.isnan(values))
-
-    def _in_named_zone(self, cells: pa.Array) -> Parsed | None:
-        """Times that all end in one zone's name, with no offset before it."""
-        if not re.match(_PLACE, str(cells.drop_null()[0])):
-            return None
-        clocks, zones = pc.extract_regex(cells.cast(pa.string()), _PLACE).flatten()
-        stamps = cast_or_none(clocks, pa.timestamp("ns"))
-        if stamps is None or len(names := zones.drop_null().unique()) != 1:
-            return None
-        try:
-            values = self.read(pc.assume_timezone(stamps, names[0].as_py())).values
-        except pa.ArrowInvalid as error:
-            raise LabelsieveError(f"{self._origin}: write times with their offset: {error!s:.200}") from None
-        return Parsed(values, np.isnan(values) & np.asarray(tidied(cells).is_valid()))
 
     def _in_seconds(self, values: Doubles) -> Doubles:
         """A count since 1970 shows its unit by its size."""
@@ -143,7 +127,9 @@ class TimeReader:
         try:
             if match := _DAY_AND_MONTH.fullmatch(date) if not rest else None:
                 day, month = (match[1], match[3]) if self._day_first else (match[3], match[1])
-                date = f"{match[4] if len(match[4]) == 4 else '20' + match[4]}-{month}-{day}"
+                # As in POSIX, the years 69 to 99 are those of the last century.
+                year = match[4] if len(match[4]) == 4 else datetime.strptime(match[4], "%y").year
+                date = f"{year}-{month}-{day}"
             # Whatever the text leaves out is taken from the default, so two defaults show whether it is a whole date.
             one, other = (parser.parse(f"{date} {rest}", default=each, ignoretz=True) for each in _DEFAULTS)
         except (ValueError, OverflowError):
@@ -161,19 +147,45 @@ def lack_zone(cells: pa.Array, unit: str | None) -> Mask:
     return ~to_mask(pc.match_substring_regex(cells, _OWN_ZONE)) & (~is_count | (unit == SHEET_DATES))
 
 
-def from_zone(seconds: Doubles, local: Mask, zone: str, origin: str) -> Doubles:
-    """With the `local` times, which were read as if in UTC, moved to where they are."""
+def split_zone(cells: pa.Array) -> tuple[pa.Array, str] | None:
+    """Return the local times and their zone, if the cells all end in one zone's name with no offset before it."""
+    if not is_text(cells.type) or cells.null_count == len(cells) or not re.match(_PLACE, str(cells.drop_null()[0])):
+        return None
+    clocks, zones = pc.extract_regex(cells.cast(pa.string()), _PLACE).flatten()
+    stamps = cast_or_none(clocks, pa.timestamp("ns"))
+    if stamps is None or len(names := zones.drop_null().unique()) != 1:
+        return None
+    return stamps, names[0].as_py()
+
+
+def from_zone(seconds: Doubles, local: Mask, zone: str, origin: str) -> tuple[Doubles, Doubles]:
+    """Move the `local` times, which were read as if in UTC, to where they are.
+
+    A time that the clock shows twice is moved to the first. Also returns how many seconds later the second is, or 0.
+    """
+    shifts = np.zeros(len(seconds))
     if not local.any():
-        return seconds
+        return seconds, shifts
     if not (known := checked_zone(zone)):
         raise LabelsieveError(
             f"{origin}: {zone} could be more than one offset; give --time-zone, such as -05:00 or America/Chicago"
         )
     whole = seconds[local].astype(np.int64)
+    stamps = pa.array(whole, pa.timestamp("s"))
     try:
-        moved = pc.assume_timezone(pa.array(whole, pa.timestamp("s")), known).cast(pa.int64())
+        first, second = (
+            np.asarray(pc.assume_timezone(stamps, known, ambiguous=which, nonexistent=which).cast(pa.int64()))
+            for which in ("earliest", "latest")
+        )
     except pa.ArrowInvalid as error:
         raise LabelsieveError(f"{origin}: write times with their offset: {error!s:.200}") from None
+    # For a time that the clock skips, Arrow gives the last second before the jump and the first after it.
+    if (skipped := second - first == 1).any():
+        raise LabelsieveError(
+            f"{origin}: there is no {stamps[int(skipped.argmax())]} in {zone}, as clocks were put forward; "
+            "if this clock ignores summer time, give its fixed offset, such as --time-zone +01:00"
+        )
     seconds = seconds.copy()
-    seconds[local] += np.asarray(moved) - whole
-    return seconds
+    seconds[local] += first - whole
+    shifts[local] = second - first
+    return seconds, shifts

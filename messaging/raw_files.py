@@ -1,59 +1,97 @@
 """Sends files of readings, or footage, to the job as they are."""
 
+import logging
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from ..datasets.columns import Columns
+from ..datasets.columns import Columns, listed
 from ..datasets.readings import ReadingFiles
 from ..datasets.spool import Spool
 from ..schemas.errors import LabelsieveError
 from ..schemas.extract_settings import SensorSettings, VideoSettings
 from ..schemas.extraction import FIRST_DATE
+from ..schemas.spelling import name_key
 from .publisher import Publisher
+
+_LOG = logging.getLogger(__name__)
+
+
+@dataclass
+class Sent:
+    """How many readings or frames were published, and what was not."""
+
+    count: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    channels: list[str] = field(default_factory=list)
+    label_columns: list[str] = field(default_factory=list)
 
 
 def publish_readings(
-    publisher: Publisher, files: Sequence[Path], columns: Columns, settings: SensorSettings
-) -> Iterator[int]:
-    """Each recording in order, read as `features sensor` reads it. Yields how many readings each send held."""
+    publisher: Publisher, files: Sequence[Path], columns: Columns, settings: SensorSettings, show: Callable[[int], None]
+) -> Sent:
+    """Send each recording in order, read as `features sensor` reads it. `show` is given the count so far."""
     with tempfile.TemporaryDirectory() as folder, closing(Spool(Path(folder) / "readings", settings.window)) as spool:
-        read = ReadingFiles(spool, columns)
+        read = ReadingFiles(spool, columns, settings.channels or ())
         for _ in read.read(files):
-            yield 0
+            show(0)
         if not read.readings:
             raise LabelsieveError(f"{files[0]}: there is no reading with a time in it")
-        wanted = columns.features_in(read.channels, files[0]) or read.channels
-        if absent := set(settings.channels or ()) - set(wanted):
-            raise LabelsieveError(f"{files[0]}: lacks the channel {min(absent)!r}, which the stream's settings name")
-        sent, in_id = (
-            [read.channels.index(name) for name in own] for own in (wanted, sorted(read.in_id, key=str.casefold))
-        )
+        used, places = read.used(files[0]), {name: place for place, name in enumerate(read.channels)}
+        sent = Sent(0, read.faults, _as_in_settings(used, settings.channels or (), files[0]), read.label_columns)
         for source, blocks in spool.recordings():
             first = None
             for times, values, _ in blocks:
                 if first is None and times[0] < FIRST_DATE:
+                    in_id = [places[name] for name in sorted(read.in_id_of(source), key=str.casefold)]
                     first = [times[0].item(), *np.nan_to_num(values[0, in_id]).tolist()]
-                publisher.publish_readings(times, values[:, sent], channels=wanted, source=source, first=first)
-                yield len(times)
+                matrix = values[:, [places[name] for name in used]]
+                publisher.publish_readings(times, matrix, channels=sent.channels, source=source, first=first)
+                sent.count += len(times)
+                show(sent.count)
+    return sent
 
 
-def publish_frames(publisher: Publisher, files: Sequence[Path], settings: VideoSettings) -> Iterator[int]:
-    """Images, and a video's frames at the stream's pace."""
+def _as_in_settings(channels: list[str], named: Sequence[str], path: Path) -> list[str]:
+    """Return the channels in the spelling of those that the stream's settings name, and warn of any that differ."""
+    spellings = {name_key(name): name for name in named if name not in channels}
+    spelt = [name if name in named else spellings.pop(name_key(name), name) for name in channels]
+    absent = [name for name in named if name not in spelt]
+    if named and len(absent) == len(named):
+        raise LabelsieveError(
+            f"{path}: has none of the channels {listed(named)}, which sensor.channels names; it has {listed(channels)}"
+        )
+    if absent:
+        _LOG.warning(f"{path}: lacks the channels {listed(absent)} of sensor.channels, which count as missing")
+    if named and (extra := [name for name in spelt if name not in named]):
+        _LOG.warning(f"{path}: the job will not use the channels {listed(extra)}, as sensor.channels leaves them out")
+    return spelt
+
+
+def publish_frames(
+    publisher: Publisher, files: Sequence[Path], settings: VideoSettings, show: Callable[[int], None]
+) -> Sent:
+    """Send images, and a video's frames at the stream's pace. `show` is given the count so far."""
     from ..features.video.media import find_media, read_frames
 
     if not (media := find_media(files)):
         raise LabelsieveError(f"{files[0]}: there is no video or image in it")
+    sent = Sent()
     for medium in media:
         if medium.is_image:
             publisher.publish_frame(medium.path.read_bytes(), source=medium.group)
-            yield 1
+            sent.count += 1
+            show(sent.count)
             continue
         last = None
         for frame in read_frames(medium.path):
             if last != (last := round(frame.time, 6) // settings.every if settings.every else frame.number):
                 publisher.publish_frame(frame.image(), source=medium.name, time=frame.time)
-                yield 1
+                sent.count += 1
+                show(sent.count)
+    return sent

@@ -20,7 +20,7 @@ _MOST_WARNINGS = 10
 
 @app.command(rich_help_panel="Run")
 @with_settings(*JOB, "multi_label")
-@with_columns()
+@with_columns(readings=True)
 def publish(
     settings: Settings,
     columns: Columns,
@@ -48,6 +48,8 @@ def publish(
             raise LabelsieveError("--raw takes no --with-labels, --split, --extractor or --batch-size")
         _publish_raw(settings, columns, files, stream)
         return
+    if columns.sample_rate or columns.file_names or "channel_name" in columns.named:
+        raise LabelsieveError("--sample-rate, --file-names and --channel-name-column are for readings, so need --raw")
     for path in files:
         path.stat()
     # A pipe can be read only once.
@@ -107,19 +109,27 @@ def _publish_raw(settings: Settings, columns: Columns, files: list[Path], stream
     from ...messaging.publisher import Publisher
     from ...messaging.raw_files import publish_frames, publish_readings
 
-    own, count = settings.for_stream(stream), 0
+    own = settings.for_stream(stream)
     for path in files:
         path.stat()
     if not (own.sensor or own.video):
         raise LabelsieveError(f"--raw needs [streams.{stream}.sensor] or [streams.{stream}.video] in the settings")
     with Publisher(stream, settings) as publisher, working() as show:
-        if own.sensor and not (own.video and _is_footage(files)):
-            what, sends = "reading", publish_readings(publisher, files, columns, own.sensor)
-        elif own.video:
-            what, sends = "frame", publish_frames(publisher, files, own.video)
-        for sent in sends:
-            show(f"Published {counted(count := count + sent, what)}")
-    say(f"Published {counted(count, what)} to the stream {stream!r}.")
+        if own.video and (not own.sensor or _is_footage(files)):
+            what = "frame"
+            sent = publish_frames(publisher, files, own.video, lambda count: show(f"Published {counted(count, what)}"))
+        elif own.sensor:
+            what = "reading"
+            sent = publish_readings(
+                publisher, files, columns, own.sensor, lambda count: show(f"Published {counted(count, what)}")
+            )
+    for kind, count in sent.left_out.items():
+        warn(f"left out {kind}: {count:,}")
+    say(f"Published {counted(sent.count, what)} to the stream {stream!r}.")
+    if sent.channels:
+        say(f"Their channels are {listed(sent.channels, most=limits.CHANNELS)}.")
+    if sent.label_columns:
+        say(f"The label column {listed(sent.label_columns)} stayed behind; `labelsieve labels import` takes labels.")
 
 
 def _is_footage(files: list[Path]) -> bool:
