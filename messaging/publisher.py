@@ -1,6 +1,5 @@
 """Sends samples to the job from Python."""
 
-import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,7 @@ from xxhash import xxh3_64_hexdigest
 from ..schemas import limits
 from ..schemas.codecs import arrow_ipc
 from ..schemas.codecs.raw import encode_readings
-from ..schemas.codecs.samples import encode_samples, json_of
+from ..schemas.codecs.samples import encode_samples
 from ..schemas.errors import LabelsieveError, describe
 from ..schemas.events import Message
 from ..schemas.extraction import FIRST_DATE
@@ -31,7 +30,8 @@ from .topics import open_topics
 _CUT_AT = {"text": limits.TEXT_BYTES, "uri": limits.URI_BYTES, "label": limits.SET_BYTES} | dict.fromkeys(
     ("id", "parent", "source", "task", "extractor"), limits.ID_BYTES
 )
-_JPEG_QUALITY = 92
+_KAFKA_RECORD_BYTES = 2**20 - 88
+"""For a key and its value: the producer's limit, less what it reckons for a record's headers."""
 _NOT_CONTENT = ["label", "extractor", "probabilities", "unknown_classes", "feature_names"]
 
 
@@ -53,7 +53,9 @@ class Publisher:
         if settings and values:
             raise LabelsieveError("give either settings or keywords, not both")
         self._stream = _envelope(stream, None).stream
-        self._topics = open_topics(settings or load_settings(**values))
+        settings = settings or load_settings(**values)
+        self._topics = open_topics(settings)
+        self._record_bytes = _KAFKA_RECORD_BYTES if settings.bootstrap_servers else limits.MESSAGE_BYTES
         self._created: set[Topic] = set()
         self._first: dict[str, list[float]] = {}
 
@@ -153,7 +155,13 @@ class Publisher:
         boxes: Sequence[Sequence[Any]] = (),
         label: str | None = None,
     ) -> None:
-        """For a stream with `video` settings: an encoded picture, a Pillow image, an array of RGB bytes or a uri."""
+        """For a stream with `video` settings: an encoded picture, a Pillow image, an array or a uri.
+
+        An array holds RGB bytes, or a number of any depth for each pixel. Boxes lie on the upright picture.
+        A picture that is too large to send is made smaller, together with its boxes.
+        """
+        from .frame_messages import frame_message
+
         frame = {
             "stream": self._stream,
             "source": source,
@@ -161,14 +169,8 @@ class Publisher:
             "boxes": list(map(list, boxes)),
             "label": label,
         }
-        if not isinstance(image, str | bytes):
-            from PIL import Image
-
-            picture = image if isinstance(image, Image.Image) else Image.fromarray(np.asarray(image))
-            picture.convert("RGB").save(encoded := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
-            image = encoded.getvalue()
-        value = json_of(frame | {"uri" if isinstance(image, str) else "image": image})
-        self._put_raw(Topic.FRAMES, source, [value])
+        most_bytes = self._record_bytes - len(f"{self._stream}{source}".encode())
+        self._put_raw(Topic.FRAMES, source, [frame_message(frame, image, most_bytes)])
 
     def publish_raw(self, rows: Sequence[Mapping[str, Any] | str], *, batch: str | None = None) -> None:
         """Send each row unchecked, as a JSON message of its own. Text is sent as it is."""

@@ -3,16 +3,18 @@
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from ..datasets.columns import Columns, listed
 from ..datasets.readings import ReadingFiles
 from ..datasets.spool import Spool
+from ..features.video.media import Medium, Unreadable, check_image, find_media, read_frames
 from ..schemas.errors import LabelsieveError
 from ..schemas.extract_settings import SensorSettings, VideoSettings
 from ..schemas.extraction import FIRST_DATE
@@ -76,22 +78,46 @@ def _as_in_settings(channels: list[str], named: Sequence[str], path: Path) -> li
 def publish_frames(
     publisher: Publisher, files: Sequence[Path], settings: VideoSettings, show: Callable[[int], None]
 ) -> Sent:
-    """Send images, and a video's frames at the stream's pace. `show` is given the count so far."""
-    from ..features.video.media import find_media, read_frames
+    """Send images, and a video's frames at the stream's pace. `show` is given the count so far.
 
+    An image that cannot be read is logged, and the others go on.
+    """
     if not (media := find_media(files)):
         raise LabelsieveError(f"{files[0]}: there is no video or image in it")
     sent = Sent()
     for medium in media:
-        if medium.is_image:
-            publisher.publish_frame(medium.path.read_bytes(), source=medium.group)
+        if medium.is_image and not _is_readable(medium.path):
+            sent.left_out["images that could not be read"] += 1
+            continue
+        for image, source, time in _frames_of(medium, settings.every):
+            try:
+                publisher.publish_frame(image, source=source, time=time)
+            except LabelsieveError as error:
+                raise LabelsieveError(f"{medium.path}: {error}") from None
             sent.count += 1
             show(sent.count)
-            continue
-        last = None
-        for frame in read_frames(medium.path):
-            if last != (last := round(frame.time, 6) // settings.every if settings.every else frame.number):
-                publisher.publish_frame(frame.image(), source=medium.name, time=frame.time)
-                sent.count += 1
-                show(sent.count)
+    if not sent.count:
+        raise LabelsieveError("no frame could be read from any file")
     return sent
+
+
+def _is_readable(image: Path) -> bool:
+    try:
+        check_image(image)
+    except Unreadable as error:
+        _LOG.warning(str(error))
+        return False
+    return True
+
+
+def _frames_of(medium: Medium, every: float) -> Iterator[tuple[bytes | Image.Image, str, float | None]]:
+    """Yield each picture to send, with its source and time."""
+    if medium.is_image:
+        yield medium.path.read_bytes(), medium.group, None
+        return
+    last = None
+    for frame in read_frames(medium.path):
+        stretch = round(frame.time, 6) // every if every else frame.number
+        if stretch != last:
+            yield frame.image(), medium.name, frame.time
+        last = stretch

@@ -17,6 +17,7 @@ app = typer.Typer()
 features = typer.Typer(no_args_is_help=True, help="Turn raw readings or footage into a dataset folder.")
 app.add_typer(features, name="features", rich_help_panel="Offline")
 
+_MOST_CLASSES = 30
 _Out = Annotated[Path, file_option("--out", metavar="DIR", help="The dataset folder to write.")]
 _PreviewUrl = Annotated[str, typer.Option(metavar="URL", help="Where annotators reach `labelsieve preview`.")]
 _Extractor = Annotated[
@@ -88,7 +89,7 @@ def video(
     ] = None,
     min_score: Annotated[float, typer.Option(metavar="X", help="Leave out boxes that score less.")] = 0.5,
     folder_labels: Annotated[
-        bool, typer.Option("--folder-labels", help="Label each scene with the name of its file's folder.")
+        bool, typer.Option("--folder-labels", help="Label each scene by its folder, as in good/a.jpg.")
     ] = False,
     model: Annotated[str, typer.Option(metavar="NAME", help="A model on Hugging Face, or its folder.")] = IMAGE_MODEL,
     device: Annotated[
@@ -127,6 +128,10 @@ def video(
         warn(f"{made.bad_files:,} of {counted(made.files, 'file')} could not be read, or not to the end")
     samples = " and ".join(counted(count, task) for task, count in made.tasks.items())
     say(f"Wrote {samples} of {made.width:,} features to {folder}.")
+    if made.classes:
+        classes = ", ".join(f"{name!r} ({count:,})" for name, count in made.classes.most_common(_MOST_CLASSES))
+        more = len(made.classes) - _MOST_CLASSES
+        say(f"The folders give the classes {classes}{f' and {more:,} more' if more > 0 else ''}.")
     if not inline:
         say(f"Their pictures show while `labelsieve preview {shlex.quote(str(folder))}` runs.")
 

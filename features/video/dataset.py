@@ -19,6 +19,7 @@ from ...schemas.extraction import IMAGE_MODEL, PREVIEW_URL, checked_preview_url
 from ..previews.frames import inline_uri, served_uri
 from .detections import Box, Boxes, Detections
 from .features import Pending, VideoFeatures
+from .folder_labels import folder_labels
 from .media import Frame, Medium, Unreadable, find_media, read_frames, read_oriented_image, tag_of
 
 _LOG = logging.getLogger(__name__)
@@ -55,6 +56,8 @@ class VideoSummary:
     bad_files: int = 0
     width: int = 0
     tasks: Counter[str] = field(default_factory=Counter)
+    classes: Counter[str] = field(default_factory=Counter)
+    """The scenes of each class that folders gave."""
     left_out: Counter[str] = field(default_factory=Counter)
 
 
@@ -65,14 +68,23 @@ def make_video_dataset(
     check_replaceable(folder)
     if not (media := find_media(paths)):
         raise LabelsieveError(f"there is no video or image in {', '.join(map(str, paths))}")
-    extraction = _Extraction(media, folder, plan, show)
+    labels = folder_labels(paths, [medium.path for medium in media]) if plan.folder_labels else []
+    extraction = _Extraction(media, dict(zip(media, labels, strict=False)), folder, plan, show)
     write_dataset(folder, extraction.tables(), {"kind": "video", "model": plan.model, "media": extraction.files})
     return extraction.summary
 
 
 class _Extraction:
-    def __init__(self, media: list[Medium], folder: Path, plan: VideoPlan, show: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        media: list[Medium],
+        labels: Mapping[Medium, str],
+        folder: Path,
+        plan: VideoPlan,
+        show: Callable[[str], None],
+    ) -> None:
         self._media = media
+        self._labels = labels
         self._folder = folder.resolve()
         self._plan = plan
         self._show = show
@@ -165,7 +177,8 @@ class _Extraction:
         images: Sequence[Image.Image],
         boxes: Sequence[Box],
     ) -> list[Pending]:
-        label = medium.path.absolute().parent.name if self._plan.folder_labels else None
+        if label := self._labels.get(medium):
+            self.summary.classes[label] += 1
         scene = {"id": name, "source": medium.group if medium.is_image else medium.name, "time": time, "label": label}
         uri_of = (
             partial(inline_uri, images) if self._plan.inline else partial(served_uri, self._preview_url, tag, stamps)

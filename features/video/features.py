@@ -18,7 +18,7 @@ from ...schemas.samples import SCHEMA, feature_column
 from ..previews.frames import Corners, inline_uri
 from .detections import Box
 from .encoder import Encoder, Picture
-from .media import as_rgb
+from .pictures import as_image, upright_rgb
 
 FRAMES = pa.schema(
     [field for field in SCHEMA if field.name not in ("text", "probabilities", "feature_names", "categories")]
@@ -60,10 +60,10 @@ class VideoFeatures:
         """Boxes left out for having no area within their frame."""
 
     def embed(self, images: Sequence[Any]) -> Floats:
-        """(images, width) for Pillow images, or (height, width, 3) arrays of RGB bytes."""
+        """(images, width) for Pillow images, (height, width, 3) arrays of RGB bytes, or arrays of grey values."""
         if not len(images):
             raise LabelsieveError("there are no images to embed")
-        return self._encoder.embed([self._encoder.shrunk(_image(each)) for each in images])
+        return self._encoder.embed([self._encoder.shrunk(upright_rgb(as_image(each))) for each in images])
 
     def add(
         self,
@@ -78,7 +78,7 @@ class VideoFeatures:
 
         A box is (x, y, width, height) in pixels, then perhaps a label and a track. Each `uri` holds a small picture.
         """
-        return self.samples(self.prepare_frame(_image(frame), source, time, boxes, label))
+        return self.samples(self.prepare_frame(upright_rgb(as_image(frame)), source, time, boxes, label))
 
     def name_on_clock(self, source: str, time: float | None) -> str | None:
         """The id that all frames of a stretch share, so that it matters not which of them is met first."""
@@ -134,12 +134,3 @@ def _corners(box: Box, size: tuple[int, int]) -> Corners | None:
     left, top = max(math.floor(box.x), 0), max(math.floor(box.y), 0)
     right, bottom = min(math.ceil(box.x + box.width), size[0]), min(math.ceil(box.y + box.height), size[1])
     return (left, top, right, bottom) if left < right and top < bottom and box.width > 0 < box.height else None
-
-
-def _image(frame: Any) -> Image.Image:
-    if isinstance(frame, Image.Image):
-        return as_rgb(frame)
-    array = np.asarray(frame)
-    if array.dtype != np.uint8 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
-        raise LabelsieveError(f"a frame must be (height, width, 3) RGB bytes (got {array.dtype} {array.shape})")
-    return as_rgb(Image.fromarray(array))

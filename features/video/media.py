@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 from xxhash import xxh3_64
 
 from ...datasets.dataset import short_names
@@ -16,8 +15,11 @@ from ...datasets.parts import in_natural_order
 from ...datasets.paths import is_local
 from ...schemas.errors import LabelsieveError
 from ...schemas.extras import needed
+from .pictures import BadPicture, as_image, opened, orientation_of, upright_rgb
 
-_IMAGES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm", ".heic"}
+_IMAGES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm"}
+_REFUSED_IMAGES = {".heic", ".heif"}
+"""Found with the others, so that each is refused by name and none is passed over in silence."""
 _VIDEOS = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv", ".ogv"}
 _TAGGED_BYTES = 2**20
 
@@ -53,16 +55,20 @@ class Frame(NamedTuple):
         return {90: 8, 180: 3, 270: 6}.get(self.decoded.rotation % 360, 1)
 
     def image(self) -> Image.Image:
-        image: Image.Image = self.decoded.to_image()
+        # FFmpeg takes all 16 bits as used, which leaves a thermal or 12-bit camera's frames flat.
+        if self.decoded.format.name in ("gray16le", "gray16be"):
+            image = upright_rgb(as_image(self.decoded.to_ndarray()))
+        else:
+            image = self.decoded.to_image()
         return image.rotate(self.decoded.rotation, expand=True) if self.decoded.rotation else image
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _IMAGES
+    return path.suffix.lower() in _IMAGES | _REFUSED_IMAGES
 
 
 def is_medium(path: Path) -> bool:
-    return path.suffix.lower() in _IMAGES | _VIDEOS
+    return is_image(path) or path.suffix.lower() in _VIDEOS
 
 
 def find_media(paths: Sequence[Path]) -> list[Medium]:
@@ -100,25 +106,29 @@ def read_image(path: Path) -> Image.Image:
 
 def read_oriented_image(path: Path) -> tuple[Image.Image, int]:
     """The upright picture, and the EXIF orientation in which the file stores it."""
+    with _image(path) as image:
+        orientation = orientation_of(image)
+        return upright_rgb(image), orientation
+
+
+def check_image(path: Path) -> None:
+    """Raise Unreadable unless the picture can be decoded to its end."""
+    with _image(path) as image:
+        # A JPEG is then decoded at an eighth of its size, which is much quicker.
+        image.draft(None, (1, 1))
+        image.load()
+
+
+@contextmanager
+def _image(path: Path) -> Iterator[Image.Image]:
     try:
         # Given a name, Pillow maps a plain TIFF into memory, and scrambles it if it is turned.
-        with path.open("rb") as file, Image.open(file) as image:
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            return as_rgb(ImageOps.exif_transpose(image)), orientation
-    except UnidentifiedImageError:
-        raise Unreadable(f"{path}: not a readable image (its format is unknown)") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise Unreadable(f"{path}: not a readable image ({error!s:.100})") from None
-
-
-def as_rgb(image: Image.Image) -> Image.Image:
-    """Plain conversion would clip deep images to white, and show whatever lies under transparent parts."""
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        image = Image.fromarray((255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        with path.open("rb") as file, opened(file) as image:
+            yield image
+    except OSError as error:
+        raise Unreadable(f"{path}: {error.strerror or 'cannot be opened'}") from None
+    except BadPicture as error:
+        raise Unreadable(f"{path}: {error}") from None
 
 
 def read_frames(path: Path) -> Iterator[Frame]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ...datasets.paths import is_local, to_path
 from ...features.video.features import Pending, VideoFeatures
-from ...features.video.media import as_rgb
+from ...features.video.pictures import BadPicture, HugePicture, opened, upright_rgb
 from ...schemas import limits
 from ...schemas.errors import BadRecord, LabelsieveError, Outage
 from ...schemas.events import RawFrame, dead_letter
@@ -18,8 +18,6 @@ from ...schemas.partition import Partition
 from ...schemas.records import DeadLetter
 
 _NAMES_KEPT = 100_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
-"""Pillow reads some others by running a program."""
 
 
 class FrameEmbedder:
@@ -72,14 +70,11 @@ class FrameEmbedder:
 
 
 def _decoded(content: bytes) -> Image.Image:
-    too_large = BadRecord("too_large", f"the picture has more pixels than the limit of {limits.PICTURE_PIXELS:,}")
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height <= limits.PICTURE_PIXELS:
-                return as_rgb(ImageOps.exif_transpose(image))
-    except Image.DecompressionBombError:
-        raise too_large from None
-    # Pillow's decoders raise errors of many kinds on broken files.
-    except Exception:
-        raise BadRecord("bad_picture", f"not a whole picture in one of {', '.join(_FORMATS)}") from None
-    raise too_large
+        with opened(io.BytesIO(content), limits.PICTURE_PIXELS) as image:
+            return upright_rgb(image)
+    except HugePicture:
+        detail = f"the picture has more pixels than the limit of {limits.PICTURE_PIXELS:,}"
+        raise BadRecord("too_large", detail) from None
+    except BadPicture as error:
+        raise BadRecord("bad_picture", str(error)) from None

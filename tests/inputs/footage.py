@@ -4,6 +4,8 @@ import numpy as np
 from sklearn.datasets import load_sample_image
 
 TEMPLE, FLOWER = load_sample_image("china.jpg"), load_sample_image("flower.jpg")
+HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(64)
+"""How a phone's photo starts."""
 # Six seconds at ten frames a second: a pan across a temple, and then across a flower.
 FRAMES = [
     np.ascontiguousarray(photo[90:330, 60 + 5 * n : 380 + 5 * n]) for photo in (TEMPLE, FLOWER) for n in range(30)
@@ -26,3 +28,8 @@ def encode(path, codec="mpeg4", rotation=0, **options):
 
 def closest_frame(picture):
     return int(np.argmin([np.abs(np.asarray(picture).astype(int) - frame).mean() for frame in FRAMES]))
+
+
+def thermal(celsius):
+    """The first frame as temperatures, from this one to three degrees more."""
+    return celsius + 3 * (FRAMES[0] @ [0.299, 0.587, 0.114]) / 255

@@ -195,6 +195,15 @@ def test_a_folder_of_images_works_with_a_model_in_a_folder(model, tmp_path):
         VideoFeatures("./absent")
 
 
+def test_classes_come_from_the_outer_folders_and_are_printed(model, tmp_path):
+    for number, name in enumerate(("good/part_1", "good/part_2", "scratch/part_1")):
+        (folder := tmp_path / "photos" / name).mkdir(parents=True)
+        Image.fromarray(FRAMES[number]).save(folder / "1.jpg")
+    done = labelsieve("features", "video", "photos", "--folder-labels", "--out", "out", cwd=tmp_path)
+    assert "the classes 'good' (2), 'scratch' (1)." in done.stdout
+    assert [row["label"] for row in samples(tmp_path / "out")] == ["good", "good", "scratch"]
+
+
 def test_live_frames_go_straight_into_the_loop(model):
     sieve = Sieve()
     for number in (0, 40):

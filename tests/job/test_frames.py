@@ -11,7 +11,7 @@ from PIL import Image
 from labelsieve import Publisher, VideoFeatures
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
-from tests.inputs.footage import FRAMES, encode
+from tests.inputs.footage import FRAMES, HEIC, encode, thermal
 from tests.operators.support import command
 from tests.support.needs import unavailable
 
@@ -80,6 +80,24 @@ def test_broken_pictures_and_addresses_outside_the_prefixes_are_dead_letters(mak
         "bad_field": 2,
     }
     assert len(job.standing) == 1
+
+
+def test_every_format_and_thermal_frames_become_the_samples_that_python_gives(make_job, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labelsieve.toml").write_text("[streams.s.video]\n")
+    (photos := tmp_path / "photos").mkdir()
+    for number, suffix in enumerate(("avif", "bmp", "gif", "jpg", "ppm", "tif", "webp")):
+        Image.fromarray(FRAMES[number]).save(photos / f"a.{suffix}")
+    frames = [(100 * thermal(celsius)).astype(np.uint16) + 27_315 for celsius in (20, 90)]
+    for number, values in enumerate(frames):
+        Image.fromarray(values).save(photos / f"thermal{number}.png")
+    job = make_job(streams={"s": {"video": {}}})
+    assert "Published 9 frames" in command(job, "publish", photos, "--raw", "--stream", "s")
+    job.send(Topic.FRAMES, frame(HEIC))
+    job.run()
+    assert len(job.standing) == 9
+    assert {model.add(values, source="photos")["id"][0].as_py() for values in frames} < job.standing.keys()
+    assert [letter["detail"] for letter in job.dead_letters] == ["HEIC pictures are not read; save it as JPEG"]
 
 
 @pytest.mark.s3
