@@ -103,7 +103,7 @@ class ReadingFiles:
             if channel in asked and name_key(channel) not in named and (self._is_label(name) or self._is_label(value))
         ]
         advice = "name a label with --label-column, and a measurement with --channel-columns or sensor.channels"
-        if len(labels) == len(asked):
+        if labels and labels == asked:
             raise LabelsieveError(f"{path}: found no channels but {listed(labels)}, which look like labels; {advice}")
         if labels:
             _LOG.warning(f"{path}: left out, as their names say that they are labels: {listed(labels)}; {advice}")

@@ -113,10 +113,12 @@ def _stretches(mask: Mask) -> list[list[int]]:
 
 def first_put_back(times: Doubles) -> int | None:
     """Return the first row at which a clock that was read without its zone seems to repeat an hour of the night."""
+    if not (times > FIRST_DATE).any():
+        return None
     steps = np.diff(times)
     rows = np.flatnonzero(steps <= -_HOUR / 2) + 1
     if 2 * len(rows) > len(steps):
         return None
     hours = times[rows] // _HOUR
-    repeats = (times[rows] > FIRST_DATE) & (hours == times[rows - 1] // _HOUR) & np.isin(hours % 24, _NIGHT_HOURS)
+    repeats = (hours == times[rows - 1] // _HOUR) & np.isin(hours % 24, _NIGHT_HOURS)
     return int(rows[repeats][0]) if repeats.any() else None

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from dateutil import parser
 from pyarrow import types
 
-from ..schemas.arrays import Doubles, Mask
+from ..schemas.arrays import Doubles, Indices, Mask
 from ..schemas.errors import LabelsieveError
 from ..schemas.samples import to_mask
 from .columns import SHEET_DATES, TIME_UNITS
@@ -173,10 +174,7 @@ def from_zone(seconds: Doubles, local: Mask, zone: str, origin: str) -> tuple[Do
     whole = seconds[local].astype(np.int64)
     stamps = pa.array(whole, pa.timestamp("s"))
     try:
-        first, second = (
-            np.asarray(pc.assume_timezone(stamps, known, ambiguous=which, nonexistent=which).cast(pa.int64()))
-            for which in ("earliest", "latest")
-        )
+        first, second = _both_ways(stamps, known)
     except pa.ArrowInvalid as error:
         raise LabelsieveError(f"{origin}: write times with their offset: {error!s:.200}") from None
     # For a time that the clock skips, Arrow gives the last second before the jump and the first after it.
@@ -189,3 +187,16 @@ def from_zone(seconds: Doubles, local: Mask, zone: str, origin: str) -> tuple[Do
     seconds[local] += first - whole
     shifts[local] = second - first
     return seconds, shifts
+
+
+def _both_ways(stamps: pa.Array, zone: str) -> tuple[Indices, Indices]:
+    """Return the earliest and the latest second since 1970 that each local time could be."""
+
+    def seconds(which: str) -> Indices:
+        return np.asarray(pc.assume_timezone(stamps, zone, ambiguous=which, nonexistent=which).cast(pa.int64()))
+
+    # Nearly every chunk has only plain times, and needs one pass.
+    with suppress(pa.ArrowInvalid):
+        plain = seconds("raise")
+        return plain, plain
+    return seconds("earliest"), seconds("latest")
