@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +39,15 @@ _SENSOR = re.compile(
     r"(accel|gyro|magnet|gravity|baromet|orientation)|(?<![a-z])(acc|gyr|mag)(?![a-z])"
     r"|^(temperature|humidity|pressure|vibration|current|voltage|power)$"
 )
+
+
+class RecordingBlock(NamedTuple):
+    """`first` is the time and values of the recording's first reading, or None if its times are dates."""
+
+    source: str
+    first: tuple[float, ...] | None
+    is_first: bool
+    block: Block
 
 
 class ReadingFiles:
@@ -82,13 +92,25 @@ class ReadingFiles:
         in_id = [channel for channel, name, value in self._parts() if self._outside_ids.isdisjoint((name, value))]
         return in_id or self.channels
 
-    def in_id_of(self, recording: str) -> list[str]:
+    def _in_id_of(self, recording: str) -> list[str]:
         """`in_id` less the channels that the recording's file lacks, so that it has the ids that it has alone."""
         path = self._first_file.get(recording) or self._first_file[recording.rpartition("#")[0]]
         if self._columns.features or path not in self._values_of:
             return self.in_id
         lacking = {channel for channel, _, value in self._parts() if value not in self._values_of[path]}
         return [channel for channel in self.in_id if channel not in lacking]
+
+    def blocks(self, channels: Sequence[str]) -> Iterator[RecordingBlock]:
+        """Yield the readings of these channels once the files are read, by recording and in order."""
+        places = {name: place for place, name in enumerate(self.channels)}
+        columns, first = [places[name] for name in channels], None
+        for source, is_first, block in self._spool.recordings():
+            if is_first and block.times[0] >= FIRST_DATE:
+                first = None
+            elif is_first:
+                in_id = [places[name] for name in sorted(self._in_id_of(source), key=str.casefold)]
+                first = (block.times[0].item(), *np.nan_to_num(block.values[0, in_id]).tolist())
+            yield RecordingBlock(source, first, is_first, block._replace(values=block.values.take(columns, axis=1)))
 
     def used(self, path: Path) -> list[str]:
         """Return the channels to describe or send, once the files are read. `path` stands for them in messages.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..schemas.arrays import Doubles, Indices
+from ..schemas.extraction import FIRST_DATE
 
 _STEADY = 8
 """Readings in order on both sides of a step back in time, which tell a new recording from a shuffled file."""
@@ -86,12 +87,27 @@ class Spool:
         if self._waiting_bytes > _RUN_BYTES:
             self._store_waiting()
 
-    def recordings(self) -> Iterator[tuple[str, Iterator[Block]]]:
-        """Recordings of one source that overlap in time are told apart as `source#2` and so on."""
+    def recordings(self) -> Iterator[tuple[str, bool, Block]]:
+        """Yield each block with its recording's name, and whether it starts that recording.
+
+        Recordings of one source that overlap in time are told apart as `source#2` and so on. All the dated readings
+        under one name are one recording, and a stamp that is no date is never part of it.
+        """
         self._store_waiting()
         self._database.execute("CREATE INDEX in_order ON pages (recording, first)")
-        for _, name, recording in self._named():
-            yield name, self._blocks(recording.number)
+        named = list(self._named())
+        places = {name: place for place, name in enumerate(dict.fromkeys(name for _, name, _ in named))}
+        dated_name = None
+        for _, name, recording in sorted(named, key=lambda each: places[each[1]]):
+            is_first = True
+            for block in self._blocks(recording.number):
+                dates_from = int(block.times.searchsorted(FIRST_DATE))
+                if dates_from:
+                    yield name, is_first, Block(*(each[:dates_from] for each in block))
+                    is_first, dated_name = False, None
+                if dates_from < len(block.times):
+                    yield name, name != dated_name, Block(*(each[dates_from:] for each in block))
+                    dated_name = name
 
     def overlaps(self) -> list[tuple[str, str, float]]:
         """Return the source, name and first time of each recording that overlaps an earlier one of its source."""
@@ -187,5 +203,7 @@ def _restarts(times: Doubles, window: float) -> list[int]:
     if not len(backs := (steps < 0).nonzero()[0]):
         return []
     apart = np.diff(backs, prepend=-1, append=len(times) + _STEADY)
-    behind = times[np.minimum(backs + _STEADY, len(times) - 1)] < times[backs]
+    # Among dates, a step back from a few wild stamps only returns to where the clock was.
+    before = np.where(times[backs] < FIRST_DATE, times[backs], times[np.maximum(backs - _STEADY + 1, 0)])
+    behind = times[np.minimum(backs + _STEADY, len(times) - 1)] < before
     return list(backs[(steps[backs] < -window) & (apart[:-1] >= _STEADY) & (apart[1:] >= _STEADY) & behind] + 1)

@@ -15,9 +15,9 @@ from ..datasets.columns import Columns, listed
 from ..datasets.readings import ReadingFiles
 from ..datasets.spool import Spool
 from ..features.video.media import Medium, Unreadable, check_image, find_media, read_frames
+from ..schemas.arrays import Doubles
 from ..schemas.errors import LabelsieveError
 from ..schemas.extract_settings import SensorSettings, VideoSettings
-from ..schemas.extraction import FIRST_DATE
 from ..schemas.spelling import name_key
 from .publisher import Publisher
 
@@ -32,6 +32,15 @@ class Sent:
     left_out: Counter[str] = field(default_factory=Counter)
     channels: list[str] = field(default_factory=list)
     label_columns: list[str] = field(default_factory=list)
+    slow_readings: int = 0
+    """How many came too long after the one before to share a window with it, and the seconds that is usual there."""
+    slow_step: float = 0
+
+    def note_steps(self, steps: Doubles, window: float) -> None:
+        """Count the readings of one block that are too far apart for the window."""
+        slow = steps[steps > 0.75 * window]
+        if len(slow):
+            self.slow_readings, self.slow_step = self.slow_readings + len(slow), float(np.median(slow))
 
 
 def publish_readings(
@@ -44,18 +53,14 @@ def publish_readings(
             show(0)
         if not read.readings:
             raise LabelsieveError(f"{files[0]}: there is no reading with a time in it")
-        used, places = read.used(files[0]), {name: place for place, name in enumerate(read.channels)}
+        used = read.used(files[0])
         sent = Sent(0, read.faults, _as_in_settings(used, settings.channels or (), files[0]), read.label_columns)
-        for source, blocks in spool.recordings():
-            first = None
-            for times, values, _ in blocks:
-                if first is None and times[0] < FIRST_DATE:
-                    in_id = [places[name] for name in sorted(read.in_id_of(source), key=str.casefold)]
-                    first = [times[0].item(), *np.nan_to_num(values[0, in_id]).tolist()]
-                matrix = values[:, [places[name] for name in used]]
-                publisher.publish_readings(times, matrix, channels=sent.channels, source=source, first=first)
-                sent.count += len(times)
-                show(sent.count)
+        for source, first, _, (times, values, _) in read.blocks(used):
+            publisher.publish_readings(times, values, channels=sent.channels, source=source, first=first)
+            sent.count += len(times)
+            if not settings.on_change:
+                sent.note_steps(np.diff(times), settings.window)
+            show(sent.count)
     return sent
 
 

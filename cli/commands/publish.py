@@ -108,6 +108,7 @@ def publish(
 def _publish_raw(settings: Settings, columns: Columns, files: list[Path], stream: str) -> None:
     from ...messaging.publisher import Publisher
     from ...messaging.raw_files import publish_frames, publish_readings
+    from ...monitoring.readings_text import too_far_apart
 
     own = settings.for_stream(stream)
     for path in files:
@@ -128,6 +129,8 @@ def _publish_raw(settings: Settings, columns: Columns, files: list[Path], stream
     say(f"Published {counted(sent.count, what)} to the stream {stream!r}.")
     if sent.channels:
         say(f"Their channels are {listed(sent.channels, most=limits.CHANNELS)}.")
+    if own.sensor and 3 * sent.slow_readings > sent.count:
+        warn(too_far_apart(sent.slow_step, own.sensor.window))
     if sent.label_columns:
         say(f"The label column {listed(sent.label_columns)} stayed behind; `labelsieve labels import` takes labels.")
 

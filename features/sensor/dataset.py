@@ -21,7 +21,6 @@ from ...schemas.reading_counts import ReadingCounts
 from ...schemas.samples import DEFAULT_TASK
 from .cutter import Cutter
 from .features import refuse_large_windows
-from .grid import first_reading
 from .recording import Recording
 from .samples import Describer
 from .windows import Windows
@@ -77,12 +76,12 @@ def make_sensor_dataset(
             show(f"Read {read.readings:,} readings")
         if not read.readings:
             raise LabelsieveError(f"{files[0]}: there is no reading with a time in it")
-        use = columns.features_in(read.channels, files[0]) or read.channels
+        use = read.used(files[0])
         recipe = settings.recipe(use)
         describer = Describer(recipe, extractor=name, task=task, preview_url=preview_url)
         summary = SensorSummary(use, read.readings, len(describer.names))
         about = {"kind": "sensor", **recipe.model_dump(exclude_defaults=True), "channels": use}
-        tables = _Extraction(recipe, read, describer, summary).tables(spool, show)
+        tables = _Extraction(recipe, read, describer, summary).tables(show)
         write_dataset(folder, tables, about | {"names": describer.names, "extractor": describer.extractor})
     return summary
 
@@ -96,10 +95,10 @@ class _Extraction:
         self._counts = ReadingCounts()
         self._step = self._longest = 0.0
 
-    def tables(self, spool: Spool, show: Callable[[str], None]) -> Iterator[pa.Table]:
+    def tables(self, show: Callable[[str], None]) -> Iterator[pa.Table]:
         summary = self._summary
         unused = [name for name in ("label", "split") if name not in self._read.fields]
-        for table in self._describer.samples(self._windows(spool), self._read.codes):
+        for table in self._describer.samples(self._windows(), self._read.codes):
             summary.windows += len(table)
             summary.labelled += len(table) - table["label"].null_count
             summary.sources.update(table["source"].unique().to_pylist())
@@ -110,29 +109,26 @@ class _Extraction:
         if not summary.windows:
             raise LabelsieveError(self._why_none())
 
-    def _windows(self, spool: Spool) -> Iterator[Windows]:
+    def _windows(self) -> Iterator[Windows]:
         """Yield all windows. Short recordings are cut many at a time, and long ones a block at a time."""
         cutter, channels = Cutter(self._recipe), self._recipe.channels
-        columns = [self._read.channels.index(name) for name in channels]
-        in_id = [self._read.channels.index(name) for name in sorted(self._read.in_id, key=str.casefold)]
         uncut: list[Recording] = []
-        uncut_values = 0
-        for source, blocks in spool.recordings():
-            recording = None
-            for times, values, codes in blocks:
-                if recording is None:
-                    start = times[0]
-                    recording = Recording(source, first_reading(start, values[0, in_id]), self._counts)
-                    uncut.append(recording)
-                recording.add(channels, times, values.take(columns, axis=1), codes=codes)
-                self._step = (times[-1] - times[0]) / max(len(times) - 1, 1) or self._step
-                self._longest = max(self._longest, times[-1] - start)
-                uncut_values += values.size
-                if uncut_values > _VALUES_AT_ONCE:
-                    yield from cutter.cut(uncut)
-                    refuse_large_windows(self._counts)
-                    uncut, uncut_values = [recording], 0
-            uncut[-1].has_ended = True
+        uncut_values, start = 0, 0.0
+        for source, first, is_first, (times, values, codes) in self._read.blocks(channels):
+            if is_first:
+                if uncut:
+                    uncut[-1].has_ended = True
+                uncut.append(Recording(source, first, self._counts))
+                start = times[0]
+            uncut[-1].add(channels, times, values, codes=codes)
+            self._step = (times[-1] - times[0]) / max(len(times) - 1, 1) or self._step
+            self._longest = max(self._longest, times[-1] - start)
+            uncut_values += values.size
+            if uncut_values > _VALUES_AT_ONCE:
+                yield from cutter.cut(uncut)
+                refuse_large_windows(self._counts)
+                uncut, uncut_values = uncut[-1:], 0
+        uncut[-1].has_ended = True
         yield from cutter.cut(uncut)
         refuse_large_windows(self._counts)
 

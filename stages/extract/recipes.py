@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, combinations, islice
+from itertools import chain, combinations, compress, islice
 
 import numpy as np
 
-from ...features.sensor.recording import TIME, Recording
+from ...features.sensor.recording import TIME, VALUES, Recording
 from ...features.sensor.samples import channels_name
 from ...features.sensor.sketch import Sketch
 from ...labeling.stats import SensorState
@@ -38,7 +38,7 @@ class ChannelTally:
             for names, rows in recording.new_parts():
                 times = rows[rows[:, TIME] < recording.limit, TIME]
                 windows = {(recording.source, each) for each in np.unique(times // self._seconds).tolist()}
-                for name in names:
+                for name in compress(names, np.asarray(~np.isnan(rows[:, VALUES]).all(axis=0))):
                     if len(name.encode()) <= limits.NAME_BYTES and (name in self._met or len(self._met) < 5_000):
                         self.unsaved[name] += len(windows - self._met[name])
                         self._met[name] |= windows

@@ -142,6 +142,22 @@ def test_the_order_of_a_files_rows_does_not_matter(tmp_path, monkeypatch):
         assert dataset(tmp_path, other, header).sort_by("id") == clean
 
 
+@pytest.mark.parametrize("wild", [1_700_000_063.001, 2e9, 0])
+def test_a_wild_stamp_or_a_later_day_in_a_dated_file_changes_no_other_window(tmp_path, wild):
+    rows = [[1_700_000_000 + time, *values] for time, *values in readings()]
+    clean = dataset(tmp_path, rows)
+    assert dataset(tmp_path, [*rows[:150], [wild, 1, 1, 1], *rows[150:]]) == clean
+    assert dataset(tmp_path, rows[250:] + rows[:250]) == clean
+
+
+def test_a_column_that_is_named_like_a_label_is_no_channel(tmp_path, caplog):
+    rows = [[*row, n // 200 % 2] for n, row in enumerate(readings())]
+    assert (
+        dataset(tmp_path, rows, ("time", *CHANNELS, "anomaly"))["features"] == dataset(tmp_path, readings())["features"]
+    )
+    assert "'anomaly'" in caplog.text
+
+
 def test_recordings_that_each_start_at_zero_are_not_mixed(tmp_path):
     table = dataset(tmp_path, readings() + readings(hertz=5))
     assert table["source"].to_pylist() == ["walk"] * 5 + ["walk#2"] * 5
