@@ -33,6 +33,9 @@ class Block(NamedTuple):
     values: Doubles
     codes: Indices
 
+    def rows(self, wanted: slice) -> "Block":
+        return Block(self.times[wanted], self.values[wanted], self.codes[wanted])
+
 
 @dataclass
 class _Recording:
@@ -103,10 +106,10 @@ class Spool:
             for block in self._blocks(recording.number):
                 dates_from = int(block.times.searchsorted(FIRST_DATE))
                 if dates_from:
-                    yield name, is_first, Block(*(each[:dates_from] for each in block))
+                    yield name, is_first, block.rows(slice(dates_from))
                     is_first, dated_name = False, None
                 if dates_from < len(block.times):
-                    yield name, name != dated_name, Block(*(each[dates_from:] for each in block))
+                    yield name, name != dated_name, block.rows(slice(dates_from, None))
                     dated_name = name
 
     def overlaps(self) -> list[tuple[str, str, float]]:

@@ -103,6 +103,8 @@ class SensorState(Record):
     """Whether only the settings can change the recipe's channels."""
     windows_by_channel: dict[str, int] = {}
     """Until then, how many windows have held each channel."""
+    counts_before: ReadingCounts = ReadingCounts()
+    """The stream's counts when the settings last changed its recipe. Advice is about the readings since."""
     first_step: float | None = None
     """The seconds between readings in the stream's first windows."""
     text_fields: tuple[str, ...] = ()

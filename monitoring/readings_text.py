@@ -1,6 +1,7 @@
 """What has become of a stream's readings, in sentences that name the setting which would help."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 
 from ..schemas import reading_counts as outcomes
 from ..schemas.extract_settings import SensorSettings
@@ -52,7 +53,8 @@ def rate(step: float | None) -> str:
 
 def troubles(stream: StreamOverview) -> list[str]:
     """Return what is amiss with the stream's readings."""
-    counts, state, settings = stream.stats.readings, stream.stats.sensor, stream.settings.sensor
+    counts, state, settings = deepcopy(stream.stats.readings), stream.stats.sensor, stream.settings.sensor
+    counts.add(state.counts_before, -1)
     if not (settings and counts.received):
         return []
     found = [
@@ -60,10 +62,9 @@ def troubles(stream: StreamOverview) -> list[str]:
         for reason, count in counts.left_out.items()
         if count >= _WORTH_ADVICE * counts.received and (advice := _advice(reason, counts, settings))
     ]
-    if counts.missing_channels:
+    if any(counts.missing_channels.values()):
         found.append(f"Some windows have no value of a channel: {_by_channel(counts.missing_channels, 'window')}.")
-    others = {name: count for name, count in counts.other_channels.items() if count}
-    if others and not settings.channels:
+    if any((others := counts.other_channels).values()) and not settings.channels:
         found.append(
             f"Values that are of none of the stream's channels were passed over: {_by_channel(others, 'value')}."
             " `sensor.channels` can add them, which starts a new extractor."
@@ -108,4 +109,4 @@ def _advice(reason: str, counts: ReadingCounts, settings: SensorSettings) -> str
 
 def _by_channel(counts: Mapping[str, int], noun: str) -> str:
     commonest = sorted(counts.items(), key=lambda item: -item[1])
-    return first_few([f"{name!r} ({counted(count, noun)})" for name, count in commonest])
+    return first_few([f"{name!r} ({counted(count, noun)})" for name, count in commonest if count])

@@ -35,7 +35,7 @@ def resampled(windows: Windows, seconds: float, *, through_readings: bool) -> It
         times, labels = windows.times[own].reshape(-1, count), _majority(windows.labels[own].reshape(-1, count))
         values = np.ascontiguousarray(windows.values[own].reshape(len(rows), count, -1).transpose(0, 2, 1))
         missing = np.zeros(values.shape[:2])
-        is_complete = ~np.isnan(values.reshape(len(rows), -1)).any(axis=1)
+        is_complete = np.asarray(~np.isnan(values.reshape(len(rows), -1)).any(axis=1))
         even = is_even(times, seconds) & through_readings
         ready = even & is_complete
         if ready.all():

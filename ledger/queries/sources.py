@@ -69,6 +69,9 @@ def read_sources(
         tracker.sources.to_pylist(), tracker.series[["samples", "recent_unknown", "recent"]].tolist(), strict=True
     ):
         sums[name] = [held + more for held, more in zip(sums[name], own, strict=True)]
+    # Before there is a model, only Extract knows of a source's windows.
+    for name, counts in readings.items():
+        sums[name][0] = sums[name][0] or counts.windows
     sources = [
         Source(name, int(samples), unknown / (recent or 1), answered[name], right[name], readings.get(name))
         for name, (samples, unknown, recent) in sums.items()

@@ -62,7 +62,10 @@ def settle_recipe(work: StreamWork, settings: SensorSettings, tally: Mapping[str
         return state
     if is_final:
         state = state.but(windows_by_channel={})
-    work.stats.sensor = state.but(recipe=settings.recipe(channels), is_final=is_final)
+    recipe = settings.recipe(channels)
+    if state.recipe and state.recipe != recipe:
+        state = state.but(counts_before=work.stats.readings)
+    work.stats.sensor = state.but(recipe=recipe, is_final=is_final)
     return work.stats.sensor
 
 

@@ -224,6 +224,10 @@ def test_readings_too_slow_for_the_window_are_named_with_a_window_that_would_do(
     assert "Readings are 300 s apart" in words(job, "status")
     assert "sensor.window = 3000" in words(job, "status")
     assert "every 300 s" in words(job, "status", "--by", "source")
+    job.restart(sensor={"window": 3_000})
+    job.send(Topic.READINGS, burst(*signal(60_000, step=300)))
+    job.run()
+    assert (status(job)["samples"], status(job)["reading_advice"]) == (19, [])
 
 
 def test_a_source_at_another_rate_is_named(sensor_job):
