@@ -10,11 +10,12 @@ from ..ledger.ledger import Ledger
 from ..ledger.stores.dead_letters import KeptLetter, mark_resent
 from ..schemas.clock import rfc3339
 from ..schemas.codecs.outputs import rows_of
+from ..schemas.codecs.raw import own_values
 from ..schemas.codecs.samples import parse_json
 from ..schemas.errors import BadRecord, LabelsieveError, RetentionGap
 from ..schemas.events import Message, Record, Unreadable
 from ..schemas.partition import Partition
-from ..schemas.records import INPUT_TOPICS, DeadLetter, Topic
+from ..schemas.records import INPUT_TOPICS, RAW_TOPICS, DeadLetter, Topic
 from .topics.interface import Reader, Topics
 
 _LETTERS_A_SEND = 200
@@ -35,12 +36,12 @@ def resend(ledger: Ledger, topics: Topics, letters: Sequence[KeptLetter], now: f
         for start in range(0, len(ordered), _LETTERS_A_SEND):
             messages = {}
             for kept in ordered[start : start + _LETTERS_A_SEND]:
-                if (value := _value(kept, originals)) is None or isinstance(value, Unreadable):
+                if (values := _values(kept, originals)) is None:
                     gone.append(kept)
                 else:
                     key = (kept.letter["stream"] or "").encode() or None
-                    messages[kept.number] = Message(Topic(kept.letter["topic"]), key, value)
-            topics.send(list(messages.values()))
+                    messages[kept.number] = [Message(Topic(kept.letter["topic"]), key, value) for value in values]
+            topics.send([message for of_letter in messages.values() for message in of_letter])
             mark_resent(ledger, messages.keys(), now)
     return gone
 
@@ -74,6 +75,15 @@ class _Originals:
                 self._decoded = record, rows_of(record.value)
         rows = self._decoded[1]
         return rows[number] if number < len(rows) else None
+
+
+def _values(kept: KeptLetter, originals: _Originals) -> list[bytes] | None:
+    """Return the messages to send for a letter, or None if its record is gone or still cannot be read."""
+    record = originals.record(kept.letter) if kept.letter["topic"] in RAW_TOPICS else None
+    if record and record.decoded is not None:
+        return own_values(record)
+    value = _value(kept, originals)
+    return None if value is None or isinstance(value, Unreadable) else [value]
 
 
 def _value(kept: KeptLetter, originals: _Originals) -> bytes | None:

@@ -15,7 +15,7 @@ from ..schemas.codecs.samples import decode_samples, refused
 from ..schemas.errors import BadRecord
 from ..schemas.events import Heartbeat, Piece, Raw, RawFrame, RawReadings, Record, Replies, Reply, dead_letter
 from ..schemas.identity import stream_tag, text_key
-from ..schemas.partition import NO_STREAM, Shard
+from ..schemas.partition import NO_STREAM, Partition, Shard
 from ..schemas.records import RAW_TOPICS, Topic
 from ..schemas.samples import link_count
 from .retry import with_retries
@@ -107,20 +107,25 @@ class Router:
         yield from self._together(bad)
 
     def _raw(self, records: list[Record]) -> Iterator[Routed]:
-        """A source's readings and frames all go to one worker, and what was refused to the first."""
+        """A source's readings and frames all go to one worker, and what was refused or passed over to the first."""
         raw, by_slot = decode_raw(records), defaultdict[int, Raw](Raw)
         parts: list[RawReadings | RawFrame] = [*raw.readings, *raw.frames]
+        # One message can be in several parts, and gets one letter.
+        refusals: dict[tuple[Partition, int], tuple[tuple[str, str], str]] = {}
         for part in parts:
             if error := self._refusal(part):
                 offsets = [part.offset] if isinstance(part, RawFrame) else np.unique(part.offsets).tolist()
-                letters = (dead_letter(*error, part.partition, at, None, stream=part.stream) for at in offsets)
-                raw.letters += [(part.partition, letter) for letter in letters]
+                refusals |= {(part.partition, offset): (error, part.stream) for offset in offsets}
             elif isinstance(part, RawFrame):
                 by_slot[text_key(part.source) % self._slots].frames.append(part)
             else:
                 by_slot[text_key(part.source) % self._slots].readings.append(part)
+        for (partition, offset), (error, stream) in refusals.items():
+            raw.letters.append((partition, dead_letter(*error, partition, offset, None, stream=stream)))
         if raw.letters:
             by_slot[0].letters = raw.letters
+        if text_fields := {stream: names for stream, names in raw.text_fields.items() if stream in self._layout}:
+            by_slot[0].text_fields = text_fields
         yield from () if self.stale else by_slot.items()
 
     def _refusal(self, part: RawReadings | RawFrame) -> tuple[str, str] | None:

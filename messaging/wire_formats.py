@@ -10,15 +10,19 @@ from uuid import UUID
 
 from ..schemas import limits
 from ..schemas.codecs import arrow_ipc
+from ..schemas.codecs.gateways import GatewayReader
 from ..schemas.codecs.logical_types import connect_reader
+from ..schemas.codecs.lookup import ABSENT, Scope, opened
 from ..schemas.codecs.mapping import is_deletion, optional_paths, own_message, without_envelope
 from ..schemas.codecs.outputs import rows_of
-from ..schemas.codecs.samples import json_of, parse_json
+from ..schemas.codecs.samples import json_of, parse_any_json, parse_json
 from ..schemas.errors import BadRecord, LabelsieveError, too_large_message
 from ..schemas.events import Message, Record, Unreadable
+from ..schemas.input_settings import InputSettings
 from ..schemas.partition import FIRST_EXTERNAL
+from ..schemas.paths import HEADERS, KEY
 from ..schemas.records import INPUT_TOPICS, Topic
-from ..schemas.settings import InputSettings, Settings
+from ..schemas.settings import Settings
 
 if TYPE_CHECKING:
     from .registry import Registry, Schema
@@ -30,6 +34,7 @@ _FRAME_BYTES = {b"\0": _HEADER.size, b"\1": 17}
 _UNKNOWN_SECONDS = 5
 """How long a schema id that could not be read is not asked for again."""
 _MOST_SCHEMAS = 1_000
+_KEY_SCHEMA_HEADER = b"__key_schema_id"
 
 _Decode = Callable[[bytes], Any]
 
@@ -39,7 +44,11 @@ class WireFormats:
         if settings.output_format and not settings.kafka.registry_url:
             raise LabelsieveError(f"output_format = {settings.output_format!r} needs kafka.registry_url")
         self._settings = settings
-        # By Kafka topic and frame: in two contexts, one id names two schemas.
+        self._inputs = {Topic(name): source for name, source in settings.inputs.items()}
+        self._reads_key = {topic for topic, source in self._inputs.items() if source.reads(KEY)}
+        self._reads_headers = {topic for topic, source in self._inputs.items() if source.reads(HEADERS)}
+        self._gateway = GatewayReader(self._inputs[Topic.READINGS]) if Topic.READINGS in self._inputs else None
+        # By subject and frame: in two contexts, one id names two schemas.
         self._decoders: dict[tuple[str, bytes], _Decode] = {}
         self._unknown: dict[tuple[str, bytes], tuple[float, str, str]] = {}
         self._encoders: dict[Topic, tuple[bytes, Callable[[dict[str, Any]], bytes]]] = {}
@@ -48,14 +57,12 @@ class WireFormats:
         """Tombstones are left out, and what cannot be translated is `Unreadable`. Raises Outage."""
         translated = []
         for record in records:
-            value: bytes | None = record.value
-            if _needs_translating(record):
-                try:
-                    value = self._translate(record)
-                except BadRecord as error:
-                    value = Unreadable(record.value, error.with_traceback(None))
-            if value is not None:
-                translated.append(record if value is record.value else record._replace(value=value))
+            try:
+                own = self._translate(record) if _needs_translating(record) else record
+            except BadRecord as error:
+                own = Record(*record[:3], Unreadable(record.value, error.with_traceback(None)))
+            if own is not None:
+                translated.append(own)
         return translated
 
     def write(self, message: Message) -> Message:
@@ -76,32 +83,62 @@ class WireFormats:
 
         return Registry(self._settings.kafka)
 
-    def _translate(self, record: Record) -> bytes | None:
-        topic, value = record.partition.topic, record.value
-        source = self._settings.input_of(topic) if record.partition.number >= FIRST_EXTERNAL else None
-        if len(value) > limits.MESSAGE_BYTES:
+    def _translate(self, record: Record) -> Record | None:
+        if len(record.value) > limits.MESSAGE_BYTES:
             raise too_large_message()
+        if record.partition.number >= FIRST_EXTERNAL:
+            return self._from_their_topic(record, self._inputs[record.partition.topic])
+        return self._from_our_topic(record)
+
+    def _from_our_topic(self, record: Record) -> Record | None:
+        topic, value = record.partition.topic, record.value
         if size := _frame_size(value):
-            content = self._decoder(topic, source, value[:size])(value[size:])
+            content = self._decoder(topic, None, value[:size])(value[size:])
         else:
             try:
                 message = parse_json(value)
             except BadRecord:
-                if source:
-                    raise
-                return value
-            if (content := without_envelope(message)) is message and not source:
-                return value
+                return record
+            if (content := without_envelope(message)) is message:
+                return record
         if content is None or is_deletion(content):
             return None
-        return (
-            own_message(topic, content, source, has_nulls=not size)
-            if topic in INPUT_TOPICS
-            else _own_output(topic, content)
+        return Record(
+            *record[:3], own_message(topic, content) if topic in INPUT_TOPICS else _own_output(topic, content)
         )
 
-    def _decoder(self, topic: Topic, source: InputSettings | None, frame: bytes) -> _Decode:
-        key = source.topic if source else self._settings.topic_prefix + topic, frame
+    def _from_their_topic(self, record: Record, source: InputSettings) -> Record | None:
+        topic, value = record.partition.topic, record.value
+        gateway = self._gateway if topic == Topic.READINGS else None
+        if size := _frame_size(value):
+            content = self._decoder(topic, source, value[:size])(value[size:])
+        elif gateway and gateway.reads_bare_values:
+            content = _text_content(value)
+        else:
+            content = without_envelope(parse_any_json(value))
+        if type(content) is not dict:
+            content = opened(content)
+        if content is None or is_deletion(content):
+            return None
+        metadata = self._metadata(record, source)
+        if gateway:
+            return Record(*record[:4], None, None, gateway.read((content, *metadata), has_nulls=not size))
+        return Record(*record[:3], own_message(topic, content, source, has_nulls=not size, metadata=metadata))
+
+    def _metadata(self, record: Record, source: InputSettings) -> Scope:
+        """Return the record's key, headers and timestamp as paths see them."""
+        topic, key, headers = record.partition.topic, ABSENT, ABSENT
+        if record.key is not None and topic in self._reads_key:
+            framed = (record.headers or {}).get(_KEY_SCHEMA_HEADER, b"") + record.key
+            size = _frame_size(framed)
+            key = self._decoder(topic, source, framed[:size], "key")(framed[size:]) if size else _text_content(framed)
+        if record.headers and topic in self._reads_headers:
+            headers = {name.decode(errors="replace"): _text_content(value) for name, value in record.headers.items()}
+        # Kafka marks a record that has no time with -1.
+        return key, headers, record.timestamp if record.timestamp > 0 else ABSENT
+
+    def _decoder(self, topic: Topic, source: InputSettings | None, frame: bytes, part: str = "value") -> _Decode:
+        key = f"{source.topic if source else self._settings.topic_prefix + topic}-{part}", frame
         if decoder := self._decoders.get(key):
             return decoder
         if not self._settings.kafka.registry_url:
@@ -113,18 +150,21 @@ class WireFormats:
             if len(cache) >= _MOST_SCHEMAS:
                 cache.clear()
         try:
-            decoder = self._decoders[key] = _decoder_for(self._schema(topic, *key), *optional_paths(topic, source))
+            # A gateway's null must be told from a path that finds nothing.
+            keep_nulls = source is not None and topic == Topic.READINGS
+            decoder = _decoder_for(self._schema(topic, *key), *optional_paths(topic, source), keep_nulls)
+            self._decoders[key] = decoder
         except BadRecord as error:
             self._unknown[key] = time.monotonic() + _UNKNOWN_SECONDS, error.reason, error.detail
             raise
         return decoder
 
-    def _schema(self, topic: Topic, name: str, frame: bytes) -> "Schema":
+    def _schema(self, topic: Topic, subject: str, frame: bytes) -> "Schema":
         from .registry import Forbidden
 
         key = UUID(bytes=frame[1:]) if frame[0] else _HEADER.unpack(frame)[0]
         try:
-            return self._registry.schema(key, f"{name}-value")
+            return self._registry.schema(key, subject)
         except Forbidden:
             # Only an input has dead letters. An output that is passed over would be lost without a word.
             if topic not in INPUT_TOPICS:
@@ -159,26 +199,38 @@ def _needs_translating(record: Record) -> bool:
     return record.partition.number >= FIRST_EXTERNAL or _frame_size(value) > 0 or value.find(b'"schema"', 0, 32) > 0
 
 
+def _text_content(data: bytes) -> Any:
+    """Decode a key, header or bare value. It stays text, such as `007`, unless it is a JSON string or object."""
+    content: Any = data
+    if data[:1] in (b'"', b"{"):
+        with suppress(BadRecord):
+            content = without_envelope(parse_any_json(data))
+    try:
+        return content.decode() if type(content) is bytes else content
+    except UnicodeDecodeError:
+        return content
+
+
 def _without_registry(data: bytes) -> Any:
     """JSON needs no schema to be read."""
     with suppress(BadRecord):
-        return parse_json(data)
+        return parse_any_json(data)
     raise BadRecord("undecodable", "neither JSON nor Arrow; for Avro or Protobuf, set kafka.registry_url")
 
 
-def _decoder_for(schema: "Schema", optional: list[str], optional_lists: list[str]) -> _Decode:
+def _decoder_for(schema: "Schema", optional: list[str], optional_lists: list[str], keep_nulls: bool) -> _Decode:
     kind, text, references = schema
     if kind == "AVRO":
         from ..schemas.codecs.avro import AvroCodec
 
-        return AvroCodec(text, list(references.values())).decode
+        return AvroCodec(text, list(references.values()), keep_nulls=keep_nulls).decode
     if kind == "PROTOBUF":
         from ..schemas.codecs.protobuf import ProtobufCodec
 
         return ProtobufCodec(text, references, optional, optional_lists).decode
     if kind == "JSON":
         read = connect_reader(parse_json(text.encode()) if "connect." in text else None)
-        return lambda data: read(parse_json(data))
+        return lambda data: read(parse_any_json(data))
     raise BadRecord("undecodable", f"its schema is of the type {kind!s:.40}, and not Avro, Protobuf or JSON")
 
 

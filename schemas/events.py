@@ -36,13 +36,41 @@ ERASED = b"(erased)"
 """What is left of a local record that held nothing else."""
 
 
+class ParsedReadings(NamedTuple):
+    """What one message says of one source, once it is checked.
+
+    One reading has a number in `times` and a list in `values`. A burst has arrays, as in `RawReadings`.
+    """
+
+    stream: str
+    source: str
+    channels: tuple[str, ...]
+    first: tuple[float, ...] | None
+    times: Any
+    values: Any
+
+
+class GatewayMessage(NamedTuple):
+    """The readings in a gateway's own message, and by stream the names of the fields that were passed over."""
+
+    readings: list[ParsedReadings]
+    text_fields: dict[str, set[str]]
+
+
 class Record(NamedTuple):
-    """A message as it was read. `timestamp` is in seconds."""
+    """A message as it was read. `timestamp` is in seconds.
+
+    `key` and `headers` are read only where the settings name them, and go once the record is translated. A gateway's
+    readings are translated into `decoded`, and `value` then stays as the gateway wrote it.
+    """
 
     partition: Partition
     offset: int
     timestamp: float
     value: bytes
+    key: bytes | None = None
+    headers: dict[bytes, bytes] | None = None
+    decoded: GatewayMessage | None = None
 
 
 class Message(NamedTuple):
@@ -211,11 +239,15 @@ class RawFrame(NamedTuple):
 
 @dataclass
 class Raw:
-    """What one poll of the readings and frames topics has for Extract."""
+    """What one poll of the readings and frames topics has for Extract.
+
+    `text_fields` has, by stream, some names of the fields that were passed over because they hold no number.
+    """
 
     readings: list[RawReadings] = field(default_factory=list)
     frames: list[RawFrame] = field(default_factory=list)
     letters: list[tuple[Partition, DeadLetter]] = field(default_factory=list)
+    text_fields: dict[str, set[str]] = field(default_factory=dict)
 
 
 @dataclass

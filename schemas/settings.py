@@ -22,8 +22,9 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from . import limits
 from .errors import LabelsieveError, describe
 from .extract_settings import SensorSettings, VideoSettings
+from .input_settings import InputSettings
 from .learning_settings import LearningSettings
-from .records import RAW_TOPICS, Answer, Envelope, Frame, Name, ReadingBurst, Sample, Topic
+from .records import RAW_TOPICS, Name, Topic
 from .tasks import TaskKey
 
 CONFIG_FILE = Path("labelsieve.toml")
@@ -32,8 +33,6 @@ SECRETS = ("ledger", "kafka")
 """These stay out of the ledger and of a cluster's job graph."""
 JOB_CAPS = {"max_per_day", "max_spend_per_month"}
 """At the top these cap the whole job, so a stream does not inherit them."""
-Paths = str | tuple[str, ...] | dict[str, str]
-"""Where a field stands in a message of others: at one path, or in parts at several."""
 
 
 class TaskSettings(BaseModel):
@@ -140,34 +139,6 @@ class KafkaSettings(BaseModel):
     registry_url: SecretStr | None = Field(None, description="The schema registry, for Avro and Protobuf.")
     registry_username: str | None = Field(None, description="Its user or API key.")
     registry_password: SecretStr | None = Field(None, description="Its password or API secret.")
-
-
-_INPUT_FIELDS = {
-    "samples": ([*Sample.model_fields, *Envelope.model_fields, "samples"], {"stream", "id", "features"}),
-    "labels": (list(Answer.model_fields), {"label", "stream", "sample_id"}),
-    "readings": (list(ReadingBurst.model_fields), {"stream", "source", "channels"}),
-    "frames": (list(Frame.model_fields), {"stream", "source"}),
-}
-"""Those that can be named, and those that must be."""
-
-
-class InputSettings(BaseModel):
-    """A Kafka topic that others own, read beside one of the job's own and never written."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    topic: str = Field(pattern=r"^[\w.-]+$", max_length=249)
-    stream: Name | None = None
-    fields: dict[str, Paths] = {}
-
-    def check(self, name: str) -> None:
-        """Raises ValueError."""
-        known, needed = _INPUT_FIELDS[name]
-        if unknown := self.fields.keys() - set(known):
-            raise ValueError(f"inputs.{name}.fields.{min(unknown)}: no such field; choose from {', '.join(known)}")
-        given = {*self.fields, *["stream"] * bool(self.stream)}
-        if self.fields and (missing := ({"label"} if "request_id" in given else needed) - given):
-            raise ValueError(f"inputs.{name} needs {' and '.join(sorted(missing))}, as only the named fields are read")
 
 
 class Settings(StreamSettings):

@@ -15,6 +15,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from ...schemas.errors import LabelsieveError, LogTruncated, NotAuthorized, Outage, RetentionGap
 from ...schemas.events import Message, Record
 from ...schemas.partition import FIRST_EXTERNAL, Partition
+from ...schemas.paths import HEADERS, KEY
 from ...schemas.records import RAW_TOPICS, STANDARD_TOPICS, Topic
 from ...schemas.settings import Settings
 from .interface import POLL_BYTES, Reader, Topics
@@ -106,7 +107,9 @@ class KafkaTopics(Topics):
         }
 
     def reader(self) -> Reader:
-        return _KafkaReader(self)
+        return _KafkaReader(
+            self, {name for name, source in self._settings.inputs.items() if source.reads(KEY, HEADERS)}
+        )
 
     def close(self) -> None:
         for name in ("_producer", "_asker", "_admin"):
@@ -295,8 +298,11 @@ def _acknowledged(producer: KafkaProducer, sent: list[Any]) -> list[Any]:
 
 
 class _KafkaReader(Reader):
-    def __init__(self, topics: KafkaTopics) -> None:
+    """It keeps keys and headers only on others' topics, and only for the inputs named in `with_metadata`."""
+
+    def __init__(self, topics: KafkaTopics, with_metadata: Collection[str]) -> None:
         self._topics = topics
+        self._with_metadata = with_metadata
         self._partitions: dict[TopicPartition, Partition] = {}
         with topics.outages("Read", []):
             # A short wait, as a partition whose records are still being unpacked is left out of the next fetch.
@@ -344,7 +350,9 @@ class _KafkaReader(Reader):
 
     def _fetched(self, _: int, address: TopicPartition, batches: Any, **given: Any) -> Fetched:
         aborted = given["aborted_transactions"] or []
-        return Fetched(self._partitions[address], address, self._position(address), batches, aborted, given["on_drain"])
+        partition, position = self._partitions[address], self._position(address)
+        with_metadata = partition.number >= FIRST_EXTERNAL and partition.topic in self._with_metadata
+        return Fetched(partition, address, position, batches, aborted, given["on_drain"], with_metadata=with_metadata)
 
     def _lost(self, address: TopicPartition) -> LabelsieveError:
         partition, position = self._partitions[address], self._position(address).offset

@@ -26,6 +26,7 @@ _PREFIX_BYTES = 32
 """Enough for a record's length, attributes, timestamp and offset."""
 _RECORD_BYTES = limits.MESSAGE_BYTES + 2**20
 """With room for a key and headers."""
+_HEADER_OVERHEAD_BYTES = 100
 _SCHEMA_HEADER = b"__value_schema_id"
 """Since Confluent Platform 8, it may hold the bytes that name a schema, which otherwise start the value."""
 
@@ -33,7 +34,8 @@ _SCHEMA_HEADER = b"__value_schema_id"
 class Fetched:
     """One partition's share of a fetch. It takes the place of kafka-python's `Fetcher.PartitionRecords`.
 
-    Tombstones, transaction markers and aborted records move the position and are not returned.
+    Tombstones, transaction markers and aborted records move the position and are not returned. Records have their key
+    and headers only `with_metadata`.
     """
 
     def __init__(
@@ -44,7 +46,10 @@ class Fetched:
         batches: Iterator[Any],
         aborted: list[Any],
         on_drain: Callable[["Fetched"], None],
+        *,
+        with_metadata: bool,
     ) -> None:
+        self._with_metadata = with_metadata
         self.topic_partition = address
         self.next_fetch_offset: int = position.offset
         self.leader_epoch: int = position.leader_epoch
@@ -62,7 +67,10 @@ class Fetched:
         try:
             for record in self._records or ():
                 records.append(record)
-                if (size := size + len(record.value) + RECORD_OVERHEAD_BYTES) > POLL_BYTES:
+                size += len(record.value) + RECORD_OVERHEAD_BYTES
+                if self._with_metadata:
+                    size += _metadata_bytes(record)
+                if size > POLL_BYTES:
                     self.next_fetch_offset = record.offset + 1
                     return [records]
         except BaseException:
@@ -103,7 +111,8 @@ class Fetched:
             if record.offset >= self.next_fetch_offset:
                 self.next_fetch_offset = record.offset + 1
                 if record.value is not None:
-                    yield Record(self._partition, record.offset, (record.timestamp or 0) / 1_000, record.value)
+                    key = record.key if self._with_metadata else None
+                    yield Record(self._partition, record.offset, (record.timestamp or 0) / 1_000, record.value, key)
 
     def _from_batch(self, batch: Any) -> Iterator[Record]:
         partition, wanted, base = self._partition, self.next_fetch_offset, batch.base_offset
@@ -118,6 +127,7 @@ class Fetched:
             delay, at = decode_varint(data, at + 1)
             step, at = decode_varint(data, at)
             value: bytes | None
+            key = headers = None
             if size > _RECORD_BYTES:
                 for left in range(end - len(data), 0, -_BLOCK_BYTES):
                     read(min(left, _BLOCK_BYTES))
@@ -126,27 +136,38 @@ class Fetched:
                 if end > len(data):
                     data += read(end - len(data))
                 key_size, at = decode_varint(data, at)
+                if self._with_metadata and key_size >= 0:
+                    key = data[at : at + key_size]
                 value_size, at = decode_varint(data, at + key_size if key_size > 0 else at)
                 value = data[at : at + value_size] if value_size >= 0 else None
                 if value is not None and data[at + value_size]:
-                    value = _schema_header(data[at + value_size : end]) + value
+                    packed = data[at + value_size : end]
+                    if self._with_metadata or _SCHEMA_HEADER in packed:
+                        headers = _headers(packed)
+                        value = headers.get(_SCHEMA_HEADER, b"") + value
                 if size > _BLOCK_BYTES:
                     data, end = data[end:], 0
             if value is not None and base + step >= wanted:
-                yield Record(partition, base + step, (broker_time or first_time + delay) / 1_000, value)
+                timestamp = (broker_time or first_time + delay) / 1_000
+                yield Record(partition, base + step, timestamp, value, key, headers if self._with_metadata else None)
 
 
-def _schema_header(headers: bytes) -> bytes:
-    """The last one's value, if there is any."""
-    found = b""
-    count, at = decode_varint(headers, 0) if _SCHEMA_HEADER in headers else (0, 0)
+def _headers(packed: bytes) -> dict[bytes, bytes]:
+    """Return a record's headers by name. Of a repeated name the last one stands, and one that is null is left out."""
+    headers = {}
+    count, at = decode_varint(packed, 0)
     for _ in range(count):
-        name_size, name_at = decode_varint(headers, at)
-        size, at = decode_varint(headers, name_at + name_size)
-        if headers[name_at : name_at + name_size] == _SCHEMA_HEADER:
-            found = headers[at : at + size]
-        at += max(size, 0)
-    return found
+        name_size, name_at = decode_varint(packed, at)
+        size, at = decode_varint(packed, name_at + name_size)
+        if size >= 0:
+            headers[packed[name_at : name_at + name_size]] = packed[at : at + size]
+            at += size
+    return headers
+
+
+def _metadata_bytes(record: Record) -> int:
+    headers = (record.headers or {}).items()
+    return len(record.key or b"") + sum(len(name) + len(value) + _HEADER_OVERHEAD_BYTES for name, value in headers)
 
 
 def _open(batch: Any) -> Callable[[int], bytes]:

@@ -1,7 +1,8 @@
 """Topics whose users see only labelsieve's own JSON and Arrow, whatever is on the wire."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from ...schemas.codecs.raw import own_values
 from ...schemas.events import Message, Record
 from ...schemas.partition import Partition
 from ...schemas.records import Topic
@@ -34,6 +35,11 @@ class TranslatedTopics(Topics):
 
     def reader(self) -> Reader:
         return _TranslatedReader(self._topics.reader(), self._formats)
+
+    def read(self, topic: Topic, *, follow: bool = False) -> Iterator[Record]:
+        """A gateway's message comes as records in labelsieve's own format, which share its offset."""
+        for record in super().read(topic, follow=follow):
+            yield from (Record(*record[:3], value) for value in own_values(record))
 
     def trim(
         self,

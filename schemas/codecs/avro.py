@@ -81,10 +81,12 @@ _PRIMITIVES: dict[str, _Read] = {
 class AvroCodec:
     """`references` are the schemas that `schema` names, each after its own. Raises BadRecord.
 
-    Dates and timestamps are read as seconds, and arrays of floats as `columns.packed` views.
+    Dates and timestamps are read as seconds, and arrays of floats as `columns.packed` views. A record's null fields
+    are left out unless `keep_nulls` is set.
     """
 
-    def __init__(self, schema: str, references: Sequence[str] = ()) -> None:
+    def __init__(self, schema: str, references: Sequence[str] = (), *, keep_nulls: bool = False) -> None:
+        self._keep_nulls = keep_nulls
         self._text = schema
         self._named: dict[str, _Read] = {}
         try:
@@ -133,7 +135,8 @@ class AvroCodec:
         match schema["type"]:
             case "record" | "error":
                 return _record_reader(
-                    [(each["name"], self._reader(each["type"], namespace)) for each in schema["fields"]]
+                    [(each["name"], self._reader(each["type"], namespace)) for each in schema["fields"]],
+                    self._keep_nulls,
                 )
             case "enum":
                 symbols = dict(enumerate(schema["symbols"]))
@@ -167,10 +170,10 @@ def _logical_reader(schema: dict[str, Any], read: _Read) -> _Read:
     return read
 
 
-def _record_reader(fields: list[tuple[str, _Read]]) -> _Read:
+def _record_reader(fields: list[tuple[str, _Read]], keep_nulls: bool) -> _Read:
     def read(cursor: _Cursor) -> dict[str, Any]:
         cursor.count(len(fields) + 3)
-        return {name: value for name, field in fields if (value := field(cursor)) is not None}
+        return {name: value for name, field in fields if (value := field(cursor)) is not None or keep_nulls}
 
     return read
 

@@ -1,10 +1,8 @@
 """The readings and frames topics."""
 
 import binascii
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,75 +10,70 @@ from pydantic import TypeAdapter, ValidationError
 
 from .. import limits
 from ..arrays import Doubles
-from ..clock import seconds_of
+from ..clock import LATEST_SECONDS, in_seconds, seconds_of
 from ..errors import BadRecord, describe
-from ..events import ERASED, Raw, RawFrame, RawReadings, Record, Unreadable, dead_letter
+from ..events import ERASED, ParsedReadings, Raw, RawFrame, Record, Unreadable, dead_letter
 from ..extraction import FIRST_DATE
-from ..partition import Partition
 from ..records import FrameBox, Name, ReadingBurst, Topic
 from . import arrow_ipc
-from .mapping import LATEST_SECONDS
-from .samples import parse_json, split_to_size
+from .gathering import Gatherer
+from .samples import json_of, parse_json, split_to_size
 
+NUMBER_TYPES = frozenset({float, int, bool, type(None)})
+"""Of a channel's value. None is a missing one."""
 _DOUBLE, _TEXT = pa.float64(), pa.string()
 _FIELDS = frozenset(ReadingBurst.model_fields)
-_NUMBERS = {float, int, bool, type(None)}
 _BOXES, _NAME = TypeAdapter(list[FrameBox]), TypeAdapter(Name)
+_SOURCE_BYTES = limits.ID_BYTES - 100
+"""A source leaves room for the rest of its samples' ids."""
+_MOST_TEXT_FIELDS, _LONGEST_TEXT_FIELD = 100, 80
+"""How many names a poll keeps for each stream, and how many characters of each."""
 _UNDATED = "the time is no date, so a restarted job could not cut the same windows; send seconds since 1970, or `first`"
 
 
-class _Series(NamedTuple):
-    stream: str
-    source: str
-    channels: tuple[str, ...]
-    first: tuple[float, ...] | None
-    partition: Partition
-
-
-@dataclass
-class _Singles:
-    """Messages of one reading each, which are gathered since arrays of one would cost more than all else."""
-
-    offsets: list[int] = field(default_factory=list)
-    rows: list[list[Any]] = field(default_factory=list)
-    stamp: float = 0
-
-
 def decode_raw(records: Iterable[Record]) -> Raw:
-    """A message that is bad in any part becomes a dead letter whole."""
-    raw, singles = Raw(), defaultdict[_Series, _Singles](_Singles)
+    """Decode a poll's readings and frames. A message that is bad in any part becomes a dead letter whole."""
+    raw, gatherer = Raw(), Gatherer()
     for record in records:
+        if record.decoded is not None:
+            for readings in record.decoded.readings:
+                gatherer.add(record, readings)
+            for name, text_fields in record.decoded.text_fields.items():
+                _note_text_fields(raw, name, text_fields)
+            continue
         stream = None
         try:
             for message in _messages(record):
-                stream = _name(message, "stream", limits.NAME_BYTES)
+                stream = checked_name(message.get("stream"), "stream", limits.NAME_BYTES)
                 if record.partition.topic == Topic.FRAMES:
                     raw.frames.append(_frame(record, stream, message))
-                else:
-                    _add_readings(record, stream, message, raw, singles)
+                    continue
+                if (channels := message.get("channels")) is None:
+                    channels = _top_channels(raw, stream, message)
+                gatherer.add(record, parse_readings(stream, message, channels))
         except BadRecord as error:
             place = record.partition, record.offset, record.value
             raw.letters.append((record.partition, dead_letter(error.reason, error.detail, *place, stream=stream)))
-    raw.readings = list(_joined(raw.readings))
-    for series, own in singles.items():
-        rows = np.array(own.rows, np.float64)
-        raw.readings.append(RawReadings(*series, own.stamp, np.array(own.offsets), rows[:, 0], rows[:, 1:]))
+    raw.readings = gatherer.finish()
     return raw
 
 
-def _joined(bursts: list[RawReadings]) -> Iterator[RawReadings]:
-    """A source's bursts that follow each other, as one. Each costs as much to take in as a thousand readings."""
-    latest: dict[tuple[str, str], list[RawReadings]] = {}
-    runs: list[list[RawReadings]] = []
-    for burst in bursts:
-        run = latest.get(burst[:2])
-        if not (run and run[-1][:5] == burst[:5] and run[-1].times[-1] < burst.times[0]):
-            runs.append(run := [])
-            latest[burst[:2]] = run
-        run.append(burst)
-    for run in runs:
-        columns = zip(*(each[6:] for each in run), strict=True)
-        yield run[0] if len(run) == 1 else RawReadings(*run[-1][:6], *map(np.concatenate, columns))
+def own_values(record: Record) -> list[bytes]:
+    """Return a record as messages in labelsieve's own format. That of a gateway can make several, or none."""
+    if record.decoded is None:
+        return [record.value]
+    values = []
+    for stream, source, names, first, times, numbers in record.decoded.readings:
+        if type(numbers) is not list:
+            times, numbers = times.tolist(), numbers.T.tolist()
+        message = {
+            "stream": stream,
+            "source": source,
+            "time": times,
+            "channels": dict(zip(names, numbers, strict=True)),
+        }
+        values.append(json_of(message | ({"first": first} if first else {})))
+    return values
 
 
 def encode_readings(
@@ -135,36 +128,68 @@ def _bursts(table: pa.Table) -> Iterator[dict[str, Any]]:
     yield {"channels": channels} | ({"time": table.column("time").to_numpy()} if "time" in names else {})
 
 
-def _add_readings(
-    record: Record, stream: str, message: dict[str, Any], raw: Raw, singles: defaultdict[_Series, _Singles]
-) -> None:
-    if (channels := message.get("channels")) is None:
-        own = (each for each in message.items() if each[0] not in _FIELDS)
-        channels = {name: value for name, value in own if type(value) in _NUMBERS or type(value) is list}
+def _top_channels(raw: Raw, stream: str, message: dict[str, Any]) -> dict[str, Any]:
+    """Return the channels of a message without `channels`, which are its other numbers, and note its text fields."""
+    channels = {}
+    for name, value in message.items():
+        if name in _FIELDS:
+            continue
+        if type(value) in NUMBER_TYPES or type(value) is list:
+            channels[name] = value
+        elif type(value) is str:
+            _note_text_fields(raw, stream, (name,))
+    return channels
+
+
+def _note_text_fields(raw: Raw, stream: str, names: Collection[str]) -> None:
+    noted = raw.text_fields.setdefault(stream, set())
+    if len(noted) < _MOST_TEXT_FIELDS and not noted.issuperset(names):
+        for name in sorted(names):
+            if len(noted) < _MOST_TEXT_FIELDS:
+                shown = name[:_LONGEST_TEXT_FIELD]
+                noted.add(shown if shown.isprintable() else repr(shown)[:_LONGEST_TEXT_FIELD])
+
+
+def parse_readings(stream: str, message: dict[str, Any], channels: Any) -> ParsedReadings:
+    """Check the values of `channels` by name, and the source and times that `message` gives them. Raises BadRecord."""
     if not (isinstance(channels, dict) and 0 < len(channels) <= limits.CHANNELS):
         raise BadRecord("bad_field", f"channels must give the values of 1 to {limits.CHANNELS:,} channels by name")
     first = None if message.get("first") is None else tuple(_numbers(message["first"], "first").tolist())
-    series = _Series(stream, _name(message, "source"), tuple(channels), first, record.partition)
-    time, values = message.get("time"), list(channels.values())
+    source = checked_name(message.get("source"), "source", _SOURCE_BYTES)
+    start = message.get("start")
+    time: Any = start if message.get("time") is None else message["time"]
     if type(time) is str:
         time = _seconds(time)
-    is_plain = type(time) in (float, int) and FIRST_DATE <= time < LATEST_SECONDS  # type: ignore[operator]
-    if is_plain and set(map(type, values)) <= _NUMBERS and all(each is None or abs(each) < 1e300 for each in values):
-        if values.count(None) == len(values):
-            raise BadRecord("bad_features", "no channel has a value")
-        own_singles = singles[series]
-        own_singles.offsets.append(record.offset)
-        own_singles.rows.append([time, *values])
-        own_singles.stamp = record.timestamp
-        return
-    times, matrix = _burst(message, time, channels)
-    if len(times):
-        if not first and times.min() < FIRST_DATE:
-            raise BadRecord("bad_field", _UNDATED)
-        raw.readings.append(RawReadings(*series, record.timestamp, np.full(len(times), record.offset), times, matrix))
+    if type(time) in (float, int) and _is_one_reading(values := list(channels.values())):
+        seconds = time if time < LATEST_SECONDS else in_seconds(time)
+        if (0 if first else FIRST_DATE) <= seconds < LATEST_SECONDS:
+            return ParsedReadings(stream, source, tuple(channels), first, seconds, values)
+    times, matrix = _burst(message, time if start is None else start, channels)
+    if len(times) and not first and times.min() < FIRST_DATE:
+        raise BadRecord("bad_field", _UNDATED)
+    return ParsedReadings(stream, source, tuple(channels), first, times, matrix)
 
 
-def _burst(message: dict[str, Any], time: Any, channels: dict[str, Any]) -> tuple[Doubles, Doubles]:
+def _is_one_reading(values: list[Any]) -> bool:
+    """Return whether each value is missing or a number that fits a float, and not all are missing."""
+    has_number = False
+    for value in values:
+        if type(value) is float or (type(value) in (int, bool) and abs(value) < 1e300):
+            has_number = True
+        elif value is not None:
+            return False
+    return has_number
+
+
+def checked_rate(rate: Any, count: int) -> float:
+    """Return the readings a second of `count` readings that share one time. Raises BadRecord."""
+    rates = _numbers(rate, "rate")
+    if not (len(rates) == 1 and 0 < rates[0] < np.inf):
+        raise BadRecord("bad_field", f"{count:,} readings need a time each, or a positive rate")
+    return float(rates[0])
+
+
+def _burst(message: dict[str, Any], start: Any, channels: dict[str, Any]) -> tuple[Doubles, Doubles]:
     given = {
         name: _numbers(value, f"the channel {name!r:.80}") for name, value in channels.items() if value is not None
     }
@@ -173,15 +198,11 @@ def _burst(message: dict[str, Any], time: Any, channels: dict[str, Any]) -> tupl
     [count] = sizes
     if count * len(channels) > limits.JSON_VALUES:
         raise BadRecord("too_large", f"the message has more values than the limit of {limits.JSON_VALUES:,}")
-    start = time if message.get("start") is None else message["start"]
     if start is None:
         raise BadRecord("bad_field", "a reading needs a time, or a start and a rate")
     times = _times(start)
     if len(times) == 1 < count:
-        rate = _numbers(message.get("rate"), "rate")
-        if not (len(rate) == 1 and 0 < rate[0] < np.inf):
-            raise BadRecord("bad_field", f"{count:,} readings need a time each, or a positive rate")
-        times = times[0] + np.arange(count) / rate[0]
+        times = times[0] + np.arange(count) / checked_rate(message.get("rate"), count)
     if len(times) != count:
         raise BadRecord("bad_field", f"there are {len(times):,} times for {count:,} readings")
     return times, np.array([given[name] if name in given else np.full(count, np.nan) for name in channels]).T.copy()
@@ -206,14 +227,13 @@ def _frame(record: Record, stream: str, message: dict[str, Any]) -> RawFrame:
     times = [None] if message.get("time") is None else _times(message["time"]).tolist()
     if len(times) != 1:
         raise BadRecord("bad_field", "a frame has one time")
-    return RawFrame(
-        stream, _name(message, "source"), record.partition, record.offset, times[0], image, uri, found, label
-    )
+    source = checked_name(message.get("source"), "source", _SOURCE_BYTES)
+    return RawFrame(stream, source, record.partition, record.offset, times[0], image, uri, found, label)
 
 
-def _name(message: dict[str, Any], name: str, most: int = limits.ID_BYTES - 100) -> str:
-    """A source leaves room for the rest of its samples' ids."""
-    text = str(value) if type(value := message.get(name)) is int else value
+def checked_name(value: Any, name: str, most: int) -> str:
+    """Return the value of the field `name` as text of at most `most` bytes. Raises BadRecord."""
+    text = str(value) if type(value) is int else value
     if not (type(text) is str and text and "\0" not in text and len(text.encode()) <= most):
         reason = "bad_envelope" if name == "stream" else "bad_field"
         raise BadRecord(reason, f"{name} must be text of 1 to {most:,} bytes, with no NUL character")
@@ -228,6 +248,8 @@ def _seconds(timestamp: str) -> float:
 
 
 def _times(given: Any) -> Doubles:
+    if type(given) in (float, int) and 0 <= given < LATEST_SECONDS:
+        return np.array([given], np.float64)
     each = given if isinstance(given, list | np.ndarray) else [given]
     if len(each) and isinstance(each[0], str):
         each = [_seconds(own) if isinstance(own, str) else own for own in each]

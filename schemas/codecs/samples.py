@@ -147,7 +147,14 @@ def refused(record: Record, error: BadRecord, stream: str | None = None) -> Piec
 
 
 def parse_json(value: bytes) -> dict[str, Any]:
-    """Raises BadRecord."""
+    """Parse a JSON object. Raises BadRecord."""
+    if not isinstance(parsed := parse_any_json(value), dict):
+        raise BadRecord("undecodable", "the JSON is not an object")
+    return parsed
+
+
+def parse_any_json(value: bytes) -> Any:
+    """Parse JSON of any type. Raises BadRecord."""
     _check_size(value)
     # No shorter message can be over the limit.
     if len(value) > limits.JSON_VALUES // 3:
@@ -155,14 +162,11 @@ def parse_json(value: bytes) -> dict[str, Any]:
         if values > limits.JSON_VALUES:
             raise BadRecord("too_large", f"the JSON has more values than the limit of {limits.JSON_VALUES:,}")
     try:
-        parsed = from_json(value.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
+        return from_json(value.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
     except ValueError as error:
         if "recursion limit" in str(error):
             raise BadRecord("too_large", f"the JSON nests deeper than the limit of {limits.JSON_DEPTH}") from None
         raise BadRecord("undecodable", f"not valid JSON: {error}") from None
-    if not isinstance(parsed, dict):
-        raise BadRecord("undecodable", "the JSON is not an object")
-    return parsed
 
 
 def json_of(content: Any) -> bytes:

@@ -17,9 +17,9 @@ from labelsieve.datasets.reader import read_tables
 from labelsieve.learning.columns.stream_columns import Widths
 from labelsieve.ledger.stores.columns import SqlColumns
 from labelsieve.schemas.codecs.mapping import own_message
+from labelsieve.schemas.input_settings import InputSettings
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.sample_input import to_samples
-from labelsieve.schemas.settings import InputSettings
 from tests.support.command import json_lines
 from tests.vendors.support import command
 
