@@ -14,7 +14,7 @@ from ..paths import EACH_FIELD, EACH_ITEM, MESSAGE, FieldPath
 from ..records import ReadingBurst
 from .gateway_channels import Channels, ValueFinder, channels_finder, fields_of, numbers_of, numbers_within, taken_names
 from .lookup import ABSENT, Scope, item_place, opened, scope_finder
-from .raw import NUMBER_TYPES, checked_name, checked_rate, parse_readings
+from .raw import NUMBER_TYPES, checked_name, checked_rate, parse_readings, top_channels
 
 _OWN_FIELDS: dict[str, Paths] = {name: name for name in ReadingBurst.model_fields}
 _SHOWN_FIELDS = 10
@@ -57,13 +57,9 @@ class GatewayReader:
     def read(self, record: Scope, *, has_nulls: bool = True) -> GatewayMessage:
         """Return the readings of a record, which may be none. Raises BadRecord if any part of it is bad."""
         if self._is_own_format and type(record[0]) is dict:
-            content = _with_channels(record[0])
-            # A message that our own topic would take needs no paths.
             with suppress(BadRecord):
-                fields = self._defaults | content
-                stream = checked_name(fields.get("stream"), "stream", limits.NAME_BYTES)
-                return GatewayMessage([parse_readings(stream, fields, content.get("channels"))], {})
-            record = (content, *record[1:])
+                return self._as_on_our_topic(record[0])
+            record = (_with_channels(record[0]), *record[1:])
         message, found = GatewayMessage([], {}), []
         scopes = self._scopes(record)
         for scope in scopes:
@@ -80,6 +76,15 @@ class GatewayReader:
         if self._items_share_a_time:
             self._check_no_repeats(message.readings)
         return message
+
+    def _as_on_our_topic(self, content: dict[str, Any]) -> GatewayMessage:
+        """Read a message that labelsieve's own topic would take, which needs no paths. Raises BadRecord."""
+        fields = self._defaults | content
+        stream = checked_name(fields.get("stream"), "stream", limits.NAME_BYTES)
+        if content.get("channels") is not None:
+            return GatewayMessage([parse_readings(stream, fields, content["channels"])], {})
+        channels, text_fields = top_channels(content)
+        return GatewayMessage([parse_readings(stream, fields, channels)], {stream: text_fields})
 
     def _in_each_item(self, *fields: str) -> bool:
         """Return whether each reading has one of these fields for itself, as is so if there is no list."""

@@ -49,7 +49,8 @@ def decode_raw(records: Iterable[Record]) -> Raw:
                     raw.frames.append(_frame(record, stream, message))
                     continue
                 if (channels := message.get("channels")) is None:
-                    channels = _top_channels(raw, stream, message)
+                    channels, text_fields = top_channels(message)
+                    _note_text_fields(raw, stream, text_fields)
                 gatherer.add(record, parse_readings(stream, message, channels))
         except BadRecord as error:
             place = record.partition, record.offset, record.value
@@ -128,20 +129,22 @@ def _bursts(table: pa.Table) -> Iterator[dict[str, Any]]:
     yield {"channels": channels} | ({"time": table.column("time").to_numpy()} if "time" in names else {})
 
 
-def _top_channels(raw: Raw, stream: str, message: dict[str, Any]) -> dict[str, Any]:
-    """Return the channels of a message without `channels`, which are its other numbers, and note its text fields."""
-    channels = {}
+def top_channels(message: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
+    """Return the channels of a message without `channels`, which are its other numbers, and its text fields' names."""
+    channels, text_fields = {}, set()
     for name, value in message.items():
         if name in _FIELDS:
             continue
-        if type(value) in NUMBER_TYPES or type(value) is list:
+        if type(value) in NUMBER_TYPES or type(value) in (list, memoryview):
             channels[name] = value
         elif type(value) is str:
-            _note_text_fields(raw, stream, (name,))
-    return channels
+            text_fields.add(name)
+    return channels, text_fields
 
 
 def _note_text_fields(raw: Raw, stream: str, names: Collection[str]) -> None:
+    if not names:
+        return
     noted = raw.text_fields.setdefault(stream, set())
     if len(noted) < _MOST_TEXT_FIELDS and not noted.issuperset(names):
         for name in sorted(names):
