@@ -1,5 +1,6 @@
 """Turns one worker's share of the sources into samples, and says how far their topics need not be read again."""
 
+import logging
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from ...datasets.columns import listed
 from ...schemas.arrays import Mask
 from ...schemas.codecs.samples import encode_samples
 from ...schemas.events import Heartbeat, Message, Raw, RawFrame, RawReadings
 from ...schemas.identity import text_key
 from ...schemas.partition import NO_STREAM, Partition
+from ...schemas.reading_counts import MOST_NAMES
 from ...schemas.records import RAW_TOPICS, DeadLetter, Topic
 from ...schemas.sample_input import to_samples
 from ...schemas.settings import StreamSettings
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from .frames import FrameEmbedder
     from .readings import StreamReadings
 
+_log = logging.getLogger(__name__)
 _SAVE_SECONDS = 5
 _SAVING_SHARE = 0.05
 """Of the time. Saving very many sources takes long, so it is then done less often."""
@@ -54,6 +58,7 @@ class ExtractStage:
         self._editions: dict[str, int] = {}
         self._frame_counts: Counter[str] = Counter()
         self._letters: defaultdict[str, list[DeadLetter]] = defaultdict(list)
+        self._text_fields: defaultdict[str, set[str]] = defaultdict(set)
         self._attempts = 0
         self._counted: dict[str, int] = {}
         """By partition, the offset below which an earlier run has counted the records and refused the bad ones."""
@@ -82,6 +87,8 @@ class ExtractStage:
         for stream, parts in by_stream.items():
             if readings := self._readings_of(stream):
                 readings.add(parts, self._rules(stream), self._counted)
+        for stream, names in raw.text_fields.items():
+            self._note_text_fields(stream, names)
         for partition, letter in raw.letters:
             self._refuse(NO_STREAM, partition, letter)
         for frame in raw.frames:
@@ -124,6 +131,13 @@ class ExtractStage:
             self._readings[stream].follow(rules)
         self._editions[stream] = rules.latest
         return rules
+
+    def _note_text_fields(self, stream: str, names: set[str]) -> None:
+        known = self._text_fields[stream]
+        if not names <= known and len(known) < MOST_NAMES:
+            if new := self._streams.run(stream, partial(_add_text_fields, names=names)):
+                _log.warning("%r: fields that hold no number are passed over: %s", stream, listed(new))
+            known |= names
 
     def _embed_some(self, stream: str, frames: deque[RawFrame]) -> None:
         from .frames import FrameEmbedder
@@ -179,6 +193,14 @@ class ExtractStage:
 def _note(work: StreamWork, frames: int, letters: Sequence[DeadLetter]) -> None:
     work.stats.intake = work.stats.intake.plus(frames=frames)
     work.refuse([work.journal.rules().redacted(letter) for letter in letters])
+
+
+def _add_text_fields(work: StreamWork, names: set[str]) -> list[str]:
+    """Store the names for `status`, and return those that are new."""
+    known = work.stats.sensor.text_fields
+    new = sorted(names.difference(known))[: MOST_NAMES - len(known)]
+    work.stats.sensor = work.stats.sensor.but(text_fields=(*known, *new))
+    return new
 
 
 def _gone_since(samples: pa.Table, edition: int, rules: Rules) -> Mask:

@@ -8,6 +8,7 @@ from labelsieve import SensorFeatures
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
+from tests.operators.support import words
 from tests.support.command import json_lines, labelsieve
 from tests.support.gateways import RECIPES, SOURCE, STREAM, TIME, VALUES, cells, decoded, write_topic
 from tests.support.servers import environment
@@ -16,7 +17,6 @@ pytestmark = [pytest.mark.kafka, pytest.mark.slow]
 STREAMS = {STREAM: {"sensor": {"window": 2, "features": "statistics"}}}
 TIMES = TIME + np.arange(90) / 10
 READINGS = np.random.default_rng(0).normal(size=(len(TIMES), len(VALUES))).round(3)
-WIDE = ["The source in the key", "The source and time in headers", "JSON as text"]
 
 
 def feed(recipe):
@@ -47,12 +47,14 @@ def test_a_recipe_reads_its_records(on_kafka, name):
     assert (cells(raw), raw.letters) == ([(SOURCE, TIME, *value) for value in VALUES.items()], [])
 
 
-@pytest.mark.parametrize("name", WIDE)
+@pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_gives_the_windows_of_wide_rows(make_job, on_kafka, name):
     job = make_job(**settings_for(on_kafka, RECIPES[name], feed(RECIPES[name])))
     job.run()
     assert (windows(job), job.dead_letters) == (wide_windows(), [])
     assert len(windows(job)) == 4
+    if name == "One tag a message":
+        assert "text passed over 'Quality'" in words(job, "status")
 
 
 def test_messages_refused_for_a_wrong_path_are_sent_again_once_it_is_mended(make_job, on_kafka):
