@@ -30,9 +30,9 @@ def settings_for(on_kafka, recipe, records):
     return on_kafka | {"streams": STREAMS, "inputs": inputs}
 
 
-def wide_windows():
+def wide_windows(rows=slice(None)):
     features = SensorFeatures(list(VALUES), 2, features="statistics")
-    tables = [features.add(TIMES, READINGS, source=SOURCE), features.finish()]
+    tables = [features.add(TIMES[rows], READINGS[rows], source=SOURCE), features.finish()]
     return {row["id"]: row["features"] for row in pa.concat_tables(tables).to_pylist()}
 
 
@@ -75,10 +75,11 @@ def test_messages_refused_for_a_wrong_path_are_sent_again_once_it_is_mended(make
 
 
 def test_tail_and_erasure_see_each_source_of_a_message(make_job, on_kafka):
-    sources = ("the ward", SOURCE)
+    # A lost reading keeps the later windows open until the erasure.
+    sources, kept = ("the ward", SOURCE), np.arange(len(TIMES)) != 45
     records = [
         {"value": [{"id": source, "t": time, "flow": flow, "pressure": bar} for source in sources]}
-        for time, (flow, bar) in zip(TIMES, READINGS, strict=True)
+        for time, (flow, bar) in zip(TIMES[kept], READINGS[kept], strict=True)
     ]
     fields = {"source": "[*].id", "time": "[*].t", "channels": "[*]"}
     inputs = {"readings": {"topic": write_topic(on_kafka, records), "stream": STREAM, "fields": fields}}
@@ -86,11 +87,11 @@ def test_tail_and_erasure_see_each_source_of_a_message(make_job, on_kafka):
     env = environment(home=job.settings.home, streams=STREAMS, inputs=inputs, **on_kafka)
     first = {"stream": STREAM, "time": TIME, "channels": dict(zip(VALUES, READINGS[0], strict=True))}
     shown = json_lines(labelsieve("tail", "readings", env=env).stdout)
-    assert (shown[:2], len(shown)) == ([first | {"source": source} for source in sources], 2 * len(TIMES))
+    assert (shown[:2], len(shown)) == ([first | {"source": source} for source in sources], 2 * kept.sum())
 
     job.live()
     labelsieve("labels", "erase", "--source", "the ward", env=env)
     before = windows(job)
     job.restart()
     job.run()
-    assert windows(job) == before | wide_windows() != before
+    assert windows(job) == before | wide_windows(kept) != before
