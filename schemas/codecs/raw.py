@@ -1,6 +1,7 @@
 """The readings and frames topics."""
 
 import binascii
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -157,7 +158,7 @@ def parse_readings(stream: str, message: dict[str, Any], channels: Any) -> Parse
     """Check the values of `channels` by name, and the source and times that `message` gives them. Raises BadRecord."""
     if not (isinstance(channels, dict) and 0 < len(channels) <= limits.CHANNELS):
         raise BadRecord("bad_field", f"channels must give the values of 1 to {limits.CHANNELS:,} channels by name")
-    first = None if message.get("first") is None else tuple(_numbers(message["first"], "first").tolist())
+    first = None if message.get("first") is None else _first_reading(message["first"])
     source = checked_name(message.get("source"), "source", _SOURCE_BYTES)
     start = message.get("start")
     time: Any = start if message.get("time") is None else message["time"]
@@ -171,6 +172,16 @@ def parse_readings(stream: str, message: dict[str, Any], channels: Any) -> Parse
     if len(times) and not first and times.min() < FIRST_DATE:
         raise BadRecord("bad_field", _UNDATED)
     return ParsedReadings(stream, source, tuple(channels), first, times, matrix)
+
+
+def _first_reading(given: Any) -> tuple[float, ...] | None:
+    """Return what names a recording. A missing value is 0, as NaN would not equal itself in the next message."""
+    numbers = _numbers(given, "first").tolist()
+    if not numbers:
+        return None
+    if not abs(numbers[0]) < LATEST_SECONDS:
+        raise BadRecord("bad_field", "first must begin with the time of the recording's first reading, in seconds")
+    return tuple(0.0 if math.isnan(number) else number for number in numbers)
 
 
 def _is_one_reading(values: list[Any]) -> bool:

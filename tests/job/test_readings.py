@@ -153,6 +153,17 @@ def test_bad_readings_are_dead_letters_once_and_harm_no_others(job):
     assert made(job) == in_python(*readings(6))
 
 
+def test_an_odd_first_reading_neither_stops_the_job_nor_splits_a_recording(job):
+    times, values = readings(6, start=0)
+    values[0, 1] = np.nan
+    undated = [each | {"first": [0, values[0, 0], None]} for each in singles(times, values, "logger")]
+    timeless = [undated[0] | {"first": first} for first in ([None], [1e300, 1])]
+    job.send(Topic.READINGS, burst(*readings(6)) | {"first": []}, *undated, *timeless)
+    job.run()
+    assert made(job) == in_python(*readings(6)) | in_python(times, values, "logger")
+    assert [letter["reason"] for letter in job.dead_letters] == ["bad_field"] * 2
+
+
 def test_an_erasure_reaches_open_windows_and_unread_readings(job):
     secret, other = singles(*readings(9), "the ward"), singles(*readings(9))
     job.send(Topic.READINGS, *secret[:60], *other[:60])
