@@ -23,7 +23,7 @@ class Source:
     read: dict[str, int] = field(default_factory=dict)
     counts: ReadingCounts = field(default_factory=ReadingCounts)
     recordings: dict[First, Recording] = field(default_factory=dict)
-    """The one that was heard last comes last."""
+    """By the `first` that their messages give, which may have more values than their own. The last heard is last."""
     heard_at: float = 0
     ahead: list[tuple[float, float]] = field(default_factory=list)
     """The timestamp and earliest reading of each record that lagging partitions may not have caught up with."""
@@ -38,9 +38,9 @@ class Source:
     def to_stored(self) -> StoredSource:
         """Return a line of JSON, followed by the rows of all recordings as little-endian doubles."""
         described, matrices = [], []
-        for each in self.recordings.values():
+        for key, each in self.recordings.items():
             parts = [(names, sum(map(len, own))) for names, own in each.parts.items()]
-            described.append([each.first, each.made.ranges, each.made_under, each.head, each.wait_from, parts])
+            described.append([key, each.first, each.made.ranges, each.made_under, each.head, each.wait_from, parts])
             matrices += [
                 rows.astype("<f8", copy=False).data for own in each.parts.values() for rows in own if len(rows)
             ]
@@ -54,7 +54,7 @@ class Source:
         edition, heard_at, ahead, described = from_json(line)
         source = cls(stored.name, edition, stored.read, stored.counts, {}, heard_at, list(map(tuple, ahead)))
         numbers = np.frombuffer(body, "<f8")
-        for first, made, made_under, head, wait_from, parts in described:
+        for key, first, made, made_under, head, wait_from, parts in described:
             recording = Recording(stored.name, first and tuple(first), stored.counts, made_under=made_under)
             recording.made, recording.head = WindowNumbers(list(map(tuple, made))), head
             # Any further reading is worth a cut, which also plans the next.
@@ -63,7 +63,7 @@ class Source:
                 rows, numbers = np.split(numbers, [count * (FIELDS + len(names))])
                 recording.parts[tuple(names)] = [rows.reshape(count, FIELDS + len(names))]
                 recording.rows += count
-            source.recordings[recording.first] = recording
+            source.recordings[key and tuple(key)] = recording
         return source
 
 

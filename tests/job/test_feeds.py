@@ -84,6 +84,18 @@ def test_an_extra_channel_is_named_and_a_lost_one_is_missing(sensor_job):
     assert (worst["name"], worst["missing_channels"]) == ("old fan", {"temp": 15})
 
 
+def test_an_undated_recording_with_an_extra_channel_goes_on_after_a_restart(sensor_job):
+    job, (times, values) = sensor_job(), signal(8, start=0)
+    job.send(Topic.READINGS, burst(*signal(10), "other fan"))
+    job.run()
+    wider = rows(times, np.c_[values, values[:, 0]], channels=[*CHANNELS, "volts"])
+    for some in (wider[:50], wider[50:]):
+        job.send(Topic.READINGS, *(each | {"first": [0, *wider[0]["channels"].values()]} for each in some))
+        job.run()
+        job.restart()
+    assert made(job) == in_python(*signal(10), source="other fan") | in_python(times, values)
+
+
 def test_the_commonest_channels_win_until_there_is_a_request(sensor_job):
     job = sensor_job(rate=0)
     times, values = signal(4)
