@@ -104,7 +104,7 @@ class SensorState(Record):
     windows_by_channel: dict[str, int] = {}
     """Until then, how many windows have held each channel."""
     counts_before: ReadingCounts = ReadingCounts()
-    """The stream's counts when the settings last changed its recipe. Advice is about the readings since."""
+    """The stream's counts when its recipe last changed, or it was removed. Advice is about the readings since."""
     first_step: float | None = None
     """The seconds between readings in the stream's first windows."""
     text_fields: tuple[str, ...] = ()

@@ -69,5 +69,5 @@ def _remove_stream(work: StreamWork) -> None:
     )
     stats.controls = stats.controls.but(serving=0, pinned=None, removed=True)
     work.erase_sources()
-    stats.review, stats.sensor = Review(), SensorState()
+    stats.review, stats.sensor = Review(), SensorState(counts_before=stats.readings)
     stats.intake, stats.backlog = stats.intake.but(offered_at_start=0), Backlog()

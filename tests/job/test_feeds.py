@@ -242,6 +242,18 @@ def test_readings_too_slow_for_the_window_are_named_with_a_window_that_would_do(
     assert (status(job)["samples"], status(job)["reading_advice"]) == (19, [])
 
 
+def test_a_removed_stream_starts_afresh_with_its_own_channels_and_no_old_advice(sensor_job):
+    job = sensor_job()
+    job.send(Topic.READINGS, burst(*signal(6_000, step=300)), *rows(*signal(5), "old fan", ["x", "y"]))
+    job.run()
+    assert status(job)["reading_advice"]
+    command(job, "streams", "remove", "s", "--yes")
+    job.send(Topic.READINGS, *rows(*signal(6), channels=["a", "b"]))
+    job.run()
+    assert [status(job)[name] for name in ("open_readings", "reading_advice")] == [0, []]
+    assert status(job)["recipe"]["channels"] == ["a", "b"]
+
+
 def test_a_source_at_another_rate_is_named(sensor_job):
     job = sensor_job()
     for source, step in (("fan", 0.1), ("slow fan", 0.2)):
