@@ -146,14 +146,15 @@ class SensorFeatures:
         return np.array([*codes, NO_CODE]).take(np.asarray(column.indices.fill_null(-1)))
 
     def _samples(self, recordings: Iterable[Recording]) -> pa.Table:
+        refused_before = self.counts.outcomes.get(TOO_LARGE, 0)
         tables = list(self._describer.samples(self._cutter.cut(recordings, lateness=self._lateness), self._codes))
-        refuse_large_windows(self.counts)
+        refuse_large_windows(self.counts, refused_before)
         return pa.concat_tables(tables) if tables else _NO_SAMPLES
 
 
-def refuse_large_windows(counts: ReadingCounts) -> None:
-    """Raise an error if any window has been too large."""
-    if TOO_LARGE in counts.outcomes:
+def refuse_large_windows(counts: ReadingCounts, refused_before: int = 0) -> None:
+    """Raise an error if more readings than were `refused_before` have been in windows that are too large."""
+    if counts.outcomes.get(TOO_LARGE, 0) > refused_before:
         raise LabelsieveError(f"a window may hold {MOST_VALUES:,} values; shorten it, or check the unit of time")
 
 

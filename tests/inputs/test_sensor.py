@@ -219,6 +219,13 @@ def test_a_sketch_keeps_the_peak_of_a_long_window():
     )
 
 
+def test_a_window_that_is_too_large_is_refused_once_and_later_ones_are_made():
+    sensor = SensorFeatures([f"c{number}" for number in range(200)], 2, features="statistics", preview_url=None)
+    with pytest.raises(LabelsieveError, match="a window may hold"):
+        sensor.add(np.linspace(0, 1.9, 50_001), np.zeros((50_001, 200)), source="wrong clock")
+    assert len(sensor.add(np.arange(20) / 10, np.zeros((20, 200)), source="good clock")) == 1
+
+
 def test_a_requested_window_shows_as_a_plot(tmp_path, make_job):
     rows = [",".join(map(str, row)) for row in readings()]
     rows[40], rows[41] = "soon,1,1,1", "0.82,ERR,0.2,1.08"
