@@ -103,6 +103,8 @@ class SensorState(Record):
     """Whether only the settings can change the recipe's channels."""
     windows_by_channel: dict[str, int] = {}
     """Until then, how many windows have held each channel."""
+    side_by_side: tuple[str, ...] = ()
+    """Those among them that are spelt alike, as `P` and `p` are, and have shown that they are not the same."""
     counts_before: ReadingCounts = ReadingCounts()
     """The stream's counts when its recipe last changed, or it was removed. Advice is about the readings since."""
     first_step: float | None = None

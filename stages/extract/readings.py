@@ -155,7 +155,7 @@ class StreamReadings:
     def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording]) -> None:
         if not self._settings.channels:
             tally.note(recordings)
-        state = self._streams.run(self._stream, partial(settle_recipe, settings=self._settings, tally=tally.unsaved))
+        state = self._streams.run(self._stream, partial(settle_recipe, settings=self._settings, tally=tally))
         tally.unsaved.clear()
         if state.recipe and state.recipe != self._recipe:
             self._recipe, self._describer = state.recipe, Describer(state.recipe)

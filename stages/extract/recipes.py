@@ -1,7 +1,7 @@
 """Settles a stream's recipe in the ledger, so that every worker makes the same samples and no message changes them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, combinations, compress, islice
 
@@ -31,6 +31,7 @@ class ChannelTally:
         self._seconds = max(settings.window, settings.hold if settings.on_change else 0)
         self._met: defaultdict[str, set[tuple[str, float]]] = defaultdict(set)
         self.unsaved: Counter[str] = Counter()
+        """The windows that the ledger has not counted yet."""
 
     def note(self, recordings: Iterable[Recording]) -> None:
         """Count the readings that came since each recording's last cut, as far as all partitions have been read."""
@@ -43,9 +44,22 @@ class ChannelTally:
                         self.unsaved[name] += len(windows - self._met[name])
                         self._met[name] |= windows
 
+    def side_by_side(self) -> set[str]:
+        """Return the names that are spelt alike, as `P` and `p` are, but are two channels, as they share windows."""
+        spellings: defaultdict[str, list[str]] = defaultdict(list)
+        for name in self._met:
+            spellings[name_key(name)].append(name)
+        names = set()
+        for alike in spellings.values():
+            commonest, *others = sorted(alike, key=lambda name: -len(self._met[name]))
+            for name in others:
+                if 2 * len(self._met[name] & self._met[commonest]) > len(self._met[name]):
+                    names |= {name, commonest}
+        return names
 
-def settle_recipe(work: StreamWork, settings: SensorSettings, tally: Mapping[str, int]) -> SensorState:
-    """Store the stream's recipe, and return what was stored. `tally` has the windows that no earlier call counted."""
+
+def settle_recipe(work: StreamWork, settings: SensorSettings, tally: ChannelTally) -> SensorState:
+    """Store the stream's recipe, and return what was stored."""
     state = work.stats.sensor
     is_in_use = bool(work.stats.labels or work.stats.requests.pending)
     if settings.channels:
@@ -54,14 +68,19 @@ def settle_recipe(work: StreamWork, settings: SensorSettings, tally: Mapping[str
     elif state.recipe and (state.is_final or is_in_use):
         channels, is_final = state.recipe.channels, True
     else:
-        windows = Counter(state.windows_by_channel) + Counter(tally)
-        state = state.but(windows_by_channel=dict(windows.most_common(2 * limits.CHANNELS)))
-        channels = (is_in_use and _labelled_channels(work, windows)) or _commonest_channels(windows)
+        windows = Counter(state.windows_by_channel) + tally.unsaved
+        kept = dict(windows.most_common(2 * limits.CHANNELS))
+        side_by_side = tally.side_by_side().union(state.side_by_side).intersection(kept)
+        state = state.but(
+            windows_by_channel={name: count for name, count in windows.items() if name in kept},
+            side_by_side=tuple(sorted(side_by_side)),
+        )
+        channels = (is_in_use and _labelled_channels(work, windows)) or _commonest_channels(windows, side_by_side)
         is_final = is_in_use or max(windows.values(), default=0) >= _ENOUGH_WINDOWS
     if not channels:
         return state
     if is_final:
-        state = state.but(windows_by_channel={})
+        state = state.but(windows_by_channel={}, side_by_side=())
     recipe = settings.recipe(channels)
     if state.recipe and state.recipe != recipe:
         state = state.but(counts_before=work.stats.readings)
@@ -69,16 +88,19 @@ def settle_recipe(work: StreamWork, settings: SensorSettings, tally: Mapping[str
     return work.stats.sensor
 
 
-def _commonest_channels(windows: Counter[str]) -> list[str]:
-    """Return the channels that over half as many windows hold as hold the commonest, each in its usual spelling."""
+def _commonest_channels(windows: Counter[str], side_by_side: Collection[str]) -> list[str]:
+    """Return the channels that over half as many windows hold as hold the commonest, each in its usual spelling.
+
+    They are in the order in which they were met, since a recipe keeps that order among `P` and `p`.
+    """
     spellings: dict[str, str] = {}
     merged: Counter[str] = Counter()
     for name, count in windows.most_common():
         usual = spellings.setdefault(name_key(name) or name, name)
-        # Two spellings in as many windows stand side by side, and so are two channels.
-        merged[name if count == windows[usual] else usual] += count
+        merged[name if name in side_by_side else usual] += count
     most = max(merged.values(), default=0)
-    return [name for name, count in merged.most_common(_MOST_CHANNELS) if 2 * count > most]
+    chosen = {name for name, count in merged.most_common(_MOST_CHANNELS) if 2 * count > most}
+    return [name for name in windows if name in chosen]
 
 
 def _labelled_channels(work: StreamWork, met: Collection[str]) -> Sequence[str] | None:

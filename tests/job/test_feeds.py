@@ -96,6 +96,27 @@ def test_an_undated_recording_with_an_extra_channel_goes_on_after_a_restart(sens
     assert made(job) == in_python(*signal(10), source="other fan") | in_python(times, values)
 
 
+def test_sources_that_spell_their_channels_differently_share_them(sensor_job):
+    job, readings = sensor_job(), signal(6)
+    job.send(Topic.READINGS, *rows(*readings), *rows(*readings, "new fan", ["RPM", "Temp"]))
+    job.run()
+    assert made(job) == in_python(*readings) | in_python(*readings, source="new fan")
+
+
+@pytest.mark.parametrize("channels", [["p", "P"], ["T+", "T-"]])
+def test_tags_that_are_spelt_alike_and_share_windows_are_two_channels(sensor_job, channels):
+    job, (times, values) = sensor_job(), signal(6.1)
+    messages = [
+        row | {"channels": dict([tag])}
+        for row in rows(times, values, channels=channels)
+        for tag in row["channels"].items()
+    ]
+    job.send(Topic.READINGS, *messages[:-1])
+    job.run()
+    expected = SensorFeatures(channels, 2, features="statistics").add(times, values, source="fan")
+    assert list(made(job).values()) == expected["features"].to_pylist()
+
+
 def test_the_commonest_channels_win_until_there_is_a_request(sensor_job):
     job = sensor_job(rate=0)
     times, values = signal(4)
