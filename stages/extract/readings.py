@@ -1,7 +1,7 @@
 """One worker's share of a stream's readings: it cuts their windows, and keeps the open ones in the ledger."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
 
@@ -84,8 +84,11 @@ class StreamReadings:
         for source, partition, offsets in read:
             source.read[partition] = max(source.read.get(partition, 0), int(offsets.max()) + 1)
 
-    def cut(self, heartbeat: Heartbeat) -> list[pa.Table]:
-        """Close the windows that are due, and return their samples."""
+    def cut(self, heartbeat: Heartbeat) -> Iterator[pa.Table]:
+        """Return the samples of the windows that are due, which must all be taken before the next `save`.
+
+        They are made as they are taken, with no call to the ledger: under `on_change` a few readings fill very many.
+        """
         values = self._values()
         now, lateness = math.inf if heartbeat.drain else heartbeat.raw_until, self._settings.lateness
         if values > _MOST_WAITING_VALUES and now < self._last_heartbeat:
@@ -93,9 +96,7 @@ class StreamReadings:
         stamp = math.inf if values > _MOST_VALUES else heartbeat.raw_stamp
         tables = self._samples(self._due(stamp, now, lateness), now, lateness)
         self._last_heartbeat = self._streams.clock()
-        if len(self._sources) - len(self._dropped) > _MOST_SOURCES or (values > _MOST_VALUES < self._values()):
-            self._end_longest_silent()
-        return tables
+        return self._then_make_room(tables, had_too_many_values=values > _MOST_VALUES)
 
     def save(self) -> bool:
         """Store the sources that have changed, and return whether the ledger then has all that was read."""
@@ -138,7 +139,7 @@ class StreamReadings:
                     due.append(recording)
         return due
 
-    def _samples(self, recordings: list[Recording], now: float, lateness: float) -> list[pa.Table]:
+    def _samples(self, recordings: list[Recording], now: float, lateness: float) -> Iterable[pa.Table]:
         if not recordings:
             return []
         if self._tally:
@@ -150,7 +151,14 @@ class StreamReadings:
         self._changed.update(each.source for each in recordings)
         self._ended = []
         cutter = Cutter(self._recipe, cutter_key(self._recipe, self._removed_at))
-        return list(self._describer.samples(cutter.cut(recordings, now, lateness)))
+        return self._describer.samples(cutter.cut(recordings, now, lateness))
+
+    def _then_make_room(self, tables: Iterable[pa.Table], *, had_too_many_values: bool) -> Iterator[pa.Table]:
+        """Yield the tables, and end the longest silent sources if the cut has left too much."""
+        yield from tables
+        has_too_many_values = had_too_many_values and self._values() > _MOST_VALUES
+        if has_too_many_values or len(self._sources) - len(self._dropped) > _MOST_SOURCES:
+            self._end_longest_silent()
 
     def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording]) -> None:
         if not self._settings.channels:

@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,6 +56,8 @@ class ExtractStage:
         self._embedders: dict[str, FrameEmbedder] = {}
         self._frames: defaultdict[str, deque[RawFrame]] = defaultdict(deque)
         self._unsent: deque[tuple[str, pa.Table, int]] = deque()
+        self._unmade: Iterator[tuple[str, pa.Table, int]] = iter(())
+        """What is left of a cut. Each table is made only once the one before is sent."""
         self._editions: dict[str, int] = {}
         self._frame_counts: Counter[str] = Counter()
         self._letters: defaultdict[str, list[DeadLetter]] = defaultdict(list)
@@ -106,7 +109,7 @@ class ExtractStage:
         for stream, readings in self._readings.items():
             self._send_samples()
             edition = self._rules(stream).latest
-            self._unsent += [(stream, table, edition) for table in readings.cut(heartbeat)]
+            self._unmade = zip(repeat(stream), readings.cut(heartbeat), repeat(edition))
         self._send_samples()
         self._positions |= {each: at for each, at in heartbeat.positions.items() if each.topic in RAW_TOPICS}
         if self._positions and (heartbeat.finish or heartbeat.last or heartbeat.now >= self._save_at):
@@ -156,6 +159,12 @@ class ExtractStage:
             frames.popleft()
 
     def _send_samples(self) -> None:
+        self._send_unsent()
+        for made in self._unmade:
+            self._unsent.append(made)
+            self._send_unsent()
+
+    def _send_unsent(self) -> None:
         """All of a worker's samples of a stream share a key, so that each source's stay in order."""
         while self._unsent:
             stream, table, edition = self._unsent[0]

@@ -7,7 +7,14 @@ import pyarrow as pa
 import pytest
 
 from labelsieve import SensorFeatures
+from labelsieve.ledger.stores.extraction import SqlExtraction
+from labelsieve.ledger.stores.streams import SqlStreams
+from labelsieve.schemas.codecs import arrow_ipc
+from labelsieve.schemas.codecs.raw import decode_raw
+from labelsieve.schemas.errors import Outage
+from labelsieve.schemas.events import Heartbeat
 from labelsieve.schemas.records import Topic
+from labelsieve.stages.extract.stage import ExtractStage
 from tests.operators.support import as_json, command, words
 from tests.support.ledgers import copy_database
 
@@ -229,6 +236,28 @@ def test_changes_alone_give_the_windows_of_whole_rows_through_a_restart(sensor_j
     assert feature(job, "temp: mean") == [20] * 7 + [23, 24, 24]
     assert feature(job, "rpm: mean") == pytest.approx(values[:600, 0].reshape(10, -1).mean(axis=1))
     assert list(made(job).values())[3] == list(in_python(times, values, 60).values())[3], "as without on_change"
+
+
+@pytest.mark.slow
+def test_a_few_changes_that_fill_many_windows_are_sent_as_they_are_made_and_through_an_outage(sensor_job):
+    job, held_bytes, ids = sensor_job(window=1, on_change=True), [], []
+
+    def send(messages):
+        held_bytes.append(pa.total_allocated_bytes())
+        if len(held_bytes) == 3:
+            raise Outage("the broker is down")
+        ids.extend(name for each in messages for name in arrow_ipc.read(each.value)["id"].to_pylist())
+
+    job.send(Topic.READINGS, burst(*signal(36_000, step=1_800)))
+    job.ledger.register("s", 1)
+    stage = ExtractStage(SqlExtraction(job.ledger, 0, 1), SqlStreams(job.ledger), job.ledger.settings_of, send)
+    stage.add(decode_raw(job.topics.read(Topic.READINGS)))
+    before, heartbeat = pa.total_allocated_bytes(), Heartbeat(job.clock(), {}, 0, 0, drain=True)
+    with pytest.raises(Outage):
+        stage.on_heartbeat(heartbeat)
+    stage.on_heartbeat(heartbeat)
+    assert len(set(ids)) == len(ids) == 19 * 1_800
+    assert max(held_bytes) - before < 4e6
 
 
 def test_a_value_holds_no_longer_than_the_settings_say():
