@@ -156,9 +156,11 @@ class StreamReadings:
     def _then_make_room(self, tables: Iterable[pa.Table], *, had_too_many_values: bool) -> Iterator[pa.Table]:
         """Yield the tables, and end the longest silent sources if the cut has left too much."""
         yield from tables
-        has_too_many_values = had_too_many_values and self._values() > _MOST_VALUES
-        if has_too_many_values or len(self._sources) - len(self._dropped) > _MOST_SOURCES:
-            self._end_longest_silent()
+        if len(self._sources) - len(self._dropped) > _MOST_SOURCES:
+            kept = [each for each in self._sources.values() if each.name not in self._dropped]
+            self._dropped.update(each.name for each in self._end_longest_silent(kept))
+        elif had_too_many_values and self._values() > _MOST_VALUES:
+            self._end_longest_silent([each for each in self._sources.values() if each.recordings])
 
     def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording]) -> None:
         if not self._settings.channels:
@@ -181,13 +183,13 @@ class StreamReadings:
         recording.has_ended = True
         self._ended.append(recording)
 
-    def _end_longest_silent(self) -> None:
-        sources = sorted((each for each in self._sources.values() if each.recordings), key=lambda each: each.heard_at)
-        for source in sources[: len(sources) // 10 + 1]:
+    def _end_longest_silent(self, sources: list[Source]) -> list[Source]:
+        """End the recordings of a tenth of the sources, and return those."""
+        silent = sorted(sources, key=lambda each: each.heard_at)[: len(sources) // 10 + 1]
+        for source in silent:
             while source.recordings:
                 self._end(source.recordings.popitem()[1])
-            if len(sources) > _MOST_SOURCES:
-                self._dropped.add(source.name)
+        return silent
 
     def _store(self, work: StreamWork) -> set[str]:
         """Store the changed sources and add to the stream's counts. Return those that must be tried again.
