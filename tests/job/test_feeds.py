@@ -7,7 +7,14 @@ import pyarrow as pa
 import pytest
 
 from labelsieve import SensorFeatures
+from labelsieve.ledger.stores.extraction import SqlExtraction
+from labelsieve.ledger.stores.streams import SqlStreams
+from labelsieve.schemas.codecs import arrow_ipc
+from labelsieve.schemas.codecs.raw import decode_raw
+from labelsieve.schemas.errors import Outage
+from labelsieve.schemas.events import Heartbeat
 from labelsieve.schemas.records import Topic
+from labelsieve.stages.extract.stage import ExtractStage
 from tests.operators.support import as_json, command, words
 from tests.support.ledgers import copy_database
 
@@ -82,6 +89,39 @@ def test_an_extra_channel_is_named_and_a_lost_one_is_missing(sensor_job):
     assert "passed over: 'battery' (2 values)" in words(job, "status")
     worst, _ = as_json(job, "status", "--by", "source")["s"]
     assert (worst["name"], worst["missing_channels"]) == ("old fan", {"temp": 15})
+
+
+def test_an_undated_recording_with_an_extra_channel_goes_on_after_a_restart(sensor_job):
+    job, (times, values) = sensor_job(), signal(8, start=0)
+    job.send(Topic.READINGS, burst(*signal(10), "other fan"))
+    job.run()
+    wider = rows(times, np.c_[values, values[:, 0]], channels=[*CHANNELS, "volts"])
+    for some in (wider[:50], wider[50:]):
+        job.send(Topic.READINGS, *(each | {"first": [0, *wider[0]["channels"].values()]} for each in some))
+        job.run()
+        job.restart()
+    assert made(job) == in_python(*signal(10), source="other fan") | in_python(times, values)
+
+
+def test_sources_that_spell_their_channels_differently_share_them(sensor_job):
+    job, readings = sensor_job(), signal(6)
+    job.send(Topic.READINGS, *rows(*readings), *rows(*readings, "new fan", ["RPM", "Temp"]))
+    job.run()
+    assert made(job) == in_python(*readings) | in_python(*readings, source="new fan")
+
+
+@pytest.mark.parametrize("channels", [["p", "P"], ["T+", "T-"]])
+def test_tags_that_are_spelt_alike_and_share_windows_are_two_channels(sensor_job, channels):
+    job, (times, values) = sensor_job(), signal(6.1)
+    messages = [
+        row | {"channels": dict([tag])}
+        for row in rows(times, values, channels=channels)
+        for tag in row["channels"].items()
+    ]
+    job.send(Topic.READINGS, *messages[:-1])
+    job.run()
+    expected = SensorFeatures(channels, 2, features="statistics").add(times, values, source="fan")
+    assert list(made(job).values()) == expected["features"].to_pylist()
 
 
 def test_the_commonest_channels_win_until_there_is_a_request(sensor_job):
@@ -198,6 +238,28 @@ def test_changes_alone_give_the_windows_of_whole_rows_through_a_restart(sensor_j
     assert list(made(job).values())[3] == list(in_python(times, values, 60).values())[3], "as without on_change"
 
 
+@pytest.mark.slow
+def test_a_few_changes_that_fill_many_windows_are_sent_as_they_are_made_and_through_an_outage(sensor_job):
+    job, held_bytes, ids = sensor_job(window=1, on_change=True), [], []
+
+    def send(messages):
+        held_bytes.append(pa.total_allocated_bytes())
+        if len(held_bytes) == 3:
+            raise Outage("the broker is down")
+        ids.extend(name for each in messages for name in arrow_ipc.read(each.value)["id"].to_pylist())
+
+    job.send(Topic.READINGS, burst(*signal(36_000, step=1_800)))
+    job.ledger.register("s", 1)
+    stage = ExtractStage(SqlExtraction(job.ledger, 0, 1), SqlStreams(job.ledger), job.ledger.settings_of, send)
+    stage.add(decode_raw(job.topics.read(Topic.READINGS)))
+    before, heartbeat = pa.total_allocated_bytes(), Heartbeat(job.clock(), {}, 0, 0, drain=True)
+    with pytest.raises(Outage):
+        stage.on_heartbeat(heartbeat)
+    stage.on_heartbeat(heartbeat)
+    assert len(set(ids)) == len(ids) == 19 * 1_800
+    assert max(held_bytes) - before < 4e6
+
+
 def test_a_value_holds_no_longer_than_the_settings_say():
     times = START + np.array([0, 200, 1_200, 1_320.0])
     values = np.array([[1, 2], [3, np.nan], [4, 5], [6, 7]])
@@ -228,6 +290,18 @@ def test_readings_too_slow_for_the_window_are_named_with_a_window_that_would_do(
     job.send(Topic.READINGS, burst(*signal(60_000, step=300)))
     job.run()
     assert (status(job)["samples"], status(job)["reading_advice"]) == (19, [])
+
+
+def test_a_removed_stream_starts_afresh_with_its_own_channels_and_no_old_advice(sensor_job):
+    job = sensor_job()
+    job.send(Topic.READINGS, burst(*signal(6_000, step=300)), *rows(*signal(5), "old fan", ["x", "y"]))
+    job.run()
+    assert status(job)["reading_advice"]
+    command(job, "streams", "remove", "s", "--yes")
+    job.send(Topic.READINGS, *rows(*signal(6), channels=["a", "b"]))
+    job.run()
+    assert [status(job)[name] for name in ("open_readings", "reading_advice")] == [0, []]
+    assert status(job)["recipe"]["channels"] == ["a", "b"]
 
 
 def test_a_source_at_another_rate_is_named(sensor_job):
