@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from .features.sensor.features import SensorFeatures as SensorFeatures
     from .features.video.detections import Box as Box
     from .features.video.features import VideoFeatures as VideoFeatures
+    from .learning.data.storage import stored as stored
+    from .learning.models.examples import Examples as Examples
+    from .learning.models.members import MEMBERS as MEMBERS
+    from .learning.models.members import Member as Member
     from .learning.models.predictor import Predictor as Predictor
     from .learning.selection.strategies.protocol import Pool as Pool
     from .learning.selection.strategies.protocol import Quota as Quota
@@ -24,7 +28,10 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "Box": "features.video.detections",
+        "Examples": "learning.models.examples",
         "LabelsieveError": "schemas.errors",
+        "MEMBERS": "learning.models.members",
+        "Member": "learning.models.members",
         "Pool": "learning.selection.strategies.protocol",
         "Predictor": "learning.models.predictor",
         "Publisher": "messaging.publisher",
@@ -37,6 +44,7 @@ else:
         "VideoFeatures": "features.video.features",
         "load_model": "ledger.models",
         "load_settings": "schemas.settings",
+        "stored": "learning.data.storage",
     }
     __all__ = list(_HOMES)
 

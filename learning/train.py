@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
-from ..schemas.arrays import Floats, find, no_indices
+from ..schemas.arrays import Floats, Indices, find, no_indices
 from ..schemas.learning_settings import LearningSettings
 from ..schemas.tasks import TaskKey
 from .columns.preparation import Preparation
@@ -20,15 +20,18 @@ from .graph.graph import UNLABELLED, Graph, Relation, edges_of
 from .graph.jumps import Jumps
 from .graph.neighbours import with_nearest
 from .graph.propagation import propagate
-from .models.classifier import has_few_labels
+from .models.encoder import Encoder
 from .models.label_kinds import kind_of
-from .models.model import Model, Scores, TaskModel
+from .models.model import Model
+from .models.scores import Scores
+from .models.task_model import TaskModel
 from .training import pseudo_labels
-from .training.cross_fit import Audited, Repredicted, repredict_audits
+from .training.audits import Audited, Repredicted, repredict_audits
 from .training.drift import DriftDetector
+from .training.new_labels import evaluated
 from .training.state import TaskClasses, TrainState, renumbered
-from .training.task_fit import NEWEST_LABELS, evaluated, fit_task, with_first_calibration
-from .training.training_set import Origin, TrainingSet
+from .training.task_fit import NEWEST_LABELS, Task, fit_task
+from .training.training_set import Origin, TrainingSet, has_few_labels
 
 _FEWEST_A_CLASS = 5
 """Among the newest labels, for them to show the spread between classes."""
@@ -54,6 +57,7 @@ class FitInput:
     relearn: bool
     settings: LearningSettings
     columns: Mapping[TaskKey, TaskColumns] = field(default_factory=dict)
+    families: Mapping[TaskKey, Mapping[str, Indices]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -115,20 +119,26 @@ class _Fitting:
         before = self._starting_point(task, own)
         examples = TrainingSet.concat([own, self._pseudo[task]]) if task in self._pseudo else own
         settings = given.settings.model_copy(update={"class_weights": classes.weights})
-        unlabelled = self._unlabelled(task, own)
-        fitted = fit_task(task, classes.names, classes.outside, examples, before, self._scaler_of, settings, unlabelled)
-        fitted = with_first_calibration(fitted, own, settings, unlabelled)
-        if self._graph and task in self._graph.rows.members and fitted.exemplars is not None:
-            jumps = Jumps.fit(self._graph, task, fitted.classifier.scalers[OWN], fitted.exemplars)
-            fitted = replace(fitted, jumps=jumps or fitted.jumps)
+        families, unlabelled = given.families.get(task, {}), self._unlabelled(task, own)
+        about = Task(task, classes.names, settings, self._scaler_of, classes.outside, families, unlabelled)
+        fitted = fit_task(about, examples, before, partial(self._jumps, task))
         changed = not before or before.drift.changes > given.previous.tasks[task].drift.changes
-        self._audits |= repredict_audits(task, fitted, own, given.audits, given.settings, unlabelled, changed=changed)
+        self._audits |= repredict_audits(about, fitted, own, given.audits, changed=changed)
         return fitted
+
+    def _jumps(self, task: TaskKey, encoder: Encoder, labelled: Floats) -> Jumps | None:
+        if not (self._graph and task in self._graph.rows.members):
+            return None
+        return Jumps.fit(self._graph, task, encoder.own, labelled)
 
     def _unlabelled(self, task: TaskKey, own: TrainingSet) -> Floats | None:
         """Recent rows for the labels to spread to, while they are few."""
         parts = [rows for rows in self._recent if task in rows.features]
-        wanted = self._given.settings.spreads_labels and own.marks is None and has_few_labels(np.bincount(own.labels))
+        wanted = (
+            self._given.settings.spreads_labels
+            and own.marks is None
+            and has_few_labels(np.bincount(own.labels, own.run_weights()))
+        )
         if not (parts and wanted):
             return None
         keys = np.concatenate([rows.keys[rows.members[task]] for rows in parts])

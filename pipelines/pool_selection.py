@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from ..labeling.classes import Naming
 from ..labeling.file_labels import blank_kinds, check_labels
 from ..learning.data.validation import contents_of
-from ..learning.models.model import Scores
+from ..learning.models.scores import Scores
 from ..learning.selection.duplicates import distinct
 from ..learning.selection.select import Plan, select
 from ..learning.selection.strategies.protocol import Quota

@@ -14,7 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 from ..labeling.audits import accuracy_of
 from ..learning.data.rows import Rows
-from ..learning.models.model import Model, Scores
+from ..learning.models.model import Model
+from ..learning.models.scores import Scores
 from ..learning.selection.strategies.protocol import Strategy
 from ..learning.selection.strategies.registry import strategy_for
 from ..learning.training.task_fit import check_learner

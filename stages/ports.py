@@ -42,6 +42,8 @@ class LabelRows(NamedTuple):
     targets: Sequence[Target | None]
     origins: Sequence[str]
     seen_at: Sequence[int]
+    sources: Sequence[str | None]
+    times: Sequence[float | None]
     blocks: dict[str, Floats]
 
 

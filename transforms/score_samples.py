@@ -15,8 +15,9 @@ from ..learning.columns.stream_columns import StreamColumns, Widths
 from ..learning.data.rows import Rows
 from ..learning.data.storage import pack, unpack
 from ..learning.graph.graph import Graph
-from ..learning.models.model import NO_MODEL, Model, Scores
+from ..learning.models.model import NO_MODEL, Model
 from ..learning.models.predictor import Predictor
+from ..learning.models.scores import Scores
 from ..learning.training.pseudo_labels import pseudo_labels
 from ..ledger.models import load_model
 from ..schemas.arrays import Mask

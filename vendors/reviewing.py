@@ -25,7 +25,7 @@ def doubted_labels(ledger: Ledger, stream: str, most: int, on_fold: Callable[[],
     streams = SqlStreams(ledger)
     given = streams.read(stream, lambda work: fit_input(work, NO_MODEL, work.versions.training()))
     state = TrainState(human=dict(given.human), classes={task: given.classes[task].names for task in given.human})
-    found = label_errors(state, given.settings, on_fold, streams.read(stream, _by_suspect))[:most]
+    found = label_errors(state, given.settings, given.families, on_fold, streams.read(stream, _by_suspect))[:most]
     return streams.read(stream, lambda work: _rows(work, found))
 
 

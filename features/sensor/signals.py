@@ -3,6 +3,7 @@
 Frequencies are counted in cycles a window, so the features keep their width and meaning at any sampling rate.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from itertools import combinations, pairwise
@@ -21,7 +22,7 @@ _BANDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1_024)
 _QUANTILES = (0, 10, 25, 50, 75, 90, 100)
 _MOST_FOR_ALL_PAIRS = 12
 _AXIS = re.compile(r"(.*?)[\W_]*([xyz])(\W*\(.*\)|\W*\[.*\])?|([xyz])[\W_]+(.*)", re.IGNORECASE)
-_OF_EACH_SIGNAL = (
+OF_EACH_SIGNAL = (
     "mean",
     *(f"percentile {each}" for each in _QUANTILES),
     *("deviation", "deviation^¼", "step^¼", "skew", "kurtosis", "crossings", "drift", "drift size"),
@@ -54,7 +55,7 @@ class Statistics:
         self._pairs = np.array(pairs, np.int64).reshape(-1, 2).T
         signals = [*channels, *(f"|{', '.join(channels[each] for each in triple)}|" for triple in self._triples)]
         self.names = [
-            *(f"{signal}: {name}" for signal in signals for name in _OF_EACH_SIGNAL),
+            *(f"{signal}: {name}" for signal in signals for name in OF_EACH_SIGNAL),
             *(f"{channels[one]}, {channels[other]}: correlation" for one, other in pairs),
             *(f"{channel}: missing" for channel in channels),
         ]
@@ -93,9 +94,7 @@ class FullFeatures(Statistics):
     def __init__(self, channels: Sequence[str]) -> None:
         super().__init__(channels)
         self._sensors = axis_groups(channels)
-        self._bands = _each(len(channels), total=288, fewest=16, most=96)
-        self._envelope_bands = _each(len(self._sensors), total=112, fewest=7, most=56)
-        patterns = _each(len(channels), total=32, fewest=2, most=32)
+        self._bands, self._envelope_bands, patterns = _sizes(len(channels), len(self._sensors))
         self._shapes = Shapes(patterns)
         sensors = [", ".join(channels[place] for place in group) for group in self._sensors]
         for signals, what, count in (
@@ -113,6 +112,28 @@ class FullFeatures(Statistics):
             envelope_bands(envelopes, self._envelope_bands),
             self._shapes.of(standard.reshape(-1, standard.shape[-1])),
         ]
+
+
+def column_kinds(channels: int, triples: int, sensors: int, *, full: bool) -> list[tuple[str, int]]:
+    """Return each kind of column in order, with how many there are. `triples` of the `sensors` have three axes."""
+    pairs = math.comb(channels, 2) if channels <= _MOST_FOR_ALL_PAIRS else channels - 1
+    kinds = [("signal", (channels + triples) * len(OF_EACH_SIGNAL)), ("correlation", pairs), ("missing", channels)]
+    bands, envelope_bands, patterns = _sizes(channels, max(sensors, 1))
+    further = [
+        ("fine band", channels * bands),
+        ("envelope band", sensors * envelope_bands),
+        ("shape", channels * SCALES * patterns),
+    ]
+    return kinds + further if full else kinds
+
+
+def _sizes(channels: int, sensors: int) -> tuple[int, int, int]:
+    """Return the fine bands of a channel, the envelope bands of a sensor, and a channel's patterns at each scale."""
+    return (
+        _each(channels, total=288, fewest=16, most=96),
+        _each(sensors, total=112, fewest=7, most=56),
+        _each(channels, total=32, fewest=2, most=32),
+    )
 
 
 def _each(signals: int, *, total: int, fewest: int, most: int) -> int:

@@ -10,9 +10,10 @@ from ...schemas.arrays import Doubles, Floats, cached_rows
 from ..columns.preparation import Preparation
 from .storage import stored
 
+NARROW = 100
+"""Up to this width, features are taken for separate readings. Wider ones are embeddings or word counts."""
 CLIP = 5
-WIDE_CLIP = 25
-"""In standard deviations. The wide one keeps extreme readings apart, for finding rows unlike any other."""
+"""In standard deviations."""
 _VALUES_MEASURED = 2**19
 _ROWS_MEASURED = 1_024
 """A thousand rows fix a mean to 3% of its spread, and wide ones get fewer, to bound the time."""
@@ -82,6 +83,10 @@ class Scaler:
         return len(self.mean)
 
     @property
+    def is_narrow(self) -> bool:
+        return self.width <= NARROW
+
+    @property
     def given_width(self) -> int:
         return self.preparation.width if self.preparation else self.width
 
@@ -101,14 +106,14 @@ class Scaler:
         shrink = float(1 / np.sqrt(max(varies.sum(), 1)))
         return np.where(varies, shrink / np.where(varies, spread, 1), 0).astype(np.float32), shrink
 
-    def apply(self, features: Floats, clip: float = CLIP) -> Floats:
+    def apply(self, features: Floats) -> Floats:
         """Scale (rows, width) features. A row of NaN, which stands for absent context, stays NaN."""
         features = self.prepared(features)
         if self.sparse:
             lengths = np.sqrt(np.einsum("ij,ij->i", features, features, dtype=np.float64))
             return np.asarray(features * (1 / np.maximum(lengths, 1e-30)).astype(np.float32)[:, None])
         (factors, shrink), mean = self.factors, self.mean.astype(np.float32)
-        bound, scaled = np.float32(clip * shrink), np.empty(features.shape, np.float32)
+        bound, scaled = np.float32(CLIP * shrink), np.empty(features.shape, np.float32)
         with np.errstate(over="ignore"):
             for rows in cached_rows(*features.shape):
                 part = np.subtract(self._compressed(features[rows]), mean, out=scaled[rows])

@@ -15,25 +15,33 @@ from ...schemas.codecs import arrow_ipc
 from ...schemas.errors import LabelsieveError
 from ...schemas.tasks import TaskKey
 
-FORMAT = 3
+FORMAT = 4
 
 _Stored = TypeVar("_Stored")
-_CLASSES: dict[str, type] = {}
+_Builder = TypeVar("_Builder", bound=Callable[..., Any])
+_BUILDERS: dict[str, Callable[..., Any]] = {}
 _NAMES: dict[type, str] = {}
 _RENAMED: dict[str, dict[str, str]] = {}
 _BY_TASK: dict[str, list[str]] = {}
 
 
-def stored(name: str, **renamed: str) -> Callable[[type[_Stored]], type[_Stored]]:
-    """Let a dataclass be packed. `name` and its field names are part of the format.
-
-    New fields need defaults, and `renamed` gives today's name for each field of an earlier format.
-    """
+def stored(name: str) -> Callable[[type[_Stored]], type[_Stored]]:
+    """Let a dataclass be packed. `name` and its field names are part of the format, so new fields need defaults."""
 
     def register(cls: type[_Stored]) -> type[_Stored]:
-        _CLASSES[name], _NAMES[cls], _RENAMED[name] = cls, name, renamed
+        _BUILDERS[name], _NAMES[cls] = cls, name
         _BY_TASK[name] = [field for field, kind in cls.__annotations__.items() if get_args(kind)[:1] == (TaskKey,)]
         return cls
+
+    return register
+
+
+def formerly_stored(name: str, **renamed: str) -> Callable[[_Builder], _Builder]:
+    """Let a function build what an earlier format stored as `name`, given its fields. Some may have been `renamed`."""
+
+    def register(build: _Builder) -> _Builder:
+        _BUILDERS[name], _RENAMED[name] = build, renamed
+        return build
 
     return register
 
@@ -92,10 +100,12 @@ def unpack(data: bytes) -> Any:
                 return build(content).tobytes()
             case "array":
                 return archive[f"arr_{content}"]
-        values = {_RENAMED[kind].get(name, name): build(each) for name, each in content.items()}
-        for name in values.keys() & _BY_TASK[kind]:
+        if kind not in _BUILDERS:
+            raise LabelsieveError(f"this holds a member stored as {kind!r}; import the module that defines it first")
+        values = {_RENAMED.get(kind, {}).get(name, name): build(each) for name, each in content.items()}
+        for name in values.keys() & _BY_TASK.get(kind, []):
             values[name] = {TaskKey(key): each for key, each in values[name].items()}
-        return _CLASSES[kind](**values)
+        return _BUILDERS[kind](**values)
 
     return build(tree["value"])
 

@@ -24,8 +24,8 @@ class Builder:
     def op(self, operator: str, *operands: Any, **attributes: Any) -> "Tensor":
         """An operand that is not a Tensor becomes a constant. A Python float becomes a float32."""
         names = [each.name if isinstance(each, Tensor) else self._constant(each) for each in operands]
-        self.nodes.append(helper.make_node(operator, names, [name := f"{operator}{len(self.nodes)}"], **attributes))
-        return Tensor(self, name)
+        self.nodes.append(helper.make_node(operator, names, [output := f"{operator}{len(self.nodes)}"], **attributes))
+        return Tensor(self, output)
 
     def model(self, outputs: dict[str, tuple["Tensor", list[Any]]], metadata: dict[str, str]) -> onnx.ModelProto:
         """Each output comes with its shape."""

@@ -7,8 +7,7 @@ import numpy as np
 
 from ...schemas.arrays import Floats, Indices
 from ...schemas.tasks import TaskKey
-from ..data.scaling import Scaler
-from ..models.classifier import NARROW
+from ..data.scaling import NARROW, Scaler
 from .graph import Edges, Graph, Kind, once_a_pair
 
 _BLOCK_ROWS = 2_048

@@ -1,1 +1,1 @@
-"""Classifiers, and the model versions made of them."""
+"""A model and what it predicts. `task_model.TaskModel` is the chain of links; start there."""

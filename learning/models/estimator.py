@@ -13,9 +13,8 @@ from ...schemas.learning_settings import LearningSettings
 from ..data.marks import PRESENT, mark_weights
 from ..data.scaling import Scaler
 from ..data.storage import stored
-from ..graph.context import OWN, Blocks
-from .classifier import LEAST_WEIGHT, FitData, over_all_classes
-from .probability import softmax
+from .examples import LEAST_WEIGHT, Examples
+from .probability import over_all_classes, softmax
 
 _INNER_TYPES = [
     "sklearn.calibration._CalibratedClassifier",
@@ -37,30 +36,33 @@ _DECISION_SHARPNESS = 3
 """Decision values of ±1 then give probabilities about as sure as a linear model's."""
 
 
-@stored("estimator")
+@stored("scikit-learn")
 @dataclass(frozen=True, eq=False)
 class Estimator:
-    """`present` lists the classes that had examples, among `class_count`. For sets, each has its own classifier."""
+    """Holds a classifier of features that are multiplied by `scale`. For sets, each class has its own.
 
-    scalers: dict[str, Scaler]
+    It knows the classes that are `present` out of `class_count`, as one that takes no weights may leave some out.
+    """
+
+    archive: bytes
+    scale: float
     class_count: int
     present: Indices
-    archive: bytes
 
     @classmethod
-    def fit(cls, data: FitData, settings: LearningSettings) -> Self:
+    def fit(cls, examples: Examples, previous: Self | None, *, settings: LearningSettings, scale: float) -> Self:
         from skops.io import dumps
 
-        features, (present, targets) = _standard(data.scaled[OWN], data.scalers[OWN]), data.over_present_classes()
-        if data.marks is None:
-            fitted = _fitted(features, data.labels, data.weights, settings)
-            present = np.asarray(fitted.classes_, np.int64)
-        else:
-            each = zip(targets.T == PRESENT, mark_weights(targets, data.weights).T, strict=True)
+        features, present = examples.features * np.float32(scale), np.arange(examples.class_count)
+        if examples.multi_label:
+            each = zip(examples.targets.T == PRESENT, mark_weights(examples.targets, examples.weights).T, strict=True)
             fitted = [_fitted(features, there.astype(np.int64), weights, settings) for there, weights in each]
-        result = cls(data.scalers, data.class_count, present, dumps(fitted))
+        else:
+            fitted = _fitted(features, examples.labels, examples.weights, settings)
+            present = np.asarray(fitted.classes_, np.int64)
+        result = cls(dumps(fitted), scale, examples.class_count, present)
         # A version that cannot be loaded or cannot predict must fail now, while the last one still serves.
-        result.probabilities({OWN: data.scaled[OWN][:2]})
+        result.probabilities(examples.features[:2])
         return result
 
     @cached_property
@@ -73,13 +75,18 @@ class Estimator:
         except UntrustedTypesFoundException as error:
             raise LabelsieveError(f"learner: this classifier is not safe to load. {error}") from None
 
-    def probabilities(self, scaled: Blocks) -> Floats:
-        loaded, features = self._loaded, _standard(scaled[OWN], self.scalers[OWN])
+    def probabilities(self, features: Floats) -> Floats:
+        loaded, features = self._loaded, features * np.float32(self.scale)
         if isinstance(loaded, list):
             found = np.column_stack([_probabilities(each, features) @ each.classes_ for each in loaded])
         else:
             found = _probabilities(loaded, features)
         return over_all_classes(found, self.present, self.class_count)
+
+
+def unit_scale(scaler: Scaler) -> float:
+    """Return the factor that gives each scaled column, and not each row, the unit size that scikit-learn expects."""
+    return 1 if scaler.sparse else float(np.sqrt(scaler.width))
 
 
 def _fitted(features: Floats, labels: Indices, weights: Floats, settings: LearningSettings) -> Any:
@@ -88,7 +95,7 @@ def _fitted(features: Floats, labels: Indices, weights: Floats, settings: Learni
 
     estimator = _build(settings)
     weighted = has_fit_parameter(estimator, "sample_weight")
-    kept = slice(None) if weighted else weights >= LEAST_WEIGHT
+    kept = slice(None) if weighted else weights >= LEAST_WEIGHT * weights.max()
     if len(np.unique(labels[kept])) < 2:
         return DummyClassifier().fit(features, labels, weights)
     with warnings.catch_warnings(action="ignore"):
@@ -133,8 +140,3 @@ def _classifiers() -> dict[str, type]:
     from sklearn.utils import all_estimators
 
     return dict(all_estimators("classifier"))
-
-
-def _standard(scaled: Floats, scaler: Scaler) -> Floats:
-    """scikit-learn's defaults expect each column, not each row, to be of unit size."""
-    return scaled if scaler.sparse else np.asarray(scaled * np.float32(np.sqrt(scaler.width)))

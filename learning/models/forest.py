@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from ...schemas.arrays import Floats, Indices
+from ..data.scaling import NARROW
 from ..data.storage import stored
-from ..graph.context import BEFORE, OWN, Blocks
-from .classifier import LEAST_WEIGHT, RAW, FitData, evenly_by_class
+from .examples import LEAST_WEIGHT, Examples, evenly_by_class
 
 TREES = 32
 """Three times as many gain under a point, and every row that is scored walks each tree."""
@@ -23,7 +23,7 @@ _MOST_ROWS = 1_000
 """This bounds a fit's time. Rare classes keep all their rows."""
 
 
-@stored("forest")
+@stored("trees")
 @dataclass(frozen=True, eq=False)
 class Forest:
     """Arrays by node, with the roots first. A row goes to `left`, or to the node after it if it is above the cut.
@@ -36,39 +36,27 @@ class Forest:
     cuts: Floats
     left: Indices
     votes: Indices
-    block: str = RAW
-
-    @property
-    def blocks(self) -> list[str]:
-        return [OWN] if self.block == RAW else [OWN, BEFORE]
-
-    @property
-    def members(self) -> int:
-        return 1
 
     @classmethod
-    def blank(cls, classes: int, block: str = RAW) -> Self:
-        none = np.zeros(0, np.int64)
-        return cls(classes, none, np.zeros(0, np.float32), none, none, block)
-
-    def fitted(self, data: FitData, labels: Indices, iterations: int, members: Indices) -> Self:
-        """Trees cannot go on from earlier ones, so they are grown afresh."""
-        usable = np.flatnonzero(~data.pseudo & (data.weights >= LEAST_WEIGHT))
-        usable = usable if len(usable) else np.arange(len(labels))
-        usable = usable[evenly_by_class(labels[usable], _MOST_ROWS)]
-        features, labels, rng = data.scaled[self.block][usable], labels[usable], np.random.default_rng(0)
+    def fit(cls, examples: Examples, previous: Self | None) -> Self:
+        """Grow the trees afresh, since they cannot go on from earlier ones."""
+        usable = np.flatnonzero(examples.weights >= LEAST_WEIGHT * examples.weights.max())
+        usable = usable[evenly_by_class(examples.labels[usable], _MOST_ROWS)]
+        features, labels, rng = examples.features[usable], examples.labels[usable], np.random.default_rng(0)
+        classes, columns_drawn = examples.class_count, _columns_to_draw(examples)
         rows, nodes = np.tile(np.arange(len(labels)), TREES), np.repeat(np.arange(TREES), len(labels))
         levels: list[tuple[Indices, Floats, Indices, Indices]] = []
         total, inherited = 0, np.zeros(TREES, np.int64)
         while size := len(inherited):
-            counts = np.bincount(nodes * self.classes + labels[rows], minlength=size * self.classes).reshape(size, -1)
+            counts = np.bincount(nodes * classes + labels[rows], minlength=size * classes).reshape(size, -1)
             votes = np.where(counts.any(axis=1), counts.argmax(axis=1), inherited)
             mixed = (np.count_nonzero(counts, axis=1) > 1) & (len(levels) < DEEPEST)
             numbers = np.cumsum(mixed) - 1
             rows, nodes = rows[mixed[nodes]], numbers[nodes[mixed[nodes]]]
             columns, cuts = np.zeros(size, np.int64), np.zeros(size, np.float32)
             if len(rows):
-                columns[mixed], cuts[mixed] = _best_cuts(features, rows, labels[rows], nodes, counts[mixed], rng)
+                tried = rng.choice(columns_drawn, (int(mixed.sum()), _CUTS_TRIED))
+                columns[mixed], cuts[mixed] = _best_cuts(features, rows, labels[rows], nodes, counts[mixed], tried, rng)
                 nodes = 2 * nodes + (features[rows, columns[mixed][nodes]] > cuts[mixed][nodes])
                 order = np.argsort(nodes, kind="stable")
                 rows, nodes = rows[order], nodes[order]
@@ -76,12 +64,12 @@ class Forest:
             levels.append((columns, cuts, np.where(mixed, total + 2 * numbers, 0), votes))
             inherited = votes[mixed].repeat(2)
         columns, cuts, left, votes = map(np.concatenate, zip(*levels, strict=True))
-        return type(self)(self.classes, columns, cuts, left, votes, self.block)
+        return cls(classes, columns, cuts, left, votes)
 
-    def probabilities(self, scaled: Blocks, members: Indices) -> Floats:
-        """(1, classes, rows): the shares of the trees' votes."""
-        count, width = scaled[self.block].shape
-        values, votes = scaled[self.block].ravel(), np.zeros(self.classes * count, np.float32)
+    def probabilities(self, features: Floats) -> Floats:
+        """Return the shares of the trees' votes."""
+        count, width = features.shape
+        values, votes = features.ravel(), np.zeros(self.classes * count, np.float32)
         # One tree at a time stays in the cache; few rows go through all at once to save calls.
         for roots in np.array_split(np.arange(TREES), min(count // 256 + 1, TREES)):
             rows, nodes, reached = np.tile(np.arange(count), len(roots)), roots.repeat(count), []
@@ -93,15 +81,30 @@ class Forest:
                     rows, nodes, left = rows[going], nodes[going], left[going]
                 nodes = left + (values[rows * width + self.columns[nodes]] > self.cuts[nodes])
             np.add.at(votes, np.concatenate([rows, *reached]), np.float32(1 / TREES))
-        return votes.reshape(1, self.classes, count)
+        return votes.reshape(self.classes, count).T
+
+
+def _columns_to_draw(examples: Examples) -> Indices:
+    """Return columns to draw from evenly. Each stands the more often, the better it parts the classes by itself."""
+    width = examples.features.shape[1]
+    # Among few columns, one that only matters beside another must keep its chance.
+    if width <= NARROW:
+        return np.arange(width)
+    chances = examples.relevance().cumsum()
+    return np.asarray(chances.searchsorted((np.arange(4 * width) + 0.5) / (4 * width) * chances[-1]))
 
 
 def _best_cuts(
-    features: Floats, rows: Indices, labels: Indices, nodes: Indices, counts: Indices, rng: np.random.Generator
+    features: Floats,
+    rows: Indices,
+    labels: Indices,
+    nodes: Indices,
+    counts: Indices,
+    columns: Indices,
+    rng: np.random.Generator,
 ) -> tuple[Indices, Floats]:
     """For each node, the purest by Gini of a few random cuts. `nodes` ascend, and `counts` are (nodes, classes)."""
     size, classes = counts.shape
-    columns = rng.integers(features.shape[1], size=(size, _CUTS_TRIED))
     values = features[rows[:, None], columns[nodes]]
     starts = np.searchsorted(nodes, np.arange(size))
     low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)

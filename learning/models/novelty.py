@@ -6,12 +6,13 @@ from typing import Self
 import numpy as np
 
 from ...schemas.arrays import Floats, Indices, Mask
+from ..data.scaling import NARROW
 from ..data.storage import stored
-from .classifier import NARROW, evenly_by_class, last_third
+from .examples import evenly_by_class
 from .softmax import within_class_whitening
 from .softmax_fit import leading_axes
 
-_EXEMPLARS = 256
+EXEMPLARS = 256
 _AXES = 32
 """These bound the cost of a row. What lies outside the axes counts in full, against every exemplar."""
 _MOST_MEASURED = 1_000
@@ -45,10 +46,12 @@ class Novelty:
     knows_flat: bool = False
 
     @classmethod
-    def fit(cls, raw: Floats, scaled: Floats, labels: Indices) -> Self | None:
-        """From labelled rows, oldest first. The limit is measured on the last third of each class."""
-        if not (late := last_third(labels)).any():
+    def fit(cls, raw: Floats, scaled: Floats, labels: Indices, is_held_out: Mask, seen_at: Indices) -> Self | None:
+        """Fit on labelled rows. The limit comes from how far those that are held out lie from the others."""
+        if not is_held_out.any():
             return None
+        order = np.argsort(seen_at, kind="stable")
+        scaled, labels, late = scaled[order], labels[order], is_held_out[order]
         distances = cls._among(scaled[~late], labels[~late]).distances(scaled[late][-_MOST_MEASURED:])
         limit = _TIMES_USUAL * (1 + _FEW_MEASURED / len(distances)) * float(np.quantile(distances, _USUAL_SHARE))
         whole = cls._among(scaled, labels)
@@ -57,7 +60,7 @@ class Novelty:
     @classmethod
     def _among(cls, scaled: Floats, labels: Indices) -> Self:
         metric = within_class_whitening(scaled, labels) if scaled.shape[1] <= NARROW else None
-        rows = scaled[evenly_by_class(labels, _EXEMPLARS)]
+        rows = scaled[evenly_by_class(labels, EXEMPLARS)]
         rows = rows - (centre := rows.mean(axis=0))
         rows = rows if metric is None else rows @ metric
         if rows.shape[1] <= _AXES:

@@ -15,7 +15,8 @@ from ...schemas.sample_input import to_samples
 from ...schemas.samples import Fault, Samples, keep, rows_by_task, widths, with_column
 from ..data.rows import Rows
 from ..graph.graph import Graph
-from .model import Model, Scores
+from .model import Model
+from .scores import Scores
 
 
 class Predictor:

@@ -39,3 +39,12 @@ def of_class(probabilities: Floats, classes: Indices) -> Floats:
     """Each row's probability of the given class, which is 0 for a class that the model does not know."""
     known = classes < probabilities.shape[1]
     return np.where(known, probabilities[np.arange(len(classes)), np.where(known, classes, 0)], np.float32(0))
+
+
+def over_all_classes(probabilities: Floats, present: Indices, class_count: int) -> Floats:
+    """Widen (rows, present classes) with zeros for the classes that had no examples."""
+    if len(present) == class_count:
+        return np.ascontiguousarray(probabilities, np.float32)
+    widened = np.zeros((len(probabilities), class_count), np.float32)
+    widened[:, present] = probabilities
+    return widened

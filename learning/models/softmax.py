@@ -1,39 +1,73 @@
-"""Softmax models that read the same blocks, and differ in the strength of their L2 penalty."""
+"""The linear and the kernel member. Both are softmax models, with a loss that wrong labels cannot dominate."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ...schemas.arrays import Floats, Indices
-from ..data.marks import Targets
+from ..data.scaling import NARROW
 from ..data.storage import stored
-from ..graph.context import Blocks
-from .classifier import NARROW, FitData, evenly_by_class
+from .examples import Examples, evenly_by_class
 from .probability import softmax
 from .set_model import SIZES, marginals
 from .softmax_fit import fit_softmax, principal_axes
-from .spreading import with_spread_labels
 
 LANDMARKS = 256
 """Scoring time grows with them, and most streams buy only a few times as many labels."""
 _SET_SHARPNESS = 2
 """A narrower kernel gains about half a point of macro F1 on sets."""
+_LEAST_RELEVANT = 0.003
+"""Of the best column's factor. A column under this changes nothing, and is not computed."""
 _SHRINKAGE = 0.5
 """How far the covariance within classes is drawn towards a sphere, since few labels measure it badly."""
 
 
-class GroupSpec(NamedTuple):
-    """A `kernel` group reads a row's closeness to landmarks. A `pseudo` one also learns from pseudo-labels.
+@stored("softmax")
+@dataclass(frozen=True, eq=False)
+class Softmax:
+    """A linear model. `coefficients` are (classes, columns + 1), with the bias last. For sets, see `set_model`."""
 
-    A `spread` one reads OWN, and also learns from the unlabelled rows that the labels spread to.
-    """
+    coefficients: Floats
+    multi_label: bool = False
 
-    blocks: list[str]
-    inverse_penalties: tuple[float, ...]
-    kernel: bool = False
-    pseudo: bool = False
-    spread: bool = False
+    @classmethod
+    def fit(
+        cls, examples: Examples, previous: Self | None, *, inverse_penalty: float, by_relevance: bool = False
+    ) -> Self:
+        """Fit with an L2 penalty of |W|² / 2·`inverse_penalty`, going on from the `previous` model if there is one.
+
+        With `by_relevance`, a column costs less the better it parts the classes by itself, so that hundreds of
+        useless columns do not drown a few good ones.
+        """
+        features, targets, weights = examples.features, examples.targets, examples.weights
+        start = previous.coefficients if previous else _zeros(examples, features.shape[1])
+        if not by_relevance:
+            return cls(fit_softmax(features, targets, weights, inverse_penalty, start), examples.multi_label)
+        columns, scales = _relevant_columns(examples)
+        start = np.column_stack([start[:, columns] / scales, start[:, -1]])
+        fitted = fit_softmax(features[:, columns] * scales, targets, weights, inverse_penalty, start)
+        coefficients = _zeros(examples, features.shape[1])
+        coefficients[:, columns], coefficients[:, -1] = fitted[:, :-1] * scales, fitted[:, -1]
+        return cls(coefficients, examples.multi_label)
+
+    def probabilities(self, features: Floats) -> Floats:
+        # Classes first, since a softmax is much faster over a leading axis.
+        logits = self.coefficients[:, :-1] @ features.T
+        logits += self.coefficients[:, -1:]
+        return (marginals(logits) if self.multi_label else softmax(logits, axis=0)).T
+
+
+@stored("spread-softmax")
+class SpreadSoftmax(Softmax):
+    """A linear model that also learns from the unlabelled rows which the labels spread to."""
+
+    @classmethod
+    def fit(cls, examples: Examples, previous: Self | None, **options: Any) -> Self:
+        if examples.graph and examples.places is not None:
+            labels, weights = examples.graph.spread(examples.places, examples.labels, examples.weights)
+            examples = Examples(examples.graph.rows, labels, labels, weights, examples.class_count)
+        return super().fit(examples, previous, **options)
 
 
 @stored("landmarks")
@@ -42,108 +76,92 @@ class Landmarks:
     """Nyström features for the Gaussian kernel exp(−sharpness·d²).
 
     With a `metric`, rows are first multiplied by it, so that directions in which a class varies count for less.
+    With `columns`, only those are read, each times one of the `scales`.
     """
 
     rows: Floats
     sharpness: float
     metric: Floats | None = None
+    columns: Indices | None = None
+    scales: Floats | None = None
 
     @classmethod
-    def among(cls, features: Floats, labels: Indices, sharpness: float = 1) -> Self:
+    def among(cls, examples: Examples, *, by_relevance: bool) -> Self:
+        features, labels = examples.features, examples.labels
         shuffled = np.random.default_rng(0).permutation(len(features))
         rows = features[shuffled[evenly_by_class(labels[shuffled], LANDMARKS)]]
-        metric = within_class_whitening(features, labels) if features.shape[1] <= NARROW else None
-        spread = (rows if metric is None else rows @ metric).var(axis=0).sum()
-        return cls(rows, sharpness / max(2 * float(spread), 1e-6), metric)
+        if features.shape[1] <= NARROW:
+            found = cls(rows, 1, within_class_whitening(features, labels))
+        else:
+            found = cls(rows, 1, None, *_relevant_columns(examples)) if by_relevance else cls(rows, 1)
+        mean_distance = max(2 * float(found.placed(rows).var(axis=0).sum()), 1e-6)
+        return replace(found, sharpness=(_SET_SHARPNESS if examples.multi_label else 1) / mean_distance)
+
+    def placed(self, features: Floats) -> Floats:
+        """Return the rows in the space where distances are measured."""
+        if self.metric is not None:
+            return features @ self.metric
+        if self.columns is not None and self.scales is not None:
+            return features.take(self.columns, axis=1) * self.scales
+        return features
 
     def closeness(self, features: Floats) -> Floats:
-        """(rows, landmarks)."""
-        rows, features = (each if self.metric is None else each @ self.metric for each in (self.rows, features))
+        """Return the kernel's (rows, landmarks) values."""
+        rows, features = self.placed(self.rows), self.placed(features)
         exponent = features @ (np.float32(2 * self.sharpness) * rows.T)
         exponent -= np.float32(self.sharpness) * np.einsum("ij,ij->i", rows, rows)
         exponent -= np.float32(self.sharpness) * np.einsum("ij,ij->i", features, features)[:, None]
         return np.asarray(np.exp(exponent.clip(-30, 0, out=exponent), out=exponent))
 
 
-@stored("family", taught="pseudo", slacks="inverse_penalties")
+@stored("kernel-softmax")
 @dataclass(frozen=True, eq=False)
-class SoftmaxGroup:
-    """`coefficients` are (members, classes, inputs + 1), with the bias last. For sets, see `set_model`."""
+class KernelSoftmax:
+    """A linear model of a row's closeness to some labelled rows, for classes that no line separates."""
 
-    blocks: list[str]
-    inverse_penalties: Floats
-    pseudo: bool
-    landmarks: Landmarks | None
-    coefficients: Floats
-    multi_label: bool = False
-    spread: bool = False
-
-    @property
-    def members(self) -> int:
-        return len(self.inverse_penalties)
+    landmarks: Landmarks
+    linear: Softmax
 
     @classmethod
-    def blank(cls, spec: GroupSpec, data: FitData, classes: int) -> Self:
-        human, landmarks = ~data.pseudo, None
-        if spec.kernel:
-            sharpness = 1 if data.marks is None else _SET_SHARPNESS
-            landmarks = Landmarks.among(_joined(data.scaled, spec.blocks)[human], data.labels[human], sharpness)
-        inputs = len(landmarks.rows) if landmarks else sum(data.scalers[name].width for name in spec.blocks)
-        outputs = classes if data.marks is None else classes + SIZES
-        zeros = np.zeros((len(spec.inverse_penalties), outputs, inputs + 1), np.float32)
-        return cls(
-            spec.blocks,
-            np.array(spec.inverse_penalties, np.float32),
-            spec.pseudo,
-            landmarks,
-            zeros,
-            data.marks is not None,
-            spec.spread,
-        )
-
-    def fitted(self, data: FitData, labels: Targets, iterations: int, members: Indices) -> Self:
-        """Go on from these members' present coefficients. `labels` number the classes that are present."""
-        features, weights = _joined(data.scaled, self.blocks), data.weights
-        if not self.pseudo and data.pseudo.any():
-            features, labels, weights = features[~data.pseudo], labels[~data.pseudo], weights[~data.pseudo]
-        if self.spread and data.unlabelled is not None:
-            features, labels, weights = with_spread_labels(features, labels, weights, data.unlabelled)
-        coefficients, penalties = self.coefficients.copy(), self.inverse_penalties[members]
-        if not self.landmarks:
-            coefficients[members] = fit_softmax(features, labels, weights, penalties, coefficients[members], iterations)
-            return replace(self, coefficients=coefficients)
-        energy, axes = principal_axes(self.landmarks.closeness(self.landmarks.rows))
+    def fit(
+        cls, examples: Examples, previous: Self | None, *, inverse_penalty: float, by_relevance: bool = False
+    ) -> Self:
+        """Fit as `Softmax` does. A `previous` model that has all its landmarks keeps them, and so starts warm."""
+        previous = previous if previous and len(previous.landmarks.rows) == LANDMARKS else None
+        landmarks = previous.landmarks if previous else Landmarks.among(examples, by_relevance=by_relevance)
+        energy, axes = principal_axes(landmarks.closeness(landmarks.rows))
         whitening: Floats = np.divide(axes, np.sqrt(energy))
-        start = _slopes_times(coefficients[members], whitening * energy)
-        whitened = self.landmarks.closeness(features) @ whitening
-        result = fit_softmax(whitened, labels, weights, penalties, start, iterations)
-        coefficients[members] = _slopes_times(result, whitening.T)
-        return replace(self, coefficients=coefficients)
-
-    def probabilities(self, scaled: Blocks, members: Indices) -> Floats:
-        """(members, classes, rows)."""
-        stacked = self.coefficients[members].reshape(-1, self.coefficients.shape[2])
-        inputs = (
-            [self.landmarks.closeness(_joined(scaled, self.blocks))]
-            if self.landmarks
-            else [scaled[name] for name in self.blocks]
+        start = previous.linear.coefficients if previous else _zeros(examples, len(landmarks.rows))
+        whitened = landmarks.closeness(examples.features) @ whitening
+        fitted = fit_softmax(
+            whitened, examples.targets, examples.weights, inverse_penalty, _slopes_times(start, whitening * energy)
         )
-        *slopes, bias = np.split(stacked, np.cumsum([each.shape[1] for each in inputs]), axis=1)
-        logits = sum((part @ each.T for part, each in zip(slopes, inputs, strict=True)), bias)
-        logits = logits.reshape(len(members), -1, len(inputs[0]))
-        return marginals(logits) if self.multi_label else softmax(logits, axis=1)
+        return cls(landmarks, Softmax(_slopes_times(fitted, whitening.T), examples.multi_label))
+
+    def probabilities(self, features: Floats) -> Floats:
+        return self.linear.probabilities(self.landmarks.closeness(features))
 
 
 def within_class_whitening(features: Floats, labels: Indices) -> Floats:
+    """Return the matrix that makes each class about as wide in every direction."""
     membership = (labels == np.unique(labels)[:, None]).astype(np.float32)
     residuals = features - membership.T @ (membership @ features / membership.sum(axis=1, keepdims=True))
     energy, axes = np.linalg.eigh(residuals.T @ residuals)
     return np.asarray(axes / np.sqrt((1 - _SHRINKAGE) * energy / max(energy.mean(), 1e-12) + _SHRINKAGE), np.float32)
 
 
-def _joined(scaled: Blocks, names: list[str]) -> Floats:
-    return scaled[names[0]] if len(names) == 1 else np.hstack([scaled[name] for name in names])
+def _relevant_columns(examples: Examples) -> tuple[Indices, Floats]:
+    """Return the columns that matter, and their factors: the square of their relevance, for a total variance of 1."""
+    relevance = examples.relevance()
+    weights = np.square(relevance / relevance.max())
+    columns = np.flatnonzero(weights > _LEAST_RELEVANT)
+    variance = float(np.square(weights[columns]) @ examples.features[:, columns].var(axis=0))
+    return columns, np.asarray(weights[columns] / np.sqrt(max(variance, 1e-12)), np.float32)
+
+
+def _zeros(examples: Examples, columns: int) -> Floats:
+    return np.zeros((examples.class_count + SIZES * examples.multi_label, columns + 1), np.float32)
 
 
 def _slopes_times(coefficients: Floats, matrix: Floats) -> Floats:
-    return np.concatenate([coefficients[..., :-1] @ matrix, coefficients[..., -1:]], axis=2)
+    return np.column_stack([coefficients[:, :-1] @ matrix, coefficients[:, -1]])

@@ -1,4 +1,4 @@
-"""Softmax models on the same rows, fitted side by side with a loss that wrong labels cannot dominate."""
+"""Fits a softmax model, with a loss that wrong labels cannot dominate."""
 
 from collections import deque
 from collections.abc import Callable
@@ -18,64 +18,59 @@ _BIAS_RIDGE = 0.05
 _CURVATURE = 0.05
 """A typical p·(1 − p), by which the features' covariance stands in for the Hessian."""
 _LARGEST_DECOMPOSED = 600
-_ROWS_MEASURED = 1_500
-"""These bound the cost of the preconditioner, which is cubic in the width and need only be rough."""
-_STEPS_REMEMBERED = 6
-_TOLERANCE = 5e-4
-"""A smaller relative gain is near the rounding of a float32 sum."""
+"""This bounds the cost of the preconditioner, which is cubic in the width and need only be rough."""
+_ITERATIONS = 25
+"""With the preconditioner, this comes within 2% of the least loss."""
+_LARGE_ROWS, _ITERATIONS_WHEN_LARGE = 4_000, 4
+"""A large set changes little between fits, so a warm start is nearly there."""
+
+_Objective = Callable[[Floats], tuple[float, Floats]]
+"""Gives the loss at a point, and its gradient."""
 
 
-def fit_softmax(
-    features: Floats, labels: Targets, weights: Floats, inverse_penalties: Floats, start: Floats, iterations: int
-) -> Floats:
-    """For each inverse penalty C, minimise Σ weight·(1 − p_y^q) / q + |W|² / 2C.
+def fit_softmax(features: Floats, labels: Targets, weights: Floats, inverse_penalty: float, start: Floats) -> Floats:
+    """Minimise Σ weight·(1 − p_y^q) / q + |W|² / 2C, where C is the `inverse_penalty`.
 
-    `start` and the result are (models, classes, width + 1), with the bias last. With marks for `labels`, the models
-    are those of `set_model`.
+    `start` and the result are (classes, width + 1), with the bias last. With marks for `labels`, the model is that
+    of `set_model`.
     """
     rows, width = features.shape
+    iterations = _ITERATIONS_WHEN_LARGE if rows >= _LARGE_ROWS and start.any() else _ITERATIONS
     mean = features.mean(axis=0)
     features = features - mean
-    slopes: Floats = start[..., :-1]
-    bias: Floats = start[..., -1] + slopes @ mean
+    slopes: Floats = start[:, :-1]
+    bias: Floats = start[:, -1] + slopes @ mean
     if rows < width and rows <= _LARGEST_DECOMPOSED:
         # The best slopes lie in the span of the rows, which is the smaller space.
         energy, axes = principal_axes(features @ features.T)
         to_span: Floats = np.divide(axes, np.sqrt(energy))
-        inner = _fit(
-            axes * np.sqrt(energy),
-            labels,
-            weights,
-            inverse_penalties,
-            _times(slopes, features.T) @ to_span,
-            bias,
-            iterations,
-            energy,
-        )
-        slopes, bias = _times(inner[..., :-1] @ to_span.T, features), inner[..., -1]
+        first = np.column_stack([slopes @ features.T @ to_span, bias])
+        found = _fit(axes * np.sqrt(energy), labels, weights, inverse_penalty, first, iterations, energy)
+        slopes = found[:, :-1] @ to_span.T @ features
     else:
-        sample = features[:: -(-rows // _ROWS_MEASURED)]
+        sample = features[:: rows // (2 * _LARGEST_DECOMPOSED) + 1]
         energy, axes = np.einsum("ij,ij->j", sample, sample), None
         if width <= _LARGEST_DECOMPOSED:
             energy, axes = eigh(sample.T @ sample, driver="evd")
         energy = np.maximum(energy, 0) * np.float32(rows / len(sample))
-        inner = _fit(features, labels, weights, inverse_penalties, slopes, bias, iterations, energy, axes)
-        slopes, bias = inner[..., :-1], inner[..., -1]
-    result = np.concatenate([slopes, (bias - slopes @ mean)[..., None]], axis=2)
+        first = np.column_stack([slopes, bias])
+        found = _fit(features, labels, weights, inverse_penalty, first, iterations, energy, axes)
+        slopes = found[:, :-1]
+    result = np.column_stack([slopes, found[:, -1] - slopes @ mean])
     if not np.isfinite(result).all():
         raise ArithmeticError("the softmax fit did not stay finite")
     return result
 
 
 def principal_axes(products: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues of a matrix of inner products that stand above rounding, and their vectors as columns."""
+    """Return the eigenvalues of a matrix of inner products that stand above rounding, and their vectors as columns."""
     values, vectors = eigh(products, driver="evd")
     kept = values > max(1e-6 * values[-1], 1e-12)
     return values[kept], vectors[:, kept]
 
 
 def leading_axes(rows: Floats, count: int) -> Floats:
-    """Up to `count` directions in which a few centred rows vary most, as columns."""
+    """Return up to `count` directions in which a few centred rows vary most, as columns."""
     energy, vectors = (each[..., -count:] for each in principal_axes(rows @ rows.T))
     return np.asarray(rows.T @ (vectors / np.sqrt(energy)), np.float32)
 
@@ -84,95 +79,95 @@ def _fit(
     features: Floats,
     labels: Targets,
     weights: Floats,
-    inverse_penalties: Floats,
-    slopes: Floats,
-    bias: Floats,
+    inverse_penalty: float,
+    start: Floats,
     iterations: int,
     energy: Floats,
     axes: Floats | None = None,
 ) -> Floats:
-    """`energy` is the features' sum of squares along each of `axes`, or along each column."""
+    """Fit centred features. `energy` is their sum of squares along each of `axes`, or along each column."""
     measure = _class_loss(labels, weights) if labels.ndim == 1 else set_loss(labels, weights, float(_ROBUSTNESS))
-    ridge: Floats = np.repeat(1 / inverse_penalties[:, None, None], features.shape[1] + 1, axis=2)
-    ridge[..., -1] = _BIAS_RIDGE
+    ridge = np.full(features.shape[1] + 1, 1 / inverse_penalty, np.float32)
+    ridge[-1] = _BIAS_RIDGE
     inverse_curvature: Floats = np.reciprocal(ridge + _CURVATURE * np.append(energy, len(labels)), dtype=np.float32)
 
-    def loss_and_gradient(point: Floats) -> tuple[Floats, Floats]:
-        errors = _times(point[..., :-1], features.T)
-        errors += point[..., -1:]
-        loss, errors = measure(errors)
+    def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
+        logits = point[:, :-1] @ features.T
+        logits += point[:, -1:]
+        loss, errors = measure(logits)
         gradient: Floats = point * ridge
-        loss += _dots(point, gradient).ravel() / 2
-        gradient[..., :-1] += _times(errors, features)
-        gradient[..., -1] += errors.sum(axis=2)
+        loss += float(np.vdot(point, gradient)) / 2
+        gradient[:, :-1] += errors @ features
+        gradient[:, -1] += errors.sum(axis=1)
         return loss, gradient
 
     def precondition(gradient: Floats) -> Floats:
         result: Floats = gradient * inverse_curvature
         if axes is not None:
-            result[..., :-1] = _times(_times(gradient[..., :-1], axes) * inverse_curvature[..., :-1], axes.T)
+            result[:, :-1] = (gradient[:, :-1] @ axes * inverse_curvature[:-1]) @ axes.T
         return result
 
-    return _minimise(loss_and_gradient, precondition, np.concatenate([slopes, bias[..., None]], axis=2), iterations)
+    return _minimise(loss_and_gradient, precondition, start, iterations)
 
 
-def _class_loss(labels: Targets, weights: Floats) -> Callable[[Floats], tuple[Floats, Floats]]:
-    """From (models, classes, rows) logits to each model's loss, and its gradient by the logits."""
+def _class_loss(labels: Targets, weights: Floats) -> _Objective:
+    """Return the function from (classes, rows) logits to the loss, and its gradient by the logits."""
     each_row = np.arange(len(labels))
 
-    def measure(logits: Floats) -> tuple[Floats, Floats]:
-        errors = softmax(logits, axis=1)
-        right = errors[:, labels, each_row]
+    def measure(logits: Floats) -> tuple[float, Floats]:
+        errors = softmax(logits, axis=0)
+        right = errors[labels, each_row]
         trust = np.exp(_ROBUSTNESS * np.log(right))
-        errors[:, labels, each_row] = right - 1
-        errors *= (weights * trust)[:, None]
-        return (weights * (1 - trust)).sum(axis=1) / _ROBUSTNESS, errors
+        errors[labels, each_row] = right - 1
+        errors *= weights * trust
+        return float(weights @ (1 - trust) / _ROBUSTNESS), errors
 
     return measure
 
 
 def _minimise(
-    objective: Callable[[Floats], tuple[Floats, Floats]],
-    precondition: Callable[[Floats], Floats],
-    point: Floats,
-    iterations: int,
+    objective: _Objective, precondition: Callable[[Floats], Floats], point: Floats, iterations: int
 ) -> Floats:
-    """L-BFGS on each model at once. SciPy's takes one model, in float64 and without a preconditioner.
+    """Run L-BFGS. SciPy's works in float64 and without a preconditioner, and takes several times as long.
 
-    In place of a line search, a model whose loss would rise stays put and takes a shorter step next time.
+    In place of a line search, a step that would raise the loss is not taken, and the next is shorter.
     """
     loss, gradient = objective(point)
-    history: deque[tuple[Floats, Floats, Floats]] = deque(maxlen=_STEPS_REMEMBERED)
-    scale, length = np.full((len(point), 1, 1), 0.4, np.float32), np.ones((len(point), 1, 1), np.float32)
+    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=6)
+    scale, length = 0.4, 1.0
     for _ in range(iterations):
-        step, alphas = -gradient, []
-        for moved, turned, rho in reversed(history):
-            alphas.append(rho * _dots(moved, step))
-            step -= alphas[-1] * turned
-        step = scale * precondition(step)
-        for (moved, turned, rho), alpha in zip(history, reversed(alphas), strict=True):
-            step += (alpha - rho * _dots(turned, step)) * moved
+        step = _direction(gradient, history, precondition, scale)
         step *= length
         new_loss, new_gradient = objective(point + step)
         turned = new_gradient - gradient
-        bend = _dots(step, turned)
-        convex = bend > 1e-10
-        history.append((step, turned, np.asarray(convex / np.maximum(bend, 1e-10), np.float32)))
-        scale = np.where(convex, bend / np.maximum(_dots(turned, precondition(turned)), 1e-20), scale)
-        better = (new_loss < loss)[:, None, None]
-        settled = (np.abs(loss - new_loss) < _TOLERANCE * loss).all()
-        point, gradient = np.where(better, point + step, point), np.where(better, new_gradient, gradient)
-        loss, length = np.fmin(loss, new_loss), np.where(better, np.minimum(2 * length, 1), length / 3)
-        if settled:
+        bend = float(np.vdot(step, turned))
+        if bend > 1e-10:
+            history.append((step, turned, 1 / bend))
+            scale = bend / max(float(np.vdot(turned, precondition(turned))), 1e-20)
+        # A smaller relative gain is near the rounding of a float32 sum.
+        is_settled = abs(loss - new_loss) < 5e-4 * loss
+        if new_loss < loss:
+            point, loss, gradient, length = point + step, new_loss, new_gradient, min(2 * length, 1)
+        else:
+            length /= 3
+        if is_settled:
             break
     return point
 
 
-def _dots(one: Floats, other: Floats) -> Floats:
-    return one.reshape(len(one), 1, -1) @ other.reshape(len(one), -1, 1)
-
-
-def _times(stacked: Floats, matrix: Floats) -> Floats:
-    """`stacked @ matrix` as one product, which reads `matrix` once for all the models."""
-    models, classes, width = stacked.shape
-    return (stacked.reshape(models * classes, width) @ matrix).reshape(models, classes, -1)
+def _direction(
+    gradient: Floats,
+    history: deque[tuple[Floats, Floats, float]],
+    precondition: Callable[[Floats], Floats],
+    scale: float,
+) -> Floats:
+    """Return the next step by L-BFGS's two loops, from the last steps and how each turned the gradient."""
+    step, alphas = -gradient, []
+    for moved, turned, rho in reversed(history):
+        alphas.append(rho * float(np.vdot(moved, step)))
+        step -= alphas[-1] * turned
+    step = precondition(step)
+    step *= scale
+    for (moved, turned, rho), alpha in zip(history, reversed(alphas), strict=True):
+        step += (alpha - rho * float(np.vdot(turned, step))) * moved
+    return step

@@ -13,7 +13,9 @@ from ..data.storage import stored
 from ..graph.context import OWN, without_neighbours
 from ..graph.graph import Graph, edges_of
 from ..graph.neighbours import with_nearest
-from ..models.model import Model, Scores, TaskModel
+from ..models.model import Model
+from ..models.scores import Scores
+from ..models.task_model import TaskModel
 from .candidates import Candidates
 
 POOL_BYTES = 64 * 2**20
@@ -173,7 +175,7 @@ class CandidatePool:
                     parts.append(fitted.probabilities(rest))
                 self._probabilities[task] = np.concatenate(parts)
         graph = Graph(pool.rows, edges_of(pool.rows), model.known_labels(pool.rows))
-        scalers = {task: model.tasks[task].classifier.scalers[OWN] for task in self._probabilities}
+        scalers = {task: model.tasks[task].encoder.own for task in self._probabilities}
         return Scores(model, with_nearest(graph, model.neighbours, scalers), blocks, dict(self._probabilities))
 
     def release(self) -> None:

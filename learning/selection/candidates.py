@@ -13,7 +13,7 @@ from ..data.rows import Rows
 from ..data.segments import in_pieces
 from ..data.storage import stored
 from ..graph.context import BELIEF, OWN, PRIOR, concat_blocks
-from ..models.model import Scores
+from ..models.scores import Scores
 
 _PER_ROW = ("contents", "seen_at", "draws", "odds", "utility")
 

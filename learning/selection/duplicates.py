@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from ...schemas.arrays import Keys, Mask
 from ..data.scaling import Scaler
 from ..graph.context import OWN
-from ..models.model import Scores
+from ..models.scores import Scores
 
 _SKETCH_WIDTH = 8
 """A random projection keeps distances roughly, and this few dimensions make a tree search fast."""

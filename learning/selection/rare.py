@@ -3,10 +3,8 @@
 import numpy as np
 
 from ...schemas.arrays import Floats, Indices, Mask, largest, no_indices
-from ..data.scaling import WIDE_CLIP
-from ..graph.context import OWN
-from ..models.model import TaskModel
-from ..models.novelty import nearest_distances
+from ..models.novelty import Novelty, nearest_distances
+from ..models.task_model import TaskModel
 
 _THIN = 0.8
 """A class is thin below this share of the mean class's labels, times its weight."""
@@ -16,13 +14,9 @@ _LEAST_CHANCE = 0.05
 """A row less likely than this to be of a thin class is left to the other picks."""
 _AFTER_A_PICK = 0.7
 """What is left of a class's claim after each pick, so that thin classes take turns."""
-_FAR = 3
-_LEAST_FAR = 0.5
-"""Far is this many times the usual squared distance to a labelled row, and a quarter of that between any two rows."""
 _ROWS_COMPARED = 600
-"""Only the rows farthest from every class mean are compared with the exemplars, which bounds the time."""
-_OUTLYING = 8
-"""A scaled row's squared length is 1 on average."""
+"""Only so many of the remotest rows are compared with each other, which bounds the time."""
+FAR = 1
 
 
 def thin_class_rows(probabilities: Floats, model: TaskModel, count: int) -> Indices:
@@ -58,26 +52,21 @@ def sought_rows(probabilities: Floats, model: TaskModel) -> int:
     return int(np.minimum((probabilities[:, sought] > 0.5).sum(axis=0), np.ceil(missing[sought])).sum())
 
 
-def far_rows(features: Floats, model: TaskModel, count: int) -> Indices:
-    """Up to `count` rows that are far from the labelled ones and from each other, farthest first."""
-    if not (count and len(features) and model.label_counts.any()) or model.exemplars is None:
-        return no_indices()
-    features = model.classifier.scalers[OWN].apply(features, WIDE_CLIP)
-    usual = np.median(nearest_distances(features[:: len(features) // 100 + 1], model.exemplars))
-    rows = largest(nearest_distances(features, model.class_means[model.label_counts > 0]), _ROWS_COMPARED)
-    features, picks = features[rows], list[int]()
-    distances = nearest_distances(features, model.exemplars)
-    while len(picks) < count and distances.max() > max(_FAR * usual, _LEAST_FAR):
-        picks.append(best := int(distances.argmax()))
-        distances = np.minimum(distances, nearest_distances(features, features[[best]]))
-        distances[best] = 0
+def farthest_rows(features: Floats, places: Indices, remoteness: Floats, novelty: Novelty, count: int) -> Indices:
+    """Return up to `count` of the `places`, by position, that are unknown and would stay so after the other picks."""
+    rows = largest(remoteness, min(int((remoteness > FAR).sum()), _ROWS_COMPARED))
+    placed, left, picks = novelty.placed(features[places[rows]]), remoteness[rows], list[int]()
+    while len(picks) < count and left.max(initial=0) > FAR:
+        picks.append(best := int(left.argmax()))
+        left = np.minimum(left, nearest_distances(placed, placed[[best]]) / np.float32(novelty.limit))
+        left[best] = 0
     return rows[picks]
 
 
-def rarity(features: Floats, probabilities: Floats, model: TaskModel) -> Floats:
-    """From 0 to 1, and cheap enough for every row: whether it is outlying, or of a class that is sought."""
-    outlying = (np.einsum("ij,ij->i", features, features) / _OUTLYING).clip(max=1) ** 2
-    return np.asarray(np.maximum(outlying, probabilities[:, _needs(model)[1]].max(axis=1, initial=0)), np.float32)
+def rarity(remoteness: Floats, probabilities: Floats, model: TaskModel) -> Floats:
+    """Return, from 0 to 1, how far each row is unknown or of a class that is sought."""
+    unknown = np.nan_to_num(remoteness / 2).clip(max=1) ** 2
+    return np.asarray(np.maximum(unknown, probabilities[:, _needs(model)[1]].max(axis=1, initial=0)), np.float32)
 
 
 def _weights(model: TaskModel) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from ...schemas.arrays import Floats, Indices, Mask, largest, no_indices
 from ...schemas.errors import LabelsieveError
 from ..data.scaling import Scaler
-from ..models.model import Scores
+from ..models.scores import Scores
 from .strategies.coverage import covering
 from .strategies.protocol import Pool, Quota, Strategy, share_of
 from .strategies.spread import evenly_in_time, is_recording

@@ -10,8 +10,7 @@ from ..models.softmax_fit import fit_softmax
 
 _FEWEST_LABELS = 15
 _MOST_JUDGED = 8
-_INVERSE_PENALTY = np.array([50], np.float32)
-_ITERATIONS = 20
+_INVERSE_PENALTY = 50
 _SLIPS = 0.15
 """The share of an honest annotator's labels that may be anything, since picks are the hardest samples."""
 _CARELESS = 0.7
@@ -48,10 +47,8 @@ def _judged(scaled: Floats, labels: Indices, annotators: Indices, number: int) -
     taught, own = (rows & np.isin(labels, known) for rows in (others, ~others))
     if len(known) < 2 or taught.sum() < _FEWEST_LABELS or not own.any():
         return None
-    start, weights = np.zeros((1, len(known), scaled.shape[1] + 1), np.float32), np.ones(taught.sum(), np.float32)
-    [fitted] = fit_softmax(
-        scaled[taught], np.searchsorted(known, labels[taught]), weights, _INVERSE_PENALTY, start, _ITERATIONS
-    )
+    start, weights = np.zeros((len(known), scaled.shape[1] + 1), np.float32), np.ones(taught.sum(), np.float32)
+    fitted = fit_softmax(scaled[taught], np.searchsorted(known, labels[taught]), weights, _INVERSE_PENALTY, start)
     beliefs, given = (
         softmax(scaled[own] @ fitted[:, :-1].T + fitted[:, -1], axis=1),
         np.searchsorted(known, labels[own]),

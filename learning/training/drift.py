@@ -170,6 +170,6 @@ def _taken_over(number: int, before: _Labelled, in_its_place: _Labelled) -> bool
 
 def _predicted(before: _Labelled, others: Floats) -> Indices:
     features, (present, labels) = before.features, np.unique(before.labels, return_inverse=True)
-    start = np.zeros((1, len(present), features.shape[1] + 1), np.float32)
-    model = fit_softmax(features, labels, np.ones(len(labels), np.float32), np.full(1, 30, np.float32), start, 15)[0]
+    start = np.zeros((len(present), features.shape[1] + 1), np.float32)
+    model = fit_softmax(features, labels, np.ones(len(labels), np.float32), 30, start)
     return np.asarray(present[(others @ model[:, :-1].T + model[:, -1]).argmax(axis=1)])

@@ -3,21 +3,22 @@
 A model believes what it was fitted on, so each label is judged by one that was fitted without it.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.arrays import Floats, Mask
+from ...schemas.arrays import Floats, Indices, Mask
 from ...schemas.learning_settings import LearningSettings
 from ...schemas.tasks import TaskKey
 from ..data.marks import UNKNOWN
 from ..data.scaling import Scaler
-from ..graph.context import OTHER
-from ..models.classifier import scale
+from ..graph.context import OTHER, View
 from ..models.label_kinds import kind_of
+from .drift import DriftDetector
+from .held_out import folds_of, hold_out
 from .state import TrainState
-from .task_fit import fit_task
+from .task_fit import Task, fit_data, fit_encoder, members_of
 from .training_set import TrainingSet
 
 FOLDS = 5
@@ -39,6 +40,7 @@ class LabelError(NamedTuple):
 def label_errors(
     state: TrainState,
     settings: LearningSettings,
+    families: Mapping[TaskKey, Mapping[str, Indices]],
     on_fold: Callable[[], None] = lambda: None,
     suspect: Collection[int] = (),
 ) -> list[LabelError]:
@@ -49,7 +51,8 @@ def label_errors(
     found, suspect = {}, set(suspect)
     for task, examples in state.human.items():
         classes = state.classes[task]
-        beliefs = _held_out_beliefs(task, classes, examples, settings, on_fold, ~np.isin(examples.keys, list(suspect)))
+        trusted = ~np.isin(examples.keys, list(suspect))
+        beliefs = _held_out_beliefs(task, classes, families.get(task, {}), examples, settings, on_fold, trusted)
         kind = kind_of(examples.targets)
         both = examples.targets, np.where(examples.targets == UNKNOWN, UNKNOWN, kind.decide(beliefs))
         given, best = (kind.chance(beliefs, each) for each in both)
@@ -61,8 +64,9 @@ def label_errors(
 
 
 def _held_out_beliefs(
-    task: TaskKey,
+    key: TaskKey,
     classes: list[str],
+    families: Mapping[str, Indices],
     examples: TrainingSet,
     settings: LearningSettings,
     on_fold: Callable[[], None],
@@ -71,17 +75,15 @@ def _held_out_beliefs(
     """(rows, classes), and zeros where the other folds hold too little to fit."""
 
     def scaler_of(source: str, _: int) -> Scaler | None:
-        block = examples.own if source == task else examples.blocks[OTHER + source]
+        block = examples.own if source == key else examples.blocks[OTHER + source]
         return Scaler.of(block[given]) if (given := ~np.isnan(block[:, 0])).any() else None
 
+    task = Task(key, classes, settings, scaler_of, families=families)
+    encoder = fit_encoder(task, examples)
+    data = fit_data(task, examples, encoder, DriftDetector.blank())
+    members = members_of(task, data, encoder)
+    folds = folds_of(examples.labels, examples.in_recording_order(), FOLDS)
+    held = hold_out(members, data, folds, trusted=trusted, on_fold=on_fold)
     beliefs = np.zeros((len(examples), len(classes)), np.float32)
-    # Each class is dealt evenly over the folds, so that a rare one is not missing from the model that judges it.
-    folds = np.argsort(np.lexsort((examples.keys, examples.labels))) % FOLDS
-    for fold in np.unique(folds):
-        held, rest = np.flatnonzero(folds == fold), np.flatnonzero((folds != fold) & trusted)
-        if len(np.unique(examples.labels[rest])) > 1:
-            # No pseudo-labels, neighbours' labels or earlier weights: all have seen the held rows.
-            classifier = fit_task(task, classes, {}, examples.take(rest), None, scaler_of, settings).classifier
-            beliefs[held] = classifier.probabilities(scale(examples.take(held).blocks, classifier.scalers))
-        on_fold()
+    beliefs[held.rows] = held.mixed(held.shares(members)[View.WHOLE])
     return beliefs

@@ -7,7 +7,7 @@ from ...schemas.tasks import TaskKey
 from ..data.marks import Targets
 from ..graph.graph import UNLABELLED
 from ..models.label_kinds import kind_of
-from ..models.model import Scores
+from ..models.scores import Scores
 
 PSEUDO_WEIGHT = 0.5
 """Under a person's label, which can then overrule it."""

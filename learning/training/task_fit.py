@@ -1,243 +1,214 @@
-"""One task's classifier: evaluated on its new labels first, and then fitted on all that are held."""
+"""Fits one task's model, link by link.
+
+A renewal fits every link afresh, and holds labels out to choose the mixture. It is due once the labels have
+doubled. The fits in between keep the encoder and the shares, and only go on fitting the members that serve.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ...schemas.arrays import Floats, Indices
 from ...schemas.learning_settings import LearningSettings
 from ...schemas.tasks import TaskKey
-from ..data.marks import PRESENT, UNKNOWN, Marks, mark_weights
-from ..data.scaling import WIDE_CLIP, Scaler
-from ..graph.context import BELIEF, OTHER, OUTSIDE, OWN, PRIOR, VERDICTS, View, apart_of
+from ..data.marks import UNKNOWN
+from ..data.scaling import Scaler
+from ..graph.context import OTHER, OUTSIDE, OWN, VERDICTS, View, rows_of
+from ..graph.jumps import Jumps
 from ..models.calibration import Calibration
-from ..models.classifier import Classifier, FitData, evenly_by_class, last_third, scale
-from ..models.ensemble import Ensemble
-from ..models.estimator import Estimator, check_estimator
-from ..models.model import LabelSet, TaskModel
-from ..models.novelty import Novelty
-from ..models.outside import WithOutside
+from ..models.encoder import Encoder
+from ..models.estimator import check_estimator
+from ..models.examples import evenly_by_class
+from ..models.members import Problem, members_for
+from ..models.mixture import Mixture, Shares
+from ..models.novelty import EXEMPLARS, Novelty
+from ..models.outside import OutsideModel
+from ..models.smoother import Smoother
+from ..models.spreading import NeighbourGraph
+from ..models.task_model import LabelSet, TaskModel
 from . import pseudo_labels
+from .class_factors import class_factors
 from .drift import DriftDetector
+from .held_out import (
+    FOLDS,
+    MOST_HELD_OUT,
+    FitData,
+    Members,
+    evenly_spaced_by_class,
+    folds_of,
+    hold_out,
+    present_classes,
+)
 from .training_set import Origin, TrainingSet
 
 NEWEST_LABELS = 50
 """How many labels stand for the stream as it is now, when a scaler is checked."""
-_OWN_LEARNERS = ("ensemble", "softmax")
-_ALWAYS_AFRESH = 500
-"""Up to this many labels, a fit from nothing is as quick as a warm start."""
-_FEWEST_TO_HOLD_OUT = 30
-_MOST_TO_HOLD_OUT = 2_000
-"""With fewer labels a split tells no member apart, and with more it only costs time."""
-_EXEMPLARS = 256
-"""Enough to tell that a row is unlike all that were labelled, and few enough to compare a pool with."""
-_MOST_TO_CALIBRATE = 500
-_FIRST_BELIEF_SHARE = 0.5
-"""Until answers say otherwise, for a classifier that reads its neighbours itself. One that does not needs them all."""
-_SET_TILT = 0.5
-"""The power of a class's rarity by which its odds are raised. At 0 it is missed, and at 1 it is named too often."""
+_FEWEST_TO_HOLD_OUT = 15
+"""With fewer labels a split tells no member apart."""
+RENEWAL_SHARE = 1
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a fit knows of its task, besides the labels.
+
+    `outside` numbers the classes that samples' own probabilities name, and `families` has the columns of each kind.
+    `scaler_of` measures the features of a task, given their width. `unlabelled` holds recent rows, if labels are few.
+    """
+
+    key: TaskKey
+    classes: list[str]
+    settings: LearningSettings
+    scaler_of: Callable[[str, int], Scaler | None]
+    outside: Mapping[str, int] = field(default_factory=dict)
+    families: Mapping[str, Indices] = field(default_factory=dict)
+    unlabelled: Floats | None = None
+
+
+class _Choices(NamedTuple):
+    """What a renewal chooses from held-out labels."""
+
+    shares: list[Shares]
+    outside: OutsideModel | None
+    calibration: Calibration | None
 
 
 def check_learner(settings: LearningSettings) -> None:
-    if settings.learner not in _OWN_LEARNERS:
+    """Raise an error for a learner that cannot be used."""
+    if settings.learner not in ("ensemble", "softmax"):
         check_estimator(settings)
 
 
-def evaluated(model: TaskModel, new: TrainingSet, held: TrainingSet, latest: int) -> TaskModel:
-    """The old model with its evidence brought up to date, before it learns from these labels.
-
-    Only samples from after `latest`, the newest that it was fitted on, can show that the stream has changed.
-    """
-    classifier, drift = model.classifier, model.drift
-    scaled = scale(new.blocks, classifier.scalers)
-    later = new.take(np.flatnonzero(new.seen_at > latest)).single_labelled()
-    # An outside model's mistakes say nothing of whether our labels are out of date.
-    if (inner := _inner(classifier)) and len(later):
-        drift = drift.after(inner.probabilities(scale(later.blocks, classifier.scalers)), later.labels, later.seen_at)
-        drift = drift.followed_up(held.single_labelled(), classifier.scalers[OWN])
-    if drift.changes > model.drift.changes:
-        model = replace(model, labels_to_renewal=0, teacher_gain=0)
-
-    model = _calibrated(model, new)
-    inner = inner.evaluated(scaled, new.targets) if isinstance(inner, Ensemble) else inner
-    if isinstance(classifier, WithOutside):
-        # Without a model of our own there is nothing to compare with.
-        classifier = replace(classifier.evaluated(scaled, new.targets), inner=inner) if inner else classifier
-    else:
-        classifier = inner or classifier
-    model = replace(model, classifier=classifier, drift=drift, labels_to_renewal=model.labels_to_renewal - len(new))
-    if BELIEF not in new.blocks:
-        return model
-    scored = ~np.isnan(new.blocks[BELIEF][:, 0] + new.blocks[PRIOR][:, 0])
-    evidence = new.blocks[PRIOR][scored], new.blocks[BELIEF][scored], new.targets[scored]
-    return replace(model, teacher_gain=pseudo_labels.teacher_gain(model.teacher_gain, *evidence))
-
-
-def _calibrated(model: TaskModel, new: TrainingSet) -> TaskModel:
-    """With its results on labels that it was not fitted on."""
-    if not model.calibration:
-        return model
-    new = new.take(np.arange(len(new))[:: len(new) // _MOST_TO_CALIBRATE + 1])
-    scaled = scale(new.blocks, model.classifier.scalers)
-    by_view = [model.probabilities(new.blocks, scaled, view) for view in View]
-    messages = np.zeros_like(by_view[0])
-    if BELIEF in new.blocks:
-        shared = min(new.blocks[BELIEF].shape[1], messages.shape[1])
-        ratios = model.kind.odds(new.blocks[BELIEF][:, :shared]) / model.kind.odds(new.blocks[PRIOR][:, :shared])
-        messages[:, :shared] = np.nan_to_num(np.log(ratios)) * (1 - apart_of(new.blocks))[:, None]
-    picked = np.asarray(new.origins == Origin.BOUGHT)
-    return replace(model, calibration=model.calibration.after(by_view, messages, new.targets, picked))
-
-
-def with_first_calibration(
-    model: TaskModel, examples: TrainingSet, settings: LearningSettings, unlabelled: Floats | None
-) -> TaskModel:
-    """Labels that came all at once were never predicted, so a copy is fitted without the newest of each class."""
-    if not model.calibration or model.calibration.tested or len(examples) < _FEWEST_TO_HOLD_OUT:
-        return model
-    rows = np.argsort(examples.seen_at, kind="stable")
-    rows = rows[last_third(examples.labels[rows])]
-    rows = rows[:: len(rows) // _MOST_TO_CALIBRATE + 1]
-    if len(rows) and (without := fit_without(model, examples, rows, settings, unlabelled)):
-        return replace(model, calibration=_calibrated(without, examples.take(rows)).calibration)
-    return model
-
-
 def fit_task(
-    task: TaskKey,
-    classes: list[str],
-    outside: Mapping[str, int],
-    examples: TrainingSet,
-    before: TaskModel | None,
-    scaler_of: Callable[[str, int], Scaler | None],
-    settings: LearningSettings,
-    unlabelled: Floats | None = None,
+    task: Task, examples: TrainingSet, before: TaskModel | None, jumps_of: Callable[[Encoder, Floats], Jumps | None]
 ) -> TaskModel:
-    """Scalers and landmarks are kept until the labels have doubled or turned over, so that most fits start warm.
-
-    `outside` numbers the classes that samples' own probabilities name.
-    """
+    """Return the model of these examples. `jumps_of` measures a recording's steps, given some scaled labelled rows."""
     drift = before.drift if before else DriftDetector.blank()
-    pseudo = examples.origins == Origin.PSEUDO
-    names = [name for name in examples.blocks if not name.startswith(OUTSIDE) and name not in VERDICTS]
-    names = names if settings.learner == "ensemble" else [OWN]
-    if before and _still_suits(before, names, examples):
-        scalers, labels_to_renewal = before.classifier.scalers, before.labels_to_renewal
+    kept = before if before and _still_suits(before, task, examples) else None
+    encoder = kept.encoder if kept else fit_encoder(task, examples)
+    data = fit_data(task, examples, encoder, drift)
+    members = members_of(task, data, encoder)
+    human_rows = np.flatnonzero(examples.origins != Origin.PSEUDO)
+    human, human_data = examples.take(human_rows), data.take(human_rows)
+
+    if kept and kept.mixture and kept.mixture.members.keys() <= {member.name for member, _ in members}:
+        choices = _Choices(kept.mixture.shares, kept.outside, kept.calibration)
+        mixture, labels_to_renewal = _fit_mixture(members, data, choices.shares, kept.mixture), kept.labels_to_renewal
     else:
-        sources = {name: name.removeprefix(OTHER) if name.startswith(OTHER) else task for name in names}
-        scalers = {
-            name: scaler for name in names if (scaler := scaler_of(sources[name], examples.blocks[name].shape[1]))
-        }
-        labels_to_renewal = int((~pseudo).sum())
-        labels_to_renewal *= labels_to_renewal > _ALWAYS_AFRESH
+        choices = _choose(task, members, human, human_data)
+        mixture, labels_to_renewal = _fit_mixture(members, data, choices.shares), int(RENEWAL_SHARE * len(human))
+    # Labels that came after a fit test the whole chain as it serves, so their evidence is the better one.
+    is_calibrated = before and before.calibration and before.calibration.is_tested
 
-    data = _fit_data(examples, scalers, drift, len(classes), unlabelled)
-    present = examples.labels == np.arange(len(classes))[:, None] if data.marks is None else data.marks.T == PRESENT
-    membership = present * data.weights
-    class_weights = np.array([settings.class_weights.get(name, 1) for name in classes], np.float32)
-    factors = class_weights / membership.sum(axis=1).clip(1) if settings.objective == "balanced" else class_weights
-    if data.marks is not None:
-        factors = class_weights * _set_factors(data.marks, data.weights, settings)
-    human = np.flatnonzero(~pseudo)
-    exemplars = examples.own[human[evenly_by_class(examples.labels[human], _EXEMPLARS)]]
-    human = human[np.argsort(examples.seen_at[human], kind="stable")]
+    exemplars = human_data.encoded[OWN][evenly_by_class(human.labels, EXEMPLARS)]
+    # The directions of jumps mean nothing under another scaler.
+    jumps = jumps_of(encoder, exemplars) or (kept.smoother.jumps if kept else None)
+    class_weights = np.array([task.settings.class_weights.get(name, 1) for name in task.classes], np.float32)
+    membership = data.membership()
+    is_late = folds_of(human.labels, np.argsort(human.seen_at, kind="stable")) == FOLDS - 1
     return TaskModel(
-        classes=classes,
+        classes=task.classes,
         width=examples.own.shape[1],
-        classifier=_classifier(data, outside, before.classifier if before else None, settings),
-        class_means=membership @ data.scaled[OWN] / np.maximum(membership.sum(axis=1), 1e-9)[:, None],
-        context_gain=0,
-        teacher_gain=before.teacher_gain if before else 0.0,
+        encoder=encoder,
+        mixture=mixture,
+        outside=choices.outside,
+        class_factors=class_factors(data, class_weights, balanced=task.settings.objective == "balanced"),
+        smoother=Smoother.fit(jumps, members_read_neighbours=len(encoder.scalers) > 1),
+        calibration=before.calibration if before and is_calibrated else choices.calibration,
+        novelty=Novelty.fit(human.own, human_data.encoded[OWN], human.labels, is_late, human.seen_at),
         trained_on=LabelSet(examples.ids, examples.labels, examples.origins, examples.marks),
-        drift=drift,
-        labels_to_renewal=labels_to_renewal,
-        exemplars=scalers[OWN].apply(exemplars, WIDE_CLIP),
         class_weights=class_weights,
-        class_factors=None if (factors == 1).all() else factors,
-        novelty=Novelty.fit(examples.own[human], data.scaled[OWN][human], examples.labels[human]),
-        calibration=(before and before.calibration)
-        or Calibration.blank(_FIRST_BELIEF_SHARE if len(scalers) > 1 else 1),
-        jumps=before.jumps if before else None,
+        class_means=membership @ data.encoded[OWN] / np.maximum(membership.sum(axis=1), 1e-9)[:, None],
+        exemplars=exemplars,
+        drift=drift,
+        teacher_gain=before.teacher_gain if before else 0.0,
+        labels_to_renewal=labels_to_renewal,
     )
 
 
-def fit_without(
-    model: TaskModel, examples: TrainingSet, left_out: Indices, settings: LearningSettings, unlabelled: Floats | None
-) -> TaskModel | None:
-    """The same model from fewer rows, or None if they have one class. It keeps the scalers and the mixture."""
-    rest = examples.take(np.setdiff1d(np.arange(len(examples)), left_out))
-    if len(np.unique(rest.labels)) < 2:
-        return None
-    # Another dict of scalers rules out a warm start, from coefficients that have seen the rows.
-    data = _fit_data(rest, dict(model.classifier.scalers), model.drift, len(model.classes), unlabelled)
-    outside = model.classifier.classes if isinstance(model.classifier, WithOutside) else {}
-    return replace(model, classifier=_classifier(data._replace(is_copy=True), outside, model.classifier, settings))
+def fit_encoder(task: Task, examples: TrainingSet) -> Encoder:
+    """Return an encoder for the blocks of these examples that the learner reads."""
+    scalers = {}
+    for name in _block_names(task, examples):
+        source = name.removeprefix(OTHER) if name.startswith(OTHER) else task.key
+        if scaler := task.scaler_of(source, examples.blocks[name].shape[1]):
+            scalers[name] = scaler
+    return Encoder(scalers)
 
 
-def _fit_data(
-    examples: TrainingSet, scalers: dict[str, Scaler], drift: DriftDetector, classes: int, unlabelled: Floats | None
-) -> FitData:
-    pseudo = examples.origins == Origin.PSEUDO
-    weights, marks = drift.weights(examples.labels, examples.seen_at), examples.marks
-    if marks is not None:
+def fit_data(task: Task, examples: TrainingSet, encoder: Encoder, drift: DriftDetector) -> FitData:
+    """Return the examples encoded, and weighted for what each label is worth."""
+    weights, marks = examples.run_weights(), examples.marks
+    if marks is None:
+        weights *= drift.weights(examples.labels, examples.seen_at)
+    else:
         # Of an old set, only what it says of the class that changed is stale.
-        stale = drift.stale(np.arange(classes), examples.seen_at[:, None])
-        weights, marks = np.ones(len(marks), np.float32), np.where(stale, np.int8(UNKNOWN), marks)
-    weights[pseudo] *= pseudo_labels.PSEUDO_WEIGHT
-    others = None if unlabelled is None else scalers[OWN].apply(unlabelled)
-    return FitData(scalers, scale(examples.blocks, scalers), examples.labels, weights, pseudo, classes, marks, others)
+        is_stale = drift.stale(np.arange(len(task.classes)), examples.seen_at[:, None])
+        marks = np.where(is_stale, np.int8(UNKNOWN), marks)
+    weights[examples.origins == Origin.PSEUDO] *= pseudo_labels.PSEUDO_WEIGHT
+    data = FitData(encoder.encode(examples.blocks), examples.labels, marks, weights, len(task.classes))
+    if task.unlabelled is None:
+        return data
+    rows = np.vstack([data.encoded[OWN], encoder.own.apply(task.unlabelled)])
+    return replace(data, graph=NeighbourGraph(rows), places=np.arange(len(data)))
 
 
-def _set_factors(marks: Marks, weights: Floats, settings: LearningSettings) -> Floats:
-    """At even odds a rare class would hardly ever be predicted."""
-    each = mark_weights(marks, weights)
-    present, absent = (each * (marks == PRESENT)).sum(axis=0), (each * (marks != PRESENT)).sum(axis=0)
-    return np.asarray(
-        ((absent + 1) / (present + 1)) ** (1 if settings.objective == "balanced" else _SET_TILT), np.float32
+def members_of(task: Task, data: FitData, encoder: Encoder) -> Members:
+    """Return the members that suit the task."""
+    problem = Problem(encoder, task.families, len(data.present), data.marks is not None, data.graph is not None)
+    return members_for(problem, task.settings)
+
+
+def _block_names(task: Task, examples: TrainingSet) -> list[str]:
+    if task.settings.learner != "ensemble":
+        return [OWN]
+    return [name for name in examples.blocks if not name.startswith(OUTSIDE) and name not in VERDICTS]
+
+
+def _still_suits(before: TaskModel, task: Task, examples: TrainingSet) -> bool:
+    """Return whether the last renewal still holds."""
+    if before.labels_to_renewal <= 0 or before.classes != task.classes or not before.mixture:
+        return False
+    newest = examples.own[np.argsort(examples.seen_at)[-NEWEST_LABELS:]]
+    return (
+        np.array_equal(before.mixture.present, present_classes(examples.labels, examples.marks))
+        and set(_block_names(task, examples)) == set(before.encoder.scalers)
+        and (before.outside.classes if before.outside else {}) == task.outside
+        and before.encoder.own.fits(newest)
     )
 
 
-def _still_suits(before: TaskModel, names: list[str], examples: TrainingSet) -> bool:
-    scalers = before.classifier.scalers
-    newest = np.argsort(examples.seen_at)[-NEWEST_LABELS:]
-    return before.labels_to_renewal > 0 and set(names) == set(scalers) and scalers[OWN].fits(examples.own[newest])
+def _choose(task: Task, members: Members, examples: TrainingSet, data: FitData) -> _Choices:
+    """Hold the labels out, and choose from how the members then do. With too few, all members count alike."""
+    order = examples.in_recording_order()
+    drawn = order[evenly_spaced_by_class(examples.labels[order], MOST_HELD_OUT)]
+    some = data.take(drawn)
+    folds = folds_of(some.labels, np.arange(len(some))) if len(some) >= _FEWEST_TO_HOLD_OUT else np.full(len(some), -1)
+    held = hold_out(members, some, folds)
+    shares = held.shares(members)
+    by_view = [held.mixed(each) for each in shares]
+
+    outside = OutsideModel(dict(task.outside), data.marks is not None) if task.outside else None
+    if outside and not data.has_two_classes:
+        outside = replace(outside, shares=np.array([0, 1, 0], np.float32))
+    elif outside:
+        blocks = rows_of(some.encoded, held.rows)
+        outside = outside.fit(by_view[View.WHOLE], blocks, held.targets, held.weights)
+        by_view = [outside.mixed(each, blocks) for each in by_view]
+    is_picked = examples.origins[drawn[held.rows]] == Origin.BOUGHT
+    return _Choices(shares, outside, Calibration().after(by_view, held.targets, held.weights, is_picked))
 
 
-def _inner(classifier: Classifier | None) -> Classifier | None:
-    return classifier.inner if isinstance(classifier, WithOutside) else classifier
-
-
-def _classifier(
-    data: FitData, outside: Mapping[str, int], before: Classifier | None, settings: LearningSettings
-) -> Classifier:
-    if not outside:
-        return _own_classifier(data, _inner(before), settings)
-    inner = _own_classifier(data, _inner(before), settings) if len(np.unique(data.labels)) > 1 else None
-    held_out = before.held_out if isinstance(before, WithOutside) else np.empty((3, 0), np.float32)
-    mixed = WithOutside(data.scalers, inner, data.class_count, dict(outside), held_out, data.marks is not None)
-    if inner and not held_out.shape[1] and (split := _first_split(data)) and len(np.unique(split[0].labels)) > 1:
-        early = replace(mixed, inner=_own_classifier(split[0], None, settings))
-        return replace(early.evaluated(split[1].scaled, split[1].targets), inner=inner)
-    return mixed
-
-
-def _own_classifier(data: FitData, before: Classifier | None, settings: LearningSettings) -> Classifier:
-    if settings.learner not in _OWN_LEARNERS:
-        return Estimator.fit(data, settings)
-    single = settings.learner == "softmax"
-    ensemble = Ensemble.fit(data, before if isinstance(before, Ensemble) else None, single=single)
-    if ensemble.held_out or single or not (split := _first_split(data)):
-        return ensemble
-    early = Ensemble.fit(split[0], None, single=False)
-    return replace(ensemble, held_out=early.evaluated(split[1].scaled, split[1].targets).held_out)
-
-
-def _first_split(data: FitData) -> tuple[FitData, FitData] | None:
-    """Labels that came all at once were never predicted, so a copy is fitted on two thirds and tested on the rest."""
-    rows = np.flatnonzero(~data.pseudo)
-    if len(rows) < _FEWEST_TO_HOLD_OUT:
+def _fit_mixture(
+    members: Members, data: FitData, shares: list[Shares], previous: Mixture | None = None
+) -> Mixture | None:
+    if not data.has_two_classes:
         return None
-    rows = rows[:: -(-len(rows) // _MOST_TO_HOLD_OUT)]
-    late = last_third(data.labels[rows])
-    return (data.take(rows[~late]), data.take(rows[late])) if late.any() else None
+    fitted = {
+        member.name: data.fit(member, inputs, previous.members[member.name].model if previous else None)
+        for member, inputs in members
+        if any(member.name in each for each in shares)
+    }
+    return Mixture(data.class_count, data.present, fitted, shares)

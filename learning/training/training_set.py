@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.arrays import Floats, Indices, Keys
+from ...schemas.arrays import Doubles, Floats, Indices, Keys
 from ..data.marks import PRESENT, Marks, Targets, rarest_classes
 from ..data.storage import stored
 from ..graph.context import OWN, concat_blocks
@@ -16,6 +16,11 @@ from ..graph.graph import UNLABELLED
 
 _MOST_BYTES = 128 * 2**20
 """Wide rows get fewer than `training_rows`, which bounds a fit's memory."""
+_FEW_A_CLASS = 15
+_MOST_FEW = 1_500
+"""Searches for neighbours run only up to this many labels, so a long stream does not pay for them."""
+_RUN_DISCOUNT = 0.5
+"""A run of n rows weighs as √n labels. Its rows are neither n tests of the class nor just one."""
 
 
 class Origin(IntEnum):
@@ -43,6 +48,8 @@ class TrainingSet:
     seen_at: Indices
     blocks: dict[str, Floats]
     marks: Marks | None = None
+    places: Doubles | None = None
+    """(rows, 2): a number for each row's source, and its time. Either is NaN where it is not known."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -50,7 +57,7 @@ class TrainingSet:
     def take(self, rows: Indices) -> Self:
         blocks = {name: block[rows] for name, block in self.blocks.items()}
         columns = self.ids.take(rows), self.keys[rows], self.labels[rows], self.origins[rows], self.seen_at[rows]
-        return type(self)(*columns, blocks, None if self.marks is None else self.marks[rows])
+        return type(self)(*columns, blocks, None if self.marks is None else self.marks[rows], self._places[rows])
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -64,7 +71,33 @@ class TrainingSet:
             np.concatenate([part.seen_at for part in parts]),
             concat_blocks([part.blocks for part in parts]),
             None if parts[0].marks is None else np.concatenate([part.targets for part in parts]),
+            np.concatenate([part._places for part in parts]),
         )
+
+    @property
+    def _places(self) -> Doubles:
+        return np.full((len(self), 2), np.nan) if self.places is None else self.places
+
+    def in_recording_order(self) -> Indices:
+        """Return the rows by source, in the order that the sources came, and then by time or else by arrival."""
+        sources, times = np.nan_to_num(self._places.T)
+        _, source_of = np.unique(sources, return_inverse=True)
+        came_at = np.full(len(self), np.iinfo(np.int64).max)
+        np.minimum.at(came_at, source_of, self.seen_at)
+        return np.lexsort((self.seen_at, times, sources, came_at[source_of]))
+
+    def run_weights(self) -> Floats:
+        """Return each row's weight: 1, or less in a run of neighbours with one label, which repeat each other."""
+        order, weights = self.in_recording_order(), np.ones(len(self), np.float32)
+        sources, times = self._places[order].T
+        steps, labels = np.diff(times), self.labels[order]
+        is_given = ~np.isin(self.origins[order], (Origin.BOUGHT, Origin.AUDIT, Origin.PSEUDO))
+        follows = (sources[1:] == sources[:-1]) & (steps > 0) & is_given[1:] & is_given[:-1]
+        if follows.any():
+            follows &= (steps <= 1.5 * np.median(steps[follows])) & (labels[1:] == labels[:-1])
+            runs = np.cumsum(np.append(True, ~follows))
+            weights[order] = np.bincount(runs)[runs] ** -float(_RUN_DISCOUNT)
+        return weights
 
     def current(self) -> Self:
         """Each row once, with its last label, and without those that were withdrawn."""
@@ -106,6 +139,11 @@ class TrainingSet:
     @property
     def own(self) -> np.ndarray:
         return self.blocks[OWN]
+
+
+def has_few_labels(counts: Floats | Indices) -> bool:
+    """Return whether the unlabelled rows' shape still says more than the borders that these labels by class draw."""
+    return bool(counts.sum() < min(_FEW_A_CLASS * np.count_nonzero(counts), _MOST_FEW))
 
 
 def last_of_each(keys: Keys) -> Indices:

@@ -12,7 +12,8 @@ from ...datasets.writer import write_tables
 from ...features.sensor.samples import Describer
 from ...learning.data.marks import UNKNOWN
 from ...learning.data.storage import pack
-from ...learning.models.model import Model, TaskModel
+from ...learning.models.model import Model
+from ...learning.models.task_model import TaskModel
 from ...learning.training.training_set import Origin
 from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_keys

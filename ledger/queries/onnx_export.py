@@ -28,6 +28,6 @@ def export_onnx(ledger: Ledger, row: StreamRow, version: int, task: str | None, 
     about = {"stream": row.name, "version": version, "classes": own.classes, "multi_label": own.multi_label}
     metadata = {name: json.dumps(value) for name, value in (about | inputs_of(model, key, row)).items()}
     write_file(path, to_onnx(own, model.columns.get(key), metadata).SerializeToString())
-    if set(own.classifier.scalers) == {OWN}:
+    if set(own.encoder.scalers) == {OWN}:
         return None
     return SqlStreams(ledger).read(row.name, lambda work: alone(work, model, key))

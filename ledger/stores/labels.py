@@ -118,7 +118,7 @@ class SqlLabels:
         return {key: np.frombuffer(data, "<f4", width) for key, width, data in rows}
 
     def changes(self, after: int, until: int) -> Iterator[LabelRows]:
-        columns = [labels.c[name] for name in ("key", "sample_id", "label", "origin", "seen_at")]
+        columns = [labels.c[name] for name in ("key", "sample_id", "label", "origin", "seen_at", "source", "time")]
         query = (
             sql.select(labels.c.task, features.c.extractor, features.c.layout, *columns, features.c.data)
             .join_from(labels, features, SAME_KEY)
@@ -130,9 +130,11 @@ class SqlLabels:
             for kind, run in groupby(rows, itemgetter(slice(3))):
                 groups[kind] += run
             for (task, extractor, layout), group in groups.items():
-                _, _, _, keys, ids, given, origins, seen_at, data = zip(*group, strict=True)
+                _, _, _, keys, ids, given, origins, seen_at, sources, times, data = zip(*group, strict=True)
                 targets, blocks = list(map(decode, given)), decode_blocks(layout, data)
-                yield LabelRows(TaskKey.of(task, extractor), keys, ids, targets, origins, seen_at, blocks)
+                yield LabelRows(
+                    TaskKey.of(task, extractor), keys, ids, targets, origins, seen_at, sources, times, blocks
+                )
 
 
 def encode_blocks(blocks: Mapping[str, Floats]) -> tuple[str, list[bytes]]:

@@ -12,7 +12,8 @@ from ...labeling.kinds import TaskKind
 from ...labeling.stats import LastPick, StreamStats
 from ...labeling.targets import Target
 from ...learning.graph.context import BELIEF, PRIOR
-from ...learning.models.model import Model, Scores
+from ...learning.models.model import Model
+from ...learning.models.scores import Scores
 from ...learning.selection import duplicates
 from ...learning.selection.candidate_pool import Status
 from ...learning.selection.candidates import Candidates

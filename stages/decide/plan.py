@@ -7,7 +7,7 @@ import numpy as np
 from ...labeling import budget
 from ...labeling.budget import Caps
 from ...labeling.stats import StreamStats
-from ...learning.models.model import Scores
+from ...learning.models.scores import Scores
 from ...learning.selection.candidate_pool import CandidatePool, Status
 from ...learning.selection.select import AUDIT, COLD_SHARE, COLD_START, FEWEST_COLD, MOST_COLD, Plan
 from ...learning.selection.strategies.baselines import doubtful, margins

@@ -16,9 +16,9 @@ from ...learning.columns.stream_columns import StreamColumns, Widths
 from ...learning.data import validation
 from ...learning.data.rows import Rows
 from ...learning.graph import recent
-from ...learning.graph.context import OWN
 from ...learning.graph.graph import UNLABELLED, Edges, Graph
-from ...learning.models.model import NO_MODEL, Model, Scores
+from ...learning.models.model import NO_MODEL, Model
+from ...learning.models.scores import Scores
 from ...learning.selection.candidate_pool import POOL_BYTES, utility_of
 from ...learning.selection.candidates import Candidates, context_of, draws_of
 from ...learning.selection.rare import rarity
@@ -263,10 +263,9 @@ class Scorer:
         """Every row, still without its context."""
         utility = np.zeros(len(scores.graph), np.float32)
         for task, probabilities in scores.probabilities.items():
-            rare = rarity(scores.scaled[task][OWN], probabilities, self.model.tasks[task])
-            utility[scores.graph.rows.members[task]] = np.maximum(
-                utility_of(probabilities, self.model.tasks[task]), rare
-            )
+            model, members = self.model.tasks[task], scores.graph.rows.members[task]
+            rare = rarity(scores.remoteness[members], probabilities, model)
+            utility[members] = np.maximum(utility_of(probabilities, model), rare)
         return Candidates(
             rows,
             {task: {} for task in rows.members},

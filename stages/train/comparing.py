@@ -10,7 +10,8 @@ from ...labeling.history import held_out_label
 from ...learning.data.marks import PRESENT, UNKNOWN, Marks
 from ...learning.data.rows import Rows
 from ...learning.graph.graph import Graph
-from ...learning.models.model import Model, Scores
+from ...learning.models.model import Model
+from ...learning.models.scores import Scores
 from ...schemas.arrays import Floats, Keys, Mask, no_indices
 from ...schemas.identity import NO_KEY
 from ...schemas.tasks import TaskKey

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from ...features.sensor.families import families_of
 from ...labeling.classes import Classes
 from ...labeling.history import HELD_OUT
 from ...learning.graph.context import BELIEF, PRIOR
 from ...learning.graph.graph import UNLABELLED
 from ...learning.models.model import Model
 from ...learning.train import FitInput
-from ...learning.training.cross_fit import Audited
+from ...learning.training.audits import Audited
 from ...learning.training.state import TaskClasses, TrainState
 from ...learning.training.training_set import Origin, TrainingSet
 from ...schemas.arrays import Indices
+from ...schemas.identity import NO_KEY, text_keys
 from ...schemas.tasks import TaskKey
 from ..targets import as_arrays
 from ..work import StreamWork
@@ -31,9 +33,9 @@ def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
     )
     audited = Audited({key: each.labels for key, each in stats.audits.items() if each.label is not None}, stats.labels)
     recent, seen, relearn = work.shards.recent_rows(), stats.intake.samples, stats.backlog.relearn
-    return FitInput(
-        previous, state, human, new, recent, widths, classes, audited, seen, relearn, work.settings, work.task_columns
-    )
+    families = {task: families_of(task.extractor, width) for task, width in widths.items()}
+    given = previous, state, human, new, recent, widths, classes, audited, seen, relearn
+    return FitInput(*given, work.settings, work.task_columns, families)
 
 
 def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses:
@@ -67,4 +69,7 @@ def _changes(work: StreamWork, after: int) -> Iterator[tuple[TaskKey, TrainingSe
             labels, marks = as_arrays(rows.targets, kind, live, multi_label=bool(kind.classes.table.multi_label))
             keys, seen_at = np.array(rows.keys, np.int64), np.array(rows.seen_at, np.int64)
             given = np.array([origins[each] for each in rows.origins], np.int64)
-            yield rows.task, TrainingSet(pa.array(rows.ids, pa.string()), keys, labels, given, seen_at, blocks, marks)
+            sources = text_keys(pa.array(rows.sources, pa.string()))
+            places = np.column_stack([np.where(sources == NO_KEY, np.nan, sources), np.array(rows.times, np.float64)])
+            ids = pa.array(rows.ids, pa.string())
+            yield rows.task, TrainingSet(ids, keys, labels, given, seen_at, blocks, marks, places)

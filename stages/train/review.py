@@ -8,7 +8,6 @@ from scipy.special import bdtr
 
 from ...labeling.stats import Gain, Review, Suspect
 from ...labeling.worth import Differences, gain_of
-from ...learning.graph.context import OWN
 from ...learning.models.model import Model
 from ...learning.train import Fit
 from ...learning.training.contradictions import contradiction
@@ -136,7 +135,7 @@ def _suspect(work: StreamWork, result: Fit) -> Suspect | None:
     for task, examples in result.state.human.items() if len(people) > 1 else ():
         if task in result.model.tasks and examples.marks is None:
             rows, own = find(examples.keys, np.array(keys, np.int64)), result.model.tasks[task]
-            scaled = own.classifier.scalers[OWN].apply(examples.own[rows[rows >= 0]])
+            scaled = own.encoder.own.apply(examples.own[rows[rows >= 0]])
             found = contradiction(scaled, examples.labels[rows[rows >= 0]], numbers[rows >= 0]) if len(scaled) else None
             if found and people[found.annotator]:
                 classes = work.classes(task.task)

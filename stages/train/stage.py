@@ -12,7 +12,7 @@ from ...labeling.votes import count_votes
 from ...learning.models.model import Model
 from ...learning.train import Fit, FitInput, fit
 from ...learning.training.state import TrainState
-from ...schemas.errors import Outage
+from ...schemas.errors import LabelsieveError, Outage
 from ...schemas.events import Heartbeat
 from ..label_update import LabelUpdate
 from ..ports import Streams
@@ -47,8 +47,12 @@ class _Outcome:
     start: _Start
     result: Fit | None = None
     seconds: float = 0
-    error: str | None = None
+    failure: Exception | None = None
     review: tuple[Review, float | None] = Review(), None
+
+    @property
+    def error(self) -> str | None:
+        return f"{type(self.failure).__name__}: {self.failure}"[:500] if self.failure else None
 
 
 class TrainStage:
@@ -125,7 +129,7 @@ class TrainStage:
         except Outage:
             raise
         except Exception as error:
-            return _Outcome(start, error=f"{type(error).__name__}: {error}"[:500])
+            return _Outcome(start, failure=error)
         return _Outcome(start, result, time.perf_counter() - began, review=found)
 
     def _finish(self, outcome: _Outcome) -> None:
@@ -135,10 +139,10 @@ class TrainStage:
         if outcome.error and stands:
             wait = min(max(2 * wait, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
             self._retries[start.stream] = now + wait, wait, start.stats.changes.revision
-            serving = start.stats.controls.serving
-            _log.error(
-                "stream %r: the fit failed, so version %d still serves: %s", start.stream, serving, outcome.error
-            )
+            message = "stream %r: the fit failed, so version %d still serves: %s"
+            # An error of our own names its cause. Any other is a bug, which needs its traceback.
+            bug = None if isinstance(outcome.failure, LabelsieveError) else outcome.failure
+            _log.error(message, start.stream, start.stats.controls.serving, outcome.error, exc_info=bug)
 
 
 def _start(work: StreamWork) -> _Start:

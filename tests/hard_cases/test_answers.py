@@ -8,7 +8,7 @@ import pytest
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.data.storage import unpack
 from labelsieve.learning.graph.graph import Graph
-from labelsieve.learning.models.model import Scores
+from labelsieve.learning.models.scores import Scores
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.sample_input import to_samples
 from tests.support.data import blobs

@@ -19,20 +19,17 @@ def test_the_fit_reaches_the_minimum_that_scipy_finds(shape):
     labels = np.arange(shape[0]) % 3
     features = ((rng.normal(size=(3, shape[1]))[labels] + rng.normal(size=shape)) / np.sqrt(shape[1])).astype("f4")
     features -= features.mean(axis=0)
-    weights, inverse_penalties = rng.uniform(0.5, 1, shape[0]).astype("f4"), np.float32([2, 50])
+    weights = rng.uniform(0.5, 1, shape[0]).astype("f4")
 
     def loss(flat, inverse_penalty):
         model = flat.reshape(3, -1)
         right = softmax(features @ model[:, :-1].T + model[:, -1], axis=1)[np.arange(shape[0]), labels]
         return weights @ (1 - right**0.3) / 0.3 + np.square(model[:, :-1]).sum() / (2 * inverse_penalty)
 
-    start = np.zeros((2, 3, shape[1] + 1), "f4")
-    for found, inverse_penalty in zip(
-        fit_softmax(features, labels, weights, inverse_penalties, start, 25), inverse_penalties, strict=True
-    ):
-        assert loss(found, inverse_penalty) == pytest.approx(
-            minimize(loss, start[0].ravel().astype(float), float(inverse_penalty), method="L-BFGS-B").fun, rel=0.02
-        )
+    start = np.zeros((3, shape[1] + 1), "f4")
+    for each in (2, 50):
+        least = minimize(loss, start.ravel().astype(float), each, method="L-BFGS-B").fun
+        assert loss(fit_softmax(features, labels, weights, each, start), each) == pytest.approx(least, rel=0.02)
 
 
 def test_classes_that_no_line_separates_are_learnt():
@@ -154,7 +151,9 @@ def test_a_stored_classifier_of_an_unknown_type_is_refused():
     sieve = Sieve(learner="SVC", rate=0.5)
     learn(sieve, *points(40, 0))
     task = sieve.model.tasks["default"]
-    forged = replace(task, classifier=replace(task.classifier, archive=dumps(Stranger())))
+    member = task.mixture.members["estimator"]
+    member = replace(member, model=replace(member.model, archive=dumps(Stranger())))
+    forged = replace(task, mixture=replace(task.mixture, members={"estimator": member}))
     with pytest.raises(LabelsieveError, match="not safe to load"):
         Predictor(unpack(pack(replace(sieve.model, tasks={"default": forged})))).predict(points(3, 1)[0])
 
@@ -182,7 +181,7 @@ def test_a_very_wide_model_serves_with_few_members_and_still_learns_a_new_class(
     features, labels = widened(660, 0, 3)
     sieve.ask(features, id=np.arange(660), label=labels.astype(str))
     [task] = sieve.model.tasks.values()
-    assert sum(np.count_nonzero(each) for each in task.classifier.shares.values()) == 1
+    assert len(task.mixture.members) == 1
     learn(sieve, *widened(200, 1, 3))
     assert accuracy(sieve, *widened(200, 3, 3)) > 0.95
     learn(sieve, *widened(200, 2, 4))

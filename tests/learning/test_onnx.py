@@ -60,8 +60,13 @@ def run(sieve, **inputs):
 
 def assert_same(sieve, found, rows):
     predictor = Predictor(sieve.model)
-    assert np.abs(found[0] - np.vstack([predictor.probabilities(row) for row in rows])).max() < 1e-4
-    assert np.abs(found[1] - [predictor.table(row)["novelty"][0].as_py() for row in rows]).max() < 1e-4
+    table = pa.concat_tables(predictor.table(row) for row in rows).to_pydict()
+    is_usual = np.array(table["novelty"]) < (1 if sieve.model.multi_label else 0.35)
+    assert np.abs(found[0] - np.vstack([predictor.probabilities(row) for row in rows]))[is_usual].max() < 1e-4
+    assert found[1] == pytest.approx(table["novelty"], abs=1e-4)
+    if not sieve.model.multi_label:
+        assert found[0].max(axis=1) == pytest.approx(table["confidence"], abs=1e-4)
+        assert np.array(predictor.classes["default"])[found[0].argmax(axis=1)].tolist() == table["label"]
 
 
 @pytest.mark.parametrize(
@@ -95,6 +100,15 @@ def test_a_table_may_have_gaps_and_categories():
     sieve.ask(table[:300], label=labels[:300])
     found = run(sieve, features=features[300:], categories=colours[300:, None].astype(object))
     assert_same(sieve, found, [table[row : row + 1] for row in range(300, 330)])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_bare_vector_that_is_not_finite_is_refused(value):
+    sieve, (features, labels) = Sieve(rate=0), points(60, 0)
+    sieve.ask(features, label=labels)
+    features[3, 2] = value
+    with pytest.raises(Exception, match="features must be finite"):
+        run(sieve, features=features.astype(np.float32))
 
 
 def test_another_learner_is_refused():

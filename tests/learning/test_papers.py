@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from labelsieve.learning.graph.context import OWN
 from labelsieve.learning.graph.graph import Kind
 from labelsieve.learning.models.probability import entropy
 from labelsieve.learning.selection.strategies.min_cut import CutProblem
@@ -117,7 +116,7 @@ def test_new_labels_update_the_pair_counts_and_class_means():
         assert sieve.model.pair_counts[Kind.PARENT, "scene", "object"] == pytest.approx(counts)
         for number, name in enumerate(scene.classes):
             features = np.array([row["features"] for row in rows if row["label"] == name], "f4")
-            mean = scene.classifier.scalers[OWN].apply(features).mean(axis=0)
+            mean = scene.encoder.own.apply(features).mean(axis=0)
             assert scene.class_means[number] == pytest.approx(mean, abs=1e-5)
 
 

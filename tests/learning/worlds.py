@@ -6,7 +6,7 @@ import numpy as np
 
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.graph.graph import Graph
-from labelsieve.learning.models.model import Scores
+from labelsieve.learning.models.scores import Scores
 from labelsieve.learning.selection.strategies.protocol import Pool
 from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.sample_input import to_samples

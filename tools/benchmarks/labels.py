@@ -17,7 +17,7 @@ from labelsieve import Sieve
 from labelsieve.labeling.audits import wilson
 from labelsieve.labeling.worth import forecast_of
 from labelsieve.learning.data.rows import Rows
-from labelsieve.learning.models.model import Scores
+from labelsieve.learning.models.scores import Scores
 from labelsieve.pipelines.file_samples import read_whole
 from labelsieve.pipelines.pool_selection import Archive
 from labelsieve.pipelines.replay.data import Dataset

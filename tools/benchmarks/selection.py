@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.graph.graph import Graph
-from labelsieve.learning.models.model import Scores
+from labelsieve.learning.models.scores import Scores
 from labelsieve.learning.selection.strategies.protocol import Pool, Quota
 from labelsieve.learning.selection.strategies.registry import strategy_for
 from labelsieve.pipelines.sieve import Sieve

@@ -1,15 +1,18 @@
-"""The default strategy: rare rows, an even share in time in a recording, and doubtful rows unlike each other."""
+"""The default strategy: an ordered list of pickers, each of which may take a share of a round's picks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ....schemas.arrays import Floats, Indices, Mask, largest, no_indices
+from ....schemas.arrays import Floats, Indices, largest, no_indices
 from ....schemas.learning_settings import LearningSettings
 from ....schemas.tasks import TaskKey
 from ...graph.context import OWN
-from ...models.classifier import has_few_labels
-from ...models.model import TaskModel
+from ...models.task_model import TaskModel
+from ...training.training_set import has_few_labels
 from .. import rare
 from ..floods import flood_picks
 from .baselines import doubtful
@@ -21,14 +24,117 @@ _SHORTLIST = 5
 """Picks are spread out among this many times as many of the most doubtful rows."""
 _UNTESTED_SHORTLIST = 30
 """An outside model may be wrong about what is hard, so its first picks range widely."""
-_FAR_SHARE = 0.15
-_FAR_UNASKED = 3
-"""The most picks that go to rows far from every label: a share of them, or without a rate this many more."""
-_FAR_FOR_SETS = 0.2
-"""Of that share. The other picks of sets already favour thin classes, and rows unlike the labelled ones."""
-_THIN_SHARE = 0.15
-_THIN_SHARE_IF_WANTED = 0.7
-"""The most that go to thin classes: what costs no plain accuracy, and what gives the best mean recall."""
+_UNKNOWN_WORTH_ASKING = 3
+"""Without a rate, this many unknown rows a round are enough to meet a new class."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """One task's rows that may still be picked: their `positions` in the pool, and their `places` in the task."""
+
+    pool: Pool
+    task: TaskKey
+    positions: Indices
+    places: Indices
+
+    @property
+    def model(self) -> TaskModel:
+        return self.pool.scores.model.tasks[self.task]
+
+    @property
+    def rows(self) -> Indices:
+        """Their rows in the graph."""
+        return self.pool.candidates[self.positions]
+
+    @property
+    def features(self) -> Floats:
+        """The scaled features of all the task's rows, by place."""
+        return self.pool.scores.scaled[self.task][OWN]
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """Before the class weights, which would move the borders between classes."""
+        return self.model.untilted(self.pool.scores.probabilities[self.task][self.places])
+
+    @cached_property
+    def margins(self) -> Floats:
+        return self.model.kind.margin(self.probabilities)
+
+    def without(self, picked: Indices) -> "Choices":
+        if not len(picked):
+            return self
+        return replace(self, positions=np.delete(self.positions, picked), places=np.delete(self.places, picked))
+
+
+def unknown_rows(choices: Choices, count: int, rng: np.random.Generator) -> Indices:
+    """Pick rows that are unlike all labelled ones, and unlike each other."""
+    if not (novelty := choices.model.novelty):
+        return no_indices()
+    remoteness = choices.pool.scores.remoteness[choices.rows]
+    return rare.farthest_rows(choices.features, choices.places, remoteness, novelty, count)
+
+
+def thin_classes(choices: Choices, count: int, rng: np.random.Generator) -> Indices:
+    """Pick rows on the borders of the classes that have few labels."""
+    return rare.thin_class_rows(choices.probabilities, choices.model, count)
+
+
+def even_in_time(choices: Choices, count: int, rng: np.random.Generator) -> Indices:
+    """In a recording, pick rows far in time from those that were asked about, since a sure model may be wrong there."""
+    graph = choices.pool.scores.graph
+    return evenly_in_time(graph, choices.rows, choices.pool.asked, count, rng) if is_recording(graph) else no_indices()
+
+
+def doubtful_rows(choices: Choices, count: int, rng: np.random.Generator) -> Indices:
+    """Pick doubtful rows that are unlike each other."""
+    model, doubt = choices.model, 1 - choices.margins
+    if model.multi_label and model.exemplars is not None:
+        # One answer settles every class, so their doubts add up, and those of rare classes count for more.
+        doubt = (1 - np.abs(2 * choices.pool.scores.probabilities[choices.task][choices.places] - 1)) @ (
+            1 / np.sqrt(model.label_counts + 1, dtype=np.float32)
+        )
+        return least_variance(choices.features[choices.places], doubt, model.exemplars, count)
+    if has_few_labels(model.label_counts):
+        return _covering(choices, doubt, count, rng)
+    shortlist = largest(doubt, (_SHORTLIST if model.label_counts.any() else _UNTESTED_SHORTLIST) * count)
+    shortlist = shortlist[np.argsort(choices.probabilities[shortlist].argmax(axis=1), kind="stable")]
+    return shortlist[spread_out(choices.features[choices.places[shortlist]], doubt[shortlist], count)]
+
+
+def _covering(choices: Choices, doubt: Floats, count: int, rng: np.random.Generator) -> Indices:
+    """Doubt is raised to the number of labels a class, so that picks move from typical rows to the borders."""
+    pool, model = choices.pool, choices.model
+    is_taken = np.zeros(len(pool.scores.graph), bool) if pool.asked is None else pool.asked.copy()
+    is_taken[np.delete(pool.candidates, choices.positions)] = True
+    taken = choices.features[is_taken[pool.scores.graph.rows.members[choices.task]]]
+    labelled = taken if model.exemplars is None else np.vstack([taken, model.exemplars])
+    worth = doubt.clip(0) ** np.float32(model.label_counts.sum() / np.count_nonzero(model.label_counts))
+    return covering(choices.features[choices.places], worth, labelled, count, rng)
+
+
+def _unknown_deserving(choices: Choices) -> int:
+    return min(int(choices.pool.scores.unknown[choices.rows].sum()), _UNKNOWN_WORTH_ASKING)
+
+
+class Picker(NamedTuple):
+    """`pick` returns up to so many places among the choices. It may take its `share` of a round.
+
+    When the user has said that rare classes matter, that share is `balanced_share`. Without a rate, a round is as
+    large as the number of rows that its pickers find `deserving`, and each may take at least its own.
+    """
+
+    pick: Callable[[Choices, int, np.random.Generator], Indices]
+    share: float
+    balanced_share: float
+    deserving: Callable[[Choices], int] = lambda _: 0
+
+
+PICKERS = [
+    Picker(unknown_rows, 0.15, 0.15, _unknown_deserving),
+    Picker(thin_classes, 0.15, 0.7, lambda each: rare.sought_rows(each.probabilities, each.model)),
+    Picker(even_in_time, 0.4, 0.12),
+    Picker(doubtful_rows, 1, 1, lambda each: doubtful(each.margins)),
+]
 
 
 @dataclass(frozen=True)
@@ -36,81 +142,38 @@ class Auto:
     settings: LearningSettings
 
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
-        first, flooded = flood_picks(pool, rng)
-        first, rest = first[: quota.limit], np.flatnonzero(~flooded)
-        pool, quota = replace(pool, candidates=pool.candidates[rest]), replace(quota, limit=quota.limit - len(first))
-        return np.concatenate([first, rest[self._select(pool, quota, rng)]]) if len(pool) and quota.limit else first
+        """A source that floods the pool with unknown rows gets a few tries, and the pickers see none of those rows."""
+        tries, is_flood = flood_picks(pool, rng)
+        tries, rest = tries[: quota.limit], np.flatnonzero(~is_flood)
+        pool, quota = replace(pool, candidates=pool.candidates[rest]), replace(quota, limit=quota.limit - len(tries))
+        if not (len(pool) and quota.limit):
+            return tries
+        tasks = [Choices(pool, *each) for each in pool.by_task()]
+        deserving = [[0 if quota.fill else picker.deserving(each) for picker in PICKERS] for each in tasks]
+        counts = _counts_by_task(tasks, min(quota.count(int(np.sum(deserving))), len(pool)))
+        picks = [self._pick(*each, rng) for each in zip(tasks, counts, deserving, strict=True)]
+        return np.concatenate([tries, rest[np.concatenate(picks)]])
 
-    def _select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
-        scores, models, tasks = pool.scores, pool.scores.model.tasks, list(pool.by_task())
-        probabilities = {task: models[task].untilted(each) for task, each in scores.probabilities.items()}
-        gaps = pool.measure(lambda task: models[task].kind.margin(probabilities[task]))
-        sought = sum(rare.sought_rows(probabilities[task][places], models[task]) for task, _, places in tasks)
-        count = min(quota.count(doubtful(gaps) + sought), len(pool))
-        wanted = self.settings.objective == "balanced" or self.settings.class_weights
-        thin = max(count * (_THIN_SHARE_IF_WANTED if wanted else _THIN_SHARE), 0 if quota.fill else min(sought, count))
-        far = count * _FAR_SHARE if quota.fill or count == quota.limit else _FAR_UNASKED * quota.share
-
-        free, picks = np.ones(len(pool), bool), [no_indices()]
-
-        def take(positions: Indices, most: int) -> int:
-            """Returns how many of `count` are left."""
-            picks.append(positions[free[positions]][: max(most - sum(map(len, picks)), 0)])
-            free[picks[-1]] = False
-            return count - sum(map(len, picks))
-
-        for task, positions, places in tasks:
-            part, own = len(positions) / len(pool), scores.blocks[task][OWN]
-            part *= _FAR_FOR_SETS if models[task].multi_label and quota.fill else 1
-            features = own if len(places) == len(own) else own[places]
-            take(positions[rare.far_rows(features, models[task], share_of(1, far * part, rng))], quota.limit)
-        count = max(count, len(pool) - int(free.sum()))
-        for task, positions, places in tasks:
-            most = share_of(1, (bool(wanted) or not models[task].multi_label) * thin * len(positions) / len(pool), rng)
-            left = take(positions[rare.thin_class_rows(probabilities[task][places], models[task], most)], count)
-        if tasks and is_recording(scores.graph):
-            rest = np.flatnonzero(free)
-            take(rest[evenly_in_time(scores.graph, pool.candidates[rest], pool.asked, left // 2, rng)], count)
-        return np.concatenate([*picks, _doubtful_and_unlike(pool, 1 - gaps, free, count - sum(map(len, picks)), rng)])
+    def _pick(self, choices: Choices, count: int, deserving: list[int], rng: np.random.Generator) -> Indices:
+        """Return `count` positions in the pool, from each picker in turn."""
+        is_balanced = self.settings.objective == "balanced" or self.settings.class_weights
+        picks, left = [no_indices()], count
+        for picker, own in zip(PICKERS, deserving, strict=True):
+            share = max(picker.balanced_share if is_balanced else picker.share, own / max(sum(deserving), 1))
+            if most := min(share_of(count, share, rng), left):
+                picked = picker.pick(choices, most, rng)
+                picks.append(choices.positions[picked])
+                choices, left = choices.without(picked), left - len(picked)
+        return np.concatenate(picks)
 
 
-def _doubt_of_sets(probabilities: Floats, model: TaskModel) -> Floats:
-    """One answer settles every class, so their doubts add up, and those of rare classes count for more."""
-    return np.asarray((1 - np.abs(2 * probabilities - 1)) @ (1 / np.sqrt(model.label_counts + 1)), np.float32)
-
-
-def _doubtful_and_unlike(pool: Pool, doubt: Floats, free: Mask, count: int, rng: np.random.Generator) -> Indices:
-    """Each task gets as many as it has among the most doubtful."""
-    doubt, picks = np.where(free, doubt, np.float32(-1)), [no_indices()]
-    most_doubtful = np.zeros(len(pool), bool)
-    most_doubtful[largest(doubt, count)] = True
-    for task, positions, places in pool.by_task():
-        share = int(most_doubtful[positions].sum())
-        length = _SHORTLIST if pool.scores.model.tasks[task].label_counts.any() else _UNTESTED_SHORTLIST
-        if (model := pool.scores.model.tasks[task]).multi_label and model.exemplars is not None:
-            left = np.flatnonzero(free[positions])
-            worth = _doubt_of_sets(pool.scores.probabilities[task][places[left]], model)
-            features = pool.scores.scaled[task][OWN][places[left]]
-            picks.append(positions[left[least_variance(features, worth, model.exemplars, share)]])
-            continue
-        if has_few_labels(model.label_counts):
-            picks.append(_covering(pool, task, positions[free[positions]], doubt, share, rng))
-            continue
-        shortlist = largest(doubt[positions], min(length * share, int(free[positions].sum())))
-        likeliest = pool.scores.probabilities[task][places[shortlist]].argmax(axis=1)
-        shortlist = shortlist[np.argsort(likeliest, kind="stable")]
-        features = pool.scores.scaled[task][OWN][places[shortlist]]
-        picks.append(positions[shortlist[spread_out(features, doubt[positions[shortlist]], share)]])
-    return np.concatenate(picks)
-
-
-def _covering(pool: Pool, task: TaskKey, free: Indices, doubt: Floats, count: int, rng: np.random.Generator) -> Indices:
-    """Doubt is raised to the number of labels a class, so that picks move from typical rows to the borders."""
-    graph, model, scaled = pool.scores.graph, pool.scores.model.tasks[task], pool.scores.scaled[task][OWN]
-    taken = np.zeros(len(graph), bool) if pool.asked is None else pool.asked.copy()
-    taken[np.delete(pool.candidates, free)] = True
-    labelled = np.vstack(
-        [scaled[taken[graph.rows.members[task]]], *([] if model.exemplars is None else [model.exemplars])]
-    )
-    worth = doubt[free].clip(0) ** np.float32(model.label_counts.sum() / np.count_nonzero(model.label_counts))
-    return free[covering(scaled[graph.places[pool.candidates[free]]], worth, labelled, count, rng)]
+def _counts_by_task(tasks: list[Choices], count: int) -> list[int]:
+    """Give each task as many picks as it has among the most doubtful rows, counting unknown rows as doubtful."""
+    if len(tasks) == 1:
+        return [count]
+    doubt = np.concatenate([1 - each.margins for each in tasks])
+    task_of = np.repeat(np.arange(len(tasks)), [len(each.places) for each in tasks])
+    starts = np.searchsorted(task_of, np.arange(len(tasks)))
+    for start, each in zip(starts, tasks, strict=True):
+        doubt[start + np.flatnonzero(each.pool.scores.unknown[each.rows])[:_UNKNOWN_WORTH_ASKING]] = 1
+    return list(np.bincount(task_of[largest(doubt, count)], minlength=len(tasks)).tolist())

@@ -8,8 +8,8 @@ import numpy as np
 from ....schemas.arrays import Floats, Indices, largest
 from ....schemas.tasks import TaskKey
 from ...graph.context import OWN
-from ...models.model import Scores
 from ...models.probability import row_sums
+from ...models.scores import Scores
 from .protocol import Pool, Quota
 
 _DOUBTFUL_MARGIN = 0.3

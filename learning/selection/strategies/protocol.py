@@ -8,7 +8,7 @@ import numpy as np
 
 from ....schemas.arrays import Floats, Indices, Mask
 from ....schemas.tasks import TaskKey
-from ...models.model import Scores
+from ...models.scores import Scores
 
 
 @dataclass(frozen=True)

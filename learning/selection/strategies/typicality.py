@@ -10,8 +10,8 @@ from ....schemas.tasks import TaskKey
 from ...graph.context import OWN
 from ...graph.graph import Kind
 from ...graph.variables import task_of_variable
-from ...models.model import Scores
 from ...models.probability import entropy, of_class, row_sums, softmax
+from ...models.scores import Scores
 from .protocol import Pool, Quota
 
 

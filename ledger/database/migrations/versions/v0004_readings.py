@@ -32,4 +32,6 @@ def upgrade() -> None:
         # Format 3 told no other outcomes apart.
         outcomes = {"late": late, "in_windows": received - late} if received else {}
         stats["readings"] = {"received": received, "outcomes": outcomes, "windows_left_out": left_out}
+        # The learner has changed, so a stream that has a model is fitted anew.
+        stats["backlog"]["urgent"] = stats["backlog"].get("urgent", 0) + (stats["controls"].get("serving", 0) > 0)
         connection.execute(_STREAMS.update().where(_STREAMS.c.name == name).values(stats=json.dumps(stats)))

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.arrays import Floats
-from ...schemas.learning_settings import LearningSettings
 from ...schemas.tasks import TaskKey
 from ..data.marks import PRESENT, UNKNOWN
-from ..graph.context import AROUND
-from ..models.model import TaskModel
-from .task_fit import fit_without
+from ..graph.context import AROUND, View, rows_of
+from ..models.task_model import TaskModel
+from .held_out import hold_out
+from .task_fit import Task, fit_data, members_of
 from .training_set import TrainingSet
 
 Repredicted = dict[int, tuple[TaskKey, list[int]] | None]
@@ -35,12 +34,10 @@ class Audited(NamedTuple):
 
 
 def repredict_audits(
-    task: TaskKey,
+    task: Task,
     model: TaskModel,
     examples: TrainingSet,
     audited: Audited,
-    settings: LearningSettings,
-    unlabelled: Floats | None,
     *,
     changed: bool,
 ) -> Repredicted:
@@ -54,17 +51,18 @@ def repredict_audits(
     stale = examples.seen_at[rows] < model.drift.changed_at.max(initial=0)
     found: Repredicted = dict.fromkeys(examples.keys[rows[stale]].tolist())
     rows = rows[~stale]
-    if len(rows) < _FEWEST_AUDITS or AROUND in examples.blocks or len(model.classifier.scalers) > 1:
+    if len(rows) < _FEWEST_AUDITS or AROUND in examples.blocks or len(model.encoder.scalers) > 1 or not model.mixture:
         return found
     if not changed and _LAG * fmean(audits[key] for key in examples.keys[rows].tolist()) > audited.labels_now:
         return found
 
-    folds = min(math.ceil(len(rows) / len(examples) / _LEFT_OUT), _MOST_FOLDS)
-    for held in (rows[fold::folds] for fold in range(folds)):
-        if without := fit_without(model, examples, held, settings, unlabelled):
-            best = model.kind.decide(without.probabilities(examples.take(held).blocks))
-            # An answer cannot speak against a class that came after it.
-            named = (best == PRESENT) & (examples.targets[held] != UNKNOWN)
-            numbers = [np.flatnonzero(row).tolist() for row in named] if model.multi_label else best[:, None].tolist()
-            found |= {key: (task, own) for key, own in zip(examples.keys[held].tolist(), numbers, strict=True)}
-    return found
+    count = min(math.ceil(len(rows) / len(examples) / _LEFT_OUT), _MOST_FOLDS)
+    folds = np.full(len(examples), -1)
+    folds[rows] = np.arange(len(rows)) % count
+    data, shares = fit_data(task, examples, model.encoder, model.drift), model.mixture.shares[View.ALONE]
+    held = hold_out([each for each in members_of(task, data, model.encoder) if each[0].name in shares], data, folds)
+    best = model.kind.decide(model.adjusted(held.mixed(shares), rows_of(data.encoded, held.rows)))
+    # An answer cannot speak against a class that came after it.
+    named = (best == PRESENT) & (held.targets != UNKNOWN)
+    numbers = [np.flatnonzero(row).tolist() for row in named] if model.multi_label else best[:, None].tolist()
+    return found | {key: (task.key, own) for key, own in zip(examples.keys[held.rows].tolist(), numbers, strict=True)}

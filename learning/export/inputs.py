@@ -1,0 +1,86 @@
+"""The start of an ONNX graph: from its inputs to the blocks that members read. It restates `models.encoder`."""
+
+import numpy as np
+import onnx
+
+from ..columns import preparation
+from ..columns.task_columns import OFF, ON, TaskColumns
+from ..data.scaling import CLIP, Scaler
+from ..graph.context import AROUND, OWN
+from ..models.encoder import RAW, Encoder
+from .tensors import Builder, Tensor
+
+_ON, _OFF = float(ON), float(OFF)
+
+
+def input_vectors(builder: Builder, width: int, columns: TaskColumns | None) -> Tensor:
+    """Declare the graph's inputs, and return the vectors that the model takes."""
+    if columns:
+        return _table_vectors(builder, columns)
+    return _finite(builder.input("features", onnx.TensorProto.FLOAT, width))
+
+
+def encoded(encoder: Encoder, vectors: Tensor) -> dict[str, Tensor]:
+    """Return the blocks of a row without neighbours, which has zeros for theirs."""
+    prepared = _prepared(vectors, encoder.own)
+    blocks = {RAW: prepared, OWN: _scaled(prepared, encoder.own)}
+    for name, scaler in encoder.scalers.items():
+        if name == AROUND:
+            blocks[name] = _scaled(_prepared(vectors, scaler), scaler)
+        elif name != OWN:
+            blocks[name] = blocks[OWN].columns([0] * scaler.width) * 0.0
+    return blocks
+
+
+def _finite(features: Tensor) -> Tensor:
+    """Fail the run at a NaN or an infinity, as `predict` does. Any probabilities for it would be read as a class."""
+    # ONNX has no assertion, but a runtime refuses an index that is out of range, and names the node.
+    is_bad = (features * 0.0).reduce().op("IsNaN").cast(np.int64)
+    return features * features.builder.op("Gather", np.ones(1, np.float32), is_bad, name="features must be finite")
+
+
+def _table_vectors(builder: Builder, columns: TaskColumns) -> Tensor:
+    parts = []
+    if columns.numbers:
+        numbers = builder.input("features", onnx.TensorProto.FLOAT, len(columns.numbers))
+        parts.append(_finite(numbers.op("IsNaN").where(columns.fills, numbers)))
+    if columns.categories:
+        cells = builder.input("categories", onnx.TensorProto.STRING, len(columns.categories))
+        places = [place for place, each in enumerate(columns.categories) for _ in range(each.slots)]
+        values = [own for each in columns.categories for own in (*each.values, *[""] * (each.slots - len(each.values)))]
+        matches = cells.columns(places).op("Equal", np.array(values, object))
+        parts.append(matches.op("And", np.array(values, object) != "").where(_ON, _OFF))
+    vectors = parts[0].beside(*parts[1:])
+    spare = columns.width - len(columns.numbers) - sum(each.slots for each in columns.categories)
+    return vectors.op("Pad", np.array([0, 0, 0, spare], np.int64), _OFF)
+
+
+def _prepared(vectors: Tensor, scaler: Scaler) -> Tensor:
+    if not (own := scaler.preparation):
+        return vectors
+    if not len(own.fills):
+        return vectors.columns(own.slots)
+    numbers = vectors.columns(range(len(own.fills)))
+    gaps, reach = numbers.op("Equal", own.fills), preparation.CLIP * own.spread
+    missing, standard = gaps.cast(), gaps.where(0.0, (numbers - own.mean).clip(-reach, reach) / own.spread)
+    if own.precision is not None:
+        direction = residual = standard @ -own.precision * missing
+        size = residual.reduce("SumSquare")
+        for _ in range(preparation.STEPS):
+            moved = direction @ own.precision * missing
+            step = size / ((direction * moved).reduce() + 1e-12)
+            standard, residual = standard + step * direction, residual - step * moved
+            size, before = residual.reduce("SumSquare"), size
+            direction = residual + size / (before + 1e-12) * direction
+    flags = [vectors.columns(own.slots)] * bool(len(own.slots))
+    flags += [gaps.columns(own.telling).where(_ON, _OFF)] if len(own.telling) else []
+    return gaps.where(standard * own.spread + own.mean, numbers).beside(*flags)
+
+
+def _scaled(rows: Tensor, scaler: Scaler) -> Tensor:
+    if scaler.sparse:
+        return rows / rows.reduce("L2").op("Max", 1e-30)
+    rows = rows if scaler.bounds is None else rows.clip(*scaler.bounds)
+    rows = rows if scaler.knees is None else rows / (rows.op("Abs") + scaler.knees).op("Sqrt")
+    factors, shrink = scaler.factors
+    return (rows.op("Sub", scaler.mean.astype(np.float32)) * factors).clip(-CLIP * shrink, CLIP * shrink)
