@@ -1,7 +1,11 @@
 """Times are seconds since 1970 inside the program and RFC 3339 on the wire."""
 
 from datetime import UTC, datetime
+from typing import TypeVar
 
+from .arrays import Doubles, Mask
+
+_Time = TypeVar("_Time", float, Doubles)
 LATEST_SECONDS = 1e11
 """The year 5138. A later time is in milliseconds, microseconds or nanoseconds."""
 _FIRST, _LAST = -62_135_596_800, 253_402_300_799
@@ -19,11 +23,16 @@ def seconds_of(timestamp: str) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def in_seconds(time: float) -> float:
-    """Scale a time in milliseconds or finer to seconds. One that is too large for any unit stays as it is."""
-    while LATEST_SECONDS <= abs(time) < LATEST_SECONDS * 1e9:
-        time /= 1_000
+def in_seconds(time: _Time) -> _Time:
+    """Scale a time in milliseconds or finer to seconds, or each of an array. One too large for any unit stays."""
+    while _any(is_finer := (abs(time) >= LATEST_SECONDS) & (abs(time) < LATEST_SECONDS * 1e9)):
+        time = time / 1_000**is_finer
     return time
+
+
+def _any(marked: bool | Mask) -> bool:
+    # `np.any` of one value takes as long as reading a whole message.
+    return marked if isinstance(marked, bool) else bool(marked.any())
 
 
 def utc_day(seconds: float) -> str:

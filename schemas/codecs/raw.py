@@ -270,9 +270,7 @@ def _times(given: Any) -> Doubles:
     times = _numbers(each, "time")
     if not (latest := np.abs(times).max(initial=0)) < LATEST_SECONDS * 1e9:
         raise BadRecord("bad_field", "a time is missing, or is no moment")
-    while latest >= LATEST_SECONDS and (finer := np.abs(times) >= LATEST_SECONDS).any():
-        times = np.where(finer, times / 1_000, times)
-    return times
+    return times if latest < LATEST_SECONDS else in_seconds(times)
 
 
 def _numbers(value: Any, what: str) -> Doubles:
