@@ -33,9 +33,12 @@ class Verdict:
     """All its readings have come again."""
     is_sent: Mask
     """It is new, or a whole repeat. Only the job can tell whether that has the features that it had."""
+    is_unread: Mask
+    """It ends after its recording's `limit`, so it cannot be judged yet."""
+    awaits_lateness: Mask
+    """It will close `lateness` after its `wait_from`, even if no reading comes."""
     wait_from: Doubles
-    """When it will have only `lateness` left to wait."""
-    waits_for_time: Mask
+    blocks_later_windows: Mask
     """It holds back later windows, and no later reading can release it."""
 
 
@@ -45,48 +48,39 @@ def decide(
     """Judge the timeline's open windows. `heads` and `now` give each recording's last-added row and its clock."""
     windows, was_made = _undecided_windows(timeline, recordings)
     condition = examine(timeline, windows)
-    owners = windows.owners
-    is_usable = condition.faults == NO_FAULT
-    runs = timeline.runs_of(windows.firsts)
-    if windows.is_burst.any():
-        # A burst gets a window of its own only if none on the grid takes, or has taken, any of its readings.
-        is_served = np.isin(runs, runs[is_usable & ~windows.is_burst])
-        is_served |= ~was_made & np.isin(runs, timeline.runs_of((timeline.rows[:, UNCOUNTED] == 0).nonzero()[0]))
-        is_usable &= ~(windows.is_burst & is_served)
+    is_usable = _usable(timeline, windows, condition, was_made)
+    is_wanted = is_usable & ~was_made
 
+    # Each window by itself: is it whole, or has it waited long enough?
     is_unsettled = _ends_in_last_tick(timeline, windows)
-    is_whole = np.zeros(len(windows), bool)
-    if not timeline.grid.hold and is_usable.any():
-        is_whole = timeline.series.leave_no_room(owners, windows.starts, windows.ends)
-        is_whole &= is_usable & ~is_unsettled & ~windows.is_burst
+    is_whole = _whole(timeline, windows, is_usable & ~is_unsettled)
     wait_from, is_followed = _wait_from(timeline, windows, condition, is_usable, is_unsettled)
-    highest = np.array([each.made.highest for each in recordings])
-    np.maximum.at(highest, owners[is_usable], windows.numbers[is_usable])
-    stays_open = ~is_usable & ~was_made & _may_go_on(timeline, windows, runs, highest, heads)
-    wait_from[stays_open] = np.inf
-    has_ended = np.array([each.has_ended for each in recordings])[owners]
-    is_due = is_whole | has_ended | (~stays_open & (wait_from + lateness <= now[owners]))
-    is_due |= condition.faults == FAULTS.index(TOO_LARGE)
+    is_interrupted = _interrupted(timeline, windows, recordings, heads, is_usable) & ~was_made
+    has_waited = ~is_interrupted & (wait_from + lateness <= now[windows.owners])
+    has_ended, is_unread = _ended_and_unread(timeline, windows, recordings)
+    is_too_large = condition.faults == FAULTS.index(TOO_LARGE)
+    is_due = (is_whole | has_waited | has_ended | is_too_large) & ~is_unread
 
-    is_unread = timeline.times(owners, windows.ends) > np.array([each.limit for each in recordings])[owners]
-    is_unread &= ~has_ended
-    is_due &= ~is_unread
-    wait_from[is_unread] = -np.inf
-    is_waiting = is_usable & ~was_made & ~is_due
-    is_held_back = _follows_any(is_waiting, owners) & is_usable & ~was_made
-    if windows.is_burst.any():
-        # A burst needs the readings of the grid's windows that it lies across.
-        is_held_back |= ~is_usable & np.isin(runs, runs[windows.is_burst & (is_waiting | is_held_back)])
+    # The windows together: one that waits holds back those after it.
+    is_waiting = is_wanted & ~is_due
+    is_held_back = _held_back(timeline, windows, is_waiting, is_wanted, is_usable)
     closes = is_due & ~is_held_back
-    wait_from[is_held_back & ~is_unread] = np.inf
 
-    is_new = closes & is_usable & ~was_made
-    is_repeat = closes & is_usable & was_made & (not timeline.grid.hold)
-    if is_repeat.any():
-        is_repeat &= count_within(~timeline.is_open, windows.firsts, windows.stops) == 0
-    is_sent = is_new | (is_repeat & is_whole)
-    waits_for_time = is_waiting & is_followed & ~is_unread & (not timeline.grid.hold)
-    return Verdict(windows, condition, was_made, closes, is_new, is_repeat, is_sent, wait_from, waits_for_time)
+    is_new = closes & is_wanted
+    is_repeat = _come_again(timeline, windows, closes & is_usable & was_made)
+    return Verdict(
+        windows,
+        condition,
+        was_made,
+        closes,
+        is_new,
+        is_repeat,
+        is_sent=is_new | (is_repeat & is_whole),
+        is_unread=is_unread,
+        awaits_lateness=~(closes | is_interrupted | is_held_back),
+        wait_from=wait_from,
+        blocks_later_windows=is_waiting & is_followed & ~is_unread & (not timeline.grid.hold),
+    )
 
 
 def _undecided_windows(timeline: Timeline, recordings: Sequence[Recording]) -> tuple[OpenWindows, Mask]:
@@ -102,6 +96,29 @@ def _undecided_windows(timeline: Timeline, recordings: Sequence[Recording]) -> t
         was_made[own] = recordings[windows.owners[first]].made.holds(windows.numbers[own])
     wanted = ~was_made | (count_within(timeline.rows[:, UNCOUNTED] > 0, windows.firsts, windows.stops) > 0)
     return windows[wanted], was_made[wanted]
+
+
+def _usable(timeline: Timeline, windows: OpenWindows, condition: Condition, was_made: Mask) -> Mask:
+    """Return which windows would give a sample as they stand.
+
+    A burst's own window does only if none on the grid takes, or has taken, any of its readings.
+    """
+    is_sound = np.asarray(condition.faults == NO_FAULT)
+    if not windows.is_burst.any():
+        return is_sound
+    runs = timeline.runs_of(windows.firsts)
+    counted_rows = (timeline.rows[:, UNCOUNTED] == 0).nonzero()[0]
+    is_taken = np.isin(runs, runs[is_sound & ~windows.is_burst])
+    was_taken = ~was_made & np.isin(runs, timeline.runs_of(counted_rows))
+    return np.asarray(is_sound & ~(windows.is_burst & (is_taken | was_taken)))
+
+
+def _whole(timeline: Timeline, windows: OpenWindows, candidates: Mask) -> Mask:
+    """Return which of the candidates have no room for another reading. Under `on_change` all have room."""
+    if timeline.grid.hold or not candidates.any():
+        return np.zeros(len(windows), bool)
+    is_full = timeline.series.leave_no_room(windows.owners, windows.starts, windows.ends)
+    return np.asarray(candidates & is_full & ~windows.is_burst)
 
 
 def _ends_in_last_tick(timeline: Timeline, windows: OpenWindows) -> Mask:
@@ -137,23 +154,48 @@ def _wait_from(
     return wait_from, is_followed
 
 
-def _may_go_on(timeline: Timeline, windows: OpenWindows, runs: Indices, highest: Doubles, heads: Indices) -> Mask:
-    """Return which windows lie at the end of a run that further readings may continue.
+def _interrupted(
+    timeline: Timeline, windows: OpenWindows, recordings: Sequence[Recording], heads: Indices, is_usable: Mask
+) -> Mask:
+    """Return which windows are not usable yet, and lie at the end of a run that further readings may continue.
 
     That is the run of the reading that came last, or one of the last two runs if it lies after the recording's
-    `highest` usable window. The second to last counts because the last may be a wild stamp.
+    highest usable window. The second to last counts because the last may be a wild stamp.
     """
-    owners, runs = windows.owners, runs.clip(max=len(timeline.run_lasts) - 1)
+    owners = windows.owners
+    highest = np.array([each.made.highest for each in recordings])
+    np.maximum.at(highest, owners[is_usable], windows.numbers[is_usable])
+    runs = timeline.runs_of(windows.firsts)
     lasts = timeline.run_lasts[runs]
-    is_at_end = windows.ends > timeline.stamps[lasts] - timeline.grid.window
-    is_recent = runs + 1 >= timeline.runs_of(timeline.last_rows)[owners]
-    is_recent &= windows.numbers > highest[owners]
-    is_recent &= lasts > timeline.run_firsts[runs]
-    is_own = timeline.owners[lasts] == owners
-    return np.asarray(is_own & is_at_end & (is_recent | (runs == timeline.runs_of(heads)[owners])))
+    is_at_end = (timeline.owners[lasts] == owners) & (windows.ends > timeline.stamps[lasts] - timeline.grid.window)
+    came_last = runs == timeline.runs_of(heads)[owners]
+    is_among_last_two = runs + 1 >= timeline.runs_of(timeline.last_rows)[owners]
+    has_several_readings = lasts > timeline.run_firsts[runs]
+    is_recent = is_among_last_two & has_several_readings & (windows.numbers > highest[owners])
+    return np.asarray(~is_usable & is_at_end & (came_last | is_recent))
 
 
-def _follows_any(marked: Mask, owners: Indices) -> Mask:
-    """Return which windows come after a marked one of their recording."""
-    before = marked.cumsum() - marked
-    return np.asarray(before > before[owners.searchsorted(owners)])
+def _ended_and_unread(timeline: Timeline, windows: OpenWindows, recordings: Sequence[Recording]) -> tuple[Mask, Mask]:
+    """Return which windows will get no more readings, and which may have some in a partition that lags."""
+    has_ended = np.array([each.has_ended for each in recordings])[windows.owners]
+    limits = np.array([each.limit for each in recordings])[windows.owners]
+    return has_ended, ~has_ended & (timeline.times(windows.owners, windows.ends) > limits)
+
+
+def _held_back(timeline: Timeline, windows: OpenWindows, is_waiting: Mask, is_wanted: Mask, is_usable: Mask) -> Mask:
+    """Return which windows must stay open for the sake of a waiting one of their recording."""
+    waiting_before = is_waiting.cumsum() - is_waiting
+    first_of_recording = windows.owners.searchsorted(windows.owners)
+    is_held_back = is_wanted & (waiting_before > waiting_before[first_of_recording])
+    if windows.is_burst.any():
+        # A burst needs the readings of the grid's windows that it lies across.
+        runs = timeline.runs_of(windows.firsts)
+        is_held_back |= ~is_usable & np.isin(runs, runs[windows.is_burst & (is_waiting | is_held_back)])
+    return np.asarray(is_held_back)
+
+
+def _come_again(timeline: Timeline, windows: OpenWindows, candidates: Mask) -> Mask:
+    """Return which of the candidates have had all their readings a second time, as far as those are held."""
+    if timeline.grid.hold or not candidates.any():
+        return np.zeros(len(windows), bool)
+    return np.asarray(candidates & (count_within(~timeline.is_open, windows.firsts, windows.stops) == 0))

@@ -1,11 +1,10 @@
 """The one cutter of windows, which files, Python and the job share."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ...schemas.arrays import Doubles, Indices, Mask
+from ...schemas.arrays import Indices, Mask
 from ...schemas.extract_settings import Recipe
 from ...schemas.extraction import HOLD_SECONDS
 from ...schemas.reading_counts import ALONE, BETWEEN, EDGE, IN_WINDOWS, LATE, REPEATED
@@ -13,7 +12,7 @@ from .closing import Verdict, decide
 from .grid import DATE_DIGITS, FINEST_DIGITS, Grid, digits_for
 from .merging import count_outcome, merged
 from .open_windows import FAULTS, NO_FAULT
-from .recording import CLOSED, FIELDS, HEARD, TIME, UNCOUNTED, Recording, WindowNumbers
+from .recording import CLOSED, FIELDS, HEARD, TIME, UNCOUNTED, CutPlan, Recording, WindowNumbers
 from .timeline import Timeline, covered, firsts_and_lasts, starts_of
 from .window_readings import windows_of
 from .windows import Windows
@@ -61,7 +60,7 @@ class Cutter:
         if not len(rows):
             for recording in recordings:
                 recording.keep(self.recipe.channels, rows)
-                recording.wait_from = math.inf
+                recording.wait_from, recording.is_at_limit = None, False
             return iter(())
         grid = self._grids[digits_for(recordings[0].first)]
         origins = np.array([each.first[0] if each.first else 0.0 for each in recordings])
@@ -76,6 +75,7 @@ class Cutter:
         _note_made(timeline, verdict, recordings)
         _count_left_out(timeline, verdict, recordings, timeline.is_open & ~stays_open)
         self._keep(timeline, recordings, stays_open, heads)
+        _note_waits(verdict, recordings)
         _plan_next_cut(timeline, verdict, recordings)
         sent = verdict.is_sent
         if not sent.any():
@@ -166,17 +166,24 @@ def _count_empty_windows(timeline: Timeline, recordings: Sequence[Recording], lo
         counts.lone_step = float(np.median(pauses[first : last + 1])) / grid.per_second
 
 
+def _note_waits(verdict: Verdict, recordings: Sequence[Recording]) -> None:
+    """Tell each recording what could close a window of it without a further reading."""
+    owners, waiting = verdict.windows.owners, verdict.awaits_lateness
+    at_limit = set(owners[verdict.is_unread].tolist())
+    for owner, recording in enumerate(recordings):
+        recording.wait_from, recording.is_at_limit = None, owner in at_limit
+    for owner, moment in zip(owners[waiting].tolist(), verdict.wait_from[waiting].tolist(), strict=True):
+        recordings[owner].wait_no_later_than(moment)
+
+
 def _plan_next_cut(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording]) -> None:
-    """Tell each recording which reading, or how long a wait, could close its next window."""
-    grid, windows, stays = timeline.grid, verdict.windows, ~verdict.closes
-    wait_from = np.full(len(recordings), np.inf)
-    np.minimum.at(wait_from, windows.owners[stays], verdict.wait_from[stays])
-    last_rows = timeline.last_rows.clip(0)
+    """Tell each recording which further reading could close its next window."""
+    grid, last_rows = timeline.grid, timeline.last_rows.clip(0)
     numbers = grid.first_ending_after(timeline.stamps[last_rows])
     numbers += numbers == np.array([each.made.highest for each in recordings])
-    ends: Doubles = timeline.times(np.arange(len(recordings)), grid.edges(numbers)[1])
-    ends[windows.owners[verdict.waits_for_time]] = np.inf
-    latest = timeline.rows[last_rows, TIME]
-    for recording, *plan in zip(recordings, latest.tolist(), ends.tolist(), wait_from.tolist(), strict=True):
-        recording.latest, end, recording.wait_from = plan
-        recording.ready_at = end - 1.5 * (recording.counts.step or grid.window / grid.per_second)
+    ends = timeline.times(np.arange(len(recordings)), grid.edges(numbers)[1]).tolist()
+    latest = timeline.rows[last_rows, TIME].tolist()
+    blocked = set(verdict.windows.owners[verdict.blocks_later_windows].tolist())
+    for owner, recording in enumerate(recordings):
+        step = recording.counts.step or grid.window / grid.per_second
+        recording.plan = CutPlan(latest[owner], None if owner in blocked else ends[owner] - 1.5 * step)

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,6 +58,19 @@ class WindowNumbers:
         return np.asarray(lows.searchsorted(numbers, "right") > highs.searchsorted(numbers, "left"))
 
 
+class CutPlan(NamedTuple):
+    """Which further readings could close a window, as the last cut found."""
+
+    latest: float
+    """The latest time that it saw. A reading up to that time may fill a hole."""
+    ready_at: float | None
+    """The time of the earliest later reading that could. None while a window waits that no such reading releases."""
+
+
+ANY_READING = CutPlan(latest=math.inf, ready_at=None)
+"""The plan under which every further reading is worth a cut."""
+
+
 @dataclass(eq=False, slots=True)
 class Recording:
     """The readings of a source's open windows, and a few closed ones around them that tell each channel's pace.
@@ -84,12 +98,14 @@ class Recording:
     """No window that ends after this time may close, because readings of it may lie unread."""
 
     # The last cut sets these, so that the next is made only when it could close something.
-    latest: float = -math.inf
-    """The latest time that it saw."""
-    ready_at: float = math.nan
-    """The time of the earliest further reading that could complete a window. NaN before the first cut."""
-    wait_from: float = math.inf
-    """When the first of the waiting windows will have only `lateness` left to wait."""
+    plan: CutPlan | None = None
+    """None before the first cut."""
+    wait_from: float | None = None
+    """When the first of the waiting windows will have only `lateness` left to wait. None if no window waits so."""
+    is_at_limit: bool = False
+    """Whether a window could not be judged because of `limit`."""
+
+    # Of the readings that came since.
     new_from: float = math.inf
     new_until: float = -math.inf
     new_rows: int = 0
@@ -132,12 +148,22 @@ class Recording:
         """Return whether the readings that came since the last cut are worth another."""
         if not self.new_rows:
             return False
-        if self.new_from <= self.latest or self.new_rows * channels > _MOST_NEW_VALUES:
+        if self.new_rows * channels > _MOST_NEW_VALUES:
             return True
-        if math.isnan(self.ready_at):
+        if self.plan is None:
             # A whole window has at least three readings.
             return self.new_until - self.new_from >= 0.66 * window
-        return self.new_until >= self.ready_at
+        latest, ready_at = self.plan
+        return self.new_from <= latest or (ready_at is not None and self.new_until >= ready_at)
+
+    def has_waited(self, now: float, lateness: float) -> bool:
+        """Return whether a window has waited long enough to close without a further reading."""
+        return self.wait_from is not None and self.wait_from + lateness <= now
+
+    def wait_no_later_than(self, moment: float) -> None:
+        """Have `lateness` begin by this moment at the latest."""
+        if self.wait_from is None or moment < self.wait_from:
+            self.wait_from = moment
 
     def keep(self, channels: tuple[str, ...], rows: Doubles) -> None:
         """Hold only these rows, which a cut has left."""

@@ -117,7 +117,7 @@ class StreamReadings:
             self._end(source.recordings.pop(next(iter(source.recordings))))
         is_new = None if part.offsets.min() >= counted_until else part.offsets >= counted_until
         recording.add(part.channels, part.times, part.values, heard=now, is_new=is_new)
-        recording.wait_from = min(recording.wait_from, now + self._settings.window)
+        recording.wait_no_later_than(now + self._settings.window)
         source.ahead.append((part.stamp, float(part.times.min())))
         source.heard_at = now
         self._changed.add(source.name)
@@ -130,11 +130,12 @@ class StreamReadings:
         for source in self._sources.values():
             limit = source.limit_at(stamp)
             for recording in source.recordings.values():
-                is_stuck = limit == recording.limit < math.inf and recording.wait_from == -math.inf
-                # A channel may have a partition of its own, so a first window must be here whole to show them all.
-                is_stuck |= not recording.made_under and limit < recording.new_from + window < math.inf
-                has_waited = recording.wait_from + lateness <= now and recording.wait_from < math.inf
-                if not is_stuck and (has_waited or recording.may_complete_window(window, width)):
+                is_worth_cut = (
+                    recording.is_at_limit
+                    or recording.has_waited(now, lateness)
+                    or recording.may_complete_window(window, width)
+                )
+                if is_worth_cut and not _needs_unread_records(recording, limit, window):
                     recording.limit = limit
                     due.append(recording)
         return due
@@ -216,6 +217,14 @@ class StreamReadings:
         if work.stats.sensor.first_step is None:
             work.stats.sensor = work.stats.sensor.but(first_step=totals.step)
         return later
+
+
+def _needs_unread_records(recording: Recording, limit: float, window: float) -> bool:
+    """Return whether a cut must wait for a partition that lags. The readings before `limit` are all here."""
+    if recording.is_at_limit and limit == recording.limit < math.inf:
+        return True
+    # A channel may have a partition of its own, so a first window must be here whole to show them all.
+    return not recording.made_under and limit < recording.new_from + window < math.inf
 
 
 def _name_by_recipe(recordings: Iterable[Recording], recipe: Recipe) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic_core import from_json, to_json
 
 from ...features.sensor.grid import First
-from ...features.sensor.recording import FIELDS, Recording, WindowNumbers
+from ...features.sensor.recording import ANY_READING, FIELDS, Recording, WindowNumbers
 from ...schemas.reading_counts import ReadingCounts
 from ..ports import StoredSource
 
@@ -40,7 +40,8 @@ class Source:
         described, matrices = [], []
         for key, each in self.recordings.items():
             parts = [(names, sum(map(len, own))) for names, own in each.parts.items()]
-            described.append([key, each.first, each.made.ranges, each.made_under, each.head, each.wait_from, parts])
+            waits = each.wait_from, each.is_at_limit
+            described.append([key, each.first, each.made.ranges, each.made_under, each.head, waits, parts])
             matrices += [
                 rows.astype("<f8", copy=False).data for own in each.parts.values() for rows in own if len(rows)
             ]
@@ -54,11 +55,11 @@ class Source:
         edition, heard_at, ahead, described = from_json(line)
         source = cls(stored.name, edition, stored.read, stored.counts, {}, heard_at, list(map(tuple, ahead)))
         numbers = np.frombuffer(body, "<f8")
-        for key, first, made, made_under, head, wait_from, parts in described:
+        for key, first, made, made_under, head, waits, parts in described:
             recording = Recording(stored.name, first and tuple(first), stored.counts, made_under=made_under)
             recording.made, recording.head = WindowNumbers(list(map(tuple, made))), head
-            # Any further reading is worth a cut, which also plans the next.
-            recording.wait_from, recording.latest = wait_from, math.inf
+            recording.wait_from, recording.is_at_limit = waits
+            recording.plan = ANY_READING
             for names, count in parts:
                 rows, numbers = np.split(numbers, [count * (FIELDS + len(names))])
                 recording.parts[tuple(names)] = [rows.reshape(count, FIELDS + len(names))]
