@@ -12,6 +12,7 @@ import numpy as np
 
 from ..schemas.arrays import Doubles, Indices
 from ..schemas.extraction import FIRST_DATE
+from .ticks import joined_rows
 
 _STEADY = 8
 """Readings in order on both sides of a step back in time, which tell a new recording from a shuffled file."""
@@ -165,10 +166,11 @@ class Spool:
                 # A clock that stands still must not fill the memory.
                 cut = cut or len(rows) * (rows[-1, _TIME] == first and rows.nbytes > _RUN_BYTES)
                 held, pages, size = rows[cut:].tobytes(), [], 0
-                yield from [_widened(rows[:cut], len(self.names))] if cut else []
+                if cut:
+                    yield from _widened(rows[:cut], len(self.names))
             pages.append(page if width == self._width else _padded(page, width, self._width))
             size += len(page)
-        yield _widened(self._merged([held, *pages]), len(self.names))
+        yield from _widened(self._merged([held, *pages]), len(self.names))
 
     def _merged(self, pages: list[bytes]) -> Doubles:
         return _in_order(np.frombuffer(b"".join(pages)).reshape(-1, self._width))
@@ -186,18 +188,25 @@ def _in_order(rows: Doubles) -> Doubles:
     return rows.take(np.lexsort((rows[:, _SERIAL], rows[:, _TIME])), axis=0)
 
 
-def _widened(rows: Doubles, names: int) -> Block:
-    """A reading for each moment. A channel's second value at one time goes with the others' second."""
+def _widened(rows: Doubles, names: int) -> Iterator[Block]:
+    """Yield the rows as readings with the columns of all names, in blocks of bounded size."""
     if names == 1:
-        return Block(rows[:, _TIME].copy(), rows[:, _VALUES], rows[:, _CODES].astype(np.int64))
-    rows = rows.take(np.lexsort((rows[:, _NAME], rows[:, _TIME])), axis=0)
-    times, places = rows[:, _TIME], np.arange(len(rows))
-    starts = np.r_[True, (np.diff(times) != 0) | (np.diff(rows[:, _NAME]) != 0)]
-    turns = places - np.maximum.accumulate(places * starts)
-    _, firsts, moments = np.unique(times + 1j * turns, return_index=True, return_inverse=True)
-    values = np.full((len(firsts), names, rows[:, _VALUES].shape[1]), np.nan)
-    values[moments, rows[:, _NAME].astype(np.int64)] = rows[:, _VALUES]
-    return Block(times[firsts], values.reshape(len(firsts), -1), rows[firsts, _CODES].astype(np.int64))
+        yield Block(rows[:, _TIME].copy(), rows[:, _VALUES], rows[:, _CODES].astype(np.int64))
+        return
+    ticks = np.cumsum(np.diff(rows[:, _TIME], prepend=rows[0, _TIME]) != 0)
+    channels = rows[:, _NAME].astype(np.int64)
+    targets = joined_rows(ticks, channels)
+    order = (targets * names + channels).argsort(kind="stable")
+    rows, targets, channels = rows.take(order, axis=0), targets[order], channels[order]
+    columns = rows[:, _VALUES].shape[1]
+    size = _BLOCK_BYTES // (rows.itemsize * names * columns) + 1
+    for start in range(0, targets[-1] + 1, size):
+        own = slice(*targets.searchsorted([start, start + size]))
+        places = targets[own] - start
+        values = np.full((places[-1] + 1, names, columns), np.nan)
+        values[places, channels[own]] = rows[own, _VALUES]
+        firsts = rows[own][np.diff(places, prepend=-1) != 0]
+        yield Block(firsts[:, _TIME], values.reshape(len(firsts), -1), firsts[:, _CODES].astype(np.int64))
 
 
 def _restarts(times: Doubles, window: float) -> list[int]:

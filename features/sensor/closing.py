@@ -13,8 +13,9 @@ import numpy as np
 
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import TOO_LARGE
+from .held_readings import HEARD, UNCOUNTED
 from .open_windows import FAULTS, NO_FAULT, Condition, OpenWindows, examine, find_open_windows
-from .recording import HEARD, UNCOUNTED, Recording
+from .recording import Recording
 from .timeline import Timeline, count_within, firsts_and_lasts, starts_of
 
 

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ...schemas.arrays import Indices, Mask
+from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.extract_settings import Recipe
 from ...schemas.extraction import HOLD_SECONDS
 from ...schemas.reading_counts import ALONE, BETWEEN, EDGE, IN_WINDOWS, LATE, REPEATED
 from .closing import Verdict, decide
 from .grid import DATE_DIGITS, FINEST_DIGITS, Grid, digits_for
+from .held_readings import CLOSED, HEARD, TIME, UNCOUNTED, Packed, is_worth_packing
 from .merging import count_outcome, merged
 from .open_windows import FAULTS, NO_FAULT
-from .recording import CLOSED, FIELDS, HEARD, TIME, UNCOUNTED, CutPlan, Recording, WindowNumbers
+from .readings import Readings
+from .recording import CutPlan, Recording, WindowNumbers
 from .timeline import Timeline, covered, firsts_and_lasts, starts_of
 from .window_readings import windows_of
 from .windows import Windows
@@ -42,29 +44,29 @@ class Cutter:
     def _groups(self, recordings: Iterable[Recording]) -> Iterator[list[Recording]]:
         """Yield recordings that can share a timeline of bounded size."""
         group: list[Recording] = []
-        rows, most_rows = 0, _VALUES_AT_ONCE // (FIELDS + len(self.recipe.channels))
+        size = 0
         for recording in recordings:
-            if group and (rows > most_rows or digits_for(recording.first) != digits_for(group[0].first)):
+            if group and (size > _VALUES_AT_ONCE or digits_for(recording.first) != digits_for(group[0].first)):
                 yield group
-                group, rows = [], 0
+                group, size = [], 0
             if recording.made_under != self._key:
                 recording.made, recording.made_under = WindowNumbers(), self._key
-            if recording.rows:
+            if recording.held.nbytes:
                 group.append(recording)
-                rows += recording.rows
+                size += recording.held.size
         if group:
             yield group
 
     def _cut_together(self, recordings: list[Recording], now: float | None, lateness: float) -> Iterator[Windows]:
-        rows, owners = merged(recordings, self.recipe.channels)
-        if not len(rows):
+        readings = merged(recordings, self.recipe.channels)
+        if not len(readings.rows):
             for recording in recordings:
-                recording.keep(self.recipe.channels, rows)
+                recording.keep(self.recipe.channels, None)
                 recording.wait_from, recording.is_at_limit = None, False
             return iter(())
         grid = self._grids[digits_for(recordings[0].first)]
         origins = np.array([each.first[0] if each.first else 0.0 for each in recordings])
-        timeline = Timeline(rows, owners, origins, grid)
+        timeline = Timeline(readings, len(self.recipe.channels), origins, grid)
         head_times = np.array([each.head for each in recordings])
         heads = timeline.search(np.arange(len(recordings)), grid.stamps(head_times - origins))
         heads = np.minimum(heads, timeline.last_rows).clip(0)
@@ -84,13 +86,32 @@ class Cutter:
 
     def _keep(self, timeline: Timeline, recordings: list[Recording], stays_open: Mask, heads: Indices) -> None:
         kept = timeline.with_context(stays_open, heads).nonzero()[0]
-        rows = timeline.rows.take(kept, axis=0)
+        readings = timeline.readings.take(kept)
         is_closed = ~stays_open[kept]
-        rows[is_closed, HEARD], rows[is_closed, UNCOUNTED] = CLOSED, 0
-        bounds = timeline.owners[kept].searchsorted(np.arange(len(recordings) + 1)).tolist()
-        for recording, first, stop in zip(recordings, bounds, bounds[1:], strict=False):
-            # A copy, so that one quiet recording does not keep the others' rows in memory.
-            recording.keep(self.recipe.channels, rows[first:stop].copy())
+        readings.rows[is_closed, HEARD], readings.rows[is_closed, UNCOUNTED] = CLOSED, 0
+        held = _by_recording(readings, timeline.width)
+        for owner, recording in enumerate(recordings):
+            recording.keep(self.recipe.channels, held.get(owner))
+
+
+def _by_recording(readings: Readings, width: int) -> dict[int, Doubles | Packed]:
+    """Return the readings of each recording that has any, in the form in which it holds them."""
+    held: dict[int, Doubles | Packed] = {}
+    if readings.cells is not None:
+        is_packed = is_worth_packing(
+            np.bincount(readings.owners), np.bincount(readings.owners[readings.cells.rows]), width
+        )
+        for owner in is_packed.nonzero()[0].tolist():
+            first, stop = readings.owners.searchsorted([owner, owner + 1])
+            held[owner] = Packed.of(readings.rows[first:stop], readings.cells.between(first, stop))
+        if held:
+            readings = readings.take(np.flatnonzero(~is_packed[readings.owners]))
+    rows = readings.with_values(width)
+    firsts, lasts = firsts_and_lasts(starts_of(readings.owners))
+    for owner, first, last in zip(readings.owners[firsts].tolist(), firsts.tolist(), lasts.tolist(), strict=True):
+        # A copy, so that one quiet recording does not keep the others' rows in memory.
+        held[owner] = rows[first : last + 1].copy()
+    return held
 
 
 def _rows_that_stay_open(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording], heads: Indices) -> Mask:

@@ -25,7 +25,7 @@ from .recording import Recording
 from .samples import Describer
 from .windows import Windows
 
-_VALUES_AT_ONCE = 2**17
+_NUMBERS_AT_ONCE = 2**18
 
 
 @dataclass
@@ -113,21 +113,22 @@ class _Extraction:
         """Yield all windows. Short recordings are cut many at a time, and long ones a block at a time."""
         cutter, channels = Cutter(self._recipe), self._recipe.channels
         uncut: list[Recording] = []
-        uncut_values, start = 0, 0.0
+        uncut_size, start = 0, 0.0
         for source, first, is_first, (times, values, codes) in self._read.blocks(channels):
             if is_first:
                 if uncut:
                     uncut[-1].has_ended = True
                 uncut.append(Recording(source, first, self._counts))
                 start = times[0]
+            size_before = uncut[-1].held.size
             uncut[-1].add(channels, times, values, codes=codes)
             self._step = (times[-1] - times[0]) / max(len(times) - 1, 1) or self._step
             self._longest = max(self._longest, times[-1] - start)
-            uncut_values += values.size
-            if uncut_values > _VALUES_AT_ONCE:
+            uncut_size += uncut[-1].held.size - size_before
+            if uncut_size > _NUMBERS_AT_ONCE:
                 yield from cutter.cut(uncut)
                 refuse_large_windows(self._counts)
-                uncut, uncut_values = uncut[-1:], 0
+                uncut, uncut_size = uncut[-1:], 0
         uncut[-1].has_ended = True
         yield from cutter.cut(uncut)
         refuse_large_windows(self._counts)

@@ -100,7 +100,7 @@ class SensorFeatures:
         recording, ended = self._recording_for(source, seconds, matrix)
         recording.add(self._cutter.recipe.channels, seconds, matrix.take(self._columns, axis=1), codes=codes)
         has_waited = recording.has_waited(recording.head, self._lateness)
-        is_due = has_waited or recording.may_complete_window(self.window, len(self._columns))
+        is_due = has_waited or recording.may_complete_window(self.window)
         return self._samples([*ended, recording] if is_due else ended)
 
     def finish(self, source: str | None = None) -> pa.Table:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from ...schemas.arrays import Doubles, Indices
-from .recording import VALUES
+from .cells import Cells
+from .held_readings import VALUES
 from .resampling import is_even
-from .timeline import Timeline
+from .timeline import Timeline, starts_of
 
 _FEWEST_POINTS, _MOST_POINTS = 64, 1_024
 _FEWEST_FOR_STEP = 4
@@ -13,16 +14,19 @@ _FEWEST_FOR_STEP = 4
 
 
 class HeldValues:
-    """Each channel's value at every row of a timeline, held from its last reading."""
+    """Gives each channel's value at any time of a timeline, held from its last reading."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        values = timeline.rows[:, VALUES]
-        is_set = ~np.isnan(values) | timeline.starts_recording[:, None]
-        self._set_at = np.maximum.accumulate(np.arange(len(values))[:, None] * is_set)
-        self._values = np.take_along_axis(values, self._set_at, axis=0)
-        self._changes = ~np.isnan(values)
-        self._changes[1:] &= (values[1:] != self._values[:-1]) | timeline.starts_recording[1:, None]
+        _, cells = timeline.readings.fields_and_cells()
+        cells = cells[cells.order_by_channel()]
+        self._values, self._stamps = cells.values, timeline.stamps[cells.rows]
+        self._channel_keys = np.arange(timeline.width)[:, None] * len(timeline)
+        self._keys = cells.channels * len(timeline) + cells.rows
+        """Rising numbers, by which a channel's cell at or before a row is found."""
+        starts_series = starts_of(cells.channels) | starts_of(timeline.owners[cells.rows])
+        changes = cells[starts_series | starts_of(cells.values)]
+        self._changes = changes[changes.rows.argsort(kind="stable")]
 
     def of_window(self, owner: int, start: float, first: int, stop: int) -> tuple[Doubles, Doubles, Indices]:
         """Return a window's even times, its (times, channels) values, and the row that holds at each time.
@@ -30,24 +34,36 @@ class HeldValues:
         A reading that repeats its channel's value moves no time, so whole rows and changes alone give the same.
         """
         timeline, grid = self._timeline, self._timeline.grid
-        rows = first + np.flatnonzero(self._changes[first:stop].any(axis=1))
-        changed_at = timeline.seconds_from(np.array(start), rows)
-        times, tolerance = _even_times(changed_at, self._changes[rows], grid.window / grid.per_second)
-
-        has_earlier = first > 0 and timeline.owners[first - 1] == owner
+        first_of_recording = int(timeline.owners.searchsorted(owner))
+        has_earlier = first > first_of_recording
         candidates = np.arange(first - has_earlier, stop)
-        found = timeline.seconds_from(np.array(start), candidates).searchsorted(times + tolerance, "right") - 1
-        holding = candidates[found.clip(0)]
-        ages = (start + times * grid.per_second)[:, None] - timeline.stamps[self._set_at[holding]]
-        return times, np.where(ages < grid.hold, self._values[holding], np.nan), holding
+        seconds = timeline.seconds_from(np.array(start), candidates)
+        changes = self._changes.between(first, stop)
+        times, tolerance = _even_times(seconds[has_earlier:], changes, grid.window / grid.per_second)
+
+        holding = candidates[(seconds.searchsorted(times + tolerance, "right") - 1).clip(0)]
+        values, set_at = self._last_values(holding, first_of_recording)
+        return times, np.where(start + times * grid.per_second - set_at < grid.hold, values, np.nan).T, holding
+
+    def _last_values(self, rows: Indices, first_of_recording: int) -> tuple[Doubles, Doubles]:
+        """Return each channel's last value by each row, or NaN, as (channels, rows), and the stamps of those."""
+        if self._timeline.cells is None:
+            return self._timeline.rows[rows, VALUES].T, self._timeline.stamps[rows]
+        cells = self._keys.searchsorted(self._channel_keys + rows, "right") - 1
+        exists = cells >= self._keys.searchsorted(self._channel_keys + first_of_recording)
+        return np.where(exists, self._values[cells], np.nan), self._stamps[cells]
 
 
-def _even_times(changed_at: Doubles, changes: np.ndarray, seconds: float) -> tuple[Doubles, float]:
+def _even_times(row_times: Doubles, changes: Cells, seconds: float) -> tuple[Doubles, float]:
     """Return the times at which to read a window, and how far after one a change may lie and still count for it."""
-    if len(changed_at) > 1 and is_even(changed_at[None], seconds)[0]:
+    changed_at = row_times[changes.rows[starts_of(changes.rows)]]
+    # Tags that take turns may be evenly spaced too, but far closer than any one of them changes.
+    are_too_many = len(changed_at) > _MOST_POINTS and len(changed_at) > 2 * np.bincount(changes.channels).max()
+    if len(changed_at) > 1 and not are_too_many and is_even(changed_at[None], seconds)[0]:
         return changed_at, 0
-    steps = (np.diff(changed_at[channel]) for channel in changes.T[changes.sum(axis=0) > 1])
-    step = max(min((own.min() for own in steps), default=seconds), seconds / _MOST_POINTS)
+    by_channel = changes[changes.order_by_channel()]
+    steps = np.diff(row_times[by_channel.rows])[~starts_of(by_channel.channels)[1:]]
+    step = max(steps.min(initial=seconds), seconds / _MOST_POINTS)
     count = max(round(seconds / step), 1)
     step = seconds / count
     if len(changed_at) >= _FEWEST_FOR_STEP and count > 1:

@@ -1,40 +1,41 @@
-"""Joins the readings of several recordings into one matrix, in order, with a row for each moment.
+"""Joins the readings of several recordings, in order, with a row for each moment.
 
 One tag a message, wide rows, shuffled readings and repeated ones all come out the same.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
+from ...datasets.ticks import joined_rows
 from ...schemas import limits
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import NO_VALUE, REPEATED, add_by_name
 from ...schemas.spelling import name_key
-from .recording import CLOSED, CODES, FIELDS, HEARD, TIME, UNCOUNTED, VALUES, Recording
+from .cells import Cells
+from .held_readings import CLOSED, FIELDS, HEARD, TIME, UNCOUNTED, VALUES, Names, Packed
+from .readings import Readings
+from .recording import Recording
+
+_LARGEST = limits.FEATURE_SIZE / 10
+"""A value beyond this counts as missing."""
 
 
-def merged(recordings: Sequence[Recording], channels: tuple[str, ...]) -> tuple[Doubles, Indices]:
-    """Return the recordings' rows with these channels as their values, and the place of each row's recording.
-
-    Repeats and rows without a value are counted and dropped.
-    """
-    rows, owners = _joined(recordings, channels)
-    values = rows[:, VALUES]
-    largest = limits.FEATURE_SIZE / 10
-    is_dense = bool(-largest <= values.min() and values.max() <= largest)
-    if not is_dense:
-        has_value = np.abs(values) <= largest
-        values[~has_value] = np.nan
-        rows, owners = _without(np.asarray(~has_value.any(axis=1)), NO_VALUE, rows, owners, recordings)
-    rows, owners = _in_order(rows, owners)
-    if _shares_time(rows, owners).any():
-        if not is_dense:
-            rows, owners = _tags_joined(rows, owners)
-        rows, owners = _without_repeats(rows, owners, recordings)
-    return rows, owners
+def merged(recordings: Sequence[Recording], channels: Names) -> Readings:
+    """Return the recordings' readings of these channels. Repeats and rows without a value are counted and dropped."""
+    readings = _joined([*_kept(recordings, channels), *_new(recordings, channels)])
+    if readings.cells is not None:
+        has_no_value = np.bincount(readings.cells.rows, minlength=len(readings.rows)) == 0
+        readings = _without(has_no_value, NO_VALUE, readings, recordings)
+    readings = _in_order(readings)
+    if readings.share_time().any():
+        readings = _without_repeats(_tags_joined(readings), recordings)
+    if readings.cells is not None and len(readings.cells) == len(readings.rows) * len(channels):
+        return Readings(readings.with_values(len(channels)), readings.owners)
+    return readings
 
 
 def count_outcome(outcome: str, readings: Doubles, owners: Indices, recordings: Sequence[Recording]) -> None:
@@ -45,7 +46,7 @@ def count_outcome(outcome: str, readings: Doubles, owners: Indices, recordings: 
 
 
 @lru_cache(maxsize=4_096)
-def columns_of(channels: tuple[str, ...], names: tuple[str, ...]) -> dict[int, int]:
+def columns_of(channels: Names, names: Names) -> dict[int, int]:
     """Return the place among `channels` of each of the `names` that is one. Case and punctuation may differ."""
     exact = {name: place for place, name in enumerate(channels)}
     alike = {name_key(name): place for name, place in exact.items() if name not in names and name_key(name)}
@@ -57,101 +58,132 @@ def columns_of(channels: tuple[str, ...], names: tuple[str, ...]) -> dict[int, i
     return places
 
 
-def _joined(recordings: Sequence[Recording], channels: tuple[str, ...]) -> tuple[Doubles, Indices]:
-    # What an earlier cut left comes first, since readings that share a time keep their order.
-    by_names: defaultdict[tuple[str, ...], list[tuple[int, Doubles]]] = defaultdict(list, {channels: []})
+def _kept(recordings: Sequence[Recording], channels: Names) -> Iterator[Readings]:
+    """Yield what the last cut left. It must come first, since readings that share a time keep their order."""
+    matrices: defaultdict[Names, list[tuple[int, Doubles]]] = defaultdict(list)
     for owner, recording in enumerate(recordings):
-        for names, parts in recording.parts.items():
-            by_names[names] += [(owner, part) for part in parts]
-    all_rows, all_owners = [], []
-    for names, owned in by_names.items():
-        if not owned:
-            continue
-        rows = np.concatenate([part for _, part in owned])
-        owners = np.array([owner for owner, _ in owned]).repeat([len(part) for _, part in owned])
-        all_rows.append(rows if names == channels else _with_channels(rows, names, channels, owners, recordings))
-        all_owners.append(owners)
-    if len(all_rows) == 1:
-        return all_rows[0], all_owners[0]
-    return np.concatenate(all_rows), np.concatenate(all_owners)
+        held = recording.held
+        if isinstance(held.kept, Packed):
+            fields, cells = held.kept.unpacked()
+            yield _of_cells(fields, np.full(len(fields), owner), cells, [held.channels], channels, recordings)
+        elif held.kept is not None:
+            matrices[held.channels].append((owner, held.kept))
+    for names, owned in matrices.items():
+        yield _of_matrices(owned, names, channels, recordings)
 
 
-def _with_channels(
-    rows: Doubles, names: tuple[str, ...], channels: tuple[str, ...], owners: Indices, recordings: Sequence[Recording]
-) -> Doubles:
-    """Return the rows with a column for each of the channels, and count the values of any other name."""
-    places = columns_of(channels, names)
+def _new(recordings: Sequence[Recording], channels: Names) -> Iterator[Readings]:
+    """Yield the readings that have come since the last cut."""
+    matrices: defaultdict[Names, list[tuple[int, Doubles]]] = defaultdict(list, {channels: []})
+    for owner, recording in enumerate(recordings):
+        held = recording.held
+        if held.packed:
+            fields, cells = held.unpacked()
+            yield _of_cells(fields, np.full(len(fields), owner), cells, list(held.parts), channels, recordings)
+        for names, parts in held.parts.items():
+            matrices[names] += [(owner, part) for part in parts]
+    for names, owned in matrices.items():
+        if owned:
+            yield _of_matrices(owned, names, channels, recordings)
+
+
+def _of_matrices(
+    owned: list[tuple[int, Doubles]], names: Names, channels: Names, recordings: Sequence[Recording]
+) -> Readings:
+    """Return the readings of matrices that have the same names, each given with its recording's place."""
+    rows = np.concatenate([part for _, part in owned])
+    owners = np.array([owner for owner, _ in owned]).repeat([len(part) for _, part in owned])
+    values, places = rows[:, VALUES], columns_of(channels, names)
+    if not (0 < len(places) == len(channels) and values.min() >= -_LARGEST and values.max() <= _LARGEST):
+        return _of_cells(rows[:, :FIELDS], owners, Cells.of(values), [names], channels, recordings)
+    if names == channels:
+        return Readings(rows, owners)
     for column, name in enumerate(names):
         if column not in places:
-            totals = np.bincount(owners, ~np.isnan(rows[:, FIELDS + column]))
-            for owner in totals.nonzero()[0].tolist():
-                add_by_name(recordings[owner].counts.other_channels, {name[:100]: int(totals[owner])})
-    taken = np.zeros(FIELDS + len(channels), np.int64)
-    taken[:FIELDS] = range(FIELDS)
-    taken[[FIELDS + place for place in places.values()]] = [FIELDS + column for column in places]
-    result = rows.take(taken, axis=1)
-    result[:, VALUES][:, taken[VALUES] == 0] = np.nan
-    return result
+            _count_other_channel(name, owners, recordings)
+    columns = [FIELDS + column for column in sorted(places, key=places.__getitem__)]
+    return Readings(rows.take([*range(FIELDS), *columns], axis=1), owners)
 
 
-def _in_order(rows: Doubles, owners: Indices) -> tuple[Doubles, Indices]:
-    times, steps = rows[:, TIME], owners[1:] - owners[:-1]
+def _of_cells(
+    fields: Doubles, owners: Indices, cells: Cells, names: list[Names], channels: Names, recordings: Sequence[Recording]
+) -> Readings:
+    """Return readings whose cells number their channels through the `names`, end to end. Others are counted."""
+    places = [columns_of(channels, own).get(column, -1) for own in names for column in range(len(own))]
+    in_recipe = Cells(cells.rows, np.array(places, np.int64)[cells.channels], cells.values)
+    is_other = in_recipe.channels < 0
+    if is_other.any():
+        others, all_names = cells[is_other], list(chain(*names))
+        for column in np.unique(others.channels).tolist():
+            _count_other_channel(all_names[column], owners[others.rows[others.channels == column]], recordings)
+    is_usable = ~is_other & (np.abs(cells.values) <= _LARGEST)
+    return Readings(fields, owners, in_recipe if is_usable.all() else in_recipe[is_usable])
+
+
+def _count_other_channel(name: str, owners: Indices, recordings: Sequence[Recording]) -> None:
+    """Count values of a name that is not in the recipe. `owners` has the recording of each."""
+    totals = np.bincount(owners)
+    for owner in totals.nonzero()[0].tolist():
+        add_by_name(recordings[owner].counts.other_channels, {name[:100]: int(totals[owner])})
+
+
+def _joined(parts: list[Readings]) -> Readings:
+    if len(parts) == 1:
+        return parts[0]
+    owners = np.concatenate([part.owners for part in parts])
+    if all(part.cells is None for part in parts):
+        return Readings(np.concatenate([part.rows for part in parts]), owners)
+    fields, cells = zip(*(part.fields_and_cells() for part in parts), strict=True)
+    return Readings(np.concatenate(fields), owners, Cells.joined(cells, list(map(len, fields))))
+
+
+def _in_order(readings: Readings) -> Readings:
+    times, steps = readings.rows[:, TIME], readings.owners[1:] - readings.owners[:-1]
     if ((steps > 0) | ((steps == 0) & (times[1:] >= times[:-1]))).all():
-        return rows, owners
+        return readings
     # Complex numbers sort by their real part and then by their imaginary one.
-    order = (owners + 1j * times).argsort(kind="stable")
-    return rows.take(order, axis=0), owners[order]
+    return readings.take((readings.owners + 1j * times).argsort(kind="stable"))
 
 
-def _shares_time(rows: Doubles, owners: Indices) -> Mask:
-    """Return which rows have the time and recording of the row before."""
-    shares = np.zeros(len(rows), bool)
-    shares[1:] = (rows[1:, TIME] == rows[:-1, TIME]) & (owners[1:] == owners[:-1])
-    return shares
-
-
-def _tags_joined(rows: Doubles, owners: Indices) -> tuple[Doubles, Indices]:
-    """Join the rows of each time: every channel's first value there makes one row, its second another, and so on."""
-    is_first = ~_shares_time(rows, owners)
-    moments, firsts = is_first.cumsum() - 1, is_first.nonzero()[0]
-    channels, sources = (~np.isnan(rows[:, VALUES])).T.nonzero()
-    starts_turns = np.ones(len(sources), bool)
-    starts_turns[1:] = (channels[1:] != channels[:-1]) | (moments[sources[1:]] != moments[sources[:-1]])
-    cells = np.arange(len(sources))
-    turns = cells - np.maximum.accumulate(cells * starts_turns)
-    targets = firsts[moments[sources]] + turns
-
+def _tags_joined(readings: Readings) -> Readings:
+    """Join the rows of each time, as far as they have different channels."""
+    rows, owners, cells = readings
+    if cells is None:
+        return readings
+    ticks = (~readings.share_time()).cumsum() - 1
+    targets = joined_rows(ticks[cells.rows], cells.channels)
     # Each row's own count goes to the last row that it gave a value to.
     last_targets = np.zeros(len(rows), np.int64)
-    np.maximum.at(last_targets, sources, targets)
-    kept = np.unique(last_targets)
-    targets, last_targets = kept.searchsorted(targets), kept.searchsorted(last_targets)
-    joined = np.full((len(kept), rows.shape[1]), np.nan)
-    joined[:, TIME] = rows[kept, TIME]
+    np.maximum.at(last_targets, cells.rows, targets)
+    sources = np.empty(targets.max() + 1, np.int64)
+    sources[last_targets] = np.arange(len(rows))
+    joined = rows.take(sources, axis=0)
     joined[:, HEARD] = CLOSED
-    np.maximum.at(joined[:, HEARD], targets, rows[sources, HEARD])
+    np.maximum.at(joined[:, HEARD], targets, rows[cells.rows, HEARD])
     joined[:, UNCOUNTED] = np.bincount(last_targets, rows[:, UNCOUNTED])
-    joined[last_targets, CODES] = rows[:, CODES]
-    joined[targets, FIELDS + channels] = rows[sources, FIELDS + channels]
-    return joined, owners[kept]
+    return Readings(
+        joined, owners[sources], Cells(targets, cells.channels, cells.values)[targets.argsort(kind="stable")]
+    )
 
 
-def _without_repeats(rows: Doubles, owners: Indices, recordings: Sequence[Recording]) -> tuple[Doubles, Indices]:
+def _without_repeats(readings: Readings, recordings: Sequence[Recording]) -> Readings:
     """Drop each row that has the time of the row before, and no value that differs from it."""
-    is_repeat = _shares_time(rows, owners)
+    rows, _, cells = readings
+    is_repeat = readings.share_time()
     tied = is_repeat.nonzero()[0]
-    values = rows[tied, VALUES]
-    is_repeat[tied] = ((values == rows[tied - 1, VALUES]) | np.isnan(values)).all(axis=1)
+    if cells is None:
+        is_repeat[tied] = (rows[tied, VALUES] == rows[tied - 1, VALUES]).all(axis=1)
+    else:
+        own, earlier = cells.of_rows(tied), cells.of_rows(tied - 1)
+        is_repeat[tied] = np.bincount(own.rows, ~np.isin(own.as_numbers(), earlier.as_numbers()), len(tied)) == 0
     # A closed row opens again, so that a window which is sent again is seen whole.
     originals = np.maximum.accumulate(np.arange(len(rows)) * ~is_repeat)
     np.maximum.at(rows[:, HEARD], originals[is_repeat], rows[is_repeat, HEARD])
-    return _without(is_repeat, REPEATED, rows, owners, recordings)
+    return _without(is_repeat, REPEATED, readings, recordings)
 
 
-def _without(
-    unwanted: Mask, outcome: str, rows: Doubles, owners: Indices, recordings: Sequence[Recording]
-) -> tuple[Doubles, Indices]:
+def _without(unwanted: Mask, outcome: str, readings: Readings, recordings: Sequence[Recording]) -> Readings:
     if not unwanted.any():
-        return rows, owners
-    count_outcome(outcome, rows[unwanted, UNCOUNTED], owners[unwanted], recordings)
-    return rows[~unwanted], owners[~unwanted]
+        return readings
+    count_outcome(outcome, readings.rows[unwanted, UNCOUNTED], readings.owners[unwanted], recordings)
+    return readings.take((~unwanted).nonzero()[0])

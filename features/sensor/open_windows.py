@@ -7,13 +7,14 @@ import numpy as np
 
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import ALONE, EDGE, GAP, TOO_LARGE, TWO_SPLITS
-from .recording import CODES, FIELDS, HEARD
+from .cells import ranges
+from .held_readings import CODES, HEARD
 from .resampling import clock_of, usual_steps
 from .timeline import Timeline, firsts_and_lasts, starts_of
-from .windows import NO_CODE, by_count, ranges
+from .windows import NO_CODE, by_count
 
 MOST_VALUES = 10_000_000
-"""Readings times channels, in one window."""
+"""The fastest channel's readings times the channels, in one window. That is the size of its resampled signal."""
 FAULTS = (EDGE, GAP, ALONE, TWO_SPLITS, TOO_LARGE)
 """A window's fault is its place here. Of several, the later is named."""
 NO_FAULT = -1
@@ -132,8 +133,17 @@ def examine(timeline: Timeline, windows: OpenWindows) -> Condition:
         faults[has_gap & (faults == NO_FAULT)] = FAULTS.index(GAP)
         faults[counts < 2] = FAULTS.index(ALONE)
     faults[two_splits] = FAULTS.index(TWO_SPLITS)
-    faults[counts * (timeline.rows.shape[1] - FIELDS) > MOST_VALUES] = FAULTS.index(TOO_LARGE)
+    faults[_too_large(timeline, windows)] = FAULTS.index(TOO_LARGE)
     return Condition(faults, steps, splits, heard)
+
+
+def _too_large(timeline: Timeline, windows: OpenWindows) -> Mask:
+    is_too_large = (windows.stops - windows.firsts) * timeline.width > MOST_VALUES
+    if timeline.cells is not None:
+        for at in is_too_large.nonzero()[0].tolist():
+            channels = timeline.cells.between(windows.firsts[at], windows.stops[at]).channels
+            is_too_large[at] = np.bincount(channels).max() * timeline.width > MOST_VALUES
+    return np.asarray(is_too_large)
 
 
 def neighbours_in_run(timeline: Timeline, windows: OpenWindows) -> tuple[Mask, Mask]:
@@ -156,11 +166,12 @@ def _spacing(timeline: Timeline, rows: Indices, starts: Doubles) -> tuple[Double
     times = timeline.seconds_from(starts[:, None], rows)
     usual, longest = usual_steps(times), (times[:, 1:] - times[:, :-1]).max(axis=1)
     gaps = np.maximum(np.maximum(times[:, 0], seconds - times[:, -1]), longest)
-    if timeline.has_value is not None:
-        is_complete = np.asarray(timeline.has_value.all(axis=1))
-        for at in np.flatnonzero(~is_complete[rows].all(axis=1)).tolist():
-            clock = clock_of(times[at], timeline.has_value[rows[at, 0] : rows[at, -1] + 1].T)
-            usual[at], longest[at] = usual_steps(clock), np.diff(clock).max()
+    if timeline.cells is not None:
+        firsts, stops = rows[:, 0], rows[:, -1] + 1
+        for at in np.flatnonzero(~timeline.are_complete(firsts, stops)).tolist():
+            clock = clock_of(times[at], timeline.cells.between(firsts[at], stops[at]))
+            if len(clock) < times.shape[1]:
+                usual[at], longest[at] = usual_steps(clock), np.diff(clock).max()
     tick = 1 / timeline.grid.per_second
     has_gap = gaps > np.maximum(_LONGEST_GAP * seconds, np.minimum(2.5 * usual, 0.75 * seconds)) + tick / 2
     reaches_start = times[:, 0] <= 0.999 * usual

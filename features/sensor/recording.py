@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,20 +10,8 @@ import numpy as np
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import ReadingCounts
 from .grid import First
+from .held_readings import CODES, FIELDS, HEARD, TIME, UNCOUNTED, VALUES, HeldReadings, Names, Packed
 from .windows import NO_CODE
-
-# Readings are held as the rows of a matrix, so that one operation joins or sorts all their fields. The columns:
-TIME = 0
-HEARD = 1
-"""When the reading arrived, by the clock that its window waits on. It is CLOSED once all its windows are."""
-UNCOUNTED = 2
-"""How many received readings the row stands for that have no outcome yet. One tag a message makes that several."""
-CODES = slice(3, 5)
-"""The label and the split."""
-VALUES = slice(5, None)
-"""A value for each channel, with NaN where there is none."""
-FIELDS = 5
-CLOSED = -math.inf
 
 _MOST_RANGES = 256
 _MOST_NEW_VALUES = 2**20
@@ -81,11 +68,7 @@ class Recording:
     source: str
     first: First
     counts: ReadingCounts
-    parts: dict[tuple[str, ...], list[Doubles]] = field(default_factory=dict)
-    """Matrices of readings, by the names of their channels."""
-    kept: Doubles | None = None
-    """The one of them that the last cut left."""
-    rows: int = 0
+    held: HeldReadings = field(default_factory=HeldReadings)
     made: WindowNumbers = field(default_factory=WindowNumbers)
     """The windows that have become samples."""
     made_under: str = ""
@@ -108,11 +91,10 @@ class Recording:
     # Of the readings that came since.
     new_from: float = math.inf
     new_until: float = -math.inf
-    new_rows: int = 0
 
     def add(
         self,
-        channels: tuple[str, ...],
+        channels: Names,
         times: Doubles,
         values: Doubles,
         *,
@@ -130,25 +112,17 @@ class Recording:
         rows[:, UNCOUNTED] = 1 if is_new is None else is_new
         rows[:, CODES] = NO_CODE if codes is None else codes
         rows[:, VALUES] = values
-        self.parts.setdefault(channels, []).append(rows)
+        self.held.add(channels, rows)
         self.counts.received += len(times) if is_new is None else int(is_new.sum())
-        self.rows += len(times)
-        self.new_rows += len(times)
         self.head = float(times.max())
         self.new_from = min(self.new_from, float(times.min()))
         self.new_until = max(self.new_until, self.head)
 
-    def new_parts(self) -> Iterator[tuple[tuple[str, ...], Doubles]]:
-        """Yield the matrices that no cut has seen, each with the names of its channels."""
-        for names, parts in self.parts.items():
-            if new := [rows for rows in parts if rows is not self.kept]:
-                yield names, np.concatenate(new)
-
-    def may_complete_window(self, window: float, channels: int) -> bool:
+    def may_complete_window(self, window: float) -> bool:
         """Return whether the readings that came since the last cut are worth another."""
-        if not self.new_rows:
+        if not self.held.new_size:
             return False
-        if self.new_rows * channels > _MOST_NEW_VALUES:
+        if self.held.new_size > _MOST_NEW_VALUES:
             return True
         if self.plan is None:
             # A whole window has at least three readings.
@@ -165,7 +139,7 @@ class Recording:
         if self.wait_from is None or moment < self.wait_from:
             self.wait_from = moment
 
-    def keep(self, channels: tuple[str, ...], rows: Doubles) -> None:
-        """Hold only these rows, which a cut has left."""
-        self.parts, self.kept, self.rows = {channels: [rows]}, rows, len(rows)
-        self.new_from, self.new_until, self.new_rows = math.inf, -math.inf, 0
+    def keep(self, channels: Names, kept: Doubles | Packed | None) -> None:
+        """Hold only these readings, which a cut has left."""
+        self.held.keep(channels, kept)
+        self.new_from, self.new_until = math.inf, -math.inf

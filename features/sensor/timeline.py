@@ -6,7 +6,8 @@ import numpy as np
 
 from ...schemas.arrays import Doubles, Indices, Mask
 from .grid import FINEST_DIGITS, Grid
-from .recording import CLOSED, HEARD, TIME, VALUES
+from .held_readings import CLOSED, FIELDS, HEARD, TIME
+from .readings import Readings
 
 _ROOM_FOR_ANOTHER = 1.9
 """A step of this many times a channel's shortest may have lost a reading."""
@@ -19,12 +20,15 @@ _CONTEXT = 5
 class Timeline:
     """At least one row of readings, by recording and then by time.
 
+    The readings have `width` channels, whose values are in `cells` unless every row has them all.
     `owners` gives each row's recording by its place in `origins`, which has the time at which its window 0 starts.
     A run is a sequence of rows with no pause longer than a window, or under `on_change` than a value holds.
     """
 
-    def __init__(self, rows: Doubles, owners: Indices, origins: Doubles, grid: Grid) -> None:
-        self.rows, self.owners, self.origins, self.grid = rows, owners, origins, grid
+    def __init__(self, readings: Readings, width: int, origins: Doubles, grid: Grid) -> None:
+        self.readings, self.width, self.origins, self.grid = readings, width, origins, grid
+        rows, owners, cells = readings
+        self.rows, self.owners, self.cells = rows, owners, cells
         self.is_open: Mask = rows[:, HEARD] > CLOSED
         self.raw_stamps = grid.stamps(rows[:, TIME] - origins[owners])
         self.starts_recording = starts_of(owners)
@@ -78,11 +82,11 @@ class Timeline:
         """Return these stamps as seconds on their recordings' clocks."""
         return np.asarray(self.origins[owners] + stamps / self.grid.per_second)
 
-    @cached_property
-    def has_value(self) -> Mask | None:
-        """(rows, channels), or None if every row has every channel."""
-        is_missing = np.isnan(self.rows[:, VALUES])
-        return ~is_missing if is_missing.any() else None
+    def are_complete(self, firsts: Indices, stops: Indices) -> Mask:
+        """Return whether all the rows from each first up to its stop have every channel."""
+        if self.cells is None:
+            return np.ones(len(firsts), bool)
+        return np.asarray(self.cells.count_between(firsts, stops) == (stops - firsts) * self.width)
 
     @cached_property
     def series(self) -> "ChannelSeries":
@@ -125,14 +129,15 @@ class ChannelSeries:
 
     def __init__(self, timeline: Timeline) -> None:
         self._recordings = len(timeline.origins)
-        if timeline.has_value is None:
+        if timeline.cells is None:
             self._channels = 1
             self.rows: Indices = np.arange(len(timeline))
+            self.values: Doubles = timeline.rows[:, FIELDS]
             self.numbers, self.stamps, self._keys = timeline.owners, timeline.stamps, timeline.keys
         else:
-            self._channels = timeline.has_value.shape[1]
-            channels, self.rows = timeline.has_value.T.nonzero()
-            self.numbers = channels * self._recordings + timeline.owners[self.rows]
+            cells = timeline.cells[timeline.cells.order_by_channel()]
+            self._channels, self.rows, self.values = timeline.width, cells.rows, cells.values
+            self.numbers = cells.channels * self._recordings + timeline.owners[self.rows]
             self.stamps = timeline.stamps[self.rows]
             self._keys = self.numbers + 1j * self.stamps
 

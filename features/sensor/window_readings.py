@@ -1,19 +1,32 @@
 """Takes closed windows out of a timeline, each with its id and its own readings."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...schemas.arrays import Doubles, Indices
 from ...schemas.extract_settings import Recipe
 from ...schemas.reading_counts import add_by_name
+from .cells import Cells, ranges
 from .grid import id_tag
+from .held_readings import CODES, VALUES
 from .held_values import HeldValues
 from .open_windows import OpenWindows
-from .recording import CODES, FIELDS, VALUES, Recording
+from .recording import Recording
 from .resampling import OVERDUE_STEPS
 from .timeline import Timeline
-from .windows import VALUES_AT_ONCE, WINDOWS_AT_ONCE, Windows, ranges
+from .windows import VALUES_AT_ONCE, WINDOWS_AT_ONCE, Windows
+
+
+class _Contents(NamedTuple):
+    """The fields of `Windows` that hold their readings. `codes` is (readings, 2): label and split."""
+
+    counts: Indices
+    times: Doubles
+    values: Doubles
+    cells: list[Cells | None]
+    codes: Indices
 
 
 def windows_of(
@@ -25,7 +38,9 @@ def windows_of(
     size = min(VALUES_AT_ONCE // (len(recipe.channels) * most_readings) + 1, WINDOWS_AT_ONCE)
     for at in range(0, len(windows), size):
         some = windows if size >= len(windows) else windows[at : at + size]
-        counts, times, values, codes = _held_readings(timeline, some, held) if held else _readings(timeline, some)
+        counts, times, values, cells, codes = (
+            _held_readings(timeline, some, held) if held else _readings(timeline, some)
+        )
         own = [recordings[owner] for owner in some.owners.tolist()]
         starts = timeline.times(some.owners, some.starts).tolist()
         part = Windows(
@@ -36,10 +51,11 @@ def windows_of(
             counts,
             times,
             values,
+            cells,
             codes[:, 0],
             *_earlier(timeline, some),
         )
-        if held or timeline.has_value is not None:
+        if any(each is not None for each in cells):
             _count_missing(part, own, recipe)
         yield part
 
@@ -53,39 +69,49 @@ def _ids(windows: OpenWindows, recordings: Sequence[Recording], recipe: Recipe) 
     ]
 
 
-def _readings(timeline: Timeline, windows: OpenWindows) -> tuple[Indices, Doubles, Doubles, Indices]:
+def _readings(timeline: Timeline, windows: OpenWindows) -> _Contents:
     counts = windows.stops - windows.firsts
     rows = ranges(windows.firsts, counts)
     own = timeline.rows.take(rows, axis=0)
     times = timeline.seconds_from(windows.starts.repeat(counts), rows)
-    return counts, times, own[:, VALUES], own[:, CODES].astype(np.int64)
+    cells: list[Cells | None] = [None] * len(windows)
+    values = own[:, VALUES]
+    if timeline.cells is not None:
+        is_complete = timeline.are_complete(windows.firsts, windows.stops)
+        complete_rows = rows[is_complete.repeat(counts)]
+        values = timeline.cells.of_rows(complete_rows).matrix(len(complete_rows), timeline.width)
+        for at in np.flatnonzero(~is_complete).tolist():
+            cells[at] = timeline.cells.between(windows.firsts[at], windows.stops[at])
+    return _Contents(counts, times, values, cells, own[:, CODES].astype(np.int64))
 
 
-def _held_readings(
-    timeline: Timeline, windows: OpenWindows, held: HeldValues
-) -> tuple[Indices, Doubles, Doubles, Indices]:
+def _held_readings(timeline: Timeline, windows: OpenWindows, held: HeldValues) -> _Contents:
     places = (each.tolist() for each in (windows.owners, windows.starts, windows.firsts, windows.stops))
-    times, values, rows = zip(*map(held.of_window, *places), strict=True)
+    times, matrices, rows = zip(*map(held.of_window, *places), strict=True)
+    cells = [Cells.of(matrix) if np.isnan(matrix).any() else None for matrix in matrices]
+    complete = [matrix for matrix, own in zip(matrices, cells, strict=True) if own is None]
+    values = np.concatenate([np.empty((0, timeline.width)), *complete])
     codes = timeline.rows[np.concatenate(rows), CODES].astype(np.int64)
-    return np.array(list(map(len, times))), np.concatenate(times), np.concatenate(values), codes
+    return _Contents(np.array(list(map(len, times))), np.concatenate(times), values, cells, codes)
 
 
 def _earlier(timeline: Timeline, windows: OpenWindows) -> tuple[Doubles, Doubles]:
     """Return each channel's last value before each window, and the times of its last two."""
-    channels = timeline.rows.shape[1] - FIELDS
-    if timeline.has_value is None:
-        return np.zeros((len(windows), channels)), np.full((len(windows), channels, 2), np.nan)
+    if timeline.cells is None:
+        return np.zeros((len(windows), timeline.width)), np.full((len(windows), timeline.width, 2), np.nan)
     cells, are_there = timeline.series.before(windows.owners, windows.starts, 2)
-    rows = timeline.series.rows[cells]
-    values = timeline.rows[rows[..., 0], FIELDS + np.arange(channels)]
-    times = timeline.seconds_from(windows.starts[:, None, None], rows)
+    values = timeline.series.values[cells[..., 0]]
+    times = timeline.seconds_from(windows.starts[:, None, None], timeline.series.rows[cells])
     # A held value has no pace by which it could be overdue.
     return np.where(are_there[..., 0], values, 0), np.where(are_there & (not timeline.grid.hold), times, np.nan)
 
 
 def _count_missing(windows: Windows, recordings: Sequence[Recording], recipe: Recipe) -> None:
     """Count the windows in which a channel has no value, though one was due."""
-    is_empty = np.logical_and.reduceat(np.isnan(windows.values), windows.counts.cumsum() - windows.counts)
+    is_empty = np.zeros((len(windows), len(recipe.channels)), bool)
+    for window, cells in enumerate(windows.cells):
+        if cells is not None:
+            is_empty[window] = np.bincount(cells.channels, minlength=len(recipe.channels)) == 0
     last, before_last = windows.earlier_times[..., 0], windows.earlier_times[..., 1]
     is_slow = last + OVERDUE_STEPS * (last - before_last) >= recipe.window
     for window, channel in np.argwhere(is_empty & ~is_slow).tolist():

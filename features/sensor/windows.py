@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from ...schemas.arrays import Doubles, Indices
+from .cells import Cells
 
 NO_CODE = -1
 """Stands for no label, or for no split."""
@@ -16,7 +18,7 @@ WINDOWS_AT_ONCE = 2_000
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """Windows of any sources. `times`, `values` and `labels` have `counts` readings for each window in turn."""
+    """Windows of any sources. `times` and `labels` have `counts` readings for each window in turn."""
 
     ids: list[str]
     sources: list[str]
@@ -26,7 +28,9 @@ class Windows:
     times: Doubles
     """Seconds from the window's start."""
     values: Doubles
-    """(readings, channels), with NaN where one is missing."""
+    """(readings, channels), of the complete windows: those in which every reading has every channel."""
+    cells: list[Cells | None]
+    """The values of each window that is not complete, and None for each that is."""
     labels: Indices
     earlier_values: Doubles
     """(windows, channels): the last value before the window, or 0."""
@@ -36,6 +40,11 @@ class Windows:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def size(self) -> int:
+        """How many values they have."""
+        return self.values.size + sum(map(len, filter(None, self.cells)))
+
 
 def in_batches(parts: Iterable[Windows]) -> Iterator[Windows]:
     """Join small parts, since describing one window costs nearly as much as describing fifty."""
@@ -43,7 +52,7 @@ def in_batches(parts: Iterable[Windows]) -> Iterator[Windows]:
     windows = values = 0
     for part in parts:
         held.append(part)
-        windows, values = windows + len(part), values + part.values.size
+        windows, values = windows + len(part), values + part.size
         if 2 * windows > WINDOWS_AT_ONCE or 2 * values > VALUES_AT_ONCE:
             yield _joined(held)
             held, windows, values = [], 0, 0
@@ -54,13 +63,9 @@ def in_batches(parts: Iterable[Windows]) -> Iterator[Windows]:
 def _joined(parts: list[Windows]) -> Windows:
     if len(parts) == 1:
         return parts[0]
-    ids, sources, *arrays = ([getattr(part, each.name) for part in parts] for each in fields(Windows))
-    return Windows(list(chain(*ids)), list(chain(*sources)), *map(np.concatenate, arrays))
-
-
-def ranges(firsts: Indices, counts: Indices) -> Indices:
-    """Return `counts` numbers from each of `firsts`, end to end."""
-    return np.asarray(np.arange(counts.sum()) + (firsts - counts.cumsum() + counts).repeat(counts))
+    columns = ([getattr(part, each.name) for part in parts] for each in fields(Windows))
+    joined: list[Any] = [list(chain(*own)) if isinstance(own[0], list) else np.concatenate(own) for own in columns]
+    return Windows(*joined)
 
 
 def by_count(counts: Indices, fewest: int) -> Iterator[tuple[int, Indices]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...features.sensor.cutter import Cutter
 from ...features.sensor.merging import columns_of
-from ...features.sensor.recording import FIELDS, Recording
+from ...features.sensor.recording import Recording
 from ...features.sensor.samples import Describer
 from ...schemas.events import Heartbeat, RawReadings
 from ...schemas.extract_settings import Recipe, SensorSettings
@@ -24,9 +24,9 @@ from .sources import Source, has_read_more
 _MOST_SOURCES = 50_000
 _MOST_RECORDINGS = 4
 """Of one source."""
-_MOST_WAITING_VALUES = 2**23
+_MOST_WAITING_BYTES = 2**26
 """In a backlog no time passes. Past this, a window waits only until a heartbeat brings it no reading."""
-_MOST_VALUES = 2**25
+_MOST_BYTES = 2**28
 """Past this, windows no longer wait for partitions that lag, and then the longest silent sources are ended."""
 
 
@@ -89,14 +89,14 @@ class StreamReadings:
 
         They are made as they are taken, with no call to the ledger: under `on_change` a few readings fill very many.
         """
-        values = self._values()
+        held_bytes = self._held_bytes()
         now, lateness = math.inf if heartbeat.drain else heartbeat.raw_until, self._settings.lateness
-        if values > _MOST_WAITING_VALUES and now < self._last_heartbeat:
+        if held_bytes > _MOST_WAITING_BYTES and now < self._last_heartbeat:
             now, lateness = self._last_heartbeat, 0
-        stamp = math.inf if values > _MOST_VALUES else heartbeat.raw_stamp
+        stamp = math.inf if held_bytes > _MOST_BYTES else heartbeat.raw_stamp
         tables = self._samples(self._due(stamp, now, lateness), now, lateness)
         self._last_heartbeat = self._streams.clock()
-        return self._then_make_room(tables, had_too_many_values=values > _MOST_VALUES)
+        return self._then_make_room(tables, held_too_much=held_bytes > _MOST_BYTES)
 
     def save(self) -> bool:
         """Store the sources that have changed, and return whether the ledger then has all that was read."""
@@ -126,14 +126,14 @@ class StreamReadings:
 
     def _due(self, stamp: float, now: float, lateness: float) -> list[Recording]:
         """Return the recordings in which a window may close, once all partitions are read to the timestamp."""
-        due, window, width = list(self._ended), self._settings.window, self._width
+        due, window = list(self._ended), self._settings.window
         for source in self._sources.values():
             limit = source.limit_at(stamp)
             for recording in source.recordings.values():
                 is_worth_cut = (
                     recording.is_at_limit
                     or recording.has_waited(now, lateness)
-                    or recording.may_complete_window(window, width)
+                    or recording.may_complete_window(window)
                 )
                 if is_worth_cut and not _needs_unread_records(recording, limit, window):
                     recording.limit = limit
@@ -154,13 +154,13 @@ class StreamReadings:
         cutter = Cutter(self._recipe, cutter_key(self._recipe, self._removed_at))
         return self._describer.samples(cutter.cut(recordings, now, lateness))
 
-    def _then_make_room(self, tables: Iterable[pa.Table], *, had_too_many_values: bool) -> Iterator[pa.Table]:
+    def _then_make_room(self, tables: Iterable[pa.Table], *, held_too_much: bool) -> Iterator[pa.Table]:
         """Yield the tables, and end the longest silent sources if the cut has left too much."""
         yield from tables
         if len(self._sources) - len(self._dropped) > _MOST_SOURCES:
             kept = [each for each in self._sources.values() if each.name not in self._dropped]
             self._dropped.update(each.name for each in self._end_longest_silent(kept))
-        elif had_too_many_values and self._values() > _MOST_VALUES:
+        elif held_too_much and self._held_bytes() > _MOST_BYTES:
             self._end_longest_silent([each for each in self._sources.values() if each.recordings])
 
     def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording]) -> None:
@@ -173,12 +173,8 @@ class StreamReadings:
         if state.is_final:
             self._tally = None
 
-    @property
-    def _width(self) -> int:
-        return FIELDS + (len(self._recipe.channels) if self._recipe else 1)
-
-    def _values(self) -> int:
-        return self._width * sum(each.rows for source in self._sources.values() for each in source.recordings.values())
+    def _held_bytes(self) -> int:
+        return sum(each.held.nbytes for source in self._sources.values() for each in source.recordings.values())
 
     def _end(self, recording: Recording) -> None:
         recording.has_ended = True
@@ -230,8 +226,8 @@ def _needs_unread_records(recording: Recording, limit: float, window: float) -> 
 def _name_by_recipe(recordings: Iterable[Recording], recipe: Recipe) -> None:
     """Take other channels' values out of the first reading of new recordings, so that they change no id."""
     for recording in recordings:
-        if recording.first and not recording.made_under and len(recording.parts) == 1:
-            names = tuple(sorted(*recording.parts, key=str.casefold))
+        if recording.first and not recording.made_under and len(recording.held.parts) == 1:
+            names = tuple(sorted(*recording.held.parts, key=str.casefold))
             time, *values = recording.first
             if len(values) == len(names):
                 recording.first = (time, *(values[column] for column in columns_of(recipe.channels, names)))

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, combinations, compress, islice
+from itertools import chain, combinations, islice
 
 import numpy as np
 
-from ...features.sensor.recording import TIME, VALUES, Recording
+from ...features.sensor.recording import Recording
 from ...features.sensor.samples import channels_name
 from ...features.sensor.sketch import Sketch
 from ...labeling.stats import SensorState
@@ -21,6 +21,7 @@ _ENOUGH_WINDOWS = 10_000
 """A stream that has no request or label after this many windows has shown its channels all the same."""
 _MOST_CHANNELS = 700
 """The default features of this many are sure to be within the limit of a sample."""
+_MOST_NAMES = 5_000
 _MOST_TRIES = 20_000
 
 
@@ -36,13 +37,13 @@ class ChannelTally:
     def note(self, recordings: Iterable[Recording]) -> None:
         """Count the readings that came since each recording's last cut, as far as all partitions have been read."""
         for recording in recordings:
-            for names, rows in recording.new_parts():
-                times = rows[rows[:, TIME] < recording.limit, TIME]
-                windows = {(recording.source, each) for each in np.unique(times // self._seconds).tolist()}
-                for name in compress(names, np.asarray(~np.isnan(rows[:, VALUES]).all(axis=0))):
-                    if len(name.encode()) <= limits.NAME_BYTES and (name in self._met or len(self._met) < 5_000):
-                        self.unsaved[name] += len(windows - self._met[name])
-                        self._met[name] |= windows
+            for name, times in recording.held.new_times():
+                is_valid = len(times) and len(name.encode()) <= limits.NAME_BYTES
+                if is_valid and (name in self._met or len(self._met) < _MOST_NAMES):
+                    numbers = np.unique(times[times < recording.limit] // self._seconds)
+                    windows = {(recording.source, each) for each in numbers.tolist()}
+                    self.unsaved[name] += len(windows - self._met[name])
+                    self._met[name] |= windows
 
     def side_by_side(self) -> set[str]:
         """Return the names that are spelt alike, as `P` and `p` are, but are two channels, as they share windows."""

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Self
+from io import BytesIO
+from typing import Any, Self
 
 import numpy as np
 from pydantic_core import from_json, to_json
 
 from ...features.sensor.grid import First
-from ...features.sensor.recording import ANY_READING, FIELDS, Recording, WindowNumbers
+from ...features.sensor.held_readings import FIELDS, HeldReadings, Packed
+from ...features.sensor.recording import ANY_READING, Recording, WindowNumbers
+from ...schemas.arrays import Doubles
 from ...schemas.reading_counts import ReadingCounts
 from ..ports import StoredSource
 
@@ -36,36 +39,71 @@ class Source:
         return min((earliest for _, earliest in self.ahead), default=math.inf)
 
     def to_stored(self) -> StoredSource:
-        """Return a line of JSON, followed by the rows of all recordings as little-endian doubles."""
-        described, matrices = [], []
+        """Return a line of JSON, followed by the readings of all recordings. Numbers are little-endian doubles."""
+        described, contents = [], list[bytes]()
         for key, each in self.recordings.items():
-            parts = [(names, sum(map(len, own))) for names, own in each.parts.items()]
-            waits = each.wait_from, each.is_at_limit
-            described.append([key, each.first, each.made.ranges, each.made_under, each.head, waits, parts])
-            matrices += [
-                rows.astype("<f8", copy=False).data for own in each.parts.values() for rows in own if len(rows)
-            ]
+            waits, held = (each.wait_from, each.is_at_limit), _write_held(each.held, contents)
+            described.append([key, each.first, each.made.ranges, each.made_under, each.head, waits, held])
         ahead = self.ahead and [(max(stamp for stamp, _ in self.ahead), min(time for _, time in self.ahead))]
-        state = b"".join([to_json([self.edition, self.heard_at, ahead, described]), b"\n", *matrices])
+        state = b"".join([to_json([self.edition, self.heard_at, ahead, described]), b"\n", *contents])
         return StoredSource(self.name, self.read, self.counts, state)
 
     @classmethod
     def from_stored(cls, stored: StoredSource) -> Self:
-        line, _, body = stored.state.partition(b"\n")
-        edition, heard_at, ahead, described = from_json(line)
+        state = BytesIO(stored.state)
+        edition, heard_at, ahead, described = from_json(state.readline())
         source = cls(stored.name, edition, stored.read, stored.counts, {}, heard_at, list(map(tuple, ahead)))
-        numbers = np.frombuffer(body, "<f8")
-        for key, first, made, made_under, head, waits, parts in described:
-            recording = Recording(stored.name, first and tuple(first), stored.counts, made_under=made_under)
-            recording.made, recording.head = WindowNumbers(list(map(tuple, made))), head
+        for key, first, made, made_under, head, waits, held in described:
+            recording = Recording(stored.name, first and tuple(first), stored.counts, _read_held(held, state))
+            recording.made, recording.made_under = WindowNumbers(list(map(tuple, made))), made_under
             recording.wait_from, recording.is_at_limit = waits
-            recording.plan = ANY_READING
-            for names, count in parts:
-                rows, numbers = np.split(numbers, [count * (FIELDS + len(names))])
-                recording.parts[tuple(names)] = [rows.reshape(count, FIELDS + len(names))]
-                recording.rows += count
+            recording.head, recording.plan = head, ANY_READING
             source.recordings[key and tuple(key)] = recording
         return source
+
+
+def _write_held(held: HeldReadings, contents: list[bytes]) -> list[Any]:
+    """Add the readings to `contents`, and return their description."""
+    kept: int | list[int] | None = None
+    if isinstance(held.kept, Packed):
+        kept = _write_packed(held.kept, contents)
+    elif held.kept is not None:
+        kept = _write_matrices([held.kept], contents)
+    packed = [_write_packed(each, contents) for each in held.packed]
+    parts = [(names, _write_matrices(matrices, contents)) for names, matrices in held.parts.items()]
+    return [held.channels, kept, packed, parts]
+
+
+def _write_matrices(matrices: list[Doubles], contents: list[bytes]) -> int:
+    contents += [rows.astype("<f8", copy=False).tobytes() for rows in matrices]
+    return sum(map(len, matrices))
+
+
+def _write_packed(packed: Packed, contents: list[bytes]) -> list[int]:
+    contents.append(packed.content)
+    return [packed.rows, packed.cells, packed.nbytes]
+
+
+def _read_held(described: list[Any], contents: BytesIO) -> HeldReadings:
+    """Undo `_write_held`."""
+    channels, kept, packed, parts = described
+    if isinstance(kept, int):
+        kept = _read_matrix(kept, channels, contents)
+    elif kept is not None:
+        kept = _read_packed(kept, contents)
+    packed = [_read_packed(each, contents) for each in packed]
+    parts = {tuple(names): [_read_matrix(rows, names, contents)] if rows else [] for names, rows in parts}
+    return HeldReadings(tuple(channels), kept, packed, parts)
+
+
+def _read_matrix(rows: int, names: list[str], contents: BytesIO) -> Doubles:
+    width = FIELDS + len(names)
+    return np.frombuffer(contents.read(8 * rows * width), "<f8").reshape(rows, width)
+
+
+def _read_packed(described: list[int], contents: BytesIO) -> Packed:
+    rows, cells, length = described
+    return Packed(rows, cells, contents.read(length))
 
 
 def has_read_more(one: dict[str, int], other: dict[str, int]) -> bool:

@@ -150,6 +150,15 @@ def test_a_wild_stamp_or_a_later_day_in_a_dated_file_changes_no_other_window(tmp
     assert dataset(tmp_path, rows[250:] + rows[:250]) == clean
 
 
+def test_a_long_table_whose_tags_have_their_own_stamps_gives_the_samples_of_the_wide_one(tmp_path):
+    names, values = [f"t{number}" for number in range(90)], np.random.default_rng(0).random((120, 90)).round(3).tolist()
+    options = {"window": 60, "features": "statistics"}
+    wide = dataset(tmp_path, [[1_700_000_400 + n, *row] for n, row in enumerate(values)], ["time", *names], **options)
+    rows = [[1_700_000_400 + n + tag / 100, names[tag], row[tag]] for n, row in enumerate(values) for tag in range(90)]
+    assert dataset(tmp_path, rows, ["time", "tag", "value"], **options) == wide
+    assert len(wide) == 2
+
+
 def test_a_column_that_is_named_like_a_label_is_no_channel(tmp_path, caplog):
     rows = [[*row, n // 200 % 2] for n, row in enumerate(readings())]
     assert (

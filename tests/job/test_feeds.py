@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from labelsieve import SensorFeatures
@@ -145,6 +146,47 @@ def test_one_tag_a_message_gives_the_windows_of_wide_rows(sensor_job, by_channel
     job.live()
     assert made(job) == in_python(*signal(24))
     assert (status(job)["readings_in_windows"], len(made(job))) == (480, 12)
+
+
+def scans(seconds, count):
+    """Return the names of tags that are read in turn each second, and their (seconds, tags) times and values."""
+    rng = np.random.default_rng(0)
+    delays = np.r_[0, rng.uniform(0.01, 0.98, count - 1)] + rng.uniform(0, 0.01, (seconds, count))
+    delays[:, 0] = 0
+    times = np.round(START + np.arange(seconds)[:, None] + delays, 3)
+    return [f"tag {number}" for number in range(count)], times, rng.normal(50, 5, times.shape).round(2)
+
+
+def test_tags_with_their_own_stamps_give_the_windows_of_whole_rows_and_are_stored_as_compactly(sensor_job):
+    job, (names, times, values) = sensor_job(window=300), scans(610, 200)
+    wide = SensorFeatures(names, 300, features="statistics").add(times[:, 0], values, source="fan")
+
+    def stored_bytes():
+        return sum(
+            len(each.state) for each in SqlStreams(job.ledger).read("s", lambda work: work.sources.of_slot(0, 1))
+        )
+
+    for some in (slice(0, 150), slice(150, 590), slice(590, None)):
+        messages = []
+        for tag, name in enumerate(names):
+            readings = {"time": times[some, tag].tolist(), "channels": {name: values[some, tag].tolist()}}
+            messages.append({"stream": "s", "source": "fan", **readings})
+        job.send(Topic.READINGS, *messages)
+        job.run()
+        job.restart()
+        assert 0 < stored_bytes() < 1.2 * values[: some.stop].nbytes
+    assert made(job) == {row["id"]: row["features"] for row in wide.to_pylist()}
+    assert (len(wide), status(job)["readings_in_windows"]) == (2, 600 * 200)
+
+
+def test_tags_that_change_in_turn_each_hold_their_own_value():
+    names = [f"tag {number}" for number in range(40)]
+    times, values = START + np.arange(5_200) / 40, np.full((5_200, 40), np.nan)
+    values[np.arange(5_200), np.arange(5_200) % 40] = np.arange(5_200) // 40
+    sensor = SensorFeatures(names, 60, on_change=True, features="statistics")
+    [features] = sensor.add(times, values).filter(pc.field("time") == START + 60)["features"].to_pylist()
+    assert features[sensor.names.index("tag 0: mean")] == pytest.approx(89.5)
+    assert features[sensor.names.index("tag 39: mean")] == pytest.approx(88.5)
 
 
 def test_channels_keep_their_own_times_and_a_slow_one_is_missing_only_when_overdue(sensor_job):
