@@ -20,6 +20,7 @@ from ..schemas.extraction import FIRST_DATE
 from ..schemas.spelling import name_key
 from .channels import marker_in
 from .chunks import Chunk
+from .clocks import First, first_reading
 from .column_names import is_label_name, may_be_label_name
 from .columns import CHANNELS, SOURCES, Columns, listed
 from .dataset import short_names
@@ -42,10 +43,10 @@ _SENSOR = re.compile(
 
 
 class RecordingBlock(NamedTuple):
-    """`first` is the time and values of the recording's first reading, or None if its times are dates."""
+    """A block of the recording that `first` names, and whether it starts that recording."""
 
     source: str
-    first: tuple[float, ...] | None
+    first: First
     is_first: bool
     block: Block
 
@@ -105,11 +106,9 @@ class ReadingFiles:
         places = {name: place for place, name in enumerate(self.channels)}
         columns, first = [places[name] for name in channels], None
         for source, is_first, block in self._spool.recordings():
-            if is_first and block.times[0] >= FIRST_DATE:
-                first = None
-            elif is_first:
-                in_id = [places[name] for name in sorted(self._in_id_of(source), key=str.casefold)]
-                first = (block.times[0].item(), *np.nan_to_num(block.values[0, in_id]).tolist())
+            if is_first:
+                in_id = self._in_id_of(source)
+                first = first_reading(block.times[0], in_id, block.values[0, [places[name] for name in in_id]])
             yield RecordingBlock(source, first, is_first, block._replace(values=block.values.take(columns, axis=1)))
 
     def used(self, path: Path) -> list[str]:

@@ -12,10 +12,9 @@ import numpy as np
 
 from ..schemas.arrays import Doubles, Indices
 from ..schemas.extraction import FIRST_DATE
+from .clocks import STEADY, restarts
 from .ticks import joined_rows
 
-_STEADY = 8
-"""Readings in order on both sides of a step back in time, which tell a new recording from a shuffled file."""
 _RUN_BYTES = 2**24
 """Sorted in memory."""
 _PAGE_BYTES = 2**16
@@ -146,14 +145,14 @@ class Spool:
             # A channel that comes late joins the recording of its time.
             current = next((at for at, each in enumerate(recordings) if each.first <= rows[0, _TIME] <= each.last), 0)
         times = np.concatenate([tail, rows[:, _TIME]])
-        starts = [start - len(tail) for start in _restarts(times, self._window) if start >= len(tail)]
+        starts = [start - len(tail) for start in restarts(times, self._window) if start >= len(tail)]
         for place, part in enumerate(np.split(rows, starts) if starts else [rows], current):
             if place == len(recordings):
                 recordings.append(_Recording(self._recordings))
                 self._recordings += 1
             if len(part):
                 yield from recordings[place].pages(_in_order(part))
-        self._ends[series] = place, times[-_STEADY:].copy()
+        self._ends[series] = place, times[-STEADY:].copy()
 
     def _blocks(self, recording: int) -> Iterator[Block]:
         """Pages come by their first times, so no row before the next page's is still to come."""
@@ -207,15 +206,3 @@ def _widened(rows: Doubles, names: int) -> Iterator[Block]:
         values[places, channels[own]] = rows[own, _VALUES]
         firsts = rows[own][np.diff(places, prepend=-1) != 0]
         yield Block(firsts[:, _TIME], values.reshape(len(firsts), -1), firsts[:, _CODES].astype(np.int64))
-
-
-def _restarts(times: Doubles, window: float) -> list[int]:
-    """Where time steps back, with the readings before and after in order, and does not at once catch up again."""
-    steps = times[1:] - times[:-1]
-    if not len(backs := (steps < 0).nonzero()[0]):
-        return []
-    apart = np.diff(backs, prepend=-1, append=len(times) + _STEADY)
-    # Among dates, a step back from a few wild stamps only returns to where the clock was.
-    before = np.where(times[backs] < FIRST_DATE, times[backs], times[np.maximum(backs - _STEADY + 1, 0)])
-    behind = times[np.minimum(backs + _STEADY, len(times) - 1)] < before
-    return list(backs[(steps[backs] < -window) & (apart[:-1] >= _STEADY) & (apart[1:] >= _STEADY) & behind] + 1)

@@ -1,17 +1,18 @@
 """Sends samples to the job from Python."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError
 from pydantic_core import to_json
 from xxhash import xxh3_64_hexdigest
 
+from ..datasets.clocks import LiveClock
 from ..schemas import limits
 from ..schemas.codecs import arrow_ipc
 from ..schemas.codecs.raw import encode_readings
@@ -32,6 +33,8 @@ _CUT_AT = {"text": limits.TEXT_BYTES, "uri": limits.URI_BYTES, "label": limits.S
 )
 _KAFKA_RECORD_BYTES = 2**20 - 88
 """For a key and its value: the producer's limit, less what it reckons for a record's headers."""
+_RESTART_SECONDS = 5
+"""How far a clock must step back to have started again, if the settings do not give the stream's window."""
 _NOT_CONTENT = ["label", "extractor", "probabilities", "unknown_classes", "feature_names"]
 
 
@@ -57,7 +60,8 @@ class Publisher:
         self._topics = open_topics(settings)
         self._record_bytes = _KAFKA_RECORD_BYTES if settings.bootstrap_servers else limits.MESSAGE_BYTES
         self._created: set[Topic] = set()
-        self._first: dict[str, list[float]] = {}
+        sensor = settings.for_stream(self._stream).sensor
+        self._clocks = defaultdict[str, LiveClock](partial(LiveClock, sensor.window if sensor else _RESTART_SECONDS))
 
     def __enter__(self) -> Self:
         return self
@@ -132,19 +136,21 @@ class Publisher:
         """For a stream with `sensor` settings: seconds or datetime64, and (readings, channels) values.
 
         Times that are no dates count from `first`, the time and values of the recording's first reading. By default
-        that is the first which this publisher was given for the source.
+        that is the first which this publisher was given for the source, or the first since its clock started again.
         """
         from ..features.sensor.features import checked_readings
 
         seconds, matrix = checked_readings(times, values, len(channels))
         if not len(seconds):
             return
-        if first is None and seconds[start := seconds.argmin()] < FIRST_DATE:
-            in_order = sorted(range(len(channels)), key=lambda place: channels[place].casefold())
-            first = self._first.setdefault(
-                source, [seconds[start].item(), *np.nan_to_num(matrix[start, in_order]).tolist()]
-            )
-        self._put_raw(Topic.READINGS, source, encode_readings(self._stream, source, channels, seconds, matrix, first))
+        recordings = [(first, slice(None))]
+        if first is None and seconds.min() < FIRST_DATE:
+            recordings = [
+                (run.first, rows) for run, rows in self._clocks[source].split(tuple(channels), seconds, matrix)
+            ]
+        for own_first, rows in recordings:
+            messages = encode_readings(self._stream, source, channels, seconds[rows], matrix[rows], own_first)
+            self._put_raw(Topic.READINGS, source, messages)
 
     def publish_frame(
         self,

@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ...datasets.clocks import ClockRun, LiveClock
 from ...schemas.arrays import Doubles, Indices
 from ...schemas.errors import LabelsieveError
 from ...schemas.extract_settings import checked_sensor_settings
@@ -15,15 +16,12 @@ from ...schemas.extraction import FIRST_DATE, FULL, HOLD_SECONDS, PREVIEW_URL
 from ...schemas.reading_counts import NO_VALUE, TOO_LARGE, ReadingCounts
 from ...schemas.samples import DEFAULT_TASK
 from .cutter import Cutter
-from .grid import first_reading
 from .open_windows import MOST_VALUES
 from .recording import Recording
 from .samples import WINDOWS, Describer
 from .windows import NO_CODE
 
 _NO_SAMPLES = WINDOWS.empty_table()
-_UNDATED_KEPT = 2
-"""Recordings of a source without dates. Of two, one may be only a few stragglers."""
 
 
 class SensorFeatures:
@@ -67,8 +65,10 @@ class SensorFeatures:
         self.counts = ReadingCounts()
         """What has become of the readings of all sources."""
         self._columns = [list(channels).index(name) for name in recipe.channels]
-        self._columns_in_id = sorted(range(len(channels)), key=lambda place: channels[place].casefold())
-        self._recordings: dict[str, list[Recording]] = {}
+        self._channels = tuple(channels)
+        self._clocks: dict[str, LiveClock] = {}
+        self._recordings: dict[str, dict[ClockRun | None, Recording]] = {}
+        """By source, and then by the run of its clock. Dated readings need none."""
         self._codes: dict[str, int] = {}
 
     @property
@@ -87,7 +87,7 @@ class SensorFeatures:
         `times` are seconds or datetime64, and `values` is (readings, channels) with NaN where one is missing.
         `label` and `split` are one value for all readings, or one each.
         """
-        seconds, matrix = checked_readings(times, values, len(self._columns_in_id))
+        seconds, matrix = checked_readings(times, values, len(self._channels))
         codes = None
         if label is not None or split is not None:
             codes = np.stack([self._encode(label, len(seconds)), self._encode(split, len(seconds))], axis=1)
@@ -97,41 +97,43 @@ class SensorFeatures:
             seconds, matrix, codes = seconds[is_timed], matrix[is_timed], None if codes is None else codes[is_timed]
         if not len(seconds):
             return _NO_SAMPLES
-        recording, ended = self._recording_for(source, seconds, matrix)
-        recording.add(self._cutter.recipe.channels, seconds, matrix.take(self._columns, axis=1), codes=codes)
-        has_waited = recording.has_waited(recording.head, self._lateness)
-        is_due = has_waited or recording.may_complete_window(self.window)
-        return self._samples([*ended, recording] if is_due else ended)
+        if seconds.max() >= FIRST_DATE:
+            return self._samples(self._add_to(source, None, seconds, matrix, codes))
+        return self._samples(self._add_undated(source, seconds, matrix, codes))
 
     def finish(self, source: str | None = None) -> pa.Table:
         """End the recording of one source, or of all, and return its last samples."""
         names = list(self._recordings) if source is None else [source]
-        ended = [recording for name in names for recording in self._recordings.pop(name, [])]
+        ended = [recording for name in names for recording in self._recordings.pop(name, {}).values()]
+        for name in names:
+            self._clocks.pop(name, None)
         for recording in ended:
             recording.has_ended = True
         return self._samples(ended)
 
-    def _recording_for(self, source: str, seconds: Doubles, matrix: Doubles) -> tuple[Recording, list[Recording]]:
-        """Return the recording that these readings belong to, and any that ends to make room for it.
-
-        A clock that is no date has started again if all the readings lie well before those that came last.
-        """
-        recordings, latest = self._recordings.setdefault(source, []), seconds.max()
-        for recording in sorted(recordings, key=lambda each: abs(each.head - latest)):
-            is_dated = recording.first is None
-            if is_dated == (latest >= FIRST_DATE) and (is_dated or latest >= recording.head - 2 * self.window):
-                recordings.remove(recording)
-                recordings.append(recording)
-                return recording, []
-        earliest = seconds.argmin()
-        first = (
-            None if latest >= FIRST_DATE else first_reading(seconds[earliest], matrix[earliest, self._columns_in_id])
-        )
-        recordings.append(Recording(source, first, self.counts))
-        ended = [recordings.pop(0)] if len(recordings) > _UNDATED_KEPT else []
+    def _add_undated(self, source: str, seconds: Doubles, matrix: Doubles, codes: Indices | None) -> list[Recording]:
+        """Add readings whose clock may start again, and return the recordings that are worth a cut."""
+        clock = self._clocks.get(source) or self._clocks.setdefault(source, LiveClock(self.window + self._lateness))
+        due = []
+        for run, rows in clock.split(self._channels, seconds, matrix):
+            due += self._add_to(source, run, seconds[rows], matrix[rows], None if codes is None else codes[rows])
+        recordings = self._recordings[source]
+        ended = [recordings.pop(run) for run in list(recordings) if run and run not in clock.runs]
         for recording in ended:
             recording.has_ended = True
-        return recordings[-1], ended
+        return ended + [recording for recording in due if not recording.has_ended]
+
+    def _add_to(
+        self, source: str, run: ClockRun | None, seconds: Doubles, matrix: Doubles, codes: Indices | None
+    ) -> list[Recording]:
+        """Add readings to one recording, and return it if it is worth a cut."""
+        recordings = self._recordings.setdefault(source, {})
+        if run not in recordings:
+            recordings[run] = Recording(source, run.first if run else None, self.counts)
+        recording = recordings[run]
+        recording.add(self._cutter.recipe.channels, seconds, matrix.take(self._columns, axis=1), codes=codes)
+        is_due = recording.has_waited(recording.head, self._lateness) or recording.may_complete_window(self.window)
+        return [recording] if is_due else []
 
     def _encode(self, names: Any, count: int) -> Indices:
         if names is None or np.isscalar(names):
@@ -145,7 +147,9 @@ class SensorFeatures:
         ]
         return np.array([*codes, NO_CODE]).take(np.asarray(column.indices.fill_null(-1)))
 
-    def _samples(self, recordings: Iterable[Recording]) -> pa.Table:
+    def _samples(self, recordings: list[Recording]) -> pa.Table:
+        if not recordings:
+            return _NO_SAMPLES
         refused_before = self.counts.outcomes.get(TOO_LARGE, 0)
         tables = list(self._describer.samples(self._cutter.cut(recordings, lateness=self._lateness), self._codes))
         refuse_large_windows(self.counts, refused_before)

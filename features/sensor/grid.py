@@ -4,19 +4,16 @@ Where times are dates, window n starts n hops after 1970. Otherwise it starts n 
 reading, whose time and values are then part of the id.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from ...datasets.clocks import First
 from ...schemas.arrays import Doubles
 from ...schemas.extract_settings import Recipe
-from ...schemas.extraction import FIRST_DATE
 
 DATE_DIGITS, FINEST_DIGITS = 6, 9
-First = tuple[float, ...] | None
-"""The time and values of a recording's first reading, or None if its times are dates."""
 
 
 class Grid:
@@ -49,11 +46,6 @@ class Grid:
     def last_starting_by(self, stamps: Doubles) -> Doubles:
         """Return the number of the last window that starts at or before each stamp."""
         return np.asarray(np.floor((stamps + 0.5) / self.hop))
-
-
-def first_reading(time: float, values: Sequence[float] | Doubles) -> First:
-    """Return what names a recording that begins with this reading."""
-    return None if time >= FIRST_DATE else (float(time), *np.nan_to_num(values).tolist())
 
 
 def digits_for(first: First) -> int:

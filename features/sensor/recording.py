@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...datasets.clocks import First
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import ReadingCounts
-from .grid import First
 from .held_readings import CODES, FIELDS, HEARD, TIME, UNCOUNTED, VALUES, HeldReadings, Names, Packed
 from .windows import NO_CODE
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic_core import from_json, to_json
 
-from ...features.sensor.grid import First
+from ...datasets.clocks import First
 from ...features.sensor.held_readings import FIELDS, HeldReadings, Packed
 from ...features.sensor.recording import ANY_READING, Recording, WindowNumbers
 from ...schemas.arrays import Doubles

@@ -129,6 +129,34 @@ def test_restarts_in_the_middle_of_windows_lose_and_buy_nothing(job, start):
     assert max(Counter(request["sample_id"] for request in job.requests).values()) == 1
 
 
+@pytest.mark.parametrize("size", [1, 50, 200, 500])
+def test_a_clock_that_starts_again_gives_the_same_recordings_in_calls_of_any_size(job, size):
+    recordings = [readings(seconds, start=0, seed=seed) for seed, seconds in enumerate((10, 10, 4))]
+    times, values = map(np.concatenate, zip(*recordings, strict=True))
+    features, tables = SensorFeatures(CHANNELS, 2, features="statistics"), []
+    with Publisher("s", job.settings) as publisher:
+        for first in range(0, len(times), size):
+            rows = slice(first, first + size)
+            tables.append(features.add(times[rows], values[rows], source="press"))
+            publisher.publish_readings(times[rows], values[rows], channels=CHANNELS, source="press")
+    job.run()
+    expected = {name: own for each in recordings for name, own in in_python(*each).items()}
+    assert {row["id"]: row["features"] for table in tables for row in table.to_pylist()} == made(job) == expected
+    assert len(expected) == 12
+
+
+def test_stragglers_repeated_calls_and_a_call_for_each_channel_start_no_recording(job):
+    times, values = readings(20, start=0)
+    with Publisher("s", job.settings) as publisher:
+        publisher.publish_readings(times[:100], values[:100], channels=CHANNELS, source="press")
+        for rows in (slice(100, 200), slice(100, 200), slice(10, 11), slice(200, 300)):
+            publisher.publish_readings(times[rows], values[rows], channels=CHANNELS, source="press")
+        for column, name in enumerate(CHANNELS):
+            publisher.publish_readings(times[300:], values[300:, column], channels=[name], source="press")
+    job.run()
+    assert made(job) == in_python(times, values)
+
+
 def test_a_quiet_source_with_an_open_window_holds_no_offset_back(job):
     job.send(Topic.READINGS, *singles(*readings(1), "quiet"), *singles(*readings(9)))
     job.live(6)
