@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from ..schemas.arrays import Doubles, Indices, Mask
 from ..schemas.errors import LabelsieveError
 from ..schemas.extraction import FIRST_DATE
-from ..schemas.spelling import name_key
+from ..schemas.spelling import channel_key
 from .channels import marker_in
 from .chunks import Chunk
 from .clocks import First, first_reading
@@ -117,11 +117,13 @@ class ReadingFiles:
         A model must not read the answer, so one whose name says that it is a label is left out, unless it is named.
         """
         asked = self._columns.features_in(self.channels, path) or self.channels
-        named = set(map(name_key, [*self._kept, *(name for name in self._columns.features if "*" not in name)]))
+        named = set(map(channel_key, [*self._kept, *(name for name in self._columns.features if "*" not in name)]))
         labels = [
             channel
             for channel, name, value in self._parts()
-            if channel in asked and name_key(channel) not in named and (self._is_label(name) or self._is_label(value))
+            if channel in asked
+            and channel_key(channel) not in named
+            and (self._is_label(name) or self._is_label(value))
         ]
         advice = "name a label with --label-column, and a measurement with --channel-columns or sensor.channels"
         if labels and labels == asked:
@@ -185,26 +187,26 @@ class ReadingFiles:
 
     def _values_in(self, path: Path, chunk: Chunk, layout: Layout) -> list[str]:
         """Add this file's columns of values to the others', and return all of them in its spelling."""
-        spellings = {name_key(name): name for name in chunk.columns} | {name: name for name in chunk.columns}
         if not self._values:
             self._outside_ids.update(layout.outside_ids)
             self._values += layout.values
-        elif not any(name_key(name) in spellings for name in self._values):
+        elif not _spellings_in(chunk, self._values):
             raise LabelsieveError(
                 f"{path}: has none of the channels {listed(self._values)} of the files before it; "
                 f"if the files are the sensors of one device, give --file-names {CHANNELS}"
             )
-        known = self._not_channels.union(map(name_key, self._values))
-        added = [name for name in layout.values if name_key(name) not in known]
+        known = self._not_channels.union(map(channel_key, self._values))
+        added = [name for name in layout.values if channel_key(name) not in known]
         self._values += added
         self._outside_ids.update(added)
-        self._not_channels.update(map(name_key, [*layout.clocks, *layout.keys]))
-        unused = [name for name in layout.unused if name not in self._reported and name_key(name) not in known]
+        self._not_channels.update(map(channel_key, [*layout.clocks, *layout.keys]))
+        unused = [name for name in layout.unused if name not in self._reported and channel_key(name) not in known]
         if unused and not self._columns.features:
             _LOG.warning(f"{path}: left out, as text, clocks or counters: {listed(unused)}")
         self._reported.update(unused)
-        self._values_of[path] = [name for name in self._values if name_key(name) in spellings]
-        return [spellings.get(name, spellings.get(name_key(name), name)) for name in self._values]
+        spellings = _spellings_in(chunk, self._values)
+        self._values_of[path] = list(spellings)
+        return [spellings.get(name, name) for name in self._values]
 
     def _times_in(self, path: Path, chunk: Chunk, layout: Layout, hours: RepeatedHours, first_row: int) -> Doubles:
         """Return each row's time: NaN if it has none, and infinity if it could be either of a repeated hour's."""
@@ -341,6 +343,13 @@ class ReadingFiles:
             _LOG.warning(
                 f"{self._put_back}: the clock steps back, so an hour holds two hours' readings; {_ZONE_ADVICE}"
             )
+
+
+def _spellings_in(chunk: Chunk, names: list[str]) -> dict[str, str]:
+    """Return the chunk's column for each of the names that it has, in any spelling."""
+    others = {channel_key(column): column for column in chunk.columns if column not in names}
+    spelt = {name: name if name in chunk.columns else others.get(channel_key(name)) for name in names}
+    return {name: column for name, column in spelt.items() if column is not None}
 
 
 def _chunks(path: Path, columns: Columns) -> Iterator[Chunk]:

@@ -18,7 +18,7 @@ from ..features.video.media import Medium, Unreadable, check_image, find_media, 
 from ..schemas.arrays import Doubles
 from ..schemas.errors import LabelsieveError
 from ..schemas.extract_settings import SensorSettings, VideoSettings
-from ..schemas.spelling import name_key
+from ..schemas.spelling import channel_key
 from .publisher import Publisher
 
 _LOG = logging.getLogger(__name__)
@@ -66,8 +66,8 @@ def publish_readings(
 
 def _as_in_settings(channels: list[str], named: Sequence[str], path: Path) -> list[str]:
     """Return the channels in the spelling of those that the stream's settings name, and warn of any that differ."""
-    spellings = {name_key(name): name for name in named if name not in channels}
-    spelt = [name if name in named else spellings.pop(name_key(name), name) for name in channels]
+    spellings = {channel_key(name): name for name in named if name not in channels}
+    spelt = [name if name in named else spellings.pop(channel_key(name), name) for name in channels]
     absent = [name for name in named if name not in spelt]
     if named and len(absent) == len(named):
         raise LabelsieveError(

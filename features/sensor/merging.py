@@ -14,7 +14,7 @@ from ...datasets.ticks import joined_rows
 from ...schemas import limits
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import NO_VALUE, REPEATED, add_by_name
-from ...schemas.spelling import name_key
+from ...schemas.spelling import channel_key
 from .cells import Cells
 from .held_readings import CLOSED, FIELDS, HEARD, TIME, UNCOUNTED, VALUES, Names, Packed
 from .readings import Readings
@@ -47,12 +47,12 @@ def count_outcome(outcome: str, readings: Doubles, owners: Indices, recordings: 
 
 @lru_cache(maxsize=4_096)
 def columns_of(channels: Names, names: Names) -> dict[int, int]:
-    """Return the place among `channels` of each of the `names` that is one. Case and punctuation may differ."""
+    """Return the place among `channels` of each of the `names` that is one. It may be spelt another way."""
     exact = {name: place for place, name in enumerate(channels)}
-    alike = {name_key(name): place for name, place in exact.items() if name not in names and name_key(name)}
+    alike = {channel_key(name): place for name, place in exact.items() if name not in names}
     places = {}
     for column, name in enumerate(names):
-        place = exact[name] if name in exact else alike.pop(name_key(name), None)
+        place = exact[name] if name in exact else alike.pop(channel_key(name), None)
         if place is not None:
             places[column] = place
     return places

@@ -14,7 +14,7 @@ from ...labeling.stats import SensorState
 from ...schemas import limits
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.extraction import window_seconds
-from ...schemas.spelling import name_key
+from ...schemas.spelling import channel_key
 from ..work import StreamWork
 
 _ENOUGH_WINDOWS = 10_000
@@ -46,10 +46,10 @@ class ChannelTally:
                     self._met[name] |= windows
 
     def side_by_side(self) -> set[str]:
-        """Return the names that are spelt alike, as `P` and `p` are, but are two channels, as they share windows."""
+        """Return the names that are spelt alike, as `P1` and `p1` are, but are two channels, as they share windows."""
         spellings: defaultdict[str, list[str]] = defaultdict(list)
         for name in self._met:
-            spellings[name_key(name)].append(name)
+            spellings[channel_key(name)].append(name)
         names = set()
         for alike in spellings.values():
             commonest, *others = sorted(alike, key=lambda name: -len(self._met[name]))
@@ -97,7 +97,7 @@ def _commonest_channels(windows: Counter[str], side_by_side: Collection[str]) ->
     spellings: dict[str, str] = {}
     merged: Counter[str] = Counter()
     for name, count in windows.most_common():
-        usual = spellings.setdefault(name_key(name) or name, name)
+        usual = spellings.setdefault(channel_key(name), name)
         merged[name if name in side_by_side else usual] += count
     most = max(merged.values(), default=0)
     chosen = {name for name, count in merged.most_common(_MOST_CHANNELS) if 2 * count > most}
@@ -115,7 +115,7 @@ def _labelled_channels(work: StreamWork, met: Collection[str]) -> Sequence[str] 
         plotted: Sequence[str] = ()
         with suppress(ValueError):
             plotted = Sketch.decode((uri or "").rpartition("/")[2].removesuffix(".png")).channels
-        names = sorted({name_key(name): name for name in (*plotted, *met)}.values(), key=str.casefold)
+        names = sorted({channel_key(name): name for name in (*plotted, *met)}.values(), key=str.casefold)
         count = int(extractor.partition("ch-")[0].rpartition("-")[2])
         likeliest = sorted(list(met)[:count], key=str.casefold)
         for channels in chain([plotted, likeliest], islice(combinations(names, count), _MOST_TRIES)):

@@ -100,6 +100,13 @@ def test_a_file_for_each_sensor_is_joined_by_a_flag(windows, tmp_path):
     assert windows(paths=paths, file_names="channels") == windows(HEADER, *lines("{n},{heat},{power}"))
 
 
+def test_a_column_of_one_file_is_not_read_as_one_of_another_with_a_different_sign(tmp_path):
+    paths = [tmp_path / "left.csv", tmp_path / "right.csv"]
+    for path, header in zip(paths, ("time,heat,T+", "time,Heat,T-"), strict=True):
+        path.write_text("\n".join([header, *lines()]))
+    assert make_sensor_dataset(paths, tmp_path / "out", 10).channels == ["heat", "T+", "T-"]
+
+
 def test_a_wav_file_is_readings(windows, tmp_path):
     frames = np.random.default_rng(0).integers(-32_768, 32_767, (512, 2), np.int16)
     wavfile.write(tmp_path / "a.wav", 128, frames)

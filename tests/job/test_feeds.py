@@ -111,7 +111,7 @@ def test_sources_that_spell_their_channels_differently_share_them(sensor_job):
     assert made(job) == in_python(*readings) | in_python(*readings, source="new fan")
 
 
-@pytest.mark.parametrize("channels", [["p", "P"], ["T+", "T-"]])
+@pytest.mark.parametrize("channels", [["p1", "P1"], ["T+", "T-"]])
 def test_tags_that_are_spelt_alike_and_share_windows_are_two_channels(sensor_job, channels):
     job, (times, values) = sensor_job(), signal(6.1)
     messages = [
@@ -123,6 +123,21 @@ def test_tags_that_are_spelt_alike_and_share_windows_are_two_channels(sensor_job
     job.run()
     expected = SensorFeatures(channels, 2, features="statistics").add(times, values, source="fan")
     assert list(made(job).values()) == expected["features"].to_pylist()
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_tag_outside_the_recipe_is_not_read_as_one_that_is_spelt_alike(sensor_job, is_named):
+    channels, others = ["I1.10", "P", "T+"], ["I11.0", "p", "T-"]
+    job, (times, values) = sensor_job(channels=channels if is_named else None), signal(10.1)
+    values = values[:, [0, 1, 1]]
+    respelt = rows(times, values, "new fan", ["i1_10", "P", "t +"])
+    strays = [rows(times[25:26] + 0.05, np.array([[-999]]), channels=[name])[0] for name in others]
+    job.send(Topic.READINGS, *rows(times, values, channels=channels), *respelt, *strays)
+    job.run()
+    expected = SensorFeatures(channels, 2, features="statistics").add(times, values)["features"].to_pylist()
+    assert list(made(job).values()) == 2 * expected
+    by_source = {each["name"]: each["other_channels"] for each in as_json(job, "status", "--by", "source")["s"]}
+    assert by_source == {"fan": dict.fromkeys(others, 1), "new fan": {}}
 
 
 def test_the_commonest_channels_win_until_there_is_a_request(sensor_job):
