@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from copy import deepcopy
 
+from ..labeling.stats import SensorState
+from ..schemas import limits
 from ..schemas import reading_counts as outcomes
 from ..schemas.extract_settings import SensorSettings
 from ..schemas.extraction import window_for
@@ -60,11 +62,11 @@ def troubles(stream: StreamOverview) -> list[str]:
     found = [
         advice
         for reason, count in counts.left_out.items()
-        if count >= _WORTH_ADVICE * counts.received and (advice := _advice(reason, counts, settings))
+        if count >= _WORTH_ADVICE * counts.received and (advice := _advice(reason, counts, settings, state))
     ]
     if any(counts.missing_channels.values()):
         found.append(f"Some windows have no value of a channel: {_by_channel(counts.missing_channels, 'window')}.")
-    if any((others := counts.other_channels).values()) and not settings.channels:
+    if any((others := counts.other_channels).values()) and state.recipe and not settings.channels:
         found.append(
             f"Values that are of none of the stream's channels were passed over: {_by_channel(others, 'value')}."
             " `sensor.channels` can add them, which starts a new extractor."
@@ -87,7 +89,7 @@ def too_far_apart(step: float, window: float) -> str:
     )
 
 
-def _advice(reason: str, counts: ReadingCounts, settings: SensorSettings) -> str | None:
+def _advice(reason: str, counts: ReadingCounts, settings: SensorSettings, state: SensorState) -> str | None:
     match reason:
         case outcomes.LATE:
             return "Readings came for windows that had closed. Unless they were sent twice, raise `sensor.lateness`."
@@ -102,6 +104,8 @@ def _advice(reason: str, counts: ReadingCounts, settings: SensorSettings) -> str
             return "Many readings are in recordings that fill no window. A shorter `sensor.window` would use them."
         case outcomes.TOO_LARGE:
             return "Some windows hold too many values. Shorten `sensor.window`, or check the unit of time."
+        case outcomes.NO_VALUE if not (settings.channels or state.recipe):
+            return f"No reading has a number under a name of at most {limits.NAME_BYTES} bytes, so there is no channel."
         case outcomes.NO_VALUE if settings.channels and not counts.windows:
             return f"No reading has a value of `sensor.channels`; they have {first_few(list(counts.other_channels))}."
     return None

@@ -54,7 +54,8 @@ def decide(
 
     # Each window by itself: is it whole, or has it waited long enough?
     is_unsettled = _ends_in_last_tick(timeline, windows)
-    is_whole = _whole(timeline, windows, is_usable & ~is_unsettled)
+    has_come_again = _come_again(timeline, windows, is_usable & was_made)
+    is_whole = _whole(timeline, windows, (is_wanted | has_come_again) & ~is_unsettled)
     wait_from, is_followed = _wait_from(timeline, windows, condition, is_usable, is_unsettled)
     is_interrupted = _interrupted(timeline, windows, recordings, heads, is_usable) & ~was_made
     has_waited = ~is_interrupted & (wait_from + lateness <= now[windows.owners])
@@ -68,7 +69,7 @@ def decide(
     closes = is_due & ~is_held_back
 
     is_new = closes & is_wanted
-    is_repeat = _come_again(timeline, windows, closes & is_usable & was_made)
+    is_repeat = closes & has_come_again
     return Verdict(
         windows,
         condition,

@@ -19,6 +19,7 @@ from .cells import Cells
 from .held_readings import CLOSED, FIELDS, HEARD, TIME, UNCOUNTED, VALUES, Names, Packed
 from .readings import Readings
 from .recording import Recording
+from .repeats import repeats_of_row_before, repeats_within_tick
 
 _LARGEST = limits.FEATURE_SIZE / 10
 """A value beyond this counts as missing."""
@@ -26,13 +27,9 @@ _LARGEST = limits.FEATURE_SIZE / 10
 
 def merged(recordings: Sequence[Recording], channels: Names) -> Readings:
     """Return the recordings' readings of these channels. Repeats and rows without a value are counted and dropped."""
-    readings = _joined([*_kept(recordings, channels), *_new(recordings, channels)])
-    if readings.cells is not None:
-        has_no_value = np.bincount(readings.cells.rows, minlength=len(readings.rows)) == 0
-        readings = _without(has_no_value, NO_VALUE, readings, recordings)
-    readings = _in_order(readings)
-    if readings.share_time().any():
-        readings = _without_repeats(_tags_joined(readings), recordings)
+    kept = [_with_a_value(part, recordings) for part in _kept(recordings, channels)]
+    new = [_with_a_value(part, recordings) for part in _new(recordings, channels)]
+    readings = _one_row_a_moment(_joined(kept + new), sum(len(part.rows) for part in kept), recordings)
     if readings.cells is not None and len(readings.cells) == len(readings.rows) * len(channels):
         return Readings(readings.with_values(len(channels)), readings.owners)
     return readings
@@ -127,6 +124,12 @@ def _count_other_channel(name: str, owners: Indices, recordings: Sequence[Record
         add_by_name(recordings[owner].counts.other_channels, {name[:100]: int(totals[owner])})
 
 
+def _with_a_value(readings: Readings, recordings: Sequence[Recording]) -> Readings:
+    if readings.cells is None:
+        return readings
+    return _without(np.bincount(readings.cells.rows, minlength=len(readings.rows)) == 0, NO_VALUE, readings, recordings)
+
+
 def _joined(parts: list[Readings]) -> Readings:
     if len(parts) == 1:
         return parts[0]
@@ -135,6 +138,18 @@ def _joined(parts: list[Readings]) -> Readings:
         return Readings(np.concatenate([part.rows for part in parts]), owners)
     fields, cells = zip(*(part.fields_and_cells() for part in parts), strict=True)
     return Readings(np.concatenate(fields), owners, Cells.joined(cells, list(map(len, fields))))
+
+
+def _one_row_a_moment(as_they_came: Readings, kept: int, recordings: Sequence[Recording]) -> Readings:
+    """Return the readings in order, with the tags of each time joined and without repeats. `kept` rows are old."""
+    readings = _in_order(as_they_came)
+    if not readings.share_time().any():
+        return readings
+    is_resent = repeats_within_tick(as_they_came, kept)
+    if is_resent.any():
+        readings = _in_order(_without(is_resent, REPEATED, as_they_came, recordings))
+    readings = _tags_joined(readings)
+    return _without(repeats_of_row_before(readings), REPEATED, readings, recordings)
 
 
 def _in_order(readings: Readings) -> Readings:
@@ -164,22 +179,6 @@ def _tags_joined(readings: Readings) -> Readings:
     return Readings(
         joined, owners[sources], Cells(targets, cells.channels, cells.values)[targets.argsort(kind="stable")]
     )
-
-
-def _without_repeats(readings: Readings, recordings: Sequence[Recording]) -> Readings:
-    """Drop each row that has the time of the row before, and no value that differs from it."""
-    rows, _, cells = readings
-    is_repeat = readings.share_time()
-    tied = is_repeat.nonzero()[0]
-    if cells is None:
-        is_repeat[tied] = (rows[tied, VALUES] == rows[tied - 1, VALUES]).all(axis=1)
-    else:
-        own, earlier = cells.of_rows(tied), cells.of_rows(tied - 1)
-        is_repeat[tied] = np.bincount(own.rows, ~np.isin(own.as_numbers(), earlier.as_numbers()), len(tied)) == 0
-    # A closed row opens again, so that a window which is sent again is seen whole.
-    originals = np.maximum.accumulate(np.arange(len(rows)) * ~is_repeat)
-    np.maximum.at(rows[:, HEARD], originals[is_repeat], rows[is_repeat, HEARD])
-    return _without(is_repeat, REPEATED, readings, recordings)
 
 
 def _without(unwanted: Mask, outcome: str, readings: Readings, recordings: Sequence[Recording]) -> Readings:

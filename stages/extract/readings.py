@@ -146,6 +146,8 @@ class StreamReadings:
         if self._tally:
             self._settle_recipe(self._tally, recordings)
         if not (self._recipe and self._describer):
+            if self._tally and self._tally.is_empty:
+                self._pass_over(recordings)
             return []
         if not self._settings.channels:
             _name_by_recipe(recordings, self._recipe)
@@ -153,6 +155,12 @@ class StreamReadings:
         self._ended = []
         cutter = Cutter(self._recipe, cutter_key(self._recipe, self._removed_at))
         return self._describer.samples(cutter.cut(recordings, now, lateness))
+
+    def _pass_over(self, recordings: list[Recording]) -> None:
+        """Count all the readings as without a value, since none has one that could become a channel."""
+        list(Cutter(self._settings.recipe(())).cut(recordings))
+        self._changed.update(each.source for each in recordings)
+        self._ended = []
 
     def _then_make_room(self, tables: Iterable[pa.Table], *, held_too_much: bool) -> Iterator[pa.Table]:
         """Yield the tables, and end the longest silent sources if the cut has left too much."""

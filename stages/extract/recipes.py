@@ -34,6 +34,11 @@ class ChannelTally:
         self.unsaved: Counter[str] = Counter()
         """The windows that the ledger has not counted yet."""
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether no reading has had a number under a name that a channel may have."""
+        return not self._met
+
     def note(self, recordings: Iterable[Recording]) -> None:
         """Count the readings that came since each recording's last cut, as far as all partitions have been read."""
         for recording in recordings:

@@ -225,6 +225,51 @@ def test_an_older_file_gives_its_windows_and_a_second_copy_is_repeats(sensor_job
     assert (found["readings_in_windows"], found["repeated_readings"], job.dead_letters) == (400, 200, [])
 
 
+@pytest.mark.parametrize("form", [rows, tags])
+@pytest.mark.parametrize(
+    ("count", "size", "pause"),
+    [(115, 1_000, 10), (120, 37, 10), (115, 1_000, 0)],
+    ids=["later", "in pieces", "at once"],
+)
+def test_a_second_copy_under_a_clock_of_whole_seconds_is_repeats(sensor_job, form, count, size, pause):
+    job, (times, values) = sensor_job(), signal(14)
+    times, values[3::10] = np.floor(times), values[1::10]
+    messages = form(times[:count], values[:count])
+    job.send(Topic.READINGS, *messages)
+    if pause:
+        job.live(pause)
+    for first in range(0, len(messages), size):
+        job.send(Topic.READINGS, *messages[first : first + size])
+        job.live()
+    job.send(Topic.READINGS, *form(times[count:], values[count:]))
+    job.run()
+    assert (made(job), job.dead_letters) == (in_python(times, values), [])
+    assert (status(job)["repeated_readings"], status(job)["readings_left_out"]) == (len(messages), {})
+
+
+def test_equal_readings_of_one_second_all_count_in_a_backfill_that_comes_between_live_readings():
+    times, values = np.floor(signal(8)[0]), np.arange(160).reshape(80, 2) % 3
+    sensor, tables = SensorFeatures(CHANNELS, 2, features="statistics", lateness=1e6), []
+    for first in range(0, 80, 7):
+        for day in (86_400, 0):
+            tables.append(sensor.add(day + times[first : first + 7], values[first : first + 7], source="fan"))
+    found = {row["id"]: row["features"] for table in [*tables, sensor.finish()] for row in table.to_pylist()}
+    assert found == in_python(times, values) | in_python(86_400 + times, values)
+
+
+@pytest.mark.parametrize("channels", [{"rpm": [None] * 50}, {"r" * 300: [1] * 50}], ids=["nulls", "a long name"])
+def test_a_stream_that_has_shown_no_channel_says_so_and_takes_later_readings(sensor_job, channels):
+    job = sensor_job()
+    job.send(Topic.READINGS, burst(*signal(5, start=START - 100)) | {"channels": channels})
+    job.run()
+    assert (status(job)["open_readings"], status(job)["readings_left_out"]) == (0, {"no_value": 50})
+    assert "No reading has a number under a name of at most 256 bytes" in words(job, "status")
+    job.send(Topic.READINGS, burst(*signal(6)))
+    job.run()
+    assert made(job) == in_python(*signal(6))
+    assert "No reading has" not in words(job, "status")
+
+
 @pytest.mark.parametrize("ahead", [0, 60, 1e9])
 def test_a_pause_in_mid_window_loses_nothing_even_after_a_wild_stamp(sensor_job, ahead):
     job, messages = sensor_job(), rows(*signal(20))
