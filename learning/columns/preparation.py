@@ -8,7 +8,9 @@ from scipy.special import chdtrc
 
 from ...schemas.arrays import Floats, Indices, Mask
 from ..data.storage import stored
-from .task_columns import OFF, ON, TaskColumns
+from .categories import OFF, ON
+from .late_flags import LateFlags
+from .task_columns import TaskColumns
 
 _MOST_RELATED = 256
 """In a wider table a gap gets its column's mean, since relating all columns would cost more than the fit."""
@@ -23,7 +25,7 @@ _CHANCE = 0.01
 @stored("preparation")
 @dataclass(frozen=True, eq=False)
 class Preparation:
-    """From vectors of `width` to their numbers, the `slots` that are in use, and a flag for each `telling` gap.
+    """From vectors of `width` to their numbers, and then flags: the `slots` in use, `late` categories, `telling` gaps.
 
     A gap gets the value that the row's other numbers make likeliest, under a Gaussian of this `precision`.
     """
@@ -35,6 +37,9 @@ class Preparation:
     precision: Floats | None
     slots: Indices
     telling: Indices
+    late: LateFlags | None = None
+    number_slots: tuple[int, ...] = ()
+    """The places of a vector that hold the number of a late category."""
 
     @classmethod
     def of(cls, columns: TaskColumns, vectors: Floats, labelled: Floats, labels: Indices) -> Self:
@@ -52,7 +57,8 @@ class Preparation:
         used = (vectors[:, count:] == ON).any(axis=0) | (labelled[:, count:] == ON).any(axis=0)
         slots = count + np.flatnonzero(used | (np.arange(len(used)) + count == 0))
         telling = _telling(columns.gaps_in(labelled), labels)
-        return cls(columns.width, columns.fills, mean, spread, precision, slots, telling)
+        late, number_slots = LateFlags.of(columns.number_slots, vectors, labelled, labels), tuple(columns.number_slots)
+        return cls(columns.width, columns.fills, mean, spread, precision, slots, telling, late, number_slots)
 
     def apply(self, vectors: Floats) -> Floats:
         """A row of NaN, which stands for absent context, stays NaN."""
@@ -63,15 +69,21 @@ class Preparation:
             standard = _standard(numbers[rows], own, self.mean, self.spread)
             standard = standard if self.precision is None else _likeliest(standard, own, self.precision)
             numbers[rows] = np.where(own, self.mean + standard * self.spread, numbers[rows])
-        if not len(self.slots) and not len(self.telling):
+        late = [self.late.apply(vectors)] if self.late else []
+        if not (len(self.slots) or late or len(self.telling)):
             return numbers
         flags = np.where(gaps[:, self.telling], np.float32(ON), np.float32(OFF))
-        return np.hstack([numbers, vectors[:, self.slots], flags])
+        return np.hstack([numbers, vectors[:, self.slots], *late, flags])
 
     def covers(self, vectors: Floats) -> bool:
         """Whether these rows have no category that is new since it was fitted."""
         used = np.flatnonzero((vectors[:, len(self.fills) :] == ON).any(axis=0))
-        return bool(np.isin(len(self.fills) + used, self.slots).all())
+        if not np.isin(len(self.fills) + used, self.slots).all():
+            return False
+        if self.late and self.late.is_full:
+            return True
+        flagged = np.count_nonzero(self.late.apply(vectors) == ON) if self.late else 0
+        return bool(flagged == np.count_nonzero(vectors[:, self.number_slots] != OFF))
 
 
 def _standard(numbers: Floats, gaps: Mask, mean: Floats, spread: Floats) -> Floats:

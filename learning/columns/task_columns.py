@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -10,54 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas import limits
-from ...schemas.arrays import Floats, Indices, Mask
+from ...schemas.arrays import Floats, Mask
 from ...schemas.feature_names import NO, YES, found_in, is_free_text, named_features
-from ...schemas.identity import text_keys
 from ...schemas.samples import to_mask
 from ..data.storage import stored
+from .categories import OFF, CategoryColumn
 from .tables import Table
 
-OFF, ON = -1, 1
-"""A slot's values. Rows of mostly zeros would be scaled as word counts."""
-_SLOTS_IN_ALL = 256
-_FEWEST_SLOTS, _USUAL_SLOTS, _MOST_SLOTS = 8, 64, 512
-
-
-@stored("category-column")
-@dataclass(frozen=True)
-class CategoryColumn:
-    """`values` take slots as they appear, and never move. The last quarter is shared by any that come after them."""
-
-    name: str
-    slots: int
-    values: tuple[str, ...] = ()
-
-    @property
-    def _room(self) -> int:
-        return self.slots - self.slots // 4
-
-    def meeting(self, cells: pa.Array) -> Self:
-        if len(self.values) >= self._room:
-            return self
-        counts = pc.value_counts(self._spelt(cells).drop_null())
-        often = counts.field("values").take(np.argsort(-np.asarray(counts.field("counts")), kind="stable"))
-        new = often.filter(pc.invert(pc.is_in(often, pa.array(self.values, pa.string()))))
-        return replace(self, values=(*self.values, *new[: self._room - len(self.values)].to_pylist()))
-
-    def slots_of(self, cells: pa.Array) -> Indices:
-        """-1 for a cell that is missing, or that holds a category which has no slot yet."""
-        cells = self._spelt(cells)
-        slots = np.array(pc.index_in(cells, pa.array(self.values, pa.string())).fill_null(-1), np.int64)
-        if len(self.values) >= self._room:
-            late = (slots < 0) & np.asarray(cells.is_valid())
-            slots[late] = self._room + text_keys(cells.filter(late)) % (self.slots - self._room)
-        return slots
-
-    def _spelt(self, cells: pa.Array) -> pa.Array:
-        """Booleans travel as 0 and 1."""
-        if YES not in self.values and NO not in self.values:
-            return cells
-        return pc.coalesce(pa.array([NO, YES]).take(pc.index_in(cells, pa.array(["0", "1"]))), cells)
+_USUAL_SLOTS_IN_ALL, _MOST_SLOTS_IN_ALL = 256, 1_024
+"""Shared among a table's columns of categories."""
+_FEWEST_SLOTS, _USUAL_SLOTS, _MOST_SLOTS = 3, 64, 512
+"""Of one column. The fewest are enough for yes and no."""
+_MOST_EMPTY_COLUMNS = 32
+"""So many columns that were empty at first may turn out to hold categories."""
 
 
 @stored("task-columns")
@@ -79,8 +45,9 @@ class TaskColumns:
     @classmethod
     def of(cls, table: Table, taken_widths: Collection[int] = ()) -> Self:
         numbers, texts = _kinds(table)
-        usual = int(np.clip(_SLOTS_IN_ALL // max(len(texts), 1), _FEWEST_SLOTS, _USUAL_SLOTS))
-        categories = tuple(CategoryColumn(name, _slots_for(table.as_text(name), usual)) for name in texts)
+        categories = tuple(
+            CategoryColumn(name, _slots_for(table.as_text(name), len(texts)), has_number_slot=True) for name in texts
+        )
         width = max(len(numbers) + sum(each.slots for each in categories), 1)
         while width in taken_widths:
             width += 1
@@ -98,6 +65,17 @@ class TaskColumns:
     def is_positional(self) -> bool:
         """Whether a bare vector can give all its columns."""
         return len(self.names) == len(self.numbers)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where the slots of each of the `categories` lie in a vector."""
+        starts = accumulate((each.slots for each in self.categories), initial=len(self.numbers))
+        return [slice(start, stop) for start, stop in pairwise(starts)]
+
+    @cached_property
+    def number_slots(self) -> list[int]:
+        """The places of a vector that hold a category's number, and no flag."""
+        return [span.stop - 1 for each, span in zip(self.categories, self.spans, strict=True) if each.has_number_slot]
 
     def lacking(self, table: Table) -> list[str]:
         if table.names is None:
@@ -117,23 +95,17 @@ class TaskColumns:
         vectors = np.full((len(numbers), self.width), OFF, np.float32)
         vectors[:, :start] = numbers
         np.copyto(vectors[:, :start], self.fills, where=gaps)
-        empty = gaps.all(axis=1)
-        for column, cells in zip(self.categories, self._texts(table), strict=True):
-            rows = np.flatnonzero((slots := column.slots_of(cells)) >= 0)
-            vectors[rows, start + slots[rows]] = ON
-            start, empty = start + column.slots, empty & np.asarray(cells.is_null())
+        empty = np.asarray(gaps.all(axis=1))
+        for column, span, cells in zip(self.categories, self.spans, self._texts(table), strict=True):
+            column.write(cells, vectors[:, span])
+            empty &= np.asarray(cells.is_null())
         faults = dict.fromkeys(np.flatnonzero(empty).tolist(), "every feature is missing")
         return vectors, faults | (self._words_among_numbers(table, given, gaps) if given else {})
 
     def decoded(self, vectors: Floats) -> dict[str, pa.Array]:
-        """The samples' columns for these vectors. A category that shares its slot is missing."""
-        start, texts = len(self.numbers), {}
-        numbers = np.where(self.gaps_in(vectors), np.nan, vectors[:, :start])
-        for column in self.categories:
-            on = vectors[:, start : start + len(column.values) + 1] == ON
-            on[:, -1] = True
-            texts[column.name] = pa.array([*column.values, None], pa.string()).take(on.argmax(axis=1))
-            start += column.slots
+        """The samples' columns for these vectors."""
+        numbers = np.where(self.gaps_in(vectors), np.nan, vectors[:, : len(self.numbers)])
+        texts = {each.name: each.read(vectors[:, span]) for each, span in zip(self.categories, self.spans, strict=True)}
         columns = named_features(self.numbers, numbers, texts)
         # JSON has no NaN.
         values = pa.array(np.asarray(columns["features"].values), from_pandas=True)
@@ -181,13 +153,17 @@ def _kinds(table: Table) -> tuple[list[str], list[str]]:
         elif not is_free_text(name, cells):
             texts.append(name)
             numbers += [name] * (not count)
-    texts += empty[: _SLOTS_IN_ALL // _FEWEST_SLOTS]
+    texts += empty[:_MOST_EMPTY_COLUMNS]
     return numbers, texts[: max(limits.FEATURE_WIDTH - len(numbers), 0) // _USUAL_SLOTS]
 
 
-def _slots_for(cells: pa.Array, usual: int) -> int:
+def _slots_for(cells: pa.Array, columns: int) -> int:
+    """Return the slots for one of so many columns, given its first cells. They set no limit to its categories."""
     values = set(cells.drop_null().unique().to_pylist())
-    return _FEWEST_SLOTS if values and values <= {YES, NO} else int(np.clip(2 * len(values), usual, _MOST_SLOTS))
+    if values and values <= {YES, NO}:
+        return _FEWEST_SLOTS
+    wanted = max(2 * len(values), min(_USUAL_SLOTS_IN_ALL // columns, _USUAL_SLOTS))
+    return max(min(wanted, _MOST_SLOTS_IN_ALL // columns, _MOST_SLOTS), _FEWEST_SLOTS)
 
 
 def _numbers(table: Table, names: list[str]) -> Floats:

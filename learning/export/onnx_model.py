@@ -5,7 +5,8 @@ import onnx
 
 from ...schemas.errors import LabelsieveError
 from ..columns import preparation
-from ..columns.task_columns import OFF, ON, TaskColumns
+from ..columns.categories import OFF, ON
+from ..columns.task_columns import TaskColumns
 from ..data.scaling import CLIP, Scaler
 from ..graph.context import AROUND, OWN, View
 from ..models import novelty

@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 from labelsieve import LabelsieveError, Predictor, Publisher, Sieve, load_model
 from labelsieve.cli.main import app
 from labelsieve.datasets.reader import read_tables
-from labelsieve.learning.columns.stream_columns import Widths
+from labelsieve.learning.columns.stream_columns import StreamColumns, Widths
+from labelsieve.learning.data.storage import unpack
 from labelsieve.ledger.stores.columns import SqlColumns
 from labelsieve.schemas.codecs.mapping import own_message
 from labelsieve.schemas.input_settings import InputSettings
@@ -154,12 +155,46 @@ def test_columns_are_settled_by_one_row_whose_cells_are_empty():
     assert sieve.predict(table.slice(0, 20))["label"].to_pylist() == table["label"].to_pylist()[:20]
 
 
-def test_categories_alone_are_enough_also_past_their_slots():
-    sieve, machines = Sieve(rate=0), [f"m{n % 55}" for n in range(330)]
-    labels = ["old" if int(each[1:]) < 48 and int(each[1:]) % 2 else "new" for each in machines]
-    for rows in (slice(2), slice(2, None)):
+def test_categories_alone_are_enough_however_few_the_first_rows_hold():
+    sieve, machines = Sieve(rate=0), [f"m{n % 5}" for n in range(100)] + [f"m{n % 200}" for n in range(800)]
+    is_old = np.random.default_rng(0).random(200) < 0.5
+    labels = ["old" if is_old[int(each[1:])] else "new" for each in machines]
+    for rows in (slice(100), slice(100, None)):
         assert sieve.ask({"machine": machines[rows]}, label=labels[rows]).faults == []
-    assert Predictor(sieve.model).predict({"machine": machines[:55]}) == labels[:55]
+    assert Predictor(sieve.model).predict({"machine": machines[-200:]}) == labels[-200:]
+
+
+def test_labels_are_exported_with_categories_that_came_late(job, tmp_path):
+    later = parts(300, 100, [f"finish {number}" for number in range(100)])
+    command(job, "publish", saved(tmp_path, later), "--stream", "s", "--with-labels")
+    job.run()
+    command(job, "labels", "export", tmp_path / "out.parquet", "--stream", "s")
+    found = {
+        row["id"]: dict(row["categories"])["finish"] for row in pq.read_table(tmp_path / "out.parquet").to_pylist()
+    }
+    assert [found[each] for each in later["id"].to_pylist()] == later["finish"].to_pylist()
+
+
+def test_a_table_of_many_categories_gives_a_narrow_model_that_finds_the_column_that_matters():
+    codes = np.random.default_rng(0).integers(0, 20, (500, 200))
+    columns = {f"c{place}": [f"v{code}" for code in column] for place, column in enumerate(codes.T)}
+    (sieve := Sieve(rate=0)).ask(columns, label=np.where(codes[:, 150] % 2, "odd", "even"))
+    assert sieve.model.tasks["default"].width <= 1_024
+    probe = {name: ["v0"] * 20 for name in columns} | {"c150": [f"v{code}" for code in range(20)]}
+    chances = np.asarray(Predictor(sieve.model).probabilities(probe))[
+        :, sieve.model.tasks["default"].classes.index("odd")
+    ]
+    assert chances[1::2].min() > chances[::2].max()
+
+
+def test_a_column_that_format_3_stored_still_hashes_its_late_categories():
+    column = ["category-column", {"name": "machine", "slots": 8, "values": ["tuple", list("abcdef")]}]
+    fields = {"numbers": ["tuple", []], "fills": ["array", 0], "categories": ["tuple", [column]], "width": 8, "key": 0}
+    stored = {"format": 3, "value": ["task-columns", fields], "arrays": [["<f4", [0]]]}
+    columns = StreamColumns.of({"default": unpack(json.dumps(stored).encode() + b"\n")})
+    samples, widths = to_samples({"machine": list("afghijk")})[0], Widths({"default": 8})
+    encoded, _ = columns.meeting(samples, widths).encoded(samples, widths)
+    assert np.argmax(encoded["features"].to_pylist(), axis=1).tolist() == [0, 5, 7, 6, 6, 7, 7]
 
 
 @pytest.mark.slow
