@@ -62,7 +62,7 @@ class Packed(NamedTuple):
 
     def unpacked(self) -> tuple[Doubles, Cells]:
         numbers = np.frombuffer(pa.decompress(self.content, 8 * self.size, "zstd", asbytes=True), "<f8")
-        fields = numbers[: FIELDS * self.rows].reshape(FIELDS, self.rows).T
+        fields = numbers[: FIELDS * self.rows].reshape(FIELDS, self.rows).T.copy()
         steps, channels, values = numbers[FIELDS * self.rows :].reshape(3, self.cells)
         return fields, Cells(steps.astype(np.int64).cumsum(), channels.astype(np.int64), values)
 

@@ -194,6 +194,15 @@ def test_tags_with_their_own_stamps_give_the_windows_of_whole_rows_and_are_store
     assert (len(wide), status(job)["readings_in_windows"]) == (2, 600 * 200)
 
 
+def test_a_window_of_tags_that_has_waited_closes_without_a_further_reading():
+    names, times, values = scans(15, 40)
+    tag_rows = np.where(np.tile(np.eye(40, dtype=bool), (15, 1)), values.reshape(-1, 1), np.nan)
+    sensor = SensorFeatures(names, 10, features="statistics", lateness=60)
+    assert len(sensor.add(np.delete(times, 45), np.delete(tag_rows, 45, axis=0))) == 0
+    [features] = sensor.finish()["features"].to_pylist()
+    assert features[sensor.names.index("tag 7: mean")] == pytest.approx(values[:10, 7].mean())
+
+
 def test_tags_that_change_in_turn_each_hold_their_own_value():
     names = [f"tag {number}" for number in range(40)]
     times, values = START + np.arange(5_200) / 40, np.full((5_200, 40), np.nan)
