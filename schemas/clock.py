@@ -1,11 +1,12 @@
 """Times are seconds since 1970 inside the program and RFC 3339 on the wire."""
 
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from .arrays import Doubles, Mask
+if TYPE_CHECKING:
+    from .arrays import Doubles, Mask
 
-_Time = TypeVar("_Time", float, Doubles)
+_Time = TypeVar("_Time", float, "Doubles")
 LATEST_SECONDS = 1e11
 """The year 5138. A later time is in milliseconds, microseconds or nanoseconds."""
 _FIRST, _LAST = -62_135_596_800, 253_402_300_799
@@ -30,7 +31,7 @@ def in_seconds(time: _Time) -> _Time:
     return time
 
 
-def _any(marked: bool | Mask) -> bool:
+def _any(marked: "bool | Mask") -> bool:
     # `np.any` of one value takes as long as reading a whole message.
     return marked if isinstance(marked, bool) else bool(marked.any())
 
