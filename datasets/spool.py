@@ -12,9 +12,9 @@ import numpy as np
 
 from ..schemas.arrays import Doubles, Indices
 from ..schemas.extraction import FIRST_DATE
+from .clocks import STEADY, restarts
+from .ticks import joined_rows
 
-_STEADY = 8
-"""Readings in order on both sides of a step back in time, which tell a new recording from a shuffled file."""
 _RUN_BYTES = 2**24
 """Sorted in memory."""
 _PAGE_BYTES = 2**16
@@ -145,14 +145,14 @@ class Spool:
             # A channel that comes late joins the recording of its time.
             current = next((at for at, each in enumerate(recordings) if each.first <= rows[0, _TIME] <= each.last), 0)
         times = np.concatenate([tail, rows[:, _TIME]])
-        starts = [start - len(tail) for start in _restarts(times, self._window) if start >= len(tail)]
+        starts = [start - len(tail) for start in restarts(times, self._window) if start >= len(tail)]
         for place, part in enumerate(np.split(rows, starts) if starts else [rows], current):
             if place == len(recordings):
                 recordings.append(_Recording(self._recordings))
                 self._recordings += 1
             if len(part):
                 yield from recordings[place].pages(_in_order(part))
-        self._ends[series] = place, times[-_STEADY:].copy()
+        self._ends[series] = place, times[-STEADY:].copy()
 
     def _blocks(self, recording: int) -> Iterator[Block]:
         """Pages come by their first times, so no row before the next page's is still to come."""
@@ -165,10 +165,11 @@ class Spool:
                 # A clock that stands still must not fill the memory.
                 cut = cut or len(rows) * (rows[-1, _TIME] == first and rows.nbytes > _RUN_BYTES)
                 held, pages, size = rows[cut:].tobytes(), [], 0
-                yield from [_widened(rows[:cut], len(self.names))] if cut else []
+                if cut:
+                    yield from _widened(rows[:cut], len(self.names))
             pages.append(page if width == self._width else _padded(page, width, self._width))
             size += len(page)
-        yield _widened(self._merged([held, *pages]), len(self.names))
+        yield from _widened(self._merged([held, *pages]), len(self.names))
 
     def _merged(self, pages: list[bytes]) -> Doubles:
         return _in_order(np.frombuffer(b"".join(pages)).reshape(-1, self._width))
@@ -186,27 +187,22 @@ def _in_order(rows: Doubles) -> Doubles:
     return rows.take(np.lexsort((rows[:, _SERIAL], rows[:, _TIME])), axis=0)
 
 
-def _widened(rows: Doubles, names: int) -> Block:
-    """A reading for each moment. A channel's second value at one time goes with the others' second."""
+def _widened(rows: Doubles, names: int) -> Iterator[Block]:
+    """Yield the rows as readings with the columns of all names, in blocks of bounded size."""
     if names == 1:
-        return Block(rows[:, _TIME].copy(), rows[:, _VALUES], rows[:, _CODES].astype(np.int64))
-    rows = rows.take(np.lexsort((rows[:, _NAME], rows[:, _TIME])), axis=0)
-    times, places = rows[:, _TIME], np.arange(len(rows))
-    starts = np.r_[True, (np.diff(times) != 0) | (np.diff(rows[:, _NAME]) != 0)]
-    turns = places - np.maximum.accumulate(places * starts)
-    _, firsts, moments = np.unique(times + 1j * turns, return_index=True, return_inverse=True)
-    values = np.full((len(firsts), names, rows[:, _VALUES].shape[1]), np.nan)
-    values[moments, rows[:, _NAME].astype(np.int64)] = rows[:, _VALUES]
-    return Block(times[firsts], values.reshape(len(firsts), -1), rows[firsts, _CODES].astype(np.int64))
-
-
-def _restarts(times: Doubles, window: float) -> list[int]:
-    """Where time steps back, with the readings before and after in order, and does not at once catch up again."""
-    steps = times[1:] - times[:-1]
-    if not len(backs := (steps < 0).nonzero()[0]):
-        return []
-    apart = np.diff(backs, prepend=-1, append=len(times) + _STEADY)
-    # Among dates, a step back from a few wild stamps only returns to where the clock was.
-    before = np.where(times[backs] < FIRST_DATE, times[backs], times[np.maximum(backs - _STEADY + 1, 0)])
-    behind = times[np.minimum(backs + _STEADY, len(times) - 1)] < before
-    return list(backs[(steps[backs] < -window) & (apart[:-1] >= _STEADY) & (apart[1:] >= _STEADY) & behind] + 1)
+        yield Block(rows[:, _TIME].copy(), rows[:, _VALUES], rows[:, _CODES].astype(np.int64))
+        return
+    ticks = np.cumsum(np.diff(rows[:, _TIME], prepend=rows[0, _TIME]) != 0)
+    channels = rows[:, _NAME].astype(np.int64)
+    targets = joined_rows(ticks, channels)
+    order = (targets * names + channels).argsort(kind="stable")
+    rows, targets, channels = rows.take(order, axis=0), targets[order], channels[order]
+    columns = rows[:, _VALUES].shape[1]
+    size = _BLOCK_BYTES // (rows.itemsize * names * columns) + 1
+    for start in range(0, targets[-1] + 1, size):
+        own = slice(*targets.searchsorted([start, start + size]))
+        places = targets[own] - start
+        values = np.full((places[-1] + 1, names, columns), np.nan)
+        values[places, channels[own]] = rows[own, _VALUES]
+        firsts = rows[own][np.diff(places, prepend=-1) != 0]
+        yield Block(firsts[:, _TIME], values.reshape(len(firsts), -1), firsts[:, _CODES].astype(np.int64))

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 
 from ..columns import preparation
-from ..columns.task_columns import OFF, ON, TaskColumns
+from ..columns.categories import OFF, ON
+from ..columns.task_columns import TaskColumns
 from ..data.scaling import CLIP, Scaler
 from ..graph.context import AROUND, OWN
 from ..models.encoder import RAW, Encoder

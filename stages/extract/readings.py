@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...features.sensor.cutter import Cutter
 from ...features.sensor.merging import columns_of
-from ...features.sensor.recording import FIELDS, Recording
+from ...features.sensor.recording import Recording
 from ...features.sensor.samples import Describer
 from ...schemas.events import Heartbeat, RawReadings
 from ...schemas.extract_settings import Recipe, SensorSettings
@@ -24,9 +24,9 @@ from .sources import Source, has_read_more
 _MOST_SOURCES = 50_000
 _MOST_RECORDINGS = 4
 """Of one source."""
-_MOST_WAITING_VALUES = 2**23
+_MOST_WAITING_BYTES = 2**26
 """In a backlog no time passes. Past this, a window waits only until a heartbeat brings it no reading."""
-_MOST_VALUES = 2**25
+_MOST_BYTES = 2**28
 """Past this, windows no longer wait for partitions that lag, and then the longest silent sources are ended."""
 
 
@@ -89,14 +89,14 @@ class StreamReadings:
 
         They are made as they are taken, with no call to the ledger: under `on_change` a few readings fill very many.
         """
-        values = self._values()
+        held_bytes = self._held_bytes()
         now, lateness = math.inf if heartbeat.drain else heartbeat.raw_until, self._settings.lateness
-        if values > _MOST_WAITING_VALUES and now < self._last_heartbeat:
+        if held_bytes > _MOST_WAITING_BYTES and now < self._last_heartbeat:
             now, lateness = self._last_heartbeat, 0
-        stamp = math.inf if values > _MOST_VALUES else heartbeat.raw_stamp
+        stamp = math.inf if held_bytes > _MOST_BYTES else heartbeat.raw_stamp
         tables = self._samples(self._due(stamp, now, lateness), now, lateness)
         self._last_heartbeat = self._streams.clock()
-        return self._then_make_room(tables, had_too_many_values=values > _MOST_VALUES)
+        return self._then_make_room(tables, held_too_much=held_bytes > _MOST_BYTES)
 
     def save(self) -> bool:
         """Store the sources that have changed, and return whether the ledger then has all that was read."""
@@ -117,7 +117,7 @@ class StreamReadings:
             self._end(source.recordings.pop(next(iter(source.recordings))))
         is_new = None if part.offsets.min() >= counted_until else part.offsets >= counted_until
         recording.add(part.channels, part.times, part.values, heard=now, is_new=is_new)
-        recording.wait_from = min(recording.wait_from, now + self._settings.window)
+        recording.wait_no_later_than(now + self._settings.window)
         source.ahead.append((part.stamp, float(part.times.min())))
         source.heard_at = now
         self._changed.add(source.name)
@@ -126,15 +126,16 @@ class StreamReadings:
 
     def _due(self, stamp: float, now: float, lateness: float) -> list[Recording]:
         """Return the recordings in which a window may close, once all partitions are read to the timestamp."""
-        due, window, width = list(self._ended), self._settings.window, self._width
+        due, window = list(self._ended), self._settings.window
         for source in self._sources.values():
             limit = source.limit_at(stamp)
             for recording in source.recordings.values():
-                is_stuck = limit == recording.limit < math.inf and recording.wait_from == -math.inf
-                # A channel may have a partition of its own, so a first window must be here whole to show them all.
-                is_stuck |= not recording.made_under and limit < recording.new_from + window < math.inf
-                has_waited = recording.wait_from + lateness <= now and recording.wait_from < math.inf
-                if not is_stuck and (has_waited or recording.may_complete_window(window, width)):
+                is_worth_cut = (
+                    recording.is_at_limit
+                    or recording.has_waited(now, lateness)
+                    or recording.may_complete_window(window)
+                )
+                if is_worth_cut and not _needs_unread_records(recording, limit, window):
                     recording.limit = limit
                     due.append(recording)
         return due
@@ -145,6 +146,8 @@ class StreamReadings:
         if self._tally:
             self._settle_recipe(self._tally, recordings)
         if not (self._recipe and self._describer):
+            if self._tally and self._tally.is_empty:
+                self._pass_over(recordings)
             return []
         if not self._settings.channels:
             _name_by_recipe(recordings, self._recipe)
@@ -153,13 +156,19 @@ class StreamReadings:
         cutter = Cutter(self._recipe, cutter_key(self._recipe, self._removed_at))
         return self._describer.samples(cutter.cut(recordings, now, lateness))
 
-    def _then_make_room(self, tables: Iterable[pa.Table], *, had_too_many_values: bool) -> Iterator[pa.Table]:
+    def _pass_over(self, recordings: list[Recording]) -> None:
+        """Count all the readings as without a value, since none has one that could become a channel."""
+        list(Cutter(self._settings.recipe(())).cut(recordings))
+        self._changed.update(each.source for each in recordings)
+        self._ended = []
+
+    def _then_make_room(self, tables: Iterable[pa.Table], *, held_too_much: bool) -> Iterator[pa.Table]:
         """Yield the tables, and end the longest silent sources if the cut has left too much."""
         yield from tables
         if len(self._sources) - len(self._dropped) > _MOST_SOURCES:
             kept = [each for each in self._sources.values() if each.name not in self._dropped]
             self._dropped.update(each.name for each in self._end_longest_silent(kept))
-        elif had_too_many_values and self._values() > _MOST_VALUES:
+        elif held_too_much and self._held_bytes() > _MOST_BYTES:
             self._end_longest_silent([each for each in self._sources.values() if each.recordings])
 
     def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording]) -> None:
@@ -172,12 +181,8 @@ class StreamReadings:
         if state.is_final:
             self._tally = None
 
-    @property
-    def _width(self) -> int:
-        return FIELDS + (len(self._recipe.channels) if self._recipe else 1)
-
-    def _values(self) -> int:
-        return self._width * sum(each.rows for source in self._sources.values() for each in source.recordings.values())
+    def _held_bytes(self) -> int:
+        return sum(each.held.nbytes for source in self._sources.values() for each in source.recordings.values())
 
     def _end(self, recording: Recording) -> None:
         recording.has_ended = True
@@ -218,11 +223,19 @@ class StreamReadings:
         return later
 
 
+def _needs_unread_records(recording: Recording, limit: float, window: float) -> bool:
+    """Return whether a cut must wait for a partition that lags. The readings before `limit` are all here."""
+    if recording.is_at_limit and limit == recording.limit < math.inf:
+        return True
+    # A channel may have a partition of its own, so a first window must be here whole to show them all.
+    return not recording.made_under and limit < recording.new_from + window < math.inf
+
+
 def _name_by_recipe(recordings: Iterable[Recording], recipe: Recipe) -> None:
     """Take other channels' values out of the first reading of new recordings, so that they change no id."""
     for recording in recordings:
-        if recording.first and not recording.made_under and len(recording.parts) == 1:
-            names = tuple(sorted(*recording.parts, key=str.casefold))
+        if recording.first and not recording.made_under and len(recording.held.parts) == 1:
+            names = tuple(sorted(*recording.held.parts, key=str.casefold))
             time, *values = recording.first
             if len(values) == len(names):
                 recording.first = (time, *(values[column] for column in columns_of(recipe.channels, names)))

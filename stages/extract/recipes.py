@@ -3,24 +3,25 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, combinations, compress, islice
+from itertools import chain, combinations, islice
 
 import numpy as np
 
-from ...features.sensor.recording import TIME, VALUES, Recording
+from ...features.sensor.recording import Recording
 from ...features.sensor.samples import channels_name
 from ...features.sensor.sketch import Sketch
 from ...labeling.stats import SensorState
 from ...schemas import limits
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.extraction import window_seconds
-from ...schemas.spelling import name_key
+from ...schemas.spelling import channel_key
 from ..work import StreamWork
 
 _ENOUGH_WINDOWS = 10_000
 """A stream that has no request or label after this many windows has shown its channels all the same."""
 _MOST_CHANNELS = 700
 """The default features of this many are sure to be within the limit of a sample."""
+_MOST_NAMES = 5_000
 _MOST_TRIES = 20_000
 
 
@@ -33,22 +34,27 @@ class ChannelTally:
         self.unsaved: Counter[str] = Counter()
         """The windows that the ledger has not counted yet."""
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether no reading has had a number under a name that a channel may have."""
+        return not self._met
+
     def note(self, recordings: Iterable[Recording]) -> None:
         """Count the readings that came since each recording's last cut, as far as all partitions have been read."""
         for recording in recordings:
-            for names, rows in recording.new_parts():
-                times = rows[rows[:, TIME] < recording.limit, TIME]
-                windows = {(recording.source, each) for each in np.unique(times // self._seconds).tolist()}
-                for name in compress(names, np.asarray(~np.isnan(rows[:, VALUES]).all(axis=0))):
-                    if len(name.encode()) <= limits.NAME_BYTES and (name in self._met or len(self._met) < 5_000):
-                        self.unsaved[name] += len(windows - self._met[name])
-                        self._met[name] |= windows
+            for name, times in recording.held.new_times():
+                is_valid = len(times) and len(name.encode()) <= limits.NAME_BYTES
+                if is_valid and (name in self._met or len(self._met) < _MOST_NAMES):
+                    numbers = np.unique(times[times < recording.limit] // self._seconds)
+                    windows = {(recording.source, each) for each in numbers.tolist()}
+                    self.unsaved[name] += len(windows - self._met[name])
+                    self._met[name] |= windows
 
     def side_by_side(self) -> set[str]:
-        """Return the names that are spelt alike, as `P` and `p` are, but are two channels, as they share windows."""
+        """Return the names that are spelt alike, as `P1` and `p1` are, but are two channels, as they share windows."""
         spellings: defaultdict[str, list[str]] = defaultdict(list)
         for name in self._met:
-            spellings[name_key(name)].append(name)
+            spellings[channel_key(name)].append(name)
         names = set()
         for alike in spellings.values():
             commonest, *others = sorted(alike, key=lambda name: -len(self._met[name]))
@@ -96,7 +102,7 @@ def _commonest_channels(windows: Counter[str], side_by_side: Collection[str]) ->
     spellings: dict[str, str] = {}
     merged: Counter[str] = Counter()
     for name, count in windows.most_common():
-        usual = spellings.setdefault(name_key(name) or name, name)
+        usual = spellings.setdefault(channel_key(name), name)
         merged[name if name in side_by_side else usual] += count
     most = max(merged.values(), default=0)
     chosen = {name for name, count in merged.most_common(_MOST_CHANNELS) if 2 * count > most}
@@ -114,7 +120,7 @@ def _labelled_channels(work: StreamWork, met: Collection[str]) -> Sequence[str] 
         plotted: Sequence[str] = ()
         with suppress(ValueError):
             plotted = Sketch.decode((uri or "").rpartition("/")[2].removesuffix(".png")).channels
-        names = sorted({name_key(name): name for name in (*plotted, *met)}.values(), key=str.casefold)
+        names = sorted({channel_key(name): name for name in (*plotted, *met)}.values(), key=str.casefold)
         count = int(extractor.partition("ch-")[0].rpartition("-")[2])
         likeliest = sorted(list(met)[:count], key=str.casefold)
         for channels in chain([plotted, likeliest], islice(combinations(names, count), _MOST_TRIES)):

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from labelsieve import SensorFeatures
@@ -110,7 +111,7 @@ def test_sources_that_spell_their_channels_differently_share_them(sensor_job):
     assert made(job) == in_python(*readings) | in_python(*readings, source="new fan")
 
 
-@pytest.mark.parametrize("channels", [["p", "P"], ["T+", "T-"]])
+@pytest.mark.parametrize("channels", [["p1", "P1"], ["T+", "T-"]])
 def test_tags_that_are_spelt_alike_and_share_windows_are_two_channels(sensor_job, channels):
     job, (times, values) = sensor_job(), signal(6.1)
     messages = [
@@ -122,6 +123,21 @@ def test_tags_that_are_spelt_alike_and_share_windows_are_two_channels(sensor_job
     job.run()
     expected = SensorFeatures(channels, 2, features="statistics").add(times, values, source="fan")
     assert list(made(job).values()) == expected["features"].to_pylist()
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_tag_outside_the_recipe_is_not_read_as_one_that_is_spelt_alike(sensor_job, is_named):
+    channels, others = ["I1.10", "P", "T+"], ["I11.0", "p", "T-"]
+    job, (times, values) = sensor_job(channels=channels if is_named else None), signal(10.1)
+    values = values[:, [0, 1, 1]]
+    respelt = rows(times, values, "new fan", ["i1_10", "P", "t +"])
+    strays = [rows(times[25:26] + 0.05, np.array([[-999]]), channels=[name])[0] for name in others]
+    job.send(Topic.READINGS, *rows(times, values, channels=channels), *respelt, *strays)
+    job.run()
+    expected = SensorFeatures(channels, 2, features="statistics").add(times, values)["features"].to_pylist()
+    assert list(made(job).values()) == 2 * expected
+    by_source = {each["name"]: each["other_channels"] for each in as_json(job, "status", "--by", "source")["s"]}
+    assert by_source == {"fan": dict.fromkeys(others, 1), "new fan": {}}
 
 
 def test_the_commonest_channels_win_until_there_is_a_request(sensor_job):
@@ -147,6 +163,56 @@ def test_one_tag_a_message_gives_the_windows_of_wide_rows(sensor_job, by_channel
     assert (status(job)["readings_in_windows"], len(made(job))) == (480, 12)
 
 
+def scans(seconds, count):
+    """Return the names of tags that are read in turn each second, and their (seconds, tags) times and values."""
+    rng = np.random.default_rng(0)
+    delays = np.r_[0, rng.uniform(0.01, 0.98, count - 1)] + rng.uniform(0, 0.01, (seconds, count))
+    delays[:, 0] = 0
+    times = np.round(START + np.arange(seconds)[:, None] + delays, 3)
+    return [f"tag {number}" for number in range(count)], times, rng.normal(50, 5, times.shape).round(2)
+
+
+def test_tags_with_their_own_stamps_give_the_windows_of_whole_rows_and_are_stored_as_compactly(sensor_job):
+    job, (names, times, values) = sensor_job(window=300), scans(610, 200)
+    wide = SensorFeatures(names, 300, features="statistics").add(times[:, 0], values, source="fan")
+
+    def stored_bytes():
+        return sum(
+            len(each.state) for each in SqlStreams(job.ledger).read("s", lambda work: work.sources.of_slot(0, 1))
+        )
+
+    for some in (slice(0, 150), slice(150, 590), slice(590, None)):
+        messages = []
+        for tag, name in enumerate(names):
+            readings = {"time": times[some, tag].tolist(), "channels": {name: values[some, tag].tolist()}}
+            messages.append({"stream": "s", "source": "fan", **readings})
+        job.send(Topic.READINGS, *messages)
+        job.run()
+        job.restart()
+        assert 0 < stored_bytes() < 1.2 * values[: some.stop].nbytes
+    assert made(job) == {row["id"]: row["features"] for row in wide.to_pylist()}
+    assert (len(wide), status(job)["readings_in_windows"]) == (2, 600 * 200)
+
+
+def test_a_window_of_tags_that_has_waited_closes_without_a_further_reading():
+    names, times, values = scans(15, 40)
+    tag_rows = np.where(np.tile(np.eye(40, dtype=bool), (15, 1)), values.reshape(-1, 1), np.nan)
+    sensor = SensorFeatures(names, 10, features="statistics", lateness=60)
+    assert len(sensor.add(np.delete(times, 45), np.delete(tag_rows, 45, axis=0))) == 0
+    [features] = sensor.finish()["features"].to_pylist()
+    assert features[sensor.names.index("tag 7: mean")] == pytest.approx(values[:10, 7].mean())
+
+
+def test_tags_that_change_in_turn_each_hold_their_own_value():
+    names = [f"tag {number}" for number in range(40)]
+    times, values = START + np.arange(5_200) / 40, np.full((5_200, 40), np.nan)
+    values[np.arange(5_200), np.arange(5_200) % 40] = np.arange(5_200) // 40
+    sensor = SensorFeatures(names, 60, on_change=True, features="statistics")
+    [features] = sensor.add(times, values).filter(pc.field("time") == START + 60)["features"].to_pylist()
+    assert features[sensor.names.index("tag 0: mean")] == pytest.approx(89.5)
+    assert features[sensor.names.index("tag 39: mean")] == pytest.approx(88.5)
+
+
 def test_channels_keep_their_own_times_and_a_slow_one_is_missing_only_when_overdue(sensor_job):
     job, (times, values) = sensor_job(channels=CHANNELS), signal(40)
     slow = rows(times[:200:50] + 0.013, np.full((4, 1), 60), channels=["temp"])
@@ -166,6 +232,51 @@ def test_an_older_file_gives_its_windows_and_a_second_copy_is_repeats(sensor_job
     assert made(job) == in_python(*tuesday) | in_python(*monday)
     found = status(job)
     assert (found["readings_in_windows"], found["repeated_readings"], job.dead_letters) == (400, 200, [])
+
+
+@pytest.mark.parametrize("form", [rows, tags])
+@pytest.mark.parametrize(
+    ("count", "size", "pause"),
+    [(115, 1_000, 10), (120, 37, 10), (115, 1_000, 0)],
+    ids=["later", "in pieces", "at once"],
+)
+def test_a_second_copy_under_a_clock_of_whole_seconds_is_repeats(sensor_job, form, count, size, pause):
+    job, (times, values) = sensor_job(), signal(14)
+    times, values[3::10] = np.floor(times), values[1::10]
+    messages = form(times[:count], values[:count])
+    job.send(Topic.READINGS, *messages)
+    if pause:
+        job.live(pause)
+    for first in range(0, len(messages), size):
+        job.send(Topic.READINGS, *messages[first : first + size])
+        job.live()
+    job.send(Topic.READINGS, *form(times[count:], values[count:]))
+    job.run()
+    assert (made(job), job.dead_letters) == (in_python(times, values), [])
+    assert (status(job)["repeated_readings"], status(job)["readings_left_out"]) == (len(messages), {})
+
+
+def test_equal_readings_of_one_second_all_count_in_a_backfill_that_comes_between_live_readings():
+    times, values = np.floor(signal(8)[0]), np.arange(160).reshape(80, 2) % 3
+    sensor, tables = SensorFeatures(CHANNELS, 2, features="statistics", lateness=1e6), []
+    for first in range(0, 80, 7):
+        for day in (86_400, 0):
+            tables.append(sensor.add(day + times[first : first + 7], values[first : first + 7], source="fan"))
+    found = {row["id"]: row["features"] for table in [*tables, sensor.finish()] for row in table.to_pylist()}
+    assert found == in_python(times, values) | in_python(86_400 + times, values)
+
+
+@pytest.mark.parametrize("channels", [{"rpm": [None] * 50}, {"r" * 300: [1] * 50}], ids=["nulls", "a long name"])
+def test_a_stream_that_has_shown_no_channel_says_so_and_takes_later_readings(sensor_job, channels):
+    job = sensor_job()
+    job.send(Topic.READINGS, burst(*signal(5, start=START - 100)) | {"channels": channels})
+    job.run()
+    assert (status(job)["open_readings"], status(job)["readings_left_out"]) == (0, {"no_value": 50})
+    assert "No reading has a number under a name of at most 256 bytes" in words(job, "status")
+    job.send(Topic.READINGS, burst(*signal(6)))
+    job.run()
+    assert made(job) == in_python(*signal(6))
+    assert "No reading has" not in words(job, "status")
 
 
 @pytest.mark.parametrize("ahead", [0, 60, 1e9])
