@@ -15,7 +15,8 @@ from .samples import SCHEMA, feature_column
 from .spelling import name_key
 
 YES, NO = "yes", "no"
-_SPELLINGS = {"true": YES, "false": NO} | dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"))
+SPELLINGS = {"true": YES, "false": NO} | dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"))
+"""Other ways to write yes, no and a missing cell."""
 _FREE_TEXT = re.compile(r"(notes?|comments?|remarks?|description|message|email|emailaddress)$")
 _FEWEST_TO_JUDGE = 20
 _LONGEST_CATEGORY = 40
@@ -78,8 +79,8 @@ def named_features(names: Sequence[str], numbers: Any, categories: Mapping[str, 
 def plain_categories(cells: pa.Array) -> pa.Array:
     """In lower case, with true and false as yes and no, and null where a cell says that it is missing."""
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.string())))
-    places = pc.index_in(cells, pa.array(list(_SPELLINGS)))
-    return pc.if_else(places.is_valid(), pa.array(list(_SPELLINGS.values())).take(places), cells)
+    places = pc.index_in(cells, pa.array(list(SPELLINGS)))
+    return pc.if_else(places.is_valid(), pa.array(list(SPELLINGS.values())).take(places), cells)
 
 
 def is_free_text(name: str, cells: pa.Array) -> bool:

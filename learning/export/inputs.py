@@ -9,6 +9,7 @@ from ..columns.task_columns import TaskColumns
 from ..data.scaling import CLIP, Scaler
 from ..graph.context import AROUND, OWN
 from ..models.encoder import RAW, Encoder
+from .categories import category_slots
 from .tensors import Builder, Tensor
 
 _ON, _OFF = float(ON), float(OFF)
@@ -47,10 +48,7 @@ def _table_vectors(builder: Builder, columns: TaskColumns) -> Tensor:
         parts.append(_finite(numbers.op("IsNaN").where(columns.fills, numbers)))
     if columns.categories:
         cells = builder.input("categories", onnx.TensorProto.STRING, len(columns.categories))
-        places = [place for place, each in enumerate(columns.categories) for _ in range(each.slots)]
-        values = [own for each in columns.categories for own in (*each.values, *[""] * (each.slots - len(each.values)))]
-        matches = cells.columns(places).op("Equal", np.array(values, object))
-        parts.append(matches.op("And", np.array(values, object) != "").where(_ON, _OFF))
+        parts += [category_slots(cells.columns([place]), each) for place, each in enumerate(columns.categories)]
     vectors = parts[0].beside(*parts[1:])
     spare = columns.width - len(columns.numbers) - sum(each.slots for each in columns.categories)
     return vectors.op("Pad", np.array([0, 0, 0, spare], np.int64), _OFF)
@@ -59,8 +57,10 @@ def _table_vectors(builder: Builder, columns: TaskColumns) -> Tensor:
 def _prepared(vectors: Tensor, scaler: Scaler) -> Tensor:
     if not (own := scaler.preparation):
         return vectors
+    flags = [vectors.columns(own.slots)] if len(own.slots) else []
+    flags += [vectors.columns(own.late.slots).op("Equal", own.late.numbers).where(_ON, _OFF)] if own.late else []
     if not len(own.fills):
-        return vectors.columns(own.slots)
+        return flags[0].beside(*flags[1:])
     numbers = vectors.columns(range(len(own.fills)))
     gaps, reach = numbers.op("Equal", own.fills), preparation.CLIP * own.spread
     missing, standard = gaps.cast(), gaps.where(0.0, (numbers - own.mean).clip(-reach, reach) / own.spread)
@@ -73,7 +73,6 @@ def _prepared(vectors: Tensor, scaler: Scaler) -> Tensor:
             standard, residual = standard + step * direction, residual - step * moved
             size, before = residual.reduce("SumSquare"), size
             direction = residual + size / (before + 1e-12) * direction
-    flags = [vectors.columns(own.slots)] * bool(len(own.slots))
     flags += [gaps.columns(own.telling).where(_ON, _OFF)] if len(own.telling) else []
     return gaps.where(standard * own.spread + own.mean, numbers).beside(*flags)
 

@@ -25,6 +25,8 @@ def to_onnx(model: TaskModel, columns: TaskColumns | None, metadata: dict[str, s
         raise LabelsieveError(
             "this version has only an outside model's probabilities, so wait for labels of two classes"
         )
+    if columns:
+        _refuse_hashed_categories(model, columns)
     builder = Builder()
     vectors = input_vectors(builder, model.width, columns)
     blocks = encoded(model.encoder, vectors)
@@ -35,6 +37,18 @@ def to_onnx(model: TaskModel, columns: TaskColumns | None, metadata: dict[str, s
         served = _lowered_if_unknown(served, remoteness, model)
         outputs["novelty"] = _novelty(remoteness, tilted, model), ["rows"]
     return builder.model({"probabilities": (served, ["rows", len(model.classes)])} | outputs, metadata)
+
+
+def _refuse_hashed_categories(model: TaskModel, columns: TaskColumns) -> None:
+    """A column from before format 4 may know categories only by their hashes, which ONNX cannot compute."""
+    used = preparation.slots if (preparation := model.encoder.own.preparation) else ()
+    for column, span in zip(columns.categories, columns.spans, strict=True):
+        if not column.has_number_slot and any(span.start + column.own_slots <= slot < span.stop for slot in used):
+            raise LabelsieveError(
+                f"the column {column.name!r:.80} was stored by an earlier release, which knew only "
+                f"{column.own_slots} of its categories by name, so an ONNX file would give other predictions: "
+                "export a folder, or publish the samples and their labels to a new stream"
+            )
 
 
 def _mixed(mixture: Mixture, blocks: dict[str, Tensor]) -> Tensor:

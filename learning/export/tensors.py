@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-_OPSET = 19
-"""The first that compares strings."""
+_OPSET = 20
+"""The first that matches strings against a pattern."""
 
 
 @dataclass

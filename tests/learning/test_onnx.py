@@ -102,6 +102,25 @@ def test_a_table_may_have_gaps_and_categories():
     assert_same(sieve, found, [table[row : row + 1] for row in range(300, 330)])
 
 
+def test_categories_are_read_as_predict_reads_them():
+    rng, names = np.random.default_rng(0), [f"pump {n} (é.)" for n in range(150)]
+
+    def table(machines):
+        switches = rng.choice(["true", "false"], len(machines))
+        labels = [f"{machine % 2}{switch}" for machine, switch in zip(machines, switches, strict=True)]
+        return pa.table({"machine": [names[each] for each in machines], "open": switches}), labels
+
+    sieve = Sieve(rate=0)
+    for machines in rng.integers(5, size=100), rng.integers(150, size=900):
+        rows, labels = table(machines)
+        sieve.ask(rows, label=labels)
+    cells = [(" PUMP 3 (É.)\t", "Yes"), ("pump 148 (é.)", "TRUE"), ("Pump 77 (é.)", "0"), ("pump 7 (éx)", "n/a")]
+    found = run(sieve, categories=np.array(cells, object))
+    assert_same(sieve, found, [pa.table({"machine": [machine], "open": [switch]}) for machine, switch in cells])
+    classes = np.array(Predictor(sieve.model).classes["default"])
+    assert classes[found[0].argmax(axis=1)][:3].tolist() == ["1true", "0true", "1false"]
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_bare_vector_that_is_not_finite_is_refused(value):
     sieve, (features, labels) = Sieve(rate=0), points(60, 0)
