@@ -41,8 +41,11 @@ class Forest:
     def fit(cls, examples: Examples, previous: Self | None) -> Self:
         """Grow the trees afresh, since they cannot go on from earlier ones."""
         usable = np.flatnonzero(examples.weights >= LEAST_WEIGHT * examples.weights.max())
-        usable = usable[evenly_by_class(examples.labels[usable], _MOST_ROWS)]
-        features, labels, rng = examples.features[usable], examples.labels[usable], np.random.default_rng(0)
+        rng = np.random.default_rng(0)
+        # The newest rows alone may be one short stretch of a recording.
+        usable = rng.permutation(usable)
+        usable = np.sort(usable[evenly_by_class(examples.labels[usable], _MOST_ROWS)])
+        features, labels = examples.features[usable], examples.labels[usable]
         classes, columns_drawn = examples.class_count, _columns_to_draw(examples)
         rows, nodes = np.tile(np.arange(len(labels)), TREES), np.repeat(np.arange(TREES), len(labels))
         levels: list[tuple[Indices, Floats, Indices, Indices]] = []

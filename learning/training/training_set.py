@@ -21,6 +21,8 @@ _MOST_FEW = 1_500
 """Searches for neighbours run only up to this many labels, so a long stream does not pay for them."""
 _RUN_DISCOUNT = 0.5
 """A run of n rows weighs as √n labels. Its rows are neither n tests of the class nor just one."""
+_LEAST_RUN_WEIGHT = 0.06
+"""A member that takes no weights would leave out rows much lighter than this, as if from before a drift."""
 
 
 class Origin(IntEnum):
@@ -96,7 +98,7 @@ class TrainingSet:
         if follows.any():
             follows &= (steps <= 1.5 * np.median(steps[follows])) & (labels[1:] == labels[:-1])
             runs = np.cumsum(np.append(True, ~follows))
-            weights[order] = np.bincount(runs)[runs] ** -float(_RUN_DISCOUNT)
+            weights[order] = np.maximum(np.bincount(runs)[runs] ** -float(_RUN_DISCOUNT), _LEAST_RUN_WEIGHT)
         return weights
 
     def current(self) -> Self:
