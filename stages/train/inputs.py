@@ -1,6 +1,7 @@
 """What a fit is given: a stream's labels and classes as the maths numbers them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from ...learning.train import FitInput
 from ...learning.training.audits import Audited
 from ...learning.training.state import TaskClasses, TrainState
 from ...learning.training.training_set import Origin, TrainingSet
-from ...schemas.arrays import Indices
+from ...schemas.arrays import Doubles, Indices, find
 from ...schemas.identity import NO_KEY, text_keys
 from ...schemas.tasks import TaskKey
 from ..targets import as_arrays
@@ -25,6 +26,7 @@ from ..work import StreamWork
 def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
     """`state` is that of the last fit."""
     stats, widths = work.stats, work.widths
+    state = _with_places(work, state)
     classes = {task: _task_classes(work.classes(task.task), work.settings.class_weights) for task in widths}
     # A task that is new to training, or whose width was overruled, needs its older labels too.
     whole = any(state.widths.get(task) != width for task, width in widths.items() if classes[task].names)
@@ -36,6 +38,23 @@ def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
     families = {task: families_of(task.extractor, width) for task, width in widths.items()}
     given = previous, state, human, new, recent, widths, classes, audited, seen, relearn
     return FitInput(*given, work.settings, work.task_columns, families)
+
+
+def _with_places(work: StreamWork, state: TrainState) -> TrainState:
+    """Return the state with its rows' sources and times, which were not kept in it before format 4."""
+    if all(examples.places is not None for examples in state.human.values()):
+        return state
+    keys, sources, times = list(zip(*work.labels.places(), strict=True)) or ((), (), ())
+    # A row that has been erased since is not found, and gets the last place, which is unknown.
+    places, known = _places([*sources, None], [*times, None]), np.array(keys, np.int64)
+    human = {task: replace(each, places=places[find(known, each.keys)]) for task, each in state.human.items()}
+    return replace(state, human=human)
+
+
+def _places(sources: Sequence[str | None], times: Sequence[float | None]) -> Doubles:
+    """Return the (rows, 2) `places` of a TrainingSet."""
+    numbers = text_keys(pa.array(sources, pa.string()))
+    return np.column_stack([np.where(numbers == NO_KEY, np.nan, numbers), np.array(times, np.float64)])
 
 
 def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses:
@@ -69,7 +88,5 @@ def _changes(work: StreamWork, after: int) -> Iterator[tuple[TaskKey, TrainingSe
             labels, marks = as_arrays(rows.targets, kind, live, multi_label=bool(kind.classes.table.multi_label))
             keys, seen_at = np.array(rows.keys, np.int64), np.array(rows.seen_at, np.int64)
             given = np.array([origins[each] for each in rows.origins], np.int64)
-            sources = text_keys(pa.array(rows.sources, pa.string()))
-            places = np.column_stack([np.where(sources == NO_KEY, np.nan, sources), np.array(rows.times, np.float64)])
-            ids = pa.array(rows.ids, pa.string())
+            ids, places = pa.array(rows.ids, pa.string()), _places(rows.sources, rows.times)
             yield rows.task, TrainingSet(ids, keys, labels, given, seen_at, blocks, marks, places)

@@ -17,6 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import psycopg
+import pyarrow as pa
 import pytest
 
 from labelsieve import load_model
@@ -94,6 +95,36 @@ def test_a_stream_of_an_earlier_release_is_fitted_anew_once(tmp_path, make_job):
         job.run()
         new = load_model(job.settings.home)
         assert (new.version, new.table(stored["probe"])["novelty"].null_count) == (old.version + 1, 0)
+
+
+def test_a_stream_of_format_3_is_fitted_anew_before_it_scores_and_its_version_stays_the_same(tmp_path, make_job):
+    """Its labels came in four runs of 25, two of each class."""
+    stored = unpack(HERE / "tables" / "format-3.tar.xz", tmp_path / "home")
+    job, probe = make_job(**stored["settings"]), pa.table(stored["probe"])
+    old = load_model(job.settings.home, stream="s").version
+    job.publish([{"id": f"new {n}", "features": row} for n, row in enumerate(probe.to_pylist())])
+    job.run()
+    assert [row["model_version"] for row in job.predictions if row["id"].startswith("new")] == [old + 1] * len(probe)
+    found = load_model(job.settings.home, stream="s", version=old).probabilities(probe)
+    assert found.ravel().tolist() == pytest.approx(stored["probabilities"], abs=1e-5)
+
+    # The stored labels count as runs too, so that the balanced objective finds 2·√25 labels of each class.
+    job.restart(objective="balanced")
+    job.publish([{"id": "late", "features": probe.to_pylist()[0], "label": "a"}], "late")
+    job.run()
+    [task] = load_model(job.settings.home, stream="s").model.tasks.values()
+    assert 1 / task.class_factors == pytest.approx([11, 10])
+
+
+def test_a_column_of_format_3_is_refused_as_onnx_only_if_it_hashes_categories(tmp_path, make_job):
+    """The stream `machines` has met more categories than its column had room to name."""
+    job = make_job(**unpack(HERE / "tables" / "format-3.tar.xz", tmp_path / "home")["settings"])
+    export = "models", "export", "--format", "onnx", "--out", tmp_path / "m.onnx", "--stream"
+    with pytest.raises(LabelsieveError, match="'machine' was stored by an earlier release"):
+        command(job, *export, "machines")
+    assert not (tmp_path / "m.onnx").exists()
+    command(job, *export, "s")
+    assert (tmp_path / "m.onnx").exists()
 
 
 def test_a_job_that_commands_have_edited_keeps_its_labels_and_its_record(tmp_path, make_job):
