@@ -33,7 +33,8 @@ class NearestNeighbours:
         return totals / totals.sum(axis=1, keepdims=True)
 
 
-MEMBERS.append(Member("neighbours", NearestNeighbours, options={"power": 24}))
+# It gives each row one class, so it stays out of tasks in which a row may have several.
+MEMBERS.append(Member("neighbours", NearestNeighbours, options={"power": 24}, suits=lambda task: not task.multi_label))
 
 if __name__ == "__main__":
     pixels, unseen, digits, truth = train_test_split(*load_digits(return_X_y=True), random_state=0, train_size=190)

@@ -1,6 +1,8 @@
 import re
+import runpy
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from sklearn.datasets import load_digits
 
 import labelsieve
 from labelsieve.schemas.sample_input import to_samples
+from tests.learning.worlds import restored
 from tests.support.command import json_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -33,9 +36,9 @@ print({"apache_beam", "kafka", "torch", "av"} & sys.modules.keys())
 
 def test_type_checkers_see_the_same_names():
     typed = re.findall(r"from \.(\S+) import (\w+) as", Path(labelsieve.__file__).read_text())
-    assert {name: f"labelsieve.{home}" for home, name in typed} == {
-        name: getattr(labelsieve, name).__module__ for name in labelsieve.__all__
-    }
+    assert sorted(name for _, name in typed) == sorted(labelsieve.__all__)
+    for home, name in typed:
+        assert getattr(import_module(f"labelsieve.{home}"), name) is getattr(labelsieve, name)
 
 
 def test_every_form_of_data_gives_the_same_samples():
@@ -79,6 +82,17 @@ def test_the_custom_strategy_example_beats_random_picks(tmp_path):
     output = python(EXAMPLES / "custom_strategy.py", cwd=tmp_path)
     custom, random = map(float, re.findall(r"([\d.]+)% right with 135 labels", output))
     assert custom > max(random, 85)
+
+
+def test_the_custom_member_example_earns_a_share_and_leaves_sets_alone(capsys):
+    with restored(labelsieve.MEMBERS):
+        runpy.run_path(str(EXAMPLES / "custom_member.py"), run_name="__main__")
+        sieve = labelsieve.Sieve(rate=0, multi_label=True)
+        sieve.ask(np.eye(3).repeat(6, axis=0), label=[["a"]] * 6 + [["a", "b"]] * 6 + [[]] * 6)
+    output = capsys.readouterr().out
+    assert float(re.match(r"([\d.]+)% right", output)[1]) > 85
+    assert int(re.search(r"neighbours: (\d+)%", output)[1]) > 20
+    assert (sieve.stats.fit_error, sieve.model.version) == (None, 1)
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import itertools
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -114,9 +115,12 @@ def test_new_labels_update_the_pair_counts_and_class_means():
         for row in filter(lambda row: "parent" in row, rows):
             counts[scene.classes.index(labels[row["parent"]]), thing.classes.index(row["label"])] += 1
         assert sieve.model.pair_counts[Kind.PARENT, "scene", "object"] == pytest.approx(counts)
+        scenes = [row for row in rows if row["task"] == "scene"]
+        runs = [list(run) for _, run in itertools.groupby(scenes, itemgetter("source", "label"))]
+        weights = np.array([len(run) ** -0.5 for run in runs for _ in run])
+        scaled = scene.encoder.own.apply(np.array([row["features"] for row in scenes], "f4"))
         for number, name in enumerate(scene.classes):
-            features = np.array([row["features"] for row in rows if row["label"] == name], "f4")
-            mean = scene.encoder.own.apply(features).mean(axis=0)
+            mean = np.average(scaled, axis=0, weights=weights * [row["label"] == name for row in scenes])
             assert scene.class_means[number] == pytest.approx(mean, abs=1e-5)
 
 

@@ -1,5 +1,6 @@
 """Small labelled worlds, and a loop that answers every request from them."""
 
+from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -35,6 +36,16 @@ def learn(sieve, features, labels, **columns):
 
 def accuracy(sieve, features, labels, **columns):
     return np.mean(np.array(sieve.predict(features, **columns)["label"].to_pylist()) == labels.astype(str))
+
+
+@contextmanager
+def restored(table):
+    """Lets a test change a list such as MEMBERS, and puts its rows back afterwards."""
+    rows = table.copy()
+    try:
+        yield table
+    finally:
+        table[:] = rows
 
 
 def families(count, seed, *, labelled=False, spread=1.2):
