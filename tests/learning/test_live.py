@@ -1,5 +1,6 @@
 """Predictions as a stream gets them: each row when it is the newest, with short events among long runs."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -93,3 +94,13 @@ def test_context_helps_live_and_confidence_matches_accuracy(noisy):
         assert calibration_error(np.array(predictions["confidence"]), right) < 0.07
         found[name] = right.mean()
     assert found["alone"] + 0.03 < found["live"] < found["whole"]
+
+
+def test_beliefs_add_to_what_members_read_of_the_neighbours(noisy):
+    """Without counts of which classes follow each other, no beliefs spread."""
+    features, labels = points(3_000, 9, spread=1.8, run=15)
+    with_beliefs, without = (
+        np.mean(Predictor(model).predict(features, source="new", time=np.arange(3_000)) == labels.astype(str))
+        for model in (noisy.model, replace(noisy.model, pair_counts={}))
+    )
+    assert with_beliefs > without + 0.015
