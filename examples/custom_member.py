@@ -42,5 +42,6 @@ if __name__ == "__main__":
     sieve.ask(pixels, label=digits)
     accuracy = np.mean(np.array(sieve.predict(unseen)["label"]) == truth.astype(str))
     print(f"{accuracy:.1%} right, from these members:")
+    # A recording has other shares for rows with neighbours. The first are those for a row on its own.
     for name, share in sieve.model.tasks["default"].mixture.shares[0].items():
         print(f"  {name}: {share:.0%}")

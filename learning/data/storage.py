@@ -36,6 +36,11 @@ def stored(name: str) -> Callable[[type[_Stored]], type[_Stored]]:
     return register
 
 
+def is_stored(cls: type) -> bool:
+    """Return whether a class is under `@stored`."""
+    return cls in _NAMES
+
+
 def formerly_stored(name: str, **renamed: str) -> Callable[[_Builder], _Builder]:
     """Let a function build what an earlier format stored as `name`, given its fields. Some may have been `renamed`."""
 

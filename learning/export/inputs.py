@@ -9,17 +9,18 @@ from ..columns.task_columns import TaskColumns
 from ..data.scaling import CLIP, Scaler
 from ..graph.context import AROUND, OWN
 from ..models.encoder import RAW, Encoder
+from ..models.task_model import TaskModel
 from .categories import category_slots
 from .tensors import Builder, Tensor
 
 _ON, _OFF = float(ON), float(OFF)
 
 
-def input_vectors(builder: Builder, width: int, columns: TaskColumns | None) -> Tensor:
+def input_vectors(builder: Builder, model: TaskModel, columns: TaskColumns | None) -> Tensor:
     """Declare the graph's inputs, and return the vectors that the model takes."""
     if columns:
-        return _table_vectors(builder, columns)
-    return _finite(builder.input("features", onnx.TensorProto.FLOAT, width))
+        return _table_vectors(builder, columns, model.encoder.own.preparation)
+    return _finite(builder.input("features", onnx.TensorProto.FLOAT, model.width))
 
 
 def encoded(encoder: Encoder, vectors: Tensor) -> dict[str, Tensor]:
@@ -41,14 +42,17 @@ def _finite(features: Tensor) -> Tensor:
     return features * features.builder.op("Gather", np.ones(1, np.float32), is_bad, name="features must be finite")
 
 
-def _table_vectors(builder: Builder, columns: TaskColumns) -> Tensor:
+def _table_vectors(builder: Builder, columns: TaskColumns, prepared: preparation.Preparation | None) -> Tensor:
     parts = []
     if columns.numbers:
         numbers = builder.input("features", onnx.TensorProto.FLOAT, len(columns.numbers))
         parts.append(_finite(numbers.op("IsNaN").where(columns.fills, numbers)))
     if columns.categories:
         cells = builder.input("categories", onnx.TensorProto.STRING, len(columns.categories))
-        parts += [category_slots(cells.columns([place]), each) for place, each in enumerate(columns.categories)]
+        late = prepared.late if prepared else None
+        for place, (column, span) in enumerate(zip(columns.categories, columns.spans, strict=True)):
+            flagged = set(late.numbers[late.slots == span.stop - 1].astype(int).tolist()) if late else set()
+            parts.append(category_slots(cells.columns([place]), column, flagged))
     vectors = parts[0].beside(*parts[1:])
     spare = columns.width - len(columns.numbers) - sum(each.slots for each in columns.categories)
     return vectors.op("Pad", np.array([0, 0, 0, spare], np.int64), _OFF)

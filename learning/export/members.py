@@ -15,7 +15,7 @@ from .tensors import Tensor
 def probabilities(member: object, features: Tensor) -> Tensor:
     """Return what the member's own `probabilities` does."""
     raise LabelsieveError(
-        f"only the learners ensemble and softmax can be written as ONNX, and not a {type(member).__name__};"
+        f"only the built-in members can be written as ONNX, and this version has one of class {type(member).__name__};"
         " export a folder instead"
     )
 

@@ -28,7 +28,7 @@ def to_onnx(model: TaskModel, columns: TaskColumns | None, metadata: dict[str, s
     if columns:
         _refuse_hashed_categories(model, columns)
     builder = Builder()
-    vectors = input_vectors(builder, model.width, columns)
+    vectors = input_vectors(builder, model, columns)
     blocks = encoded(model.encoder, vectors)
     tilted = _tilted(_mixed(model.mixture, blocks), model)
     served, outputs = _calibrated(tilted, model), {}

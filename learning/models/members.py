@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from ...schemas.arrays import Floats, Indices
+from ...schemas.errors import LabelsieveError
 from ...schemas.learning_settings import LearningSettings
-from ..data.storage import stored
+from ..data.storage import is_stored, stored
 from ..graph.context import AFTER, AROUND, BEFORE, OWN, Blocks, View
 from .encoder import CHANGE, RAW, Encoder
 from .estimator import Estimator, unit_scale
@@ -168,12 +169,25 @@ MEMBERS = [
 """The members of the learner `ensemble`, the cheapest of each view first."""
 
 
+def check_members() -> None:
+    """Raise an error for a row of the table that could not be told from another, or could not be stored."""
+    names = [member.name for member in MEMBERS]
+    for member in MEMBERS:
+        if names.count(member.name) > 1:
+            raise LabelsieveError(f"two members are named {member.name!r}; give each a name of its own")
+        if not is_stored(member.model):
+            raise LabelsieveError(
+                f"the member {member.name!r} cannot be stored; make {member.model.__name__} a dataclass under @stored"
+            )
+
+
 def members_for(problem: Problem, settings: LearningSettings) -> list[tuple[Member, Inputs]]:
     """Return the members that the settings' learner has for a task, each with its inputs."""
     if settings.learner == "ensemble":
+        check_members()
         table = MEMBERS
     elif settings.learner == "softmax":
-        table = [Member("linear", Softmax, own, {"inverse_penalty": 10})]
+        table = [Member("softmax", Softmax, own, {"inverse_penalty": 10})]
     else:
         table = [Member("estimator", Estimator, own, {"settings": settings, "scale": unit_scale(problem.encoder.own)})]
     return [(member, inputs) for member in table if member.suits(problem) and (inputs := member.reads(problem))]

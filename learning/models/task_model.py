@@ -77,7 +77,7 @@ class TaskModel:
     teacher_gain: float
     """The running evidence that beliefs beat the mixture alone."""
     labels_to_renewal: int
-    """After this many more labels, the encoder, the shares and the calibration are fitted anew."""
+    """After this many more labels, the encoder and the shares are fitted anew."""
 
     @property
     def kind(self) -> OneClass:

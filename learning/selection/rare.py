@@ -16,7 +16,6 @@ _AFTER_A_PICK = 0.7
 """What is left of a class's claim after each pick, so that thin classes take turns."""
 _ROWS_COMPARED = 600
 """Only so many of the remotest rows are compared with each other, which bounds the time."""
-FAR = 1
 
 
 def thin_class_rows(probabilities: Floats, model: TaskModel, count: int) -> Indices:
@@ -53,10 +52,13 @@ def sought_rows(probabilities: Floats, model: TaskModel) -> int:
 
 
 def farthest_rows(features: Floats, places: Indices, remoteness: Floats, novelty: Novelty, count: int) -> Indices:
-    """Return up to `count` of the `places`, by position, that are unknown and would stay so after the other picks."""
-    rows = largest(remoteness, min(int((remoteness > FAR).sum()), _ROWS_COMPARED))
+    """Return up to `count` of the `places`, by position, that are unknown and would stay so after the other picks.
+
+    A row is unknown at a `remoteness` above 1.
+    """
+    rows = largest(remoteness, min(int((remoteness > 1).sum()), _ROWS_COMPARED))
     placed, left, picks = novelty.placed(features[places[rows]]), remoteness[rows], list[int]()
-    while len(picks) < count and left.max(initial=0) > FAR:
+    while len(picks) < count and left.max(initial=0) > 1:
         picks.append(best := int(left.argmax()))
         left = np.minimum(left, nearest_distances(placed, placed[[best]]) / np.float32(novelty.limit))
         left[best] = 0

@@ -47,7 +47,6 @@ NEWEST_LABELS = 50
 """How many labels stand for the stream as it is now, when a scaler is checked."""
 _FEWEST_TO_HOLD_OUT = 15
 """With fewer labels a split tells no member apart."""
-RENEWAL_SHARE = 1
 
 
 @dataclass(frozen=True)
@@ -98,9 +97,7 @@ def fit_task(
         mixture, labels_to_renewal = _fit_mixture(members, data, choices.shares, kept.mixture), kept.labels_to_renewal
     else:
         choices = _choose(task, members, human, human_data)
-        mixture, labels_to_renewal = _fit_mixture(members, data, choices.shares), int(RENEWAL_SHARE * len(human))
-    # Labels that came after a fit test the whole chain as it serves, so their evidence is the better one.
-    is_calibrated = before and before.calibration and before.calibration.is_tested
+        mixture, labels_to_renewal = _fit_mixture(members, data, choices.shares), len(human)
 
     exemplars = human_data.encoded[OWN][evenly_by_class(human.labels, EXEMPLARS)]
     # The directions of jumps mean nothing under another scaler.
@@ -116,7 +113,7 @@ def fit_task(
         outside=choices.outside,
         class_factors=class_factors(data, class_weights, balanced=task.settings.objective == "balanced"),
         smoother=Smoother.fit(jumps, members_read_neighbours=len(encoder.scalers) > 1),
-        calibration=before.calibration if before and is_calibrated else choices.calibration,
+        calibration=_tested_calibration(before, task, examples) or choices.calibration,
         novelty=Novelty.fit(human.own, human_data.encoded[OWN], human.labels, is_late, human.seen_at),
         trained_on=LabelSet(examples.ids, examples.labels, examples.origins, examples.marks),
         class_weights=class_weights,
@@ -178,6 +175,17 @@ def _still_suits(before: TaskModel, task: Task, examples: TrainingSet) -> bool:
         and (before.outside.classes if before.outside else {}) == task.outside
         and before.encoder.own.fits(newest)
     )
+
+
+def _tested_calibration(before: TaskModel | None, task: Task, examples: TrainingSet) -> Calibration | None:
+    """Return the calibration that new labels gave the last model, unless that model is quite unlike the next.
+
+    Labels that came after a fit test the whole chain as it serves, so their evidence is better than held-out labels'.
+    """
+    if not (before and before.calibration and before.calibration.is_tested):
+        return None
+    is_alike = before.classes == task.classes and len(examples) < 4 * len(before.trained_on.ids)
+    return before.calibration if is_alike else None
 
 
 def _choose(task: Task, members: Members, examples: TrainingSet, data: FitData) -> _Choices:

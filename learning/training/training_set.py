@@ -96,7 +96,10 @@ class TrainingSet:
         is_given = ~np.isin(self.origins[order], (Origin.BOUGHT, Origin.AUDIT, Origin.PSEUDO))
         follows = (sources[1:] == sources[:-1]) & (steps > 0) & is_given[1:] & is_given[:-1]
         if follows.any():
-            follows &= (steps <= 1.5 * np.median(steps[follows])) & (labels[1:] == labels[:-1])
+            source_of = np.cumsum(sources[1:] != sources[:-1])
+            usual = np.full(len(steps), np.nan)
+            usual[follows] = _medians_by_group(steps[follows], source_of[follows])
+            follows &= (steps <= 1.5 * usual) & (labels[1:] == labels[:-1])
             runs = np.cumsum(np.append(True, ~follows))
             weights[order] = np.maximum(np.bincount(runs)[runs] ** -float(_RUN_DISCOUNT), _LEAST_RUN_WEIGHT)
         return weights
@@ -146,6 +149,12 @@ class TrainingSet:
 def has_few_labels(counts: Floats | Indices) -> bool:
     """Return whether the unlabelled rows' shape still says more than the borders that these labels by class draw."""
     return bool(counts.sum() < min(_FEW_A_CLASS * np.count_nonzero(counts), _MOST_FEW))
+
+
+def _medians_by_group(values: Doubles, groups: Indices) -> Doubles:
+    """Return, for each value, the lower median of its group. The `groups` ascend."""
+    firsts, ends = np.searchsorted(groups, groups), np.searchsorted(groups, groups, side="right")
+    return np.asarray(values[np.lexsort((values, groups))][(firsts + ends - 1) // 2])
 
 
 def last_of_each(keys: Keys) -> Indices:

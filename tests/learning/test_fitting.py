@@ -29,6 +29,7 @@ def test_timed_rows_are_scored_after_untimed_ones_have_brought_a_new_category():
 
 @pytest.mark.parametrize(("error", "has_traceback"), [(ZeroDivisionError, True), (LabelsieveError, False)])
 def test_a_failed_fit_logs_its_traceback_unless_the_error_names_its_cause(error, has_traceback, caplog):
+    @stored("test-broken")
     class Broken:
         @classmethod
         def fit(cls, examples, previous):
@@ -97,3 +98,47 @@ def test_one_long_run_does_not_outweigh_many_separate_labels():
         sieve.ask(features, label=labels, source="m", time=times)
         found[name] = set(sieve.predict(np.linspace(-1, 1, 9)[:, None])["label"].to_pylist())
     assert found == {"run": {"1"}, "untimed": {"0"}}
+
+
+def test_runs_are_found_by_each_source_s_own_step():
+    """Both classes have one run of 100, so that they weigh the same, though one source is ten times as slow."""
+    features, _ = points(200, 0)
+    sieve = Sieve(rate=0, context=False, objective="balanced")
+    sieve.ask(
+        features[:, :1], label=[0] * 100 + [1] * 100, source=["a"] * 100 + ["b"] * 100, time=np.r_[:100, :1000:10]
+    )
+    assert 1 / sieve.model.tasks["default"].class_factors == pytest.approx([10, 10])
+
+
+def test_trees_learn_from_very_long_runs():
+    features, labels = runs_with_quirks(2, 1_000, 0)
+    sieve = Sieve(rate=0, context=False)
+    with restored(MEMBERS):
+        MEMBERS[:] = [each for each in MEMBERS if each.name == "trees"]
+        sieve.ask(features, label=labels, source="m", time=np.arange(len(labels)))
+    assert accuracy(sieve, features, labels) > 0.95
+
+
+def test_a_large_import_is_not_calibrated_as_the_small_model_before_it_was():
+    (features, labels), (unseen, _) = points(1_520, 0, spread=2), points(2_000, 1, spread=2)
+    at_once, in_steps = Sieve(rate=0), Sieve(rate=0)
+    at_once.ask(features, label=labels, id=np.arange(1_520))
+    for rows in np.split(np.arange(1_520), [20]):
+        in_steps.ask(features[rows], label=labels[rows], id=rows)
+    sure = [np.mean(np.array(each.predict(unseen)["confidence"])) for each in (at_once, in_steps)]
+    assert sure[1] == pytest.approx(sure[0], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("member", "message"),
+    [
+        (Member("linear", Memoriser), "two members are named 'linear'"),
+        (Member("mine", dict), "dataclass under @stored"),
+    ],
+)
+def test_a_bad_row_in_the_table_of_members_is_named(member, message, caplog):
+    features, labels = points(30, 0)
+    with restored(MEMBERS):
+        MEMBERS.append(member)
+        Sieve(rate=0).ask(features, label=labels)
+    assert message in caplog.text

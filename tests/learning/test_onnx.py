@@ -121,6 +121,14 @@ def test_categories_are_read_as_predict_reads_them():
     assert classes[found[0].argmax(axis=1)][:3].tolist() == ["1true", "0true", "1false"]
 
 
+def test_letter_case_is_folded_as_predict_folds_it():
+    sieve, places = Sieve(rate=0), ["izmir", "οδος", "οδοσ", "bern"] * 20
+    sieve.ask(pa.table({"place": places}), label=places)
+    cells = ["İzmir", "ΟΔΟΣ", "Οδος", "BERN"]
+    found = run(sieve, categories=np.array(cells, object)[:, None])
+    assert_same(sieve, found, [pa.table({"place": [each]}) for each in cells])
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_bare_vector_that_is_not_finite_is_refused(value):
     sieve, (features, labels) = Sieve(rate=0), points(60, 0)
@@ -133,7 +141,7 @@ def test_a_bare_vector_that_is_not_finite_is_refused(value):
 def test_another_learner_is_refused():
     sieve = Sieve(rate=0.2, learner="GaussianNB")
     learn(sieve, *points(200, 0))
-    with pytest.raises(LabelsieveError, match="ensemble and softmax"):
+    with pytest.raises(LabelsieveError, match="only the built-in members"):
         run(sieve)
 
 
