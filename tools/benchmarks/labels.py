@@ -97,6 +97,20 @@ class Benchmark:
         }
         self.table("Labels and picks", rows, self.all)
 
+    def needed(self):
+        """The labels with which `auto` is as accurate as random picks are with 10%."""
+        rates = np.array([0.025, 0.05, 0.1])
+        header("Share of random's labels", *self.all)
+        shares = [
+            share_needed(
+                rates / 0.1,
+                [np.mean(self.score(name, rate)) for rate in rates.tolist()],
+                np.mean(self.score(name, 0.1, strategy="random")),
+            )
+            for name in self.all
+        ]
+        row("auto", *shares)
+
     def strategies(self):
         """The papers' scores, the teacher, what is left without links, and a bad vendor."""
         variants = {name: {"strategy": name} for name in ("auto", "sfm", "typicality")}
@@ -224,6 +238,14 @@ class Benchmark:
                     share,
                     percent(run.quality.accuracy for run in runs),
                 )
+
+
+def share_needed(shares, scores, target):
+    """Return, as text, the share of the labels at which the `scores` reach the target, on a logarithmic scale."""
+    best = np.maximum.accumulate(scores)
+    if not best[0] < target <= best[-1]:
+        return f"under {shares[0]:g}" if target <= best[0] else f"over {shares[-1]:g}"
+    return f"{np.exp(np.interp(target, best, np.log(shares))):.2f}"
 
 
 def percent(shares):
@@ -356,7 +378,8 @@ def audits_to_fall(dataset, seed):
 
 
 def main():
-    parts = ["picks", "rare", "strategies", "coverage", "gain", "fall", "outside", "backlog", "slow", "papers", "drift"]
+    parts = ["picks", "needed", "rare", "strategies", "coverage", "gain", "fall"]
+    parts += ["outside", "backlog", "slow", "papers", "drift"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)

@@ -20,7 +20,7 @@ from labelsieve.learning.data.rows import Rows
 from labelsieve.pipelines.file_samples import read_whole
 from labelsieve.pipelines.replay.data import Dataset
 from labelsieve.pipelines.replay.replay import Replay
-from tools.benchmarks.labels import header, row
+from tools.benchmarks.labels import header, row, share_needed
 
 WINDOWS = {"pump_raw": 10, "office_raw": 600, "hapt_raw": 2, "bearings_raw": 0.2}
 """In seconds, by set."""
@@ -64,6 +64,17 @@ def forest(dataset, seed):
     return 100 * Replay(dataset).quality(pa.table({"label": model.predict(test).tolist()})).macro_f1
 
 
+def answers_needed(dataset, seeds):
+    """Return the share of random picks' answers with which `auto` does as well as they do."""
+    shares = np.array([0.25, 0.5, 1])
+    scores = [
+        np.mean([macro_f1(dataset, trained(dataset, seed, round(share * ANSWERS))) for seed in seeds])
+        for share in shares
+    ]
+    at_random = np.mean([macro_f1(dataset, trained(dataset, seed, strategy="random")) for seed in seeds])
+    return share_needed(shares, scores, at_random)
+
+
 METHODS = {
     "labelsieve": lambda dataset, seed: macro_f1(dataset, trained(dataset, seed)),
     "labelsieve, random picks": lambda dataset, seed: macro_f1(dataset, trained(dataset, seed, strategy="random")),
@@ -84,6 +95,7 @@ def main():
         for name, method in METHODS.items():
             scores = np.array([[method(each, seed) for seed in range(arguments.seeds)] for each in sets])
             row(name, *(f"{own.mean():.1f} ({own.min():.0f} to {own.max():.0f})" for own in scores), scores.mean())
+        row("Share of random's answers needed", *(answers_needed(each, range(arguments.seeds)) for each in sets), "")
 
 
 if __name__ == "__main__":
