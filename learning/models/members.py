@@ -160,7 +160,6 @@ MEMBERS = [
     Member("trees", Forest, unscaled, {}, _suits_trees),
     Member("level-trees", Forest, unscaled_levels, {}, _suits_trees),
     Member("levels", Softmax, past_levels, {"inverse_penalty": 50}),
-    Member("past", Softmax, past, {"inverse_penalty": 100}, _is_not_of_sensors),
     Member("past-kernel", KernelSoftmax, past, {"inverse_penalty": 500}),
     Member("past-trees", Forest, change, {}, _suits_trees),
     Member("smooth", Softmax, neighbourhood, {"inverse_penalty": 30}),

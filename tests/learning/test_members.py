@@ -35,11 +35,6 @@ def small_steps_up_or_down(count, rng):
     return np.column_stack([np.cumsum(steps), noise]), (steps > 0).astype(int), in_time(count)
 
 
-def faint_in_long_runs(count, rng):
-    labels = rng.integers(2, size=count // 20).repeat(20)
-    return rng.normal(size=(count, 150)) + 0.2 * labels[:, None], labels, in_time(count)
-
-
 def same_as_the_row_before(count, rng):
     sides = rng.integers(2, size=count)
     plane = np.column_stack([sides, 0.1 * rng.normal(size=count)])
@@ -115,13 +110,12 @@ WORLDS = {
     "trees": (narrow_bands, 200, False),
     "level-trees": (bands_of_level, 150, False),
     "levels": (difference_of_levels, 60, False),
-    "past": (faint_in_long_runs, 300, True),
     "past-kernel": (same_as_the_row_before, 200, True),
     "past-trees": (small_steps_up_or_down, 200, True),
     "smooth": (noisy_linked_groups, 300, False),
     "context-kernel": (same_as_the_row_after, 200, False),
 }
-STAND_INS = {"relevant-kernel": ("trees", "level-trees"), "past": ("past-kernel",)}
+STAND_INS = {"relevant-kernel": ("trees", "level-trees")}
 """These do as well in that member's small world, though not on real sets, so they are left out of its test."""
 
 
