@@ -92,9 +92,12 @@ def past_levels(problem: Problem) -> Inputs | None:
 
 
 def past(problem: Problem) -> Inputs | None:
-    """A row's own features, and those of the neighbours that it has as the newest of its recording."""
+    """A row's own features, and those of the neighbours that it has as the newest of its recording.
+
+    Of a sensor it reads only the levels, since all its features and their past would drown those few.
+    """
     blocks = [name for name in problem.encoder.scalers if View.PAST.sees(name)]
-    return Inputs(blocks) if len(blocks) > 1 else None
+    return (past_levels(problem) or Inputs(blocks)) if len(blocks) > 1 else None
 
 
 def change(problem: Problem) -> Inputs | None:
