@@ -10,6 +10,8 @@ from .kinds import TaskKind
 from .targets import Target, classes_in
 
 BOUGHT, AUDIT, PUBLISHED, IMPORTED, HELD_OUT = "bought", "audit", "published", "imported", "holdout"
+PERIOD = "period"
+"""The origin of a window's label that comes from an answer about its neighbour, or about a window of another length."""
 _FUTURE_TIMES_KEPT = 20
 """A wrong clock must not grow an entry without bound."""
 
@@ -22,11 +24,27 @@ class Act(IntEnum):
     PUBLICATION = 2
     IMPORT = 3
     HOLDOUT = 4
+    IN_PERIOD = 5
+    IN_IMPORTED_PERIOD = 6
+
+
+FROM_PERIODS = Act.IN_PERIOD, Act.IN_IMPORTED_PERIOD
+"""These entries are nobody's own act. They are worked out from the periods over a window, and change with those."""
+_IMPORTS = Act.IMPORT, Act.IN_IMPORTED_PERIOD
+
+
+class Period(NamedTuple):
+    """A class from `start` up to `end`, in seconds."""
+
+    start: float
+    end: float
+    target: Target
 
 
 class Entry(NamedTuple):
-    """One act. A vote without a `target` is a skip.
+    """One act. A vote without a `target` or `periods` is a skip.
 
+    With periods, the target is what they say of the vote's own sample.
     `given` is the time and offset that order one person's acts, and `repeated` those of its latest delivery.
     `arrived` orders the acts of different people. `edition` is that of the class names in it.
     `future` lists the times to come that this annotator's answers have claimed, by which a second delivery is known.
@@ -42,13 +60,26 @@ class Entry(NamedTuple):
     repeated: tuple[float, int] | None = None
     future: tuple[float, ...] = ()
     retracted: tuple[int, float] | None = None
+    periods: tuple[Period, ...] = ()
+
+    @property
+    def is_skip(self) -> bool:
+        return self.target is None and not self.periods
 
     @property
     def stands(self) -> bool:
-        return self.target is not None and self.retracted is None
+        return not self.is_skip and self.retracted is None
+
+    def meaning(self, kind: TaskKind, edition: int = LATEST) -> "Meaning":
+        """Return what it says, by the classes as they were merged by that edition."""
+        periods = tuple((each.start, each.end, kind.choice(each.target, edition)) for each in self.periods)
+        return kind.choice(self.target, edition), periods
 
 
 History = tuple[Entry, ...]
+_Choice = frozenset[int] | None
+Meaning = tuple[_Choice, tuple[tuple[float, float, _Choice], ...]]
+"""The form in which answers are compared."""
 
 
 class Label(NamedTuple):
@@ -66,7 +97,11 @@ NO_LABEL = Label()
 
 @dataclass(slots=True)
 class Sample:
-    """A sample that has had a request or a label. `label` is only a copy of what `standing_label` gives."""
+    """A sample that has had a request or a label, or else an imported period, which has a history but no features.
+
+    A window lasts from `time` to `end_time`. `label` is only a copy of what `standing_label` gives. So are the number
+    of `periods` that stand because of it, and the time that it covers, in which nothing more is bought.
+    """
 
     key: int
     sample_id: str
@@ -76,10 +111,36 @@ class Sample:
     time: float | None = None
     uri: str | None = None
     text: str | None = None
+    end_time: float | None = None
     price: float | None = None
     revision: int = 0
+    covers_from: float | None = None
+    covers_to: float | None = None
+    periods: int = 0
     history: History = ()
     label: Label = NO_LABEL
+
+    @property
+    def seconds(self) -> float:
+        """How long it lasts, which is 0 for anything but a window."""
+        return 0 if self.end_time is None or self.time is None else self.end_time - self.time
+
+    @property
+    def is_imported_period(self) -> bool:
+        return any(entry.act == Act.IMPORT and entry.periods for entry in self.history)
+
+
+def own_entries(history: History) -> History:
+    """Return the history without what periods have added to it."""
+    return tuple(entry for entry in history if entry.act not in FROM_PERIODS)
+
+
+def with_period_entry(history: History, entry: Entry | None) -> History:
+    """Return the history with what the periods over its sample now say. One that was retracted stays so."""
+    kept = tuple(each for each in history if each.act not in FROM_PERIODS or each.retracted)
+    if entry is None or any(_is_same_act(each, entry) for each in kept):
+        return kept
+    return history if entry in history else (*kept, entry)
 
 
 def latest_votes(history: History) -> dict[str, Entry]:
@@ -98,9 +159,9 @@ def with_vote(history: History, vote: Entry, kind: TaskKind, sent: int = LATEST)
     """
     if (last := latest_votes(history).get(vote.who)) is None:
         return (*history, vote)
-    same = (last.act, kind.choice(last.target, sent)) == (vote.act, kind.choice(vote.target, sent))
-    said = (kind.choice(each.target) for each in history if each.who == vote.who and set(each.future) & {*vote.future})
-    if vote.given <= (last.repeated or last.given) or kind.choice(vote.target) in said:
+    same = (last.act, last.meaning(kind, sent)) == (vote.act, vote.meaning(kind, sent))
+    said = (each.meaning(kind) for each in history if each.who == vote.who and set(each.future) & {*vote.future})
+    if vote.given <= (last.repeated or last.given) or vote.meaning(kind) in said:
         return history
     if same:
         repeat = last._replace(repeated=vote.given, future=(*last.future, *vote.future)[-_FUTURE_TIMES_KEPT:])
@@ -120,15 +181,15 @@ def with_publication(history: History, publication: Entry, kind: TaskKind) -> Hi
 
 def with_retraction(history: History, entry: Entry, edition: int, at: float) -> History:
     """The entry stays, so that the same label sent again does not come back. After a restore it may be new here."""
-    place = next((n for n, each in enumerate(history) if each.act == entry.act and each[2:4] == entry[2:4]), None)
+    place = next((n for n, each in enumerate(history) if _is_same_act(each, entry)), None)
     if place is None:
         return (*history, entry._replace(retracted=(edition, at)))
     return (*history[:place], history[place]._replace(retracted=(edition, at)), *history[place + 1 :])
 
 
 def standing_entries(history: History) -> list[Entry]:
-    """All that could give the label: any import, the last publication, and each annotator's last vote."""
-    imports = [entry for entry in history if entry.act == Act.IMPORT]
+    """All that could give the label: any import or period, the last publication, and each annotator's last vote."""
+    imports = [entry for entry in history if entry.act == Act.IMPORT or entry.act in FROM_PERIODS]
     others = _last(history, Act.PUBLICATION), *latest_votes(history).values()
     return [entry for entry in (*imports, *others) if entry and entry.stands]
 
@@ -143,23 +204,36 @@ def held_out_label(history: History) -> Target | None:
 def standing_label(history: History, kind: TaskKind, consensus: Label) -> Label:
     """The last import, or else the later of the last publication and the `consensus` of the votes.
 
+    An imported period counts as an import. Any other period counts as votes, for a sample that has none of its own.
     Dropping a class uncovers nothing that lay beneath: only what is said after the drop can label the sample again.
     A sample in the holdout set has none, so that nothing learns or exports it.
     """
     if held_out_label(history) is not None:
         return Label(origin=HELD_OUT)
     entries = standing_entries(history)
-    if imported := _last(entries, Act.IMPORT):
+    if imported := last_import(entries):
         if kind.current(imported.target) is not None:
             return _label(imported, IMPORTED)
         classes = kind.classes
         dropped = classes.table.entries[classes.meaning(classes_in(imported.target or 0)[0])]
-        entries = [each for each in entries if each.act != Act.IMPORT and each.arrived > dropped.ended_at]
+        entries = [each for each in entries if each.act not in _IMPORTS and each.arrived > dropped.ended_at]
     votes = [entry for entry in entries if entry.act == Act.VOTE and consensus.target is not None]
-    published = _last(entries, Act.PUBLICATION)
+    published, period = _last(entries, Act.PUBLICATION), _last(entries, Act.IN_PERIOD)
+    if period and not votes and not (published and published.arrived >= period.arrived):
+        return _label(period, PERIOD)
     if published and (not votes or _overrules(published, votes, history, kind, consensus)):
         return _label(published, PUBLISHED)
     return consensus if votes else _label(imported, IMPORTED) if imported else NO_LABEL
+
+
+def last_import(entries: Iterable[Entry]) -> Entry | None:
+    """Return the later of the last label that was imported for a sample itself, and that of an imported period."""
+    by_act = {entry.act: entry for entry in entries if entry.act in _IMPORTS and entry.target is not None}
+    return max(by_act.values(), key=lambda entry: (entry.arrived, entry.act == Act.IMPORT), default=None)
+
+
+def _is_same_act(one: Entry, other: Entry) -> bool:
+    return (one.act, one.who, one.given) == (other.act, other.who, other.given)
 
 
 def _overrules(published: Entry, votes: Iterable[Entry], history: History, kind: TaskKind, consensus: Label) -> bool:

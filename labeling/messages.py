@@ -52,6 +52,8 @@ class RequestWriter:
         )
         if request.price is not None:
             message["price"] = request.price
+        if request.shown_from is not None:
+            message["start"], message["end"] = request.shown_from, request.shown_to
         if kind.classes.table.multi_label:
             message["multi_label"], message["suggested"], message["suggested_labels"] = True, None, names
         if tie_break:

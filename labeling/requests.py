@@ -24,7 +24,8 @@ class Request:
     """`number` counts a stream's requests from 0, and `content` is the key of the features that were picked.
 
     Its vendor saw the class names of `edition`, and in a set the classes whose bits are `offered`. `label` and `tied`
-    are what its votes give. It is `cancelled` once its sample is erased or removed, and then only records a purchase.
+    are what its votes give. It shows the time from `shown_from` to `shown_to`.
+    It is `cancelled` once its sample is erased or removed, and then only records a purchase.
     """
 
     key: int
@@ -48,6 +49,8 @@ class Request:
     tied: bool = False
     tie_break: int = TieBreak.NONE
     cancelled: bool = False
+    shown_from: float | None = None
+    shown_to: float | None = None
 
     @property
     def is_open_tie_break(self) -> bool:
@@ -93,4 +96,5 @@ def expire(request: Request, history: History) -> None:
 def cancel(request: Request) -> None:
     request.status = "skipped" if request.status != "expired" else request.status
     request.cancelled, request.tied, request.label, request.predicted = True, False, None, None
+    request.shown_from = request.shown_to = None
     request.tie_break = TieBreak.NONE if request.tie_break == TieBreak.WANTED else request.tie_break

@@ -107,6 +107,8 @@ class SensorState(Record):
     """Those among them that are spelt alike, as `P` and `p` are, and have shown that they are not the same."""
     counts_before: ReadingCounts = ReadingCounts()
     """The stream's counts when its recipe last changed, or it was removed. Advice is about the readings since."""
+    grids: tuple[tuple[float, float], ...] = ()
+    """Each window and hop that its recipes have had."""
     first_step: float | None = None
     """The seconds between readings in the stream's first windows."""
     text_fields: tuple[str, ...] = ()
@@ -165,6 +167,22 @@ class LabelChanges(Record):
     """Rises when labels or classes are taken away, which voids a fit that is under way."""
     awaits_features: bool = False
     """Whether a label or request has ever been recorded without its sample's features."""
+
+
+class PeriodCounts(Record):
+    """What has been said of stretches of time."""
+
+    covers_time: bool = False
+    """Whether any request or label has been about a stretch of time, so that new samples must be compared with it."""
+    answers: int = 0
+    drawn: int = 0
+    """The answers that had periods, and the periods in them."""
+    plain_answers: int = 0
+    """Those with only a label, since the last that had periods."""
+    windows: int = 0
+    """The samples whose label has the origin `period`."""
+    without_readings: int = 0
+    """The periods that could not be cut anew when the recipe changed, and whose readings have not come since."""
 
 
 class Annotator(NamedTuple):
@@ -374,6 +392,7 @@ class StreamStats(BaseModel):
     sensor: SensorState = SensorState()
     classes: dict[str, ClassTable] = {}
     changes: LabelChanges = LabelChanges()
+    periods: PeriodCounts = PeriodCounts()
     requests: Requests = Requests()
     purchases: Purchases = Purchases()
     pace: Pace = Pace()
@@ -392,6 +411,11 @@ class StreamStats(BaseModel):
         return sum(each.labels for each in self.classes.values())
 
     @property
+    def own_labels(self) -> int:
+        """The labels, counting an answer once however many windows it marks."""
+        return max(self.labels - self.periods.windows, 0)
+
+    @property
     def fitted_labels(self) -> int:
         return max(self.labels - self.backlog.unfitted, 0)
 
@@ -405,6 +429,7 @@ class StreamStats(BaseModel):
             late_readings=self.readings.outcomes.get(LATE, 0),
             windows_left_out=self.readings.windows_left_out,
             pace=self.pace,
+            periods_drawn=self.periods.drawn,
             answered_audits=[each for each in self.audits.values() if each.label is not None],
             labels=self.labels,
             unfitted=self.backlog.unfitted,

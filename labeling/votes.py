@@ -50,7 +50,7 @@ def tally(request: Request, history: History, kind: TaskKind) -> dict[str, Annot
     records = {
         who: Annotator(
             labels=vote.stands,
-            skips=vote.target is None,
+            skips=vote.is_skip,
             retracted=vote.retracted is not None,
             waited=max(first_at[who] - request.requested_at, 0),
         )

@@ -60,6 +60,8 @@ class Ledger:
         self.in_memory = in_memory
         self.database = MemoryDatabase() if in_memory else Database(settings, create=create, migrate=create or migrate)
         self.settings_of = cache(settings.for_stream)
+        self.untrimmed_bytes: dict[tuple[str, bool], float] = {}
+        """For `stores.chunks`, what this process has written since it last checked their limits."""
         self._layout: tuple[object, dict[str, list[tuple[Shard, int]]]] = None, {}
         if create:
             self.register(NO_STREAM)

@@ -23,12 +23,13 @@ from ..ledger.ledger import Ledger
 from ..ledger.queries import label_export
 from ..ledger.stores.shards import SqlShards
 from ..ledger.stores.streams import SqlStreams
+from ..schemas.codecs.answers import periods_of
 from ..schemas.codecs.outputs import PREDICTIONS
-from ..schemas.errors import LabelsieveError, describe
-from ..schemas.events import Batch, Piece, Reply
+from ..schemas.errors import BadRecord, LabelsieveError, describe
+from ..schemas.events import Batch, NamedPeriod, Piece, Reply
 from ..schemas.identity import text_key
-from ..schemas.label_sets import set_text
-from ..schemas.records import Event, LabelRequest, as_text
+from ..schemas.label_sets import label_value, set_text
+from ..schemas.records import Answer, Event, LabelRequest, as_text
 from ..schemas.sample_checks import sound_rows
 from ..schemas.sample_input import to_samples
 from ..schemas.samples import DEFAULT_TASK, Fault, Samples, keep
@@ -139,13 +140,18 @@ class Sieve:
         """Learn from labels by sample id, and refit. None skips a sample, and a blank leaves it open.
 
         A multi-label task takes lists, and the empty one says that no class is there.
+        In place of a label, give a list of periods: dicts of `start`, `end` and `label` within the request's stretch.
         Answers that cannot be taken raise an error, after the others have been learnt.
         """
         self._now = self._now if now is None else now
-        given = {str(sample_id): None if label is None else _text(label) for sample_id, label in labels.items()}
-        ids = {text_key(sample_id): sample_id for sample_id, label in given.items() if label is None or label.strip()}
-        moment = self._moment()
-        replies = [Reply(key, given[sample_id], annotator, self._now, arrived=moment) for key, sample_id in ids.items()]
+        ids, moment, replies = {text_key(str(each)): str(each) for each in labels}, self._moment(), []
+        for sample_id, said in labels.items():
+            periods = _periods(sample_id, said)
+            label = None if said is None or periods else _text(said)
+            if label is None or label.strip():
+                replies.append(
+                    Reply(text_key(str(sample_id)), label, annotator, self._now, arrived=moment, periods=periods)
+                )
         if refused := self._change(lambda work: answers.apply_replies(work, replies)):
             reply, error = refused[0]
             raise LabelsieveError(f"{len(refused)} answers were refused, first {ids[reply.key]!r}: {error}")
@@ -259,6 +265,22 @@ class Sieve:
 def _names(given: Any) -> list[str]:
     """One name stands for itself, and not for its letters."""
     return list(map(str, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+
+
+def _periods(sample_id: Any, said: Any) -> tuple[NamedPeriod, ...]:
+    """Return the periods in an answer, which are none if it is a label."""
+    listed = said.get("periods", [said]) if isinstance(said, Mapping) else said
+    if not (isinstance(listed, list | tuple) and any(isinstance(each, Mapping) for each in listed)):
+        return ()
+    try:
+        given = [{**each, "label": label_value(_text(each.get("label")))} for each in listed]
+        return periods_of(Answer(stream=_STREAM, sample_id=str(sample_id), periods=given))
+    except (TypeError, AttributeError):
+        raise LabelsieveError(f"{sample_id!r}: give each period as a dict of `start`, `end` and `label`") from None
+    except (ValidationError, BadRecord) as error:
+        raise LabelsieveError(
+            f"{sample_id!r}: {describe(error) if isinstance(error, ValidationError) else error}"
+        ) from None
 
 
 def _text(label: Any) -> str:

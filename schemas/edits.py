@@ -35,6 +35,28 @@ class Import(BaseModel):
     classes: dict[str, list[str]] = {}
 
 
+class ImportedPeriod(NamedTuple):
+    """`row` orders the periods of one import. Where times are no dates, a window's `tag` may name its recording."""
+
+    source: str
+    start: float
+    end: float
+    task: str
+    label: str
+    annotator: str
+    row: int
+    unknown: tuple[str, ...] = ()
+    tag: str = ""
+
+
+class PeriodImport(BaseModel):
+    """Labels for stretches of time. `classes` is as in an Import."""
+
+    kind: Literal["periods"] = "periods"
+    labels: list[ImportedPeriod]
+    classes: dict[str, list[str]] = {}
+
+
 class Holdout(BaseModel):
     """Labels that are never trained on, given as in an Import, and the keys of those that are `released` again."""
 
@@ -61,12 +83,22 @@ class Retraction(BaseModel):
     labels: list[RetractedLabel]
 
 
+class ErasedTime(NamedTuple):
+    """When an erased sample of the source with this key was. Where that is no date, `tags` name its recording."""
+
+    source: int
+    start: float
+    end: float
+    tags: tuple[str, ...] = ()
+
+
 class Erasure(BaseModel):
-    """The keys of samples' ids, and of sources."""
+    """The keys of samples' ids, and of sources, and the `times` that go with those samples."""
 
     kind: Literal["erasure"] = "erasure"
     keys: list[int]
     sources: list[int] = []
+    times: list[ErasedTime] = []
 
 
 class Removal(BaseModel):
@@ -97,7 +129,19 @@ class Backfill(BaseModel):
     kind: Literal["backfill"] = "backfill"
 
 
-Change = ClassChange | Import | Holdout | Retraction | Erasure | Removal | Pause | Rollback | Promotion | Backfill
+Change = (
+    ClassChange
+    | Import
+    | PeriodImport
+    | Holdout
+    | Retraction
+    | Erasure
+    | Removal
+    | Pause
+    | Rollback
+    | Promotion
+    | Backfill
+)
 
 
 class Edit(BaseModel):

@@ -142,8 +142,16 @@ class Batch:
         return any(piece.samples["label"].null_count < len(piece.samples) for piece in self.pieces)
 
 
+class NamedPeriod(NamedTuple):
+    """A period in seconds, whose `label` is still the text that was given."""
+
+    start: float
+    end: float
+    label: str
+
+
 class Reply(NamedTuple):
-    """An answer that names a sample by its key. `label` is None for a skip, and `at` is when it was given."""
+    """An answer that names a sample by its key. A skip has no `label` and no `periods`. It was given `at` a time."""
 
     key: int
     label: str | None
@@ -156,6 +164,7 @@ class Reply(NamedTuple):
     arrived: float = 0
     class_version: int | None = None
     tie_break: bool = False
+    periods: tuple[NamedPeriod, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,17 @@ PREVIEW_PORT = 8377
 PREVIEW_URL = f"http://127.0.0.1:{PREVIEW_PORT}"
 _IMAGE_EXTRACTOR = re.compile(r".+-[0-9a-f]{8}(-mean)?(-clip\d+)?")
 _SENSOR_EXTRACTOR = re.compile(r"sensor-(\d+(?:\.\d+)?(?:e-\d+)?)s-\d+ch-")
+_WINDOW_ID = re.compile(r"(?P<source>.*)-(?P<tag>[0-9a-f]{8})-(?P<burst>at-)?(?P<number>-?\d+)", re.DOTALL)
+
+
+def window_id_parts(sample_id: str) -> re.Match[str] | None:
+    """Return the `source`, `tag`, `burst` and `number` in the id of one of our own windows, or None."""
+    return _WINDOW_ID.fullmatch(sample_id)
+
+
+def window_tag(sample_id: str) -> str:
+    """Return what the ids of all windows share that have one length and hop, and are of one clock or recording."""
+    return parts["tag"] if (parts := window_id_parts(sample_id)) else ""
 
 
 def window_seconds(extractor: str | None) -> float:

@@ -33,3 +33,4 @@ PART_BYTES = 900_000
 """What we put in one message: Kafka's default cap is 1 MiB."""
 DEAD_PAYLOAD_BYTES = 16 * 2**10
 """A larger payload is left on its topic, where the dead letter points to it."""
+ANSWER_PERIODS = 1_000

@@ -144,6 +144,46 @@ class Frame(BaseModel):
     label: Name | None = None
 
 
+class SuggestedPeriod(TypedDict):
+    """A run of one class that the model predicts within a request's stretch, in seconds."""
+
+    start: float
+    end: float
+    label: str
+
+
+class StretchChannel(TypedDict):
+    """A channel's `values` at the stretch's `times`. They are empty if it has no reading there.
+
+    Where the picked window has more readings than are shown, its two spectra give an amplitude for each frequency.
+    """
+
+    name: str
+    values: list[float]
+    spectrum: NotRequired[list[float]]
+    envelope_spectrum: NotRequired[list[float]]
+
+
+class StretchFrame(TypedDict):
+    time: float
+    uri: str
+
+
+class Stretch(TypedDict):
+    """What there is to see from a request's `start` to its `end`: a sensor's `channels`, or a camera's `frames`.
+
+    The picked window lasts from the request's `time` to `window_end`. `times` are in seconds after `start`, and the
+    frequencies in hertz.
+    """
+
+    window_end: float
+    times: NotRequired[list[float]]
+    channels: NotRequired[list[StretchChannel]]
+    frequencies: NotRequired[list[float]]
+    envelope_frequencies: NotRequired[list[float]]
+    frames: NotRequired[list[StretchFrame]]
+
+
 class LabelRequest(TypedDict):
     """A sample that the vendor should label. It may be delivered again, under the same `request_id`."""
 
@@ -169,10 +209,34 @@ class LabelRequest(TypedDict):
     suggested_labels: NotRequired[list[str] | None]
     class_version: NotRequired[int]
     price: NotRequired[float | None]
+    start: NotRequired[float | None]
+    end: NotRequired[float | None]
+    suggested_periods: NotRequired[list[SuggestedPeriod] | None]
+    stretch: NotRequired[Stretch | None]
+
+
+class AnswerPeriod(BaseModel):
+    """A class from `start` to `end`, in seconds or as timestamps. If the two are equal, it marks an instant."""
+
+    start: FiniteFloat | Timestamp
+    end: FiniteFloat | Timestamp
+    label: ShortText | list[ShortText]
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        """Its start and its end."""
+        start, end = (seconds_of(each) if isinstance(each, str) else each for each in (self.start, self.end))
+        return start, end
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.seconds[1] < self.seconds[0]:
+            raise ValueError(f"a period cannot end before it starts (got {self.start} to {self.end})")
+        return self
 
 
 class Answer(BaseModel):
-    """A label for a request, named by `request_id` or by `stream` and `sample_id`."""
+    """A `label` or some `periods` for a request, which is named by `request_id` or by `stream` and `sample_id`."""
 
     request_id: ShortText | None = None
     stream: Name | None = None
@@ -182,6 +246,7 @@ class Answer(BaseModel):
     answered_at: Timestamp | None = None
     status: Literal["ok", "skipped", "withdrawn"] | None = "ok"
     class_version: int | None = Field(None, ge=0, lt=2**62)
+    periods: list[AnswerPeriod] | None = Field(None, max_length=limits.ANSWER_PERIODS)
 
     @model_validator(mode="before")
     @classmethod

@@ -85,9 +85,9 @@ def protobuf_schema(topic: Topic) -> str:
     def fields(record: dict[str, Any]) -> Iterator[str]:
         for number, (name, part) in enumerate(record["properties"].items(), 1):
             first, *others = _forms(part)
-            if first["type"] == "array":
+            if first.get("type") == "array":
                 yield f"repeated {'float' if name == 'features' else item(first['items'])} {name} = {number}"
-            elif first["type"] == "object":
+            elif first.get("type") == "object":
                 yield f"map<string, {item(first['additionalProperties'])}> {name} = {number}"
             else:
                 yield f"optional {item(first)} {name} = {number}"

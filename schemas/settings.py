@@ -29,6 +29,7 @@ from .tasks import TaskKey
 
 CONFIG_FILE = Path("labelsieve.toml")
 _PREFIX = "LABELSIEVE_"
+SURROUNDINGS = 15
 SECRETS = ("ledger", "kafka")
 """These stay out of the ledger and of a cluster's job graph."""
 JOB_CAPS = {"max_per_day", "max_spend_per_month"}
@@ -76,6 +77,18 @@ class StreamSettings(LearningSettings):
     tasks: dict[Name, TaskSettings] = Field({}, description="Fixed `classes`, `width` and `multi_label` by task.")
     sensor: SensorSettings | None = Field(None, description="Makes samples of the stream's readings.")
     video: VideoSettings | None = Field(None, description="Makes samples of the stream's frames.")
+    surroundings: int | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description="The windows or frames that a request shows each way. Unset, 15 with `sensor` or `video`, else 0.",
+    )
+    keep_recent_mb: float = Field(
+        256, gt=0, description="What the ledger keeps of a stream's newest readings and windows, to show stretches."
+    )
+    keep_labelled_mb: float = Field(
+        1_024, gt=0, description="What it keeps of those that were asked about or labelled, to cut them anew."
+    )
     refit_after: float = Field(60, ge=0, description="The most seconds that an answer waits to be fitted.")
     batch_size: int = Field(
         1_000, ge=1, le=limits.BATCH_ROWS, description="Samples that close a batch which has no `parts`."
@@ -96,6 +109,13 @@ class StreamSettings(LearningSettings):
         if self.max_spend_per_month is not None and self.price is None:
             raise ValueError("max_spend_per_month needs a price")
         return self
+
+    @property
+    def shown_each_way(self) -> int:
+        """How many samples a request shows on each side of the picked one."""
+        if self.surroundings is None:
+            return SURROUNDINGS if self.sensor or self.video else 0
+        return self.surroundings
 
     @property
     def fixed_widths(self) -> dict[TaskKey, int]:

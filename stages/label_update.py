@@ -1,7 +1,7 @@
 """The one way in which labels and requests change."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from operator import add, sub
 from typing import NamedTuple
@@ -10,12 +10,31 @@ import numpy as np
 import pyarrow as pa
 
 from ..labeling import votes
-from ..labeling.history import HELD_OUT, IMPORTED, PUBLISHED, History, Label, Sample, standing_label
+from ..labeling.history import (
+    HELD_OUT,
+    IMPORTED,
+    PERIOD,
+    PUBLISHED,
+    Act,
+    History,
+    Label,
+    Sample,
+    own_entries,
+    standing_label,
+    with_period_entry,
+)
+from ..labeling.periods import INSTANT, covered_time, standing_periods
 from ..labeling.requests import Request, cancel, follow_votes
 from ..labeling.stats import Annotator, Status, added
 from ..labeling.targets import Target
+from ..learning.selection.candidate_pool import Status as PoolStatus
 from ..learning.selection.candidates import Candidates
 from ..schemas import limits
+from ..schemas.extraction import window_seconds
+from ..schemas.identity import text_key
+from .periods import kept
+from .periods.covers import merged
+from .periods.windows import period_entries
 from .work import StreamWork
 
 
@@ -42,6 +61,8 @@ class LabelUpdate:
         self._before: dict[int, _Before] = {}
         self._with_features: set[int] = set()
         self._deleted: set[int] = set()
+        self._changed_times: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+        """By source, the times whose periods have changed."""
         self._settled: dict[tuple[str, History, str | None], Label] = {}
 
     def request_of(self, key: int) -> Request | None:
@@ -81,6 +102,12 @@ class LabelUpdate:
             for key in new & self.requests.keys():
                 if (request := self.request_of(key)) and request.content is None:
                     request.content = contents[key]
+            for task, members in candidates.rows.members.items():
+                for key in (
+                    new.intersection(candidates.rows.keys[members].tolist()) if window_seconds(task.extractor) else ()
+                ):
+                    if (time := self.samples[key].time) is not None:
+                        self.samples[key].end_time = time + window_seconds(task.extractor)
 
     def save(self) -> None:
         if not self._before:
@@ -88,12 +115,18 @@ class LabelUpdate:
         work, samples = self._work, [self.samples[key] for key in self._before]
         for sample in samples:
             self._settle(sample)
+            if sample.source is not None:
+                self._settle_periods(sample, sample.source)
         self._count_annotators()
         self._count_requests()
         self._count_labels(samples)
         work.labels.put(sample for sample in samples if sample.key not in self._deleted)
         work.labels.delete(self._deleted)
         work.requests.put(self.requests[key] for key in self._asked())
+        self._keep_readings()
+        for source, times in self._changed_times.items():
+            for start, end in merged(times, _longest_sample(work)):
+                label_by_periods(work, source, start, end)
 
     def _asked(self) -> Iterator[int]:
         """The changed samples that have a request."""
@@ -123,6 +156,36 @@ class LabelUpdate:
             follow_votes(request, self._before[sample.key].history, sample.history, labelled=labelled)
         else:
             self._settled[alike] = sample.label
+
+    def _settle_periods(self, sample: Sample, source: str) -> None:
+        """Bring the sample's periods and covered time up to date, and note where other samples must follow."""
+        work, before, request = self._work, self._before[sample.key], self.request_of(sample.key)
+        has_periods = any(entry.periods for entry in (*before.history, *sample.history))
+        if not (has_periods or request or sample.end_time is not None):
+            return
+        had, covered = sample.periods, (sample.covers_from, sample.covers_to)
+        sample.covers_from, sample.covers_to = covered_time(sample, request) or (None, None)
+        if sample.covers_to is not None and not work.stats.periods.covers_time:
+            work.stats.periods = work.stats.periods.but(covers_time=True)
+        own = own_entries(sample.history)
+        annotators = work.stats.requests.annotators
+        sample.periods = len(standing_periods(sample, request, self._kind(sample.task), annotators)) if own else 0
+        is_same = own == own_entries(before.history) and had == sample.periods
+        is_same = is_same and (request and request.label) == (before.request and before.request.label)
+        if not is_same and (had or sample.periods) and (has_periods or _has_several_recipes(work)):
+            for start, end in covered, (sample.covers_from, sample.covers_to):
+                if start is not None and end is not None:
+                    self._changed_times[source].append((start, end))
+
+    def _keep_readings(self) -> None:
+        """Keep those of the windows that have just got their features, so that they can be cut anew."""
+        work, margin, times = self._work, kept.readings_margin(self._work), defaultdict(list)
+        for sample in map(self.samples.__getitem__, self._with_features if margin else ()):
+            if sample.source is not None and sample.time is not None and sample.end_time is not None:
+                times[sample.source].append((sample.time - margin, sample.end_time + margin))
+        added = [kept.keep_readings(work, source, *each) for source, own in times.items() for each in merged(own)]
+        if any(added) and work.stats.periods.without_readings:
+            work.stats.periods = work.stats.periods.but(without_readings=work.chunks.periods_without_readings())
 
     def _count_annotators(self) -> None:
         stats, records = self._work.stats, None
@@ -160,9 +223,10 @@ class LabelUpdate:
         """Also keeps the audits, and tells Train what has changed."""
         work, stats, revision = self._work, self._work.stats, self._work.stats.changes.revision + 1
         steps: defaultdict[str, Counter[Target | None]] = defaultdict(Counter)
-        unfitted, audited = Counter[str | None](), {}
+        unfitted, audited, from_periods = Counter[str | None](), {}, 0
         for sample in samples:
             before, after = self._before[sample.key].label, sample.label.target
+            from_periods += _is_from_period(sample.label) - _is_from_period(before)
             if changed := (was := before.target if before else None) != after:
                 steps[sample.task][was] -= 1
                 steps[sample.task][after] += 1
@@ -174,12 +238,72 @@ class LabelUpdate:
                 unfitted[sample.label.origin] += 1
         for task, own in steps.items():
             count_labels(work, task, own.items())
+        stats.periods = stats.periods.plus(windows=from_periods) if from_periods else stats.periods
         stats.audits = stats.audits | audited if audited else stats.audits
         if unfitted:
             stats.changes = stats.changes.but(revision=revision)
         if count := unfitted.total() - unfitted[None] - unfitted[HELD_OUT]:
             backlog = stats.backlog.plus(unfitted=count, published=unfitted[PUBLISHED])
             stats.backlog = backlog.but(since=work.now if backlog.since is None else backlog.since)
+
+
+def label_covered(work: StreamWork, met: Candidates) -> None:
+    """Give samples that have just been met the labels of the periods over them. Keep the others for later answers."""
+    names, keys = met.fields["source"], met.rows.sources
+    for key in np.unique(keys).tolist():
+        own = met.take(rows := np.flatnonzero(keys == key))
+        source = names[rows[0]].as_py()
+        _follow_periods(work, source, list(samples_of(own)), [own])
+        if work.settings.shown_each_way and not (is_held := work.labels.among(own.rows.keys)).all():
+            kept.keep_samples(work, source, own.take(np.flatnonzero(~is_held)))
+
+
+def label_by_periods(work: StreamWork, source: str, start: float, end: float, others: Sequence[Sample] = ()) -> None:
+    """Bring the labels of a source's samples from `start` to `end` into line with the periods that stand there.
+
+    Those are the samples that the ledger holds in any form, and some `others` that the caller knows of.
+    """
+    start -= _longest_sample(work)
+    met, pool = [], work.candidates.pool
+    if len(pool):
+        rows = pool.all.rows
+        is_inside = (rows.sources == text_key(source)) & (rows.times >= start) & (rows.times <= end)
+        met += [pool.all.take(np.flatnonzero(is_inside))] if is_inside.any() else []
+    met += [kept.with_context(work, series) for series in kept.kept_samples(work, source, start, end)]
+    stored = [each for each in work.labels.between(source, start, end) if not each.is_imported_period]
+    _follow_periods(work, source, [*(each for own in met for each in samples_of(own)), *others, *stored], met)
+
+
+def _follow_periods(work: StreamWork, source: str, samples: Sequence[Sample], met: Sequence[Candidates]) -> None:
+    """`met` has features for some of the samples."""
+    if not (by_key := {each.key: each for each in samples}):
+        return
+    update, entries = LabelUpdate(work, by_key), period_entries(work, source, list(by_key.values()))
+    imported = 0
+    for key, entry in entries.items():
+        before = update.samples[key].history if key in update.samples else ()
+        if (history := with_period_entry(before, entry)) != before:
+            imported += key not in update.samples and history[-1].act == Act.IN_IMPORTED_PERIOD
+            update.add(by_key[key]).history = history
+    for candidates in met:
+        update.add_features(candidates)
+    update.save()
+    work.stats.intake = work.stats.intake.plus(labelled_samples=imported)
+    work.candidates.pool.mark(np.array(list(update.samples), np.int64), PoolStatus.LABELLED)
+    work.count_candidates()
+
+
+def _longest_sample(work: StreamWork) -> float:
+    return max([INSTANT, *(window_seconds(task.extractor) for task in work.stats.intake.widths)])
+
+
+def _has_several_recipes(work: StreamWork) -> bool:
+    lengths = {window_seconds(task.extractor) for task in work.stats.intake.widths} - {0}
+    return len(lengths) > 1 or len(work.stats.sensor.grids) > 1
+
+
+def _is_from_period(label: Label | None) -> bool:
+    return label is not None and label.origin == PERIOD and label.target is not None
 
 
 def count_labels(work: StreamWork, task: str, counts: Iterable[tuple[Target | None, int]]) -> None:
@@ -194,10 +318,14 @@ def count_labels(work: StreamWork, task: str, counts: Iterable[tuple[Target | No
 
 def samples_of(candidates: Candidates) -> Iterator[Sample]:
     """Still with no history."""
-    tasks = np.empty(len(candidates), object)
+    tasks, ends = np.empty(len(candidates), object), np.full(len(candidates), np.nan)
     for task, members in candidates.rows.members.items():
         tasks[members] = task.task
-    fields, times = candidates.fields, pa.array(candidates.rows.times, from_pandas=True)
+        ends[members] = candidates.rows.times[members] + (window_seconds(task.extractor) or np.nan)
+    fields, (times, ends) = (
+        candidates.fields,
+        (pa.array(each, from_pandas=True) for each in (candidates.rows.times, ends)),
+    )
     shown = (each.to_pylist() for each in (fields["source"], times, fields["uri"], fields["text"]))
     keys, ids = candidates.rows.keys.tolist(), candidates.rows.ids.to_pylist()
-    return map(Sample, keys, ids, tasks, candidates.seen_at.tolist(), *shown)
+    return map(Sample, keys, ids, tasks, candidates.seen_at.tolist(), *shown, ends.to_pylist())

@@ -23,6 +23,7 @@ from ..schemas.records import DeadLetter, VersionNote
 from ..schemas.settings import StreamSettings
 from ..schemas.tasks import TaskKey
 from .edits.rules import Rules
+from .periods.chunks import Chunk
 from .progress import Progress
 from .score.spans import Span
 from .score.state import ShardState, Shortlist
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from .work import StreamWork
 
 _Result = TypeVar("_Result")
+_Chunk = TypeVar("_Chunk", bound=Chunk)
 
 
 class LabelRows(NamedTuple):
@@ -47,6 +49,18 @@ class LabelRows(NamedTuple):
     blocks: dict[str, Floats]
 
 
+class Cover(NamedTuple):
+    """The time that a sample's request or labels are about."""
+
+    key: int
+    sample_id: str
+    task: str
+    source: str
+    end_time: float | None
+    covers_from: float
+    covers_to: float
+
+
 class LabelStore(Protocol):
     """The samples that have had a request or a label, and their features."""
 
@@ -57,6 +71,12 @@ class LabelStore(Protocol):
     def keys_of(self, *, task: str | None = None, sources: Collection[str] | None = None) -> list[int]: ...
     def places(self) -> Iterable[tuple[int, str | None, float | None]]:
         """Each sample's key, source and time."""
+
+    def between(self, source: str, start: float, end: float) -> list[Sample]:
+        """Return the samples whose `time` lies in this range, ends included."""
+
+    def covers(self, sources: Collection[str], start: float, end: float) -> list[Cover]:
+        """Return those that touch this range."""
 
     def held_out(self) -> list[int]: ...
     def annotators(self, most: int) -> list[tuple[int, str]]:
@@ -117,6 +137,35 @@ class SourceStore(Protocol):
 
     def put(self, changed: Iterable[StoredSource]) -> None: ...
     def delete(self, keys: Collection[int] | None = None) -> None: ...
+
+
+class ChunkStore(Protocol):
+    """Readings and samples, kept by source and time, so that stretches can be shown, labelled and cut anew.
+
+    Recent chunks make room for newer ones. Labelled chunks last, until they pass a limit of their own.
+    """
+
+    def add_recent(self, chunk: Chunk) -> None: ...
+    def add_labelled(self, source: str, chunk: Chunk) -> None: ...
+    def recent(self, kind: type[_Chunk], source: str, start: float, end: float) -> list[_Chunk]:
+        """Return the rows of a source in this range of time, ends included."""
+
+    def labelled(self, kind: type[_Chunk], source: str, start: float, end: float) -> list[_Chunk]: ...
+    def all_labelled(self, kind: type[_Chunk]) -> Iterator[tuple[str, _Chunk]]:
+        """Yield them with their sources, by source and then by time."""
+
+    def every(self, kind: type[_Chunk]) -> Iterator[_Chunk]: ...
+    def rewrite(
+        self, kind: type[_Chunk], kept_rows: Callable[[_Chunk], Mask], sources: Collection[int] | None = None
+    ) -> None:
+        """Delete all other rows from the chunks that may hold these sources, or from every chunk."""
+
+    def periods_without_readings(self) -> int: ...
+    def recordings(self, tags: Collection[str]) -> dict[str, str]:
+        """Return the recording that each of these tags of undated windows stands for. An unknown one is its own."""
+
+    def tags_of(self, recording: str) -> list[str]: ...
+    def note_recordings(self, by_tag: Mapping[str, str]) -> None: ...
 
 
 class CandidateStore(Protocol):
@@ -241,6 +290,8 @@ class StreamView(Protocol):
     model: Model
     rules: Rules
     columns: ColumnStore
+    labels: LabelStore
+    chunks: ChunkStore
 
     def has_samples(self, keys: Keys) -> Mask:
         """Which have a label or a request."""

@@ -57,6 +57,8 @@ def recover_requests(work: StreamWork, found: Sequence[LabelRequest]) -> int:
                 message["uri"],
                 message["text"],
             )
+            if (stretch := message.get("stretch")) and stretch["window_end"] != sample.time:
+                sample.end_time = stretch["window_end"]
         requests.append(_request(work, message, with_classes=not is_gone))
     # A tie-break has another id, so its partition may be read before that of the first request, which it then implies.
     first = {*update.requests, *(each.key for each in requests if each.reason != TIE_BREAK)}
@@ -116,6 +118,7 @@ def _request(work: StreamWork, message: LabelRequest, *, with_classes: bool) -> 
         message["model_version"],
     )
     if with_classes:
+        request.shown_from, request.shown_to = message.get("start"), message.get("end")
         classes, naming, offered = work.classes(request.task), Naming(edition, edition, at, match_case=True), set()
         classes.meet({"[]": 1} if message.get("multi_label") else {})
         for name in message["classes"]:

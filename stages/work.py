@@ -16,6 +16,7 @@ from ..schemas.settings import Settings, StreamSettings
 from ..schemas.tasks import TaskKey
 from .ports import (
     CandidateStore,
+    ChunkStore,
     ColumnStore,
     Journal,
     LabelStore,
@@ -49,6 +50,7 @@ class StreamWork:
     outbox: Outbox
     columns: ColumnStore
     sources: SourceStore
+    chunks: ChunkStore
     _classes: dict[str, Classes] = field(default_factory=dict)
 
     @property

@@ -92,7 +92,7 @@ class Knowledge:
             raise unknown_request()
         named = {"class_version": answer.class_version, "tie_break": is_tie_break(answer.request_id or "")}
         reply = Reply(target[1], label_text(answer.label), (answer.annotator or "").strip(), **named)  # type: ignore[arg-type]
-        return asked.kind.choice(read_label(reply, asked.request, asked.sample, asked.kind, LATEST)[0])
+        return asked.kind.choice(read_label(reply, asked.request, asked.sample, asked.kind, LATEST).target)
 
     def count_unheard(self, entries: Iterable[Entry]) -> int:
         """How many rows answer a request with a label that nobody has given it."""
@@ -107,10 +107,10 @@ class Knowledge:
 
     def _note(self, target: Target, reply: Reply) -> None:
         if asked := self.asked.get(target):
-            label, edition = read_label(reply, asked.request, asked.sample, asked.kind, LATEST)
+            label, periods, edition = read_label(reply, asked.request, asked.sample, asked.kind, LATEST)
             given = reply.at, reply.record.offset if reply.record else 0
             act = Act.WITHDRAWAL if reply.withdrawn else Act.VOTE
-            vote = histories.Entry(act, label, reply.annotator, given, reply.at, edition)
+            vote = histories.Entry(act, label, reply.annotator, given, reply.at, edition, periods=periods)
             asked.sample.history = with_vote(asked.sample.history, vote, asked.kind)
             # The classes that it brings are on offer from now on.
             asked.classes.count(1, dict.fromkeys(asked.kind.current_ids(label) or (), 1))

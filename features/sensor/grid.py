@@ -58,3 +58,8 @@ def id_tag(window: float, hop: float, first: First) -> str:
     """Return the part of a window's id that stands between its source and its number."""
     named = [window, hop] if first is None else [round(first[0], 3), window, hop, *np.nan_to_num(first[1:])]
     return xxh3_64_hexdigest(np.array(named, np.float64).tobytes())[:8]
+
+
+def recording_name(first: First) -> str:
+    """Return what a recording is called under every recipe, which is "" where times are dates."""
+    return "" if first is None else id_tag(0, 0, first)

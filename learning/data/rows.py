@@ -52,7 +52,13 @@ class Rows:
     @classmethod
     def of(cls, samples: Samples) -> Self:
         """Rows of checked samples, in which each task has one width."""
-        members = rows_by_task(samples)
+        rows = cls.places_of(samples)
+        features = {task: feature_matrix(samples, members) for task, members in rows.members.items()}
+        return replace(rows, features=features, outside=_outside(samples))
+
+    @classmethod
+    def places_of(cls, samples: Samples) -> Self:
+        """Rows without features, of samples that need not have been checked."""
         sources = samples["source"].dictionary_encode(null_encoding="encode")
         links = samples["links"]
         return cls(
@@ -63,9 +69,8 @@ class Rows:
             times=np.asarray(samples["time"], np.float64),
             link_rows=np.repeat(np.arange(len(samples)), np.asarray(pc.list_value_length(links).fill_null(0))),
             link_keys=text_keys(links.flatten()),
-            members=members,
-            features={task: feature_matrix(samples, rows) for task, rows in members.items()},
-            outside=_outside(samples),
+            members=rows_by_task(samples),
+            features={},
         )
 
     def take(self, rows: Indices) -> Self:

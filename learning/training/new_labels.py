@@ -20,7 +20,9 @@ def evaluated(model: TaskModel, new: TrainingSet, held: TrainingSet, latest: int
 
     Only samples from after `latest`, the newest that it was fitted on, can show that the stream has changed.
     """
-    drift = _drift_after(model, new.take(np.flatnonzero(new.seen_at > latest)).single_labelled(), held)
+    # The windows of one period are wrong together, and would look like many signs of a change.
+    is_evidence = (new.seen_at > latest) & (new.origins != Origin.PERIOD)
+    drift = _drift_after(model, new.take(np.flatnonzero(is_evidence)).single_labelled(), held)
     if drift.changes > model.drift.changes:
         model = replace(model, teacher_gain=0, labels_to_renewal=0)
     return replace(

@@ -33,6 +33,7 @@ class Origin(IntEnum):
     PUBLISHED = 2
     PSEUDO = 3
     IMPORTED = 4
+    PERIOD = 5
 
 
 @stored("examples")

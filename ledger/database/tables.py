@@ -24,6 +24,8 @@ IS_HELD_OUT = text("origin = 'holdout'")
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 _PENDING = text("status = 'pending'")
 _TIED = text("tie_break = 1")
+_HAS_PLACE = text("source IS NOT NULL")
+_COVERS = text("covers_to IS NOT NULL")
 
 # Decide's and Train's state.
 streams = Table(
@@ -182,13 +184,15 @@ requests = Table(
     Column("offered", Text, nullable=False, server_default="0"),
     Column("tied", Boolean, nullable=False, server_default=false()),
     Column("cancelled", Boolean, nullable=False, server_default=false()),
+    Column("shown_from", Double),
+    Column("shown_to", Double),
     Index("requests_by_content", "stream", "content"),
     Index("requests_tied", "stream", "number", sqlite_where=_TIED, postgresql_where=_TIED),
     Index("requests_by_key", "stream", "key", unique=True),
     Index("requests_pending", "stream", "due_at", sqlite_where=_PENDING, postgresql_where=_PENDING),
 )
 
-# A row for each sample that has had a request or a label.
+# A row for each sample that has had a request or a label, and for each imported period.
 labels = Table(
     "labels",
     metadata,
@@ -210,6 +214,12 @@ labels = Table(
     Column("revision", BigInteger, nullable=False),
     # JSON: its entries. `label`, `origin`, `annotator`, `votes` and `labelled_at` are copies of what they give.
     Column("history", Text, nullable=False, server_default="[]"),
+    Column("end_time", Double),
+    Column("covers_from", Double),
+    Column("covers_to", Double),
+    Column("periods", Integer, nullable=False, server_default="0"),
+    Index("labels_by_place", "stream", "source", "time", sqlite_where=_HAS_PLACE, postgresql_where=_HAS_PLACE),
+    Index("labels_covering", "stream", "source", "covers_to", sqlite_where=_COVERS, postgresql_where=_COVERS),
     Index("labels_by_revision", "stream", "revision"),
     Index("labels_held_out", "stream", sqlite_where=IS_HELD_OUT, postgresql_where=IS_HELD_OUT),
 )
@@ -224,6 +234,34 @@ features = Table(
     Column("width", Integer, nullable=False),
     Column("layout", Text, nullable=False),
     Column("data", LargeBinary, nullable=False),
+)
+
+# Readings and samples, kept by time. A recent chunk has no `source`, and holds those of all sources in its `bucket`.
+# Any other is of time that was asked about or labelled, and its bucket is the key of its source.
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("stream", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("is_recent", Boolean, nullable=False),
+    Column("bucket", BigInteger, nullable=False),
+    Column("source", Text),
+    Column("first_time", Double, nullable=False),
+    Column("last_time", Double, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Index("chunks_by_time", "stream", "kind", "bucket", "last_time", "first_time"),
+    Index("chunks_by_age", "stream", "is_recent", "number", "bytes"),
+)
+
+# Where times are no dates: the recording that the `tag` in a window's id stands for, whatever the recipe.
+recordings = Table(
+    "recordings",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("tag", Text, primary_key=True),
+    Column("recording", Text, nullable=False),
 )
 
 edits = Table(

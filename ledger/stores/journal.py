@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from ...schemas.edits import Edit, Import, Retraction
+from ...schemas.edits import Edit, Import, PeriodImport, Retraction
 from ...schemas.partition import NO_STREAM
 from ...stages.edits.rules import KINDS, Rules
 from ..database.tables import edits
@@ -88,6 +88,6 @@ def _edits(connection: Connection, condition: Any, limit: int | None = None) -> 
 
 
 def _stored(edit: Edit, *, sent: bool) -> dict[str, Any]:
-    if sent and isinstance(edit.change, Import | Retraction):
+    if sent and isinstance(edit.change, Import | PeriodImport | Retraction):
         edit = edit.model_copy(update={"change": type(edit.change)(labels=[])})
     return {"edit": edit.model_dump_json(), "sent": sent}

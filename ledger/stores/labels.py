@@ -17,12 +17,13 @@ from ...labeling.targets import Target, decode
 from ...learning.selection.candidates import Candidates
 from ...schemas.arrays import Floats, Keys, Mask
 from ...schemas.tasks import TaskKey
-from ...stages.ports import LabelRows
+from ...stages.ports import Cover, LabelRows
 from ..database.rows import is_in, scalars_in, upsert
 from ..database.tables import IS_HELD_OUT, SAME_KEY, features, labels
 from .records import SAMPLE_COLUMNS, SAMPLES, read_sample, sample_rows
 
 _ROWS_A_READ = 5_000
+_NAMES_A_QUERY = 500
 
 
 class SqlLabels:
@@ -57,6 +58,19 @@ class SqlLabels:
 
     def places(self) -> Iterable[tuple[int, str | None, float | None]]:
         return self._connection.execute(self._keys.add_columns(labels.c.source, labels.c.time))
+
+    def between(self, source: str, start: float, end: float) -> list[Sample]:
+        query = SAMPLES.where(self._ours, labels.c.source == source, labels.c.time.between(start, end))
+        return list(map(read_sample, self._connection.execute(query)))
+
+    def covers(self, sources: Collection[str], start: float, end: float) -> list[Cover]:
+        names, columns = list(sources), (labels.c[name] for name in Cover._fields)
+        query = sql.select(*columns).where(self._ours, labels.c.covers_to >= start, labels.c.covers_from <= end)
+        return [
+            Cover(*row)
+            for some in (names[at : at + _NAMES_A_QUERY] for at in range(0, len(names), _NAMES_A_QUERY))
+            for row in self._connection.execute(query.where(labels.c.source.in_(some)))
+        ]
 
     def held_out(self) -> list[int]:
         return list(self._connection.scalars(self._keys.where(IS_HELD_OUT)))

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sql
 from pydantic_core import from_json, to_json
 
-from ...labeling.history import Entry, History, Label, Sample
+from ...labeling.history import Entry, History, Label, Period, Sample
 from ...labeling.requests import REQUEST_FIELDS, Request, request_values
 from ...labeling.targets import decode, encode
 from ..database.tables import labels, requests
@@ -48,7 +48,13 @@ def read_request(row: Sequence[Any]) -> Request:
 
 
 def write_history(history: History) -> str:
-    return to_json([(int(entry.act), encode(entry.target), *entry[2:]) for entry in history]).decode()
+    """Each entry is a list of its fields, and then of its periods."""
+    return to_json(
+        [
+            (int(act), encode(target), *fields, *((start, end, encode(own)) for start, end, own in periods))
+            for act, target, *fields, periods in history
+        ]
+    ).decode()
 
 
 def read_history(stored: str) -> History:
@@ -63,6 +69,7 @@ def read_history(stored: str) -> History:
             repeated and tuple(repeated),
             tuple(future),
             retracted and tuple(retracted),
+            tuple(Period(start, end, own) for start, end, text in periods if (own := decode(text)) is not None),
         )
-        for act, target, who, given, arrived, edition, repeated, future, retracted in from_json(stored)
+        for act, target, who, given, arrived, edition, repeated, future, retracted, *periods in from_json(stored)
     )

@@ -19,15 +19,17 @@ from ...schemas.errors import LedgerRestored
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.tasks import TaskKey
 from ...stages.edits.rules import Rules
-from ...stages.ports import ColumnStore, ShardOutput, StoredShard, StreamView
+from ...stages.ports import ChunkStore, ColumnStore, LabelStore, ShardOutput, StoredShard, StreamView
 from ...stages.score.spans import Span
 from ..database.rows import is_in
 from ..database.tables import labels, shards, streams, versions
 from ..ledger import Ledger
 from . import outbox
 from .candidates import put_shortlist
+from .chunks import SqlChunks
 from .columns import SqlColumns
 from .journal import read_rules
+from .labels import SqlLabels
 from .memory import MemoryBudget
 from .outbox import OutboxEntry
 from .shard_rows import ShardRow
@@ -57,12 +59,15 @@ class _View:
         self.name, self.settings = name, ledger.settings_of(name)
         self.stats, self.model, self.rules = StreamStats(), NO_MODEL, Rules([])
         self._database, self._loaded = ledger.database, loaded
+        self._untrimmed_bytes = ledger.untrimmed_bytes
         self._sequence = self._revision = -1
         self._keys: list[KeySegment] = []
 
     def refresh(self, connection: Connection) -> "_View":
         self._connection, before = connection, self.stats.controls.edition
         self.columns: ColumnStore = SqlColumns(self._database, connection, self.name)
+        self.chunks: ChunkStore = SqlChunks(connection, self.name, self.settings, self._untrimmed_bytes)
+        self.labels: LabelStore = SqlLabels(connection, self.name)
         edition, model = self._loaded.get(self.name, (0, NO_MODEL))
         asked = {"stream": self.name, "sequence": self._sequence, "held": model.version}
         if row := connection.execute(_CHANGED_STREAM, asked).first():

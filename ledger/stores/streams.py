@@ -22,6 +22,7 @@ from ..database.tables import shortlists, streams
 from ..ledger import Ledger, stored_settings
 from . import outbox
 from .candidates import SqlCandidates, StoredPool
+from .chunks import SqlChunks
 from .columns import SqlColumns
 from .journal import SqlJournal
 from .labels import SqlLabels
@@ -96,6 +97,7 @@ class _Transaction:
             SqlOutbox(connection),
             SqlColumns(ledger.database, connection, name),
             SqlSources(connection, name),
+            SqlChunks(connection, name, row.settings, ledger.untrimmed_bytes),
         )
         self.work = StreamWork(name, now, row.job, row.settings, stats, progress, *stores)
 

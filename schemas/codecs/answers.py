@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from ..clock import seconds_of
 from ..errors import BadRecord, describe
-from ..events import Message, Record, Reply
+from ..events import Message, NamedPeriod, Record, Reply
 from ..identity import is_tie_break, parse_request_id, stream_tag, text_key
 from ..label_sets import label_text
 from ..records import Answer, Topic
@@ -23,18 +23,28 @@ def decode_answer(record: Record) -> tuple[str, Reply]:
         raise unknown_request()
     label = label_text(answer.label)
     skipped = answer.status in ("skipped", "withdrawn")
-    if not skipped and not (label or "").strip():
+    periods = () if skipped else periods_of(answer)
+    if not (skipped or periods or (label or "").strip()):
         raise BadRecord(
             "blank_label", "the label is blank, so the request stays open; to skip it, set status to skipped"
         )
     at = seconds_of(answer.answered_at) if answer.answered_at else record.timestamp
     tag, key = target
-    label, annotator = None if skipped else label, (answer.annotator or "").strip()
+    label, annotator = None if skipped or not (label or "").strip() else label, (answer.annotator or "").strip()
     # A time to come would make every rightly dated correction look older.
     future_at = at if at > record.timestamp + _CLOCK_TOLERANCE_SECONDS else None
     at, withdrawn = min(at, record.timestamp), answer.status == "withdrawn"
     tie_break = is_tie_break(answer.request_id or "")
-    return tag, Reply(key, label, annotator, at, record, withdrawn, future_at, 0, answer.class_version, tie_break)
+    reply = Reply(key, label, annotator, at, record, withdrawn, future_at, 0, answer.class_version, tie_break, periods)
+    return tag, reply
+
+
+def periods_of(answer: Answer) -> tuple[NamedPeriod, ...]:
+    """Return an answer's periods in seconds. Raises BadRecord."""
+    periods = tuple(NamedPeriod(*each.seconds, label_text(each.label) or "") for each in answer.periods or ())
+    if not all(each.label.strip() for each in periods):
+        raise BadRecord("blank_label", "a period's label is blank, so the request stays open")
+    return periods
 
 
 def target_of(answer: Answer) -> tuple[str, int] | None:

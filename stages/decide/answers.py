@@ -1,20 +1,32 @@
 """Applies answers and expiry to a stream's requests."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...labeling import budget, requests
 from ...labeling.classes import LATEST, Naming
-from ...labeling.history import Act, Entry, Sample, latest_votes, with_vote
+from ...labeling.history import Act, Entry, Period, Sample, latest_votes, with_vote
 from ...labeling.kinds import TaskKind
+from ...labeling.periods import INSTANT, target_of_answer
 from ...labeling.requests import Request
 from ...labeling.targets import Target, classes_in
+from ...schemas.clock import rfc3339
 from ...schemas.codecs.answers import unknown_request
 from ...schemas.errors import BadRecord
-from ...schemas.events import Reply, dead_letter
+from ...schemas.events import NamedPeriod, Reply, dead_letter
+from ...schemas.extraction import FIRST_DATE
 from ..label_update import LabelUpdate
 from ..work import StreamWork
+
+
+class Said(NamedTuple):
+    """An answer's `target` for its sample, its `periods`, and the `edition` of the names that its annotator saw."""
+
+    target: Target | None
+    periods: tuple[Period, ...]
+    edition: int
 
 
 def take_replies(work: StreamWork, replies: Sequence[Reply]) -> None:
@@ -52,12 +64,13 @@ def apply_replies(work: StreamWork, replies: Sequence[Reply]) -> list[tuple[Repl
             refused.append((reply, error))
     # Classes that these answers bring are known to all of them.
     applied, waits, first = 0, [], stats.requests.answers + stats.requests.repeated_answers
-    for number, (reply, request, target, edition) in enumerate(read, first):
+    for number, (reply, request, said) in enumerate(read, first):
         sample, kind = update.change(reply.key), work.kind(request.task)
-        vote = _vote(work, reply, request, target, edition, number)
+        vote = _vote(work, reply, request, said, number)
         before, sample.history = sample.history, with_vote(sample.history, vote, kind, _sent(work, reply))
         if len(sample.history) > len(before):
             applied += 1
+            _count_periods(work, vote)
             waits += [] if latest_votes(before) else [max(vote.given[0] - request.requested_at, 0)]
     update.save()
     counts = stats.requests.plus(answers=applied, repeated_answers=len(replies) - len(refused) - applied)
@@ -69,17 +82,52 @@ def apply_replies(work: StreamWork, replies: Sequence[Reply]) -> list[tuple[Repl
     return refused
 
 
-def read_label(reply: Reply, request: Request, sample: Sample, kind: TaskKind, sent: int) -> tuple[Target | None, int]:
-    """What an answer means, and the edition of the names that its annotator was offered. Raises BadRecord."""
+def read_label(reply: Reply, request: Request, sample: Sample, kind: TaskKind, sent: int) -> Said:
+    """Return what an answer means. Raises BadRecord."""
     votes = latest_votes(sample.history)
     last = votes.get(reply.annotator)
     offered = reply.class_version if reply.class_version is not None else last.edition if last else request.edition
-    target = None if reply.label is None else kind.parse(reply.label, Naming(offered, sent, reply.arrived))
+    naming, shown = Naming(offered, sent, reply.arrived), _within_stretch(reply, request, sample)
+    periods = tuple(Period(start, end, kind.parse(label, naming)) for start, end, label in shown)
+    if periods:
+        target = target_of_answer(periods, sample, request, kind)
+    else:
+        target = None if reply.label is None else kind.parse(reply.label, naming)
     first_voter = reply.annotator in list(votes)[: request.votes_wanted - 1]
     unmoved = last and not reply.withdrawn and kind.choice(target) in (None, kind.choice(last.target))
     if reply.tie_break and request.is_open_tie_break and first_voter and unmoved:
         raise BadRecord("bad_answer", f"{reply.annotator!r} voted in this tie, so someone else must break it")
-    return target, offered
+    return Said(target, periods, offered)
+
+
+def _within_stretch(reply: Reply, request: Request, sample: Sample) -> list[NamedPeriod]:
+    """Return the answer's periods, cut to what the request showed. A `label` beside them is that of its window."""
+    if not reply.periods:
+        return []
+    if sample.source is None or sample.time is None:
+        raise BadRecord("bad_answer", "this sample has no source and time, so it takes a label and no periods")
+    window = sample.time, sample.time + (sample.seconds or INSTANT)
+    first, last = (
+        window if request.shown_from is None or request.shown_to is None else (request.shown_from, request.shown_to)
+    )
+    periods = []
+    for start, end, label in reply.periods:
+        # A sheet rounds its times, which must not leave a sliver at an edge unlabelled.
+        start, end = (first if start < first + INSTANT else start), max(end, start + INSTANT)
+        end = last if end > last - INSTANT else end
+        if start >= end:
+            shown = " to ".join(rfc3339(each) if each >= FIRST_DATE else f"{each:g}" for each in (first, last))
+            raise BadRecord("bad_answer", f"the period of {label!r:.80} lies outside the request's stretch, {shown}")
+        periods.append(NamedPeriod(start, end, label))
+    return periods if reply.label is None else [*periods, NamedPeriod(*window, reply.label)]
+
+
+def _count_periods(work: StreamWork, vote: Entry) -> None:
+    counts = work.stats.periods
+    if vote.periods:
+        work.stats.periods = counts.plus(answers=1, drawn=len(vote.periods)).but(plain_answers=0)
+    elif vote.target is not None and work.settings.shown_each_way:
+        work.stats.periods = counts.plus(plain_answers=1)
 
 
 def expire(work: StreamWork, until: float) -> None:
@@ -93,13 +141,13 @@ def expire(work: StreamWork, until: float) -> None:
         work.stats.pace = budget.after_expiry(work.stats.pace, [each.requested_at for each in update.requests.values()])
 
 
-def _read(work: StreamWork, update: LabelUpdate, reply: Reply) -> tuple[Request, Target | None, int] | None:
+def _read(work: StreamWork, update: LabelUpdate, reply: Reply) -> tuple[Request, Said] | None:
     """None for an answer about a sample that is gone, if it is nobody's mistake."""
     if (request := update.requests.get(reply.key)) is None:
         raise unknown_request()
     sent = _sent(work, reply)
     if not request.cancelled:
-        return request, *read_label(reply, request, update.samples[reply.key], work.kind(request.task), sent)
+        return request, read_label(reply, request, update.samples[reply.key], work.kind(request.task), sent)
     if request.edition < work.journal.rules().removed_at(request.task) <= sent:
         raise BadRecord("unknown_request", "the sample that was asked about has been removed with its stream or task")
     return None
@@ -110,15 +158,18 @@ def _sent(work: StreamWork, reply: Reply) -> int:
     return work.journal.rules().edition(reply.record.partition, reply.record.offset) if reply.record else LATEST
 
 
-def _vote(work: StreamWork, reply: Reply, request: Request, target: Target | None, edition: int, number: int) -> Entry:
+def _vote(work: StreamWork, reply: Reply, request: Request, said: Said, number: int) -> Entry:
     """An annotator can rule out the classes on offer, and those that they have named since.
 
     Where none was on offer, they were asked to name every class that they see.
     """
-    kind = work.kind(request.task)
-    if target is not None and kind.classes.table.multi_label:
-        named = kind.classes.note_named(reply.annotator, classes_in(target))
-        target = kind.ruling_out(target, request.offered | named if request.offered else kind.classes.known_by(np.inf))
+    kind, (target, periods, edition) = work.kind(request.task), said
+    targets = [each.target for each in periods] or ([] if target is None else [target])
+    if targets and kind.classes.table.multi_label:
+        named = kind.classes.note_named(reply.annotator, [each for own in targets for each in classes_in(own)])
+        known = request.offered | named if request.offered else kind.classes.known_by(np.inf)
+        target = None if target is None else kind.ruling_out(target, known)
+        periods = tuple(each._replace(target=kind.ruling_out(each.target, known)) for each in periods)
     given = min(reply.at, work.now), reply.record.offset if reply.record else number
     act, future = Act.WITHDRAWAL if reply.withdrawn else Act.VOTE, () if reply.future_at is None else (reply.future_at,)
-    return Entry(act, target, reply.annotator, given, reply.arrived, edition, future=future)
+    return Entry(act, target, reply.annotator, given, reply.arrived, edition, future=future, periods=periods)

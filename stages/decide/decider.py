@@ -20,10 +20,16 @@ from ...learning.selection.candidates import Candidates
 from ...learning.selection.select import AUDIT, Plan, select
 from ...learning.selection.strategies.protocol import Strategy
 from ...schemas.arrays import Indices, Keys, Mask, no_indices
+from ..periods.covers import free_time
+from ..periods.stretches import usual_step
 from ..targets import as_targets
 from ..work import StreamWork
 from .plan import plan_round
+from .spacing import spaced
 
+_PLAIN_ANSWERS = 5
+"""After so many answers in a row without periods, the vendor is taken to label single windows."""
+SPACING = 1
 _WAITING_POOLS = 10
 """While a pick waits for a fit, the pool may be this many times its size, so the new model chooses."""
 
@@ -98,7 +104,8 @@ def pick_is_due(stats: StreamStats, caps: Caps, *, fitting: bool) -> bool:
     if not stats.picking.candidates or min(caps.values(), default=1) < 1:
         return False
     if stats.intake.batches != last.batches:
-        return not fitting or version > 0
+        # An urgent fit may bring a first model for a new recipe.
+        return not fitting or (version > 0 and not stats.backlog.urgent)
     closed = requests.requested - requests.pending
     return not fitting and (version != last.version or closed != last.closed or stats.picking.held_by is not None)
 
@@ -126,13 +133,13 @@ class Decider:
         )
         scores, candidates = pool.scores(model), pool.all
         unlike = ~duplicates.near(scores, np.isin(candidates.rows.keys, open_keys), pool.free)
+        is_covered = self._covered(candidates)
+        unlike &= ~is_covered
         met = target_is_met(stats, settings.target_accuracy, settings.votes)
         stats.picking = stats.picking.but(target_met=settings.target_accuracy if met else None)
         while True:
             plan = plan_round(pool, scores, pool.free & unlike, caps, stats, settings, paced=self.paced)
-            picks = select(
-                scores, strategy, plan, np.random.default_rng([settings.seed, stats.picking.last_pick.number])
-            )
+            picks = self._select(scores, strategy, plan)
             rows = np.concatenate([no_indices(), *picks.values()])
             if not taken(candidates.rows.keys[rows], candidates.contents[rows]).any():
                 break
@@ -144,7 +151,7 @@ class Decider:
         cut_short = held_by not in (None, "rate") or (len(rows) >= plan.quota.limit and not plan.quota.fill)
         for task in () if cut_short else scores.probabilities:
             members = candidates.rows.members[task]
-            pool.status[members[pool.status[members] == Status.NEW]] = Status.PASSED
+            pool.status[members[(pool.status[members] == Status.NEW) & ~is_covered[members]]] = Status.PASSED
         last = stats.picking.last_pick
         this = LastPick(
             number=last.number + 1,
@@ -158,3 +165,19 @@ class Decider:
         stats.picking = stats.picking.but(held_by=held_by, last_pick=this, candidates=int(pool.free.sum()))
         samples = {why: _picked(candidates, scores, own) for why, own in picks.items() if len(own)}
         return Picks(samples, model, _confidence_offsets(scores, plan, picks.get(AUDIT, no_indices())))
+
+    def _covered(self, candidates: Candidates) -> Mask:
+        """Return which candidates lie in a stretch that is open or labelled."""
+        work = self.work
+        if not work.stats.periods.covers_time:
+            return np.zeros(len(candidates), bool)
+        return free_time(work.labels, work.chunks, candidates.rows, candidates.fields["source"]).is_covered
+
+    def _select(self, scores: Scores, strategy: Strategy, plan: Plan) -> dict[str, Indices]:
+        """Picks are spaced out for a vendor who may label whole stretches."""
+        stats, settings, rows = self.work.stats, self.work.settings, scores.graph.rows
+        rng = np.random.default_rng([settings.seed, stats.picking.last_pick.number])
+        if not settings.shown_each_way or stats.periods.plain_answers >= _PLAIN_ANSWERS:
+            return select(scores, strategy, plan, rng)
+        seconds = (SPACING * settings.shown_each_way + 0.5) * usual_step(self.work, rows)
+        return spaced(rows, plan, lambda each: select(scores, strategy, each, rng), seconds)

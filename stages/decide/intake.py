@@ -20,7 +20,7 @@ from ...schemas.events import dead_letter
 from ...schemas.label_sets import label_value
 from ...schemas.partition import Partition
 from ...schemas.records import DeadLetter, Topic
-from ..label_update import LabelUpdate, samples_of
+from ..label_update import LabelUpdate, label_covered, samples_of
 from ..score.state import Shortlist
 from ..work import StreamWork
 
@@ -43,6 +43,8 @@ def take_shortlists(work: StreamWork) -> bool:
         latest = max((float(np.max(samples.fields["arrived"])) for samples in shortlist.labelled), default=0)
         for samples, own in zip(shortlist.labelled, meanings, strict=True):
             _take_labelled(work, samples, own, latest)
+        for samples in shortlist.covered:
+            _take_covered(work, samples)
         for samples in (*shortlist.candidates, *shortlist.labelled):
             _meet_outside_classes(work, samples)
     if taken:
@@ -165,6 +167,15 @@ def _take_labelled(
     work.refuse(refused)
     work.stats.intake = work.stats.intake.plus(labelled_samples=repaid)
     work.candidates.pool.mark(np.array(list(update.samples), np.int64), Status.LABELLED)
+
+
+def _take_covered(work: StreamWork, samples: Candidates) -> None:
+    """Labels that come this way to a task without a model are fitted before it would buy a cold start."""
+    revision = work.stats.changes.revision
+    if len(fitting := samples.of_widths(work.widths)):
+        label_covered(work, fitting)
+    if work.stats.changes.revision != revision and not fitting.rows.members.keys() <= work.final_widths.keys():
+        work.fit_soon()
 
 
 def _letter(stream: str, samples: Candidates, row: int, sample: Sample, error: BadRecord) -> DeadLetter:

@@ -79,7 +79,7 @@ def _limit(now: _Round, free: Mask, caps: Caps) -> int:
     """A backlog is bought a round at a time, however quick the vendor is."""
     limit, stats = min([int(free.sum()), *caps.values()]), now.stats
     if now.follows_vendor and not now.batches:
-        return max(min(limit, round_size(stats.labels) - stats.requests.pending + stats.pace.passed_over), 0)
+        return max(min(limit, round_size(stats.own_labels) - stats.requests.pending + stats.pace.passed_over), 0)
     return limit
 
 
@@ -109,7 +109,7 @@ def _in_rounds(plan: Plan, now: _Round) -> Plan:
     waited, fresh = now.new & ~now.arrived, now.new & now.arrived
     if plan.quota.fill or not (now.batches and waited.any() and fresh.any()):
         return plan
-    most = max(round_size(now.stats.labels), now.doubtful(fresh))
+    most = max(round_size(now.stats.own_labels), now.doubtful(fresh))
     return replace(plan, quota=replace(plan.quota, limit=min(plan.quota.limit, most)))
 
 

@@ -1,19 +1,24 @@
 """The one place where labels are bought."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ...labeling import budget
 from ...labeling.audits import with_audits
 from ...labeling.budget import Caps
-from ...labeling.history import Sample
+from ...labeling.history import AUDIT, Sample
 from ...labeling.messages import RequestWriter
 from ...labeling.requests import TIE_BREAK, Request, open_tie_break
 from ...labeling.spending import DAY, Demand
 from ...labeling.stats import Audit, added
+from ...learning.selection.candidates import Candidates
 from ...learning.selection.strategies.protocol import Strategy
 from ...schemas.arrays import Keys, Mask
+from ...schemas.records import SuggestedPeriod
 from ..label_update import LabelUpdate, samples_of
+from ..periods.chunks import KeptSamples
+from ..periods.showing import shown_stretch
+from ..periods.stretches import choose_stretches, suggested_periods, usual_step
 from ..work import StreamWork
 from .decider import Decider, Picks, pick_is_due, suggestions
 
@@ -55,10 +60,18 @@ def buy(work: StreamWork, decider: Decider, strategy: Strategy, *, fitting: bool
     return waits
 
 
-def open_requests(work: StreamWork, update: LabelUpdate, new: Sequence[Request], *, recovered: bool = False) -> None:
+def open_requests(
+    work: StreamWork,
+    update: LabelUpdate,
+    new: Sequence[Request],
+    suggested: Mapping[int, list[SuggestedPeriod] | None] | None = None,
+    *,
+    recovered: bool = False,
+) -> None:
     """Record and pay for picks, tie-breaks, or requests that were `recovered` from their topic.
 
-    `update` holds their samples. Recovered requests have been sent, and no cap can undo what they cost.
+    `update` holds their samples, and `suggested` the model's periods by key.
+    Recovered requests have been sent, and no cap can undo what they cost.
     """
     stats, number, paid = work.stats, work.stats.requests.requested, Counter[tuple[float, float | None]]()
     for request in new:
@@ -76,9 +89,13 @@ def open_requests(work: StreamWork, update: LabelUpdate, new: Sequence[Request],
     stats.purchases = stats.purchases.but(reasons=added(stats.purchases.reasons, Counter(each.reason for each in new)))
     if not recovered:
         writer = RequestWriter(work.name, stats, work.settings)
-        work.outbox.outputs.requests += [
-            writer.message(update.requests[each.key], update.samples[each.key]) for each in new
-        ]
+        for key in (each.key for each in new):
+            message = writer.message(update.requests[key], update.samples[key])
+            if periods := (suggested or {}).get(key):
+                message["suggested_periods"] = periods
+            if stretch := shown_stretch(work, update.requests[key], update.samples[key]):
+                message["stretch"] = stretch
+            work.outbox.outputs.requests.append(message)
 
 
 def _request(work: StreamWork, sample: Sample, reason: str, votes: int) -> Request:
@@ -129,8 +146,22 @@ def _ask(work: StreamWork, picks: Picks) -> None:
         if len({key.task for key in work.widths}) < len(work.widths):
             update.add_features(work.candidates.pool.all)
         stats.audits = with_audits(stats.audits, audits)
-        open_requests(work, update, new)
+        open_requests(work, update, new, _show_stretches(work, picks, new))
         update.save()
+
+
+def _show_stretches(work: StreamWork, picks: Picks, new: Sequence[Request]) -> dict[int, list[SuggestedPeriod] | None]:
+    """Give the requests their stretches, and return the model's periods in those. An audit gets none."""
+    if not work.settings.shown_each_way:
+        return {}
+    picked = Candidates.concat([KeptSamples.of(each).samples for each in picks.samples.values()])
+    stretches, suggested = choose_stretches(work, picked, usual_step(work, work.candidates.pool.all.rows)), {}
+    for request in new:
+        if stretch := stretches.get(request.key):
+            request.shown_from, request.shown_to = stretch.start, stretch.end
+            if request.reason != AUDIT:
+                suggested[request.key] = suggested_periods(work, picks.model, stretch)
+    return suggested
 
 
 def _note_demand(work: StreamWork, most: int, *, waits: bool) -> None:

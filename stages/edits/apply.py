@@ -13,6 +13,7 @@ from ...schemas.edits import (
     Holdout,
     Import,
     Pause,
+    PeriodImport,
     Promotion,
     Removal,
     Retraction,
@@ -20,7 +21,7 @@ from ...schemas.edits import (
 )
 from ..decide.intake import take_shortlists
 from ..work import StreamWork
-from . import classes, controls, erasure, holdout, imports, removal, retraction
+from . import classes, controls, erasure, holdout, imports, periods, removal, retraction
 
 _Result = TypeVar("_Result")
 Proposal = Callable[[StreamWork], tuple[Sequence[Change], _Result]]
@@ -64,6 +65,8 @@ def _apply(work: StreamWork, edit: Edit, *, sent: bool) -> None:
             classes.apply(work, edit, change)
         case Import():
             imports.apply(work, edit, change)
+        case PeriodImport():
+            periods.apply(work, edit, change)
         case Holdout():
             holdout.apply(work, edit, change)
         case Retraction():

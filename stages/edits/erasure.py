@@ -5,18 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+from pydantic_core import to_json
 
 from ...learning.data.rows import Rows
 from ...learning.graph.context import is_from_neighbours, without_neighbours
 from ...learning.graph.graph import reach_in_seconds
+from ...schemas import limits
 from ...schemas.arrays import Doubles, Keys, Mask
-from ...schemas.edits import Edit, Erasure
+from ...schemas.edits import Change, Edit, Erasure
 from ...schemas.errors import LabelsieveError
 from ...schemas.events import Message
 from ...schemas.identity import NO_KEY, text_key, text_keys
 from ...schemas.records import Topic
 from ..label_update import LabelUpdate
 from ..work import StreamWork
+from . import erased_time
 from .chunks import in_chunks
 from .redaction import Redaction
 
@@ -49,11 +52,21 @@ def refuse_unknown(stream: str, ids: Sequence[str], sources: Sequence[str]) -> N
         raise LabelsieveError(f"the stream {stream!r} holds no sample of the source {sources[0]!r:.80}")
 
 
-def propose(work: StreamWork, ids: Collection[str], sources: Collection[str]) -> tuple[list[Erasure], set[int]]:
-    """With the keys of the samples that the ledger knows to be meant."""
-    keys = {*map(text_key, ids), *_keys_of(work, sources)}
+def propose(work: StreamWork, ids: Collection[str], sources: Collection[str]) -> tuple[list[Change], set[int]]:
+    """With the keys of the samples that the ledger knows to be meant. A window takes all that share its time along."""
+    held, of_sources = _held_rows(work), _keys_of(work, sources)
+    times = erased_time.times_of(work, ids, held)
+    keys = {*map(text_key, ids), *of_sources, *erased_time.keys_within(work, times, held)}
     first, *others = list(in_chunks(sorted(keys), 22 * len(sources))) or [[]]
-    return [Erasure(keys=first, sources=list(map(text_key, sources))), *(Erasure(keys=own) for own in others)], keys
+    erasures = [Erasure(keys=first, sources=list(map(text_key, sources))), *(Erasure(keys=own) for own in others)]
+    if (
+        len(chunks := list(in_chunks(times))) == 1
+        and len(erasures[0].model_dump_json()) + len(to_json(times)) < limits.PART_BYTES
+    ):
+        erasures[0].times = times
+    else:
+        erasures += [Erasure(keys=[], times=own) for own in chunks]
+    return [*erasures, *erased_time.surviving_periods(work, keys - of_sources)], keys
 
 
 def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
@@ -63,8 +76,9 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
         return np.isin(rows.keys, keys) | np.isin(rows.sources, change.sources)
 
     neighbours = _neighbours(work, keys, change.sources)
-    trained = delete_samples(work, change.keys)
     drop_rows(work, erased)
+    erased_time.erase_kept(work, change)
+    trained = delete_samples(work, change.keys)
     work.erase_sources(change.sources)
     for shard in work.shards.lock():
         shard.state.tracker = shard.state.tracker.keeping(
@@ -78,8 +92,11 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
 
     def redacted(message: Message) -> Message | None:
         value = redaction.message(message.topic, message.value, edit.number)
+        is_request = message.topic == Topic.LABEL_REQUESTS
         return (
-            None if value != message.value and message.topic == Topic.LABEL_REQUESTS else message._replace(value=value)
+            None
+            if is_request and redaction.erases_request(message.value, edit.number)
+            else message._replace(value=value)
         )
 
     work.outbox.rewrite(redacted)

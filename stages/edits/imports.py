@@ -79,7 +79,7 @@ def apply(work: StreamWork, edit: Edit, change: Import | Holdout) -> None:
     held = remembered(work, new)
     for sample in (sample for candidates in held for sample in samples_of(candidates)):
         update.add(sample)
-    known = {task: _take_classes(work, task, names, edit.at) for task, names in change.classes.items()}
+    known = {task: take_classes(work, task, names, edit.at) for task, names in change.classes.items()}
 
     @cache
     def target_of(task: str, label: str, unknown: tuple[str, ...]) -> Target | None:
@@ -149,7 +149,7 @@ def _check_classes(work: StreamWork, task: str, rows: Sequence[GivenLabel]) -> N
         raise LabelsieveError(f"{next(row.place for row in rows if row.label in new)}: {reason}")
 
 
-def _take_classes(work: StreamWork, task: str, names: Sequence[str], at: float) -> int:
+def take_classes(work: StreamWork, task: str, names: Sequence[str], at: float) -> int:
     """Returns the bits of these classes of a multi-label task, and of all that were merged into them."""
     classes = work.classes(task)
     classes.meet({"[]": 1})

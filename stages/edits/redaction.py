@@ -20,6 +20,7 @@ from ...schemas.samples import SCHEMA
 
 _PLACE = ("source", "time")
 _SHOWN = ("uri", "text", *_PLACE)
+_OF_STRETCH = ("start", "end", "suggested_periods", "stretch")
 _QUOTED = re.compile(rb'"(?:[^"\\]|\\.)*"')
 _UNQUOTED = (rb'[^,;\t\r\n"]+', rb"[^\s,;:=\"'{}\[\]]+")
 """The cells of a line, and the words of anything else."""
@@ -32,6 +33,7 @@ class Redaction:
         self.found: set[int] = set()
         self._stream = stream
         self._keys, self._sources = set(erasure.keys), set(erasure.sources)
+        self._times = erasure.times
 
     def samples(self, value: bytes) -> bytes:
         """A message that cannot be read goes whole if it names an erased sample, or is not even text."""
@@ -42,11 +44,20 @@ class Redaction:
 
     def request(self, value: bytes, edition: int) -> bytes:
         """It stays on its topic, since it tells what was spent. One from a later `edition` is for a new sample."""
+        if self.erases_request(value, edition):
+            request = {name: each for name, each in parse_json(value).items() if name not in _OF_STRETCH}
+            return to_json(request | dict.fromkeys(_SHOWN))
+        with suppress(BadRecord, TypeError):
+            if self._is_ours(request := parse_json(value)) and request.get("stretch") and self._shows_erased(request):
+                return to_json({name: each for name, each in request.items() if name != "stretch"})
+        return value
+
+    def erases_request(self, value: bytes, edition: int) -> bool:
+        """Return whether a request is for an erased sample."""
         with suppress(BadRecord):
             request = parse_json(value)
-            if self._is_ours(request) and (request.get("class_version") or 0) < edition and self._is_erased(request):
-                return to_json(request | dict.fromkeys(_SHOWN))
-        return value
+            return self._is_ours(request) and (request.get("class_version") or 0) < edition and self._is_erased(request)
+        return False
 
     def answer(self, value: bytes) -> bytes:
         """A vendor may send back all that the request held."""
@@ -133,6 +144,15 @@ class Redaction:
             **dict.fromkeys(RAW_TOPICS, self.raw),
         }
         return by_topic[topic](value) if topic in by_topic else value
+
+    def _shows_erased(self, request: Any) -> bool:
+        source = text_key(str(request.get("source")))
+        return any(
+            each.source == source
+            and each.start < request["end"]
+            and max(each.end, each.start + 1e-6) > request["start"]
+            for each in self._times
+        )
 
     def _without_place(self, row: Any) -> Any:
         return row | dict.fromkeys(_PLACE) if self._is_ours(row) and self._is_erased(row) else row

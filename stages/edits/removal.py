@@ -11,7 +11,9 @@ from ...schemas.arrays import Mask
 from ...schemas.edits import Removal
 from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_key
+from ...schemas.samples import DEFAULT_TASK
 from ...schemas.tasks import TaskKey
+from ..periods.chunks import KeptReadings, KeptSamples
 from ..work import StreamWork
 from .erasure import delete_samples, drop_rows
 
@@ -36,6 +38,10 @@ def apply(work: StreamWork, change: Removal) -> None:
 
     delete_samples(work, work.labels.keys_of(task=task))
     drop_rows(work, removed)
+    work.chunks.rewrite(KeptSamples, lambda chunk: ~removed(chunk.samples.rows))
+    if task in (None, DEFAULT_TASK):
+        work.chunks.rewrite(KeptReadings, lambda chunk: np.zeros(len(chunk.times), bool))
+        stats.periods = stats.periods.but(without_readings=0)
     for shard in work.shards.lock():
         for key in [key for key in shard.state.seen.latest if not stays(key)]:
             shard.state.seen.forget(key)

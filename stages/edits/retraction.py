@@ -4,7 +4,17 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from ...labeling.classes import Naming
-from ...labeling.history import IMPORTED, PUBLISHED, Act, Entry, Sample, standing_entries, with_retraction
+from ...labeling.history import (
+    IMPORTED,
+    PUBLISHED,
+    Act,
+    Entry,
+    Sample,
+    last_import,
+    own_entries,
+    standing_entries,
+    with_retraction,
+)
 from ...labeling.kinds import TaskKind
 from ...schemas.edits import Edit, RetractedLabel, Retraction
 from ...schemas.errors import BadRecord
@@ -23,7 +33,9 @@ def propose(work: StreamWork, annotator: str | None, keys: Collection[int] | Non
     labels = []
     for sample in samples.values():
         kind = work.kind(sample.task)
-        for entry in _standing(sample, kind) if annotator is None else _given_by(sample, annotator):
+        for entry in (
+            _standing(sample, kind) if annotator is None else _given_by(sample, annotator, by_id=keys is not None)
+        ):
             text = kind.text(kind.of_ids(kind.choice(entry.target) or ()) or 0)
             labels.append(
                 RetractedLabel(sample.sample_id, sample.task, text, entry.act, entry.who, entry.given, entry.edition)
@@ -49,11 +61,11 @@ def apply(work: StreamWork, edit: Edit, change: Retraction) -> None:
     work.note_removal()
 
 
-def _given_by(sample: Sample, annotator: str) -> list[Entry]:
-    """An empty name means the answers that name nobody."""
+def _given_by(sample: Sample, annotator: str, *, by_id: bool) -> list[Entry]:
+    """An empty name means the answers that name nobody. What periods gave a window goes with those, or `by_id`."""
     return [
         each
-        for each in standing_entries(sample.history)
+        for each in standing_entries(sample.history if by_id else own_entries(sample.history))
         if each.who == annotator and (annotator or each.act == Act.VOTE)
     ]
 
@@ -62,7 +74,6 @@ def _standing(sample: Sample, kind: TaskKind) -> list[Entry]:
     """All that gives the sample its label. A label that an import or a publication overruled then stands again."""
     entries, label = standing_entries(sample.history), kind.choice(sample.label.target)
     if sample.label.origin == IMPORTED and label is not None:
-        imports = [each for each in entries if each.act == Act.IMPORT]
-        return imports[-1:]
+        return [each for each in [last_import(entries)] if each]
     votes_stand = label is None or sample.label.origin != PUBLISHED
     return [each for each in entries if kind.choice(each.target) == label or (votes_stand and each.act == Act.VOTE)]

@@ -1,20 +1,24 @@
 """The edits that go on applying to records: erasures, removals, and when each edit was made."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from ...schemas.arrays import Indices, Keys, Mask
-from ...schemas.edits import Edit, Erasure, Holdout, Removal
+from ...datasets.clocks import First
+from ...features.sensor.grid import recording_name
+from ...schemas.arrays import Doubles, Indices, Keys, Mask
+from ...schemas.edits import Edit, ErasedTime, Erasure, Holdout, Removal
 from ...schemas.events import Piece
+from ...schemas.extraction import window_seconds, window_tag
 from ...schemas.identity import text_key, text_keys
 from ...schemas.partition import NO_STREAM, Partition
 from ...schemas.records import DeadLetter, LabelRequest
-from ...schemas.samples import rows_by_task
+from ...schemas.samples import Samples, keep, rows_by_task
 from .redaction import Redaction
 
+_ROUNDING = 1e-6
 KINDS = ("classes", "retraction", "erasure", "removal", "holdout")
 """No other edit bears on the records that are still to be read."""
 
@@ -32,6 +36,9 @@ class Rules:
         keys = [own.keys for each, own in self._erasures if each.number > self._removals.get(None, 0)]
         self._keys = np.unique(np.array([key for own in keys for key in own], np.int64))
         self._sources = {source: each.number for each, own in self._erasures for source in own.sources}
+        self.erased_times = [
+            time for each, own in self._erasures if each.number > self._removals.get(None, 0) for time in own.times
+        ]
         held: set[int] = set()
         for edit in edits:
             if isinstance(change := edit.change, Holdout) and edit.number > self._removals.get(None, 0):
@@ -80,7 +87,7 @@ class Rules:
         if not (self._erasures or self._removals):
             return piece
         samples, editions = piece.samples, self.editions(piece.partition, piece.offsets)
-        gone = self.is_erased(text_keys(samples["id"])) if len(self._keys) else np.zeros(len(samples), bool)
+        gone = self._erased_samples(samples)
         if len(samples) and piece.stream != NO_STREAM and editions.min() < self._edits[-1].number:
             sources = samples["source"].dictionary_encode(null_encoding="encode")
             erased_at = np.array([self.erased_at(each) for each in text_keys(sources.dictionary).tolist()])
@@ -92,9 +99,46 @@ class Rules:
                 piece = replace(piece, rejects=tuple(map(Redaction(edit.stream, erasure).letter, piece.rejects)))
         return piece.keeping(~gone) if gone.any() else piece
 
+    def without_erased(self, samples: Samples) -> Samples:
+        """Return the samples whose ids and times have not been erased."""
+        return keep(samples, ~self._erased_samples(samples))
+
+    def _erased_samples(self, samples: Samples) -> Mask:
+        gone = self.is_erased(text_keys(samples["id"])) if len(self._keys) else np.zeros(len(samples), bool)
+        if not self.erased_times:
+            return gone
+        starts = np.asarray(samples["time"], np.float64)
+        ends = starts.copy()
+        for task, rows in rows_by_task(samples).items():
+            ends[rows] += window_seconds(task.extractor)
+        sources = text_keys(samples["source"])
+        return gone | in_erased_time(self.erased_times, sources, starts, ends, lambda row: samples["id"][row].as_py())
+
     def _ends_in(self, partition: str) -> tuple[Indices, Indices]:
         ends = [2**62 if each.ends is None else each.ends.get(partition, 0) for each in self._edits]
         return np.array([0, *(each.number for each in self._edits)]), np.maximum.accumulate(np.array(ends, np.int64))
+
+
+def in_erased_time(
+    erased: Sequence[ErasedTime], sources: Keys, starts: Doubles, ends: Doubles, id_of: Callable[[int], str]
+) -> Mask:
+    """Return which windows overlap an erased one. Samples without a length, such as frames, overlap nothing."""
+    found, present = np.zeros(len(sources), bool), set(np.unique(sources).tolist())
+    for source, start, end, tags in erased:
+        if source in present and end > start:
+            is_over = (sources == source) & (ends > starts) & (starts < end - _ROUNDING) & (ends > start + _ROUNDING)
+            for row in np.flatnonzero(is_over).tolist():
+                found[row] |= not tags or window_tag(id_of(row)) in tags
+    return found
+
+
+def readings_in_erased_time(erased: Sequence[ErasedTime], source: str, first: First, times: Doubles) -> Mask:
+    """Return which of one recording's readings were in an erased window."""
+    found, key = np.zeros(len(times), bool), text_key(source)
+    for each in erased:
+        if each.source == key and (not each.tags or recording_name(first) in each.tags):
+            found |= (times >= each.start - _ROUNDING) & (times < each.end - _ROUNDING)
+    return found
 
 
 def _came_before(edit: Edit, partition: Partition, offset: int) -> bool:

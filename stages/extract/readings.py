@@ -1,16 +1,17 @@
 """One worker's share of a stream's readings: it cuts their windows, and keeps the open ones in the ledger."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
 
 import pyarrow as pa
 
 from ...features.sensor.cutter import Cutter
-from ...features.sensor.merging import columns_of
 from ...features.sensor.recording import Recording
+from ...features.sensor.recording_tags import first_in_recipe
 from ...features.sensor.samples import Describer
+from ...labeling.stats import SensorState
 from ...schemas.events import Heartbeat, RawReadings
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.identity import text_key
@@ -18,14 +19,16 @@ from ...schemas.samples import DEFAULT_TASK
 from ..edits.rules import Rules
 from ..ports import Streams
 from ..work import StreamWork
-from .recipes import ChannelTally, cutter_key, settle_recipe
+from .recipes import ChannelTally, awaits_first_model, cutter_key, settle_recipe
 from .sources import Source, has_read_more
+from .unkept import UnkeptReadings
 
 _MOST_SOURCES = 50_000
 _MOST_RECORDINGS = 4
 """Of one source."""
 _MOST_WAITING_BYTES = 2**26
 """In a backlog no time passes. Past this, a window waits only until a heartbeat brings it no reading."""
+_MOST_UNKEPT_BYTES = 2**25
 _MOST_BYTES = 2**28
 """Past this, windows no longer wait for partitions that lag, and then the longest silent sources are ended."""
 
@@ -50,6 +53,8 @@ class StreamReadings:
         self._describer: Describer | None = None
         self._removed_at = 0
         self._last_heartbeat = -math.inf
+        self._unkept = UnkeptReadings()
+        self._has_checked_recipe = False
         self.load()
 
     def load(self) -> None:
@@ -65,6 +70,7 @@ class StreamReadings:
         for source in [each for each in self._sources.values() if each.edition < rules.ended_at(each.name)]:
             del self._sources[source.name]
             self._changed.discard(source.name)
+            self._unkept.forget(source.name)
         self._ended = [each for each in self._ended if each.source in self._sources]
         if self._removed_at != rules.removed_at(DEFAULT_TASK):
             self._removed_at, self._tally = rules.removed_at(DEFAULT_TASK), ChannelTally(self._settings)
@@ -79,6 +85,7 @@ class StreamReadings:
             if source and len(part.offsets) and part.offsets.min() < source.read.get(partition, 0):
                 part = part.keeping(part.offsets >= source.read[partition])
             if len(part.offsets):
+                self._unkept.add(part)
                 read.append((self._take(part, rules, now, counted.get(partition, 0)), partition, part.offsets))
         # Only now, because the records of one source may be spread over several parts.
         for source, partition, offsets in read:
@@ -89,6 +96,12 @@ class StreamReadings:
 
         They are made as they are taken, with no call to the ledger: under `on_change` a few readings fill very many.
         """
+        if not self._has_checked_recipe:
+            # A change of the settings takes effect with no further reading.
+            self._streams.run(self._stream, self._follow_settings)
+            self._has_checked_recipe = True
+        if self._unkept.nbytes > _MOST_UNKEPT_BYTES:
+            self._keep_readings(None)
         held_bytes = self._held_bytes()
         now, lateness = math.inf if heartbeat.drain else heartbeat.raw_until, self._settings.lateness
         if held_bytes > _MOST_WAITING_BYTES and now < self._last_heartbeat:
@@ -100,6 +113,7 @@ class StreamReadings:
 
     def save(self) -> bool:
         """Store the sources that have changed, and return whether the ledger then has all that was read."""
+        self._keep_readings(None)
         if self._changed:
             self._changed = self._streams.run(self._stream, self._store)
         for name in self._dropped - self._changed:
@@ -143,8 +157,8 @@ class StreamReadings:
     def _samples(self, recordings: list[Recording], now: float, lateness: float) -> Iterable[pa.Table]:
         if not recordings:
             return []
-        if self._tally:
-            self._settle_recipe(self._tally, recordings)
+        if self._tally and not self._settle_recipe(self._tally, recordings, may_wait=now < math.inf):
+            return []
         if not (self._recipe and self._describer):
             if self._tally and self._tally.is_empty:
                 self._pass_over(recordings)
@@ -153,6 +167,8 @@ class StreamReadings:
             _name_by_recipe(recordings, self._recipe)
         self._changed.update(each.source for each in recordings)
         self._ended = []
+        # A window may be picked as soon as it is sent, and its request shows these readings.
+        self._keep_readings({each.source for each in recordings})
         cutter = Cutter(self._recipe, cutter_key(self._recipe, self._removed_at))
         return self._describer.samples(cutter.cut(recordings, now, lateness))
 
@@ -171,15 +187,36 @@ class StreamReadings:
         elif held_too_much and self._held_bytes() > _MOST_BYTES:
             self._end_longest_silent([each for each in self._sources.values() if each.recordings])
 
-    def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording]) -> None:
+    def _follow_settings(self, work: StreamWork) -> None:
+        if work.stats.sensor.recipe and work.stats.periods.covers_time:
+            settle_recipe(work, self._settings, ChannelTally(self._settings))
+
+    def _keep_readings(self, sources: Collection[str] | None) -> None:
+        """Put the readings of some sources, or of all, into the ledger's recent chunks."""
+        if self._unkept.has_any(sources):
+            self._streams.run(self._stream, partial(self._unkept.write, sources=sources, editions=self._edition_of))
+            self._unkept.clear(sources, is_recipe_final=self._tally is None)
+
+    def _edition_of(self, source: str) -> int:
+        return self._sources[source].edition if source in self._sources else -1
+
+    def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording], *, may_wait: bool) -> bool:
+        """Return False while windows must wait, because the model of a new recipe is about to be fitted."""
         if not self._settings.channels:
             tally.note(recordings)
-        state = self._streams.run(self._stream, partial(settle_recipe, settings=self._settings, tally=tally))
+
+        def settle(work: StreamWork) -> tuple[SensorState, bool]:
+            return settle_recipe(work, self._settings, tally), awaits_first_model(work)
+
+        state, awaits_model = self._streams.run(self._stream, settle)
         tally.unsaved.clear()
+        if awaits_model and may_wait:
+            return False
         if state.recipe and state.recipe != self._recipe:
             self._recipe, self._describer = state.recipe, Describer(state.recipe)
         if state.is_final:
             self._tally = None
+        return True
 
     def _held_bytes(self) -> int:
         return sum(each.held.nbytes for source in self._sources.values() for each in source.recordings.values())
@@ -235,7 +272,5 @@ def _name_by_recipe(recordings: Iterable[Recording], recipe: Recipe) -> None:
     """Take other channels' values out of the first reading of new recordings, so that they change no id."""
     for recording in recordings:
         if recording.first and not recording.made_under and len(recording.held.parts) == 1:
-            names = tuple(sorted(*recording.held.parts, key=str.casefold))
-            time, *values = recording.first
-            if len(values) == len(names):
-                recording.first = (time, *(values[column] for column in columns_of(recipe.channels, names)))
+            [channels] = recording.held.parts
+            recording.first = first_in_recipe(recording.first, channels, recipe)

@@ -8,13 +8,16 @@ from itertools import chain, combinations, islice
 import numpy as np
 
 from ...features.sensor.recording import Recording
-from ...features.sensor.samples import channels_name
+from ...features.sensor.samples import channels_name, extractor_name
 from ...features.sensor.sketch import Sketch
 from ...labeling.stats import SensorState
 from ...schemas import limits
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.extraction import window_seconds
+from ...schemas.samples import DEFAULT_TASK
 from ...schemas.spelling import channel_key
+from ...schemas.tasks import TaskKey
+from ..periods.recutting import cut_anew
 from ..work import StreamWork
 
 _ENOUGH_WINDOWS = 10_000
@@ -88,10 +91,26 @@ def settle_recipe(work: StreamWork, settings: SensorSettings, tally: ChannelTall
     if is_final:
         state = state.but(windows_by_channel={}, side_by_side=())
     recipe = settings.recipe(channels)
-    if state.recipe and state.recipe != recipe:
+    grids = tuple(dict.fromkeys([*state.grids, (recipe.window, recipe.hop)]))
+    # A stream of format 3 has labels and no recipe, and only its extractors and its grid tell what that was.
+    is_other = grids != state.grids or all(task.extractor != extractor_name(recipe) for task in work.widths)
+    has_changed = state.recipe != recipe and (state.recipe is not None or is_other)
+    if state.recipe and has_changed:
         state = state.but(counts_before=work.stats.readings)
-    work.stats.sensor = state.but(recipe=recipe, is_final=is_final)
+    work.stats.sensor = state.but(recipe=recipe, is_final=is_final, grids=grids)
+    if has_changed:
+        cut_anew(work, recipe)
     return work.stats.sensor
+
+
+def awaits_first_model(work: StreamWork) -> bool:
+    """Return whether the labelled periods have been cut anew, and the fit on them is still to come."""
+    stats, recipe = work.stats, work.stats.sensor.recipe
+    if not (recipe and stats.controls.serving and stats.backlog.urgent):
+        return False
+    task = TaskKey.of(DEFAULT_TASK, extractor_name(recipe))
+    is_stalled = stats.controls.pinned or stats.training.fit_error
+    return task in work.widths and task not in work.final_widths and not is_stalled
 
 
 def _commonest_channels(windows: Counter[str], side_by_side: Collection[str]) -> list[str]:

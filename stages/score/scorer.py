@@ -30,6 +30,8 @@ from ...schemas.samples import Fault, Samples, keep
 from ...schemas.samples import widths as widths_of
 from ...schemas.settings import StreamSettings
 from ...schemas.tasks import TaskKey
+from ..periods.chunks import KeptSamples, has_surroundings
+from ..periods.covers import free_time
 from ..ports import StreamView
 from .given import foreign_probabilities, with_labels, without_probabilities
 from .state import ShardState, Shortlist
@@ -140,6 +142,8 @@ class Scorer:
             scores, candidates = self._predict(batches, fresh, known[new], result)
             self._offer(batches, candidates, scores, ~(fresh.labelled | known[new]))
             self._pass_on(fresh, candidates, scores, fresh.labelled | known[new], fresh.samples["label"])
+            self._pass_on_covered(fresh, candidates, scores)
+            self._keep(candidates)
             self._remember(batches, fresh, seen.forgotten[new])
         if (relabelled := repeats & (given.labelled | known)).any():
             scores = Scores(NO_MODEL, Graph(given.rows, Edges.none(), np.full(len(given.rows), UNLABELLED)))
@@ -158,6 +162,7 @@ class Scorer:
             self._pass_on(
                 given, candidates, scores, self._lacks_features(given.rows), pa.nulls(len(known), pa.string())
             )
+            self._pass_on_covered(given, candidates, scores)
             self.state.offered += len(known)
         return result
 
@@ -187,6 +192,12 @@ class Scorer:
             standing = None if known is None else self.stream.standing_labels(known)
             graph = with_labels(graph, labelled, self.model, self._kinds, standing, edition)
         return Scores(self.model, graph)
+
+    def covered(self, rows: Rows, sources: pa.Array) -> Mask:
+        """Return which rows touch time that has been asked about or labelled."""
+        if not self.stats.periods.covers_time:
+            return np.zeros(len(rows), bool)
+        return free_time(self.stream.labels, self.stream.chunks, rows, sources).touches
 
     def restore_recent(self, samples: Samples) -> None:
         """For rows that were committed before a crash, which may have come before the recent rows were saved."""
@@ -313,6 +324,17 @@ class Scorer:
             fields |= {"label": labels.take(rows), "unknown_classes": given.samples["unknown_classes"].take(rows)}
             fields["repeat"] = pa.repeat(repeat, len(rows))
             self.shortlist.labelled.append(replace(taken, context=context_of(scores, rows), fields=fields))
+
+    def _pass_on_covered(self, given: _Input, candidates: Candidates, scores: Scores) -> None:
+        if len(rows := np.flatnonzero(self.covered(given.rows, given.samples["source"]))):
+            self.shortlist.covered.append(replace(candidates.take(rows), context=context_of(scores, rows)))
+
+    def _keep(self, candidates: Candidates) -> None:
+        """Keep the rows for a while, since a request for one of them shows its neighbours."""
+        if self.settings.shown_each_way and len(rows := np.flatnonzero(has_surroundings(candidates.rows))):
+            self.stream.chunks.add_recent(
+                KeptSamples.of(candidates if len(rows) == len(candidates) else candidates.take(rows))
+            )
 
     def _remember(self, batches: pa.Array, new: _Input, forgotten: Mask) -> None:
         """The ids of an old batch would push out those that come after them, which are about to come again too."""

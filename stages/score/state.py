@@ -18,6 +18,7 @@ class Shortlist:
     """What a shard has to tell Decide since its last commit. The counts add to the stream's.
 
     `labelled` are rows that bring a label, or features for a sample that has a label or a request.
+    `covered` rows lie in time that has been asked about or labelled.
     """
 
     samples: int = 0
@@ -35,6 +36,7 @@ class Shortlist:
     seconds: list[float] = field(default_factory=list)
     candidates: list[Candidates] = field(default_factory=list)
     labelled: list[Candidates] = field(default_factory=list)
+    covered: list[Candidates] = field(default_factory=list)
     parts: list[str] = field(default_factory=list)
     """While it is stored, the names of the parts that hold its candidates."""
 

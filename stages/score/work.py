@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from ...learning.data.rows import Rows
 from ...schemas.arrays import Indices
 from ...schemas.codecs.samples import row_letters
 from ...schemas.events import Batch, Outputs, Piece
@@ -174,7 +175,9 @@ class ShardWork:
                 inside = (piece.offsets[rows] >= span.first) & (piece.offsets[rows] < span.end)
                 wanted[rows] |= inside & (span.task == task) & (width[rows] == span.width) if span.task else inside
         if spans[0].kind == "labelled":
-            wanted &= self._stream.has_samples(keys)
+            wanted &= self._stream.has_samples(keys) | self.scorer.covered(
+                Rows.places_of(piece.samples), piece.samples["source"]
+            )
         return piece.keeping(wanted & handled)
 
 

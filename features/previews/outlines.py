@@ -1,0 +1,178 @@
+"""Thins a stretch of readings or frames to what a request can carry and a screen can show."""
+
+import base64
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ...schemas.arrays import Doubles
+from ...schemas.records import Stretch, StretchChannel, StretchFrame
+from ..sensor.merging import columns_of
+
+_MOST_POINTS = 2_000
+_FEWEST_POINTS = 32
+_MOST_VALUES = 16_000
+"""Of all channels together, which keeps a request near 100 KB."""
+_MOST_BANDS = 256
+_FEWEST_FOR_SPECTRA = 64
+_SIGNIFICANT_DIGITS = 4
+"""Of a channel's range."""
+_THUMBNAIL_SIDE = 200
+_STRIP_BYTES = 400_000
+
+Readings = tuple[tuple[str, ...], Doubles, Doubles]
+"""Channels' names, times, and (readings, channels) values."""
+_Range = tuple[float, float]
+
+
+def sensor_outline(
+    channels: Sequence[str],
+    readings: Iterable[Readings],
+    shown: _Range,
+    window: _Range,
+    *,
+    is_held: bool = False,
+    with_spectra: bool = True,
+) -> Stretch:
+    """Return every channel over the time that is `shown`, and its spectra in the `window` if thinning hides them.
+
+    A value that `is_held` lasts until the next reading.
+    """
+    series = _by_channel(tuple(channels), readings)
+    start, end = shown
+    points = min(max(_MOST_VALUES // len(channels), _FEWEST_POINTS), _MOST_POINTS)
+    if is_held:
+        series = [_as_steps(times, values, shown) for times, values in series]
+    else:
+        series = [
+            (times[inside], values[inside]) for times, values in series for inside in [(times >= start) & (times < end)]
+        ]
+    every_time = np.unique(np.concatenate([times for times, _ in series]))
+    if len(every_time) <= points:
+        drawn = every_time
+        lines = [np.interp(drawn, times, values) if len(times) else values for times, values in series]
+    else:
+        edges = np.linspace(start, end, points // 2 + 1)
+        bins = np.unique(np.searchsorted(edges, every_time, side="right").clip(1, points // 2) - 1)
+        drawn = (edges[bins, None] + (edges[1] - edges[0]) * np.array([0.25, 0.75])).ravel()
+        lines = [_extremes(times, values, edges[bins], drawn) for times, values in series]
+    stretch = Stretch(window_end=round(window[1], 9), times=(drawn - start).round(6).tolist())
+    stretch["channels"] = [
+        StretchChannel(name=name, values=_rounded(line)) for name, line in zip(channels, lines, strict=True)
+    ]
+    if with_spectra and not is_held and len(every_time) > points:
+        _add_spectra(stretch, series, window, min(points // 4, _MOST_BANDS))
+    return stretch
+
+
+def frame_strip(pictures: Mapping[float, str], picked: float) -> Stretch | None:
+    """Return the frames nearest to the `picked` one that fit in a request. Inline pictures become thumbnails."""
+    frames, size = [], 0
+    for time in sorted(pictures, key=lambda each: abs(each - picked)):
+        uri = _thumbnail(pictures[time])
+        if (size := size + len(uri)) > _STRIP_BYTES:
+            break
+        frames.append(StretchFrame(time=time, uri=uri))
+    return Stretch(window_end=picked, frames=sorted(frames, key=lambda each: each["time"])) if frames else None
+
+
+def _by_channel(channels: tuple[str, ...], readings: Iterable[Readings]) -> list[tuple[Doubles, Doubles]]:
+    """Return each channel's times and finite values, in order."""
+    parts: list[list[tuple[Doubles, Doubles]]] = [[(np.empty(0), np.empty(0))] for _ in channels]
+    for names, times, values in readings:
+        for column, channel in columns_of(channels, names).items():
+            parts[channel].append((times, values[:, column]))
+    series = []
+    for own in parts:
+        times, values = map(np.concatenate, zip(*own, strict=True))
+        order = np.argsort(times, kind="stable")
+        order = order[np.abs(values[order]) < 1e30]
+        series.append((_spread_within_ticks(times[order]), values[order]))
+    return series
+
+
+def _spread_within_ticks(times: Doubles) -> Doubles:
+    """Readings that share a stamp, as under a clock of whole seconds, are spaced evenly up to the next."""
+    stamps, firsts, counts = np.unique(times, return_index=True, return_counts=True)
+    if len(stamps) in (1, len(times)):
+        return times
+    tick = np.diff(stamps).min()
+    return np.asarray(times + tick * (np.arange(len(times)) - firsts.repeat(counts)) / counts.repeat(counts))
+
+
+def _as_steps(times: Doubles, values: Doubles, shown: _Range) -> tuple[Doubles, Doubles]:
+    """Return the corners of a line that holds each value until the next."""
+    start, end = shown
+    kept = slice(max(np.searchsorted(times, start, side="right") - 1, 0), np.searchsorted(times, end))
+    begins = times[kept].clip(start)
+    just_before = np.maximum(np.append(begins[1:], end)[: len(begins)] - (end - start) * 1e-4, begins)
+    return np.column_stack([begins, just_before]).ravel(), values[kept].repeat(2)
+
+
+def _extremes(times: Doubles, values: Doubles, bin_starts: Doubles, drawn: Doubles) -> Doubles:
+    """Return the low and the high of each bin, which keep the peaks that plain thinning would lose."""
+    if not len(times):
+        return values
+    line = np.interp(drawn, times, values).reshape(-1, 2)
+    firsts = np.searchsorted(times, bin_starts)
+    stops = np.append(firsts[1:], len(times))
+    filled = firsts < stops
+    pairs = np.column_stack([each.reduceat(values, firsts[filled]) for each in (np.minimum, np.maximum)])
+    is_falling = values[firsts[filled]] > values[stops[filled] - 1]
+    line[filled] = np.where(is_falling[:, None], pairs[:, ::-1], pairs)
+    return line.ravel()
+
+
+def _add_spectra(stretch: Stretch, series: list[tuple[Doubles, Doubles]], window: _Range, bands: int) -> None:
+    """Add the amplitudes of the window's readings and of their envelope, in which repeated impacts show."""
+    count = max(int(((times >= window[0]) & (times < window[1])).sum()) for times, _ in series)
+    if count < _FEWEST_FOR_SPECTRA:
+        return
+    grid, taper = np.linspace(*window, count, endpoint=False), np.hanning(count)
+    hertz = np.fft.rfftfreq(count, (window[1] - window[0]) / count)[1:]
+    # Impacts ring for several readings, so their rate lies far below the highest frequency.
+    slow = max(len(hertz) // 8, min(len(hertz), _FEWEST_POINTS))
+    wide, narrow = (np.unique(np.arange(bands) * each // bands) for each in (len(hertz), slow))
+    stretch["frequencies"], stretch["envelope_frequencies"] = (
+        hertz[wide].round(6).tolist(),
+        hertz[narrow].round(6).tolist(),
+    )
+
+    def amplitudes(signal: Doubles) -> Doubles:
+        return np.asarray(np.abs(np.fft.rfft((signal - signal.mean()) * taper))[1:] * 2 / taper.sum())
+
+    for channel, (times, values) in zip(stretch["channels"], series, strict=True):
+        if len(times):
+            signal = np.interp(grid, times, values)
+            channel["spectrum"] = _rounded(np.maximum.reduceat(amplitudes(signal), wide))
+            channel["envelope_spectrum"] = _rounded(np.maximum.reduceat(amplitudes(_envelope(signal))[:slow], narrow))
+
+
+def _envelope(signal: Doubles) -> Doubles:
+    """Return the magnitude of the analytic signal, without the lowest sixteenth of the band, which is slow motion."""
+    spectrum = np.fft.fft(signal)
+    spectrum[: max(len(signal) // 32, 1)] = spectrum[len(signal) // 2 :] = 0
+    return np.asarray(2 * np.abs(np.fft.ifft(spectrum)))
+
+
+def _rounded(values: Doubles) -> list[float]:
+    if not len(values):
+        return []
+    scale = float(np.ptp(values)) or float(np.abs(values[0])) or 1.0
+    return list(values.round(min(_SIGNIFICANT_DIGITS - int(np.ceil(np.log10(scale))), 20)).tolist())
+
+
+def _thumbnail(uri: str) -> str:
+    """Return an inline picture at a small size, and any other address as it is."""
+    if not uri.startswith("data:image/"):
+        return uri
+    from PIL import Image
+
+    with suppress(OSError, ValueError, Image.DecompressionBombError):
+        image = Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
+        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        image.convert("RGB").save(content := io.BytesIO(), "JPEG", quality=70)
+        return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return uri

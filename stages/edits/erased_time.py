@@ -1,0 +1,117 @@
+"""Erasing a window erases its time: under every recipe, and in every stretch and kept reading."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from ...features.sensor.grid import id_tag
+from ...labeling.history import Act
+from ...labeling.periods import standing_periods
+from ...learning.data.rows import Rows
+from ...schemas.arrays import Keys, Mask
+from ...schemas.edits import ErasedTime, Erasure, ImportedPeriod, PeriodImport
+from ...schemas.extraction import FIRST_DATE, window_id_parts, window_seconds, window_tag
+from ...schemas.identity import NO_KEY, text_key
+from ..periods.chunks import KeptReadings, KeptSamples
+from ..periods.covers import recordings_of
+from ..work import StreamWork
+from . import periods
+from .rules import in_erased_time, readings_in_erased_time
+
+
+def times_of(work: StreamWork, ids: Collection[str], held: Sequence[Rows]) -> list[ErasedTime]:
+    """Return when these samples were, as far as the stream still knows. `held` are its rows without a label."""
+    keys = np.array(list(map(text_key, ids)), np.int64)
+    places = {each: place for each in ids if (place := _place_in_id(work, each))}
+    for rows in [*held, *_kept_rows(work)] if len(keys) else ():
+        for task, members in rows.members.items():
+            for row in members[np.isin(rows.keys[members], keys) & (rows.sources[members] != NO_KEY)].tolist():
+                if seconds := window_seconds(task.extractor) or work.settings.shown_each_way:
+                    start = float(rows.times[row])
+                    end = start + seconds * bool(window_seconds(task.extractor))
+                    places[rows.ids[row].as_py()] = int(rows.sources[row]), start, end
+    for sample in work.labels.find(keys.tolist()).values():
+        if sample.source and sample.time is not None and sample.seconds and not sample.is_imported_period:
+            places[sample.sample_id] = text_key(sample.source), sample.time, sample.time + sample.seconds
+    times = []
+    for sample_id, (source, start, end) in places.items():
+        [recording] = recordings_of(work.chunks, [(sample_id, end if end > start else None)])
+        tags = {recording, window_tag(sample_id), *work.chunks.tags_of(recording)} if recording else ()
+        times += [] if np.isnan(start) else [ErasedTime(source, start, end, tuple(sorted(tags)))]
+    return times
+
+
+def keys_within(work: StreamWork, times: Sequence[ErasedTime], held: Sequence[Rows]) -> set[int]:
+    """Return the keys of all windows that share a reading with these times."""
+    if not any(each.end > each.start for each in times):
+        return set()
+    keys = {key for rows in [*held, *_kept_rows(work)] for key in rows.keys[_is_within(rows, times)].tolist()}
+    sources = {each.source for each in times}
+    labelled = [key for key, source, _ in work.labels.places() if source and text_key(source) in sources]
+    windows = [each for each in work.labels.find(labelled).values() if each.seconds and not each.is_imported_period]
+    columns = (
+        np.array([text_key(each.source or "") for each in windows], np.int64),
+        np.array([each.time for each in windows], np.float64),
+        np.array([each.end_time for each in windows], np.float64),
+    )
+    within = in_erased_time(times, *columns, lambda row: windows[row].sample_id)
+    return keys | {windows[row].key for row in np.flatnonzero(within).tolist()}
+
+
+def surviving_periods(work: StreamWork, keys: Collection[int]) -> list[PeriodImport]:
+    """Return, as imports, the periods of the answers about these samples. They were paid for, and label other time."""
+    samples, rows, classes = work.labels.find(keys), list[ImportedPeriod](), dict[str, list[str]]()
+    for key, request in work.requests.find(samples).items():
+        sample, kind = samples[key], work.kind(request.task)
+        is_undated = sample.end_time is not None and sample.end_time < FIRST_DATE
+        standing = [] if request.cancelled else standing_periods(sample, request, kind, work.stats.requests.annotators)
+        for period in standing:
+            if (
+                period.entry.act == Act.IN_PERIOD
+                and not period.is_window
+                and (text := kind.current_text(period.target))
+            ):
+                place, tag = (sample.source or "", period.start, period.end), window_tag(sample.sample_id) * is_undated
+                unknown = tuple(kind.classes.names(kind.unknown_in(kind.current(period.target) or 0)))
+                rows.append(ImportedPeriod(*place, sample.task, text, period.entry.who, len(rows), unknown, tag))
+                classes |= (
+                    {sample.task: kind.classes.names(kind.classes.live)} if kind.classes.table.multi_label else {}
+                )
+    return periods.as_changes(rows, classes)
+
+
+def erase_kept(work: StreamWork, change: Erasure) -> None:
+    """Take the erased samples, sources and times out of the kept samples and readings."""
+    keys: Keys = np.array(change.keys, np.int64)
+
+    def samples_left(chunk: KeptSamples) -> Mask:
+        rows = chunk.samples.rows
+        return ~(np.isin(rows.keys, keys) | np.isin(rows.sources, change.sources) | _is_within(rows, change.times))
+
+    def readings_left(chunk: KeptReadings) -> Mask:
+        within = [readings_in_erased_time(change.times, *part.series[:2], part.times) for part in chunk.parts()]
+        return ~(np.isin(chunk.sources, change.sources) | np.concatenate(within))
+
+    work.chunks.rewrite(KeptSamples, samples_left)
+    work.chunks.rewrite(KeptReadings, readings_left, [*change.sources, *(each.source for each in change.times)])
+
+
+def _is_within(rows: Rows, times: Sequence[ErasedTime]) -> Mask:
+    ends = rows.times.copy()
+    for task, members in rows.members.items():
+        ends[members] += window_seconds(task.extractor)
+    return in_erased_time(times, rows.sources, rows.times, ends, lambda row: rows.ids[row].as_py())
+
+
+def _kept_rows(work: StreamWork) -> Iterator[Rows]:
+    return (chunk.samples.rows.without_features() for chunk in work.chunks.every(KeptSamples))
+
+
+def _place_in_id(work: StreamWork, sample_id: str) -> tuple[int, float, float] | None:
+    """Where times are dates, a window's id tells its place, also after the stream has forgotten all else of it."""
+    if parts := window_id_parts(sample_id):
+        for window, hop in work.stats.sensor.grids:
+            if id_tag(window, hop, None) == parts["tag"]:
+                start = round(int(parts["number"]) * (1e-6 if parts["burst"] else hop), 6)
+                return text_key(parts["source"]), start, start + window
+    return None

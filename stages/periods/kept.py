@@ -1,0 +1,99 @@
+"""Reads the kept samples and readings of a stretch, and makes those of labelled time last."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from ...learning.graph.context import OWN, blocks_of
+from ...learning.graph.graph import UNLABELLED, Graph, edges_of
+from ...learning.selection.candidates import Candidates
+from ...schemas.extraction import window_seconds, window_tag
+from ...schemas.settings import SURROUNDINGS
+from ..work import StreamWork
+from .chunks import Chunk, KeptReadings, KeptSamples
+
+_Chunk = TypeVar("_Chunk", bound=Chunk)
+
+
+def kept_samples(work: StreamWork, source: str, start: float, end: float) -> Iterator[Candidates]:
+    """Yield the samples whose time lies in this range, as one series for each task, recipe and recording."""
+    parts = [
+        *work.chunks.labelled(KeptSamples, source, start, end),
+        *work.chunks.recent(KeptSamples, source, start, end),
+    ]
+    return series_in(work, [each.samples for each in parts])
+
+
+def series_in(work: StreamWork, parts: list[Candidates]) -> Iterator[Candidates]:
+    """Yield one source's samples once each, grouped as `kept_samples` does, and without the holdout set's."""
+    if not (parts := [own for each in parts if len(own := each.of_widths(work.widths))]):
+        return
+    samples = Candidates.concat(parts)
+    ids, is_held_out = samples.rows.ids.to_pylist(), np.isin(samples.rows.keys, work.journal.rules().held_out)
+    for task, members in samples.rows.members.items():
+        by_tag: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        has_tags = bool(window_seconds(task.extractor))
+        for row in members[~is_held_out[members]].tolist():
+            by_tag[window_tag(ids[row]) if has_tags else ""].setdefault(ids[row], row)
+        for rows in by_tag.values():
+            yield samples.take(np.array(list(rows.values())))
+
+
+def graph_of(series: Candidates) -> Graph:
+    """Return a series with the links between its neighbours in time."""
+    return Graph(series.rows, edges_of(series.rows), np.full(len(series), UNLABELLED))
+
+
+def with_context(work: StreamWork, series: Candidates) -> Candidates:
+    """Return a series with what each sample's neighbours in it look like."""
+    if not work.settings.context:
+        return series
+    graph = graph_of(series)
+    blocks = {task: blocks_of(graph, task) for task in series.rows.members}
+    return replace(series, context={task: {n: own[n] for n in own if n != OWN} for task, own in blocks.items()})
+
+
+def kept_readings(work: StreamWork, source: str, start: float, end: float) -> list[KeptReadings]:
+    """Return the readings in this range, of all the source's recordings. Some may be there twice."""
+    labelled = work.chunks.labelled(KeptReadings, source, start, end)
+    return [*labelled, *_not_among(labelled, work.chunks.recent(KeptReadings, source, start, end))]
+
+
+def keep_samples(work: StreamWork, source: str, samples: Candidates) -> None:
+    """Keep one source's samples until an answer may need them."""
+    times = samples.rows.times
+    held = work.chunks.labelled(KeptSamples, source, float(times.min()), float(times.max()))
+    for chunk in _not_among(held, [KeptSamples.of(samples)]):
+        work.chunks.add_labelled(source, chunk)
+
+
+def keep_readings(work: StreamWork, source: str, start: float, end: float) -> bool:
+    """Keep the recent readings in this range for good. Return whether any was not kept yet."""
+    if not (recent := work.chunks.recent(KeptReadings, source, start, end)):
+        return False
+    if not (new := _not_among(work.chunks.labelled(KeptReadings, source, start, end), recent)):
+        return False
+    work.chunks.add_labelled(source, KeptReadings.of([part for chunk in new for part in chunk.parts()]))
+    return True
+
+
+def readings_margin(work: StreamWork) -> float:
+    """Return the seconds of readings that are kept on each side of a label, for a longer window to be cut from."""
+    if not (sensor := work.settings.sensor):
+        return 0
+    margin = max(work.settings.shown_each_way, SURROUNDINGS) * (sensor.hop or sensor.window)
+    return margin + (sensor.hold if sensor.on_change else 0)
+
+
+def _not_among(held: list[_Chunk], chunks: list[_Chunk]) -> list[_Chunk]:
+    """Return the rows of the chunks that are neither `held` nor in an earlier one of them."""
+    new: list[_Chunk] = []
+    for chunk in chunks:
+        first, last = chunk.times.min(), chunk.times.max()
+        near = [each for each in (*held, *new) if each.times.min() <= last and each.times.max() >= first]
+        if len(rows := np.flatnonzero(~chunk.is_among(near))):
+            new.append(chunk if len(rows) == len(chunk.times) else chunk.take(rows))
+    return new

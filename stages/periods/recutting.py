@@ -1,0 +1,100 @@
+"""Cuts the labelled readings anew once a stream's recipe has changed, so that its labels outlive the change."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from ...features.sensor.cutter import Cutter
+from ...features.sensor.recording import Recording
+from ...features.sensor.recording_tags import first_in_recipe, recording_tags
+from ...features.sensor.samples import Describer
+from ...learning.data.rows import Rows
+from ...learning.data.validation import add_widths, contents_of
+from ...learning.selection.candidates import Candidates
+from ...schemas.extract_settings import Recipe
+from ...schemas.reading_counts import ReadingCounts
+from ...schemas.sample_input import to_samples
+from ...schemas.samples import Samples
+from ..label_update import label_covered
+from ..work import StreamWork
+from .chunks import KeptReadings, ReadingsPart
+from .covers import free_time
+from .kept import readings_margin, series_in, with_context
+
+_log = logging.getLogger(__name__)
+_BYTES_AT_ONCE = 2**26
+
+
+def cut_anew(work: StreamWork, recipe: Recipe) -> None:
+    """Give the labelled periods windows of this recipe, and have them fitted at once."""
+    if not work.stats.periods.covers_time:
+        return
+    describer = Describer(recipe)
+    for source, parts in _labelled_readings(work):
+        for table in describer.samples(Cutter(recipe).cut(_recordings(work, source, parts, recipe))):
+            samples = work.journal.rules().without_erased(to_samples(table)[0])
+            if len(samples):
+                _label(work, source, samples)
+    missing = work.chunks.periods_without_readings()
+    work.stats.periods = work.stats.periods.but(without_readings=missing)
+    work.fit_soon()
+    if missing:
+        message = (
+            "%r: the recipe has changed, and %d labelled periods have no readings to cut anew; publish those again"
+        )
+        _log.warning(message, work.name, missing)
+
+
+def _labelled_readings(work: StreamWork) -> Iterator[tuple[str, list[ReadingsPart]]]:
+    """Yield each source's, in several turns if they are many."""
+    held: list[ReadingsPart] = []
+    size = 0
+    for source, chunk in work.chunks.all_labelled(KeptReadings):
+        if held and (source != held[0].series.source or size > _BYTES_AT_ONCE):
+            yield held[0].series.source, held
+            held, size = [], 0
+        held += chunk.parts()
+        size += chunk.nbytes
+    if held:
+        yield held[0].series.source, held
+
+
+def _recordings(work: StreamWork, source: str, parts: list[ReadingsPart], recipe: Recipe) -> list[Recording]:
+    recordings: dict[tuple[float, ...] | None, Recording] = {}
+    is_named = bool(work.settings.sensor and work.settings.sensor.channels)
+    for (_, first, channels), times, values in parts:
+        if first not in recordings:
+            in_ids = first if is_named or first is None else first_in_recipe(first, channels, recipe)
+            recordings[first] = Recording(source, in_ids, ReadingCounts(), has_ended=True)
+            if first:
+                work.chunks.note_recordings(recording_tags(first, channels, recipe, work.stats.sensor.grids))
+        recordings[first].add(channels, times, values)
+    return list(recordings.values())
+
+
+def _label(work: StreamWork, source: str, samples: Samples) -> None:
+    rows = Rows.of(samples)
+    [(task, features)] = rows.features.items()
+    counts = {each: dict(own) for each, own in work.stats.intake.widths.items()}
+    add_widths(counts, {task: {features.shape[1]: len(rows)}}, work.final_widths)
+    work.stats.intake = work.stats.intake.but(widths=counts)
+
+    ones, seen_at = np.ones(len(rows), np.float32), _seen_at(work, source, rows)
+    fields = {"source": samples["source"], "uri": samples["uri"], "text": pa.nulls(len(rows), pa.string())}
+    made = Candidates(rows, {task: {}}, fields, contents_of(rows), seen_at, ones, ones, ones)
+    for series in series_in(work, [made]):
+        touches = free_time(work.labels, work.chunks, series.rows, series.fields["source"]).touches
+        if touches.any():
+            label_covered(work, with_context(work, series).take(np.flatnonzero(touches)))
+
+
+def _seen_at(work: StreamWork, source: str, rows: Rows) -> np.ndarray:
+    """Each window is as old as the labelled sample nearest to it, which tells what a drift has made stale."""
+    margin = readings_margin(work)
+    near = work.labels.between(source, float(rows.times.min()) - margin, float(rows.times.max()) + margin)
+    if not near:
+        return np.full(len(rows), work.stats.intake.samples)
+    times, seen_at = np.array(sorted((each.time, each.seen_at) for each in near)).T
+    return np.asarray(seen_at[np.searchsorted(times, rows.times).clip(max=len(times) - 1)], np.int64)
