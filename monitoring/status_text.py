@@ -190,6 +190,13 @@ def stream_state(job: Overview, stream: StreamOverview) -> str:
             return f"Asking. The last batch came {last_batch} ago."
 
 
+def periods(stream: StreamOverview) -> str:
+    """Return how many periods annotators have drawn, in how many answers, and what those label."""
+    counts = stream.stats.periods
+    drawn = f"{counts.drawn:,} drawn in {counted(counts.answers, 'answer')}"
+    return f"{drawn}, labelling {counted(counts.windows, 'more sample')}"
+
+
 def guessed_right(right: int, answered: int) -> str:
     return f"{right / answered:.0%} of {answered:,}" if answered else "–"
 
@@ -222,6 +229,12 @@ def learning_troubles(stream: StreamOverview) -> list[str]:
         )
         troubles.append(
             f"{counted(waiting, 'tie-break')} must be answered by someone who has not voted on the sample.{lacking}"
+        )
+    if stranded := stats.periods.without_readings:
+        troubles.append(
+            f"{counted(stranded, 'labelled period')} could not be cut anew after the change of recipe, for lack of"
+            " readings. Publish those readings again to bring them back. `labelsieve labels export --periods` gives"
+            " the times of all periods."
         )
     if stream.without_features:
         troubles.append(

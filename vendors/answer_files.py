@@ -1,6 +1,7 @@
 """What the rows of a file say: answers to requests, or labels by sample id."""
 
 import datetime
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from .label_rows import LABEL_FIELDS, read_label_rows
 from .label_studio.annotations import GUESS, TYPED, Voter, label_set
 
 _FAULTS_NAMED = 5
+_SHARED_BY_PERIODS = ("stream", "annotator", "class_version", "shown_from")
 _SKIPS = {"skip": True, "skipped": True}
 _STATUSES = _SKIPS | dict.fromkeys(("", "ok"), False)
 _MARKS = (
@@ -28,12 +30,25 @@ _MARKS = (
 )
 
 
+class TypedPeriod(NamedTuple):
+    """The cells of a row that marks a period. `shown_from` gives the time zone in which the sheet was written."""
+
+    start: Any
+    end: Any
+    shown_from: str | None
+
+
 class Entry(NamedTuple):
-    """A row of the file. With neither an answer nor a problem, it was left blank."""
+    """A row of the file. With neither an answer nor a problem, it was left blank.
+
+    With a `period`, the answer's label is that period's. A row that `is_review` comes from `answers doubts`.
+    """
 
     place: str
     answer: Answer | None = None
     problem: str | None = None
+    period: TypedPeriod | None = None
+    is_review: bool = False
 
 
 class Defaults(NamedTuple):
@@ -50,9 +65,12 @@ class _Said(NamedTuple):
 
 
 class Period(NamedTuple):
-    source: str
+    """An open `end` is infinite. `exported_id` is the id that `labels export --periods` gave the row."""
+
+    source: str | None
     start: float
     end: float
+    exported_id: str | None = None
 
 
 class FileLabel(NamedTuple):
@@ -65,7 +83,14 @@ class FileLabel(NamedTuple):
 
 def read_answers(path: Path, defaults: Defaults, columns: Columns | None = None) -> Iterator[Entry]:
     """A fault of the whole file raises LabelsieveError; a fault of a row is that row's problem."""
+    last_rows: dict[str, Mapping[str, Any]] = {}
     for place, cells, problem in read_label_rows(path, columns or Columns(), with_times=True):
+        request = str(cells.get("request_id") or cells.get("sample_id"))
+        if _marks_period(cells):
+            # People add a row for another period, and copy only the id into it.
+            above = last_rows.get(request, {})
+            cells |= {name: above.get(name) for name in _SHARED_BY_PERIODS if _is_blank(cells.get(name))}
+        last_rows[request] = cells
         yield Entry(place, problem=problem) if problem else _entry(place, cells, defaults)
 
 
@@ -98,20 +123,47 @@ def read_labels(paths: Sequence[Path]) -> dict[str, str | None]:
 
 def _file_label(place: str, row: Mapping[str, Any]) -> FileLabel:
     said, sample_id = _said(row), _text(row, "sample_id") or ""
-    period = Period(_text(row, "source") or "", row["start"], row["end"]) if "start" in row and not sample_id else None
+    period = _period(row) if "start" in row and not (sample_id or row.get("request_id")) else None
     if not (sample_id or period):
         raise ValueError("the id is missing")
-    if period and said.label is not None and not (period.source and period.start < period.end):
-        raise ValueError("needs a source, a start, and an end after it")
+    if row.get("request_id") and (_marks_period(row) or row.get("periods")):
+        raise ValueError("marks a period of a request, which `answers import` takes")
+    if period and said.label is not None:
+        _check_times(period)
     label = "" if said.skipped else label_text(said.label) or ""
     unknown = tuple(_texts(row, "unknown_classes")) if row.get("unknown_classes") != "[]" else ()
     given = GivenLabel(place, sample_id, label, _text(row, "task"), said.annotator, unknown)
     return FileLabel(_text(row, "stream"), given, period)
 
 
+def _period(row: Mapping[str, Any]) -> Period:
+    return Period(_text(row, "source"), row["start"], row["end"], _text(row, "period_id"))
+
+
+def _check_times(period: Period) -> None:
+    if math.isnan(period.start):
+        raise ValueError("the start is blank, or cannot be read as a time")
+    if math.isnan(period.end):
+        raise ValueError("the end cannot be read as a time; leave it blank if the period still goes on")
+    if period.end < period.start:
+        raise ValueError("the period ends before it starts")
+
+
+def _marks_period(row: Mapping[str, Any]) -> bool:
+    return not (_is_blank(row.get("start")) and _is_blank(row.get("end")))
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or cell != cell or not str(cell).strip()
+
+
 def _entry(place: str, row: Mapping[str, Any], defaults: Defaults) -> Entry:
     try:
-        return Entry(place, answer_of(row, defaults))
+        period = None
+        if _marks_period(row):
+            start, end = (None if _is_blank(row.get(edge)) else row[edge] for edge in ("start", "end"))
+            period = TypedPeriod(start, end, str(row.get("shown_from") or ""))
+        return Entry(place, answer_of(row, defaults), period=period, is_review="given" in row)
     except ValidationError as error:
         return Entry(place, problem=describe(error))
     except ValueError as error:
@@ -146,7 +198,8 @@ def _said(row: Mapping[str, Any]) -> _Said:
 def answer_of(row: Mapping[str, Any], defaults: Defaults) -> Answer | None:
     """None if the row was left blank. Raises ValueError."""
     label, annotator, skipped = _said(row)
-    if label is None and not skipped:
+    periods = _listed(row, "periods")
+    if label is None and not (skipped or periods or _marks_period(row)):
         return None
     request_id = _text(row, "request_id")
     sample_id = None if request_id else _text(row, "sample_id")
@@ -162,6 +215,7 @@ def answer_of(row: Mapping[str, Any], defaults: Defaults) -> Answer | None:
         answered_at=_text(row, "updated_at" if "annotation_id" in row else "answered_at"),
         status="skipped" if skipped else "ok",
         class_version=_text(row, "class_version"),
+        periods=periods or None,
     )
 
 

@@ -11,25 +11,28 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from ..datasets.columns import Columns
 from ..labeling import history as histories
 from ..labeling.classes import LATEST, Classes
-from ..labeling.history import Act, Sample, latest_votes, with_vote
+from ..labeling.history import Act, Sample, latest_votes, standing_votes, with_vote
 from ..labeling.kinds import TaskKind, kind_of
+from ..labeling.periods import INSTANT
 from ..labeling.requests import Request
 from ..ledger.ledger import Ledger
 from ..ledger.stores.streams import SqlStreams
 from ..messaging.topics.interface import Topics
 from ..schemas.clock import seconds_of
-from ..schemas.codecs.answers import decode_answer, target_of, unknown_request
+from ..schemas.codecs.answers import decode_answer, periods_of, target_of, unknown_request
 from ..schemas.errors import BadRecord
 from ..schemas.events import Reply
 from ..schemas.identity import is_tie_break, stream_tag, text_key
-from ..schemas.label_sets import label_text
-from ..schemas.records import Answer, LabelRequest, Topic
+from ..schemas.label_sets import label_text, label_value
+from ..schemas.records import Answer, AnswerPeriod, LabelRequest, Topic
 from ..stages.decide.answers import read_label
 from ..stages.work import StreamWork
 from .answer_files import Entry
 from .follower import Follower
+from .typed_periods import Shown, join_periods
 
 Target = tuple[str, int]
 """A stream's tag and a sample's key."""
@@ -46,13 +49,27 @@ class Import:
     passed_over: list[tuple[str, str]] = field(default_factory=list)
 
 
+class _Meaning(NamedTuple):
+    """What an answer says, in the ids of its classes. Sorting a sheet changes nothing, so `periods` have no order."""
+
+    label: frozenset[int] | None
+    periods: frozenset[tuple[float, float, frozenset[int] | None]]
+
+    @classmethod
+    def of(cls, vote: histories.Entry, kind: TaskKind) -> "_Meaning":
+        label, periods = vote.meaning(kind)
+        rounded = frozenset((round(start, 5), round(end, 5), classes) for start, end, classes in periods)
+        return cls(None if periods else label, rounded)
+
+
 class _Row(NamedTuple):
-    """`label` has the ids of its classes, and `at` is 0 if the row gives no time."""
+    """`at` is 0 if the row gives no time."""
 
     place: str
     answer: Answer
-    label: frozenset[int] | None
+    meaning: _Meaning
     at: float
+    is_review: bool
 
 
 class _Asked(NamedTuple):
@@ -64,9 +81,41 @@ class _Asked(NamedTuple):
     def kind(self) -> TaskKind:
         return kind_of(self.classes)
 
-    def said(self) -> set[tuple[str, frozenset[int] | None]]:
-        """Every (annotator, label) that was ever applied."""
-        return {(each.who, self.kind.choice(each.target)) for each in self.sample.history if each.act <= Act.WITHDRAWAL}
+    @property
+    def window(self) -> Shown:
+        start = self.sample.time or 0
+        return Shown(start, start + (self.sample.seconds or INSTANT))
+
+    def said(self) -> set[tuple[str, _Meaning]]:
+        """Every (annotator, meaning) that was ever applied."""
+        return {(each.who, _Meaning.of(each, self.kind)) for each in self.sample.history if each.act <= Act.WITHDRAWAL}
+
+    def had_said(self, annotator: str, row: _Row) -> bool:
+        """A review speaks only of the picked window, whatever periods it was sent with."""
+        earlier = [meaning for who, meaning in self.said() if who == annotator]
+        if not (row.is_review and row.meaning.periods):
+            return row.meaning in earlier
+        window = round(self.window.start, 5), round(self.window.end, 5)
+        of_window = {each for each in row.meaning.periods if each[:2] == window}
+        return any(of_window <= meaning.periods for meaning in earlier)
+
+    def periods_around_window(self, annotator: str) -> list[AnswerPeriod]:
+        """Return the periods of the answer that this annotator's would replace, without the picked window."""
+        votes, window = standing_votes(self.sample.history), self.window
+        replaced = votes.get(annotator)
+        if self.request.votes_wanted == 1:
+            replaced = max(votes.values(), key=lambda vote: vote.given, default=None)
+        periods = []
+        for start, end, target in replaced.periods if replaced else ():
+            label = label_value(self.kind.current_text(target))
+            if label is None or window.start <= start <= end <= window.end:
+                continue
+            parts = [(start, end)]
+            # Sets that overlap add up. Of single classes the shorter period wins, and that is the window.
+            if self.classes.table.multi_label:
+                parts = [(start, min(end, window.start)), (max(start, window.end), end)]
+            periods += [AnswerPeriod(start=first, end=last, label=label) for first, last in parts if first < last]
+        return periods
 
 
 class Knowledge:
@@ -86,24 +135,59 @@ class Knowledge:
             with suppress(BadRecord):
                 self._note((tag, reply.key), reply)
 
-    def meaning(self, target: Target, answer: Answer) -> frozenset[int] | None:
-        """The classes that the job will take an answer for. Raises BadRecord if it would refuse it."""
+    def meaning(self, target: Target, answer: Answer) -> _Meaning:
+        """What the job will take an answer for. Raises BadRecord if it would refuse it."""
         if (asked := self.asked.get(target)) is None:
             raise unknown_request()
         named = {"class_version": answer.class_version, "tie_break": is_tie_break(answer.request_id or "")}
         reply = Reply(target[1], label_text(answer.label), (answer.annotator or "").strip(), **named)  # type: ignore[arg-type]
-        return asked.kind.choice(read_label(reply, asked.request, asked.sample, asked.kind, LATEST).target)
+        reply = reply._replace(periods=() if answer.status == "skipped" else periods_of(answer))
+        said = read_label(reply, asked.request, asked.sample, asked.kind, LATEST)
+        return _Meaning.of(histories.Entry(Act.VOTE, said.target, "", (0, 0), 0, periods=said.periods), asked.kind)
 
-    def count_unheard(self, entries: Iterable[Entry]) -> int:
-        """How many rows answer a request with a label that nobody has given it."""
+    def whole_answers(self, entries: Iterable[Entry], columns: Columns) -> list[Entry]:
+        """Return the entries with each answer's rows joined, and each review with the periods that it leaves."""
+        joined = join_periods(map(self._without_stray_times, entries), self._shown_for, columns)
+        return [self._with_other_periods(entry) if entry.is_review else entry for entry in joined]
+
+    def _without_stray_times(self, entry: Entry) -> Entry:
+        """A sample with no source or time has no periods, so a `start` and an `end` are the vendor's own columns."""
+        if not (entry.period and entry.answer and (target := target_of(entry.answer)) and target in self.asked):
+            return entry
+        sample = self.asked[target].sample
+        if sample.source is not None and sample.time is not None:
+            return entry
+        is_blank = entry.answer.label is None and entry.answer.status != "skipped"
+        return Entry(entry.place) if is_blank else entry._replace(period=None)
+
+    def _shown_for(self, answer: Answer) -> Shown:
+        if not (target := target_of(answer)) or not (asked := self.asked.get(target)):
+            raise unknown_request()
+        start, end = asked.request.shown_from, asked.request.shown_to
+        return asked.window if start is None or end is None else Shown(start, end)
+
+    def _with_other_periods(self, entry: Entry) -> Entry:
+        answer = entry.answer
+        if not answer or answer.label is None or answer.periods:
+            return entry
+        if not (target := target_of(answer)) or not (asked := self.asked.get(target)):
+            return entry
+        periods = asked.periods_around_window((answer.annotator or "").strip())
+        return entry._replace(answer=answer.model_copy(update={"periods": periods or None}))
+
+    def count_unheard(self, entries: Sequence[Entry]) -> int:
+        """How many answers to a request say what nobody has said of it. So do periods that cannot be read."""
 
         def is_heard(target: Target, answer: Answer) -> bool:
             with suppress(BadRecord):
-                return self.meaning(target, answer) in {label for _, label in self.asked[target].said()}
+                return self.meaning(target, answer) in {meaning for _, meaning in self.asked[target].said()}
             return False
 
-        answers = ((target_of(entry.answer), entry.answer) for entry in entries if entry.answer)
-        return sum(not is_heard(target, answer) for target, answer in answers if target and target in self.asked)
+        ours = [entry for entry in entries if entry.answer and target_of(entry.answer) in self.asked]
+        return sum(
+            not (entry.answer and (target := target_of(entry.answer)) and is_heard(target, entry.answer))
+            for entry in self.whole_answers(ours, Columns())
+        )
 
     def _note(self, target: Target, reply: Reply) -> None:
         if asked := self.asked.get(target):
@@ -143,12 +227,14 @@ def still_open(ledger: Ledger, topics: Topics, stream: str | None, annotator: st
     return [message for _, message in sorted(found, key=lambda each: (each[1]["stream"], each[0]))]
 
 
-def plan_import(entries: Sequence[Entry], ledger: Ledger, topics: Topics, now: float, *, revert: bool) -> Import:
+def plan_import(
+    entries: Sequence[Entry], columns: Columns, ledger: Ledger, topics: Topics, now: float, *, revert: bool
+) -> Import:
     """With `revert`, a label that its annotator has since corrected is sent again, as the newest answer."""
     plan = Import()
     knowledge = Knowledge(ledger, topics, targets_of(entries))
     rows: dict[tuple[Target, str], _Row] = {}
-    for place, answer, problem in entries:
+    for place, answer, problem, _, is_review in knowledge.whole_answers(entries, columns):
         if answer is None:
             plan.blank += problem is None
             plan.rejected += [(place, problem)] if problem else []
@@ -156,14 +242,14 @@ def plan_import(entries: Sequence[Entry], ledger: Ledger, topics: Topics, now: f
         try:
             if (target := target_of(answer)) is None:
                 raise BadRecord("unknown_request", f"{answer.request_id!r:.80} is not a request_id")
-            row = _checked(place, answer, target, knowledge, now)
+            row = _checked(place, answer, target, knowledge, now, is_review=is_review)
         except BadRecord as error:
             plan.rejected.append((place, error.detail))
             continue
         voter = target, (answer.annotator or "").strip()
         if rival := rows.get(voter):
             rival, row = sorted([rival, row], key=lambda each: each.at)
-            if rival.label == row.label:
+            if rival.meaning == row.meaning:
                 plan.known += 1
             else:
                 plan.passed_over.append((rival.place, f"{row.place} is a later answer to the same request"))
@@ -173,33 +259,39 @@ def plan_import(entries: Sequence[Entry], ledger: Ledger, topics: Topics, now: f
     return plan
 
 
-def _checked(place: str, answer: Answer, target: Target, knowledge: Knowledge, now: float) -> _Row:
-    label = knowledge.meaning(target, answer)
+def _checked(place: str, answer: Answer, target: Target, knowledge: Knowledge, now: float, *, is_review: bool) -> _Row:
+    meaning = knowledge.meaning(target, answer)
     wanted = knowledge.asked[target].request.votes_wanted
     if wanted > 1 and not answer.annotator:
         # Nameless votes would replace one another, as one annotator's corrections do.
         raise BadRecord("bad_answer", f"the request takes {wanted} votes; fill in `annotator` or pass --annotator")
     at = seconds_of(answer.answered_at) if answer.answered_at else 0
     # A time to come says nothing of the order of answers.
-    return _Row(place, answer, label, at if at <= now else 0)
+    return _Row(place, answer, meaning, at if at <= now else 0, is_review)
 
 
 def _decide(plan: Import, row: _Row, annotator: str, asked: _Asked, *, revert: bool) -> None:
     if (latest := latest_votes(asked.sample.history).get(annotator)) is None:
         plan.new.append(row.answer)
         return
-    same, at = asked.kind.choice(latest.target) == row.label, (latest.repeated or latest.given)[0]
+    same, at = _Meaning.of(latest, asked.kind) == row.meaning, (latest.repeated or latest.given)[0]
     if same and latest.retracted:
         plan.passed_over.append((row.place, "this answer was retracted"))
     elif same:
         plan.known += 1
     elif row.at > at:
         plan.new.append(row.answer)
-    elif revert or (row.at in (0, at) and (annotator, row.label) not in asked.said()):
+    elif revert or (row.at in (0, at) and not asked.had_said(annotator, row)):
         plan.new.append(row.answer.model_copy(update={"answered_at": None}))
     else:
-        since = "a skip" if latest.target is None else repr(asked.kind.current_text(latest.target) or "a dropped class")
+        since = _in_words(latest, asked.kind)
         plan.passed_over.append((row.place, f"it has since been corrected to {since}; pass --revert to go back"))
+
+
+def _in_words(vote: histories.Entry, kind: TaskKind) -> str:
+    if vote.periods:
+        return "other periods"
+    return "a skip" if vote.is_skip else repr(kind.current_text(vote.target) or "a dropped class")
 
 
 def _unread_answers(ledger: Ledger, topics: Topics) -> Iterator[tuple[str, Reply]]:

@@ -1,5 +1,6 @@
 """The rows of a file of labels or answers, in any format and from any tool, with their cells by field."""
 
+import datetime
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -26,20 +27,29 @@ from ..schemas.errors import LabelsieveError, describe
 from ..schemas.records import Answer
 from ..schemas.spelling import name_key
 from .label_studio.annotations import GUESS, NONE, TYPED, Task
+from .log_times import read_log_times
+from .tool_ranges import audacity_rows, studio_rows
 
 LABEL_FIELDS = ("label", "choice", TYPED, GUESS, NONE)
 _EXPORT_FIELDS = ("annotation_id", "updated_at", "voters", "excluded_users", "multi_label")
 """Columns of Label Studio's flat exports, as are all the label fields."""
-_FIELDS = tuple(
-    dict.fromkeys((*Answer.model_fields, "skip", "task", "unknown_classes", *LABEL_FIELDS, *_EXPORT_FIELDS))
-)
+_SHEET_FIELDS = ("skip", "task", "unknown_classes", "shown_from", "given")
+_FIELDS = tuple(dict.fromkeys((*Answer.model_fields, *_SHEET_FIELDS, *LABEL_FIELDS, *_EXPORT_FIELDS)))
 _FIELD_BY_KEY = {name_key(name): name for name in _FIELDS}
 _FLAGS = {"id": "sample_id", "label": "label", "annotator": "annotator", "time": "answered_at"}
-_PERIOD_NAMES = {"source": ("source",), "start": ("start", "starttime", "from"), "end": ("end", "endtime", "to")}
-_PERIOD = set(_PERIOD_NAMES)
+_LOG_NAMES = {
+    "source": ("source",),
+    "start": ("start", "starttime", "from", "begin", "started", "startedat"),
+    "end": ("end", "endtime", "to", "stop", "until", "finish", "ended", "endedat"),
+    "start_date": ("startdate",),
+    "end_date": ("enddate",),
+    "date": ("date", "day"),
+}
+_EDGES = {"start", "end"}
+_PERIOD = {"source", *_EDGES}
 _IDS = {"request_id", "sample_id"}
-_NEEDS = "a `label` column, and `request_id` or `sample_id`"
-_ADVICE = "name others with --id-column and --label-column"
+_NEEDS = "a `label` column, and `request_id` or `sample_id`, or in a table of periods `start` and `end`"
+_ADVICE = "name others with --id-column and --label-column, or with --start-column and --end-column"
 _EARLIEST, _LATEST = 1e8, 1e11
 """From 1973. An earlier time is a clock without its date, or a day's number."""
 
@@ -62,13 +72,19 @@ class _Table(NamedTuple):
 def read_label_rows(path: Path, columns: Columns, *, with_times: bool) -> list[LabelRow]:
     """A fault of the whole file raises LabelsieveError. `with_times`, any date in `answered_at` becomes RFC 3339.
 
-    A row that has a `source`, `start` and `end` in place of an id gets those times in seconds, or NaN.
+    Otherwise a row that has a `start` and an `end` in place of an id gets those in seconds.
     """
-    rows = [row for table in _tables(path, columns) for row in _by_field(path, table, columns)]
+    rows = [row for table in _tables(path, columns) for row in _by_field(path, _by_range(table), columns)]
     if why := why_vectors(row.cells.get("label") for row in rows):
         raise LabelsieveError(f"{path}: {why}")
-    _read_periods(path, [row.cells for row in rows if row.cells.keys() & _PERIOD], columns)
-    return _with_times(path, rows, columns) if with_times else rows
+    if with_times:
+        return _with_times(path, rows, columns)
+    read_log_times(path, [row.cells for row in rows if _is_of_log(row.cells)], columns)
+    return rows
+
+
+def _is_of_log(cells: dict[str, Any]) -> bool:
+    return not {"start", "start_date"}.isdisjoint(cells) and all(cells.get(name) in (None, "") for name in _IDS)
 
 
 def _fields_of(path: Path, names: Sequence[str], columns: Columns) -> dict[str, str]:
@@ -83,22 +99,40 @@ def _fields_of(path: Path, names: Sequence[str], columns: Columns) -> dict[str, 
         fields |= dict.fromkeys(
             [name for usual in USUAL_NAMES["label"] for name in keys if keys[name] == usual][:1], "label"
         )
-    if found.isdisjoint((*_IDS, "annotation_id")):
-        ids = {name: "sample_id" for name, key in keys.items() if key == "id" and "sample_id" not in given}
-        period = {name: field for name, key in keys.items() for field in _PERIOD - found if key in _PERIOD_NAMES[field]}
-        if not {*found, *period.values()} >= _PERIOD:
-            return fields | ids
-        if ids and found.isdisjoint(_PERIOD):
-            raise LabelsieveError(
-                f"{path}: give --id-column {min(ids)!r} if that names samples, "
-                "or --id-column '' to label all that lie between each start and end"
-            )
-        return fields | period
-    return fields
+    if not found.isdisjoint((*_IDS, "annotation_id")):
+        return fields | _edges_beside_id(keys, given)
+    ids = {name: "sample_id" for name, key in keys.items() if key == "id" and "sample_id" not in given}
+    log = {name: field for name, key in keys.items() for field in _LOG_NAMES.keys() - given if key in _LOG_NAMES[field]}
+    if not _has_edges({*found, *log.values()}):
+        return fields | ids
+    if EXPORTED in names:
+        return fields | log | dict.fromkeys(ids, "period_id")
+    if ids and found.isdisjoint(_PERIOD):
+        if "source" not in log.values():
+            return fields | ids | _edges_beside_id(keys, given)
+        raise LabelsieveError(
+            f"{path}: give --id-column {min(ids)!r} if that names samples, "
+            "or --id-column '' to label all that lie between each start and end"
+        )
+    return fields | log
+
+
+def _edges_beside_id(keys: dict[str, str], given: Collection[str]) -> dict[str, str]:
+    """Return the columns of an answer's periods. In a copy of the request's own record, they are its stretch."""
+    if not set(keys.values()).isdisjoint(map(name_key, ("requested_at", "model_version", "suggested_periods"))):
+        return {}
+    if "dueat" in keys.values() and "shownfrom" not in keys.values():
+        return {}
+    return {name: key for name, key in keys.items() if key in _EDGES and key not in given}
+
+
+def _has_edges(fields: Collection[str]) -> bool:
+    return all(edge in fields or f"{edge}_date" in fields for edge in _EDGES)
 
 
 def _is_header(fields: Collection[str]) -> bool:
-    return bool(_IDS & set(fields) or set(fields) >= _PERIOD) and not set(LABEL_FIELDS).isdisjoint(fields)
+    has_place = not _IDS.isdisjoint(fields) or _has_edges(fields)
+    return has_place and not {*LABEL_FIELDS, "periods"}.isdisjoint(fields)
 
 
 def _by_field(path: Path, table: _Table, columns: Columns) -> Iterator[LabelRow]:
@@ -116,19 +150,13 @@ def _by_field(path: Path, table: _Table, columns: Columns) -> Iterator[LabelRow]
             raise LabelsieveError(f"{path}: {why}")
     for place, cells, problem in table.rows:
         own = {field: cells[name] for name, field in fields.items() if name in cells}
-        if not problem and own.keys().isdisjoint((*LABEL_FIELDS, "status", "skip", "annotation_id")) and cells:
+        if (
+            not problem
+            and own.keys().isdisjoint((*LABEL_FIELDS, "periods", "status", "skip", "annotation_id"))
+            and cells
+        ):
             problem = f"has no `label`; its fields are {', '.join(cells):.200}"
         yield LabelRow(place, own, problem)
-
-
-def _read_periods(path: Path, rows: list[dict[str, Any]], columns: Columns) -> None:
-    """As one column, since a single date anywhere may show whether the day comes first."""
-    if cells := [None if (cell := row.get(end)) is None else str(cell) for row in rows for end in ("start", "end")]:
-        name = columns.named.get("start") or "start"
-        chunk = Chunk({name: pa.array(cells, pa.string())}, range(len(cells)))
-        seconds = FieldReader(path, columns).times(chunk, {"time": name}).values
-        for row, (start, end) in zip(rows, seconds.reshape(-1, 2).tolist(), strict=True):
-            row.update(start=start, end=end)
 
 
 def _with_times(path: Path, rows: list[LabelRow], columns: Columns) -> list[LabelRow]:
@@ -166,6 +194,8 @@ def _tables(path: Path, columns: Columns) -> Iterable[_Table]:
         return [_from_chunks(path, columns)]
     if is_json(path):
         return [_of_records(_from_json(path))]
+    if track := audacity_rows(path):
+        return [_of_records(LabelRow(*row) for row in track)]
     sheet = read_sheet(
         path, [*_FIELDS, *_PERIOD, "id", *USUAL_NAMES["label"], *columns.named.values()], columns.header_row
     )
@@ -173,6 +203,14 @@ def _tables(path: Path, columns: Columns) -> Iterable[_Table]:
     strip = str if {EXPORTED, "request_id"} & set(sheet.header.cells) else str.strip
     rows = ((f"line {line}", list(map(strip, cells))) for line, cells in sheet.rows)
     return [_under_header(path, sheet.header.cells, rows)]
+
+
+def _by_range(table: _Table) -> _Table:
+    """Return a row for each range of a flat export from Label Studio, and any other table as it is."""
+    if "annotation_id" not in table.names:
+        return table
+    ranges = [LabelRow(row.place, cells) for row in table.rows for cells in studio_rows(row.cells)]
+    return _of_records([*ranges, *(row for row in table.rows if row.problem)]) if ranges else table
 
 
 def _under_header(path: Path, names: list[str], rows: Iterable[tuple[str, Sequence[Any]]]) -> _Table:
@@ -195,7 +233,7 @@ def _from_workbook(path: Path, columns: Columns) -> Iterator[_Table]:
     sheets = []
     with open_sheets(path, columns.sheet) as visible:
         for sheet in visible:
-            rows = list(map(list, sheet.iter_rows(values_only=True)))
+            rows = [list(map(_value_of, cells)) for cells in sheet.iter_rows()]
             lines = [columns.header_row] if columns.header_row else range(1, len(rows) + 1)
             if line := next((n for n in lines if n <= len(rows) and _heads(path, _texts(rows[n - 1]), columns)), None):
                 sheets.append((sheet.title, rows, line))
@@ -210,6 +248,12 @@ def _from_workbook(path: Path, columns: Columns) -> Iterator[_Table]:
             if any(cell is not None for cell in cells) and cells != names
         )
         yield _under_header(path, _texts(names), below)
+
+
+def _value_of(cell: Any) -> Any:
+    """A workbook keeps a date as its midnight, and only the format tells the two apart."""
+    is_midnight = isinstance(cell.value, datetime.datetime) and cell.value.time() == datetime.time()
+    return cell.value.date() if is_midnight and "h" not in cell.number_format.lower() else cell.value
 
 
 def _texts(cells: list[Any]) -> list[str]:
@@ -271,10 +315,14 @@ def _from_record(place: str, record: Any) -> list[LabelRow]:
     if not isinstance(record, dict):
         return [LabelRow(place, {}, "is not a JSON object")]
     if "data" in record and "annotations" in record:
+        if ranges := studio_rows(record):
+            return [LabelRow(place, cells) for cells in ranges]
         try:
             rows = list(Task.model_validate(record).rows())
         except ValidationError as error:
             return [LabelRow(place, {}, describe(error))]
+        # A task of someone else's project that has no range and no choice says nothing.
+        rows = [row for row in rows if any(row.get(name) for name in (*_IDS, "label"))]
         return [LabelRow(place, dict(row)) for row in rows] or [LabelRow(place, {})]
     inner = {
         f"{name}.{key}": each for name, own in record.items() if isinstance(own, dict) for key, each in own.items()

@@ -1,78 +1,158 @@
-"""Labels for stretches of time, as a maintenance log has them, and the windows or frames that lie inside."""
+"""Imports the periods of a log into a stream, and labels the samples that the job has already met inside them."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from ..datasets.columns import listed
+from ..labeling.history import Act, Sample
+from ..labeling.periods import INSTANT
 from ..messaging.editor import Editor
-from ..messaging.topics.interface import Topics
-from ..schemas.codecs.samples import decode_samples
+from ..schemas.edits import Change
 from ..schemas.errors import LabelsieveError
-from ..schemas.extraction import OBJECT, window_seconds
-from ..schemas.identity import text_keys
-from ..schemas.records import Topic
-from ..stages.edits.imports import GivenLabel
+from ..schemas.extraction import OBJECT, SCENE
+from ..stages.edits import periods, retraction
+from ..stages.edits.periods import GivenPeriod
+from ..stages.label_update import label_by_periods
+from ..stages.periods.covers import merged
 from ..stages.work import StreamWork
 from .answer_files import FileLabel
+from .period_export import standing_rows
+from .sample_times import SampleTimes, last_readings, longest_sample, read_sample_times
 
-_PLACES = pa.schema(
-    {"id": pa.string(), "task": pa.string(), "source": pa.string(), "time": pa.float64(), "extractor": pa.string()}
-)
-_ROUNDING = 1e-3
-"""In seconds. Logs and spreadsheets keep no finer times."""
+_LATER_RECORDING = re.compile(r"(.*)#\d+", re.DOTALL)
 
 
-class Inside(NamedTuple):
-    """`empty` are the places of the rows whose period holds no sample."""
+@dataclass
+class LogImport:
+    """A stream's share of a log, from its checks to its result.
 
-    labels: list[GivenLabel]
-    empty: list[str]
+    The `unended` rows have an open end and no reading after their start, and are left out. The `standing` ones are
+    rows of an export that nobody has changed.
+    """
+
+    stream: str
+    samples: SampleTimes
+    periods: list[GivenPeriod] = field(default_factory=list)
+    unended: list[GivenPeriod] = field(default_factory=list)
+    standing: int = 0
+    _labels_before: dict[int, object] = field(default_factory=dict)
+
+    def propose(self, work: StreamWork) -> list[Change]:
+        """Return the changes. Any bad row is an error."""
+        if not self.periods:
+            return []
+        self._labels_before = {each.key: _classes_of(work, each) for each in self._stored_samples(work)}
+        return [*self._shortened(work), *periods.propose(work, self.periods)[0]]
+
+    def label_earlier_samples(self, work: StreamWork) -> tuple[int, int]:
+        """Label the samples that only their topic holds. Return how many labels have changed, and how many not."""
+        for source, start, end in self._ranges():
+            label_by_periods(work, source, start, end, self.samples.taken_in(work, source, start, end))
+        stored = self._stored_samples(work)
+        self.samples.add(stored)
+        changed = [each for each in stored if _classes_of(work, each) != self._labels_before.get(each.key)]
+        in_periods = {each.key for each in stored if any(e.act == Act.IN_IMPORTED_PERIOD for e in each.history)}
+        return len(changed), len(in_periods - {each.key for each in changed})
+
+    def empty_periods(self) -> list[GivenPeriod]:
+        return [each for each in self.periods if not self.samples.any_between(each.source, each.start, each.end)]
+
+    def unnamed_recordings(self) -> list[str]:
+        """Return the later recordings of the log's sources, such as `pump#2`, that have samples in their periods."""
+        by_source = self._by_source()
+        return [
+            name
+            for name in self.samples.sources
+            if name not in by_source and (later := _LATER_RECORDING.fullmatch(name))
+            if any(self.samples.any_between(name, each.start, each.end) for each in by_source.get(later[1], ()))
+        ]
+
+    def _by_source(self) -> dict[str, list[GivenPeriod]]:
+        by_source = defaultdict(list)
+        for period in self.periods:
+            by_source[period.source].append(period)
+        return by_source
+
+    def _ranges(self) -> list[tuple[str, float, float]]:
+        return [
+            (source, start, end)
+            for source, own in self._by_source().items()
+            for start, end in merged([(each.start, max(each.end, each.start + INSTANT)) for each in own])
+        ]
+
+    def _stored_samples(self, work: StreamWork) -> list[Sample]:
+        """Return those in the ledger that reach into a period."""
+        found = {
+            each.key: each
+            for source, start, end in self._ranges()
+            for each in work.labels.between(source, start - longest_sample(work), end)
+            if each.time is not None and start - (each.seconds or INSTANT) < each.time < end
+        }
+        return [each for each in found.values() if not each.is_imported_period]
+
+    def _shortened(self, work: StreamWork) -> Sequence[Change]:
+        """Retract the periods to which the log now gives an earlier end, as when an open one has been closed."""
+        ends: defaultdict[tuple[str, str, float, str], list[float]] = defaultdict(list)
+        for each in self.periods:
+            ends[each.source, each.task, each.start, each.label.casefold()].append(each.end + INSTANT)
+        too_long = [
+            row.key
+            for row in standing_rows(work, self._by_source())
+            if row.is_from_log
+            and row.end > max(ends.get((row.source, row.task, row.start, row.label.casefold()), [math.inf]))
+        ]
+        return retraction.propose(work, None, too_long)[0] if too_long else []
 
 
-def samples_inside(editor: Editor, stream: str, rows: Sequence[FileLabel]) -> Inside:
-    """A window must lie wholly inside. Of a scene and its objects, a row means the scene unless it names a task."""
-    if editor.topics is None:
-        raise LabelsieveError(f"the samples of a period are looked up on their topic: {editor.problem}")
-    sources = {row.period.source for row in rows if row.period}
-    sent = pa.Table.from_batches(_on_topic(editor.topics, stream, sources), _PLACES)
-    samples = editor.streams.read(stream, partial(_remembered, sent=sent, sources=sources)).sort_by("time")
-    by_source = {source: samples.filter(pc.equal(samples["source"], source)) for source in sources}
-    times = {source: np.asarray(own["time"]) for source, own in by_source.items()}
-    found = Inside([], [])
-    for given, (source, start, end) in ((row.given, row.period) for row in rows if row.period):
-        first, stop = np.searchsorted(times[source], [start - _ROUNDING, end - _ROUNDING])
-        ids = dict.fromkeys(
-            each["id"]
-            for each in by_source[source][first:stop].to_pylist()
-            if each["time"] + window_seconds(each["extractor"]) <= end + _ROUNDING
-            and (each["task"] == given.task if given.task else each["task"] != OBJECT)
-        )
-        found.labels.extend(given._replace(sample_id=each) for each in ids)
-        found.empty.extend([] if ids else [given.place])
-    return found
+def plan_log_import(editor: Editor, stream: str, rows: Sequence[FileLabel], source: str | None) -> LogImport:
+    """Give each row its source, its task and its end. `source` is for the rows that name none."""
+    samples = read_sample_times(editor.topics, stream, [row.period for row in rows if row.period])
+    return editor.streams.read(stream, partial(_plan, rows=rows, source=source, samples=samples))
 
 
-def _on_topic(topics: Topics, stream: str, sources: Collection[str]) -> Iterator[pa.RecordBatch]:
-    for piece in decode_samples(topics.read(Topic.SAMPLES)):
-        if piece.stream == stream:
-            samples = piece.samples.select(_PLACES.names)
-            yield samples.filter(pc.and_(pc.is_in(samples["source"], pa.array(sources)), samples["time"].is_valid()))
+def _plan(work: StreamWork, rows: Sequence[FileLabel], source: str | None, samples: SampleTimes) -> LogImport:
+    plan, latest = LogImport(work.name, samples), last_readings(work, samples)
+    standing = set()
+    if any(row.period and row.period.exported_id for row in rows):
+        standing = {_as_written(each.id, each.source, each.start, each.end, each.label) for each in standing_rows(work)}
+    for _, given, period in rows:
+        if period is None:
+            continue
+        own = period.source or source or _only_source(work.name, sorted(latest), given.place)
+        if _as_written(period.exported_id, own, period.start, period.end, given.label) in standing:
+            plan.standing += 1
+            continue
+        end = latest.get(own, -math.inf) if period.end == math.inf else period.end
+        for task in [given.task] if given.task else _tasks_of(work, samples, own):
+            row = GivenPeriod(
+                given.place, own, period.start, end, given.label, task, given.annotator, given.unknown_classes
+            )
+            (plan.periods if end >= period.start else plan.unended).append(row)
+    return plan
 
 
-def _remembered(work: StreamWork, sent: pa.Table, sources: Collection[str]) -> pa.Table:
-    """Those that the job has taken in, and those with a label or request that their topic no longer holds."""
-    keys = text_keys(sent["id"].combine_chunks())
-    taken = (work.shards.have_seen(keys) | work.labels.among(keys)) & ~work.journal.rules().is_erased(keys)
-    longest = {key.task: key.extractor for key in sorted(work.widths, key=lambda key: window_seconds(key.extractor))}
-    older = [
-        dict(
-            zip(_PLACES.names, (each.sample_id, each.task, each.source, each.time, longest.get(each.task)), strict=True)
-        )
-        for each in work.labels.find(set(work.labels.keys_of(sources=sources)) - set(keys.tolist())).values()
-        if each.time is not None
-    ]
-    return pa.concat_tables([sent.filter(taken), pa.Table.from_pylist(older, _PLACES)])
+def _as_written(period_id: str | None, source: str, start: float, end: float, label: str) -> tuple[object, ...]:
+    return period_id, source, round(start, 5), round(end, 5), label
+
+
+def _only_source(stream: str, sources: list[str], place: str) -> str:
+    if len(sources) != 1:
+        has = f"has {listed(sources)}" if sources else "has none yet"
+        raise LabelsieveError(f"{place}: names no source, and {stream!r} {has}; give --source or --source-column")
+    return sources[0]
+
+
+def _tasks_of(work: StreamWork, samples: SampleTimes, source: str) -> list[str]:
+    """Of a scene and its objects, a row means the scene unless it names a task."""
+    for tasks in samples.tasks_of(source), set(work.stats.intake.tasks):
+        if tasks - {OBJECT}:
+            return sorted(tasks - {OBJECT})
+    return [SCENE if work.settings.video and not work.settings.sensor else "default"]
+
+
+def _classes_of(work: StreamWork, sample: Sample) -> object:
+    return work.kind(sample.task).current_ids(sample.label.target)

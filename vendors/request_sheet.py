@@ -2,14 +2,13 @@
 
 import csv
 import io
-from base64 import b64decode
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..datasets.cells import guarded
 from ..datasets.paths import signed_link, write_file
-from ..features.previews.addresses import plot_in
+from ..features.previews.addresses import PLOT, plot_in
 from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import NONE_OF_THESE
 
@@ -18,7 +17,11 @@ REQUEST_COLUMNS = (
     *("batch", "stream", "task", "sample_id", "uri", "text", "suggested", "label", "skip", "annotator"),
     *("classes", "source", "time", "due_at", "class_version", "request_id"),
 )
+_SHOWN_COLUMNS = ("shown_from", "shown_to", "picked_from", "picked_to")
+_BESIDE_PICTURE = ("label", "start", "end", "skip", "uri", "suggested", *_SHOWN_COLUMNS)
 _WIDTHS = {"uri": 24, "text": 50, "label": 18, "skip": 6, "classes": 30, "due_at": 25, "request_id": 32}
+_WIDTHS |= dict.fromkeys(_SHOWN_COLUMNS, 26)
+_PIXELS_A_CHARACTER, _WIDEST_COLUMN, _POINTS_A_PIXEL = 7, 255, 0.75
 _CELL_CHARACTERS = 32_000
 """Just under Excel's limit, past which it spills the rest of a cell into new rows."""
 _SHEET_ROWS = 2**20 - 1
@@ -32,17 +35,34 @@ def check_sheet_name(path: Path) -> None:
         raise LabelsieveError(f"{path}: the name must end in .csv or .xlsx")
 
 
+def request_columns(path: Path, rows: Sequence[SheetRow]) -> Sequence[str]:
+    """Stretches add columns. Their pictures are wide, so a workbook has the cells to fill in before them."""
+    if not any(row.get("shown_from") for row in rows):
+        return REQUEST_COLUMNS
+    if is_workbook(path):
+        return list(dict.fromkeys([REQUEST_COLUMNS[0], *_BESIDE_PICTURE, *REQUEST_COLUMNS]))
+    return [*REQUEST_COLUMNS, *_SHOWN_COLUMNS, "start", "end"]
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() == ".xlsx"
+
+
 def write_sheet(
     path: Path, rows: Sequence[SheetRow], columns: Sequence[str] = REQUEST_COLUMNS, buckets: Collection[str] = ()
 ) -> None:
-    """A row's `classes` is a list. A `uri` in `buckets` gets a signed `link`. The file appears whole or not at all."""
+    """Write the file whole or not at all.
+
+    A row's `classes` is a list, and its `draw` makes the picture of its stretch. A `uri` in `buckets` gets a signed
+    `link`.
+    """
     check_sheet_name(path)
     rows = [_with_sets(row) if row.get("multi_label") else row for row in rows]
     links = [signed_link(row.get("uri"), buckets) for row in rows]
     if any(links):
         rows = [{**row, "link": link} for row, link in zip(rows, links, strict=True)]
         columns = [each for name in columns for each in (("uri", "link") if name == "uri" else (name,))]
-    write_file(path, _workbook(rows, columns) if path.suffix.lower() == ".xlsx" else _csv(rows, columns))
+    write_file(path, _workbook(rows, columns) if is_workbook(path) else _csv(rows, columns))
 
 
 def _with_sets(row: SheetRow) -> SheetRow:
@@ -92,9 +112,10 @@ def _workbook(rows: Sequence[SheetRow], columns: Sequence[str]) -> bytes:
     to_fill, wrapped = PatternFill("solid", fgColor="FFF7D6"), Alignment(wrap_text=True)
     for line, row in enumerate(rows, 2):
         for name, letter in letters.items():
-            shown = name == "uri" and _show_picture(sheet, row.get(name) or "", letter, line)
+            shown = name == "uri" and _show_picture(sheet, row, letter, line)
             _put(sheet[f"{letter}{line}"], "" if shown else _text(row.get(name)))
-        sheet[f"{letters['label']}{line}"].fill = to_fill
+        for name in ("label", "start", "end") if row.get("shown_from") else ("label",):
+            sheet[f"{letters[name]}{line}"].fill = to_fill
         if row.get("link"):
             sheet[f"{letters['link']}{line}"].hyperlink = row["link"]
         if "text" in letters:
@@ -116,29 +137,40 @@ def _put(cell: Any, text: str) -> Any:
     return cell
 
 
-def _show_picture(sheet: Any, uri: str, letter: str, line: int) -> bool:
-    """Draws the picture that a data URI or a window's address holds. Nothing is ever fetched."""
+def _show_picture(sheet: Any, row: SheetRow, letter: str, line: int) -> bool:
+    """Put the row's picture in its cell, and make room for it."""
     from openpyxl.drawing.image import Image as Drawing
+
+    if not (found := _picture_of(row)):
+        return False
+    picture, scale = found
+    picture.save(content := io.BytesIO(), "PNG", compress_level=3)
+    drawing = Drawing(content)
+    drawing.width, drawing.height = round(picture.width / scale), round(picture.height / scale)
+    sheet.add_image(drawing, f"{letter}{line}")
+    sheet.row_dimensions[line].height = max(_POINTS_A_PIXEL * drawing.height + 4, 15)
+    column = sheet.column_dimensions[letter]
+    column.width = min(max(column.width, drawing.width / _PIXELS_A_CHARACTER + 1), _WIDEST_COLUMN)
+    return True
+
+
+def _picture_of(row: SheetRow) -> tuple[Any, float] | None:
+    """Return the stretch, or else what a data URI or a window's address holds, with its pixels for each shown."""
+    uri = row.get("uri") or ""
+    if not (row.get("draw") or uri.startswith("data:image/") or PLOT.search(uri)):
+        return None
     from PIL import Image, ImageOps
 
-    kind, _, payload = uri.partition(";base64,")
-    if not ((plot := plot_in(uri)) or kind.startswith("data:image/")):
-        return False
-    content = io.BytesIO()
-    try:
-        picture = Image.open(io.BytesIO(plot or b64decode(payload)), formats=["PNG", "JPEG", "GIF", "WEBP"])
-        if picture.width * picture.height > 2**24:
-            return False
-        # Twice the size that it is shown at, so that it stays sharp when zoomed.
-        picture_shown = ImageOps.contain(picture.convert("RGBA"), (2 * _PICTURE_PIXELS, 2 * _PICTURE_PIXELS))
-        picture_shown.save(content, "PNG")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return False
-    drawing = Drawing(content)
-    drawing.width, drawing.height = picture_shown.width // 2, picture_shown.height // 2
-    sheet.add_image(drawing, f"{letter}{line}")
-    sheet.row_dimensions[line].height = max(0.75 * drawing.height + 4, 15)
-    return True
+    from ..features.previews.stretch_picture import MOST_HEIGHT, SCALE, inline_picture
+
+    if row.get("draw") and (stretch := row["draw"]()):
+        return stretch, SCALE
+    if plot := plot_in(uri):
+        window = Image.open(io.BytesIO(plot))
+        return window, max(window.height / MOST_HEIGHT, 1)
+    if picture := inline_picture(uri):
+        return ImageOps.contain(picture, (SCALE * _PICTURE_PIXELS, SCALE * _PICTURE_PIXELS)), SCALE
+    return None
 
 
 def _offer_classes(book: Any, rows: Sequence[SheetRow], letter: str) -> None:

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..labeling.history import standing_votes
+from ..labeling.history import (
+    FROM_PERIODS,
+    IMPORTED,
+    PERIOD,
+    Act,
+    Entry,
+    Sample,
+    last_import,
+    standing_entries,
+    standing_votes,
+)
 from ..learning.models.model import NO_MODEL
 from ..learning.training.label_errors import LabelError, label_errors
 from ..learning.training.state import TrainState
@@ -25,14 +35,36 @@ def doubted_labels(ledger: Ledger, stream: str, most: int, on_fold: Callable[[],
     streams = SqlStreams(ledger)
     given = streams.read(stream, lambda work: fit_input(work, NO_MODEL, work.versions.training()))
     state = TrainState(human=dict(given.human), classes={task: given.classes[task].names for task in given.human})
-    found = label_errors(state, given.settings, given.families, on_fold, streams.read(stream, _by_suspect))[:most]
-    return streams.read(stream, lambda work: _rows(work, found))
+    found = label_errors(state, given.settings, given.families, on_fold, streams.read(stream, _by_suspect))
+    return streams.read(stream, lambda work: _rows(work, _one_a_period(work, found)[:most]))
 
 
 def _by_suspect(work: StreamWork) -> list[int]:
     suspect = work.stats.review.suspect
     samples = work.labels.find(work.labels.touched_by(suspect.annotator)) if suspect else {}
     return [key for key, each in samples.items() if suspect and each.label.annotator == suspect.annotator]
+
+
+def _one_a_period(work: StreamWork, found: list[LabelError]) -> list[LabelError]:
+    """Keep only the most doubted of the windows to which one answer or one row of a log gave the same label."""
+    samples = work.labels.find([error.key for error in found])
+    firsts: dict[object, LabelError] = {}
+    for error in found:
+        sample = samples.get(error.key)
+        if sample and (entry := _period_entry(sample)):
+            firsts.setdefault((sample.source, entry.who, entry.given, entry.target), error)
+        else:
+            firsts[error.key] = error
+    return list(firsts.values())
+
+
+def _period_entry(sample: Sample) -> Entry | None:
+    """Return the entry of the period that gives a sample its label, if one does."""
+    entries = standing_entries(sample.history)
+    if sample.label.origin == PERIOD:
+        return next((each for each in entries if each.act == Act.IN_PERIOD), None)
+    imported = last_import(entries) if sample.label.origin == IMPORTED else None
+    return imported if imported and imported.act in FROM_PERIODS else None
 
 
 def _rows(work: StreamWork, found: list[LabelError]) -> list[dict[str, Any]]:
@@ -42,7 +74,7 @@ def _rows(work: StreamWork, found: list[LabelError]) -> list[dict[str, Any]]:
         request, sample, kind = requests.get(error.key), samples[error.key], work.kind(error.task)
         request = request if request and not request.cancelled else None
         votes = standing_votes(sample.history)
-        row = {
+        row: dict[str, Any] = {
             "batch": request and request.batch,
             "request_id": request and request_id(work.name, error.key),
             "stream": work.name,
@@ -58,7 +90,10 @@ def _rows(work: StreamWork, found: list[LabelError]) -> list[dict[str, Any]]:
             "classes": kind.classes.names(kind.classes.offered),
             "class_version": work.stats.controls.edition,
         }
-        rows.append(
-            {name: row.get(name) for name in REVIEW_COLUMNS} | ({"multi_label": True} if is_set(error.label) else {})
-        )
+        row = {name: row.get(name) for name in REVIEW_COLUMNS}
+        if is_set(error.label):
+            row["multi_label"] = True
+        if entry := _period_entry(sample):
+            row |= {"from_period": True, "given_by": [entry.who] if entry.who else []}
+        rows.append(row)
     return rows

@@ -27,7 +27,7 @@ app.add_typer(answers, name="answers", help="Import answers, find wrong ones, re
 
 @answers.command("import")
 @with_settings(*JOB)
-@with_columns("id", "label", "annotator", "time", numbers=None)
+@with_columns("id", "label", "annotator", "time", "start", "end", numbers=None)
 def import_answers(
     settings: Settings,
     columns: Columns,
@@ -49,7 +49,7 @@ def import_answers(
         entries = list(read_answers(file, defaults, columns))
         if entries and not any(entry.answer or entry.problem for entry in entries):
             raise LabelsieveError(f"{file}: no row has a label; if they are in another column, give --label-column")
-        plan = plan_import(entries, ledger, topics, time.time(), revert=revert)
+        plan = plan_import(entries, columns, ledger, topics, time.time(), revert=revert)
         topics.send([answer_message(answer) for answer in plan.new])
     for verdict, rows in (("rejected", plan.rejected), ("passed over", plan.passed_over)):
         for place, reason in rows:
@@ -63,8 +63,11 @@ def import_answers(
         "rejected": len(plan.rejected),
     }
     rest = "".join(f", {rows:,} {what}" for what, rows in counts.items() if rows)
-    say(f"{counted(len(plan.new) - skips, 'label')} imported{rest}.")
-    if plan.rejected and len(plan.rejected) + plan.blank == len(entries):
+    imported = f"{counted(len(plan.new) - skips, 'label')} imported"
+    if periods := sum(len(answer.periods or ()) for answer in plan.new):
+        imported = f"{counted(len(plan.new) - skips, 'answer')} imported with {counted(periods, 'period')}"
+    say(f"{imported}{rest}.")
+    if plan.rejected and not (plan.new or plan.known or plan.passed_over):
         raise LabelsieveError(f"{file}: every answer was rejected")
 
 
@@ -117,6 +120,8 @@ def _show_doubts(rows: list[dict[str, Any]]) -> None:
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
     for row in rows:
         source = ", ".join(row["given_by"]) or ("(no name)" if row["request_id"] else "(published)")
+        if row.get("from_period"):
+            source = f"a period of {source}" if row["given_by"] else "a period"
         label, suggested = (str(label_text(row[name])) for name in ("given", "suggested"))
         given = row["sample_id"], row["task"], label, source, f"{row['belief']:.0%}"
         table.add_row(*map(printable, (*given, suggested, f"{row['confidence']:.0%}")))
@@ -129,7 +134,8 @@ def retract(
     settings: Settings,
     annotator: Annotated[str | None, typer.Option(help="Whose labels. '' means those that name nobody.")] = None,
     ids: Annotated[
-        list[str] | None, typer.Option("--id", metavar="ID", help="A request_id or a sample's id. May be repeated.")
+        list[str] | None,
+        typer.Option("--id", metavar="ID", help="A request's, sample's or period's id. May be repeated."),
     ] = None,
     stream: Annotated[str | None, typer.Option(help="Only in this stream.")] = None,
 ) -> None:

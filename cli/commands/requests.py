@@ -26,27 +26,40 @@ def export(
     annotator: Annotated[
         str | None, typer.Option(help="Fill in this name, and leave out the requests that it has answered.")
     ] = None,
+    time_zone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Show the stretches' times in this zone. Default: UTC.")
+    ] = None,
     force: ForceOption = False,
 ) -> None:
     """Write the open requests to a spreadsheet, with an empty label column to fill in."""
     from ...ledger.ledger import Ledger
     from ...messaging.topics import open_topics
     from ...vendors.importing import still_open
-    from ...vendors.request_sheet import check_sheet_name, write_sheet
+    from ...vendors.readable_times import zone_named
+    from ...vendors.request_sheet import check_sheet_name, is_workbook, request_columns, write_sheet
+    from ...vendors.stretch_rows import with_stretches
 
     check_sheet_name(out)
+    zone = zone_named(time_zone)
     with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics:
         if not force:
             protect_answers(out, ledger, topics)
         wanted = still_open(ledger, topics, stream and ledger.choose_stream(stream), annotator)
-    write_sheet(out, [{**request, "annotator": annotator} for request in wanted], buckets=settings.signed_buckets)
+        rows = with_stretches(ledger, wanted, zone, with_pictures=is_workbook(out))
+    rows = [row | {"annotator": annotator} for row in rows]
+    write_sheet(out, rows, request_columns(out, rows), settings.signed_buckets)
     say(f"Wrote {counted(len(wanted), 'open request')} to {out}.")
     if wanted:
         named = " and `annotator`" if not annotator and any(request["votes"] > 1 for request in wanted) else ""
         say(f"Fill in `label`{named}, or put an x under `skip`. Then run: labelsieve answers import {out}")
     else:
         say("Nothing is waiting for a label. `labelsieve status` says why.")
-    if out.suffix.lower() == ".csv" and any(PLOT.search(request["uri"] or "") for request in wanted):
+    if any(row.get("shown_from") for row in rows):
+        say(
+            "A label alone is for the picked window. To label more of the stretch, fill in `start` and `end` too, "
+            "and add a row with the same `request_id` for each further period."
+        )
+    if not is_workbook(out) and any(PLOT.search(request["uri"] or "") for request in wanted):
         say("Its links to plots open while `labelsieve preview` runs. An .xlsx file shows the plots themselves.")
     if any(request.get("multi_label") for request in wanted):
         say(f"Write several classes as a;b, and no class as {NONE_OF_THESE}.")

@@ -9,12 +9,24 @@ from sqlalchemy import Connection
 
 from ...labeling.spending import Spending
 from ...labeling.stats import StreamStats
-from ..database.tables import IS_PENDING, SAME_KEY, dead_letters, features, labels, partitions, requests, sources
+from ...schemas.extraction import window_seconds
+from ..database.tables import (
+    IS_PENDING,
+    SAME_KEY,
+    chunks,
+    dead_letters,
+    features,
+    labels,
+    partitions,
+    requests,
+    sources,
+)
 from ..ledger import Ledger, StreamRow
 from ..stores.spending import read_spending
 
 _SAME_RATE = 1.4
 """Rates that differ by less than this factor count as one."""
+_ROUNDING = 1e-5
 
 
 class Activity(NamedTuple):
@@ -60,10 +72,38 @@ def _other_rates(connection: Connection, row: StreamRow) -> list[tuple[str, floa
 
 
 def lacks_newest(stats: StreamStats) -> Any:
-    """The labels that have no features from their task's newest extractor."""
+    """The labels that have no features from their task's newest extractor, and have not been cut anew for it."""
     newest = {key.task: key.extractor for key in stats.intake.widths}
     wanted = sql.case(newest, value=labels.c.task, else_="") if newest else ""
-    return ~sql.exists().where(SAME_KEY, features.c.extractor == wanted)
+    lacks = ~sql.exists().where(SAME_KEY, features.c.extractor == wanted)
+    for task, extractor in newest.items():
+        if stats.sensor.recipe and (seconds := window_seconds(extractor)):
+            lacks &= ~((labels.c.task == task) & _was_cut_anew(seconds))
+    return lacks
+
+
+def _was_cut_anew(seconds: float) -> Any:
+    """The windows of an old recipe whose time has a labelled window of this length, or whose readings are kept."""
+    other = labels.alias("other")
+    has_successor = sql.exists().where(
+        other.c.stream == labels.c.stream,
+        other.c.source == labels.c.source,
+        other.c.time > labels.c.time - seconds + _ROUNDING,
+        other.c.time < labels.c.end_time - _ROUNDING,
+        sql.func.abs(other.c.end_time - other.c.time - seconds) < _ROUNDING,
+        other.c.label.is_not(None),
+    )
+    has_readings = sql.exists().where(
+        chunks.c.stream == labels.c.stream,
+        chunks.c.kind == "readings",
+        ~chunks.c.is_recent,
+        chunks.c.source == labels.c.source,
+        chunks.c.first_time < labels.c.end_time,
+        chunks.c.last_time >= labels.c.time,
+    )
+    has_other_length = sql.func.abs(labels.c.end_time - labels.c.time - seconds) > _ROUNDING
+    has_old_features = labels.c.end_time.is_not(None) & sql.exists().where(SAME_KEY)
+    return has_old_features & ((has_other_length & has_successor) | has_readings)
 
 
 def _count_lacking(connection: Connection, stream: str, stats: StreamStats) -> int:
