@@ -121,8 +121,6 @@ def _edges_beside_id(keys: dict[str, str], given: Collection[str]) -> dict[str, 
     """Return the columns of an answer's periods. In a copy of the request's own record, they are its stretch."""
     if not set(keys.values()).isdisjoint(map(name_key, ("requested_at", "model_version", "suggested_periods"))):
         return {}
-    if "dueat" in keys.values() and "shownfrom" not in keys.values():
-        return {}
     return {name: key for name, key in keys.items() if key in _EDGES and key not in given}
 
 

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 from ..datasets.columns import listed
 from ..labeling.history import Act, Sample
@@ -14,6 +14,7 @@ from ..messaging.editor import Editor
 from ..schemas.edits import Change
 from ..schemas.errors import LabelsieveError
 from ..schemas.extraction import OBJECT, SCENE
+from ..schemas.label_sets import members
 from ..stages.edits import periods, retraction
 from ..stages.edits.periods import GivenPeriod
 from ..stages.label_update import label_by_periods
@@ -58,8 +59,13 @@ class LogImport:
         in_periods = {each.key for each in stored if any(e.act == Act.IN_IMPORTED_PERIOD for e in each.history)}
         return len(changed), len(in_periods - {each.key for each in changed})
 
+    @property
+    def rows(self) -> list[GivenPeriod]:
+        """The periods, with one for a row that applies to several tasks."""
+        return list({each._replace(task=""): each for each in self.periods}.values())
+
     def empty_periods(self) -> list[GivenPeriod]:
-        return [each for each in self.periods if not self.samples.any_between(each.source, each.start, each.end)]
+        return [each for each in self.rows if not self.samples.any_between(each.source, each.start, each.end)]
 
     def unnamed_recordings(self) -> list[str]:
         """Return the later recordings of the log's sources, such as `pump#2`, that have samples in their periods."""
@@ -96,14 +102,14 @@ class LogImport:
 
     def _shortened(self, work: StreamWork) -> Sequence[Change]:
         """Retract the periods to which the log now gives an earlier end, as when an open one has been closed."""
-        ends: defaultdict[tuple[str, str, float, str], list[float]] = defaultdict(list)
+        ends: defaultdict[tuple[object, ...], list[float]] = defaultdict(list)
         for each in self.periods:
-            ends[each.source, each.task, each.start, each.label.casefold()].append(each.end + INSTANT)
+            ends[each.source, each.task, each.start, members(each.label.casefold())].append(each.end + INSTANT)
         too_long = [
             row.key
             for row in standing_rows(work, self._by_source())
             if row.is_from_log
-            and row.end > max(ends.get((row.source, row.task, row.start, row.label.casefold()), [math.inf]))
+            and row.end > max(ends.get((row.source, row.task, row.start, members(row.label.casefold())), [math.inf]))
         ]
         return retraction.propose(work, None, too_long)[0] if too_long else []
 
@@ -116,7 +122,7 @@ def plan_log_import(editor: Editor, stream: str, rows: Sequence[FileLabel], sour
 
 def _plan(work: StreamWork, rows: Sequence[FileLabel], source: str | None, samples: SampleTimes) -> LogImport:
     plan, latest = LogImport(work.name, samples), last_readings(work, samples)
-    standing = set()
+    tasks_of, standing = cache(partial(_tasks_of, work, samples)), set()
     if any(row.period and row.period.exported_id for row in rows):
         standing = {_as_written(each.id, each.source, each.start, each.end, each.label) for each in standing_rows(work)}
     for _, given, period in rows:
@@ -127,16 +133,16 @@ def _plan(work: StreamWork, rows: Sequence[FileLabel], source: str | None, sampl
             plan.standing += 1
             continue
         end = latest.get(own, -math.inf) if period.end == math.inf else period.end
-        for task in [given.task] if given.task else _tasks_of(work, samples, own):
-            row = GivenPeriod(
-                given.place, own, period.start, end, given.label, task, given.annotator, given.unknown_classes
-            )
-            (plan.periods if end >= period.start else plan.unended).append(row)
+        row = GivenPeriod(given.place, own, period.start, end, given.label, "", given.annotator, given.unknown_classes)
+        if end < period.start:
+            plan.unended.append(row)
+        else:
+            plan.periods += [row._replace(task=task) for task in ([given.task] if given.task else tasks_of(own))]
     return plan
 
 
 def _as_written(period_id: str | None, source: str, start: float, end: float, label: str) -> tuple[object, ...]:
-    return period_id, source, round(start, 5), round(end, 5), label
+    return period_id, source, round(start, 5), round(end, 5), members(label)
 
 
 def _only_source(stream: str, sources: list[str], place: str) -> str:

@@ -180,7 +180,7 @@ def _propose(work: "StreamWork", rows: list["FileLabel"], log: "LogImport | None
 
 
 def _periods_imported(logs: list["LogImport"]) -> str:
-    imported = counted(sum(len(log.periods) for log in logs), "period")
+    imported = counted(sum(len(log.rows) for log in logs), "period")
     standing = sum(log.standing for log in logs)
     return f"{imported} imported, {standing:,} already there." if standing else f"{imported} imported."
 

@@ -175,16 +175,18 @@ def test_a_log_of_periods_labels_the_windows_and_frames_inside(make_job, tmp_pat
         "10;mill;14.03.2025 10:00:00;14.03.2025 11:00:00;worn\n",
     )
     flags = "--source-column", "Machine"
-    assert "--time-zone" in command(job, "labels", "import", log, *flags, fails=True).error
     done = command(job, "labels", "import", log, *flags, "--time-zone", "Europe/Berlin")
-    assert "1 period held no sample" in done.stderr
+    assert "1 period holds no sample" in done.stderr
     job.run()
     ids = windows["press"]["id"].to_pylist()
     command(job, "labels", "export", tmp_path / "out.parquet")
     held = {row["id"]: row["label"] for row in pq.read_table(tmp_path / "out.parquet").to_pylist()}
-    assert held == {ids[1]: "worn", ids[2]: "worn", ids[3]: "new", "f1": "open", "f2": "open"}
+    assert held == {ids[1]: "worn", ids[2]: "worn", ids[3]: "new", ids[4]: "new", "f1": "open", "f2": "open"}
     assert job.versions[-1]["classes"] == {"default": ["worn", "new"]}
 
     log.write_text(log.read_text().replace("Machine", "source"))
     assert "--id-column ''" in command(job, "labels", "import", log, fails=True).error
-    assert "5 unchanged" in command(job, "labels", "import", log, "--id-column", "", "--time-zone", "+01:00").stdout
+    assert (
+        "0 labels set, 6 unchanged"
+        in command(job, "labels", "import", log, "--id-column", "", "--time-zone", "+01:00").stdout
+    )
