@@ -45,6 +45,9 @@ _LOG_NAMES = {
     "end_date": ("enddate",),
     "date": ("date", "day"),
 }
+_OF_REQUESTS = ("requested_at", "model_version", "suggested_periods", "annotation_id")
+_STUDIO_PERIODS = ("regions", "first_frame", "last_frame")
+"""The bridge's controls for periods, which its flat exports do not give in full."""
 _EDGES = {"start", "end"}
 _PERIOD = {"source", *_EDGES}
 _IDS = {"request_id", "sample_id"}
@@ -118,8 +121,8 @@ def _fields_of(path: Path, names: Sequence[str], columns: Columns) -> dict[str, 
 
 
 def _edges_beside_id(keys: dict[str, str], given: Collection[str]) -> dict[str, str]:
-    """Return the columns of an answer's periods. In a copy of the request's own record, they are its stretch."""
-    if not set(keys.values()).isdisjoint(map(name_key, ("requested_at", "model_version", "suggested_periods"))):
+    """Return the columns of an answer's periods. In a copy of a request or its task, they are its stretch."""
+    if not set(keys.values()).isdisjoint(map(name_key, _OF_REQUESTS)):
         return {}
     return {name: key for name, key in keys.items() if key in _EDGES and key not in given}
 
@@ -154,6 +157,8 @@ def _by_field(path: Path, table: _Table, columns: Columns) -> Iterator[LabelRow]
             and cells
         ):
             problem = f"has no `label`; its fields are {', '.join(cells):.200}"
+        if "annotation_id" in own and any(cells.get(name) not in (None, "") for name in _STUDIO_PERIODS):
+            problem = "has periods, which only Label Studio's full JSON export gives; export that"
         yield LabelRow(place, own, problem)
 
 

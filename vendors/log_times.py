@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..datasets.chunks import Chunk
-from ..datasets.columns import Columns
+from ..datasets.columns import SHEET_DATES, Columns
 from ..datasets.fields import FieldReader
 
 _STILL_GOING = ("", "open", "ongoing", "now")
@@ -24,6 +24,8 @@ def read_log_times(path: Path, rows: list[dict[str, Any]], columns: Columns) -> 
     if not rows:
         return
     starts, ends = ([_written(row, edge) for row in rows] for edge in ("start", "end"))
+    if columns.time_unit == SHEET_DATES:
+        ends = [str(int(end) + 1) if end.isdecimal() else end for end in ends]
     is_open = [end.casefold() in _STILL_GOING for end in ends]
     is_day = [bool(_DATE_ALONE.fullmatch(end)) for end in ends]
     # Not every day has 24 hours, so its end is found by its last second.

@@ -71,6 +71,11 @@ def test_the_forms_of_a_log_are_read(tmp_path, name, text, period):
     assert periods_in(tmp_path / name) == [(*period, "hum")]
 
 
+def test_a_date_that_lost_its_format_is_a_whole_day_too(tmp_path):
+    (tmp_path / "a.csv").write_text(HEADER + "p,45720,45720,hum")
+    assert periods_in(tmp_path / "a.csv", time_unit="excel") == [("p", DAY, DAY + 86_400, "hum")]
+
+
 def test_a_whole_day_follows_the_zone_and_a_workbook_s_format(tmp_path):
     book, day = Workbook(), datetime.date(2025, 10, 26)
     for row in (["start", "end", "label"], [day, day, "long"], [day, datetime.datetime(2025, 10, 27), "long"]):
@@ -89,6 +94,7 @@ def test_a_whole_day_follows_the_zone_and_a_workbook_s_format(tmp_path):
         (HEADER + "p,5,4,hum", "ends before it starts"),
         ("when,label\n5,hum", "`start` and `end`"),
         ("request_id,sample_id,start,end,label\nr1,a,1,2,hum", "`answers import` takes"),
+        ("annotation_id,sample_id,label,regions\n1,a,hum,[{}]", "full JSON export"),
     ],
 )
 def test_a_log_that_is_unclear_is_refused(tmp_path, text, cause):
