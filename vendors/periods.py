@@ -51,8 +51,9 @@ class LogImport:
 
     def label_earlier_samples(self, work: StreamWork) -> tuple[int, int]:
         """Label the samples that only their topic holds. Return how many labels have changed, and how many not."""
-        for source, start, end in self._ranges():
-            label_by_periods(work, source, start, end, self.samples.taken_in(work, source, start, end))
+        for source, start, end in self._ranges(gap=longest_sample(work)):
+            if others := self.samples.only_on_topic(work, source, start, end):
+                label_by_periods(work, source, start, end, others)
         stored = self._stored_samples(work)
         self.samples.add(stored)
         changed = [each for each in stored if _classes_of(work, each) != self._labels_before.get(each.key)]
@@ -83,11 +84,11 @@ class LogImport:
             by_source[period.source].append(period)
         return by_source
 
-    def _ranges(self) -> list[tuple[str, float, float]]:
+    def _ranges(self, gap: float = 0) -> list[tuple[str, float, float]]:
         return [
             (source, start, end)
             for source, own in self._by_source().items()
-            for start, end in merged([(each.start, max(each.end, each.start + INSTANT)) for each in own])
+            for start, end in merged([(each.start, max(each.end, each.start + INSTANT)) for each in own], gap)
         ]
 
     def _stored_samples(self, work: StreamWork) -> list[Sample]:

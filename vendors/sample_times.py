@@ -68,15 +68,15 @@ class SampleTimes:
         for source, own in by_source.items():
             self._cover(source, *np.array(own).T)
 
-    def taken_in(self, work: StreamWork, source: str, start: float, end: float) -> list[Sample]:
-        """Return those near this period that the job has taken in. It labels the others when it meets them."""
+    def only_on_topic(self, work: StreamWork, source: str, start: float, end: float) -> list[Sample]:
+        """Return those near this period that the job has taken in, and for which the ledger has no label or request."""
         if (own := self._by_source.get(source)) is None:
             return []
         first, stop = np.searchsorted(np.asarray(own["time"]), [start - longest_sample(work), end])
         if not len(near := own[first:stop]):
             return []
         keys = text_keys(near["id"].combine_chunks())
-        is_taken = work.shards.have_seen(keys) & ~work.journal.rules().is_erased(keys)
+        is_taken = work.shards.have_seen(keys) & ~work.labels.among(keys) & ~work.journal.rules().is_erased(keys)
         return [
             Sample(
                 key,

@@ -4,6 +4,7 @@ import csv
 import datetime
 import json
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from labelsieve.datasets.columns import Columns
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.vendors.answer_files import read_file_labels
 from tests.periods.support import SENSOR, START, exported, labels_by_time, mark_all, send_readings
+from tests.support.servers import environment
 from tests.vendors.support import command
 
 HEADER = "source,start,end,label\n"
@@ -177,3 +179,19 @@ def test_sets_take_every_period_over_a_window(make_job, tmp_path):
     assert labels_by_time(job) == {0: ["leak", "running"], 2: ["running"]}
     assert [row["label"] for row in periods_of(job, path)] == ['["running"]', '["leak"]']
     assert "2 already there" in command(job, "labels", "import", path).stdout
+
+
+@pytest.mark.kafka
+@pytest.mark.postgres
+@pytest.mark.slow
+def test_a_log_outlives_the_recipe_on_kafka_and_postgres(make_job, on_kafka, on_postgres, tmp_path):
+    job = make_job(sensor=SENSOR, rate=0, **on_kafka, **on_postgres)
+    run = partial(command, job, env=environment(**on_kafka, **on_postgres))
+    send_readings(job, 120)
+    job.run()
+    assert "40 labels set" in run("labels", "import", log_of(tmp_path, (0, 40, "hum"), (80, None, "rattle"))).stdout
+    job.restart(sensor=SENSOR | {"window": 4})
+    send_readings(job, 20, START + 1_000)
+    job.run()
+    assert "2 periods" in run("labels", "export", "--periods", tmp_path / "a.csv").stdout
+    assert json.loads(run("status", "--json").stdout)["streams"]["s"]["labels_without_features"] == 0
