@@ -121,6 +121,12 @@ def target_of_answer(periods: Sequence[Period], sample: Sample, request: Request
     return entry.target if entry else None
 
 
+def borders_between(starts: Doubles, seconds: float, first: float, last: float) -> list[float]:
+    """Divide the time from `first` to `last` among windows in order. Return where each share begins, and `last`."""
+    between = (starts[:-1] + seconds + starts[1:]) / 2 if seconds else starts[1:]
+    return [first, *between.round(9).tolist(), last]
+
+
 def window_entries(
     starts: Doubles, seconds: float, periods: Sequence[StandingPeriod], kind: TaskKind
 ) -> list[Entry | None]:

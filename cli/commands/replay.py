@@ -48,6 +48,12 @@ def replay(
     vendor_delay: Annotated[int, typer.Option(help="Batches until an answer comes.", rich_help_panel=_VENDOR)] = 0,
     vendor_error: Annotated[float, typer.Option(help="The share answered wrongly.", rich_help_panel=_VENDOR)] = 0,
     vendor_loss: Annotated[float, typer.Option(help="The share never answered.", rich_help_panel=_VENDOR)] = 0,
+    surroundings: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=100, help="It marks every period within so many rows of each pick.", rich_help_panel=_VENDOR
+        ),
+    ] = None,
 ) -> None:
     """Show what a strategy would have bought and reached on data that already has labels."""
     from ...learning.selection.strategies.registry import strategy_for
@@ -59,8 +65,9 @@ def replay(
 
     flaws = Flaws(vendor_delay, vendor_error, vendor_loss)
     shared = settings.for_stream(stream or "")
+    surroundings = shared.surroundings if surroundings is None else surroundings
     caps = [cap for cap in (shared.max_labels, daily_cap(settings)) if cap is not None]
-    shared = shared.model_copy(update={"max_labels": min(caps, default=None)})
+    shared = shared.model_copy(update={"max_labels": min(caps, default=None), "surroundings": surroundings or 0})
     each = [shared.model_copy(update={"strategy": name}) for name in dict.fromkeys(strategies or [shared.strategy])]
     for candidate in each:
         strategy_for(candidate)
@@ -82,12 +89,15 @@ def replay(
 
 
 def _table(runs: list[dict[str, Any]]) -> Table:
-    numbers = (Column(name, justify="right") for name in ("labels", "share", "accuracy", "macro F1", "mean recall"))
+    counts = {"labels": "labels"}
+    if any(run["periods_drawn"] for run in runs):
+        counts = {"answers": "labels", "periods": "periods_drawn"}
+    numbers = (Column(name, justify="right") for name in (*counts, "share", "accuracy", "macro F1", "mean recall"))
     table = Table("picks", *numbers, box=None)
     for run in runs:
         shares = (
             "-" if run[name] is None else f"{run[name]:.1%}"
             for name in ("share", "accuracy", "macro_f1", "mean_recall")
         )
-        table.add_row(printable(run["name"]), f"{run['labels']:,}", *shares)
+        table.add_row(printable(run["name"]), *(f"{run[name]:,}" for name in counts.values()), *shares)
     return table

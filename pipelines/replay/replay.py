@@ -77,6 +77,7 @@ class Run:
     requests: pa.Table
     labels_per_batch: list[int]
     curve: list[Point]
+    periods_drawn: int = 0
     live: Serving | None = None
     whole_file: Serving | None = None
 
@@ -164,7 +165,7 @@ class Replay:
                 for each in result.requests
             ]
             per_batch.append(len(result.requests))
-            vendor.take(batch, [request["sample_id"] for request in result.requests])
+            vendor.take_requests(batch, result.requests)
             self._deliver(sieve, vendor, batch)
             if batch + 1 in tested_after and self.dataset.scorable:
                 curve.append(Point(sum(per_batch), self.quality(self._predict(sieve))))
@@ -174,7 +175,15 @@ class Replay:
         if error := sieve.stats.fit_error:
             raise LabelsieveError(f"the last fit failed: {error}")
         predictions = self._predict(sieve)
-        run = Run(name, sieve, predictions, pa.Table.from_pylist(requests, REQUESTS), per_batch, curve)
+        run = Run(
+            name,
+            sieve,
+            predictions,
+            pa.Table.from_pylist(requests, REQUESTS),
+            per_batch,
+            curve,
+            sieve.stats.periods_drawn,
+        )
         if not self.dataset.scorable:
             return run
         curve.append(Point(sum(per_batch), self.quality(predictions)))
@@ -195,6 +204,8 @@ class Replay:
 
         def at_random(rate: float, name: str, turn: int = 0, points: int = 1) -> Run:
             settings = shared.model_copy(update=unlimited | {"rate": rate, "seed": shared.seed + turn})
+            # All labels are those of every row, however the others are bought.
+            settings = settings.model_copy(update={"surroundings": 0}) if rate == 1 else settings
             return replace(self, points=points).run(settings, name)
 
         def against(chosen: Run) -> list[list[Run]]:

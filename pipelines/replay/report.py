@@ -53,6 +53,7 @@ def _row(group: list[Run], measure: str, rows: int) -> dict[str, Any]:
     return {
         "name": run.name,
         "labels": run.labels,
+        "periods_drawn": run.periods_drawn,
         "share": run.labels / rows,
         **{name: run.quality and fmean(each.score(name) for each in group) for name in MEASURES},
         "live": _serving([each.live for each in group if each.live]),
@@ -109,8 +110,10 @@ def write(folder: Path, title: str, comparison: Comparison, summary: dict[str, A
 def _verdict(comparison: Comparison, rows: int) -> list[str]:
     best, measure = comparison.best, comparison.measure
     bought = f"{best.name} bought {best.labels:,} of {rows:,} labels"
+    if best.periods_drawn:
+        bought = f"{best.name} bought {best.labels:,} answers, in which {best.periods_drawn:,} periods were drawn,"
     if best.quality is None or comparison.everything is None:
-        return [f"{bought}.", "No test row has a label, so accuracy was not measured."]
+        return [f"{bought.rstrip(',')}.", "No test row has a label, so accuracy was not measured."]
     lines = []
     if len(tied := [run.name for run in comparison.tied]) > 1:
         lines.append(f"{', '.join(tied[:-1])} and {tied[-1]} tie, within what chance does.")

@@ -3,11 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
+from ...labeling.periods import borders_between
+from ...learning.data.rows import Rows
 from ...schemas.errors import LabelsieveError
+from ...schemas.extraction import window_seconds
+from ...schemas.label_sets import label_value
+from ...schemas.records import LabelRequest
 from .data import Dataset
+
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Flaws:
 class Vendor:
     """Each row's fate follows from the seed, so every strategy meets the same vendor.
 
+    For a request with a stretch, it marks every run of one class there. A run's fate is that of its first row.
     A wrong answer is another class among those bought so far, so that unbought labels have no influence.
     """
 
@@ -40,6 +51,8 @@ class Vendor:
         self._draws = np.random.default_rng([seed, 1]).random((len(self._labels), 3))
         self._classes: defaultdict[str, set[str]] = defaultdict(set)
         self._queue: dict[int, list[str]] = {}
+        self._stretches: dict[str, tuple[float, float]] = {}
+        self._train = dataset.train
 
     def take(self, batch: int, sample_ids: Sequence[str]) -> None:
         self._queue[batch + self._flaws.delay] = list(sample_ids)
@@ -47,13 +60,43 @@ class Vendor:
             if (label := self._labels[row]) is not None:
                 self._classes[self._tasks[row]].add(label)
 
-    def answers(self, batch: int) -> dict[str, str | None]:
-        """What arrives after this batch, by sample id. A row without a label is skipped."""
-        asked = self._queue.pop(batch, [])
-        return {each: self._answer(self._rows[each]) for each in asked if not self._lost(self._rows[each])}
+    def take_requests(self, batch: int, requests: Sequence[LabelRequest]) -> None:
+        """Like `take`, and note the stretches that the requests show."""
+        self.take(batch, [each["sample_id"] for each in requests])
+        for request in requests:
+            if (start := request.get("start")) is not None and (end := request.get("end")) is not None:
+                self._stretches[request["sample_id"]] = start, end
+
+    def answers(self, batch: int) -> dict[str, Any]:
+        """What arrives after this batch, by sample id: a label, or periods. Where no row has a label, it skips."""
+        asked = [each for each in self._queue.pop(batch, []) if not self._lost(self._rows[each])]
+        return {
+            each: self._periods(self._rows[each], *self._stretches[each]) or None
+            if each in self._stretches
+            else self._answer(self._rows[each])
+            for each in asked
+        }
 
     def still_due(self) -> list[int]:
         return sorted(self._queue)
+
+    @cached_property
+    def _places(self) -> Rows:
+        return Rows.places_of(self._train)
+
+    def _periods(self, picked: int, start: float, end: float) -> list[dict[str, Any]]:
+        places = self._places
+        [(task, rows)] = ((task, own) for task, own in places.members.items() if picked in own)
+        length, times = window_seconds(task.extractor), places.times[rows]
+        is_shown = (times >= start) & (times < end) & (times + length <= end + _ROUNDING)
+        rows = rows[is_shown & (places.sources[rows] == places.sources[picked])]
+        rows = rows[np.argsort(places.times[rows], kind="stable")]
+        borders, periods = borders_between(places.times[rows], length, start, end), []
+        for label, run in groupby(range(len(rows)), lambda place: self._labels[rows[place]]):
+            if label is not None and (own := list(run)):
+                given = label_value(self._answer(rows[own[0]]))
+                periods.append({"start": borders[own[0]], "end": borders[own[-1] + 1], "label": given})
+        return periods
 
     def _lost(self, row: int) -> bool:
         return bool(self._draws[row, 0] < self._flaws.loss)

@@ -29,7 +29,6 @@ from .spacing import spaced
 
 _PLAIN_ANSWERS = 5
 """After so many answers in a row without periods, the vendor is taken to label single windows."""
-SPACING = 1
 _WAITING_POOLS = 10
 """While a pick waits for a fit, the pool may be this many times its size, so the new model chooses."""
 
@@ -179,5 +178,5 @@ class Decider:
         rng = np.random.default_rng([settings.seed, stats.picking.last_pick.number])
         if not settings.shown_each_way or stats.periods.plain_answers >= _PLAIN_ANSWERS:
             return select(scores, strategy, plan, rng)
-        seconds = (SPACING * settings.shown_each_way + 0.5) * usual_step(self.work, rows)
+        seconds = (settings.shown_each_way + 0.5) * usual_step(self.work, rows)
         return spaced(rows, plan, lambda each: select(scores, strategy, each, rng), seconds)

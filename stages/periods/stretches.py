@@ -5,11 +5,11 @@ from itertools import groupby
 
 import numpy as np
 
+from ...labeling.periods import borders_between
 from ...learning.data.rows import Rows
 from ...learning.models.model import Model
 from ...learning.models.scores import Scores
 from ...learning.selection.candidates import Candidates
-from ...schemas.arrays import Doubles
 from ...schemas.extraction import window_seconds
 from ...schemas.records import SuggestedPeriod
 from ..targets import as_targets
@@ -77,16 +77,12 @@ def suggested_periods(work: StreamWork, model: Model, stretch: ChosenStretch) ->
     ids = [kind.classes.exactly(name, model.edition) for name in model.tasks[task].classes]
     targets = as_targets(model.tasks[task].kind.decide(scores.predicted(task))[order], kind, ids)
     names = [kind.classes.names(kind.current_ids(target) or ()) for target in targets]
-    borders = _borders(stretch, stretch.samples.rows.times[order], window_seconds(task.extractor))
+    borders = borders_between(
+        stretch.samples.rows.times[order], window_seconds(task.extractor), stretch.start, stretch.end
+    )
     periods = []
     for name in sorted({name for own in names for name in own}):
         for has_name, run in groupby(range(len(names)), lambda row, name=name: name in names[row]):  # type: ignore[misc]
             if has_name and (rows := list(run)):
                 periods.append(SuggestedPeriod(start=borders[rows[0]], end=borders[rows[-1] + 1], label=name))
     return sorted(periods, key=lambda each: each["start"])
-
-
-def _borders(stretch: ChosenStretch, times: Doubles, length: float) -> list[float]:
-    """Return where each sample's share of the stretch begins, and where the last one's ends."""
-    between = (times[:-1] + length + times[1:]) / 2 if length else times[1:]
-    return [stretch.start, *between.round(9).tolist(), stretch.end]

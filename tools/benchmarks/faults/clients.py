@@ -33,6 +33,14 @@ def true_label(sample_id: str) -> str:
     return f"class-{int(sample_id.rpartition('-')[2]) // _RUN % _CLASSES}"
 
 
+def _label_or_periods(request: dict[str, Any]) -> dict[str, Any]:
+    """Two in three requests that show a stretch get a period, from their own sample to the stretch's end."""
+    label = true_label(request["sample_id"])
+    if request.get("start") is None or int(request["request_id"][-4:], 16) % 3 == 0:
+        return {"label": label}
+    return {"periods": [{"start": request["time"], "end": request["end"], "label": label}]}
+
+
 def holdout_rows(count: int) -> Iterator[dict[str, Any]]:
     noise = np.random.default_rng(1).normal(size=(count, _WIDTH))
     for number, own in enumerate(noise):
@@ -182,7 +190,7 @@ class Vendor(_Client):
             while due or not self._stopping.is_set():
                 for value in () if self._stopping.is_set() else _values(consumer):
                     request = json.loads(value)
-                    answer = {"request_id": request["request_id"], "label": true_label(request["sample_id"])}
+                    answer = {"request_id": request["request_id"]} | _label_or_periods(request)
                     for _ in range(1 + (self._random.random() < 0.2)):
                         heapq.heappush(
                             due, (time.monotonic() + self._random.uniform(0, self._delay), json.dumps(answer).encode())

@@ -41,6 +41,7 @@ def verify(
             for stream, sample, label in connection.execute(sql.text(_LABELS))
         }
         held = [tuple(row) for row in connection.execute(sql.text(_HELD_OUT))]
+        places = {tuple(row[:3]): row[3] is not None for row in connection.execute(sql.text(_PLACES))}
     stream_stats = {name: own["intake"] | own["requests"] | own["training"] for name, own in stored.items()}
     samples = _check_samples(verdict, topics, stream_stats)
     requests = _check_requests(verdict, topics, labels)
@@ -51,6 +52,7 @@ def verify(
     verdict.check("day over budget", [(day, count) for day, count in days.items() if count > max_per_day])
     verdict.counts["labels allowed"] = min(sum(allowed.values()), max_per_day * max(len(days), 1))
     _check_answers(verdict, topics, requests, labels, stream_stats)
+    _check_periods(verdict, topics, places)
     _check_readings(verdict, topics, stored)
     _check_events(verdict, topics)
     verdict.check("held-out sample lost or learnt", [(held_out, len(held))] if len(held) != held_out else [])
@@ -67,6 +69,7 @@ def verify(
 
 _STATS = "SELECT name, stats FROM streams"
 _LABELS = "SELECT stream, sample_id, label FROM requests"
+_PLACES = "SELECT stream, source, time, label FROM labels JOIN features USING (stream, key)"
 _HELD_OUT = """SELECT stream, sample_id FROM labels JOIN features USING (stream, key)
     WHERE origin = 'holdout' AND label IS NULL"""
 
@@ -161,11 +164,32 @@ def _check_requests(verdict: Verdict, topics: Topics, labels: dict[Any, Any]) ->
 def _check_answers(
     verdict: Verdict, topics: Topics, requests: dict[str, Any], labels: dict[Any, Any], stream_stats: dict[str, Any]
 ) -> None:
-    answers = [(requests[answer["request_id"]], answer["label"]) for _, answer in _parsed(topics["labels"])]
+    given = ((answer["request_id"], answer.get("periods", [answer])[0]) for _, answer in _parsed(topics["labels"]))
+    answers = [(requests[request_id], said["label"]) for request_id, said in given]
     verdict.check("answer lost", {sample for sample, label in answers if labels.get(sample) != label})
     counted = sum(stats["answers"] + stats["repeated_answers"] for stats in stream_stats.values())
     verdict.check("answers miscounted", [(len(answers), counted)] if counted != len(answers) else [])
     verdict.counts |= {"answers": len(answers), "answers repeated": len(answers) - len(set(answers))}
+
+
+def _check_periods(verdict: Verdict, topics: Topics, is_labelled: dict[Any, bool]) -> None:
+    """Each window inside a period has a label and features, and no two answers have marked the same time."""
+    requests = {request["request_id"]: request for _, request in _parsed(topics["label-requests"])}
+    marked = {
+        (requests[answer["request_id"]]["stream"], requests[answer["request_id"]]["source"], each["start"], each["end"])
+        for _, answer in _parsed(topics["labels"])
+        for each in answer.get("periods", ())
+    }
+    windows = feeds.expected_windows(message for _, message in _parsed(topics.get("readings", [])))
+    inside = Counter(
+        (stream, source, at)
+        for stream, source, start, end in marked
+        for at in range(math.ceil(start), int(end) - 1)
+        if (stream, source, at) in windows
+    )
+    verdict.check("window of a period without its label", [each for each in inside if not is_labelled.get(each)])
+    verdict.check("time bought twice", [each for each, count in inside.items() if count > 1])
+    verdict.counts["windows labelled by periods"] = len(inside)
 
 
 def _check_events(verdict: Verdict, topics: Topics) -> None:
