@@ -168,6 +168,22 @@ def test_a_stream_of_readings_goes_on_with_its_open_window_and_the_channels_of_i
     assert all(row["label"] for row in job.standing.values() if row["source"] == "fan")
 
 
+def test_stored_labels_of_windows_become_periods_that_outlive_the_window(tmp_path, make_job):
+    stored = unpack(HERE / "readings" / "format-3.tar.xz", tmp_path / "home")
+    job = make_job(**stored["settings"] | {"rate": 0})
+    job.run()
+    old, window = exported(job), job.settings.for_stream("s").sensor.window
+    job.restart(streams={"s": {"sensor": {"window": window / 2, "features": "statistics"}}}, sensor=None)
+    job.run()
+    # The readings of two of them were read again, for the window that the old job had left open.
+    assert (job.ledger.stream("s").stats.periods.without_readings, len(old)) == (20, 22)
+    job.send(Topic.READINGS, *stored["sent"])
+    job.run()
+    new = {(row["source"], row["time"], row["label"]) for name, row in exported(job).items() if name not in old}
+    assert new == {(row["source"], row["time"] + n * window / 2, row["label"]) for row in old.values() for n in (0, 1)}
+    assert job.ledger.stream("s").stats.periods.without_readings == 0
+
+
 def test_only_run_and_migrate_migrate_and_never_under_a_live_job(tmp_path):
     unpack(HERE / "format-2.tar.xz", tmp_path)
     old = SimpleNamespace(settings=Settings(home=tmp_path))
