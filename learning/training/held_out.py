@@ -146,11 +146,13 @@ def hold_out(
     folds: Indices,
     *,
     trusted: Mask | None = None,
+    with_unmet: bool = False,
     on_fold: Callable[[], None] = lambda: None,
 ) -> HeldOut:
     """Predict each fold by members that were fitted on all other rows, or on the `trusted` ones among them.
 
-    A row in the fold -1 is only fitted on. One whose class the other rows lack tells nothing, and is left out.
+    A row in the fold -1 is only fitted on. One whose class the other rows lack tells no member apart, so it is left
+    out unless `with_unmet`.
     """
     by_member = {member.name: np.zeros((len(data), data.class_count), np.float32) for member, _ in members}
     is_predicted = np.zeros(len(data), bool)
@@ -160,7 +162,7 @@ def hold_out(
         is_met = (
             np.isin(data.labels, present) if data.marks is None else (data.marks[:, present] != UNKNOWN).any(axis=1)
         )
-        rows = np.flatnonzero((folds == fold) & is_met)
+        rows = np.flatnonzero((folds == fold) & (is_met | with_unmet))
         if rest.has_two_classes and len(rows):
             is_predicted[rows], encoded = True, rows_of(data.encoded, rows)
             for member, inputs in members:

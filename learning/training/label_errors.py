@@ -83,7 +83,8 @@ def _held_out_beliefs(
     data = fit_data(task, examples, encoder, DriftDetector.blank())
     members = members_of(task, data, encoder)
     folds = folds_of(examples.labels, examples.in_recording_order(), FOLDS)
-    held = hold_out(members, data, folds, trusted=trusted, on_fold=on_fold)
+    # The only label of a class is often a slip.
+    held = hold_out(members, data, folds, trusted=trusted, with_unmet=True, on_fold=on_fold)
     beliefs = np.zeros((len(examples), len(classes)), np.float32)
     beliefs[held.rows] = held.mixed(held.shares(members)[View.WHOLE])
     return beliefs
