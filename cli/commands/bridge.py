@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from pydantic import SecretStr
 
-from ...schemas.errors import LabelsieveError
+from ...schemas.errors import LabelsieveError, Outage
 from ...schemas.settings import Settings
 from ..console import say
 from ..options import JOB, file_option, with_settings
@@ -57,7 +57,12 @@ def label_studio(
         with suppress(KeyboardInterrupt):
             say(f"Bridging to {client.url}. Stop with Ctrl-C.")
             while True:
-                with_retries(link.exchange)
+                try:
+                    link.exchange()
+                except Outage as outage:
+                    say(f"Paused: {outage}")
+                    with_retries(link.exchange)
+                    say(f"The server is back. Bridging to {client.url} again.")
                 time.sleep(every)
 
 

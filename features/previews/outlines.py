@@ -71,7 +71,7 @@ def frame_strip(pictures: Mapping[float, str], picked: float) -> Stretch | None:
     """Return the frames nearest to the `picked` one that fit in a request. Inline pictures become thumbnails."""
     frames, size = [], 0
     for time in sorted(pictures, key=lambda each: abs(each - picked)):
-        uri = _thumbnail(pictures[time])
+        uri = thumbnail(pictures[time])
         if (size := size + len(uri)) > _STRIP_BYTES:
             break
         frames.append(StretchFrame(time=time, uri=uri))
@@ -164,7 +164,7 @@ def _rounded(values: Doubles) -> list[float]:
     return list(values.round(min(_SIGNIFICANT_DIGITS - int(np.ceil(np.log10(scale))), 20)).tolist())
 
 
-def _thumbnail(uri: str) -> str:
+def thumbnail(uri: str) -> str:
     """Return an inline picture at a small size, and any other address as it is."""
     if not uri.startswith("data:image/"):
         return uri

@@ -1,5 +1,6 @@
 """The bridge against a real Label Studio server."""
 
+import base64
 import io
 import json
 import os
@@ -10,6 +11,8 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing, contextmanager
+from itertools import groupby
+from xml.etree import ElementTree
 
 import httpx
 import numpy as np
@@ -20,7 +23,7 @@ from sklearn.datasets import load_digits
 
 from labelsieve.features.sensor.sketch import Sketch
 from labelsieve.pipelines.flink.java import free_port
-from labelsieve.schemas.clock import rfc3339
+from labelsieve.schemas.clock import rfc3339, seconds_of
 from labelsieve.schemas.edits import ClassChange, Edit
 from labelsieve.schemas.identity import request_id, text_key
 from labelsieve.schemas.records import Topic
@@ -28,6 +31,7 @@ from labelsieve.vendors.answer_files import Defaults, read_answers
 from labelsieve.vendors.label_studio import bridge as bridge_module
 from labelsieve.vendors.label_studio.client import Client
 from tests.docs import pages
+from tests.periods import support as press
 from tests.support.command import COMMAND, json_lines, labelsieve, wait_for
 from tests.support.data import blobs
 from tests.support.servers import running, without_topic_ids
@@ -44,7 +48,7 @@ SAMPLE = "const page = document.querySelector('.lsf-richtext__container, .lsf-ht
 UPDATE = "//button[normalize-space()='Update']"
 BOX = "//*[@name='new_label']"
 SUBMIT = "//button[normalize-space()='Submit']"
-CONTROL, ENTER = "\ue009", "\ue007"
+CONTROL, ENTER, ESCAPE = "\ue009", "\ue007", "\ue00c"
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +112,8 @@ def request_ids(tasks):
 
 
 def offered(project):
-    return project["parsed_label_config"].get("label", {}).get("labels", [])
+    choices = ElementTree.fromstring(project["label_config"]).iterfind(".//*[@name='label']/Choice")
+    return [each.get("alias") or each.get("value") for each in choices if "former class" not in each.get("value")]
 
 
 def test_labels_corrections_skips_and_blanks_come_back_once(make_job, bridge, ann):
@@ -295,6 +300,7 @@ def test_a_running_bridge_outlasts_outages_lost_replies_and_an_expired_token(mak
     assert [each.json()["task_count"] for each in imports] == [5, 3]
     assert len(refreshes) == 5
     assert "waiting to try again" in output
+    assert "The server is back" in output
     assert token.rpartition(".")[2] not in output
 
 
@@ -954,8 +960,7 @@ def test_an_open_page_submits_after_its_guess_has_changed_and_the_next_task_foll
     bridge(job)
     start_labelling(browser, ann)
     sample_shown(browser)
-    edit = Edit(id="1", stream="s", number=1, at=time.time(), change=ClassChange(task="default", old=["ant"], new=now))
-    job.send(Topic.EDITS, edit.model_dump(mode="json"))
+    rename(job, "ant", now)
     bridge(job)
     saved(browser, ann)
     sample_shown(browser, "a")
@@ -1056,8 +1061,8 @@ def test_a_multi_label_task_takes_ticks_typed_classes_or_none(make_job, bridge, 
     sample_shown(browser)
     tick(browser, "bee")
     tick(browser, "cat")
-    for name in ("elk", "fox"):
-        browser.type(BOX, f"{name}\n")
+    for line in ("elk", "fox; hare"):
+        browser.type(BOX, f"{line}\n")
     browser.screenshot(tmp_path / "mixed.png")
     saved(browser, ann)
     sample_shown(browser, "mixed")
@@ -1071,7 +1076,7 @@ def test_a_multi_label_task_takes_ticks_typed_classes_or_none(make_job, bridge, 
     ann.annotate(one, "bee")
     ann.annotate(skip, was_cancelled=True)
     bridge(job)
-    labels = [["ant", "cat", "elk", "fox"], [], [], ["bee"]]
+    labels = [["ant", "cat", "elk", "fox", "hare"], [], [], ["bee"]]
     assert [row.get("label", row.get("status")) for row in job.rows(Topic.LABELS)] == [*labels, "skipped"]
     for kind in ("JSON", "JSON_MIN", "CSV", "TSV"):
         path = tmp_path / f"export.{kind.partition('_')[0].lower()}"
@@ -1081,16 +1086,349 @@ def test_a_multi_label_task_takes_ticks_typed_classes_or_none(make_job, bridge, 
         assert {each.annotator for each in answers} == {ann.email}
 
 
+def test_a_finished_annotation_shows_its_class_after_a_rename(make_job, bridge, ann, browser):
+    job = make_job()
+    request_for(job, "a")
+    bridge(job)
+    (task,) = ann.tasks()
+    ann.annotate(task, "ant")
+    rename(job, "ant", "emmet")
+    bridge(job)
+    browser.open(f"{ann.url}/projects/{task['project']}/data?task={task['id']}")
+    sample_shown(browser)
+    assert wait_for(lambda: ticked(browser))[0].startswith("ant, now emmet")
+    tick(browser, "bee")
+    saved(browser, ann, UPDATE)
+    bridge(job)
+    assert labels_sent(job) == ["ant", "bee"]
+
+
+def rename(job, old, new):
+    edit = Edit(id="1", stream="s", number=1, at=time.time(), change=ClassChange(task="default", old=[old], new=new))
+    job.send(Topic.EDITS, edit.model_dump(mode="json"))
+
+
+@contextmanager
+def lasting_bridge(job, url, token, lines):
+    with (
+        closing(Client(url, SecretStr(token))) as client,
+        closing(bridge_module.Bridge(client, job.topics, job.settings, "t", lines.append)) as link,
+    ):
+        yield link
+
+
+@pytest.mark.parametrize("deleted", ["tasks", "projects"])
+def test_what_is_deleted_is_made_again_for_those_who_have_not_voted(make_job, bridge, server, ann, people, deleted):
+    job, (_, bob, eve), lines = make_job(), people, []
+    for name in ("half voted", "finished"):
+        request_for(job, name, votes=2)
+    with lasting_bridge(job, server.url, server.token, lines) as link:
+        link.exchange()
+        tasks = ann.tasks()
+        for person, task in ((ann, tasks[0]), (ann, tasks[1]), (eve, tasks[1])):
+            person.annotate(task, "ant")
+        link.exchange()
+        for number in {task["id" if deleted == "tasks" else "project"] for task in tasks}:
+            ann.call("DELETE", f"/api/{deleted}/{number}/")
+        for _ in range(2):
+            link.exchange()
+        (task,) = ann.tasks()
+        assert (ann.next_task(task["project"]), bob.next_task(task["project"])) == (None, task["id"])
+        bob.annotate(task, "bee")
+        link.exchange()
+    votes = [(row["annotator"], row["label"]) for row in job.rows(Topic.LABELS)]
+    assert sorted(votes) == sorted([(ann.email, "ant")] * 2 + [(eve.email, "ant"), (bob.email, "bee")])
+    assert eve.next_task(task["project"]) is None
+    assert sum("requests get new" in line for line in lines) == 1
+
+
+def test_a_project_that_is_deleted_at_any_call_of_a_round_is_made_again(make_job, bridge, server, ann):
+    def meddle(_, __, forward):
+        state["calls_left"] -= 1
+        if state["calls_left"] == 0:
+            ann.call("DELETE", f"/api/projects/{state['project']}/")
+        return forward()
+
+    job, state = make_job(), {"calls_left": -1}
+    names = [request_for(job, "first", votes=3)["request_id"]]
+    with relay(server.url, meddle) as url, lasting_bridge(job, url, server.token, []) as link:
+        link.exchange()
+        for calls in range(1, 30):
+            # A round that lists a class, reads an annotation and sends a task.
+            names.append(request_for(job, f"n{calls}", votes=3, classes=["ant", f"c{calls}"])["request_id"])
+            ann.annotate(task := ann.tasks()[-1], "ant")
+            state.update(calls_left=calls, project=task["project"])
+            link.exchange()
+            if state["calls_left"] > 0:
+                break
+            link.exchange()
+            assert request_ids(ann.tasks()) == sorted(names)
+    assert 8 < calls < 29
+
+
+def region(start, end, label):
+    value = {"start": start, "end": end, "timeserieslabels": [label]}
+    return {"from_name": "regions", "to_name": "sample", "type": "timeserieslabels", "value": value}
+
+
+def stretch_request(job, name, start=press.START, channels=("x", "y"), guess=None, **fields):
+    """A minute of readings. `guess` has the model's periods, in seconds after the start."""
+    times = np.arange(600) / 10
+    lines = [
+        {"name": each, "values": np.sin(times * place).round(3).tolist()} for place, each in enumerate(channels, 1)
+    ]
+    stretch = {"window_end": start + 32, "times": times.tolist(), "channels": lines}
+    if guess is not None:
+        fields["suggested_periods"] = [{"start": start + a, "end": start + b, "label": c} for a, b, c in guess]
+    return request_for(job, name, source=name, time=start + 30, start=start, end=start + 60, stretch=stretch, **fields)
+
+
+def plot_shown(browser, source):
+    """Returns a function that gives the point of the page at a share of the plot's width."""
+    script = "return document.querySelectorAll('.new_brush .overlay')[1]?.getBoundingClientRect()"
+    wait_for(lambda: f"{source} · " in page_text(browser), what=f"the plot of {source}")
+    wait_for(lambda: browser.run(script), what="a plot")
+
+    def point_at(share):
+        box = browser.run(script)
+        return box["x"] + box["width"] * share, box["y"] + box["height"] / 2
+
+    return point_at
+
+
+def submit_by_key(browser, ann):
+    before = sum(len(task["annotations"]) for task in ann.tasks())
+    browser.press(CONTROL, ENTER)
+    wait_for(lambda: sum(len(task["annotations"]) for task in ann.tasks()) > before, 20, "the annotation")
+
+
+def periods_sent(job, start=press.START):
+    """Each answer's periods, in whole seconds after the start."""
+    return [
+        sorted((round(each["start"] - start), round(each["end"] - start), each["label"]) for each in periods)
+        for periods in (row.get("periods", ()) for row in job.rows(Topic.LABELS))
+    ]
+
+
+def exported(ann, kind, folder):
+    path = folder / f"export.{kind.partition('_')[0].lower()}"
+    path.write_bytes(
+        ann.http.get(f"/api/projects/{ann.projects()[0]['id']}/export", params={"exportType": kind}).content
+    )
+    return path
+
+
+def test_a_person_names_the_first_classes_on_a_plot_and_later_accepts_a_guess(make_job, bridge, ann, browser, tmp_path):
+    job = make_job(sensor=press.SENSOR, rate=1, audit_share=0, max_open=1)
+    press.send_readings(job, 1_200)
+    job.run()
+    (request,) = job.open_requests
+    bridge(job)
+    start_labelling(browser, ann)
+    point_at = plot_shown(browser, "press")
+    for period in press.true_periods(request):
+        shares = (np.array([period["start"], period["end"]]) - request["start"]) / (request["end"] - request["start"])
+        browser.press("n")
+        browser.drag(point_at(shares[1] - 0.008), point_at(shares.mean()), point_at(shares[0] + 0.008))
+        browser.drag(point_at(shares.mean()))
+        browser.type("//*[@name='region_name']", period["label"] + "\n")
+        browser.screenshot(tmp_path / "cold.png")
+        browser.click("//b[contains(., 'press')]")
+        browser.press(ESCAPE)
+    saved(browser, ann)
+    bridge(job)
+    job.run()
+    labels = press.labels_by_time(job)
+    assert len(labels) == (request["end"] - request["start"]) / 2
+    assert all(label == press.state_at(time) for time, label in labels.items())
+
+    for _ in range(10):
+        if not any(each.get("suggested_periods") for each in job.open_requests):
+            press.mark_all(job)
+    (request,) = job.open_requests
+    bridge(job)
+    start_labelling(browser, ann)
+    plot_shown(browser, "press")
+    browser.screenshot(tmp_path / "guess.png")
+    submit_by_key(browser, ann)
+    bridge(job)
+    assert job.rows(Topic.LABELS)[-1]["periods"] == request["suggested_periods"]
+
+
+@pytest.mark.parametrize("start", [press.START, 0], ids=["dates", "seconds"])
+def test_what_is_drawn_overrules_the_guess_and_exports_say_the_same(make_job, bridge, ann, browser, tmp_path, start):
+    job = make_job()
+    stretch_request(job, "a", start, guess=[(0, 10, "ant"), (10, 20, "bee"), (20, 60, "ant")], confidence=0.9)
+    stretch_request(job, "audit", start, reason="audit")
+    bridge(job)
+    start_labelling(browser, ann)
+    point_at = plot_shown(browser, "a")
+    assert ("2027-01-15 08:00:00 to 08:01:00 UTC" if start else "0.0 to 60.0 seconds") in page_text(browser)
+    browser.press("3")
+    browser.drag(point_at(15 / 60), point_at(0.4), point_at(45 / 60))
+    browser.press("n")
+    browser.drag(point_at(50 / 60), point_at(0.9), point_at(55 / 60))
+    browser.drag(point_at(52 / 60))
+    browser.drag(point_at(52 / 60))
+    browser.screenshot(tmp_path / "drawn.png")
+    browser.type("//*[@name='region_name']", "elk, big\n")
+    saved(browser, ann)
+    plot_shown(browser, "audit")
+    assert "guess" not in page_text(browser)
+    assert ann.tasks()[1]["predictions"] == []
+    bridge(job)
+    kept = [(0, 10, "ant"), (10, 15, "bee"), (15, 45, "cat"), (45, 50, "ant"), (50, 55, "elk, big"), (55, 60, "ant")]
+    assert periods_sent(job, start) == [kept]
+    for kind in ("JSON", "JSON_MIN", "CSV", "TSV"):
+        (answer,) = (entry.answer for entry in read_answers(exported(ann, kind, tmp_path), Defaults()) if entry.answer)
+        assert json.loads(answer.encode()) == job.rows(Topic.LABELS)[0]
+
+
+def test_regions_are_corrected_withdrawn_skipped_and_voted_on(make_job, bridge, ann, people):
+    job, bob = make_job(sensor=press.SENSOR, rate=1, votes=2, max_open=2, classes=["hum", "rattle"]), people[1]
+    press.send_readings(job, 600)
+    job.run()
+    bridge(job)
+    task, other = ann.tasks()
+    first, *_, last = task["data"]["series"]["time"]
+
+    def labels_held():
+        bridge(job)
+        job.run()
+        return set(press.labels_by_time(job).values())
+
+    annotation = ann.annotate(task, result=[region(first, last, "hum")])
+    ann.annotate(other, was_cancelled=True)
+    assert labels_held() == {"hum"}
+    assert bob.next_task(task["project"]) == task["id"]
+    ann.call("PATCH", f"/api/annotations/{annotation}/", {"result": [region(first, last, "rattle")]})
+    assert labels_held() == {"rattle"}
+    second = bob.annotate(task, result=[region(first, last, "rattle")])
+    assert labels_held() == {"rattle"}
+    assert ann.tasks()[0]["is_labeled"]
+    for each in (annotation, second):
+        ann.call("DELETE", f"/api/annotations/{each}/")
+    assert labels_held() == set()
+    assert [row["status"] for row in job.rows(Topic.LABELS)].count("skipped") == 1
+    assert not job.dead_letters
+
+
+def test_regions_follow_class_edits_on_finished_open_and_stale_pages(make_job, bridge, ann, browser, tmp_path):
+    def labels_offered():
+        return browser.run("return document.querySelector('.lsf-labels').innerText")
+
+    job = make_job()
+    for name in "ab":
+        stretch_request(job, name, guess=[(0, 60, "ant")], confidence=0.9)
+    bridge(job)
+    start_labelling(browser, ann)
+    plot_shown(browser, "a")
+    assert "Reload" not in labels_offered()
+    rename(job, "ant", "$emmet")
+    bridge(job)
+    submit_by_key(browser, ann)
+    plot_shown(browser, "b")
+    assert "emmet: also guessed" in labels_offered()
+    submit_by_key(browser, ann)
+    bridge(job)
+    assert periods_sent(job) == [[(0, 60, "ant")], [(0, 60, "$emmet")]]
+
+    task = ann.tasks()[0]
+    browser.open(f"{ann.url}/projects/{task['project']}/data?task={task['id']}")
+    point_at = plot_shown(browser, "a")
+    browser.screenshot(tmp_path / "former.png")
+    assert "ant" not in labels_offered()
+    assert "ant, now" in page_text(browser)
+    browser.drag(point_at(0.3))
+    browser.press("2")
+    saved(browser, ann, UPDATE)
+    bridge(job)
+    assert periods_sent(job)[-1] == [(0, 60, "bee")]
+
+
+def test_the_regions_of_a_multi_label_task_overlap_and_may_say_none(make_job, bridge, ann, browser, tmp_path):
+    job = make_job()
+    stretch_request(job, "a", guess=[(10, 40, "ant")], multi_label=True, confidence=0.9)
+    bridge(job)
+    start_labelling(browser, ann)
+    point_at = plot_shown(browser, "a")
+    browser.press("2")
+    browser.drag(point_at(20 / 60), point_at(0.4), point_at(30 / 60))
+    browser.screenshot(tmp_path / "multi.png")
+    saved(browser, ann)
+    bridge(job)
+    assert periods_sent(job) == [[(0, 10, []), (10, 40, ["ant"]), (20, 30, ["bee"]), (40, 60, [])]]
+
+
+def test_forty_channels_and_their_spectra_are_all_drawn_and_names_stay_text(make_job, bridge, ann, browser, tmp_path):
+    job, names = make_job(), [*HOSTILE, "name=", "toName=", *(f"tag {number}" for number in range(32))]
+    request = stretch_request(job, "a", channels=names)
+    request["stretch"] |= {"frequencies": [10, 20, 30], "envelope_frequencies": [1, 2, 3]}
+    request["stretch"]["channels"][0] |= {"spectrum": [1, 5, 2], "envelope_spectrum": [0, 1, 3]}
+    request["stretch"]["channels"][1]["values"] = []
+    job.send(Topic.LABEL_REQUESTS, request)
+    bridge(job)
+    browser.open(f"{ann.url}/projects/{ann.projects()[0]['id']}/data")
+    wait_for(lambda: "Label All Tasks" in page_text(browser) and "sample_id" in page_text(browser))
+    assert not any(markup in page_text(browser) for markup in ("<p", "{", "<div"))
+    start_labelling(browser, ann)
+    plot_shown(browser, "a")
+    browser.screenshot(tmp_path / "forty.png")
+    script = "return [...document.querySelectorAll('.htx-timeseries-channel text[opacity]')].slice(1)"
+    assert [each.replace("\u2060", "") for each in browser.run(script + ".map(each => each.textContent)")] == names
+    assert np.diff(browser.run(script + ".map(each => each.getBoundingClientRect().y)")).min() >= 60
+    assert all(words in page_text(browser) for words in ("Peak 5 at 20 Hz", "Peak 3 at 3 Hz", "drawn as zero: $text"))
+    assert browser.run("return top.hacked") is None
+
+
+def test_a_frame_has_its_neighbours_and_a_range_of_them_is_a_period(make_job, bridge, server, ann, browser, tmp_path):
+    def jpeg(shade):
+        Image.new("RGB", (320, 240), (shade * 8, 90, 160)).save(content := io.BytesIO(), "JPEG")
+        return content.getvalue()
+
+    def preview(*_):
+        return httpx.Response(200, content=jpeg(0), headers={"Content-Type": "image/jpeg"})
+
+    job, uris = make_job(), ["data:image/jpeg;base64," + base64.b64encode(jpeg(each)).decode() for each in range(30)]
+    with relay(server.url, preview) as host:
+        uris.append(f"{host}/frame/0123456789abcdef/1.0000.jpg")
+        stretch = {"window_end": 115, "frames": [{"time": 100 + at, "uri": uri} for at, uri in enumerate(uris)]}
+        for name in "ab":
+            request_for(job, name, uri=uris[15], source="gate", time=115, start=100, end=131, stretch=stretch)
+        bridge(job)
+    start_labelling(browser, ann)
+    first = sample_shown(browser)
+    wait_for_picture(browser)
+    assert browser.run(SAMPLE + "return page.querySelectorAll('[style*=\"data:image\"]').length") == 31
+    tick(browser, "bee")
+    for name, number in (("first_frame", "11"), ("last_frame", "20")):
+        browser.type(f"//input[@name='{name}']", number)
+    browser.screenshot(tmp_path / "strip.png")
+    saved(browser, ann)
+    sample_shown(browser, first)
+    tick(browser, "cat")
+    saved(browser, ann)
+    bridge(job)
+    assert (labels_sent(job), periods_sent(job, 0)) == (["bee", "cat"], [[(110, 120, "bee")], []])
+    for kind in ("JSON", "JSON_MIN", "CSV"):
+        answers = [entry.answer for entry in read_answers(exported(ann, kind, tmp_path), Defaults())]
+        assert [json.loads(each.encode()) for each in answers] == job.rows(Topic.LABELS)
+
+
 def test_the_sensor_tutorial_goes_from_readings_to_events(server, ann, tmp_path):
     write, pick, send, next_round, use = pages.steps(pages.SENSOR_TUTORIAL)
     variables = {"LABEL_STUDIO_URL": server.url, "LABEL_STUDIO_API_KEY": server.token}
     assert f"{server.url}/projects/" in pages.run(write + pick + send, tmp_path, **variables)
-    windows = json_lines(pages.run("labelsieve tail predictions", tmp_path))
-    truth = {each["id"]: ["idle", "running", "rattling"][int(each["time"] // 60 % 3)] for each in windows}
+
+    def true_regions(task):
+        for minute, points in groupby(task["data"]["series"]["time"], lambda point: seconds_of(point) // 60):
+            start, *rest = points
+            if rest:
+                yield region(start, rest[-1], ["idle", "running", "rattling"][int(minute % 3)])
 
     while tasks := [task for task in ann.tasks() if not task["annotations"]]:
         for task in tasks:
-            ann.annotate(task, truth[task["data"]["sample_id"]])
+            ann.annotate(task, result=list(true_regions(task)))
         status = pages.run(next_round, tmp_path, **variables)
     assert f" 0 pending, {len(ann.tasks())} answered" in status
     assert len(ann.tasks()) <= 40

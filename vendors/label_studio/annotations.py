@@ -1,12 +1,24 @@
 """Label Studio's annotations as answers. Its API and its JSON export give them in the same shape."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel, field_validator
 
+from ...labeling.names import split
 from ...schemas.label_sets import NONE_OF_THESE
 from ...schemas.records import Timestamp
+from .regions import (
+    FIRST_FRAME,
+    LAST_FRAME,
+    NEW_CLASS,
+    REGION_NAME,
+    REGIONS,
+    Region,
+    axis_seconds,
+    frame_periods,
+    region_periods,
+)
 
 CHOICE = "label"
 TYPED = "new_label"
@@ -18,6 +30,11 @@ NONE = "no_label"
 def label_set(names: Sequence[str]) -> list[str] | None:
     """A multi-label answer from all that was ticked and typed, or None if nothing was."""
     return sorted(set(names) - {NONE_OF_THESE}) if names else None
+
+
+def typed_names(text: str, is_class: Callable[[str], bool] = lambda _: False) -> list[str]:
+    """Return the classes in a line that was typed in a multi-label task, such as `hare; mole`."""
+    return split(text, is_class) or [NONE_OF_THESE]
 
 
 class Voter(BaseModel):
@@ -35,13 +52,18 @@ class Voter(BaseModel):
 class _Value(BaseModel):
     choices: list[str] = []
     text: list[str] | str = []
+    timeserieslabels: list[str] = []
+    start: Any = None
+    end: Any = None
+    number: Any = None
 
-    def names(self) -> list[str]:
+    def names(self, split_line: Callable[[str], list[str]] = lambda line: [line]) -> list[str]:
         lines = [self.text] if isinstance(self.text, str) else self.text
-        return self.choices + [line for line in lines if line.strip()]
+        return self.choices + [name for line in lines if line.strip() for name in split_line(line)]
 
 
 class _Result(BaseModel):
+    id: Any = None
     from_name: str = ""
     value: _Value = _Value()
 
@@ -65,10 +87,10 @@ class Annotation(BaseModel):
         """Anyone may edit an annotation, and it then says what they think."""
         return self.updated_by or self.completed_by
 
-    def label(self, *, multi_label: bool) -> str | list[str] | None:
+    def label(self, split_line: Callable[[str], list[str]], *, multi_label: bool) -> str | list[str] | None:
         """None for a skip or a blank. Several classes where one is wanted come as a list, for the caller to refuse."""
         results = [] if self.was_cancelled else self.result or []
-        given = [(each.from_name, names) for each in results if (names := each.value.names())]
+        given = [(each.from_name, names) for each in results if (names := each.value.names(split_line))]
         if multi_label:
             return label_set([name for control, names in given if control in _CONTROLS for name in names])
         # Results are listed in the order of their making, and the guess counts only if nothing overrules it.
@@ -77,6 +99,23 @@ class Annotation(BaseModel):
         others = [name for result in results for name in result.value.choices]
         names = own[-1] if own else guessed[0] if guessed else others
         return names[0] if len(names) == 1 else names or None
+
+    def regions(self, split_line: Callable[[str], list[str]]) -> list[Region]:
+        """Return what is drawn on the plot. A typed name counts only while its region is labelled as a new class."""
+        typed = {each.id: each.value.names(split_line) for each in self._results_of(REGION_NAME)}
+        regions = []
+        for each in self._results_of(REGIONS):
+            names = each.value.timeserieslabels
+            names = typed.get(each.id, []) if names == [NEW_CLASS] else names
+            regions.append(Region(axis_seconds(each.value.start), axis_seconds(each.value.end), names))
+        return regions
+
+    def number(self, control: str) -> float | None:
+        numbers = (each.value.number for each in self._results_of(control))
+        return next((each for each in numbers if isinstance(each, int | float)), None)
+
+    def _results_of(self, control: str) -> list[_Result]:
+        return [] if self.was_cancelled else [each for each in self.result or () if each.from_name == control]
 
 
 _CONTROLS = (CHOICE, TYPED, GUESS, NONE)
@@ -92,6 +131,8 @@ class Task(BaseModel):
     overlap: int = 1
     is_labeled: bool = False
     created_at: str | None = None
+    known_classes: set[str] = set()
+    """Set by the bridge, so that a class's own name is never split."""
 
     @property
     def multi_label(self) -> bool:
@@ -104,7 +145,8 @@ class Task(BaseModel):
     def ticked(self) -> set[str]:
         """In the list of classes, by any of its annotations."""
         results = (each for annotation in self.annotations for each in annotation.result or ())
-        return {name for each in results if each.from_name == CHOICE for name in each.value.choices}
+        values = (each.value for each in results if each.from_name in (CHOICE, REGIONS))
+        return {name for each in values for name in each.choices + each.timeserieslabels}
 
     def counted(self) -> list[Annotation]:
         """Without those of the users whose tied votes this task is to settle."""
@@ -112,13 +154,26 @@ class Task(BaseModel):
 
     def fields(self, annotation: Annotation, annotator: str | None) -> dict[str, Any]:
         """Those of the annotation's answer."""
+        label = annotation.label(self._split_line, multi_label=self.multi_label)
         return {
             "request_id": self.data.get("request_id"),
-            "label": annotation.label(multi_label=self.multi_label),
+            "label": label,
+            "periods": self._periods(annotation, label) or None,
             "status": "skipped" if annotation.was_cancelled else "ok",
             "annotator": annotator,
             "answered_at": annotation.updated_at,
         }
+
+    def _split_line(self, line: str) -> list[str]:
+        return typed_names(line, self.known_classes.__contains__) if self.multi_label else [line]
+
+    def _periods(self, annotation: Annotation, label: str | list[str] | None) -> list[dict[str, Any]]:
+        if regions := annotation.regions(self._split_line):
+            return region_periods(regions, self.data.get("guessed_ranges") or (), multi_label=self.multi_label)
+        if isinstance(label, list) and not self.multi_label:
+            return []
+        first, last = annotation.number(FIRST_FRAME), annotation.number(LAST_FRAME)
+        return frame_periods(label, first, last, self.data.get("frame_times") or (), self.data.get("picked_frame", 1))
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """An export's annotations. A user whom the bridge has not yet met here goes by their number."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 _REQUEST = TypeAdapter(LabelRequest)
 _NOTE = TypeAdapter(VersionNote)
 _LETTER = TypeAdapter(DeadLetter)
-_REFUSED_LABEL = ("unknown_class", "too_many_classes")
+_REFUSED_LABEL = ("unknown_class", "too_many_classes", "bad_answer")
 
 
 class Sent(NamedTuple):
@@ -69,6 +69,7 @@ class Backlog:
         self.edits = Edits()
         self._topics = topics
         self._classes: defaultdict[tuple[str, str], _Classes] = defaultdict(_Classes)
+        self._due_at: dict[str, float] = {}
         self._answered_by: dict[str, list[str]] = {}
         self._heard: dict[str, dict[str, list[_Heard]]] = {}
         self._by_place: dict[tuple[int, int], _Heard] = {}
@@ -98,6 +99,22 @@ class Backlog:
         for record in self._followers[Topic.EDITS].news():
             self.edits.add(record.value)
         self.waiting = {name: request for name, request in self.waiting.items() if self._is_wanted(request, now)}
+
+    def want_again(self, requests: Iterable[str], now: float) -> None:
+        """Put those that still lack votes back among the waiting. They are large, so they are read again, not kept."""
+        lost = {each for each in requests if now < self._due_at.get(each, 0) and self.votes_missing(each)}
+        if not (lost := lost - self.waiting.keys()):
+            return
+        for record in self._topics.read(Topic.LABEL_REQUESTS):
+            with suppress(ValidationError):
+                request = _REQUEST.validate_json(record.value)
+                if request["request_id"] in lost and self._is_wanted(request, now):
+                    self.waiting[request["request_id"]] = request
+
+    def barred(self, request: str) -> list[str]:
+        """Those who must not be asked: their votes on it count already, or are the tied ones that it settles."""
+        voted = [name for name, each in self.sent(request).items() if each.counts and name]
+        return [*self._answered_by.get(request, ()), *voted]
 
     def classes(self) -> dict[tuple[str, str], set[str]]:
         """By stream and task. Only the job says what is a class: it may refuse what an annotator typed."""
@@ -149,7 +166,8 @@ class Backlog:
             request = (answer.request_id or "").strip().lower()
             request = request or request_id(answer.stream or "", text_key(answer.sample_id or ""))
             at = seconds_of(answer.answered_at) if answer.answered_at else record.timestamp
-            blank = answer.status in ("ok", None) and not (answer.label is not None and str(answer.label).strip())
+            has_label = answer.label is not None and str(answer.label).strip()
+            blank = answer.status in ("ok", None) and not (has_label or answer.periods)
             self._by_place[place] = _Heard(request, at, answer.status == "withdrawn", blank)
             theirs = self._heard.setdefault(request, {}).setdefault((answer.annotator or "").strip(), [])
             theirs.append(self._by_place[place])
@@ -176,6 +194,7 @@ class Backlog:
                 request.get("class_version", 0),
             )
         self.votes[request["request_id"]] = request["votes"]
+        self._due_at[request["request_id"]] = seconds_of(request["due_at"])
         if answered_by := request.get("answered_by"):
             self._answered_by[request["request_id"]] = answered_by
         if self._is_wanted(request, now):

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 
 from ...messaging.topics.interface import Topics
 from ...schemas.clock import rfc3339, seconds_of
-from ...schemas.errors import Outage, describe
+from ...schemas.errors import LabelsieveError, Outage, describe
 from ...schemas.identity import parse_request_id
 from ...schemas.records import Answer, LabelRequest
 from ...schemas.settings import Settings
@@ -31,6 +31,8 @@ from .client import Client, Refused
 from .imports import Imports
 from .marks import Marks, digest, subject_of, votes_of
 from .pictures import Pictures
+from .series import plot_of
+from .strip import frames_of
 from .votes import answers_due, voters_now
 
 _log = logging.getLogger(__name__)
@@ -51,7 +53,8 @@ _SKIP_IS_AN_ANSWER = "IGNORE_SKIPPED"
 class _Project:
     """`mark` names the job, the stream and task, and the layout. `stamps` are the recent changes already handled.
 
-    `open_tasks` still want annotations, and `to_read` are tasks to look at again though they have not changed.
+    `tasks` has each task's request id. `open_tasks` still want annotations, and `to_read` are tasks to look at again
+    though they have not changed.
     """
 
     id: int
@@ -62,6 +65,7 @@ class _Project:
     refused_classes: set[str] = field(default_factory=set)
     classes: set[str] = field(default_factory=set)
     offer: page.Offer = field(default=page.Offer((), lambda *_: None))
+    tasks: dict[int, str] = field(default_factory=dict)
     open_tasks: set[int] = field(default_factory=set)
     to_read: set[int] = field(default_factory=set)
 
@@ -90,7 +94,9 @@ class Bridge:
         self._imports = Imports(client, self._warn)
         self._projects: dict[int, _Project] = {}
         self._tasks: defaultdict[str, dict[int, int]] = defaultdict(dict)
-        """The project of each task, by request id. A task that someone deletes stays here, and so is not made again."""
+        """The project of each task, by request id. A request that has just been sent is here with no task."""
+        self._maybe_lost: set[str] = set()
+        """Requests that may want a task and have none."""
         self._twinned: set[str] = set()
         self._emails: dict[str, str] = {}
         self._warned: set[str] = set()
@@ -102,6 +108,17 @@ class Bridge:
 
     def exchange(self) -> None:
         """One round in both directions. It can be repeated after an outage."""
+        while True:
+            try:
+                return self._round()
+            except Outage:
+                raise
+            except LabelsieveError:
+                # A project that is deleted in mid-round makes any call about it fail.
+                if not self._forget_projects({each["id"] for each in self._client.projects()}):
+                    raise
+
+    def _round(self) -> None:
         self._backlog.catch_up(time.time())
         self._imports.wait(0)
         settling = time.monotonic() < self._unsure_until
@@ -116,7 +133,7 @@ class Bridge:
         time.sleep(max(self._unsure_until - time.monotonic(), 0))
 
     def _send_unsent(self) -> bool:
-        """Returns whether the tasks must be read again: an import failed, or a tie-break's skips have closed it."""
+        """Returns whether the tasks must be read again: an import failed, or skips have closed a new task."""
         unsent, sent = self._unsent(), []
         for start in range(0, len(unsent), _TASKS_A_CALL):
             by_project = defaultdict(list)
@@ -139,21 +156,54 @@ class Bridge:
         return self._buckets.signed(self._project(self._mark(request), request).id, uri)
 
     def _collect(self) -> None:
-        found = {}
-        for listed in self._client.projects():
-            if mark := self._marks.of_project(listed):
-                known = self._projects.get(listed["id"])
-                found[listed["id"]] = known if known and known.mark == mark else self._adopt(listed, mark)
-                self._set_up(found[listed["id"]], listed)
-        self._projects = found
+        ours = [(listed, mark) for listed in self._client.projects() if (mark := self._marks.of_project(listed))]
+        same = {each["id"] for each, mark in ours if (known := self._projects.get(each["id"])) and known.mark == mark}
+        self._forget_projects(same)
+        projects = [self._projects.get(listed["id"]) or self._adopt(listed, mark) for listed, mark in ours]
         while self._backlog.changed:
-            for task, number in self._tasks.get(self._backlog.changed.pop(), {}).items():
-                if number in found:
-                    found[number].to_read.add(task)
-        for project in found.values():
+            self._maybe_lost.add(request_id := self._backlog.changed.pop())
+            for task, number in self._tasks.get(request_id, {}).items():
+                self._projects[number].to_read.add(task)
+        for project, (listed, _) in zip(projects, ours, strict=True):
+            self._set_up(project, listed)
             self._collect_from(project)
+            if listed.get("task_number") != len(project.tasks):
+                self._forget_deleted_tasks(project)
         for request_id in list(self._twinned):
             self._delete_twins(request_id)
+        self._want_lost_again()
+
+    def _forget_projects(self, remaining: set[int]) -> bool:
+        """Returns whether any was gone."""
+        gone = [each for each in self._projects.values() if each.id not in remaining]
+        for project in gone:
+            self._report(f"Project {project.id} is gone. Its open requests get new tasks.")
+            for task in list(project.tasks):
+                self._forget_task(task, project)
+            del self._projects[project.id]
+        return bool(gone)
+
+    def _forget_deleted_tasks(self, project: _Project) -> None:
+        existing = {task for task, _ in self._client.stamps(project.id, rfc3339(0))}
+        if deleted := project.tasks.keys() - existing:
+            self._report(f"Project {project.id}: tasks deleted: {len(deleted):,}. Open requests get new ones.")
+        for task in deleted:
+            self._forget_task(task, project)
+
+    def _forget_task(self, task: int, project: _Project) -> None:
+        project.open_tasks.discard(task)
+        copies = self._tasks.get(project.tasks.pop(task, ""), {})
+        if copies.get(task) == project.id:
+            del copies[task]
+
+    def _want_lost_again(self) -> None:
+        """Every task has just been looked for, so a request that has none has lost it."""
+        self._maybe_lost |= {request_id for request_id, tasks in self._tasks.items() if not tasks}
+        lost = {each for each in self._maybe_lost if not self._tasks.get(each)}
+        self._backlog.want_again(lost, time.time())
+        for request_id in lost:
+            self._tasks.pop(request_id, None)
+        self._maybe_lost.clear()
 
     def _adopt(self, listed: dict[str, Any], mark: str) -> _Project:
         self._report(f"Project {listed['id']}, {listed['title']}: {self._client.url}/projects/{listed['id']}")
@@ -195,11 +245,14 @@ class Bridge:
         received, ticked = 0, set[str]()
         for task in self._client.tasks(project.id, list(changed | project.to_read)):
             request_id = str(task.data.get("request_id"))
-            if task.id is not None and parse_request_id(request_id):
-                self._note_task(request_id, task.id, project)
+            if task.id is None:
+                continue
+            self._note_task(request_id, task.id, project)
+            if parse_request_id(request_id):
+                task.known_classes = project.classes
                 received += self._send_answers(request_id, task, project)
                 self._open_or_close(request_id, task)
-                ticked |= task.ticked() if task.multi_label else set()
+                ticked |= task.ticked()
                 if not task.is_labeled:
                     project.open_tasks.add(task.id)
                     self._renew_guess(task, project)
@@ -214,6 +267,12 @@ class Bridge:
         project.to_read.clear()
 
     def _note_task(self, request_id: str, task: int, project: _Project) -> None:
+        # On SQLite, a deleted task's id goes to the next new one.
+        if project.tasks.get(task) != request_id:
+            self._forget_task(task, project)
+        project.tasks[task] = request_id
+        if not parse_request_id(request_id):
+            return
         self._tasks[request_id][task] = project.id
         if len(self._tasks[request_id]) > 1:
             self._twinned.add(request_id)
@@ -243,8 +302,8 @@ class Bridge:
             except ValidationError as error:
                 self._warn(f"{link}: the request stays open: {describe(error)}")
                 continue
-            if answer.label is None and answer.status == "ok":
-                self._warn(f"{link}: the request stays open: an annotation has no class, or too many")
+            if answer.label is None and not answer.periods and answer.status == "ok":
+                self._warn(f"{link}: the request stays open: an annotation or a region has no class, or too many")
         self._backlog.send(answers)
         return len(answers)
 
@@ -303,14 +362,14 @@ class Bridge:
         twins = [
             found
             for task, project in sorted(self._tasks[request_id].items())
-            if project in self._projects
             for found in self._client.tasks(project, [task])
             # On SQLite, a deleted task's id goes to the next new one.
             if found.data.get("request_id") == request_id
         ]
-        idle = [task.id for task in twins if not task.counted()]
+        idle = [task.id for task in twins if task.id is not None and not task.counted()]
         for task in idle[len(idle) == len(twins) :]:
             self._change("DELETE", f"/api/tasks/{task}/")
+            self._forget_task(task, self._projects[self._tasks[request_id][task]])
             self._report(f"Deleted task {task}, a second copy of {request_id}")
         self._twinned.remove(request_id)
 
@@ -318,7 +377,11 @@ class Bridge:
         waiting = self._backlog.waiting
         for request_id in [each for each in waiting if each in self._tasks]:
             del waiting[request_id]
-        return [request for request_id, request in waiting.items() if self._imports.may_send(request_id)]
+        return [
+            request | {"answered_by": self._backlog.barred(request_id)}
+            for request_id, request in waiting.items()
+            if self._imports.may_send(request_id)
+        ]
 
     def _offer_classes(self, project: _Project) -> None:
         offered = self._backlog.classes()
@@ -366,12 +429,17 @@ class Bridge:
         stream, task = request["stream"], request["task"]
         subject = stream if task == "default" else f"{stream} / {task}"
         fixed = self._settings.for_stream(stream).fixed_classes(task)
+        if plot := plot_of(request):
+            config = interface.new_plot_interface(mark, plot, open_ended=not fixed)
+        else:
+            with_picture, with_strip = page.holds_picture(request), bool(frames_of(request))
+            config = interface.new_interface(
+                mark, with_picture=with_picture, with_strip=with_strip, open_ended=not fixed
+            )
         settings = {
             "title": f"{self._title}: {subject}"[:_TITLE_CHARACTERS],
             "description": f"Label requests for {subject}. The bridge finds this project by the mark {mark}.",
-            "label_config": interface.new_interface(
-                mark, with_picture=page.holds_picture(request), open_ended=not fixed
-            ),
+            "label_config": config,
             "maximum_annotations": votes_of(mark),
             "skip_queue": _SKIP_IS_AN_ANSWER,
             "enable_empty_annotation": False,
@@ -386,8 +454,9 @@ class Bridge:
     def _send(self, project: _Project, requests: Sequence[LabelRequest]) -> None:
         users = self._client.users() if any(request.get("answered_by") for request in requests) else {}
         for some in self._imports.groups(requests):
-            links = [self._buckets.link(project.id, request["uri"] or "") for request in some]
-            tasks = [page.task_for(each, project.offer, users, link) for each, link in zip(some, links, strict=True)]
+            tasks = [
+                page.task_for(each, project.offer, users, partial(self._buckets.link, project.id)) for each in some
+            ]
             self._imports.start(project.id, tasks, self._create)
 
     def _create(self, path: str, content: Any) -> Any:

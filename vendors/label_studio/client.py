@@ -15,7 +15,7 @@ from .annotations import Task
 _PAGE = 100
 _STAMPS_A_PAGE = 1_000
 _TIMEOUT = httpx.Timeout(120, connect=10)
-_PROJECT_FIELDS = "id,title,description,label_config,skip_queue"
+_PROJECT_FIELDS = "id,title,description,label_config,skip_queue,task_number"
 
 
 class Refused(LabelsieveError):

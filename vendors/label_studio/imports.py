@@ -48,7 +48,7 @@ class Imports:
         """The requests as they should go, in an import for each group."""
         fresh = [each for each in requests if not self._failures[each["request_id"]]]
         alone: list[list[LabelRequest]] = [
-            [each if failures == 1 else each | {"suggested": None, "suggested_labels": None}]
+            [each if failures == 1 else each | {"suggested": None, "suggested_labels": None, "suggested_periods": None}]
             for each in requests
             if (failures := self._failures[each["request_id"]])
         ]

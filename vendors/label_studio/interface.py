@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable
+from html import escape
 from typing import Protocol
 from xml.etree import ElementTree
 
 from ...schemas.label_sets import NONE_OF_THESE
 from .annotations import CHOICE, GUESS, NONE, TYPED
+from .regions import FIRST_FRAME, LAST_FRAME, NEW_CLASS, REGION_NAME, REGIONS
+from .series import Plot, plot_tags
 
 SAMPLE = "sample"
 CHOICE_STYLE = "margin-right:20px"
@@ -27,9 +30,12 @@ _KEYS = "1234567890qwetasdfgzxcvbyiopjklnm"
 """In the order in which Label Studio hands them out."""
 _NOT_IN_XML = re.compile(r"[\x00-\x1f\ufffe\uffff]")
 _OUR_STYLE = "/* Kept up to date by labelsieve. */"
+_COLOURS = ["#2f9e44", "#e8590c", "#7048e8", "#f2c200", "#d6336c", "#15aabf", "#8d5524", "#82c91e", "#364fc7"]
+_HINT_STYLE = "font-size:14px;font-weight:normal;opacity:0.6"
+_PINNED = "position:sticky;top:0;z-index:2;background:var(--color-neutral-background, white)"
 
 
-def new_interface(mark: str, *, with_picture: bool, open_ended: bool) -> str:
+def new_interface(mark: str, *, with_picture: bool, with_strip: bool, open_ended: bool) -> str:
     """The sample and, if `open_ended`, a box to type a class in. The functions below add the rest."""
     view = ElementTree.Element("View", idAttr=mark)
     if with_picture:
@@ -39,6 +45,31 @@ def new_interface(mark: str, *, with_picture: bool, open_ended: bool) -> str:
         hint = "Type a class that is not listed, and press Enter"
         box = ElementTree.SubElement(view, "TextArea", name=TYPED, toName=SAMPLE, placeholder=hint, rows="1")
         box.attrib |= {"editable": "true"} | ({} if _is_multi_label(mark) else {"maxSubmissions": "1"})
+    if with_strip:
+        row = ElementTree.SubElement(view, "View", style="display:flex;gap:8px;align-items:baseline")
+        for words, name in (("Optional: the same holds from frame", FIRST_FRAME), ("to frame", LAST_FRAME)):
+            ElementTree.SubElement(row, "Header", value=words, style="font-size:14px;font-weight:normal")
+            ElementTree.SubElement(row, "Number", name=name, toName=SAMPLE, min="1")
+    return _xml(view)
+
+
+def new_plot_interface(mark: str, plot: Plot, *, open_ended: bool) -> str:
+    """A sensor's channels, under labels that stay in sight. If `open_ended`, a region's class can be typed."""
+    view = ElementTree.Element("View", idAttr=mark)
+    pinned = ElementTree.SubElement(view, "View", style=_PINNED)
+    labels = ElementTree.SubElement(pinned, "TimeSeriesLabels", name=REGIONS, toName=SAMPLE)
+    grey = {"background": "#868e96"}
+    if _is_multi_label(mark):
+        ElementTree.SubElement(labels, "Label", grey, value="None of these", alias=NONE_OF_THESE, hotkey="shift+0")
+    if open_ended:
+        ElementTree.SubElement(labels, "Label", grey, value=NEW_CLASS, hotkey="n")
+        box = ElementTree.SubElement(pinned, "TextArea", name=REGION_NAME, toName=SAMPLE, rows="1", editable="true")
+        box.attrib |= {"perRegion": "true", "whenLabelValue": NEW_CLASS, "maxSubmissions": "1", "required": "true"}
+        box.set("placeholder", "Type this region's class, and press Enter")
+        box.set("requiredMessage", f"Type the class of each region that is marked {NEW_CLASS}.")
+    ElementTree.SubElement(view, "HyperText", name="about", value="$html", inline="true")
+    view.extend(plot_tags(plot, SAMPLE))
+    ElementTree.SubElement(view, "HyperText", name="window_spectra", value="$spectra", inline="true")
     return _xml(view)
 
 
@@ -47,8 +78,14 @@ def with_guess(config: str, mark: str) -> str | None:
 
     The guess has its own ticks, which come with the task. So it shows on a page that was loaded before its class was
     learnt, and a class's key never unticks it. What a tick overrules is hidden, and Label Studio does not save it.
+    A plot's guess is regions, whose labels come with the task in the same way.
     """
     view = _parsed(config)
+    if (labels := _control(view, REGIONS)) is not None:
+        if "value" in labels.attrib:
+            return None
+        labels.set("value", "$guess")
+        return _xml(view)
     if _control(view, GUESS) is not None:
         return None
     multi_label = _is_multi_label(mark)
@@ -74,10 +111,15 @@ def with_hints(config: str, mark: str) -> str | None:
     if _our_style(view) is not None:
         return None
     hint = "Ctrl+Enter submits (⌘+Enter on a Mac)."
-    if _is_multi_label(mark):
+    if _control(view, REGIONS) is not None:
+        hint = (
+            "Press a class's key and drag over the plot, or double-click for an instant. Click a region to change its"
+            f" class, to name it, or to delete it with Backspace. Unmarked time stays unlabelled. {hint}"
+        )
+    elif _is_multi_label(mark):
         hint = f"The model's guess comes ticked, and a class's key ticks or unticks it. {hint}"
-    ElementTree.SubElement(view, "Header", value=hint, style="font-size:14px;font-weight:normal;opacity:0.6")
-    ElementTree.SubElement(view, "Style").text = _style(listed_classes(config), mark)
+    ElementTree.SubElement(view, "Header", value=hint, style=_HINT_STYLE)
+    ElementTree.SubElement(view, "Style").text = _style(view)
     return _xml(view)
 
 
@@ -88,45 +130,50 @@ def with_classes(config: str, mark: str, classes: Collection[str], class_now: Cl
     # Label Studio refuses an empty list of choices, so the list comes with the first class, and then stays.
     if not wanted or wanted == (listed := listed_classes(config)):
         return None
-    if (choices := _control(view, CHOICE)) is None:
+    if (choices := _class_list(view)) is None:
         choices = _choices(CHOICE, multi_label=_is_multi_label(mark))
         view.insert(_place_after(view, GUESS), _hidden_by(NONE, choices) if _is_multi_label(mark) else choices)
     _give_keys(view, choices)
-    gone = [each for each in choices.iter("Choice") if _class_of(each) not in listed & wanted]
+    gone = [each for each in _entries(choices) if _class_of(each) not in listed & wanted]
     for parent in list(choices.iter()):
         parent[:] = [each for each in parent if each not in gone]
     heirs = {class_now(_class_of(each)): each.get("hotkey") for each in gone if not _is_former(each)}
     for name in sorted(wanted - listed):
-        choice = ElementTree.SubElement(choices, "Choice", value=literal(name), style=CHOICE_STYLE)
+        choice = _add_entry(choices, literal(name))
         if "$" in name:
             choice.set("alias", name)
         key = heirs.get(name) or (name if re.fullmatch("[0-9]", name) else None)
         if key and key not in _keys_taken(view):
             choice.set("hotkey", key)
     _give_keys(view, choices)
-    if _is_multi_label(mark):
-        _add_former(choices, map(_class_of, gone), class_now)
-    if (style := _our_style(view)) is not None:
-        style.text = _style(wanted, mark)
-    return _xml(view)
+    _add_former(choices, map(_class_of, gone), class_now)
+    return _xml(_restyled(view))
 
 
 def with_former(config: str, ticked: Iterable[str], class_now: ClassNow) -> str | None:
     """The interface with a choice for each class that annotations have ticked in its list, or None if it has them."""
     view = _parsed(config)
-    choices = _control(view, CHOICE)
-    return _xml(view) if choices is not None and _add_former(choices, ticked, class_now) else None
+    choices = _class_list(view)
+    return _xml(_restyled(view)) if choices is not None and _add_former(choices, ticked, class_now) else None
 
 
 def listed_classes(config: str) -> set[str]:
-    choices = _control(_parsed(config), CHOICE)
-    return set() if choices is None else {_class_of(each) for each in choices.iter("Choice") if not _is_former(each)}
+    return {_class_of(each) for each in _entries(_class_list(_parsed(config))) if not _is_former(each)}
 
 
 def former_choice(name: str, class_now: ClassNow) -> dict[str, str]:
     """A choice that shows only where it is ticked. Without it, any edit of such an annotation would drop the class."""
-    shown = f"{name}, now {now}" if (now := class_now(name)) not in (None, name) else name
-    return {"value": literal(shown) + _FORMER, "alias": name, "hotkey": NO_KEY, "style": CHOICE_STYLE}
+    return {"value": _former_text(name, class_now), "alias": name, "hotkey": NO_KEY, "style": CHOICE_STYLE}
+
+
+def former_label(name: str, class_now: ClassNow) -> dict[str, str]:
+    """A label that shows only on its regions, which would otherwise seem to have no class."""
+    return _hidden_label(name, _former_text(name, class_now))
+
+
+def unlisted_label(name: str) -> dict[str, str]:
+    """A guessed class's label, which shows only on a page that was loaded before the class was learnt."""
+    return _hidden_label(name, literal(name) + UNLISTED)
 
 
 def literal(name: str) -> str:
@@ -134,10 +181,43 @@ def literal(name: str) -> str:
     return name.replace("$", "$\u2060")
 
 
+def _former_text(name: str, class_now: ClassNow) -> str:
+    shown = f"{name}, now {now}" if (now := class_now(name)) not in (None, name) else name
+    return literal(shown) + _FORMER
+
+
+def _hidden_label(name: str, text: str) -> dict[str, str]:
+    """Only a label with `html` has its text in an attribute, where our style can find it."""
+    return {"value": text, "html": escape(text), "alias": name, "hotkey": NO_KEY}
+
+
+def _class_list(view: ElementTree.Element) -> ElementTree.Element | None:
+    labels = _control(view, REGIONS)
+    return _control(view, CHOICE) if labels is None else labels
+
+
+def _entries(choices: ElementTree.Element | None) -> list[ElementTree.Element]:
+    """The choices or labels that stand for classes, former ones too."""
+    entries = () if choices is None else (each for each in choices.iter() if each.tag in ("Choice", "Label"))
+    return [each for each in entries if each.tag == "Choice" or _class_of(each) not in (NEW_CLASS, NONE_OF_THESE)]
+
+
+def _add_entry(choices: ElementTree.Element, text: str) -> ElementTree.Element:
+    """A label takes the least used colour, and goes before those that are no class."""
+    if choices.get("name") != REGIONS:
+        return ElementTree.SubElement(choices, "Choice", value=text, style=CHOICE_STYLE)
+    entries = _entries(choices)
+    used = [each.get("background") for each in entries]
+    label = ElementTree.Element("Label", value=text, background=min(_COLOURS, key=used.count))
+    choices.insert(sum(not _is_former(each) for each in entries), label)
+    return label
+
+
 def _add_former(choices: ElementTree.Element, names: Iterable[str], class_now: ClassNow) -> bool:
-    lacking = {name for name in names if not _NOT_IN_XML.search(name)} - set(map(_class_of, choices.iter("Choice")))
+    lacking = {name for name in names if not _NOT_IN_XML.search(name)} - set(map(_class_of, choices.iter()))
+    tag, former = ("Label", former_label) if choices.get("name") == REGIONS else ("Choice", former_choice)
     for name in sorted(lacking):
-        ElementTree.SubElement(choices, "Choice", former_choice(name, class_now))
+        ElementTree.SubElement(choices, tag, former(name, class_now))
     return bool(lacking)
 
 
@@ -152,7 +232,7 @@ def _keys_taken(view: ElementTree.Element) -> set[str | None]:
 def _give_keys(view: ElementTree.Element, choices: ElementTree.Element) -> None:
     """Writes down the keys that Label Studio would give by position."""
     taken = _keys_taken(view)
-    keyless = [each for each in choices.iter("Choice") if not each.get("hotkey")]
+    keyless = [each for each in _entries(choices) if not each.get("hotkey")]
     for choice, key in zip(keyless, (key for key in _KEYS if key not in taken), strict=False):
         choice.set("hotkey", key)
 
@@ -161,11 +241,23 @@ def _our_style(view: ElementTree.Element) -> ElementTree.Element | None:
     return next((each for each in view.iter("Style") if _OUR_STYLE in (each.text or "")), None)
 
 
-def _style(classes: Collection[str], mark: str) -> str:
+def _restyled(view: ElementTree.Element) -> ElementTree.Element:
+    if (style := _our_style(view)) is not None:
+        style.text = _style(view)
+    return view
+
+
+def _style(view: ElementTree.Element) -> str:
+    """Hides former classes, and a task's own line for a guessed class that the list has."""
+    choices = _class_list(view)
+    doubles = [_css(literal(name) + UNLISTED) for name in sorted(map(_class_of, _entries(choices)))]
+    if _control(view, REGIONS) is not None:
+        hidden = [f'[title$="{_css(_FORMER)}"]', *(f'[title="{each}"]' for each in doubles)]
+        return f"{_OUR_STYLE} .lsf-label:has({', '.join(hidden)}) {{ display: none }}"
     former, unlisted = f'[name$="{_css(_FORMER)}"]', f'[name$="{_css(UNLISTED)}"]'
     hidden = [former]
-    if _is_multi_label(mark):
-        hidden += [f'[name="{_css(literal(name) + UNLISTED)}"]' for name in sorted(classes)]
+    if choices is not None and choices.get("choice") == "multiple":
+        hidden += [f'[name="{each}"]' for each in doubles]
     rules = f".lsf-choice:has(input:is({', '.join(hidden)}):not(:checked)), .lsf-choice:has({former}, {unlisted}) sup"
     return f"{_OUR_STYLE} {rules} {{ display: none }}"
 

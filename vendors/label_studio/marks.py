@@ -19,6 +19,8 @@ from ...schemas.settings import Settings
 from .annotations import Task
 from .client import Client
 from .page import holds_picture
+from .series import plot_of
+from .strip import frames_of
 
 _REQUEST = TypeAdapter(LabelRequest)
 _TASKS_COMPARED = 100
@@ -35,7 +37,16 @@ class Marks:
         self._foreign: set[int] = set()
 
     def of_request(self, request: LabelRequest, votes: int) -> str:
-        layout = f"{votes}{'p' if holds_picture(request) else ''}{'m' if request.get('multi_label') else ''}"
+        """The layout is the votes, then what is shown, then `m` for multi-label.
+
+        That is `t` for times with dates or `s` for seconds, and the digest of the channels' names; or else `p` for an inline
+        picture and `f` for a strip of frames.
+        """
+        if plot := plot_of(request):
+            shown = f"{'t' if plot.dated else 's'}{digest(*plot.names)}"
+        else:
+            shown = "p" * holds_picture(request) + "f" * bool(frames_of(request))
+        layout = f"{votes}{shown}{'m' if request.get('multi_label') else ''}"
         return f"{self._job}-{digest(request['stream'], request['task'])}-{layout}"
 
     def of_project(self, listed: dict[str, Any]) -> str | None:
@@ -77,7 +88,7 @@ def subject_of(mark: str) -> str:
 
 
 def votes_of(mark: str) -> int:
-    return int(mark.split("-")[3].rstrip("pm"))
+    return int(re.split("[a-z]", mark.split("-")[3])[0])
 
 
 def digest(*names: str) -> str:
@@ -91,7 +102,7 @@ def _job(prefix: str, log: str) -> str:
 
 def _find(job: str, listed: dict[str, Any]) -> str | None:
     """Either copy of the mark will do, since people edit both."""
-    mark = re.search(rf"{job}-\w+-\d+p?m?", f"{listed['description']} {listed['label_config']}")
+    mark = re.search(rf"{job}-\w+-\d+([ts][0-9a-f]{{12}}|p?f?)m?", f"{listed['description']} {listed['label_config']}")
     return mark[0] if mark else None
 
 
@@ -99,4 +110,5 @@ def _shows(task: Task, request: LabelRequest) -> bool:
     """A plot or a frame is in its task as a picture, and not by its address."""
     uri = task.data.get("uri") or ""
     same_uri = uri == (request["uri"] or "") or (uri.startswith("data:") and not holds_picture(request))
+    same_uri = same_uri or ("series" in task.data and plot_of(request) is not None)
     return same_uri and (task.data.get("text") or "") == (request["text"] or "")

@@ -2,14 +2,30 @@
 
 import mimetypes
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...schemas.label_sets import NONE_OF_THESE
 from ...schemas.records import LabelRequest
 from .annotations import CHOICE, GUESS, Task
-from .interface import CHOICE_STYLE, NO_KEY, SAMPLE, UNLISTED, ClassNow, former_choice, literal
+from .interface import (
+    CHOICE_STYLE,
+    NO_KEY,
+    SAMPLE,
+    UNLISTED,
+    ClassNow,
+    former_choice,
+    former_label,
+    literal,
+    unlisted_label,
+)
+from .regions import REGIONS, Region, axis_times, uncovered
+from .series import Plot, plot_data, plot_of
+from .spectra import spectra_html
+from .strip import strip_data, strip_html
 
 PREDICTOR = "labelsieve"
 """A project shows the predictions of one model version, so all of ours go under this name."""
@@ -27,6 +43,7 @@ HIDDEN_COLUMNS = [
         "request_id",
         "stream",
         "task",
+        *("series", "spectra", "guessed_ranges", "frame_times", "picked_frame"),
     )
 ]
 """A task's data that means nothing to someone who reads the list of tasks."""
@@ -61,8 +78,10 @@ def holds_picture(request: LabelRequest) -> bool:
     return (request["uri"] or "").startswith("data:image/")
 
 
-def task_for(request: LabelRequest, offer: Offer, users: Mapping[str, str], link: str | None = None) -> dict[str, Any]:
-    """`users` has each user's email address, by number, and `link` opens a `uri` that a browser cannot.
+def task_for(
+    request: LabelRequest, offer: Offer, users: Mapping[str, str], link_to: Callable[[str], str | None]
+) -> dict[str, Any]:
+    """`users` has each user's email address, by number, and `link_to` opens a `uri` that a browser cannot.
 
     The task does not say why its sample was picked.
     """
@@ -70,19 +89,17 @@ def task_for(request: LabelRequest, offer: Offer, users: Mapping[str, str], link
     data: dict[str, Any] = {name: value or "" for name, value in request.items() if name in fields}
     barred = set(request.get("answered_by") or ())
     excluded = [number for number, email in users.items() if barred & {number, email}]
-    data |= {"html": _html(request, link), "guess": [], "voters": [], "excluded_users": excluded}
+    data |= {"voters": [], "excluded_users": excluded}
     # Label Studio offers a task to nobody who has skipped it.
     skips = [{"completed_by": int(number), "was_cancelled": True, "result": []} for number in excluded]
     task: dict[str, Any] = {"data": data, "annotations": skips}
-    if multi_label := bool(request.get("multi_label")):
+    if request.get("multi_label"):
         data["multi_label"] = True
-        labels = request.get("suggested_labels")
-        names = [NONE_OF_THESE] if labels == [] else labels or []
+    if plot := plot_of(request):
+        shown, result = _plot_page(request, plot, offer)
     else:
-        names = [] if request["suggested"] is None else [request["suggested"]]
-    edition = request.get("class_version", 0)
-    data["guess"], result = _guess(offer.names_now(names, edition), offer, multi_label=multi_label)
-    data["class_version"] = max(edition, offer.edition)
+        shown, result = _sample_page(request, offer, link_to)
+    data |= shown | {"class_version": max(request.get("class_version", 0), offer.edition)}
     if result:
         task["predictions"] = [{"model_version": PREDICTOR, "score": request["confidence"], "result": result}]
     return task
@@ -93,6 +110,8 @@ def renewed_guess(task: Task, result: Sequence[Any], offer: Offer) -> tuple[list
 
     Old lines stay as former classes, because an annotation or an open page may have them ticked.
     """
+    if "series" in task.data:
+        return _renewed_regions(task, result, offer)
     names = [name for each in result for name in each["value"].get("choices", ())]
     if (now := offer.names_now(names, task.data.get("class_version", 0))) == names:
         return None
@@ -100,6 +119,91 @@ def renewed_guess(task: Task, result: Sequence[Any], offer: Offer) -> tuple[list
     lines = task.data.get("guess") or ()
     former = [former_choice(line["alias"], offer.class_now) for line in lines if line["alias"] not in now]
     return renewed + former, result
+
+
+def _sample_page(
+    request: LabelRequest, offer: Offer, link_to: Callable[[str], str | None]
+) -> tuple[dict[str, Any], list[Any]]:
+    """Return the task's data and its prediction's result, for a sample that takes ticks."""
+    if multi_label := bool(request.get("multi_label")):
+        labels = request.get("suggested_labels")
+        names = [NONE_OF_THESE] if labels == [] else labels or []
+    else:
+        names = [] if request["suggested"] is None else [request["suggested"]]
+    lines, result = _guess(offer.names_now(names, request.get("class_version", 0)), offer, multi_label=multi_label)
+    html = _html(request, link_to(request["uri"] or ""))
+    html += strip_html(request, lambda uri: uri if WEB.match(uri) else link_to(uri))
+    return {"html": html, "guess": lines} | strip_data(request), result
+
+
+def _plot_page(request: LabelRequest, plot: Plot, offer: Offer) -> tuple[dict[str, Any], list[Any]]:
+    """Return the task's data and its prediction's result, for a sensor's stretch, which takes regions."""
+    drawn = []
+    for number, region in enumerate(_guessed_regions(request, Region(plot.start, plot.end, [NONE_OF_THESE]))):
+        first, last = axis_times(np.array([region.start, region.end]), dated=plot.dated)
+        value = {"start": first, "end": last, "instant": False, "timeserieslabels": region.names}
+        drawn.append(
+            {
+                "id": f"guess{number}",
+                "from_name": REGIONS,
+                "to_name": SAMPLE,
+                "type": "timeserieslabels",
+                "value": value,
+            }
+        )
+    result = _regions_now(drawn, offer, request.get("class_version", 0))
+    data = plot_data(plot) | {
+        "html": _plot_caption(request, plot, has_guess=bool(result)),
+        "spectra": spectra_html(plot.stretch),
+        "guess": [unlisted_label(name) for name in _names_on(result) if name != NONE_OF_THESE],
+        "guessed_ranges": [[each["value"]["start"], each["value"]["end"]] for each in result],
+    }
+    return data, result
+
+
+def _guessed_regions(request: LabelRequest, nothing: Region) -> list[Region]:
+    """In a multi-label task, the time in which the model sees no class is part of its guess."""
+    if (periods := request.get("suggested_periods")) is None:
+        return []
+    regions = [Region(each["start"], each["end"], [each["label"]]) for each in periods]
+    return regions + uncovered(nothing, regions) if request.get("multi_label") else regions
+
+
+def _regions_now(result: Sequence[Any], offer: Offer, edition: int) -> list[Any]:
+    """Return the regions under today's names, without those of classes that are gone."""
+    return [
+        each | {"value": each["value"] | {"timeserieslabels": names}}
+        for each in result
+        if (names := offer.names_now(each["value"].get("timeserieslabels", ()), edition))
+    ]
+
+
+def _renewed_regions(task: Task, result: Sequence[Any], offer: Offer) -> tuple[list[Any], list[Any]] | None:
+    if (renewed := _regions_now(result, offer, task.data.get("class_version", 0))) == result:
+        return None
+    names = [name for name in _names_on(renewed) if name != NONE_OF_THESE]
+    gone = [line["alias"] for line in task.data.get("guess") or () if line["alias"] not in names]
+    return [*map(unlisted_label, names), *(former_label(name, offer.class_now) for name in gone)], renewed
+
+
+def _names_on(regions: Sequence[Any]) -> list[str]:
+    return sorted({name for each in regions for name in each["value"]["timeserieslabels"]})
+
+
+def _plot_caption(request: LabelRequest, plot: Plot, *, has_guess: bool) -> str:
+    """The axis names only the finest unit that changes, so the dates are given in full here."""
+    ends = axis_times(np.array([plot.start, plot.end]), dated=plot.dated)
+    if plot.dated:
+        start, end = (str(each).removesuffix("+00:00").removesuffix(".000") for each in ends)
+        when = f"{start} to {end.removeprefix(start[:11])} UTC"
+    else:
+        when = f"{ends[0]} to {ends[1]} seconds"
+    notes = "The picked window is grey." + " The coloured regions are the model's guess." * has_guess
+    if silent := [channel["name"] for channel in plot.stretch["channels"] if not channel["values"]]:
+        notes += f" No readings here, so drawn as zero: {escape(', '.join(silent))}."
+    text = f'<p style="white-space:pre-wrap">{escape(request["text"])}</p>' if request["text"] else ""
+    about = escape(" · ".join(filter(None, (request["source"], when))))
+    return f'{text}<p style="margin:0"><b>{about}</b> <span style="opacity:0.6">{notes}</span></p>'
 
 
 def _guess(names: Sequence[str], offer: Offer, *, multi_label: bool) -> tuple[list[Any], list[Any]]:

@@ -6,14 +6,17 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 from PIL import Image
 
 from ...features.previews.addresses import FRAME, plot_in
-from ...schemas.records import LabelRequest
+from ...features.previews.outlines import thumbnail
+from ...schemas.records import LabelRequest, StretchFrame
 from .page import WEB
+from .series import plot_of
+from .strip import frames_of
 
 _log = logging.getLogger(__name__)
 _TIMEOUT = httpx.Timeout(20, connect=5)
@@ -54,6 +57,9 @@ class Pictures:
         for request in requests:
             if request["request_id"] in self._retry_at:
                 continue
+            if plot_of(request):
+                yield request | {"uri": None}
+                continue
             try:
                 if (link := signed(request)) and self._fetch:
                     self._fetched(link, signed=True)
@@ -64,7 +70,19 @@ class Pictures:
                     self._warned.add(str(problem))
                     _log.warning("tasks wait for their pictures, starting with %r: %s", request["sample_id"], problem)
             else:
-                yield request | {"uri": uri}
+                yield self._with_thumbnails(request | {"uri": uri})
+
+    def _with_thumbnails(self, request: LabelRequest) -> LabelRequest:
+        """Bring in the neighbours that `labelsieve preview` serves. One that will not load holds nothing back."""
+        if not (self._fetch and (stretch := request.get("stretch")) and frames_of(request)):
+            return request
+        return request | {"stretch": stretch | {"frames": list(map(self._inline, stretch["frames"]))}}
+
+    def _inline(self, frame: StretchFrame) -> StretchFrame:
+        if WEB.match(frame["uri"]) and FRAME.search(frame["uri"]):
+            with suppress(WillNotShow):
+                return frame | {"uri": thumbnail(self._fetched(frame["uri"], signed=False))}
+        return frame
 
     def _shown(self, uri: str) -> str:
         if uri.startswith("data:image/"):

@@ -55,7 +55,8 @@ def answers_due(task: Task, voters: list[Voter], sent: Mapping[str, Sent]) -> It
             continue
         if newest and annotations[newest.annotation].author == newest.user:
             fields = task.fields(annotations[newest.annotation], name) | {"answered_at": at}
-            if fields["label"] is None and fields["status"] == "ok" and name in sent and sent[name].counts:
+            is_blank = fields["label"] is None and not fields["periods"] and fields["status"] == "ok"
+            if is_blank and name in sent and sent[name].counts:
                 withdrawals[name] = at
             else:
                 yield fields
