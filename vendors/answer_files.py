@@ -16,7 +16,7 @@ from ..schemas.label_sets import label_text
 from ..schemas.records import Answer, as_text
 from ..stages.edits.imports import GivenLabel
 from .label_rows import LABEL_FIELDS, read_label_rows
-from .label_studio.annotations import GUESS, TYPED, Voter, label_set
+from .label_studio.annotations import GUESS, TYPED, Voter, label_set, typed_names
 
 _FAULTS_NAMED = 5
 _SKIPS = {"skip": True, "skipped": True}
@@ -122,7 +122,8 @@ def _said(row: Mapping[str, Any]) -> _Said:
     """A list of one class is that class, so that it does not make a task multi-label."""
     label: str | list[str] | None
     if str(row.get("multi_label")).casefold() == "true":
-        label = label_set([text for name in LABEL_FIELDS for text in _texts(row, name)])
+        ticked = [text for name in LABEL_FIELDS if name != TYPED for text in _texts(row, name)]
+        label = label_set(ticked + [name for line in _texts(row, TYPED) for name in typed_names(line)])
     elif isinstance(given := _cell(row, "label"), list) and len(given) != 1 and "multi_label" not in row:
         label = _texts(row, "label")
     else:

@@ -1218,6 +1218,14 @@ def exported(ann, kind, folder):
     return path
 
 
+def assert_exports_agree(job, ann, folder):
+    """The full export gives what the bridge sent. A flat one is refused, and never read as less."""
+    answers = [entry.answer for entry in read_answers(exported(ann, "JSON", folder), Defaults()) if entry.answer]
+    assert [json.loads(each.encode()) for each in answers] == job.rows(Topic.LABELS)
+    for kind in ("JSON_MIN", "CSV"):
+        assert "full JSON export" in next(read_answers(exported(ann, kind, folder), Defaults())).problem
+
+
 def test_a_person_names_the_first_classes_on_a_plot_and_later_accepts_a_guess(make_job, bridge, ann, browser, tmp_path):
     job = make_job(sensor=press.SENSOR, rate=1, audit_share=0, max_open=1)
     press.send_readings(job, 1_200)
@@ -1242,10 +1250,7 @@ def test_a_person_names_the_first_classes_on_a_plot_and_later_accepts_a_guess(ma
     assert len(labels) == (request["end"] - request["start"]) / 2
     assert all(label == press.state_at(time) for time, label in labels.items())
 
-    for _ in range(10):
-        if not any(each.get("suggested_periods") for each in job.open_requests):
-            press.mark_all(job)
-    (request,) = job.open_requests
+    request = job.rows(Topic.LABEL_REQUESTS)[-1]
     bridge(job)
     start_labelling(browser, ann)
     plot_shown(browser, "press")
@@ -1279,9 +1284,7 @@ def test_what_is_drawn_overrules_the_guess_and_exports_say_the_same(make_job, br
     bridge(job)
     kept = [(0, 10, "ant"), (10, 15, "bee"), (15, 45, "cat"), (45, 50, "ant"), (50, 55, "elk, big"), (55, 60, "ant")]
     assert periods_sent(job, start) == [kept]
-    for kind in ("JSON", "JSON_MIN", "CSV", "TSV"):
-        (answer,) = (entry.answer for entry in read_answers(exported(ann, kind, tmp_path), Defaults()) if entry.answer)
-        assert json.loads(answer.encode()) == job.rows(Topic.LABELS)[0]
+    assert_exports_agree(job, ann, tmp_path)
 
 
 def test_regions_are_corrected_withdrawn_skipped_and_voted_on(make_job, bridge, ann, people):
@@ -1358,6 +1361,7 @@ def test_the_regions_of_a_multi_label_task_overlap_and_may_say_none(make_job, br
     saved(browser, ann)
     bridge(job)
     assert periods_sent(job) == [[(0, 10, []), (10, 40, ["ant"]), (20, 30, ["bee"]), (40, 60, [])]]
+    assert_exports_agree(job, ann, tmp_path)
 
 
 def test_forty_channels_and_their_spectra_are_all_drawn_and_names_stay_text(make_job, bridge, ann, browser, tmp_path):
@@ -1399,7 +1403,7 @@ def test_a_frame_has_its_neighbours_and_a_range_of_them_is_a_period(make_job, br
     start_labelling(browser, ann)
     first = sample_shown(browser)
     wait_for_picture(browser)
-    assert browser.run(SAMPLE + "return page.querySelectorAll('[style*=\"data:image\"]').length") == 31
+    assert browser.run("return document.querySelectorAll('[style*=\"data:image\"]').length") == 31
     tick(browser, "bee")
     for name, number in (("first_frame", "11"), ("last_frame", "20")):
         browser.type(f"//input[@name='{name}']", number)
@@ -1410,9 +1414,7 @@ def test_a_frame_has_its_neighbours_and_a_range_of_them_is_a_period(make_job, br
     saved(browser, ann)
     bridge(job)
     assert (labels_sent(job), periods_sent(job, 0)) == (["bee", "cat"], [[(110, 120, "bee")], []])
-    for kind in ("JSON", "JSON_MIN", "CSV"):
-        answers = [entry.answer for entry in read_answers(exported(ann, kind, tmp_path), Defaults())]
-        assert [json.loads(each.encode()) for each in answers] == job.rows(Topic.LABELS)
+    assert_exports_agree(job, ann, tmp_path)
 
 
 def test_the_sensor_tutorial_goes_from_readings_to_events(server, ann, tmp_path):

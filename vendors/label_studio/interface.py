@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from ...schemas.label_sets import NONE_OF_THESE
 from .annotations import CHOICE, GUESS, NONE, TYPED
 from .regions import FIRST_FRAME, LAST_FRAME, NEW_CLASS, REGION_NAME, REGIONS
-from .series import Plot, plot_tags
+from .series import PAGE_COLOUR, Plot, plot_tags
 
 SAMPLE = "sample"
 CHOICE_STYLE = "margin-right:20px"
@@ -32,7 +32,7 @@ _NOT_IN_XML = re.compile(r"[\x00-\x1f\ufffe\uffff]")
 _OUR_STYLE = "/* Kept up to date by labelsieve. */"
 _COLOURS = ["#2f9e44", "#e8590c", "#7048e8", "#f2c200", "#d6336c", "#15aabf", "#8d5524", "#82c91e", "#364fc7"]
 _HINT_STYLE = "font-size:14px;font-weight:normal;opacity:0.6"
-_PINNED = "position:sticky;top:0;z-index:2;background:var(--color-neutral-background, white)"
+_PINNED = f"position:sticky;top:0;z-index:2;display:flex;align-items:center;gap:16px;background:{PAGE_COLOUR}"
 
 
 def new_interface(mark: str, *, with_picture: bool, with_strip: bool, open_ended: bool) -> str:
@@ -50,6 +50,7 @@ def new_interface(mark: str, *, with_picture: bool, with_strip: bool, open_ended
         for words, name in (("Optional: the same holds from frame", FIRST_FRAME), ("to frame", LAST_FRAME)):
             ElementTree.SubElement(row, "Header", value=words, style="font-size:14px;font-weight:normal")
             ElementTree.SubElement(row, "Number", name=name, toName=SAMPLE, min="1")
+        ElementTree.SubElement(view, "HyperText", name="neighbours", value="$strip", inline="true")
     return _xml(view)
 
 
@@ -58,14 +59,16 @@ def new_plot_interface(mark: str, plot: Plot, *, open_ended: bool) -> str:
     view = ElementTree.Element("View", idAttr=mark)
     pinned = ElementTree.SubElement(view, "View", style=_PINNED)
     labels = ElementTree.SubElement(pinned, "TimeSeriesLabels", name=REGIONS, toName=SAMPLE)
-    grey = {"background": "#868e96"}
     if _is_multi_label(mark):
-        ElementTree.SubElement(labels, "Label", grey, value="None of these", alias=NONE_OF_THESE, hotkey="shift+0")
+        none = {"value": "None of these", "alias": NONE_OF_THESE, "hotkey": "shift+0", "background": "#a5d8ff"}
+        ElementTree.SubElement(labels, "Label", none)
     if open_ended:
-        ElementTree.SubElement(labels, "Label", grey, value=NEW_CLASS, hotkey="n")
-        box = ElementTree.SubElement(pinned, "TextArea", name=REGION_NAME, toName=SAMPLE, rows="1", editable="true")
+        ElementTree.SubElement(labels, "Label", value=NEW_CLASS, hotkey="n", background="#f783ac")
+        # Its place keeps its size, so that the plot does not move under the pointer when the box appears.
+        place = ElementTree.SubElement(pinned, "View", style="flex:0 0 300px;height:64px")
+        box = ElementTree.SubElement(place, "TextArea", name=REGION_NAME, toName=SAMPLE, rows="1", editable="true")
         box.attrib |= {"perRegion": "true", "whenLabelValue": NEW_CLASS, "maxSubmissions": "1", "required": "true"}
-        box.set("placeholder", "Type this region's class, and press Enter")
+        box.set("placeholder", "Type its class, and press Enter")
         box.set("requiredMessage", f"Type the class of each region that is marked {NEW_CLASS}.")
     ElementTree.SubElement(view, "HyperText", name="about", value="$html", inline="true")
     view.extend(plot_tags(plot, SAMPLE))

@@ -39,8 +39,8 @@ class Marks:
     def of_request(self, request: LabelRequest, votes: int) -> str:
         """The layout is the votes, then what is shown, then `m` for multi-label.
 
-        That is `t` for times with dates or `s` for seconds, and the digest of the channels' names; or else `p` for an inline
-        picture and `f` for a strip of frames.
+        That is `t` for times with dates or `s` for seconds, and the digest of the channels' names; or else `p` for
+        an inline picture and `f` for a strip of frames.
         """
         if plot := plot_of(request):
             shown = f"{'t' if plot.dated else 's'}{digest(*plot.names)}"

@@ -25,7 +25,7 @@ from .interface import (
 from .regions import REGIONS, Region, axis_times, uncovered
 from .series import Plot, plot_data, plot_of
 from .spectra import spectra_html
-from .strip import strip_data, strip_html
+from .strip import strip_data
 
 PREDICTOR = "labelsieve"
 """A project shows the predictions of one model version, so all of ours go under this name."""
@@ -43,7 +43,7 @@ HIDDEN_COLUMNS = [
         "request_id",
         "stream",
         "task",
-        *("series", "spectra", "guessed_ranges", "frame_times", "picked_frame"),
+        *("series", "spectra", "guessed_ranges", "strip", "frame_times", "picked_frame"),
     )
 ]
 """A task's data that means nothing to someone who reads the list of tasks."""
@@ -132,8 +132,8 @@ def _sample_page(
         names = [] if request["suggested"] is None else [request["suggested"]]
     lines, result = _guess(offer.names_now(names, request.get("class_version", 0)), offer, multi_label=multi_label)
     html = _html(request, link_to(request["uri"] or ""))
-    html += strip_html(request, lambda uri: uri if WEB.match(uri) else link_to(uri))
-    return {"html": html, "guess": lines} | strip_data(request), result
+    strip = strip_data(request, lambda uri: uri if WEB.match(uri) else link_to(uri))
+    return {"html": html, "guess": lines} | strip, result
 
 
 def _plot_page(request: LabelRequest, plot: Plot, offer: Offer) -> tuple[dict[str, Any], list[Any]]:
@@ -198,7 +198,7 @@ def _plot_caption(request: LabelRequest, plot: Plot, *, has_guess: bool) -> str:
         when = f"{start} to {end.removeprefix(start[:11])} UTC"
     else:
         when = f"{ends[0]} to {ends[1]} seconds"
-    notes = "The picked window is grey." + " The coloured regions are the model's guess." * has_guess
+    notes = "The picked window is grey." + " The regions began as the model's guess." * has_guess
     if silent := [channel["name"] for channel in plot.stretch["channels"] if not channel["values"]]:
         notes += f" No readings here, so drawn as zero: {escape(', '.join(silent))}."
     text = f'<p style="white-space:pre-wrap">{escape(request["text"])}</p>' if request["text"] else ""

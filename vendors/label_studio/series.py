@@ -10,6 +10,7 @@ from ...schemas.extraction import FIRST_DATE
 from ...schemas.records import LabelRequest, Stretch
 from .regions import DATE_FORMAT, axis_times
 
+PAGE_COLOUR = "var(--color-neutral-background, white)"
 _LAST_DATE = 2.5e11
 """Near the year 9999."""
 _PLOT_PIXELS = 440
@@ -35,7 +36,7 @@ _STYLE = f"""
 {_ROW}:first-child g, {_ROW}:first-child text {{ display: none }}
 {_ROW}:first-child g[clip-path]:not(.brushes), {_ROW}:first-child g:has(defs) {{ display: block; clip-path: none }}
 {_ROW}:first-child path {{ fill: #8884; transform: translateY(-1100px) scaleY(100) }}
-.htx-timeseries-overview {{ position: relative; margin: 0; background: var(--color-neutral-background, white) }}
+.htx-timeseries-overview {{ position: relative; padding-top: 4px; margin-top: 20px; background: {PAGE_COLOUR} }}
 """
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from html import escape
 from typing import Any
 
+import numpy as np
+
 from ...schemas.records import LabelRequest, StretchFrame
 
 _INLINE = re.compile(r"data:image/(jpeg|png);base64,[\w+/=]+", re.ASCII)
@@ -18,28 +20,26 @@ def frames_of(request: LabelRequest) -> list[StretchFrame]:
     return frames if len(frames) > 1 and request["time"] is not None else []
 
 
-def strip_data(request: LabelRequest) -> dict[str, Any]:
-    """Return the task's data that turns the numbers of frames into times."""
-    times = [frame["time"] for frame in frames_of(request)]
-    return {"frame_times": times, "picked_frame": _picked_number(request)} if times else {}
+def strip_data(request: LabelRequest, address_of: Callable[[str], str | None]) -> dict[str, Any]:
+    """Return the task's data: the strip, and what turns the numbers of its frames into times.
 
-
-def strip_html(request: LabelRequest, address_of: Callable[[str], str | None]) -> str:
-    """`address_of` gives the address at which a browser finds a `uri`, if there is one."""
+    `address_of` gives the address at which a browser finds a `uri`, if there is one.
+    """
     if not (frames := frames_of(request)):
-        return ""
-    picked, cells = _picked_number(request), []
+        return {}
+    times = [frame["time"] for frame in frames]
+    picked = int(np.abs(np.array(times) - (request["time"] or 0)).argmin()) + 1
+    return {"strip": _html(frames, picked, address_of), "frame_times": times, "picked_frame": picked}
+
+
+def _html(frames: list[StretchFrame], picked: int, address_of: Callable[[str], str | None]) -> str:
+    cells = []
     for number, frame in enumerate(frames, 1):
         when = "this frame" if number == picked else f"{frame['time'] - frames[picked - 1]['time']:+.4g} s"
         border = "#e8590c" if number == picked else "transparent"
         thumbnail = _thumbnail(frame["uri"], address_of)
         cells.append(f'<div style="border:2px solid {border}">{thumbnail}<b>{number}</b> · {when}</div>')
     return f'<div style="{_GRID}">{"".join(cells)}</div>'
-
-
-def _picked_number(request: LabelRequest) -> int:
-    distances = [abs(frame["time"] - (request["time"] or 0)) for frame in frames_of(request)]
-    return distances.index(min(distances)) + 1
 
 
 def _thumbnail(uri: str, address_of: Callable[[str], str | None]) -> str:
