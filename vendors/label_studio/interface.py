@@ -218,6 +218,8 @@ def _add_entry(choices: ElementTree.Element, text: str) -> ElementTree.Element:
 
 def _add_former(choices: ElementTree.Element, names: Iterable[str], class_now: ClassNow) -> bool:
     lacking = {name for name in names if not _NOT_IN_XML.search(name)} - set(map(_class_of, choices.iter()))
+    # As an alias in the interface, these would be read as booleans, and no page would load.
+    lacking -= {"true", "false"}
     tag, former = ("Label", former_label) if choices.get("name") == REGIONS else ("Choice", former_choice)
     for name in sorted(lacking):
         ElementTree.SubElement(choices, tag, former(name, class_now))

@@ -108,8 +108,8 @@ def plot_data(plot: Plot) -> dict[str, Any]:
 
 
 def _legend(name: str) -> str:
-    """The server looks for `name=` in the interface's text, so an unseen character follows the sign."""
-    return "".join(each if each.isprintable() else " " for each in name).replace("=", "=\u2060")
+    """An unseen last character keeps Label Studio from reading `true` as a boolean, or `name=` as an attribute."""
+    return "".join(each if each.isprintable() else " " for each in name) + "\u2060"
 
 
 def _thinning_style(channels: int, height: int) -> str:
