@@ -28,7 +28,8 @@ _STYLE = f"""
 {_ROW} .overlay, {_ROW} .handle {{ pointer-events: all }}
 {_ROW} text {{ pointer-events: none }}
 {_ROW}:not(:hover) g[text-anchor]:has(circle) {{ display: none }}
-{_ROW} text[opacity] {{ opacity: 1; font-size: 12px; fill: currentColor; transform: translate(-8px, -4px) }}
+{_ROW} text[opacity] {{ opacity: 1; font-size: 12px; fill: currentColor; transform: translate(-8px, -1px) }}
+{_ROW} .selection[fill-opacity="0.3"] {{ fill-opacity: 0.18 }}
 {_ROW} .xaxis text {{ font-size: 12px }}
 {_ROW} .xaxis line {{ stroke-opacity: 0.06 }}
 {_ROW} .xaxis .bottom, .htx-timeseries-overview .tick {{ display: none }}
