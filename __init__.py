@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .features.predictor import Predictor as Predictor
     from .features.sensor.features import SensorFeatures as SensorFeatures
     from .features.video.detections import Box as Box
     from .features.video.features import VideoFeatures as VideoFeatures
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from .learning.models.examples import Examples as Examples
     from .learning.models.members import MEMBERS as MEMBERS
     from .learning.models.members import Member as Member
-    from .learning.models.predictor import Predictor as Predictor
     from .learning.selection.strategies.protocol import Pool as Pool
     from .learning.selection.strategies.protocol import Quota as Quota
     from .learning.selection.strategies.protocol import Strategy as Strategy
@@ -33,7 +33,7 @@ else:
         "MEMBERS": "learning.models.members",
         "Member": "learning.models.members",
         "Pool": "learning.selection.strategies.protocol",
-        "Predictor": "learning.models.predictor",
+        "Predictor": "features.predictor",
         "Publisher": "messaging.publisher",
         "Quota": "learning.selection.strategies.protocol",
         "Receipt": "messaging.publisher",

@@ -1,6 +1,7 @@
 """Where commands write. Users' text is never read as markup."""
 
 import re
+from collections import Counter
 
 from rich.console import Console
 
@@ -21,3 +22,9 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     err.print(f"warning: {printable(text)}", style="yellow", soft_wrap=True)
+
+
+def warn_of_left_out(left_out: Counter[str]) -> None:
+    """Say how much was left out for each reason."""
+    for what, count in (+left_out).items():
+        warn(f"left out {what}: {count:,}")

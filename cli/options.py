@@ -12,6 +12,7 @@ import typer
 from ..datasets.columns import CHANNELS, SHEET_DATES, SOURCES, TIME_UNITS, USUAL_NAMES, Columns
 from ..datasets.paths import to_path
 from ..datasets.time_names import checked_zone
+from ..schemas.errors import LabelsieveError
 from ..schemas.settings import Settings, load_settings
 
 _LABEL_NAMES = {
@@ -117,6 +118,14 @@ def with_columns(
             flag("file_names", str, f"What each file is: one of the {SOURCES}, or {CHANNELS} of its folder.", "KIND"),
         ]
     return _with_flags("columns", flags, build)
+
+
+def check_raw_flags(columns: Columns, extractor: str | None, *, raw: bool) -> None:
+    """Refuse the flags of readings without --raw, and those of samples with it."""
+    if raw and extractor is not None:
+        raise LabelsieveError("--raw takes no --extractor")
+    if not raw and (columns.sample_rate or columns.file_names or "channel_name" in columns.named):
+        raise LabelsieveError("--sample-rate, --file-names and --channel-name-column are for readings, so need --raw")
 
 
 def _listed(text: str | None) -> list[str] | None:

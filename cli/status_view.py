@@ -11,10 +11,11 @@ from rich.text import Text
 from ..datasets.columns import listed
 from ..labeling.audits import favour_rival
 from ..labeling.worth import forecast_of
-from ..monitoring import readings_text, status_text
+from ..monitoring import event_text, readings_text, status_text
 from ..monitoring.overview import Overview, StreamOverview
 from ..monitoring.status_text import counted
 from ..schemas.clock import rfc3339
+from ..schemas.problems import Problem
 from ..schemas.reading_counts import IN_WINDOWS, LATE, REPEATED, ReadingCounts
 from .console import out, printable
 from .listing import print_table
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ..ledger.queries.sources import Source
 
 _SOURCES_SHOWN = 20
+_CLASSES_SHOWN = 8
 _STYLES = {"asking": "green", "rate": "green", "model_sure": "green", "target_accuracy": "green"}
 
 
@@ -61,6 +63,7 @@ def show(job: Overview) -> None:
         out.print(printable(stream.name), style="bold")
         notes = [(status_text.stream_state(job, stream), _STYLES.get(job.state(stream), "yellow"))]
         notes += [(worth, "")] if (worth := status_text.worth(job, stream)) else []
+        notes += [(problem, "red") for problem in event_text.problems(stream.problems)]
         notes += [(trouble, "yellow") for trouble in readings_text.troubles(stream)]
         notes += [(trouble, "red") for trouble in status_text.learning_troubles(stream)]
         for note, style in notes:
@@ -92,7 +95,12 @@ def _source_cells(source: "Source") -> list[str]:
     cells = [source.name, f"{source.samples:,}", f"{source.unknown_share:.0%}", guessed]
     if not (counts := source.readings):
         return [*cells, "–", "–"]
-    return [*cells, readings_text.rate(counts.step or counts.lone_step), readings_text.account_of_source(counts)]
+    problems = [
+        f"{event_text.problem_name(each.kind, each.channel)} since {event_text.moment(each.start)}"
+        for each in source.problems
+    ]
+    account = "; ".join([*problems, readings_text.account_of_source(counts)])
+    return [*cells, readings_text.rate(counts.step or counts.lone_step), account]
 
 
 def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
@@ -132,7 +140,14 @@ def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
         "accuracy": status_text.accuracy(stream),
         **recall,
         **holdout,
+        **_event_facts(stream),
     }
+
+
+def _event_facts(stream: StreamOverview) -> dict[str, str]:
+    """Return the holdout set's events of the classes that do worst."""
+    worst = sorted(stream.stats.review.holdout_events.items(), key=lambda each: each[1].f1)[:_CLASSES_SHOWN]
+    return {f"  {printable(name):.20} events": event_text.counts_in_words(counts) for name, counts in worst}
 
 
 def _raw_facts(stream: StreamOverview) -> dict[str, str]:
@@ -149,9 +164,14 @@ def _raw_facts(stream: StreamOverview) -> dict[str, str]:
 
 
 def source_as_json(source: "Source") -> dict[str, Any]:
-    values = source._asdict()
-    readings = values.pop("readings")
+    values = source._asdict() | {"problems": list(map(_problem_as_json, source.problems))}
+    del values["readings"]
+    readings = source.readings
     return values | (_readings_as_json(readings) | {"step": readings.step} if readings else {})
+
+
+def _problem_as_json(problem: Problem) -> dict[str, Any]:
+    return {"problem": problem.kind, "channel": problem.channel, "start": problem.start}
 
 
 def _readings_as_json(counts: ReadingCounts) -> dict[str, Any]:
@@ -189,6 +209,7 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "recipe": stats.sensor.recipe and stats.sensor.recipe.model_dump(),
         "text_fields": stats.sensor.text_fields,
         "reading_advice": readings_text.troubles(stream),
+        "problems": [{"source": source, **_problem_as_json(each)} for source, each in stream.problems],
         "frames": stats.intake.frames,
         "batches": stats.intake.whole_batches,
         "repeated_samples": stats.intake.repeated_samples,
@@ -224,6 +245,7 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "forecast": forecast_of(gain)._asdict() if gain else None,
         "finished": stream.is_finished,
         **stats.review.model_dump(include={"holdout_samples", "holdout_accuracy", "kept_back"}),
+        "holdout_events": event_text.counts_as_json(stats.review.holdout_events),
         "audits_favour_kept_back": favour_rival(stats) is not None,
         "suspect_annotator": stats.review.suspect and stats.review.suspect.annotator,
         "worth": status_text.worth(job, stream),

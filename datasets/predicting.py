@@ -8,7 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..learning.models.predictor import Predictor
+from ..learning.events.evidence import EVIDENCE
+from ..learning.models.predictor import SamplePredictor
 from ..schemas import limits
 from ..schemas.errors import LabelsieveError
 from ..schemas.extraction import window_seconds
@@ -28,16 +29,16 @@ class Outcome:
     bad: int = 0
     first_faults: list[str] = field(default_factory=list)
     for_events: list[pa.Table] | None = None
-    """If it is a list, it gathers the predictions, each with its sample's `parent`."""
+    """If it is a list, it gathers the predictions with their evidence."""
 
 
 def predict_file(
-    predictor: Predictor, path: Path, columns: Columns, extractor: str | None, outcome: Outcome
+    predictor: SamplePredictor, path: Path, columns: Columns, extractor: str | None, outcome: Outcome
 ) -> Iterator[pa.Table]:
     """A row for each of the file's, in order."""
     of_windows = any(window_seconds(task.extractor) for task in predictor.model.tasks)
-    hint = ". If these are raw readings, `labelsieve features sensor` makes their samples" * of_windows
-    for samples, table in with_predictions(predictor, _parts(predictor, path, columns, extractor)):
+    hint, parts = ". If these are raw readings, give --raw" * of_windows, _parts(predictor, path, columns, extractor)
+    for samples, table in with_predictions(predictor, parts, for_events=outcome.for_events is not None):
         errors = pc.coalesce(samples[FAULT], table["error"])
         faults = pc.binary_join_element_wise(samples[PLACE], errors, ": ").drop_null()
         outcome.first_faults += faults[: _FAULTS_KEPT - len(outcome.first_faults)].to_pylist()
@@ -45,8 +46,8 @@ def predict_file(
             if table["source"].null_count == len(table) or table["time"].null_count == len(table):
                 flags = "--source-column and --time-column"
                 raise LabelsieveError(f"{path}: events need a source and a time; see {flags}{hint}")
-            parents = samples["parent"] if "parent" in samples.column_names else pa.nulls(len(table), pa.string())
-            outcome.for_events.append(table.append_column("parent", parents).filter(errors.is_null()))
+            outcome.for_events.append(table.filter(errors.is_null()))
+            table = table.drop_columns(EVIDENCE.names)
         outcome.rows += len(table)
         outcome.bad += len(faults)
         if outcome.bad == outcome.rows:
@@ -58,7 +59,7 @@ def predict_file(
         raise LabelsieveError(f"{path}: there are no samples in it")
 
 
-def _parts(predictor: Predictor, path: Path, columns: Columns, extractor: str | None) -> Iterator[pa.Table]:
+def _parts(predictor: SamplePredictor, path: Path, columns: Columns, extractor: str | None) -> Iterator[pa.Table]:
     known = known_of(predictor.model.columns, predictor.model.widths, extractor)
     rows = read_rows(path, replace(columns, known=known, uses_labels=False))
     for number, samples in enumerate(in_batches(with_extractor(rows, extractor), limits.BATCH_ROWS)):
@@ -71,7 +72,7 @@ def _parts(predictor: Predictor, path: Path, columns: Columns, extractor: str | 
         yield samples.drop_columns(["label"] if "label" in samples.column_names else [])
 
 
-def _check_one_extractor(predictor: Predictor, path: Path) -> None:
+def _check_one_extractor(predictor: SamplePredictor, path: Path) -> None:
     """Features of the same width from another extractor would get confident, wrong labels."""
     tasks = predictor.model.tasks
     if len({key.task for key in tasks}) < len(tasks):

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ..schemas.event_counts import EventCounts
 from ..schemas.extract_settings import Recipe
 from ..schemas.reading_counts import LATE, ReadingCounts
 from ..schemas.records import VersionNote
@@ -340,7 +341,8 @@ class Review(Record):
 
     holdout_samples: int = 0
     holdout_accuracy: float | None = None
-    """The serving version's."""
+    holdout_events: dict[str, EventCounts] = {}
+    """The serving version's, the events by class."""
     kept_back: str | None = None
     """Why the newest version does not serve."""
     gain: Gain | None = None

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from sqlalchemy import Connection
 from ..labeling.stats import Intake, StreamStats
 from ..schemas.errors import LabelsieveError, NoModelYet
 from ..schemas.partition import NO_STREAM, Partition, Shard
+from ..schemas.raw_recipe import RawRecipe
 from ..schemas.records import LabelRequest, VersionNote
 from ..schemas.settings import SECRETS, Settings, StreamSettings
 from ..schemas.tasks import TaskKey
@@ -270,7 +272,9 @@ class Ledger:
         from ..learning.models.model import Model
 
         model: Model = unpack(self.weights(stream, version))
-        return model.knowing(self.columns(self.stream(stream)))
+        row = self.stream(stream)
+        recipe = RawRecipe.of(row.settings.sensor, row.settings.video, row.stats.sensor.recipe)
+        return replace(model.knowing(self.columns(row)), recipe=recipe.model_dump_json(exclude_defaults=True))
 
 
 def stored_settings(settings: Settings, stream: str) -> str:

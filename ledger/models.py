@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 
 from ..datasets.paths import is_local, to_path
+from ..features.predictor import Predictor
 from ..learning.data.storage import unpack
 from ..learning.models.model import Model
-from ..learning.models.predictor import Predictor
 from ..schemas.errors import LabelsieveError
 from ..schemas.settings import Settings, load_settings
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..datasets.columns import Columns, listed
+from ..datasets.columns import Columns
 from ..datasets.readings import ReadingFiles
 from ..datasets.spool import Spool
+from ..features.sensor.channel_names import as_in_recipe
 from ..features.video.media import Medium, Unreadable, check_image, find_media, read_frames
 from ..schemas.arrays import Doubles
 from ..schemas.errors import LabelsieveError
 from ..schemas.extract_settings import SensorSettings, VideoSettings
-from ..schemas.spelling import channel_key
 from .publisher import Publisher
 
 _LOG = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def publish_readings(
         if not read.readings:
             raise LabelsieveError(f"{files[0]}: there is no reading with a time in it")
         used = read.used(files[0])
-        sent = Sent(0, read.faults, _as_in_settings(used, settings.channels or (), files[0]), read.label_columns)
+        sent = Sent(0, read.faults, as_in_recipe(used, settings.channels or (), files[0]), read.label_columns)
         for source, first, _, (times, values, _) in read.blocks(used):
             publisher.publish_readings(times, values, channels=sent.channels, source=source, first=first)
             sent.count += len(times)
@@ -62,22 +62,6 @@ def publish_readings(
                 sent.note_steps(np.diff(times), settings.window)
             show(sent.count)
     return sent
-
-
-def _as_in_settings(channels: list[str], named: Sequence[str], path: Path) -> list[str]:
-    """Return the channels in the spelling of those that the stream's settings name, and warn of any that differ."""
-    spellings = {channel_key(name): name for name in named if name not in channels}
-    spelt = [name if name in named else spellings.pop(channel_key(name), name) for name in channels]
-    absent = [name for name in named if name not in spelt]
-    if named and len(absent) == len(named):
-        raise LabelsieveError(
-            f"{path}: has none of the channels {listed(named)}, which sensor.channels names; it has {listed(channels)}"
-        )
-    if absent:
-        _LOG.warning(f"{path}: lacks the channels {listed(absent)} of sensor.channels, which count as missing")
-    if named and (extra := [name for name in spelt if name not in named]):
-        _LOG.warning(f"{path}: the job will not use the channels {listed(extra)}, as sensor.channels leaves them out")
-    return spelt
 
 
 def publish_frames(

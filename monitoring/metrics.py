@@ -16,6 +16,7 @@ from ..labeling.audits import Share
 from ..labeling.stats import Blocker, Histogram
 from ..ledger.ledger import Ledger
 from ..schemas.errors import LabelsieveError
+from ..schemas.problems import ProblemKind
 from ..schemas.reading_counts import LATE
 from ..schemas.settings import Settings
 from .overview import Overview, StreamOverview, read_overview
@@ -48,6 +49,11 @@ def _lag(job: Overview) -> dict[str, dict[str, int]]:
     return by_topic
 
 
+def _problems(stream: StreamOverview) -> dict[str, int] | None:
+    kinds = [problem.kind for _, problem in stream.problems]
+    return {kind: kinds.count(kind) for kind in get_args(ProblemKind)} if stream.settings.sensor else None
+
+
 def _ends(share: Share | None) -> dict[str, float]:
     return {"low": share.low, "high": share.high} if share else {}
 
@@ -76,6 +82,7 @@ METRICS = (
                lambda s: {LATE: 0} | s.stats.readings.left_out, "reason"),
     _of_stream("windows_left_out_total", "counter", "Windows that gave no sample, as for a gap in their readings.",
                lambda s: s.stats.readings.windows_left_out),
+    _of_stream("sensor_problems", "gauge", "Open problems of the stream's sensors, by kind.", _problems, "problem"),
     _of_stream("frames_total", "counter", "Raw frames taken in.", lambda s: s.stats.intake.frames),
     _of_stream("predicted_samples_total", "counter", "Samples that a model has predicted.",
                lambda s: s.stats.intake.predicted_samples),

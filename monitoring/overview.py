@@ -12,6 +12,7 @@ from ..ledger.ledger import Ledger, StreamRow
 from ..ledger.queries.activity import Activity, read_activity
 from ..schemas.errors import LabelsieveError
 from ..schemas.partition import Partition
+from ..schemas.problems import Problem
 from ..schemas.settings import Settings, StreamSettings
 
 State = Blocker | Literal["target_accuracy", "job_stopped", "no_samples", "model_sure", "asking"]
@@ -36,6 +37,8 @@ class StreamOverview:
     oldest_pending_at: float | None
     other_rates: Sequence[tuple[str, float]] = ()
     """The sources that are read at another rate than the stream's first, with the seconds between their readings."""
+    problems: Sequence[tuple[str, Problem]] = ()
+    """The open ones, each with its source."""
 
     @property
     def pinned(self) -> int | None:
@@ -180,4 +183,5 @@ def _stream(row: StreamRow, price: float | None, job: Settings, activity: Activi
         activity.unpredicted[row.name],
         activity.oldest_pending_at.get(row.name),
         activity.other_rates.get(row.name, ()),
+        activity.problems.get(row.name, ()),
     )

@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 from ..labeling.audits import accuracy_of
 from ..learning.data.rows import Rows
+from ..learning.events.tracker import events_of
+from ..learning.models.event_evidence import predictions_for_events
 from ..learning.models.model import Model
 from ..learning.models.scores import Scores
 from ..learning.selection.strategies.protocol import Strategy
@@ -24,7 +26,7 @@ from ..ledger.queries import label_export
 from ..ledger.stores.shards import SqlShards
 from ..ledger.stores.streams import SqlStreams
 from ..schemas.codecs.answers import periods_of
-from ..schemas.codecs.outputs import PREDICTIONS
+from ..schemas.codecs.outputs import PREDICTIONS, event_rows
 from ..schemas.errors import BadRecord, LabelsieveError, describe
 from ..schemas.events import Batch, NamedPeriod, Piece, Reply
 from ..schemas.identity import text_key
@@ -133,7 +135,7 @@ class Sieve:
             predictions[0] if predictions else pa.RecordBatch.from_pylist([], PREDICTIONS),
             sorted(faults, key=lambda fault: fault.row),
             [request for own in outputs for request in own.requests],
-            [event for own in outputs for each in own.events for event in each.to_pylist()],
+            [event for own in outputs for each in own.events for event in event_rows(each)],
         )
 
     def answer(self, labels: Mapping[Any, Any], *, annotator: str = "", now: float | None = None) -> None:
@@ -166,11 +168,28 @@ class Sieve:
 
         With `live`, each is predicted as the newest of its source, without the rows after it.
         """
+
+        def table(scorer: Scorer, scores: Scores, samples: Samples) -> pa.RecordBatch:
+            return scores.table(_STREAM, "", samples, with_sets=scorer.takes_sets)
+
+        return self._with_scores(data, columns, table, live=live)
+
+    def events(self, data: Any, *, live: bool = False, **columns: Any) -> pa.Table:
+        """Return a row for each event in samples that have a `source` and a `time`. It is otherwise like `predict`."""
+
+        def table(_: Scorer, scores: Scores, samples: Samples) -> pa.Table:
+            return events_of([pa.table(predictions_for_events(scores, samples))], _STREAM, self.settings)
+
+        return self._with_scores(data, columns, table, live=live)
+
+    def _with_scores(
+        self, data: Any, columns: dict[str, Any], read: Callable[[Scorer, Scores, Samples], _Result], *, live: bool
+    ) -> _Result:
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
         if faults:
             raise LabelsieveError(f"row {faults[0].row}: {faults[0].detail}")
 
-        def table(scorer: Scorer) -> pa.RecordBatch:
+        def score(scorer: Scorer) -> _Result:
             model, own = scorer.model, samples
             if DEFAULT_TASK not in scorer.stats.intake.tasks or any(key.task == DEFAULT_TASK for key in model.tasks):
                 own = model.assign_task(samples)
@@ -178,10 +197,10 @@ class Sieve:
             for row, fault in sorted(unfit.items()):
                 raise LabelsieveError(f"row {row}: {fault.detail}")
             model.check_widths(own)
-            return scorer.scores(Rows.of(own), live=live).table(_STREAM, "", own, with_sets=scorer.takes_sets)
+            return read(scorer, scorer.scores(Rows.of(own), live=live), own)
 
         with self._threads.limit(limits=1):
-            return self._score.look(self._shard, table)
+            return self._score.look(self._shard, score)
 
     def rows(self, samples: Samples) -> Rows:
         """Checked samples that have their tasks' columns, as the model takes them."""

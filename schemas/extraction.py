@@ -20,6 +20,7 @@ PREVIEW_PORT = 8377
 PREVIEW_URL = f"http://127.0.0.1:{PREVIEW_PORT}"
 _IMAGE_EXTRACTOR = re.compile(r".+-[0-9a-f]{8}(-mean)?(-clip\d+)?")
 _SENSOR_EXTRACTOR = re.compile(r"sensor-(\d+(?:\.\d+)?(?:e-\d+)?)s-\d+ch-")
+WINDOW_TAG = r"-(?P<tag>[0-9a-f]{8})-(?:at-)?-?\d+$"
 _WINDOW_ID = re.compile(r"(?P<source>.*)-(?P<tag>[0-9a-f]{8})-(?P<burst>at-)?(?P<number>-?\d+)", re.DOTALL)
 
 

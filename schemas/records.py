@@ -290,7 +290,10 @@ class PredictionBatch(TypedDict):
 
 
 class Event(TypedDict):
-    """A run of one class in a source, or of `unknown` samples. It comes when it begins, and again with its `end`."""
+    """A period of one class in a source, of `unknown` samples, or of a sensor's `problem`.
+
+    It comes when it begins, and again with its `end`.
+    """
 
     event_id: str
     stream: str
@@ -302,6 +305,8 @@ class Event(TypedDict):
     samples: int
     confidence: float
     unknown: bool
+    problem: NotRequired[Literal["silent", "no_values", "rate"] | None]
+    channel: NotRequired[str | None]
 
 
 class VersionNote(TypedDict):

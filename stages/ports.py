@@ -18,6 +18,7 @@ from ..schemas.arrays import Floats, Keys, Mask
 from ..schemas.edits import Edit
 from ..schemas.events import Message, Outputs
 from ..schemas.partition import Partition, Shard
+from ..schemas.problems import Problem
 from ..schemas.reading_counts import ReadingCounts
 from ..schemas.records import DeadLetter, VersionNote
 from ..schemas.settings import StreamSettings
@@ -79,6 +80,9 @@ class LabelStore(Protocol):
         """Return those that touch this range."""
 
     def held_out(self) -> list[int]: ...
+    def standing(self) -> Iterable[tuple[int, str, Target]]:
+        """Return the key, task and label of each labelled sample that has a source."""
+
     def annotators(self, most: int) -> list[tuple[int, str]]:
         """The keys of the latest labels, oldest first, with who gave each."""
 
@@ -123,6 +127,7 @@ class StoredSource(NamedTuple):
     name: str
     read: dict[str, int]
     counts: ReadingCounts
+    problems: list[Problem]
     state: bytes
 
 
@@ -153,6 +158,9 @@ class ChunkStore(Protocol):
     def labelled(self, kind: type[_Chunk], source: str, start: float, end: float) -> list[_Chunk]: ...
     def all_labelled(self, kind: type[_Chunk]) -> Iterator[tuple[str, _Chunk]]:
         """Yield them with their sources, by source and then by time."""
+
+    def all_recent(self, kind: type[_Chunk], newest: int | None = None) -> Iterator[_Chunk]:
+        """Yield them oldest first, perhaps only so many of the `newest`."""
 
     def every(self, kind: type[_Chunk]) -> Iterator[_Chunk]: ...
     def rewrite(

@@ -10,6 +10,9 @@ from ..labeling.kinds import TaskKind, kind_of
 from ..labeling.stats import StreamStats, added
 from ..learning.columns.task_columns import TaskColumns
 from ..learning.data.validation import commonest_widths
+from ..schemas.codecs.outputs import without_source
+from ..schemas.extraction import FIRST_DATE
+from ..schemas.problems import problem_events
 from ..schemas.reading_counts import ERASED
 from ..schemas.records import DeadLetter
 from ..schemas.settings import Settings, StreamSettings
@@ -81,11 +84,19 @@ class StreamWork:
             self.stats.dead_letters = added(self.stats.dead_letters, Counter(each["reason"] for each in letters))
 
     def erase_sources(self, keys: Collection[int] | None = None) -> None:
-        """Delete the open readings of some sources, or of all."""
-        totals = deepcopy(self.stats.readings)
-        if erased := sum(each.counts.open for each in self.sources.progress(keys).values()):
+        """Delete the open readings of some sources, or of all, and end their problems."""
+        totals, stored = deepcopy(self.stats.readings), self.sources.progress(keys).values()
+        if erased := sum(each.counts.open for each in stored):
             totals.note(ERASED, erased)
         self.stats.readings = totals
+        ended = [
+            (source.name, each._replace(end=max(self.now, each.start) if each.start >= FIRST_DATE else each.start))
+            for source in stored
+            for each in source.problems
+            if each.end is None
+        ]
+        if ended and self.settings.events:
+            self.outbox.outputs.events.append(without_source(problem_events(self.name, ended)))
         self.sources.delete(keys)
 
     def count_candidates(self) -> None:

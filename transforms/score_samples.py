@@ -16,7 +16,7 @@ from ..learning.data.rows import Rows
 from ..learning.data.storage import pack, unpack
 from ..learning.graph.graph import Graph
 from ..learning.models.model import NO_MODEL, Model
-from ..learning.models.predictor import Predictor
+from ..learning.models.predictor import SamplePredictor
 from ..learning.models.scores import Scores
 from ..learning.training.pseudo_labels import pseudo_labels
 from ..ledger.models import load_model
@@ -60,9 +60,9 @@ class ScoreSamples(beam.PTransform):
     Without a model every label is null, and SelectSamples makes a cold start.
     """
 
-    def __init__(self, model: Model | Predictor | None = None) -> None:
+    def __init__(self, model: Model | SamplePredictor | None = None) -> None:
         super().__init__()
-        self._handler = _Handler(pack(model.model if isinstance(model, Predictor) else model or NO_MODEL))
+        self._handler = _Handler(pack(model.model if isinstance(model, SamplePredictor) else model or NO_MODEL))
 
     @classmethod
     def following(

@@ -1,7 +1,6 @@
 """`labelsieve features`."""
 
 import shlex
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 
 from ...datasets.columns import Columns, listed
 from ...schemas.extraction import FULL, HOLD_SECONDS, IMAGE_MODEL, PRECISIONS, PREVIEW_URL, STATISTICS
-from ..console import say, warn
+from ..console import say, warn, warn_of_left_out
 from ..options import file_argument, file_option, with_columns
 from ..progress import counted, working
 
@@ -69,7 +68,7 @@ def sensor(
             preview_url=preview_url,
             show=show,
         )
-    _warn_of(made.left_out)
+    warn_of_left_out(made.left_out)
     if made.lone_step and not on_change:
         warn("if a value is logged only when it changes, give --on-change")
     say(f"Read {counted(made.readings, 'reading')} of the channels {listed(made.channels)}.")
@@ -133,7 +132,7 @@ def video(
     )
     with working() as show:
         made = make_video_dataset(files, folder, plan, show)
-    _warn_of(made.left_out)
+    warn_of_left_out(made.left_out)
     if made.bad_files:
         warn(f"{made.bad_files:,} of {counted(made.files, 'file')} could not be read, or not to the end")
     samples = " and ".join(counted(count, task) for task, count in made.tasks.items())
@@ -144,8 +143,3 @@ def video(
         say(f"The folders give the classes {classes}{f' and {more:,} more' if more > 0 else ''}.")
     if not inline:
         say(f"Their pictures show while `labelsieve preview {shlex.quote(str(folder))}` runs.")
-
-
-def _warn_of(left_out: Counter[str]) -> None:
-    for what, count in (+left_out).items():
-        warn(f"left out {what}: {count:,}")

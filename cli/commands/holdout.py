@@ -1,5 +1,7 @@
 """`labelsieve holdout`."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,13 +12,24 @@ from ...datasets.columns import Columns
 from ...schemas import limits
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
-from ..console import say, warn
+from ..console import say, warn, warn_of_left_out
 from ..editing import editing
 from ..listing import JsonOption, print_json, print_table
-from ..options import JOB, ExtractorOption, StreamOption, file_argument, with_columns, with_settings
-from ..progress import counted
+from ..options import (
+    JOB,
+    ExtractorOption,
+    StreamOption,
+    check_raw_flags,
+    file_argument,
+    file_option,
+    with_columns,
+    with_settings,
+)
+from ..progress import counted, working
 
 if TYPE_CHECKING:
+    from ...messaging.editor import Editor
+    from ...messaging.file_publisher import Sent
     from ...stages.work import StreamWork
 
 holdout = typer.Typer(no_args_is_help=True, help="Keep labelled samples by which new versions are judged.")
@@ -27,7 +40,7 @@ _MOST_WARNINGS = 10
 
 @holdout.command()
 @with_settings(*JOB)
-@with_columns()
+@with_columns(readings=True)
 def add(
     settings: Settings,
     columns: Columns,
@@ -35,8 +48,56 @@ def add(
     stream: StreamOption = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Take only this split, such as test.")] = None,
     extractor: ExtractorOption = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="The file has readings or footage, or a folder of pictures for each class.")
+    ] = False,
+    periods: Annotated[
+        Path | None, file_option(help="With --raw, a log of `start`, `end` and `label` that labels the file.")
+    ] = None,
 ) -> None:
     """Add samples that are never trained on or bought. A version that does worse on them is kept back."""
+    check_raw_flags(columns, extractor, raw=raw)
+    if periods and not raw:
+        raise LabelsieveError("--periods labels raw readings or footage, so it needs --raw")
+    is_first = stream is not None and settings.ledger is None and not (settings.home / "ledger.db").exists()
+    with editing(settings, create=is_first) as editor, ExitStack() as stack:
+        name = editor.ledger.choose_stream(None) if stream is None else stream
+        if raw:
+            file, columns = stack.enter_context(_samples_of_raw(editor, name, file, periods, columns)), Columns()
+        added, sent = _hold_out(editor, name, file, columns, split, extractor)
+        total = editor.ledger.stream(name).stats.review.holdout_samples
+    faults = [fault for each in sent for fault in each.faults]
+    for fault in faults[:_MOST_WARNINGS]:
+        warn(f"{file}, {fault}")
+    if len(faults) >= sum(each.rows for each in sent):
+        raise LabelsieveError(f"{file}: none of its rows can be used")
+    say(f"Added {counted(added, 'sample')} to the holdout set of {name}, which has {total:,}.")
+
+
+@contextmanager
+def _samples_of_raw(editor: "Editor", stream: str, file: Path, log: Path | None, columns: Columns) -> Iterator[Path]:
+    """Yield a temporary file of the labelled samples that the stream's recipe makes."""
+    from ...features.raw_samples import raw_samples
+    from ...labeling.stats import StreamStats
+    from ...schemas.raw_recipe import RawRecipe
+    from ...vendors.holdout_files import labelled_samples
+
+    row = editor.ledger.stream(stream) if stream in editor.ledger.named_streams() else None
+    own, stats = editor.ledger.settings.for_stream(stream), row.stats if row else StreamStats()
+    own = own if own.sensor or own.video or row is None else row.settings
+    recipe = RawRecipe.of(own.sensor, own.video, stats.sensor.recipe)
+    takes_sets = own.multi_label or any(each.multi_label for each in stats.classes.values())
+    with ExitStack() as stack:
+        with working() as show:
+            made = stack.enter_context(raw_samples([file], recipe, columns, folder_labels=not log, show=show))
+        warn_of_left_out(made.left_out)
+        yield labelled_samples(file, made.folder, log, columns, takes_sets=takes_sets)
+
+
+def _hold_out(
+    editor: "Editor", stream: str, file: Path, columns: Columns, split: str | None, extractor: str | None
+) -> tuple[int, list["Sent"]]:
+    """Record a file's labels, and publish its samples without them. Return how many joined the set."""
     from ...datasets.reader import PLACE
     from ...messaging.file_publisher import check_file_labels, known_tasks, publish_file
     from ...messaging.publisher import Publisher
@@ -44,42 +105,27 @@ def add(
     from ...stages.edits.holdout import propose
     from ...stages.edits.imports import GivenLabel
 
-    with editing(
-        settings, create=stream is not None and settings.ledger is None and not (settings.home / "ledger.db").exists()
-    ) as editor:
-        name = editor.ledger.choose_stream(None) if stream is None else stream
-        own, added = settings.for_stream(name), []
-        if not check_file_labels(file, columns, own):
-            raise LabelsieveError(f"{file}: no row has a label; name their column with --label-column")
+    settings, added = editor.ledger.settings, []
+    if not check_file_labels(file, columns, own := settings.for_stream(stream)):
+        raise LabelsieveError(f"{file}: no row has a label; name their column with --label-column")
 
-        def take_labels(table: Any) -> None:
-            if len(table) > limits.HOLDOUT or table["label"].null_count:
-                problem = "a row has no label" if table["label"].null_count else f"it has over {limits.HOLDOUT:,} rows"
-                raise LabelsieveError(f"{file}: {problem}; give only the rows to hold out, or name them with --split")
-            rows = to_samples(table)[0].select(["id", "label", "task", "unknown_classes"]).to_pydict().values()
-            given = [
-                GivenLabel(f"{file}, {place}", sample, label, task, None, tuple(unknown or ()))
-                for place, sample, label, task, unknown in zip(table[PLACE].to_pylist(), *rows, strict=True)
-            ]
-            editor.ledger.register(name, force=True)
-            added.append(editor.edit(name, partial(propose, given=given)))
+    def take_labels(table: Any) -> None:
+        if len(table) > limits.HOLDOUT or table["label"].null_count:
+            problem = "a row has no label" if table["label"].null_count else f"it has over {limits.HOLDOUT:,} samples"
+            raise LabelsieveError(f"{file}: {problem}; give only the rows to hold out, or name them with --split")
+        rows = to_samples(table)[0].select(["id", "label", "task", "unknown_classes"]).to_pydict().values()
+        given = [
+            GivenLabel(f"{file}, {place}", sample, label, task, None, tuple(unknown or ()))
+            for place, sample, label, task, unknown in zip(table[PLACE].to_pylist(), *rows, strict=True)
+        ]
+        editor.ledger.register(stream, force=True)
+        added.append(editor.edit(stream, partial(propose, given=given)))
 
-        with Publisher(name, settings) as publisher:
-            options: dict[str, Any] = {
-                "with_labels": True,
-                "split": split,
-                "extractor": extractor,
-                "take_labels": take_labels,
-            }
-            tasks = known_tasks(settings, name, publisher)
-            sent = list(publish_file(publisher, file, columns, limits.HOLDOUT + 1, own, tasks=tasks, **options))
-        total = editor.ledger.stream(name).stats.review.holdout_samples
-    faults = [fault for each in sent for fault in each.faults]
-    for fault in faults[:_MOST_WARNINGS]:
-        warn(f"{file}, {fault}")
-    if len(faults) >= sum(each.rows for each in sent):
-        raise LabelsieveError(f"{file}: none of its rows can be used")
-    say(f"Added {counted(sum(added), 'sample')} to the holdout set of {name}, which has {total:,}.")
+    with Publisher(stream, settings) as publisher:
+        options: dict[str, Any] = {"split": split, "extractor": extractor, "take_labels": take_labels}
+        options |= {"with_labels": True, "tasks": known_tasks(settings, stream, publisher)}
+        sent = list(publish_file(publisher, file, columns, limits.HOLDOUT + 1, own, **options))
+    return sum(added), sent
 
 
 @holdout.command("list")

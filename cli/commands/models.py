@@ -104,6 +104,7 @@ def compare(
 ) -> None:
     """Show where two versions differ on recent samples, and which is right more often."""
     from ...ledger.stores.streams import SqlStreams
+    from ...monitoring import event_text
     from ...stages.train import differences
 
     with _open(settings) as ledger:
@@ -115,12 +116,21 @@ def compare(
         listed = [
             dict(zip(("task", "first", "second", "samples"), (*pair, count), strict=True)) for pair, count in changes
         ]
-        print_json(found._asdict() | {"differ": share, "changes": listed, "second_share": found.second_share})
+        events = dict(zip(("first", "second"), map(event_text.counts_as_json, found.events), strict=True))
+        about = {"differ": share, "changes": listed, "second_share": found.second_share, "events": events}
+        print_json(found._asdict() | about)
         return
     say(f"Versions {first} and {second} differ on {share:.1%} of {counted(found.samples, 'recent sample')}.")
     if changes:
         rows = ((*pair, f"{count:,}") for pair, count in changes[:_CHANGES_SHOWN])
         print_table(("task", f"version {first}", f"version {second}", ">samples"), rows)
+    by_version = dict(zip((first, second), found.events, strict=True))
+    if any(found.events):
+        say("These are their events on the holdout set.")
+        cells = [
+            [name, n, *event_text.count_cells(each)] for n, own in by_version.items() for name, each in own.items()
+        ]
+        print_table(("class", ">version", *(f">{each}" for each in event_text.COUNT_HEADINGS)), sorted(cells))
     if not found.second_share:
         say("No label that neither has learnt tells them apart. `labelsieve holdout add` keeps such labels.")
         return

@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -12,8 +13,17 @@ from ...datasets.columns import Columns
 from ...datasets.paths import is_same
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
-from ..console import say, warn
-from ..options import JOB, ExtractorOption, StreamOption, file_argument, file_option, with_columns, with_settings
+from ..console import say, warn, warn_of_left_out
+from ..options import (
+    JOB,
+    ExtractorOption,
+    StreamOption,
+    check_raw_flags,
+    file_argument,
+    file_option,
+    with_columns,
+    with_settings,
+)
 from ..progress import counted, working
 
 app = typer.Typer()
@@ -22,7 +32,7 @@ _IN_DATASET = ("samples", "links")
 
 @app.command(rich_help_panel="Offline")
 @with_settings(*JOB)
-@with_columns()
+@with_columns(readings=True)
 def predict(
     settings: Settings,
     columns: Columns,
@@ -31,25 +41,27 @@ def predict(
         Path | None,
         file_option(help="A .csv, .xlsx, .jsonl or .parquet file. Default: JSON Lines on stdout, unless --events."),
     ] = None,
-    events: Annotated[
-        Path | None, file_option(help="Also write each source's runs of one class to this file, a row for each.")
-    ] = None,
+    events: Annotated[Path | None, file_option(help="Also write the events to this file, a row for each.")] = None,
     stream: StreamOption = None,
     version: Annotated[int | None, typer.Option(metavar="N", help="Default: the version being served.")] = None,
     model: Annotated[
         Path | None, file_option(metavar="PATH", help="A model from `models export`, in place of the job's.")
     ] = None,
     extractor: ExtractorOption = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="The file has readings or footage, which the model's recipe makes samples of.")
+    ] = False,
 ) -> None:
     """Label a file's samples with a model version. Nothing is bought or learnt."""
     import pyarrow as pa
 
-    from ...datasets.file_events import events_of
     from ...datasets.predicting import Outcome, predict_file
     from ...datasets.writer import write_json_lines, write_tables
+    from ...learning.events.tracker import events_of
     from ...ledger.models import load_model
 
     file.stat()
+    check_raw_flags(columns, extractor, raw=raw)
     for flag, path in (("--out", out), ("--events", events)):
         if (
             path
@@ -61,10 +73,18 @@ def predict(
         raise LabelsieveError("--events and --out need a file each")
     predictor = load_model(model or settings, stream=stream, version=version)
     outcome = Outcome(for_events=[] if events else None)
-    with working() as show:
+    with working() as show, ExitStack() as stack:
+        samples = file
+        if raw:
+            from ...features.raw_samples import raw_samples, recipe_of
+
+            recipe, tasks = recipe_of(predictor.model), predictor.model.tasks
+            made = stack.enter_context(raw_samples([file], recipe, columns, tasks=tasks, show=show))
+            warn_of_left_out(made.left_out)
+            samples, columns = made.folder, Columns()
 
         def tables() -> Iterator[pa.Table]:
-            for table in predict_file(predictor, file, columns, extractor, outcome):
+            for table in predict_file(predictor, samples, columns, extractor, outcome):
                 show(f"Predicted {counted(outcome.rows, 'sample')}")
                 yield table
 

@@ -10,7 +10,7 @@ from ...schemas import limits
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from ..console import say, warn
-from ..options import JOB, ExtractorOption, file_argument, with_columns, with_settings
+from ..options import JOB, ExtractorOption, check_raw_flags, file_argument, with_columns, with_settings
 from ..progress import counted, working
 
 app = typer.Typer()
@@ -48,8 +48,7 @@ def publish(
             raise LabelsieveError("--raw takes no --with-labels, --split, --extractor or --batch-size")
         _publish_raw(settings, columns, files, stream)
         return
-    if columns.sample_rate or columns.file_names or "channel_name" in columns.named:
-        raise LabelsieveError("--sample-rate, --file-names and --channel-name-column are for readings, so need --raw")
+    check_raw_flags(columns, extractor, raw=False)
     for path in files:
         path.stat()
     # A pipe can be read only once.
@@ -106,6 +105,7 @@ def publish(
 
 
 def _publish_raw(settings: Settings, columns: Columns, files: list[Path], stream: str) -> None:
+    from ...features.video.media import is_footage
     from ...messaging.publisher import Publisher
     from ...messaging.raw_files import publish_frames, publish_readings
     from ...monitoring.readings_text import too_far_apart
@@ -116,7 +116,7 @@ def _publish_raw(settings: Settings, columns: Columns, files: list[Path], stream
     if not (own.sensor or own.video):
         raise LabelsieveError(f"--raw needs [streams.{stream}.sensor] or [streams.{stream}.video] in the settings")
     with Publisher(stream, settings) as publisher, working() as show:
-        if own.video and (not own.sensor or _is_footage(files)):
+        if own.video and (not own.sensor or is_footage(files)):
             what = "frame"
             sent = publish_frames(publisher, files, own.video, lambda count: show(f"Published {counted(count, what)}"))
         elif own.sensor:
@@ -133,9 +133,3 @@ def _publish_raw(settings: Settings, columns: Columns, files: list[Path], stream
         warn(too_far_apart(sent.slow_step, own.sensor.window))
     if sent.label_columns:
         say(f"The label column {listed(sent.label_columns)} stayed behind; `labelsieve labels import` takes labels.")
-
-
-def _is_footage(files: list[Path]) -> bool:
-    from ...features.video.media import is_medium
-
-    return all(path.is_dir() or is_medium(path) for path in files)

@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: "The job is {{ $value }} records behind on {{ $labels.topic }}, and is not catching up."
 
+      - alert: LabelsieveSensorProblem
+        expr: labelsieve_sensor_problems > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A sensor of {{ $labels.stream }} has the problem {{ $labels.problem }}: see `labelsieve status`."
+
       - alert: LabelsieveManyUnknown
         expr: labelsieve_unknown_ratio > 0.1
         for: 15m

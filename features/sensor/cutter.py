@@ -82,7 +82,8 @@ class Cutter:
         sent = verdict.is_sent
         if not sent.any():
             return iter(())
-        return windows_of(timeline, verdict.windows[sent], verdict.condition.splits[sent], recordings, self.recipe)
+        splits, steps = verdict.condition.splits[sent], verdict.condition.steps[sent]
+        return windows_of(timeline, verdict.windows[sent], splits, steps, recordings, self.recipe)
 
     def _keep(self, timeline: Timeline, recordings: list[Recording], stays_open: Mask, heads: Indices) -> None:
         kept = timeline.with_context(stays_open, heads).nonzero()[0]

@@ -19,6 +19,7 @@ from ...schemas.extract_settings import Recipe, checked_sensor_settings
 from ...schemas.extraction import FULL, HOLD_SECONDS, PREVIEW_URL, checked_preview_url, window_for
 from ...schemas.reading_counts import ReadingCounts
 from ...schemas.samples import DEFAULT_TASK
+from .channel_names import as_in_recipe
 from .cutter import Cutter
 from .features import refuse_large_windows
 from .recording import Recording
@@ -33,6 +34,7 @@ class SensorSummary:
     channels: list[str]
     readings: int
     width: int
+    extractor: str
     windows: int = 0
     labelled: int = 0
     sources: set[str] = field(default_factory=set)
@@ -48,6 +50,7 @@ def make_sensor_dataset(
     hop: float | None = None,
     *,
     columns: Columns | None = None,
+    channels: Sequence[str] = (),
     features: str = FULL,
     on_change: bool = False,
     hold: float = HOLD_SECONDS,
@@ -56,7 +59,10 @@ def make_sensor_dataset(
     preview_url: str = PREVIEW_URL,
     show: Callable[[str], None] = lambda _: None,
 ) -> SensorSummary:
-    """Write the windows of the files' readings to a dataset folder. `name` replaces the extractor's own."""
+    """Write the windows of the files' readings to a dataset folder. `name` replaces the extractor's own.
+
+    With `channels`, the windows have just those, whichever the files have.
+    """
     columns = columns or Columns()
     settings = checked_sensor_settings(window=window, hop=hop, features=features, on_change=on_change, hold=hold)
     checked_preview_url(preview_url)
@@ -71,23 +77,28 @@ def make_sensor_dataset(
         tempfile.TemporaryDirectory(prefix=".sorting-", dir=folder if is_local(folder) else None) as scratch,
         closing(Spool(Path(scratch) / "readings", window)) as spool,
     ):
-        read = ReadingFiles(spool, columns)
+        read = ReadingFiles(spool, columns, channels)
         for _ in read.read(files):
             show(f"Read {read.readings:,} readings")
         if not read.readings:
             raise LabelsieveError(f"{files[0]}: there is no reading with a time in it")
         use = read.used(files[0])
-        recipe = settings.recipe(use)
+        spelt = as_in_recipe(use, channels, files[0])
+        recipe = settings.recipe(channels or use)
         describer = Describer(recipe, extractor=name, task=task, preview_url=preview_url)
-        summary = SensorSummary(use, read.readings, len(describer.names))
-        about = {"kind": "sensor", **recipe.model_dump(exclude_defaults=True), "channels": use}
-        tables = _Extraction(recipe, read, describer, summary).tables(show)
+        summary = SensorSummary(list(channels or use), read.readings, len(describer.names), describer.extractor)
+        about = {"kind": "sensor", **recipe.model_dump(exclude_defaults=True), "channels": summary.channels}
+        tables = _Extraction(recipe, read, dict(zip(spelt, use, strict=True)), describer, summary).tables(show)
         write_dataset(folder, tables, about | {"names": describer.names, "extractor": describer.extractor})
     return summary
 
 
 class _Extraction:
-    def __init__(self, recipe: Recipe, read: ReadingFiles, describer: Describer, summary: SensorSummary) -> None:
+    def __init__(
+        self, recipe: Recipe, read: ReadingFiles, columns: dict[str, str], describer: Describer, summary: SensorSummary
+    ) -> None:
+        """`columns` has the files' name for each channel that they hold."""
+        self._columns = columns
         self._recipe = recipe
         self._read = read
         self._describer = describer
@@ -111,10 +122,12 @@ class _Extraction:
 
     def _windows(self) -> Iterator[Windows]:
         """Yield all windows. Short recordings are cut many at a time, and long ones a block at a time."""
-        cutter, channels = Cutter(self._recipe), self._recipe.channels
+        cutter, channels = Cutter(self._recipe), tuple(each for each in self._recipe.channels if each in self._columns)
         uncut: list[Recording] = []
         uncut_size, start = 0, 0.0
-        for source, first, is_first, (times, values, codes) in self._read.blocks(channels):
+        for source, first, is_first, (times, values, codes) in self._read.blocks(
+            [self._columns[each] for each in channels]
+        ):
             if is_first:
                 if uncut:
                     uncut[-1].has_ended = True

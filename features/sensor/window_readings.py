@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.arrays import Doubles, Indices
+from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.extract_settings import Recipe
 from ...schemas.reading_counts import add_by_name
 from .cells import Cells, ranges
@@ -30,7 +30,12 @@ class _Contents(NamedTuple):
 
 
 def windows_of(
-    timeline: Timeline, windows: OpenWindows, splits: Indices, recordings: Sequence[Recording], recipe: Recipe
+    timeline: Timeline,
+    windows: OpenWindows,
+    splits: Indices,
+    steps: Doubles,
+    recordings: Sequence[Recording],
+    recipe: Recipe,
 ) -> Iterator[Windows]:
     """Yield the windows a bounded part at a time, and count the channels that they lack."""
     held = HeldValues(timeline) if recipe.hold else None
@@ -43,21 +48,25 @@ def windows_of(
         )
         own = [recordings[owner] for owner in some.owners.tolist()]
         starts = timeline.times(some.owners, some.starts).tolist()
-        part = Windows(
+        earlier_values, earlier_times = _earlier(timeline, some)
+        missing = _missing(cells, earlier_times, recipe)
+        for window, channel in np.argwhere(missing).tolist():
+            add_by_name(own[window].counts.missing_channels, {recipe.channels[channel]: 1})
+        yield Windows(
             _ids(some, own, recipe),
             [recording.source for recording in own],
             np.array([round(start, timeline.grid.digits) for start in starts]),
             codes[counts.cumsum() - 1, 1] if held else splits[at : at + size],
+            steps[at : at + size],
             counts,
             times,
             values,
             cells,
             codes[:, 0],
-            *_earlier(timeline, some),
+            missing,
+            earlier_values,
+            earlier_times,
         )
-        if any(each is not None for each in cells):
-            _count_missing(part, own, recipe)
-        yield part
 
 
 def _ids(windows: OpenWindows, recordings: Sequence[Recording], recipe: Recipe) -> list[str]:
@@ -106,13 +115,14 @@ def _earlier(timeline: Timeline, windows: OpenWindows) -> tuple[Doubles, Doubles
     return np.where(are_there[..., 0], values, 0), np.where(are_there & (not timeline.grid.hold), times, np.nan)
 
 
-def _count_missing(windows: Windows, recordings: Sequence[Recording], recipe: Recipe) -> None:
-    """Count the windows in which a channel has no value, though one was due."""
-    is_empty = np.zeros((len(windows), len(recipe.channels)), bool)
-    for window, cells in enumerate(windows.cells):
+def _missing(by_window: Sequence[Cells | None], earlier_times: Doubles, recipe: Recipe) -> Mask:
+    """Return, by window and channel, which have no value, though one was due."""
+    is_empty = np.zeros((len(by_window), len(recipe.channels)), bool)
+    for window, cells in enumerate(by_window):
         if cells is not None:
             is_empty[window] = np.bincount(cells.channels, minlength=len(recipe.channels)) == 0
-    last, before_last = windows.earlier_times[..., 0], windows.earlier_times[..., 1]
+    if not is_empty.any():
+        return is_empty
+    last, before_last = earlier_times[..., 0], earlier_times[..., 1]
     is_slow = last + OVERDUE_STEPS * (last - before_last) >= recipe.window
-    for window, channel in np.argwhere(is_empty & ~is_slow).tolist():
-        add_by_name(recordings[window].counts.missing_channels, {recipe.channels[channel]: 1})
+    return np.asarray(is_empty & ~is_slow)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.arrays import Doubles, Indices
+from ...schemas.arrays import Doubles, Indices, Mask
 from .cells import Cells
 
 NO_CODE = -1
@@ -24,6 +24,8 @@ class Windows:
     sources: list[str]
     starts: Doubles
     splits: Indices
+    steps: Doubles
+    """The usual seconds between each window's readings."""
     counts: Indices
     times: Doubles
     """Seconds from the window's start."""
@@ -32,6 +34,8 @@ class Windows:
     cells: list[Cells | None]
     """The values of each window that is not complete, and None for each that is."""
     labels: Indices
+    missing: Mask
+    """(windows, channels): which have no value, though one was due."""
     earlier_values: Doubles
     """(windows, channels): the last value before the window, or 0."""
     earlier_times: Doubles

@@ -71,6 +71,11 @@ def is_medium(path: Path) -> bool:
     return is_image(path) or path.suffix.lower() in _VIDEOS
 
 
+def is_footage(paths: Sequence[Path]) -> bool:
+    """Return whether these are videos, pictures or folders, and not files of readings."""
+    return all(path.is_dir() or is_medium(path) for path in paths)
+
+
 def find_media(paths: Sequence[Path]) -> list[Medium]:
     """The files given, and the videos and images anywhere in the folders given, in the order of their numbers."""
     found: dict[Path, Path] = {}

@@ -11,15 +11,18 @@ ABSENT, UNKNOWN = 0, 1
 """The labels that are no class's key."""
 RUN = np.dtype(
     [(name, "<i8") for name in ("series", "track", "label", "first", "samples")]
-    + [(name, "<f8") for name in ("start", "end", "confidence_sum")]
+    + [(name, "<f8") for name in ("start", "end", "confidence_sum", "odds", "jump")]
     + [(name, "?") for name in ("after_gap", "begun")]
 )
 """A series is one task of one source. In a multi-label task it has a `track` for each class, which is there or ABSENT.
 
-`first` is the key of the run's first sample, and an event has `begun` once it was announced.
+`first` is the key of the run's first sample, and an event has `begun` once it was announced. `odds` adds up its rows'
+evidence, and `jump` is that of its first row.
 """
 Runs = NDArray[Any]
-_FEWEST_SAMPLES = 2
+_ROUNDING = 1e-6
+_SURE_ALONE = 0.9
+"""The confidence that an event of one sample needs."""
 
 
 class Settled(NamedTuple):
@@ -38,17 +41,18 @@ def changes(*columns: NDArray[Any]) -> Mask:
 
 
 def continued(held: Runs, new: Runs) -> Runs:
-    """Both by track, in order. A run that goes on from one to the other becomes one."""
+    """Return both by track, in order. A run that goes on from one to the other becomes one, unless it is empty."""
     runs = np.concatenate([held, new])
     runs = runs[np.lexsort((runs["track"], runs["series"]))]
-    return _joined(runs, changes(runs["series"], runs["track"], runs["label"]) | runs["after_gap"])
+    return _joined(runs, changes(runs["series"], runs["track"], runs["label"], runs["samples"] > 0) | runs["after_gap"])
 
 
 def settle(runs: Runs, min_seconds: Doubles) -> Settled:
     """A run that is too short is flicker, and the event around it goes on. A track's last run may still grow."""
     places, new_track = np.arange(len(runs)), changes(runs["series"], runs["track"])
     stretch = np.cumsum(new_track | runs["after_gap"])
-    long_enough = (runs["samples"] >= _FEWEST_SAMPLES) & (runs["end"] - runs["start"] >= min_seconds)
+    is_credible = (runs["samples"] > 1) | (runs["confidence_sum"] >= _SURE_ALONE)
+    long_enough = is_credible & (runs["end"] - runs["start"] >= min_seconds - _ROUNDING)
     current = np.maximum.accumulate(np.where(runs["begun"] | long_enough, places, -1))
     in_event = (current >= 0) & (stretch[current] == stretch) & (runs["label"][current] == runs["label"])
     is_last = np.roll(new_track, -1)
@@ -70,6 +74,6 @@ def _joined(runs: Runs, first: Mask) -> Runs:
         return runs
     starts, joined = np.flatnonzero(first), runs[first]
     joined["end"] = runs["end"][np.roll(first, -1)]
-    for name in ("samples", "confidence_sum"):
+    for name in ("samples", "confidence_sum", "odds"):
         joined[name] = np.add.reduceat(runs[name], starts)
     return joined

@@ -9,7 +9,7 @@ from ...schemas.arrays import Doubles, Indices, Mask
 from .runs import changes
 
 _STEPS = 3
-_STEPS_IN_A_GAP = 10
+STEPS_IN_A_GAP = 10
 """A gap is this many times the longest of a source's last few steps."""
 _RECENT_SAMPLES = 200
 _PAUSE_DECAY = 0.9
@@ -60,4 +60,4 @@ def follow_clocks(series: Series, places: Indices, times: Doubles, shortest_gap:
     ends = np.roll(first, -1)
     series["last_time"][places[ends]] = times[ends]
     series["steps"][places[ends]] = history[at[ends, None] - np.arange(_STEPS - 1, -1, -1)]
-    return order, (steps < 0) | (steps > np.maximum(_STEPS_IN_A_GAP * usual, shortest_gap))
+    return order, (steps < 0) | (steps > np.maximum(STEPS_IN_A_GAP * usual, shortest_gap))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,53 +13,73 @@ from ...schemas.arrays import Doubles, Indices, Keys, Mask, find
 from ...schemas.codecs.outputs import EVENTS
 from ...schemas.identity import text_key, text_keys
 from ...schemas.settings import StreamSettings
-from ..data.storage import stored
+from ..data.storage import formerly_stored, stored
+from .decoder import decode
+from .evidence import class_names, is_unknown, runs_of
 from .runs import ABSENT, RUN, UNKNOWN, Runs, changes, continued, settle
 from .series import SERIES, Series, count_samples, follow_clocks, new_series
 
 MOST_SERIES = 50_000
-_LATEST_KEPT = 500
+BACKLOG = 1
+"""The `recording` of samples that waited for a model while later ones of their source were already predicted."""
 _PAUSES_OF_SILENCE = 3
 _LONGEST_SILENCE = 86_400
 _HEX = np.frombuffer(bytes(range(256)).hex().encode(), "<u2")
 
+_Records = list[pa.RecordBatch]
 
-@stored("tracker")
+
+@stored("event-tracker")
 @dataclass(frozen=True, eq=False)
 class Tracker:
     """Each change gives a new one, with its records in the schema EVENTS.
 
-    `sources` names each of the `series`, and `names` the tasks and classes by key. `latest` are events that ended.
+    `sources` names each of the `series`, and `names` the tasks and classes by key. `runs` are the open events and the
+    real runs that may yet become one. The decoder has not yet judged the `undecided` runs.
     """
 
     series: Series = field(default_factory=lambda: np.empty(0, SERIES))
     sources: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
     runs: Runs = field(default_factory=lambda: np.empty(0, RUN))
-    latest: Runs = field(default_factory=lambda: np.empty(0, RUN))
+    undecided: Runs = field(default_factory=lambda: np.empty(0, RUN))
     names: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Of trackers that share no source."""
+        """Return one tracker for several that share no source."""
         parts = [cls(), *parts]
         return cls(
             np.concatenate([each.series for each in parts]),
             pa.concat_arrays([each.sources for each in parts]),
             np.concatenate([each.runs for each in parts]),
-            np.concatenate([each.latest for each in parts]),
+            np.concatenate([each.undecided for each in parts]),
             {key: name for each in parts for key, name in each.names.items()},
         )
 
+    @property
+    def is_backlog(self) -> Mask:
+        """Which series are of samples that waited for a model."""
+        return np.asarray(self.series["key"] == _series_keys(self.series["source"], self.series["task"], BACKLOG))
+
     def keeping(self, wanted: Mask) -> Self:
-        """Only some series. The events of the others never end."""
+        """Return it with only some series. The events of the others are not ended."""
         keys = self.series["key"][wanted]
-        runs, latest = (each[np.isin(each["series"], keys)] for each in (self.runs, self.latest))
-        return replace(self, series=self.series[wanted], sources=self.sources.filter(wanted), runs=runs, latest=latest)
+        runs, undecided = (each[np.isin(each["series"], keys)] for each in (self.runs, self.undecided))
+        sources = self.sources.filter(wanted)
+        return replace(self, series=self.series[wanted], sources=sources, runs=runs, undecided=undecided)
+
+    def without(self, unwanted: Mask, stream: str, settings: StreamSettings) -> tuple[Self, _Records]:
+        """End the events of some series, and forget those."""
+        new, records = self.ended(stream, settings, unwanted)
+        return new.keeping(~unwanted), records
 
     def add(
         self, tables: Sequence[pa.Table], stream: str, settings: StreamSettings, now: float
-    ) -> tuple[Self, list[pa.RecordBatch]]:
-        """Takes predictions with their samples' `parent`. Objects in one frame have no order, and make no event."""
+    ) -> tuple[Self, _Records]:
+        """Take in predictions with their EVIDENCE. Objects in one frame have no order, and make no event.
+
+        A source's rows that differ in an optional column `recording`, of integers, are followed apart.
+        """
         if not tables:
             return self, []
         table = pa.concat_tables(tables, promote_options="default").combine_chunks()
@@ -68,46 +88,42 @@ class Tracker:
             return self, []
         [predictions] = table.to_batches()
         new, places = self._with_series(predictions, now)
-        count_samples(new.series, places, _unknown(predictions), now)
-        times, records = predictions["time"].to_numpy(zero_copy_only=False), list[pa.RecordBatch]()
-        if settings.events and len(
-            timed := np.flatnonzero(np.isfinite(times) & np.asarray(predictions["parent"].is_null()))
-        ):
-            order, after_gap = follow_clocks(new.series, places[timed], times[timed], settings.event_gap)
-            if len(rows := timed[order]):
-                runs = new._runs_of(predictions, rows, new.series["key"][places[rows]], after_gap)
-                new, records = new._continued(runs, stream, settings)
-        if len(new.series) > MOST_SERIES:
-            oldest = np.argsort(np.argsort(-new.series["heard_at"], kind="stable")) >= MOST_SERIES
-            new, ended = new.ended(stream, oldest)
-            return new.keeping(~oldest), records + ended
-        return new, records
+        count_samples(new.series, places, is_unknown(predictions), now)
+        return new._with_events(predictions, places, stream, settings) if settings.events else (new, [])
 
-    def ended(self, stream: str, wanted: Mask | None = None) -> tuple[Self, list[pa.RecordBatch]]:
-        """Ends the events of some series, or of all."""
-        ending = self.runs["begun"] & np.isin(
-            self.runs["series"], self.series["key"][... if wanted is None else wanted]
-        )
-        if not len(events := self.runs[ending]):
+    def within_limit(self, stream: str, settings: StreamSettings) -> tuple[Self, _Records]:
+        """Forget the longest silent series if there are too many."""
+        if len(self.series) <= MOST_SERIES:
             return self, []
-        left = self.runs[~np.isin(self.runs["series"], events["series"])]
-        new = replace(self, runs=left, latest=np.concatenate([self.latest, events])[-_LATEST_KEPT:])
-        return new, [self.records(events, np.ones(len(events), bool), stream)]
+        ranks = np.argsort(np.argsort(-self.series["heard_at"], kind="stable"))
+        return self.without(ranks >= MOST_SERIES, stream, settings)
+
+    def ended(self, stream: str, settings: StreamSettings, wanted: Mask | None = None) -> tuple[Self, _Records]:
+        """Decide the last runs of some series, or of all, and end their events."""
+        keys = self.series["key"] if wanted is None else self.series["key"][wanted]
+        if not (np.isin(self.undecided["series"], keys).any() or np.isin(self.runs["series"], keys).any()):
+            return self, []
+        new, records = self._decoded(np.empty(0, RUN), keys, stream, settings, is_ending=True)
+        is_ours = np.isin(new.runs["series"], keys)
+        if len(events := new.runs[is_ours & new.runs["begun"]]):
+            records.append(new.records(events, np.ones(len(events), bool), stream))
+        return replace(new, runs=new.runs[~is_ours]), records
 
     def without_silent(
         self, stream: str, settings: StreamSettings, now: float, listening_since: float
-    ) -> tuple[Self, list[pa.RecordBatch]]:
-        """The time in which the job was down, or still catching up, is no silence of a source's."""
+    ) -> tuple[Self, _Records]:
+        """End the events of silent sources. The time in which the job was down, or catching up, is no silence."""
         new = replace(self, series=self.series.copy())
         new.series["heard_at"] = np.maximum(new.series["heard_at"], listening_since)
-        return new.ended(stream, new._silent_at(settings) <= now)
+        return new.ended(stream, settings, new._silent_at(settings) <= now)
 
     def next_silence(self, settings: StreamSettings) -> float:
-        """When silence would first end an event."""
-        with_event = np.isin(self.series["key"], self.runs["series"][self.runs["begun"]])
-        return float(self._silent_at(settings)[with_event].min(initial=math.inf))
+        """Return when silence would first end an event."""
+        with_runs = np.isin(self.series["key"], np.append(self.runs["series"], self.undecided["series"]))
+        return float(self._silent_at(settings)[with_runs].min(initial=math.inf))
 
     def records(self, events: Runs, ended: Mask, stream: str) -> pa.RecordBatch:
+        """Return a row of EVENTS for each event. Only those that have `ended` show their end."""
         places, count = find(self.series["key"], events["series"]), len(events)
         # One sample can begin an event in each class of a set, and its id may come again in another stream.
         ids = events["first"] ^ events["label"] ^ events["series"] ^ np.int64(text_key(stream))
@@ -123,6 +139,7 @@ class Tracker:
             events["samples"].copy(),
             (events["confidence_sum"] / events["samples"]).round(4),
             events["label"] == UNKNOWN,
+            *[pa.nulls(count, pa.string())] * 2,
         ]
         return pa.record_batch(columns, EVENTS)
 
@@ -131,88 +148,94 @@ class Tracker:
         return np.asarray(self.series["heard_at"] + np.maximum(usual, settings.event_gap + settings.batch_timeout))
 
     def _with_series(self, predictions: pa.RecordBatch, now: float) -> tuple[Self, Indices]:
-        """A copy that has every row's series, and their places."""
+        """Return a copy that has every row's series and names, and each row's place among the series."""
         sources, tasks = (predictions[name].dictionary_encode() for name in ("source", "task"))
-        pairs, inverse = np.unique(
-            np.asarray(sources.indices, np.int64) * len(tasks.dictionary) + np.asarray(tasks.indices),
-            return_inverse=True,
+        names = pa.concat_arrays([tasks.dictionary, class_names(predictions)])
+        source_keys, task_keys = (text_keys(each.dictionary)[np.asarray(each.indices)] for each in (sources, tasks))
+        keys = _series_keys(source_keys, task_keys, self._recordings(predictions, source_keys, task_keys))
+        distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        places = find(self.series["key"], distinct)
+        unmet = firsts[places < 0]
+        places[places < 0] = len(self.series) + np.arange(len(unmet))
+        met = new_series(len(unmet), now)
+        met["key"], met["source"], met["task"] = keys[unmet], source_keys[unmet], task_keys[unmet]
+        new = replace(
+            self,
+            series=np.concatenate([self.series, met]),
+            sources=pa.concat_arrays([self.sources, predictions["source"].take(unmet)]),
+            names=self.names | dict(zip(text_keys(names).tolist(), names.to_pylist(), strict=True)),
         )
-        of_source, of_task = np.divmod(pairs, len(tasks.dictionary))
-        new = replace(self, names=dict(self.names))
-        met = new_series(len(pairs), now)
-        met["source"], met["task"] = text_keys(sources.dictionary)[of_source], new._keys(tasks.dictionary)[of_task]
-        met["key"] = met["source"] * 31 + met["task"]
-        places = find(self.series["key"], met["key"])
-        unmet = places < 0
-        places[unmet] = len(self.series) + np.arange(unmet.sum())
-        names = pa.concat_arrays([self.sources, sources.dictionary.take(of_source[unmet])])
-        return replace(new, series=np.concatenate([self.series, met[unmet]]), sources=names), places[inverse]
+        return new, places[inverse]
 
-    def _runs_of(self, predictions: pa.RecordBatch, rows: Indices, series: Keys, after_gap: Mask) -> Runs:
-        """For some rows, by series and time."""
-        unknown, in_set = _unknown(predictions)[rows], np.asarray(predictions["label"].is_null())[rows]
-        coded = predictions["label"].dictionary_encode()
-        labels = np.append(self._keys(coded.dictionary), ABSENT)[np.asarray(coded.indices.fill_null(-1))[rows]]
-        at, tracks, labels = np.flatnonzero(~in_set), np.zeros(len(rows), np.int64), np.where(unknown, UNKNOWN, labels)
-        tracks, labels = tracks[at], labels[at]
-        if in_set.any():
-            sets = np.flatnonzero(in_set)
-            more = self._by_class(predictions["labels"].take(rows[sets]), unknown[sets], series[sets])
-            at, tracks, labels = map(np.append, (at, tracks, labels), (sets[more[0]], *more[1:]))
+    def _recordings(self, predictions: pa.RecordBatch, sources: Keys, tasks: Keys) -> Keys | int:
+        """Return each row's `recording`. A backlog is followed apart only where its source has gone on without it."""
+        if "recording" not in predictions.column_names:
+            return 0
+        recordings = np.asarray(predictions["recording"].fill_null(0))
+        last_times = np.append(self.series["last_time"], np.nan)[find(self.series["key"], _series_keys(sources, tasks))]
+        is_overtaken = predictions["time"].to_numpy(zero_copy_only=False) < last_times
+        return np.where((recordings == BACKLOG) & ~is_overtaken, 0, recordings)
 
-        if not len(at):
-            return np.empty(0, RUN)
-        first = changes(series[at], tracks, labels) | after_gap[at]
-        starts, runs = np.flatnonzero(first), np.zeros(first.sum(), RUN)
-        times, confidence = (predictions[name].to_numpy(zero_copy_only=False) for name in ("time", "confidence"))
-        runs["series"], runs["track"], runs["label"] = series[at[first]], tracks[first], labels[first]
-        runs["first"], runs["after_gap"] = text_keys(predictions["id"].take(rows[at[first]])), after_gap[at[first]]
-        runs["start"], runs["end"] = times[rows[at[first]]], times[rows[at[np.roll(first, -1)]]]
-        runs["samples"] = np.diff(starts, append=len(at))
-        runs["confidence_sum"] = np.add.reduceat(confidence[rows[at]], starts, dtype=np.float64)
-        return runs
-
-    def _by_class(self, sets: pa.Array, unknown: Mask, series: Keys) -> tuple[Indices, Keys, Keys]:
-        """Each row, with its track and label, once for each class that its series has now or in a run."""
-        coded, rows = sets.flatten().dictionary_encode(), np.asarray(pc.list_parent_indices(sets))
-        known, classes = ~unknown[rows], self._keys(coded.dictionary)[np.asarray(coded.indices)]
-        rows = np.append(rows[known], np.flatnonzero(unknown))
-        classes = np.append(classes[known], np.full(unknown.sum(), UNKNOWN))
-        held = self.runs[(self.runs["track"] != ABSENT) & np.isin(self.runs["series"], series)]
-        pairs = np.unique([np.append(series[rows], held["series"]), np.append(classes, held["track"])], axis=1)
-        starts = np.flatnonzero(changes(series))
-        own = find(series[starts], pairs[0])
-        sizes = np.diff(starts, append=len(series))[own]
-        at = np.arange(sizes.sum()) + np.repeat(starts[own] - (np.cumsum(sizes) - sizes), sizes)
-        tracks = np.repeat(pairs[1], sizes)
-        # A key is a hash, so adding twice the row to it still tells the pair.
-        return at, tracks, np.where(np.isin(tracks + 2 * at, classes + 2 * rows), tracks, ABSENT)
-
-    def _continued(self, new: Runs, stream: str, settings: StreamSettings) -> tuple[Self, list[pa.RecordBatch]]:
-        if not len(new):
+    def _with_events(
+        self, predictions: pa.RecordBatch, places: Indices, stream: str, settings: StreamSettings
+    ) -> tuple[Self, _Records]:
+        """It moves the clocks of the series on, so it is only for a copy."""
+        times = predictions["time"].to_numpy(zero_copy_only=False)
+        if not len(timed := np.flatnonzero(np.isfinite(times) & ~np.asarray(predictions["has_parent"]))):
             return self, []
-        touched = np.isin(self.runs["series"], new["series"][changes(new["series"])])
-        runs = continued(self.runs[touched], new)
+        order, after_gap = follow_clocks(self.series, places[timed], times[timed], settings.event_gap)
+        if not len(rows := timed[order]):
+            return self, []
+        series, held = self.series["key"][places[rows]], np.concatenate([self.runs, self.undecided])
+        runs = runs_of(predictions, rows, series, after_gap, held)
+        return self._decoded(runs, series[changes(series)], stream, settings, is_ending=False)
+
+    def _decoded(
+        self, new: Runs, keys: Keys, stream: str, settings: StreamSettings, *, is_ending: bool
+    ) -> tuple[Self, _Records]:
+        """Decode the series with these `keys`, given their `new` runs."""
+        is_ours = np.isin(self.undecided["series"], keys)
+        if not (len(new) or is_ours.any()):
+            return self, []
+        real, undecided = decode(continued(self.undecided[is_ours], new), is_ending=is_ending)
+        tracker = replace(self, undecided=np.concatenate([self.undecided[~is_ours], undecided]))
+        return tracker._continued(real, stream, settings)
+
+    def _continued(self, real: Runs, stream: str, settings: StreamSettings) -> tuple[Self, _Records]:
+        """Make events of runs that the decoder has kept."""
+        if not len(real):
+            return self, []
+        touched = np.isin(self.runs["series"], real["series"][changes(real["series"])])
+        runs = continued(self.runs[touched], real)
         events, ended, left = settle(runs, _min_seconds(runs, settings))
-        latest = np.concatenate([self.latest, events[ended][-_LATEST_KEPT:]])[-_LATEST_KEPT:]
-        tracker = replace(self, runs=np.concatenate([self.runs[~touched], left]), latest=latest)
+        tracker = replace(self, runs=np.concatenate([self.runs[~touched], left]))
         # An event that begins and ends in one batch still has both its records.
         which, is_end = np.nonzero(np.stack([~events["begun"], ended], axis=1))
         return tracker, [self.records(events[which], is_end == 1, stream)] if len(which) else []
-
-    def _keys(self, names: pa.Array) -> Keys:
-        """Notes them in `names`, so it is only for a copy that is being built."""
-        keys = text_keys(names)
-        self.names.update(zip(keys.tolist(), names.to_pylist(), strict=True))
-        return keys
 
     def _named(self, keys: Keys) -> pa.Array:
         distinct, inverse = np.unique(keys, return_inverse=True)
         return pa.array(map(self.names.get, distinct.tolist()), pa.string()).take(inverse)
 
 
-def _unknown(predictions: pa.RecordBatch) -> Mask:
-    return np.asarray(predictions["unknown"].fill_null(False))
+def events_of(predictions: Sequence[pa.Table], stream: str, settings: StreamSettings) -> pa.Table:
+    """Return a row for each event of whole recordings, by source and time. The tables have EVIDENCE, and any order."""
+    settings = settings.model_copy(update={"events": True})
+    tracker, records = Tracker().add(predictions, stream, settings, 0)
+    table = pa.Table.from_batches([*records, *tracker.ended(stream, settings)[1]], EVENTS)
+    return table.filter(table["end"].is_valid()).sort_by([(name, "ascending") for name in ("source", "start")])
+
+
+@formerly_stored("tracker")
+def _tracker_of_format_3(series: Series, sources: pa.Array, runs: Runs, names: dict[int, str], **_: Any) -> Tracker:
+    widened = np.zeros(len(runs), RUN)
+    for name in runs.dtype.names or ():
+        widened[name] = runs[name]
+    return Tracker(series, sources, widened, names=names)
+
+
+def _series_keys(sources: Keys, tasks: Keys, recordings: Keys | int = 0) -> Keys:
+    return sources * 31 + tasks + recordings
 
 
 def _min_seconds(runs: Runs, settings: StreamSettings) -> Doubles:

@@ -61,13 +61,19 @@ class Jumps:
         usual = max(np.median(lengths), lengths.mean() / 100, 1e-30)
         return cls(np.asarray(axes @ slow / np.sqrt(usual), np.float32))
 
+    def sizes(self, graph: Graph, task: TaskKey, scaled: Floats) -> Floats:
+        """Return each row's squared step from the one before it, in medians. A recording's first row has 0."""
+        earlier, later = graph.steps(task)
+        slow, sizes = scaled @ self.directions, np.zeros(len(scaled), np.float32)
+        steps = slow[later] - slow[earlier]
+        sizes[later] = np.einsum("ij,ij->i", steps, steps)
+        return sizes
+
     def apart(self, graph: Graph, task: TaskKey, scaled: Floats) -> Floats:
         """From 0 to 1 for each row. Near a recording's end one jump is enough, since nobody knows what follows."""
         earlier, later = graph.steps(task)
-        slow = scaled @ self.directions
-        steps = slow[later] - slow[earlier]
-        before, after, last = np.zeros((3, len(slow)), np.float32)
-        before[later] = after[earlier] = np.einsum("ij,ij->i", steps, steps)
+        before, (after, last) = self.sizes(graph, task, scaled), np.zeros((2, len(scaled)), np.float32)
+        after[earlier] = before[later]
         before = _reaching(before, later, earlier)
         cut = before / np.float32(_LONE_JUMP)
         if not graph.live:

@@ -34,6 +34,8 @@ class Model:
     neighbours: int = 0
     edition: int = 0
     columns: dict[TaskKey, TaskColumns] = field(default_factory=dict)
+    recipe: str = ""
+    """How its stream makes samples of readings or footage, as JSON. It is added when the version is loaded."""
 
     @cached_property
     def potentials(self) -> dict[Relation, Floats]:

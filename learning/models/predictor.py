@@ -14,16 +14,15 @@ from ...schemas.sample_checks import sound_rows
 from ...schemas.sample_input import to_samples
 from ...schemas.samples import Fault, Samples, keep, rows_by_task, widths, with_column
 from ..data.rows import Rows
+from ..events.evidence import EVIDENCE
 from ..graph.graph import Graph
+from .event_evidence import evidence_of, with_evidence
 from .model import Model
 from .scores import Scores
 
 
-class Predictor:
-    """Takes a (rows, width) array, Arrow data or a list of dicts; keywords such as `task=` or `time=` add columns.
-
-    Links, parents and time count among the rows of one call. Labels in the data are not looked at.
-    """
+class SamplePredictor:
+    """The part of the public `Predictor` that takes samples."""
 
     def __init__(self, model: Model, stream: str = "") -> None:
         self.model, self.stream = model, stream
@@ -70,8 +69,15 @@ class Predictor:
 
         A bad row has an `error` in place of a label. A model with a multi-label task adds `labels`.
         """
+        return self._table(data, columns, for_events=False)
+
+    def table_with_evidence(self, data: Any, **columns: Any) -> pa.Table:
+        """Return `table`, with the further columns that events are decoded from."""
+        return self._table(data, columns, for_events=True)
+
+    def _table(self, data: Any, columns: dict[str, Any], *, for_events: bool) -> pa.Table:
         samples, faults = self._checked(data, columns)
-        sound = sound_rows(len(samples), faults)
+        sound, evidence = sound_rows(len(samples), faults), pa.RecordBatch.from_pylist([], EVIDENCE)
         labels, confidence = pa.array([], pa.string()), pa.array([], pa.float32())
         sets, novelty, unknown = pa.array([], LABELS.type), confidence, pa.array([], pa.bool_())
         if sound.any():
@@ -79,8 +85,9 @@ class Predictor:
             labels, confidence = scores.predictions(int(sound.sum()))
             sets = scores.sets(int(sound.sum()))
             novelty, unknown = scores.novelties(int(sound.sum()))
+            evidence = evidence_of(scores, int(sound.sum())) if for_events else evidence
         good, bad = (pa.array(mask.cumsum() - 1, mask=~mask) for mask in (sound, ~sound))
-        return pa.table(
+        table = pa.table(
             {
                 "id": samples["id"],
                 "task": samples["task"],
@@ -95,6 +102,7 @@ class Predictor:
                 "time": samples["time"],
             }
         )
+        return with_evidence(table, evidence.take(good)) if for_events else table
 
     def _checked(self, data: Any, columns: dict[str, Any]) -> tuple[Samples, list[Fault]]:
         samples, faults = to_samples(data, **columns)

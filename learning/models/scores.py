@@ -131,15 +131,16 @@ class Scores:
 
     def predicted(self, task: TaskKey) -> Floats:
         """The probabilities that users get."""
-        return self.model.tasks[task].kind.flattened(self._if_known[task], self._known_share(task))
+        return self.model.tasks[task].kind.flattened(self.if_known[task], self.known_share(task))
 
-    def _known_share(self, task: TaskKey) -> Floats:
+    def known_share(self, task: TaskKey) -> Floats:
+        """Return the chance that each of the task's rows is of a class that the model knows."""
         members = self.graph.rows.members[task]
         judged = ~np.isnan(remoteness := self.remoteness[members]) & (self.graph.labels[members] == UNLABELLED)
         return np.where(judged, known_share(remoteness), np.float32(1))
 
     @cached_property
-    def _if_known(self) -> dict[TaskKey, Floats]:
+    def if_known(self) -> dict[TaskKey, Floats]:
         """The calibrated probabilities, in which a label that a person gave stays certain."""
         found = {}
         for task, priors in self.priors.items():
@@ -167,9 +168,9 @@ class Scores:
         classes = np.full(len(self.graph), -1)
         confidence = np.full(len(self.graph), np.nan, np.float32)
         for task in self.probabilities:
-            model, predicted, members = self.model.tasks[task], self._if_known[task], self.graph.rows.members[task]
+            model, predicted, members = self.model.tasks[task], self.if_known[task], self.graph.rows.members[task]
             best = model.kind.decide(predicted)
-            confidence[members] = model.kind.chance(predicted, best) * self._known_share(task)
+            confidence[members] = model.kind.chance(predicted, best) * self.known_share(task)
             if not model.multi_label:
                 classes[members] = best + len(names)
                 names += model.classes
@@ -188,5 +189,5 @@ class Scores:
             if (model := self.model.tasks[task]).multi_label:
                 members = self.graph.rows.members[task]
                 places[members] = sum(map(len, parts)) + np.arange(len(members))
-                parts.append(CLASS_SET.lists(CLASS_SET.decide(self._if_known[task]), model.classes))
+                parts.append(CLASS_SET.lists(CLASS_SET.decide(self.if_known[task]), model.classes))
         return pa.concat_arrays(parts).take(places[:count])

@@ -141,11 +141,13 @@ sources = Table(
     Column("stream", Text, primary_key=True),
     Column("key", BigInteger, primary_key=True),
     Column("name", Text, nullable=False),
-    # JSON: the offsets below which it has taken in its records, and its ReadingCounts.
+    # JSON: the offsets below which it has taken in its records, its ReadingCounts, and its latest problems.
     Column("read", Text, nullable=False),
     Column("counts", Text, nullable=False),
-    # A copy of what the counts say, for queries.
+    Column("problems", Text, nullable=False),
+    # Copies of what those say, for queries.
     Column("step", Double),
+    Column("has_problem", Boolean, nullable=False),
     # Its open windows, as `stages.extract.sources` writes them.
     Column("state", LargeBinary, nullable=False),
 )

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from ...labeling.spending import Spending
 from ...labeling.stats import StreamStats
 from ...schemas.extraction import window_seconds
+from ...schemas.problems import Problem
 from ..database.tables import (
     IS_PENDING,
     SAME_KEY,
@@ -22,6 +23,7 @@ from ..database.tables import (
     sources,
 )
 from ..ledger import Ledger, StreamRow
+from ..stores.sources import SqlSources
 from ..stores.spending import read_spending
 
 _SAME_RATE = 1.4
@@ -39,6 +41,7 @@ class Activity(NamedTuple):
     last_dead_letter_at: float | None
     stopped_cleanly: bool
     other_rates: dict[str, list[tuple[str, float]]]
+    problems: dict[str, list[tuple[str, Problem]]]
 
 
 def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Activity:
@@ -59,6 +62,7 @@ def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Acti
             connection.scalar(sql.select(dead_letters.c.created_at).order_by(dead_letters.c.number.desc()).limit(1)),
             not connection.scalar(sql.select(partitions.c.reading).order_by(partitions.c.read_at.desc()).limit(1)),
             {row.name: _other_rates(connection, row) for row in rows},
+            {row.name: SqlSources(connection, row.name).open_problems() if row.settings.sensor else [] for row in rows},
         )
 
 

@@ -1,11 +1,10 @@
-"""How each source of a stream is doing, and its latest events."""
+"""How each source of a stream is doing."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
 import sqlalchemy as sql
 
 from ...labeling.audits import wilson
@@ -13,7 +12,7 @@ from ...labeling.classes import classes_of
 from ...labeling.kinds import kind_of
 from ...labeling.stats import StreamStats
 from ...labeling.targets import decode
-from ...learning.events.tracker import Tracker
+from ...schemas.problems import Problem
 from ...schemas.reading_counts import ReadingCounts
 from ...schemas.settings import StreamSettings
 from ..database.tables import labels, requests
@@ -31,10 +30,14 @@ class Source(NamedTuple):
     answered: int
     right: int
     readings: ReadingCounts | None = None
+    problems: Sequence[Problem] = ()
+    """The open ones."""
 
     @property
     def trouble(self) -> float:
         """The largest of its shares of unknown samples, mistakes and lost input, as far as their numbers show it."""
+        if self.problems:
+            return 1
         counts = [(self.unknown_share * self.samples, self.samples), (self.answered - self.right, self.answered)]
         if readings := self.readings:
             counts.append((sum(readings.left_out.values()), readings.received))
@@ -42,17 +45,17 @@ class Source(NamedTuple):
         return max((wilson(*each)[0] for each in counts if each[1]), default=0)
 
 
-def read_sources(
-    ledger: Ledger, stream: str, stats: StreamStats, settings: StreamSettings
-) -> tuple[list[Source], pa.RecordBatch]:
-    """The sources, worst first, and the latest events. Each has the time of its `last` sample, open or not."""
+def read_sources(ledger: Ledger, stream: str, stats: StreamStats, settings: StreamSettings) -> list[Source]:
+    """Return the sources, worst first."""
     same = (labels.c.stream == requests.c.stream) & (labels.c.key == requests.c.key)
     kinds = labels.c.source, requests.c.task, requests.c.label, requests.c.predicted
     query = sql.select(*kinds, sql.func.count()).join_from(requests, labels, same).group_by(*kinds)
     query = query.where(requests.c.stream == stream, *(each.is_not(None) for each in kinds))
     with ledger.database.reading() as connection:
         tracker, outcomes = SqlStreamShards(connection, stream).tracker(), connection.execute(query).all()
-        readings = {name: each.counts for name, each in SqlSources(connection, stream).progress().items()}
+        stored = SqlSources(connection, stream).progress()
+    readings = {name: each.counts for name, each in stored.items()}
+    problems = {name: [each for each in own.problems if each.end is None] for name, own in stored.items()}
     kind, answered, right = (
         cache(lambda task: kind_of(classes_of(task, stats, settings))),
         Counter[str](),
@@ -73,13 +76,15 @@ def read_sources(
     for name, counts in readings.items():
         sums[name][0] = sums[name][0] or counts.windows
     sources = [
-        Source(name, int(samples), unknown / (recent or 1), answered[name], right[name], readings.get(name))
+        Source(
+            name,
+            int(samples),
+            unknown / (recent or 1),
+            answered[name],
+            right[name],
+            readings.get(name),
+            problems.get(name, ()),
+        )
         for name, (samples, unknown, recent) in sums.items()
     ]
-    return sorted(sources, key=lambda each: (-each.trouble, each.name)), _latest_events(tracker, stream)
-
-
-def _latest_events(tracker: Tracker, stream: str) -> pa.RecordBatch:
-    events = np.concatenate([tracker.latest, tracker.runs[tracker.runs["begun"]]])
-    ended = np.arange(len(events)) < len(tracker.latest)
-    return tracker.records(events, ended, stream).append_column("last", pa.array(events["end"].copy()))
+    return sorted(sources, key=lambda each: (-each.trouble, each.name))

@@ -60,6 +60,11 @@ class SqlChunks:
             if chunk := self._load(number):
                 yield source, chunk
 
+    def all_recent(self, kind: type[_Chunk], newest: int | None = None) -> Iterator[_Chunk]:
+        query = sql.select(chunks.c.number).where(self._ours, chunks.c.kind == kind.kind, chunks.c.is_recent)
+        numbers = self._connection.scalars(query.order_by(chunks.c.number.desc()).limit(newest)).all()
+        return filter(None, map(self._load, reversed(numbers)))
+
     def every(self, kind: type[_Chunk]) -> Iterator[_Chunk]:
         query = sql.select(chunks.c.number).where(self._ours, chunks.c.kind == kind.kind)
         return filter(None, map(self._load, self._connection.scalars(query).all()))

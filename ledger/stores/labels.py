@@ -75,6 +75,11 @@ class SqlLabels:
     def held_out(self) -> list[int]:
         return list(self._connection.scalars(self._keys.where(IS_HELD_OUT)))
 
+    def standing(self) -> list[tuple[int, str, Target]]:
+        query = self._keys.add_columns(labels.c.task, labels.c.label).where(labels.c.source.is_not(None))
+        rows = self._connection.execute(query.where(labels.c.label.is_not(None)))
+        return [(key, task, target) for key, task, label in rows if (target := decode(label)) is not None]
+
     def annotators(self, most: int) -> list[tuple[int, str]]:
         query = self._keys.add_columns(sql.func.coalesce(labels.c.annotator, "")).where(labels.c.label.is_not(None))
         rows = self._connection.execute(query.order_by(labels.c.revision.desc()).limit(most)).all()

@@ -11,13 +11,15 @@ from sqlalchemy import Connection
 
 from ...schemas.identity import text_key
 from ...schemas.partition import Partition
+from ...schemas.problems import Problem
 from ...schemas.reading_counts import ReadingCounts
 from ...stages.ports import StoredSource
 from ..database.rows import is_in, upsert
 from ..database.tables import sources
 
 _COUNTS = TypeAdapter(ReadingCounts)
-_PROGRESS = sql.select(sources.c.name, sources.c.read, sources.c.counts)
+_PROBLEMS = TypeAdapter(list[Problem])
+_PROGRESS = sql.select(sources.c.name, sources.c.read, sources.c.counts, sources.c.problems)
 
 
 class SqlSources:
@@ -36,11 +38,13 @@ class SqlSources:
         return {row.name: _source(*row) for row in self._connection.execute(_PROGRESS.where(*self._among(keys)))}
 
     def put(self, changed: Iterable[StoredSource]) -> None:
-        rows = [
-            (self._stream, text_key(name), name, to_json(read).decode(), _as_json(counts), counts.step, state)
-            for name, read, counts, state in changed
-        ]
-        upsert(self._connection, sources, sources.c.keys(), rows)
+        upsert(self._connection, sources, sources.c.keys(), [(self._stream, *_columns(each)) for each in changed])
+
+    def open_problems(self) -> list[tuple[str, Problem]]:
+        """Return each with its source, by name."""
+        query = sql.select(sources.c.name, sources.c.problems).where(self._ours, sources.c.has_problem)
+        rows = self._connection.execute(query.order_by(sources.c.name))
+        return [(name, each) for name, own in rows for each in _PROBLEMS.validate_json(own) if each.end is None]
 
     def delete(self, keys: Collection[int] | None = None) -> None:
         if keys is None or keys:
@@ -59,9 +63,11 @@ def rewind_sources(connection: Connection, partition: Partition, offset: int) ->
             connection.execute(update.values(read=json.dumps(read | {str(partition): offset})))
 
 
-def _source(name: str, read: str, counts: str, state: bytes = b"") -> StoredSource:
-    return StoredSource(name, from_json(read), _COUNTS.validate_json(counts), state)
+def _source(name: str, read: str, counts: str, problems: str, state: bytes = b"") -> StoredSource:
+    return StoredSource(name, from_json(read), _COUNTS.validate_json(counts), _PROBLEMS.validate_json(problems), state)
 
 
-def _as_json(counts: ReadingCounts) -> str:
-    return _COUNTS.dump_json(counts).decode()
+def _columns(source: StoredSource) -> tuple[Any, ...]:
+    name, read, counts, problems, state = source
+    as_json = (each.decode() for each in (to_json(read), _COUNTS.dump_json(counts), to_json(problems)))
+    return text_key(name), name, *as_json, counts.step, any(each.end is None for each in problems), state

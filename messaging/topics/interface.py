@@ -102,12 +102,18 @@ class Topics(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def read(self, topic: Topic, *, follow: bool = False) -> Iterator[Record]:
-        """A topic from its oldest record to where it now ends, or for ever."""
+    def read(self, topic: Topic, *, follow: bool = False, newest: int | None = None) -> Iterator[Record]:
+        """Yield a topic from its oldest record to where it now ends, or for ever.
+
+        With `newest`, it begins that many records before the end of each partition.
+        """
         partitions = self.partitions(topic)
         ends = self.ends(partitions)
         with closing(self.reader()) as reader:
-            reader.seek(self.starts(partitions))
+            starts = self.starts(partitions)
+            reader.seek(
+                starts if newest is None else {each: max(at, ends[each] - newest) for each, at in starts.items()}
+            )
             while follow or any(position < ends[each] for each, position in reader.positions().items()):
                 try:
                     yield from reader.poll(0.2)

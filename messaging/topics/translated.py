@@ -36,9 +36,9 @@ class TranslatedTopics(Topics):
     def reader(self) -> Reader:
         return _TranslatedReader(self._topics.reader(), self._formats)
 
-    def read(self, topic: Topic, *, follow: bool = False) -> Iterator[Record]:
+    def read(self, topic: Topic, *, follow: bool = False, newest: int | None = None) -> Iterator[Record]:
         """A gateway's message comes as records in labelsieve's own format, which share its offset."""
-        for record in super().read(topic, follow=follow):
+        for record in super().read(topic, follow=follow, newest=newest):
             yield from (Record(*record[:3], value) for value in own_values(record))
 
     def trim(

@@ -15,7 +15,7 @@ from ...ledger.queries.sources import read_sources
 from ...ledger.queries.totals import read_days, read_totals
 from ...ledger.stores.dead_letters import find_letters
 from ...schemas.clock import rfc3339
-from .. import status_text
+from .. import event_text, status_text
 from ..overview import StreamOverview, read_overview
 from . import charts, tables
 from .timeline import timelines
@@ -74,6 +74,7 @@ def write_report(
         },
         held_out=held_out,
         data_uri=charts.data_uri,
+        event_text=event_text,
         status_text=status_text,
         wilson=wilson,
     )
@@ -83,11 +84,11 @@ def write_report(
 def _section(ledger: Ledger, stream: StreamOverview) -> dict[str, Any]:
     totals = read_totals(ledger, stream.name, stream.stats.training.model_version)
     annotators = [each for each in stream.stats.requests.annotators.items() if each[1].requests]
-    sources, events = read_sources(ledger, stream.name, stream.stats, stream.settings)
+    sources = read_sources(ledger, stream.name, stream.stats, stream.settings)
     return {
         "stream": stream,
         "sources": sources,
-        "timelines": timelines(events, sources),
+        "timelines": timelines(ledger, stream.name, sources),
         "accuracy_chart": totals.versions and charts.data_uri(charts.accuracy_chart(totals.versions)),
         "spend_chart": totals.purchases
         and charts.data_uri(charts.spend_chart(totals.purchases, stream.settings.max_labels)),

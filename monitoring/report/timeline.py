@@ -1,18 +1,26 @@
 """The latest events of a few sources, laid out along each one's time."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ...ledger.ledger import Ledger
 from ...ledger.queries.sources import Source
-from ...schemas.clock import rfc3339
-from ...schemas.extraction import FIRST_DATE
+from ...ledger.stores.streams import SqlStreams
+from ...messaging.topics import open_topics
+from ...schemas.errors import LabelsieveError
+from ..event_record import read_record
+from ..event_text import event_name, moment
 
 _SOURCES = 6
-_LANES = 8
+_LANES = 10
 _EVENTS_A_SOURCE = 60
+_NEWEST_MESSAGES = 300
+"""Of each partition, so that a long topic does not hold the report up."""
 
 
 class Bar(NamedTuple):
@@ -23,35 +31,47 @@ class Bar(NamedTuple):
     about: str
 
 
-class Timeline(NamedTuple):
-    """A lane for each class, and None's for unknown."""
+class Lane(NamedTuple):
+    """The events of one class. One that `is_trouble` has the unknown ones, or a sensor's problem."""
 
+    name: str
+    is_trouble: bool
+    bars: list[Bar]
+
+
+class Timeline(NamedTuple):
     source: str
     start: str
     end: str
-    lanes: dict[str | None, list[Bar]]
+    lanes: list[Lane]
 
 
-def timelines(events: pa.RecordBatch, sources: Sequence[Source]) -> list[Timeline]:
-    """Of the sources that have the most events, or else the most trouble."""
-    by_source = defaultdict(list)
-    for event in events.to_pylist():
-        by_source[event["source"]].append(event)
-    names = sorted((each.name for each in sources if each.name in by_source), key=lambda name: -len(by_source[name]))
-    return [_timeline(name, by_source[name]) for name in names[:_SOURCES]]
+def timelines(ledger: Ledger, stream: str, sources: Sequence[Source]) -> list[Timeline]:
+    """Return those of the first few sources that have events."""
+    if not (names := [each.name for each in sources[:_SOURCES]]):
+        return []
+    events = _latest_events(ledger, stream, names)
+    by_source = {name: events.filter(pc.equal(events["source"], name))[-_EVENTS_A_SOURCE:] for name in names}
+    return [_timeline(name, own.to_pylist()) for name, own in by_source.items() if len(own)]
+
+
+def _latest_events(ledger: Ledger, stream: str, sources: list[str]) -> pa.Table:
+    """Where the topics cannot be read, the samples in the ledger will do."""
+    streams = SqlStreams(ledger)
+    with suppress(LabelsieveError), open_topics(ledger.settings, ledger, create=False) as topics:
+        return streams.read(stream, lambda work: read_record(work, topics, sources, _NEWEST_MESSAGES)).events
+    return streams.read(stream, lambda work: read_record(work, None, sources, _NEWEST_MESSAGES)).events
 
 
 def _timeline(source: str, events: list[dict[str, Any]]) -> Timeline:
-    events = sorted(events, key=lambda each: each["last"])[-_EVENTS_A_SOURCE:]
-    start, end = min(each["start"] for each in events), events[-1]["last"]
-    scale, commonest = 100 / ((end - start) or 1), Counter(each["label"] for each in events).most_common(_LANES)
-    lanes: dict[str | None, list[Bar]] = {label: [] for label, _ in commonest}
-    for each in events:
-        until = "and going on" if each["end"] is None else f"to {_moment(each['end'])}"
-        place = scale * (each["start"] - start), scale * (each["last"] - each["start"])
-        lanes.get(each["label"], []).append(Bar(*place, f"{_moment(each['start'])} {until}"))
-    return Timeline(source, _moment(start), _moment(end), lanes)
-
-
-def _moment(seconds: float) -> str:
-    return rfc3339(seconds)[:19].replace("T", " ") if seconds >= FIRST_DATE else f"{seconds:,.10g}"
+    start, end = events[0]["start"], max(each["start"] if each["end"] is None else each["end"] for each in events)
+    scale, kinds = 100 / ((end - start) or 1), [(each["label"] is None, event_name(each)) for each in events]
+    counts = Counter(kinds)
+    shown = sorted(sorted(counts, key=lambda kind: (not kind[0], -counts[kind]))[:_LANES])
+    bars: dict[tuple[bool, str], list[Bar]] = {kind: [] for kind in shown}
+    for kind, each in zip(kinds, events, strict=True):
+        last, until = (end, "and going on") if each["end"] is None else (each["end"], f"to {moment(each['end'])}")
+        place = scale * (each["start"] - start), scale * (last - each["start"])
+        bars.get(kind, []).append(Bar(*place, f"{moment(each['start'])} {until}"))
+    lanes = [Lane(name, is_trouble, own) for (is_trouble, name), own in bars.items()]
+    return Timeline(source, moment(start), moment(end), lanes)

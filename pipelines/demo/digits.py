@@ -10,7 +10,7 @@ from matplotlib.image import imsave
 from sklearn.datasets import load_digits
 
 from ...learning.models.model import Model
-from ...learning.models.predictor import Predictor
+from ...learning.models.predictor import SamplePredictor
 from ...schemas.arrays import Floats, Indices
 
 CREDIT = "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak (UCI Machine Learning Repository)"
@@ -56,5 +56,5 @@ class Digits:
 
     def accuracy(self, model: Model) -> float:
         """On the held-out digits."""
-        predicted = Predictor(model).predict(self.features[self.held_out])
+        predicted = SamplePredictor(model).predict(self.features[self.held_out])
         return float(np.mean([label == self.labels[row] for label, row in zip(predicted, self.held_out, strict=True)]))

@@ -15,12 +15,14 @@ from ...labeling.names import plain
 from ...schemas import limits
 from ...schemas.arrays import Floats, Mask
 from ...schemas.errors import LabelsieveError
+from ...schemas.event_counts import EventCounts
 from ...schemas.label_sets import label_text, members
 from ...schemas.samples import rows_by_task
 from ...schemas.settings import StreamSettings
 from ..sieve import Sieve
 from .data import Dataset
-from .short_events import EventQuality, ShortEvents
+from .event_scores import event_counts
+from .short_events import ShortEventQuality, ShortEvents
 from .vendor import Flaws, Vendor
 
 REQUESTS = pa.schema(
@@ -61,7 +63,8 @@ class Serving(NamedTuple):
 
     accuracy: float
     calibration_error: float
-    events: EventQuality | None
+    events: ShortEventQuality | None
+    events_by_class: dict[str, EventCounts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,7 +258,9 @@ class Replay:
         if events:
             guesses = _guesses(pa.table(sieve.predict(events.samples, live=live)))
             found = events.quality(guesses, _right(events.labels, guesses))
-        return Serving(self.quality(predictions).accuracy, calibration_error(confidence[known], right[known]), found)
+        error = calibration_error(confidence[known], right[known])
+        by_class = event_counts(sieve, self.dataset.test, truth, live=live)
+        return Serving(self.quality(predictions).accuracy, error, found, by_class)
 
     def _predict(self, sieve: Sieve, *, live: bool = True) -> pa.Table:
         predictions = pa.table(sieve.predict(self.dataset.test, live=live))

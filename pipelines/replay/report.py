@@ -15,8 +15,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ...datasets.paths import write_file
 from ...datasets.writer import write_tables
+from ...monitoring import event_text
 from ...monitoring import report as job_report
 from ...monitoring.report.charts import MUTED, data_uri, new_chart
+from ...schemas.event_counts import EventCounts
 from .replay import Comparison, Replay, Run, Serving
 
 MEASURES = {"accuracy": "accuracy", "macro_f1": "macro F1", "mean_recall": "mean recall"}
@@ -66,15 +68,18 @@ def _row(group: list[Run], measure: str, rows: int) -> dict[str, Any]:
     }
 
 
-def _serving(group: list[Serving]) -> dict[str, float | None] | None:
+def _serving(group: list[Serving]) -> dict[str, Any] | None:
     if not group:
         return None
     events = [each.events for each in group if each.events]
+    totals = [EventCounts.total(each.events_by_class.values()) for each in group if each.events_by_class]
     return {
         "accuracy": fmean(each.accuracy for each in group),
         "calibration_error": fmean(each.calibration_error for each in group),
         "event_recall": fmean(each.recall for each in events) if events else None,
         "false_events_an_hour": fmean(each.false_an_hour for each in events) if events else None,
+        "event_f1": fmean(each.f1 for each in totals) if totals else None,
+        "events": event_text.counts_as_json(group[0].events_by_class),
     }
 
 
@@ -153,8 +158,11 @@ def _live_and_whole(live: Serving, whole: Serving) -> list[str]:
     if live != whole:
         lines.append(f"That is live; with the rows after each one too, as in a file, accuracy is {whole.accuracy:.1%}.")
     lines.append(f"Its confidence is off by {100 * live.calibration_error:.1f} points on average.")
+    if live.events_by_class:
+        total = EventCounts.total(live.events_by_class.values())
+        lines.append(f"Events, live: {event_text.counts_in_words(total)}. The report gives them by class.")
     if events := live.events:
-        lines.append(f"It finds {events.recall:.0%} of two-row events, with {events.false_an_hour:,.1f} false an hour.")
+        lines.append(f"Where two rows of another class are spliced in, it predicts {events.recall:.0%} of such pairs.")
     return lines
 
 

@@ -17,7 +17,7 @@ _DRAWS = 64
 """Pairs of rows that are tried for each event, to find one of another class."""
 
 
-class EventQuality(NamedTuple):
+class ShortEventQuality(NamedTuple):
     """An event is found if either of its rows gets its label. A run of a label that none of its rows has is false."""
 
     recall: float
@@ -59,13 +59,13 @@ class ShortEvents:
         hours = float((rows.times[later] - rows.times[earlier]).sum()) / 3_600
         return cls(spliced, [labels[row] for row in taken.tolist()], events, order, starts, hours)
 
-    def quality(self, guesses: list[str | None], right: Mask) -> EventQuality:
+    def quality(self, guesses: list[str | None], right: Mask) -> ShortEventQuality:
         """From the predictions for `samples`, and which of them are right."""
         codes = _codes(pa.array(guesses, pa.string()))[self.order]
         runs = np.cumsum(self.starts | (np.diff(codes, prepend=-1) != 0))
         judged = np.array([label is not None for label in self.labels])[self.order] & (codes >= 0)
         false = np.setdiff1d(runs[judged], runs[right[self.order]])
-        return EventQuality(float(right[self.events].any(axis=1).mean()), len(false) / self.hours)
+        return ShortEventQuality(float(right[self.events].any(axis=1).mean()), len(false) / self.hours)
 
 
 def _places_and_donors(classes: Indices, starts: Mask, homes: Indices, seed: int) -> tuple[Indices, Indices]:

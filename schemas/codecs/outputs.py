@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from .. import limits
 from ..events import Message
-from ..records import DeadLetter, LabelRequest, Topic, VersionNote
+from ..records import DeadLetter, Event, LabelRequest, Topic, VersionNote
 from ..samples import SCHEMA
 from . import arrow_ipc
 from .samples import parse_json, split_to_size
@@ -33,7 +33,7 @@ PREDICTIONS = pa.schema(
 EVENTS = pa.schema(
     dict.fromkeys(("event_id", "stream", "task", "source", "label"), pa.string())
     | {"start": pa.float64(), "end": pa.float64(), "samples": pa.int64(), "confidence": pa.float64()}
-    | {"unknown": pa.bool_()}
+    | {"unknown": pa.bool_(), "problem": pa.string(), "channel": pa.string()}
 )
 LABELS = pa.field("labels", pa.list_(pa.string()))
 """One more column of predictions, where a stream has a multi-label task."""
@@ -59,7 +59,18 @@ def prediction_messages(stream: str, predictions: pa.RecordBatch, as_json: bool)
 def event_messages(events: pa.RecordBatch) -> Iterator[Message]:
     """Keyed by source, so that its events stay in order."""
     keys = pc.binary_join_element_wise(events["stream"], events["source"], "/").cast(pa.binary())
-    return map(Message, repeat(Topic.EVENTS), keys.to_pylist(), map(to_json, events.to_pylist()))
+    return map(Message, repeat(Topic.EVENTS), keys.to_pylist(), map(to_json, event_rows(events)))
+
+
+def event_rows(events: pa.RecordBatch) -> list[Event]:
+    """Return the records of a batch, which are all of problems or all of none. Only the former have their fields."""
+    has_problems = events["problem"].null_count < len(events)
+    return list((events if has_problems else events.drop_columns(["problem", "channel"])).to_pylist())
+
+
+def without_source(events: pa.RecordBatch) -> pa.RecordBatch:
+    """Return the events as they read once their source is erased."""
+    return events.set_column(EVENTS.get_field_index("source"), "source", pa.nulls(len(events), pa.string()))
 
 
 def version_message(note: VersionNote) -> Message:

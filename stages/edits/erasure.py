@@ -8,10 +8,12 @@ import pyarrow as pa
 from pydantic_core import to_json
 
 from ...learning.data.rows import Rows
+from ...learning.events.series import Series
 from ...learning.graph.context import is_from_neighbours, without_neighbours
 from ...learning.graph.graph import reach_in_seconds
 from ...schemas import limits
 from ...schemas.arrays import Doubles, Keys, Mask
+from ...schemas.codecs.outputs import without_source
 from ...schemas.edits import Change, Edit, Erasure
 from ...schemas.errors import LabelsieveError
 from ...schemas.events import Message
@@ -80,10 +82,7 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
     erased_time.erase_kept(work, change)
     trained = delete_samples(work, change.keys)
     work.erase_sources(change.sources)
-    for shard in work.shards.lock():
-        shard.state.tracker = shard.state.tracker.keeping(
-            ~np.isin(shard.state.tracker.series["source"], change.sources)
-        )
+    end_events(work, lambda series: np.isin(series["source"], change.sources), are_named=False)
     trained |= _drop_from_training(work, keys, _drop_context(work, neighbours))
     if trained:
         # A version's weights can hold rows that it was fitted on.
@@ -102,6 +101,19 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
     work.outbox.rewrite(redacted)
     work.outbox.drop_letters(lambda letter: redaction.letter(letter) != letter)
     work.note_removal(must_serve=True)
+
+
+def end_events(work: StreamWork, unwanted: Callable[[Series], Mask], *, are_named: bool = True) -> None:
+    """End the open events of some series, and forget those. The records name their source only if they `are_named`."""
+    for shard in work.shards.lock():
+        tracker = shard.state.tracker
+        is_unwanted = unwanted(tracker.series)
+        # What was never announced is dropped with its samples.
+        undecided = tracker.undecided[~np.isin(tracker.undecided["series"], tracker.series["key"][is_unwanted])]
+        shard.state.tracker, records = replace(tracker, undecided=undecided).without(
+            is_unwanted, work.name, work.settings
+        )
+        work.outbox.outputs.events += records if are_named else map(without_source, records)
 
 
 def delete_samples(work: StreamWork, keys: Collection[int]) -> bool:

@@ -15,7 +15,7 @@ from ...schemas.samples import DEFAULT_TASK
 from ...schemas.tasks import TaskKey
 from ..periods.chunks import KeptReadings, KeptSamples
 from ..work import StreamWork
-from .erasure import delete_samples, drop_rows
+from .erasure import delete_samples, drop_rows, end_events
 
 
 def paid_labels(work: StreamWork, task: str | None) -> int:
@@ -46,9 +46,8 @@ def apply(work: StreamWork, change: Removal) -> None:
         for key in [key for key in shard.state.seen.latest if not stays(key)]:
             shard.state.seen.forget(key)
         shard.state.widths = {key: counts for key, counts in shard.state.widths.items() if stays(key)}
-        tasks = shard.state.tracker.series["task"]
-        shard.state.tracker = shard.state.tracker.keeping((tasks != text_key(task or "")) & (task is not None))
         shard.spans = [span for span in shard.spans if stays(span.task)]
+    end_events(work, lambda series: (series["task"] == text_key(task or "")) | (task is None))
     work.columns.change(lambda known: known.without([key for key in known.by_task if not stays(key)]))
     stats.intake = stats.intake.but(widths={key: counts for key, counts in stats.intake.widths.items() if stays(key)})
     stats.training = stats.training.but(

@@ -19,6 +19,7 @@ from ...schemas.samples import DEFAULT_TASK
 from ..edits.rules import Rules
 from ..ports import Streams
 from ..work import StreamWork
+from .health_monitor import HealthMonitor, announce_problems
 from .recipes import ChannelTally, awaits_first_model, cutter_key, settle_recipe
 from .sources import Source, has_read_more
 from .unkept import UnkeptReadings
@@ -34,13 +35,16 @@ _MOST_BYTES = 2**28
 
 
 class StreamReadings:
-    """The sources of a stream that fall to the worker `slot` out of `slots`.
+    """The sources of a stream that fall to one worker, whose `share` is its number and the count of workers.
 
     Each method may be called again after an outage.
     """
 
-    def __init__(self, stream: str, settings: SensorSettings, streams: Streams, slot: int, slots: int) -> None:
-        self._stream, self._settings, self._streams, self._share = stream, settings, streams, (slot, slots)
+    def __init__(
+        self, stream: str, settings: SensorSettings, event_gap: float, streams: Streams, share: tuple[int, int]
+    ) -> None:
+        self._stream, self._settings, self._streams, self._share = stream, settings, streams, share
+        self._monitor = HealthMonitor(settings, event_gap)
         self._sources: dict[str, Source] = {}
         self._changed: set[str] = set()
         """The sources that differ from the ledger's."""
@@ -102,6 +106,7 @@ class StreamReadings:
             self._has_checked_recipe = True
         if self._unkept.nbytes > _MOST_UNKEPT_BYTES:
             self._keep_readings(None)
+        self._changed.update(self._monitor.on_heartbeat(heartbeat, self._sources.values()))
         held_bytes = self._held_bytes()
         now, lateness = math.inf if heartbeat.drain else heartbeat.raw_until, self._settings.lateness
         if held_bytes > _MOST_WAITING_BYTES and now < self._last_heartbeat:
@@ -111,11 +116,19 @@ class StreamReadings:
         self._last_heartbeat = self._streams.clock()
         return self._then_make_room(tables, held_too_much=held_bytes > _MOST_BYTES)
 
+    @property
+    def has_news(self) -> bool:
+        """Whether a problem has begun or ended since the last `save`."""
+        return self._monitor.has_news
+
     def save(self) -> bool:
         """Store the sources that have changed, and return whether the ledger then has all that was read."""
         self._keep_readings(None)
         if self._changed:
-            self._changed = self._streams.run(self._stream, self._store)
+            later = self._streams.run(self._stream, self._store)
+            for name in self._changed - later:
+                self._sources[name].health.news.clear()
+            self._changed, self._monitor.has_news = later, False
         for name in self._dropped - self._changed:
             self._sources.pop(name, None)
         self._dropped &= self._changed
@@ -133,6 +146,7 @@ class StreamReadings:
         recording.add(part.channels, part.times, part.values, heard=now, is_new=is_new)
         recording.wait_no_later_than(now + self._settings.window)
         source.ahead.append((part.stamp, float(part.times.min())))
+        self._monitor.note_readings(source, part, now)
         source.heard_at = now
         self._changed.add(source.name)
         self._dropped.discard(source.name)
@@ -170,7 +184,9 @@ class StreamReadings:
         # A window may be picked as soon as it is sent, and its request shows these readings.
         self._keep_readings({each.source for each in recordings})
         cutter = Cutter(self._recipe, cutter_key(self._recipe, self._removed_at))
-        return self._describer.samples(cutter.cut(recordings, now, lateness))
+        sources = {each.source: self._sources[each.source] for each in recordings}
+        windows = self._monitor.following(cutter.cut(recordings, now, lateness), sources, self._recipe)
+        return self._describer.samples(windows)
 
     def _pass_over(self, recordings: list[Recording]) -> None:
         """Count all the readings as without a value, since none has one that could become a channel."""
@@ -252,6 +268,7 @@ class StreamReadings:
                 totals.add(before.counts, -1)
             totals.add(source.counts)
             saved.append(source)
+        announce_problems(work, saved)
         work.sources.put(each.to_stored() for each in saved if each.name not in self._dropped)
         work.sources.delete([text_key(each.name) for each in saved if each.name in self._dropped])
         work.stats.readings = totals

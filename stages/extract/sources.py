@@ -6,14 +6,18 @@ from io import BytesIO
 from typing import Any, Self
 
 import numpy as np
+from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from ...datasets.clocks import First
+from ...features.sensor.health import Health
 from ...features.sensor.held_readings import FIELDS, HeldReadings, Packed
 from ...features.sensor.recording import ANY_READING, Recording, WindowNumbers
 from ...schemas.arrays import Doubles
 from ...schemas.reading_counts import ReadingCounts
 from ..ports import StoredSource
+
+_HEALTH = TypeAdapter(Health)
 
 
 @dataclass(eq=False, slots=True)
@@ -28,6 +32,7 @@ class Source:
     recordings: dict[First, Recording] = field(default_factory=dict)
     """By the `first` that their messages give, which may have more values than their own. The last heard is last."""
     heard_at: float = 0
+    health: Health = field(default_factory=Health)
     ahead: list[tuple[float, float]] = field(default_factory=list)
     """The timestamp and earliest reading of each record that lagging partitions may not have caught up with."""
 
@@ -45,14 +50,16 @@ class Source:
             waits, held = (each.wait_from, each.is_at_limit), _write_held(each.held, contents)
             described.append([key, each.first, each.made.ranges, each.made_under, each.head, waits, held])
         ahead = self.ahead and [(max(stamp for stamp, _ in self.ahead), min(time for _, time in self.ahead))]
-        state = b"".join([to_json([self.edition, self.heard_at, ahead, described]), b"\n", *contents])
-        return StoredSource(self.name, self.read, self.counts, state)
+        health = _HEALTH.dump_python(self.health, exclude={"problems", "news"})
+        state = b"".join([to_json([self.edition, self.heard_at, health, ahead, described]), b"\n", *contents])
+        return StoredSource(self.name, self.read, self.counts, self.health.problems, state)
 
     @classmethod
     def from_stored(cls, stored: StoredSource) -> Self:
         state = BytesIO(stored.state)
-        edition, heard_at, ahead, described = from_json(state.readline())
-        source = cls(stored.name, edition, stored.read, stored.counts, {}, heard_at, list(map(tuple, ahead)))
+        edition, heard_at, health, ahead, described = from_json(state.readline())
+        health = _HEALTH.validate_python(health | {"problems": stored.problems})
+        source = cls(stored.name, edition, stored.read, stored.counts, {}, heard_at, health, list(map(tuple, ahead)))
         for key, first, made, made_under, head, waits, held in described:
             recording = Recording(stored.name, first and tuple(first), stored.counts, _read_held(held, state))
             recording.made, recording.made_under = WindowNumbers(list(map(tuple, made))), made_under

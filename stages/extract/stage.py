@@ -67,7 +67,7 @@ class ExtractStage:
         """By partition, the offset below which an earlier run has counted the records and refused the bad ones."""
         self._positions: dict[Partition, int] = {}
         self._saved: dict[Partition, int] = {}
-        self._save_at = 0.0
+        self._save_at = self._news_at = 0.0
 
     def catch_up(self, attempts: int) -> None:
         """Load what the ledger has, whenever a reader has begun again from its offsets. `attempts` counts those times.
@@ -112,18 +112,19 @@ class ExtractStage:
             self._unmade = zip(repeat(stream), readings.cut(heartbeat), repeat(edition))
         self._send_samples()
         self._positions |= {each: at for each, at in heartbeat.positions.items() if each.topic in RAW_TOPICS}
-        if self._positions and (heartbeat.finish or heartbeat.last or heartbeat.now >= self._save_at):
+        has_news = any(each.has_news for each in self._readings.values()) and heartbeat.now >= self._news_at
+        if self._positions and (heartbeat.finish or heartbeat.last or heartbeat.now >= self._save_at or has_news):
             started = time.monotonic()
             self._save()
-            self._save_at = heartbeat.now + max(_SAVE_SECONDS, (time.monotonic() - started) / _SAVING_SHARE)
+            self._news_at = heartbeat.now + (time.monotonic() - started) / _SAVING_SHARE
+            self._save_at = max(heartbeat.now + _SAVE_SECONDS, self._news_at)
 
     def _readings_of(self, stream: str) -> "StreamReadings | None":
         if stream not in self._readings and (settings := self._settings_of(stream).sensor):
             from .readings import StreamReadings
 
-            self._readings[stream] = StreamReadings(
-                stream, settings, self._streams, self._store.slot, self._store.slots
-            )
+            event_gap, share = self._settings_of(stream).event_gap, (self._store.slot, self._store.slots)
+            self._readings[stream] = StreamReadings(stream, settings, event_gap, self._streams, share)
             self._editions.pop(stream, None)
         return self._readings.get(stream)
 

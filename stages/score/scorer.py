@@ -17,6 +17,7 @@ from ...learning.data import validation
 from ...learning.data.rows import Rows
 from ...learning.graph import recent
 from ...learning.graph.graph import UNLABELLED, Edges, Graph
+from ...learning.models.event_evidence import evidence_of
 from ...learning.models.model import NO_MODEL, Model
 from ...learning.models.scores import Scores
 from ...learning.selection.candidate_pool import POOL_BYTES, utility_of
@@ -53,8 +54,8 @@ class BatchScores:
     faults: list[Fault]
     other_widths: dict[tuple[TaskKey, int], Indices]
     predictions: pa.RecordBatch = field(default_factory=lambda: pa.RecordBatch.from_pylist([], PREDICTIONS))
-    parents: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
-    """Of the rows that were predicted."""
+    evidence: pa.RecordBatch | None = None
+    """For the events of the rows that were predicted, if any has a source."""
     unpredicted: dict[TaskKey, Indices] = field(default_factory=dict)
 
 
@@ -251,7 +252,9 @@ class Scorer:
         edition = given.origin["edition"][given.numbers[-1]].as_py()
         scores = self.scores(given.rows, given.samples, given.rows.keys[known], edition)
         result.predictions = scores.table(self.stream.name, batches, given.samples, with_sets=self.takes_sets)
-        result.parents, members = given.samples["parent"], given.rows.members.items()
+        if given.samples["source"].null_count < len(given.samples):
+            result.evidence = evidence_of(scores, len(given.samples))
+        members = given.rows.members.items()
         result.unpredicted = {task: given.numbers[own] for task, own in members if task not in scores.probabilities}
         return scores, self._candidates(scores, given.samples, given.rows, given.contents)
 

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from ...learning.data.rows import Rows
+from ...learning.events.tracker import BACKLOG
+from ...learning.models.event_evidence import with_evidence
 from ...schemas.arrays import Indices
 from ...schemas.codecs.samples import row_letters
 from ...schemas.events import Batch, Outputs, Piece
@@ -32,6 +34,7 @@ class ShardWork:
         self._now = now
         self._first_predictions: list[pa.Table] = []
         self._listening_since: float | None = None
+        self._has_served_backlog = False
 
     def take(self, batches: Sequence[Batch]) -> None:
         """Records that are already committed are left out, so any batch may come again."""
@@ -125,21 +128,32 @@ class ShardWork:
         result = self.scorer.score_again(_batches(pieces), samples, self._origin(pieces))
         self.outputs.predictions.append(result.predictions.filter(result.predictions["confidence"].is_valid()))
         if kind == "unpredicted":
-            self._note_first(result)
+            self._note_first(result, is_backlog=True)
         return _letters(pieces, result)
 
-    def _note_first(self, result: BatchScores) -> None:
+    def _note_first(self, result: BatchScores, *, is_backlog: bool = False) -> None:
         """Only a row's first prediction with a label counts, so a backfill makes no events."""
         predictions, shortlist = result.predictions, self.scorer.shortlist
         shortlist.predicted += len(predictions) - predictions["confidence"].null_count
         shortlist.unknown += predictions["unknown"].true_count
-        if predictions["source"].null_count < len(predictions):
-            self._first_predictions.append(pa.table(predictions.append_column("parent", result.parents)))
+        if result.evidence is not None:
+            table = with_evidence(predictions, result.evidence)
+            self._first_predictions.append(
+                table.append_column("recording", pa.repeat(BACKLOG, len(table))) if is_backlog else table
+            )
+        self._has_served_backlog |= is_backlog
 
     def _follow_sources(self) -> None:
         """Once for all the commit's batches, since small ones would each cost as much."""
         state, name, settings = self._shard.state, self._stream.name, self._stream.settings
         tracker, records = state.tracker.add(self._first_predictions, name, settings, self._now)
+        if self._has_served_backlog and not any(
+            span.kind == "unpredicted" and span.is_due(self.scorer.model.tasks) for span in self._shard.spans
+        ):
+            tracker, ended = tracker.ended(name, settings, tracker.is_backlog)
+            records += ended
+        tracker, ended = tracker.within_limit(name, settings)
+        records += ended
         if self._listening_since is not None:
             tracker, ended = tracker.without_silent(name, settings, self._now, self._listening_since)
             records += ended

@@ -52,6 +52,17 @@ def said_by(work: StreamWork, model: Model, rows: Rows) -> dict[TaskKey, Said]:
     return found
 
 
+def todays_names(work: StreamWork, model: Model) -> dict[tuple[str, str], str]:
+    """Return, by task and old name, the classes that have been renamed or merged since a version was fitted."""
+    names = {}
+    for task, own in model.tasks.items():
+        classes = work.classes(task.task)
+        for name in own.classes:
+            if (found := classes.exactly(name, model.edition)) is not None and classes.names([found]) != [name]:
+                [names[task.task, name]] = classes.names([found])
+    return names
+
+
 def recent_rows(work: StreamWork) -> Rows | None:
     """The latest that the shards remember, or else the candidates that were drawn at random."""
     widths, parts = work.widths, work.shards.recent_rows()

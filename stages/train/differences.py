@@ -9,10 +9,12 @@ from ...labeling.audits import wilson
 from ...learning.models.model import Model
 from ...schemas.arrays import Mask
 from ...schemas.errors import LabelsieveError
+from ...schemas.event_counts import EventCounts
 from ...schemas.identity import text_keys
 from ...schemas.tasks import TaskKey
 from ..work import StreamWork
 from .comparing import labelled, lone_rows, recent_rows, said_by
+from .holdout_events import holdout_events
 
 _LABELS_LOOKED_AT = 5_000
 
@@ -27,6 +29,8 @@ class Comparison(NamedTuple):
     labelled: int
     first_right: int
     second_right: int
+    events: list[dict[str, EventCounts]]
+    """Each version's on the holdout set, by class."""
 
     @property
     def second_share(self) -> tuple[float, float] | None:
@@ -83,4 +87,5 @@ def compare(work: StreamWork, first: int, second: int) -> Comparison:
         len(first_wrong),
         int((second_wrong & ~first_wrong).sum()),
         int((first_wrong & ~second_wrong).sum()),
+        [holdout_events(work, each) for each in models],
     )

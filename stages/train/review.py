@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
 
 from ...labeling.stats import Gain, Review, Suspect
 from ...labeling.worth import Differences, gain_of
+from ...learning.events.quality import EventQuality
 from ...learning.models.model import Model
 from ...learning.train import Fit
 from ...learning.training.contradictions import contradiction
 from ...schemas.arrays import Doubles, Floats, Mask, find
+from ...schemas.event_counts import EventCounts
 from ...schemas.identity import text_keys
 from ...schemas.tasks import TaskKey
 from ..work import StreamWork
 from .comparing import labelled, recent_rows, said_by
+from .holdout_events import event_quality, recordings_among
 
 _CHANCE = 0.025
-"""That a version which is as good is kept back: once for its accuracy, and once for all its classes together."""
+"""That a version which is as good is kept back: for its accuracy, for all its classes together, and for its events."""
 _GROWTH = 1.15
 """The gain is measured again once the labels have grown by this factor, so that it costs a small share of the fits."""
 _FEWEST_GROWTH = 1.3
@@ -28,31 +33,54 @@ _LABELS_COMPARED = 1_500
 def review(work: StreamWork, result: Fit, labels: int) -> tuple[Review, float | None]:
     """The stream's review if this fit of so many `labels` is published, and the fit's accuracy on the holdout set."""
     held, found = work.labels.held_out(), work.stats.review
-    accuracy, serving_accuracy, worse = _on_holdout(work, result.model, held)
+    new, serving, worse = _on_holdout(work, result.model, held)
     worse = None if work.stats.backlog.must_serve else worse
+    will_serve = serving if worse else new
     is_fresh = found.gain and found.gain.after <= labels < _GROWTH * found.gain.after
     return Review(
         holdout_samples=len(held),
-        holdout_accuracy=serving_accuracy if worse else accuracy,
+        holdout_accuracy=will_serve.accuracy,
+        holdout_events=will_serve.events.by_class if will_serve.events else {},
         kept_back=worse,
         gain=found.gain if is_fresh else _gain(work, result.model, labels, held),
         suspect=_suspect(work, result),
-    ), accuracy
+    ), new.accuracy
 
 
-def _on_holdout(work: StreamWork, model: Model, held: list[int]) -> tuple[float | None, float | None, str | None]:
-    """The new version's accuracy and the serving one's, and why the new one is worse, if it is."""
+class _HoldoutResult(NamedTuple):
+    accuracy: float | None = None
+    events: EventQuality | None = None
+
+
+def _on_holdout(work: StreamWork, model: Model, held: list[int]) -> tuple[_HoldoutResult, _HoldoutResult, str | None]:
+    """Return how the new version and the serving one do, and why the new one is worse, if it is."""
     serving, right, compared = work.versions.serving() if held else model, [], []
-    for own in labelled(work, held, list(model.tasks)):
+    held_out = list(labelled(work, held, list(model.tasks)))
+    for own in held_out:
         if (said := said_by(work, model, own.rows).get(own.task)) is not None:
             right.append(~(mistakes := own.mistakes(said)).any(axis=1))
             if (before := said_by(work, serving, own.rows).get(own.task)) is not None:
                 compared.append((own.task, mistakes, own.mistakes(before)))
+    recordings = list(recordings_among(work, held_out))
+    new = _HoldoutResult(float(np.concatenate(right).mean()) if right else None, event_quality(work, model, recordings))
     if not compared:
-        return float(np.concatenate(right).mean()) if right else None, None, None
-    new = np.concatenate([own.any(axis=1) for _, own, _ in compared])
-    old = np.concatenate([other.any(axis=1) for _, _, other in compared])
-    return float(np.concatenate(right).mean()), 1 - float(old.mean()), next(_shortfalls(work, new, old, compared), None)
+        return new, _HoldoutResult(), None
+    new_wrong = np.concatenate([own.any(axis=1) for _, own, _ in compared])
+    old_wrong = np.concatenate([other.any(axis=1) for _, _, other in compared])
+    old = _HoldoutResult(1 - float(old_wrong.mean()), event_quality(work, serving, recordings))
+    reasons = chain(_shortfalls(work, new_wrong, old_wrong, compared), _event_shortfalls(new.events, old.events))
+    return new, old, next(reasons, None)
+
+
+def _event_shortfalls(new: EventQuality | None, old: EventQuality | None) -> Iterator[str]:
+    """A short fault is a few samples, so a version may lose it and be as accurate."""
+    if not (new and old and new.by_class):
+        return
+    ours, theirs = (EventCounts.total(each.by_class.values()) for each in (new, old))
+    if 2 * _chance_of_so_many(~new.is_found, ~old.is_found) < _CHANCE:
+        yield f"it misses {ours.missed:,} events of the holdout set, and the serving version {theirs.missed:,}"
+    if 2 * bdtr(theirs.false, ours.false + theirs.false, 0.5) < _CHANCE:
+        yield f"it gives {ours.false:,} false events on the holdout set, and the serving version {theirs.false:,}"
 
 
 def _shortfalls(work: StreamWork, new: Mask, old: Mask, by_task: list[tuple[TaskKey, Mask, Mask]]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from ...schemas.identity import text_keys
 from ...schemas.records import VersionNote
 from ..work import StreamWork
 from .comparing import labelled, said_by
+from .holdout_events import holdout_events
 
 
 def publish(
@@ -58,7 +59,9 @@ def serve_again(work: StreamWork, number: int) -> None:
     note["version"], note["parent"], note["created_at"] = model.version, work.stats.controls.serving, rfc3339(work.now)
     note["weights_of"] = old.get("weights_of", number)
     note.pop("kept_back", None)
-    work.stats.review = work.stats.review.but(holdout_accuracy=note.get("holdout_accuracy"))
+    work.stats.review = work.stats.review.but(
+        holdout_accuracy=note.get("holdout_accuracy"), holdout_events=holdout_events(work, model)
+    )
     _add(work, note, model)
 
 

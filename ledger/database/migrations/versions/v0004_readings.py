@@ -19,8 +19,9 @@ def upgrade() -> None:
         "sources",
         Column("stream", Text, primary_key=True),
         Column("key", BigInteger, primary_key=True),
-        *(Column(name, Text, nullable=False) for name in ("name", "read", "counts")),
+        *(Column(name, Text, nullable=False) for name in ("name", "read", "counts", "problems")),
         Column("step", Double),
+        Column("has_problem", Boolean, nullable=False),
         Column("state", LargeBinary, nullable=False),
     )
     with op.batch_alter_table("extracted") as batch:

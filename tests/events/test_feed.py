@@ -13,6 +13,8 @@ from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command, words
 
 CENTRES = {"a": [4, 0, 0], "b": [0, 4, 0], "c": [0, 0, 4], "?": [-900, 700, 0], "2": [4, 4, 0], "0": [0, 0, 0]}
+CENTRES["~"] = [1.9, 2.1, 0]
+"""Between `a` and `b`, and a little more like `b`."""
 SETS = {"a": ["a"], "b": ["b"], "2": ["a", "b"], "0": []}
 PLAIN = {"rate": 0, "context": False}
 
@@ -29,7 +31,7 @@ def rows(story, source="press", start=0, step=1):
 def lessons(labels=None):
     rng, labels = np.random.default_rng(0), labels or {name: name for name in "abc"}
     return [
-        {"id": f"{name}{n}", "features": (CENTRES[name] + 0.3 * rng.normal(size=3)).tolist(), "label": label}
+        {"id": f"{name}{n}", "features": (CENTRES[name] + 0.6 * rng.normal(size=3)).tolist(), "label": label}
         for name, label in labels.items()
         for n in range(30)
     ]
@@ -62,8 +64,11 @@ def working(make_job, **settings):
     ("story", "settings", "expected"),
     [
         ("aaabbaaa", {}, [(0, 2, "a"), (3, 4, "b"), (5, None, "a")]),
-        ("aabacaacc", {}, [(0, 6, "a"), (7, None, "c")]),
-        ("abcbb", {}, [(3, None, "b")]),
+        ("aabaa", {}, [(0, 1, "a"), (2, 2, "b"), (3, None, "a")]),
+        ("aa~aa~~aacc", {}, [(0, 8, "a"), (9, None, "c")]),
+        ("aa~~bb", {}, [(0, 1, "a"), (2, None, "b")]),
+        ("aa~~", {}, [(0, None, "a")]),
+        ("aa" + "." * 70 + "~aa", {}, [(0, 1, "a"), (73, None, "a")]),
         ("aa???aa", {}, [(0, 1, "a"), (2, 4, None), (5, None, "a")]),
         ("aaaabbaacccc", {"min_event_seconds": 3}, [(0, 7, "a"), (8, None, "c")]),
         ("aabbaacc??", {"min_event_seconds": {"b": 2, "unknown": 2}}, [(0, 5, "a"), (6, None, "c")]),
@@ -83,7 +88,7 @@ def test_events_do_not_depend_on_batches(story, settings, expected, size):
 def test_each_class_of_a_set_has_its_own_events(size):
     sieve, samples = taught(SETS), rows("0aa22a2bb00??")
     events = [each for at in range(0, len(samples), size) for each in sieve.ask(samples[at : at + size]).events]
-    assert spans(events) == [(1, 6, "a"), (3, 8, "b"), (11, None, None)]
+    assert spans(events) == [(1, 6, "a"), (3, 4, "b"), (6, 8, "b"), (11, None, None)]
 
 
 def test_many_sources_in_any_order_give_what_a_plain_loop_gives():
@@ -98,7 +103,7 @@ def test_many_sources_in_any_order_give_what_a_plain_loop_gives():
             times = [at for at, _ in run]
             if expected and expected[-1][2] == letter:
                 expected[-1][1] = times[-1]
-            elif len(times) > 1:
+            else:
                 expected.append([times[0], times[-1], letter])
         expected[-1][1] = None
         assert spans(each for each in events if each["source"] == name) == list(map(tuple, expected))
@@ -110,7 +115,7 @@ def test_slow_sources_late_rows_and_a_wild_clock():
     sieve.ask(rows("aaa", start=1_000))
     assert sieve.ask([*rows("bb", start=990), *rows("a", start=1_003)]).events == []
     events = sieve.ask(rows("a", start=4e9)).events + sieve.ask(rows("cc", start=1_005)).events
-    assert spans(events) == [(1_000, 1_003, "a"), (1_005, None, "c")]
+    assert spans(events) == [(1_000, 1_003, "a"), (1_005, None, "c"), (4e9, 4e9, "a")]
 
 
 def test_events_last_through_restarts_and_new_shards_and_a_backfill_makes_none(make_job):
@@ -139,6 +144,18 @@ def test_samples_that_waited_for_a_model_make_their_events(make_job):
     assert spans(job.rows(Topic.EVENTS)) == [(0, 1, "a"), (2, None, "b")]
 
 
+def test_a_backlog_makes_its_events_after_its_source_has_gone_on(make_job):
+    job = make_job(**PLAIN)
+    job.publish(rows("aabbaacc"))
+    job.run()
+    # The job reads these together, so the new samples meet the model before the backlog is read again.
+    job.publish(lessons(), "lessons")
+    job.publish(rows("ccaa", start=8), "live")
+    job.run()
+    expected = [(0, 1, "a"), (2, 3, "b"), (4, 5, "a"), (6, 7, "c"), (8, 9, "c"), (10, None, "a")]
+    assert spans(job.rows(Topic.EVENTS)) == expected
+
+
 def test_silence_ends_an_event_but_the_jobs_own_absence_does_not(make_job):
     job = working(make_job)
     job.publish(rows("aaa"))
@@ -158,7 +175,7 @@ def test_predict_writes_the_events_of_the_job(make_job, tmp_path):
     job.live(100)
     lines = [",".join(map(str, [each["id"], each["source"], each["time"], *each["features"]])) for each in samples]
     (tmp_path / "new.csv").write_text("\n".join(["id,source,time,x,y,z", *lines[::-1]]))
-    assert "Wrote 5 events" in command(job, "predict", tmp_path / "new.csv", "--events", tmp_path / "events.csv")
+    assert "Wrote 6 events" in command(job, "predict", tmp_path / "new.csv", "--events", tmp_path / "events.csv")
     written = list(csv.DictReader((tmp_path / "events.csv").read_text().splitlines()))
     assert {(each["event_id"], float(each["end"]), int(each["samples"])) for each in written} == {
         (each["event_id"], each["end"], each["samples"]) for each in job.rows(Topic.EVENTS) if each["end"] is not None
@@ -190,3 +207,4 @@ def test_a_broken_source_heads_status_and_the_report_until_it_is_erased(make_job
     job.run()
     assert {row["source"] for topic in (Topic.EVENTS, Topic.PREDICTIONS) for row in job.rows(topic)} == {None, "press"}
     assert [each["name"] for each in as_json(job, "status", "--by", "source")["s"]] == ["press"]
+    assert spans(each for each in job.rows(Topic.EVENTS) if not each["source"]) == [(0, 1, "a"), (2, 31, None)]

@@ -1,0 +1,113 @@
+"""Decides which runs of the best guess are real, and which are flicker.
+
+This is the Viterbi algorithm over runs. A path through a source's runs earns the log odds of each run that it keeps,
+and pays for each change of class. So one very sure row may be an event, and two doubtful ones may not.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...schemas.arrays import Indices, Mask
+from .runs import ABSENT, Runs, changes
+
+CHANGE_COST = 2
+"""In nats."""
+_HALF_COST_JUMP = 20
+"""A change costs half as much where the features take a squared step of this many times their median."""
+_MOST_UNDECIDED = 16
+"""Runs of one track. Beyond these, the best path so far stands."""
+_CERTAIN = 1e6
+
+
+class Decoded(NamedTuple):
+    """The runs that are `real`, and those that later rows have yet to decide.
+
+    A track's `undecided` runs begin with its last real one, emptied of its samples.
+    """
+
+    real: Runs
+    undecided: Runs
+
+
+def decode(runs: Runs, *, is_ending: bool) -> Decoded:
+    """Decode runs that are in order by track. With `is_ending`, no later run will follow them."""
+    is_first = changes(runs["series"], runs["track"]) | runs["after_gap"]
+    stretches, places = np.cumsum(is_first) - 1, np.arange(len(runs))
+    is_last_of_track = np.roll(changes(runs["series"], runs["track"]), -1)
+    is_kept, is_certain = _best_paths(runs, is_first)
+
+    firsts, lasts = np.flatnonzero(is_first), np.flatnonzero(np.roll(is_first, -1))
+    is_overdue = (lasts - firsts >= _MOST_UNDECIDED)[stretches]
+    last_certain = np.maximum.reduceat(np.where(is_certain | (is_overdue & is_kept), places, -1), firsts)
+    goes_on = is_last_of_track[lasts] & (not is_ending)
+    decided_until = np.where(goes_on, last_certain, lasts)[stretches]
+
+    real = _with_gaps(runs, is_kept & (places <= decided_until) & (runs["samples"] > 0), stretches, firsts)
+    is_held = goes_on[stretches] & (places >= decided_until)
+    undecided, is_anchor = runs[is_held], (places == decided_until)[is_held]
+    for name, value in {"samples": 0, "confidence_sum": 0, "odds": _CERTAIN, "after_gap": False}.items():
+        undecided[name][is_anchor] = value
+    # A class of a set is absent until a run says otherwise, which needs no remembering.
+    return Decoded(real, undecided[~(is_anchor & (undecided["label"] == ABSENT))])
+
+
+def _with_gaps(runs: Runs, wanted: Mask, stretches: Indices, firsts: Indices) -> Runs:
+    """Return the wanted runs. The first of a stretch comes after its gap, even if flicker lay between."""
+    found = runs[wanted]
+    if len(found):
+        found["after_gap"] = changes(stretches[wanted]) & runs["after_gap"][firsts[stretches[wanted]]]
+    return found
+
+
+def _best_paths(runs: Runs, is_first: Mask) -> tuple[Mask, Mask]:
+    """Return which runs lie on the best path of their stretch, and which of them will whatever follows."""
+    costs = CHANGE_COST / (1 + (runs["jump"].clip(max=1e9) / _HALF_COST_JUMP) ** 4)
+    next_costs = np.where(np.roll(is_first, -1), CHANGE_COST, np.roll(costs, -1))
+    # A run that pays for the changes on both its sides is on every best path, so only the others need a search.
+    is_sure = runs["odds"] >= costs + next_costs
+    is_kept, is_certain = is_sure.copy(), is_sure.copy()
+    starts = np.flatnonzero(~is_sure & (is_first | np.roll(is_sure, 1)))
+    stops = np.flatnonzero(~is_sure & np.roll(is_first | is_sure, -1)) + 1
+    if not len(starts):
+        return is_kept, is_certain
+
+    labels = runs["label"].tolist()
+    steps = list(zip(labels, runs["odds"].tolist(), costs.tolist(), next_costs.tolist(), strict=True))
+    begins_stretch, is_in_set = [*is_first.tolist(), True], (runs["track"] != ABSENT).tolist()
+    kept, certain = [], []
+    for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+        before = (ABSENT if is_in_set[start] else None) if begins_stretch[start] else labels[start - 1]
+        path, settled = _search(steps[start : stop if begins_stretch[stop] else stop + 1], before)
+        kept += [start + each for each in path]
+        certain += [start + each for each in settled]
+    is_kept[kept] = is_certain[certain] = True
+    return is_kept, is_certain & is_kept
+
+
+def _search(steps: list[tuple[int, float, float, float]], before: int | None) -> tuple[list[int], list[int]]:
+    """Return the places of the runs on the best path, and of those that lead by more than the next change costs.
+
+    A step is a run's label, its odds, and the costs of changing into and out of it. `before` is the label that holds
+    at the start, and without one the first choice is free.
+    """
+    # By label, the score of the best path that ends in it, and that path's last run.
+    ends: dict[int | None, tuple[float, int]] = {before: (0, -1)}
+    leader, second_score = before, 0 if before is None else -math.inf
+    came_from, settled = [], []
+    for place, (label, odds, cost, next_cost) in enumerate(steps):
+        best_score, best_run = ends[leader]
+        changed = (best_score - (0 if leader is None else cost), best_run)
+        score, previous = max(ends.get(label, changed), changed)
+        ends[label] = (score := score + odds), place
+        came_from.append(previous)
+        if label != leader:
+            second_score = max(second_score, min(score, best_score))
+            leader = label if score > best_score else leader
+        if label == leader and score - second_score >= next_cost:
+            settled.append(place)
+    path = [ends[leader][1]]
+    while path[-1] >= 0:
+        path.append(came_from[path[-1]])
+    return path[:-1], settled

@@ -1,0 +1,96 @@
+"""Makes the labelled samples of a holdout set from raw readings or footage, and perhaps a log of their periods."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..datasets.columns import Columns, listed
+from ..datasets.reader import read_tables
+from ..datasets.writer import write_tables
+from ..labeling.classes import classes_of
+from ..labeling.history import Act, Entry
+from ..labeling.kinds import kind_of
+from ..labeling.names import split
+from ..labeling.periods import INSTANT, StandingPeriod, window_entries
+from ..labeling.stats import StreamStats
+from ..schemas.arrays import Doubles
+from ..schemas.errors import LabelsieveError
+from ..schemas.extraction import window_seconds
+from ..schemas.label_sets import is_set, members, set_text
+from ..schemas.samples import DEFAULT_TASK
+from ..schemas.settings import StreamSettings
+from .answer_files import read_file_labels
+
+_Period = tuple[float, float, str]
+_ONE_CLASS = kind_of(classes_of(DEFAULT_TASK, StreamStats(), StreamSettings()))
+
+
+def labelled_samples(raw: Path, folder: Path, log: Path | None, columns: Columns, *, takes_sets: bool) -> Path:
+    """Return a file in the folder of `raw`'s samples, with those that have a label from their file or the `log`."""
+    table = pa.concat_tables(read_tables(folder), promote_options="permissive")
+    if log:
+        labels = _labels_by_log(table, log, columns, takes_sets=takes_sets)
+        table = table.drop_columns(["label"] if "label" in table.column_names else []).append_column("label", labels)
+    if "label" not in table.column_names or table["label"].null_count == len(table):
+        if log:
+            raise LabelsieveError(f"{log}: no period covers a sample of {raw}; check their times and --time-zone")
+        raise LabelsieveError(f"{raw}: has no labels; give a log with --periods, or their column with --label-column")
+    write_tables(path := folder.with_name(f"{raw.name}.parquet"), [table.filter(table["label"].is_valid())])
+    return path
+
+
+def _labels_by_log(samples: pa.Table, log: Path, columns: Columns, *, takes_sets: bool) -> pa.Array:
+    if "time" not in samples.column_names:
+        raise LabelsieveError(f"{log}: pictures have no time, so sort them into a folder for each class instead")
+    by_source = _read_periods(log, columns, samples["source"].unique().to_pylist())
+    takes_sets = takes_sets or any(is_set(label) for own in by_source.values() for *_, label in own)
+    labels, seconds = np.full(len(samples), None), window_seconds(samples["extractor"][0].as_py())
+    for source, periods in by_source.items():
+        rows = np.flatnonzero(pc.equal(samples["source"], source))
+        labelling = _sets_of_windows if takes_sets else _classes_of_windows
+        labels[rows] = labelling(np.asarray(samples["time"])[rows], seconds, periods) if len(rows) else []
+    return pa.array(labels, pa.string())
+
+
+def _read_periods(log: Path, columns: Columns, sources: Sequence[str]) -> dict[str, list[_Period]]:
+    by_source = defaultdict(list)
+    for _, given, period in read_file_labels(log, Columns(time_zone=columns.time_zone, day_first=columns.day_first)):
+        if period is None:
+            raise LabelsieveError(f"{given.place}: a period needs a `start` and an `end`")
+        if period.source is None and len(sources) > 1:
+            raise LabelsieveError(f"{given.place}: names no source, and the readings have {listed(sources)}")
+        if given.label:
+            end = 1e12 if period.end == math.inf else max(period.end, period.start + INSTANT)
+            by_source[period.source or sources[0]].append((period.start, end, given.label))
+    if by_source and by_source.keys().isdisjoint(sources):
+        raise LabelsieveError(
+            f"{log}: its sources are {listed(list(by_source))}, but the readings have {listed(sources)}"
+        )
+    return by_source
+
+
+def _classes_of_windows(starts: Doubles, seconds: float, periods: Sequence[_Period]) -> list[str | None]:
+    """Label windows by the rule of `labels import`. The classes are numbered here, as the stream may not know them."""
+    names = sorted({label for *_, label in periods})
+    standing = [
+        StandingPeriod(start, end, Entry(Act.IN_IMPORTED_PERIOD, names.index(label), "", (0, row), 0), "")
+        for row, (start, end, label) in enumerate(periods)
+    ]
+    entries = window_entries(starts, seconds, standing, _ONE_CLASS)
+    return [names[each.target] if each and isinstance(each.target, int) else None for each in entries]
+
+
+def _sets_of_windows(starts: Doubles, seconds: float, periods: Sequence[_Period]) -> list[str | None]:
+    """Periods that overlap add up, so each class labels the windows on its own."""
+    by_class = defaultdict(list)
+    for start, end, label in periods:
+        for name in members(label) if is_set(label) else split(label, lambda _: False):
+            by_class[name].append((start, end, name))
+    covered = _classes_of_windows(starts, seconds, [(start, end, "any") for start, end, _ in periods])
+    found = [_classes_of_windows(starts, seconds, own) for own in by_class.values()]
+    return [is_covered and set_text(filter(None, names)) for is_covered, *names in zip(covered, *found, strict=True)]
