@@ -22,7 +22,6 @@ from .history import (
     Period,
     Sample,
     last_import,
-    latest_votes,
     own_entries,
     standing_entries,
     standing_label,
@@ -96,15 +95,17 @@ def standing_periods(
     return periods
 
 
-def covered_time(sample: Sample, request: Request | None) -> tuple[float, float] | None:
+def covered_time(sample: Sample, request: Request | None, *, vendor_marks_periods: bool) -> tuple[float, float] | None:
     """Return the time in which nothing more is bought because of this sample.
 
-    That is the whole stretch of a request, until it is closed by answers that have no periods.
+    That is the whole stretch of a request, until it expires or is closed by answers that have no periods.
+    A skip by a vendor who marks periods says that there is nothing to mark, so it frees nothing.
     """
     if sample.source is None or sample.time is None:
         return None
     periods = [period for entry in sample.history for period in entry.periods]
-    is_freed = request and not periods and request.status != "pending" and latest_votes(sample.history)
+    stays_covered = ("pending", "skipped") if vendor_marks_periods else ("pending",)
+    is_freed = request and not periods and request.status not in stays_covered
     if request and request.shown_from is not None and request.shown_to is not None and not is_freed:
         return request.shown_from, request.shown_to
     if periods:

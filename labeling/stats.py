@@ -19,6 +19,7 @@ Status = Literal["pending", "answered", "skipped", "expired"]
 Blocker = Literal[
     "paused", "restore_gap", "max_labels", "max_spend_per_month", "max_per_day", "vendor_silent", "max_open", "rate"
 ]
+_PLAIN_ANSWERS = 5
 
 
 class Record(BaseModel):
@@ -183,6 +184,17 @@ class PeriodCounts(Record):
     """The samples whose label has the origin `period`."""
     without_readings: int = 0
     """The periods that could not be cut anew when the recipe changed, and whose readings have not come since."""
+    without_channels: tuple[str, ...] = ()
+    """The sources whose kept readings have none of the recipe's channels."""
+
+    @property
+    def vendor_labels_windows(self) -> bool:
+        """Whether so many answers in a row had no periods that the vendor is taken to label single windows."""
+        return self.plain_answers >= _PLAIN_ANSWERS
+
+    @property
+    def vendor_marks_periods(self) -> bool:
+        return self.answers > 0 and not self.vendor_labels_windows
 
 
 class Annotator(NamedTuple):

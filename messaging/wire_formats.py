@@ -243,7 +243,14 @@ def _own_output(topic: Topic, content: Any) -> bytes:
     if topic is Topic.PREDICTIONS and isinstance(rows := content.get("predictions"), list):
         required = dict.fromkeys(schema["$defs"]["Prediction"]["required"])
         content["predictions"] = [_as_written(row, required) if isinstance(row, dict) else row for row in rows]
+    if topic is Topic.LABEL_REQUESTS and isinstance(stretch := content.get("stretch"), dict):
+        stretch["channels"] = [{"values": []} | _without_empty_lists(each) for each in stretch.get("channels", ())]
+        content["stretch"] = _without_empty_lists(stretch)
     return json_of(_as_written(content, dict.fromkeys(schema["required"])))
+
+
+def _without_empty_lists(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if not isinstance(value, list | memoryview) or len(value)}
 
 
 def _as_written(record: dict[str, Any], required: dict[str, None]) -> dict[str, Any]:

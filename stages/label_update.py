@@ -164,7 +164,8 @@ class LabelUpdate:
         if not (has_periods or request or sample.end_time is not None):
             return
         had, covered = sample.periods, (sample.covers_from, sample.covers_to)
-        sample.covers_from, sample.covers_to = covered_time(sample, request) or (None, None)
+        covers = covered_time(sample, request, vendor_marks_periods=work.stats.periods.vendor_marks_periods)
+        sample.covers_from, sample.covers_to = covers or (None, None)
         if sample.covers_to is not None and not work.stats.periods.covers_time:
             work.stats.periods = work.stats.periods.but(covers_time=True)
         own = own_entries(sample.history)
@@ -183,9 +184,16 @@ class LabelUpdate:
         for sample in map(self.samples.__getitem__, self._with_features if margin else ()):
             if sample.source is not None and sample.time is not None and sample.end_time is not None:
                 times[sample.source].append((sample.time - margin, sample.end_time + margin))
-        added = [kept.keep_readings(work, source, *each) for source, own in times.items() for each in merged(own)]
-        if any(added) and work.stats.periods.without_readings:
-            work.stats.periods = work.stats.periods.but(without_readings=work.chunks.periods_without_readings())
+        added = {
+            source for source, own in times.items() for each in merged(own) if kept.keep_readings(work, source, *each)
+        }
+        if added and (counts := work.stats.periods).without_readings:
+            # New requests keep readings too, but only a period's bring labels back.
+            samples = map(self.samples.__getitem__, self._with_features)
+            came_back = added & {each.source for each in samples if each.label.target is not None}
+            still = tuple(each for each in counts.without_channels if each not in came_back)
+            work.stats.periods = counts.but(without_channels=still)
+            kept.count_without_readings(work)
 
     def _count_annotators(self) -> None:
         stats, records = self._work.stats, None

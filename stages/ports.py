@@ -160,7 +160,9 @@ class ChunkStore(Protocol):
     ) -> None:
         """Delete all other rows from the chunks that may hold these sources, or from every chunk."""
 
-    def periods_without_readings(self) -> int: ...
+    def periods_without_readings(self, unusable: Collection[str]) -> int:
+        """Count the standing periods that have no kept readings. Those of the `unusable` sources count as none."""
+
     def recordings(self, tags: Collection[str]) -> dict[str, str]:
         """Return the recording that each of these tags of undated windows stands for. An unknown one is its own."""
 

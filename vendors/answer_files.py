@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,15 +83,23 @@ class FileLabel(NamedTuple):
 
 def read_answers(path: Path, defaults: Defaults, columns: Columns | None = None) -> Iterator[Entry]:
     """A fault of the whole file raises LabelsieveError; a fault of a row is that row's problem."""
+    rows = list(read_label_rows(path, columns or Columns(), with_times=True))
+    # People add a row for another period, and copy only the id into it. It may lie above the exported row too.
+    _fill_period_rows(cells for _, cells, _ in rows)
+    _fill_period_rows(cells for _, cells, _ in reversed(rows))
+    for place, cells, problem in rows:
+        yield Entry(place, problem=problem) if problem else _entry(place, cells, defaults)
+
+
+def _fill_period_rows(rows: Iterable[dict[str, Any]]) -> None:
+    """Fill the blank cells that an answer's rows share from the last row before with the same request."""
     last_rows: dict[str, Mapping[str, Any]] = {}
-    for place, cells, problem in read_label_rows(path, columns or Columns(), with_times=True):
+    for cells in rows:
         request = str(cells.get("request_id") or cells.get("sample_id"))
         if _marks_period(cells):
-            # People add a row for another period, and copy only the id into it.
-            above = last_rows.get(request, {})
-            cells |= {name: above.get(name) for name in _SHARED_BY_PERIODS if _is_blank(cells.get(name))}
+            before = last_rows.get(request, {})
+            cells |= {name: before.get(name) for name in _SHARED_BY_PERIODS if _is_blank(cells.get(name))}
         last_rows[request] = cells
-        yield Entry(place, problem=problem) if problem else _entry(place, cells, defaults)
 
 
 def read_file_labels(path: Path, columns: Columns | None = None) -> list[FileLabel]:

@@ -22,7 +22,7 @@ from .answer_files import Entry, TypedPeriod
 from .readable_times import is_date, zone_named
 
 _DAY = 86_400
-_SECONDS = re.compile(r"([-+]?\d+(?:[.,]\d+)?) ?(?:s|secs?|seconds?)?", re.IGNORECASE)
+_SECONDS = re.compile(r"([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?) ?(?:s|secs?|seconds?)?", re.IGNORECASE)
 _OFFSET = re.compile(r"(?<=\d)[-+]\d\d:\d\d$")
 
 

@@ -80,14 +80,14 @@ class SqlChunks:
                 values = dict(zip(_COLUMNS[-4:], _contents(chunk.take(np.flatnonzero(kept))), strict=True))
                 self._connection.execute(chunks.update().where(this).values(values))
 
-    def periods_without_readings(self) -> int:
+    def periods_without_readings(self, unusable: Collection[str]) -> int:
         query = sql.select(chunks.c.source, chunks.c.first_time, chunks.c.last_time)
         held: dict[str, list[tuple[float, float]]] = {}
         for source, first, last in self._connection.execute(
             query.where(self._ours, chunks.c.kind == KeptReadings.kind, ~chunks.c.is_recent)
         ):
             held.setdefault(source, []).append((first, last))
-        ranges = {source: np.array(own).T for source, own in held.items()}
+        ranges = {source: np.array(own).T for source, own in held.items() if source not in unusable}
         owners = sql.select(labels.c.source, labels.c.covers_from, labels.c.covers_to, labels.c.periods)
         owners = owners.where(labels.c.stream == self._stream, labels.c.covers_to.is_not(None), labels.c.periods > 0)
         return sum(

@@ -92,6 +92,8 @@ def own_message(
         content["stream"] = source.stream
     if source and source.source and content.get("source") is None:
         content["source"] = source.source
+    if topic is Topic.LABELS and isinstance(periods := content.get("periods"), list):
+        content["periods"] = [_with_lists(each) if isinstance(each, dict) else each for each in periods]
     rows = content.get("samples")
     if topic is not Topic.SAMPLES or not isinstance(rows, list):
         return json_of(_with_lists(content))

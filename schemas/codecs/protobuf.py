@@ -84,9 +84,10 @@ class ProtobufCodec:
     def encode(self, content: dict[str, Any]) -> bytes:
         """As the schema's first message."""
         kind = self._class([0])
-        known = {name: value for name, value in content.items() if name in kind.DESCRIPTOR.fields_by_name}
+        fields = kind.DESCRIPTOR.fields_by_name
+        known = {name: value for name, value in content.items() if name in fields}
         for name, value in known.items():
-            if isinstance(value, dict):
+            if isinstance(value, dict) and _is_map(fields[name]):
                 known[name] = {key: {"values": each} if isinstance(each, list) else each for key, each in value.items()}
         return b"\0" + bytes(kind(**known).SerializeToString())
 
@@ -144,7 +145,7 @@ class _MessageReader:
         return attrgetter(field.name) if no_choice or is_text or field in self._optional else lambda _: True
 
     def _reader(self, field: Any) -> Callable[[Any], Any]:
-        if field.message_type and field.message_type.GetOptions().map_entry:
+        if _is_map(field):
             value = self._reader(field.message_type.fields_by_name["value"])
             return lambda entries: {str(key): value(entries[key]) for key in entries}
         names = {each.number: each.name for each in field.enum_type.values} if field.enum_type else None
@@ -154,6 +155,10 @@ class _MessageReader:
         if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
             return lambda numbers: packed(numbers[:])
         return lambda items: [item(each) for each in items]
+
+
+def _is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 def _message_path(data: bytes) -> tuple[list[int], int]:

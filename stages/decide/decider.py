@@ -27,8 +27,6 @@ from ..work import StreamWork
 from .plan import plan_round
 from .spacing import spaced
 
-_PLAIN_ANSWERS = 5
-"""After so many answers in a row without periods, the vendor is taken to label single windows."""
 _WAITING_POOLS = 10
 """While a pick waits for a fit, the pool may be this many times its size, so the new model chooses."""
 
@@ -176,7 +174,7 @@ class Decider:
         """Picks are spaced out for a vendor who may label whole stretches."""
         stats, settings, rows = self.work.stats, self.work.settings, scores.graph.rows
         rng = np.random.default_rng([settings.seed, stats.picking.last_pick.number])
-        if not settings.shown_each_way or stats.periods.plain_answers >= _PLAIN_ANSWERS:
+        if not settings.shown_each_way or stats.periods.vendor_labels_windows:
             return select(scores, strategy, plan, rng)
         seconds = (settings.shown_each_way + 0.5) * usual_step(self.work, rows)
         return spaced(rows, plan, lambda each: select(scores, strategy, each, rng), seconds)

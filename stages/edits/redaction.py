@@ -71,6 +71,9 @@ class Redaction:
         ):
             kept = {name: answer[name] for name in ("request_id", "stream", "sample_id") if name in answer}
             return to_json(kept | {"status": "skipped"})
+        # An answer need not say whose time its copy of the stretch shows, and the job never reads that copy.
+        if self._times and "stretch" in answer and self._is_ours(answer):
+            return to_json({name: each for name, each in answer.items() if name != "stretch"})
         return value
 
     def letter(self, letter: DeadLetter) -> DeadLetter:

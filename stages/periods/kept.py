@@ -80,6 +80,13 @@ def keep_readings(work: StreamWork, source: str, start: float, end: float) -> bo
     return True
 
 
+def count_without_readings(work: StreamWork) -> int:
+    """Note and return how many labelled periods have no readings from which this recipe could cut a window."""
+    missing = work.chunks.periods_without_readings(work.stats.periods.without_channels)
+    work.stats.periods = work.stats.periods.but(without_readings=missing)
+    return missing
+
+
 def readings_margin(work: StreamWork) -> float:
     """Return the seconds of readings that are kept on each side of a label, for a longer window to be cut from."""
     if not (sensor := work.settings.sensor):

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...features.sensor.cutter import Cutter
+from ...features.sensor.merging import columns_of
 from ...features.sensor.recording import Recording
 from ...features.sensor.recording_tags import first_in_recipe, recording_tags
 from ...features.sensor.samples import Describer
@@ -14,6 +15,7 @@ from ...learning.data.rows import Rows
 from ...learning.data.validation import add_widths, contents_of
 from ...learning.selection.candidates import Candidates
 from ...schemas.extract_settings import Recipe
+from ...schemas.extraction import window_seconds
 from ...schemas.reading_counts import ReadingCounts
 from ...schemas.sample_input import to_samples
 from ...schemas.samples import Samples
@@ -21,7 +23,7 @@ from ..label_update import label_covered
 from ..work import StreamWork
 from .chunks import KeptReadings, ReadingsPart
 from .covers import free_time
-from .kept import readings_margin, series_in, with_context
+from .kept import count_without_readings, readings_margin, series_in, with_context
 
 _log = logging.getLogger(__name__)
 _BYTES_AT_ONCE = 2**26
@@ -29,21 +31,24 @@ _BYTES_AT_ONCE = 2**26
 
 def cut_anew(work: StreamWork, recipe: Recipe) -> None:
     """Give the labelled periods windows of this recipe, and have them fitted at once."""
-    if not work.stats.periods.covers_time:
+    # A log may come before the first window, and then there was no earlier recipe.
+    if not (work.stats.periods.covers_time and any(window_seconds(task.extractor) for task in work.widths)):
         return
-    describer = Describer(recipe)
+    describer, with_readings, with_channels = Describer(recipe), set[str](), set[str]()
     for source, parts in _labelled_readings(work):
+        with_readings.add(source)
+        if any(columns_of(recipe.channels, names) for names in {part.series.channels for part in parts}):
+            with_channels.add(source)
         for table in describer.samples(Cutter(recipe).cut(_recordings(work, source, parts, recipe))):
             samples = work.journal.rules().without_erased(to_samples(table)[0])
             if len(samples):
                 _label(work, source, samples)
-    missing = work.chunks.periods_without_readings()
-    work.stats.periods = work.stats.periods.but(without_readings=missing)
+    work.stats.periods = work.stats.periods.but(without_channels=tuple(sorted(with_readings - with_channels)))
+    missing = count_without_readings(work)
     work.fit_soon()
     if missing:
-        message = (
-            "%r: the recipe has changed, and %d labelled periods have no readings to cut anew; publish those again"
-        )
+        # The readings may be on their way, as after a restore.
+        message = "%r: %d labelled periods have no readings yet; if `status` still counts them, publish those again"
         _log.warning(message, work.name, missing)
 
 

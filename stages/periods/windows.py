@@ -19,7 +19,8 @@ def period_entries(work: StreamWork, source: str, samples: Sequence[Sample]) -> 
     periods = periods_between(work, source, float(times.min()), float(times.max()) + longest)
     owners = {owner.sample_id: owner.end_time for owner, _ in periods}
     recording_of = dict(zip(owners, recordings_of(work.chunks, list(owners.items())), strict=True))
-    asked = work.requests.find([each.key for each in samples])
+    requests = work.requests.find([each.key for each in samples])
+    asked = {key for key, request in requests.items() if not request.cancelled}
 
     groups: defaultdict[tuple[str, float, str, bool], list[int]] = defaultdict(list)
     for row, sample in enumerate(samples):

@@ -29,6 +29,7 @@ from labelsieve.schemas.errors import LabelsieveError, Outage
 from labelsieve.schemas.json_schemas import FOLDER
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
+from tests.periods.support import SENSOR, send_readings
 from tests.records.test_wire_formats import array, record
 from tests.support.command import json_lines, labelsieve
 from tests.support.data import blobs
@@ -165,6 +166,31 @@ def test_the_loop_runs_on_the_shipped_schemas(make_job, company, compiled, wire)
     assert (predictions[0]["label"], predictions[-1]["label"] in truth.values()) == (None, True)
     shown = json_lines(labelsieve("tail", "samples", env=environment(**company.settings)).stdout)
     assert [(row["id"], row["features"]) for row in shown[:110]] == [(row["id"], row["features"]) for row in samples]
+
+
+@pytest.mark.parametrize("wire", ["avro", "protobuf"])
+def test_stretches_go_out_and_periods_come_back(make_job, company, compiled, wire):
+    sensor = SENSOR | {"channels": ["ax", "absent"]}
+    settings = {"max_labels": 1, "surroundings": 2, "tasks": {"default": {"multi_label": True}}}
+    job = make_job(sensor=sensor, output_format=wire, **settings, **company.settings)
+    send_readings(job, 100)
+    job.run()
+    [request] = job.requests
+    assert request["stretch"].keys() == {"window_end", "times", "channels"}
+    assert [each.keys() for each in request["stretch"]["channels"]] == [{"name", "values"}] * 2
+    assert sorted(len(each["values"]) for each in request["stretch"]["channels"]) == [0, 200]
+
+    period = {"start": request["start"], "end": request["end"]}
+    if wire == "avro":
+        answer = {"request_id": request["request_id"], "periods": [period | {"label": ["hum"]}]}
+        serializer = AvroSerializer(company.client, (FOLDER.parent / "avro/labels.avsc").read_text())
+    else:
+        kind = compiled("labels").Answer
+        answer = kind(request_id=request["request_id"], periods=[period | {"label_list": ["hum"]}])
+        serializer = ProtobufSerializer(kind, company.client)
+    company.send("labels", [answer], serializer)
+    job.run()
+    assert (job.stats().labels, job.dead_letters) == (5, [])
 
 
 @pytest.mark.parametrize("wire", ["avro", "protobuf", "connect", "json-schema"])

@@ -129,6 +129,24 @@ def test_the_command_compares_strategies_and_writes_its_report(tmp_path):
     assert "&lt;b&gt;data" in (tmp_path / "out/report.html").read_text()
 
 
+@pytest.mark.slow
+def test_with_surroundings_the_vendor_marks_periods_and_the_report_counts_them(tmp_path):
+    pq.write_table(table(), tmp_path / "data.parquet")
+    flags = "--out", "out", "--batches", 4, "--max-labels", 8, "--surroundings", 10
+    done = labelsieve("replay", "data.parquet", *flags, cwd=tmp_path)
+    best, *_, everything = json.loads((tmp_path / "out/report.json").read_text())["runs"]
+    assert best["labels"] == 8 < best["periods_drawn"]
+    assert f"bought 8 answers, in which {best['periods_drawn']} periods were drawn" in " ".join(done.stdout.split())
+    assert (everything["labels"], everything["periods_drawn"]) == (450, 0)
+
+
+def test_the_vendor_marks_each_run_of_its_own_source_within_the_stretch():
+    labels = ["a", "a", "b", None, "b", "b"] * 100
+    vendor = Vendor(Dataset.of(table(label=labels, time=np.arange(600) % 75)), Flaws(), 0)
+    vendor.take_requests(0, [{"sample_id": "2", "start": 1, "end": 5}])
+    assert [tuple(each.values()) for each in vendor.answers(0)["2"]] == [(1, 2, "a"), (2, 3, "b"), (4, 5, "b")]
+
+
 def test_test_rows_need_no_labels(tmp_path):
     pq.write_table(table(label=table()["label"].to_pylist()[:450] + [None] * 150), tmp_path / "samples.parquet")
     done = labelsieve("replay", ".", "--out", "out", "--batches", 3, "--max-per-day", 20, cwd=tmp_path)

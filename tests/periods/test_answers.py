@@ -186,6 +186,43 @@ def test_a_plain_answer_frees_the_rest_of_its_stretch(make_job):
     assert len(job.requests) == len(labels_by_time(job)) == 40
 
 
+def test_an_expired_request_frees_the_rest_of_its_stretch(make_job):
+    job = make_job(sensor=SENSOR, rate=1, expire_after=100)
+    send_readings(job, 30)
+    job.run()
+    [first] = job.requests
+    assert (first["start"], first["end"]) == (START, START + 30)
+    job.skipped_seconds += 200
+    job.run()
+    assert len(job.open_requests) == 1
+    answer(job, first, periods=true_periods(first))
+    job.run()
+    assert len(labels_by_time(job)) == 14
+
+
+@pytest.mark.parametrize("marks_periods", [True, False])
+def test_a_skip_frees_its_stretch_unless_the_vendor_marks_periods(make_job, marks_periods):
+    job = make_job(sensor=SENSOR, rate=1, max_open=2)
+    send_readings(job, 30)
+    send_readings(job, 30, START + 400)
+    job.run()
+    answered, skipped = job.requests
+    answer(job, answered, **({"periods": true_periods(answered)} if marks_periods else {"label": "hum"}))
+    answer(job, skipped, status="skipped")
+    job.run()
+    assert any(skipped["start"] <= each["time"] < skipped["end"] for each in job.open_requests) != marks_periods
+
+
+def test_after_a_stream_is_removed_its_old_picks_take_labels_from_periods(job):
+    [old] = job.requests
+    command(job, "streams", "remove", "s", "--yes")
+    job.restart(max_labels=2)
+    send_readings(job, 30, old["time"] - 14)
+    job.run()
+    mark_all(job)
+    assert len(labels_by_time(job)) == 15
+
+
 def test_an_audit_shows_no_guess_and_is_judged_by_its_own_window(make_job):
     job = make_job(sensor=SENSOR, audit_share=0.5, rate=0.02)
     send_readings(job, 400)
@@ -226,6 +263,21 @@ def test_erasing_a_neighbour_takes_it_out_of_the_request_that_showed_it(job):
     assert "stretch" not in job.requests[0]
     mark_all(job)
     assert set(labels_by_time(job)) == set(window_times(request)[1:])
+
+
+def test_erasing_a_neighbour_takes_it_out_of_answers_that_sent_the_stretch_back(make_job):
+    job = make_job(sensor=SENSOR, max_labels=1, surroundings=1)
+    send_readings(job, 60)
+    job.run()
+    [request] = job.requests
+    job.send(Topic.LABELS, request | {"periods": true_periods(request)}, request | {"label": " "})
+    job.run()
+    assert "window_end" in job.dead_letters[0]["payload"]
+    neighbour = next(each["id"] for each in job.rows(Topic.SAMPLES) if each["time"] == request["start"])
+    command(job, "labels", "erase", "--id", neighbour)
+    assert "window_end" not in str([job.requests, job.rows(Topic.LABELS), job.dead_letters])
+    assert job.rows(Topic.LABELS)[0]["periods"] == true_periods(request)
+    assert not [each for each in job.settings.home.glob("*.db*") if b"window_end" in each.read_bytes()]
 
 
 def test_a_restored_ledger_gets_its_stretches_and_periods_back(make_job, tmp_path):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from labelsieve import load_model
+from tests.operators.support import command
 from tests.periods.support import (
+    HERTZ,
     SENSOR,
     START,
     answer,
@@ -94,6 +96,30 @@ def test_periods_without_readings_are_counted_and_come_back_with_them(make_job):
     assert labels_by_time(job, "sensor-4s") == {
         time: state_at(time) for time in [*range(0, 80, 4), *range(400, 440, 4)]
     }
+
+
+def test_periods_whose_readings_have_none_of_the_new_channels_are_counted(make_job):
+    job = make_job(sensor=SENSOR, max_labels=1)
+    send_readings(job, 80)
+    job.run()
+    import_periods(job, (0, 40, "hum"), (40, 80, "rattle"))
+    job.run()
+    job.restart(sensor=SENSOR | {"channels": ["torque"]})
+    job.run()
+    assert job.ledger.stream("s").stats.periods.without_readings == 2
+    send_readings(job, 80, channels={"torque": np.random.default_rng(0).normal(size=80 * HERTZ).tolist()})
+    job.run()
+    assert job.ledger.stream("s").stats.periods.without_readings == 0
+    assert len(labels_by_time(job, "sensor-2s-1ch")) == 40
+
+
+def test_a_log_before_the_first_reading_is_no_change_of_recipe(make_job, tmp_path, caplog):
+    job = make_job(sensor=SENSOR)
+    (path := tmp_path / "log.csv").write_text(f"source,start,end,label\npress,{START - 900},{START - 800},hum\n")
+    command(job, "labels", "import", path, "--stream", "s")
+    send_readings(job, 20)
+    job.run()
+    assert "again" not in command(job, "status") + caplog.text
 
 
 def test_a_period_stays_with_its_recording_where_times_are_no_dates(make_job):

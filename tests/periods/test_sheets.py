@@ -80,6 +80,13 @@ def test_rows_make_one_answer_and_an_old_sheet_undoes_no_correction(job, tmp_pat
     assert "6 drawn in 3 answers" in command(job, "status").stdout
 
 
+def test_a_row_added_above_the_exported_one_belongs_to_the_same_answer(job, tmp_path):
+    row = exported_row(job, tmp_path / "a.csv", "--annotator", "ann")
+    added = dict.fromkeys(row, "") | {"request_id": row["request_id"], "start": "0E+00", "end": "4", "label": "hum"}
+    said = imported(job, tmp_path / "a.csv", [added, row | {"start": "4", "end": "6", "label": "rattle"}])
+    assert (said, labels_in_order(job)) == ("1 answer imported with 2 periods.\n", ["hum", "hum", "rattle"])
+
+
 def test_one_bad_row_holds_back_its_whole_answer(job, tmp_path):
     row = exported_row(job, tmp_path / "a.csv")
     good = row | {"start": "0", "end": "4", "label": "hum"}

@@ -87,6 +87,12 @@ def test_protobuf_field_numbers_never_change(topic, names):
         assert [numbers[name] for name in fields.split()] == list(range(1, len(fields.split()) + 1))
 
 
+def test_protobuf_holds_a_request_s_stretch():
+    codec = ProtobufCodec(protobuf_schema(Topic.LABEL_REQUESTS))
+    frames = [{"time": 0.0, "uri": "a.jpg"}]
+    assert codec.decode(codec.encode({"stretch": {"window_end": 0, "frames": frames}}))["stretch"]["frames"] == frames
+
+
 def test_every_avro_type_is_read_as_fastavro_wrote_it():
     content = AvroCodec(json.dumps(EVERY_TYPE)).decode(every_type())
     wanted = PLAIN | {"at": 1e9 + 0.5, "price": -12.5}
