@@ -135,10 +135,15 @@ def own_entries(history: History) -> History:
     return tuple(entry for entry in history if entry.act not in FROM_PERIODS)
 
 
+def retracted_period_entries(history: History) -> History:
+    """Return what periods gave a window, and was then taken back for that window."""
+    return tuple(entry for entry in history if entry.act in FROM_PERIODS and entry.retracted)
+
+
 def with_period_entry(history: History, entry: Entry | None) -> History:
     """Return the history with what the periods over its sample now say. One that was retracted stays so."""
     kept = tuple(each for each in history if each.act not in FROM_PERIODS or each.retracted)
-    if entry is None or any(_is_same_act(each, entry) for each in kept):
+    if entry is None or any(is_same_act(each, entry) for each in kept):
         return kept
     return history if entry in history else (*kept, entry)
 
@@ -181,7 +186,7 @@ def with_publication(history: History, publication: Entry, kind: TaskKind) -> Hi
 
 def with_retraction(history: History, entry: Entry, edition: int, at: float) -> History:
     """The entry stays, so that the same label sent again does not come back. After a restore it may be new here."""
-    place = next((n for n, each in enumerate(history) if _is_same_act(each, entry)), None)
+    place = next((n for n, each in enumerate(history) if is_same_act(each, entry)), None)
     if place is None:
         return (*history, entry._replace(retracted=(edition, at)))
     return (*history[:place], history[place]._replace(retracted=(edition, at)), *history[place + 1 :])
@@ -232,7 +237,7 @@ def last_import(entries: Iterable[Entry]) -> Entry | None:
     return max(by_act.values(), key=lambda entry: (entry.arrived, entry.act == Act.IMPORT), default=None)
 
 
-def _is_same_act(one: Entry, other: Entry) -> bool:
+def is_same_act(one: Entry, other: Entry) -> bool:
     return (one.act, one.who, one.given) == (other.act, other.who, other.given)
 
 

@@ -21,8 +21,10 @@ from .history import (
     Label,
     Period,
     Sample,
+    is_same_act,
     last_import,
     own_entries,
+    retracted_period_entries,
     standing_entries,
     standing_label,
     standing_votes,
@@ -113,6 +115,26 @@ def covered_time(sample: Sample, request: Request | None, *, vendor_marks_period
     if sample.end_time is not None and (request or own_entries(sample.history)):
         return sample.time, sample.end_time
     return None
+
+
+def without_retracted_time(periods: Sequence[StandingPeriod], windows: Sequence[Sample]) -> list[StandingPeriod]:
+    """Return the periods without the time of those windows for which they have been retracted."""
+    left = list(periods)
+    for window in windows:
+        for entry in retracted_period_entries(window.history):
+            left = [
+                part
+                for period in left
+                for part in (_parts_around(period, window) if is_same_act(period.entry, entry) else [period])
+            ]
+    return left
+
+
+def _parts_around(period: StandingPeriod, window: Sample) -> list[StandingPeriod]:
+    if window.time is None or window.end_time is None or window.end_time <= period.start or period.end <= window.time:
+        return [period]
+    parts = (period.start, window.time), (window.end_time, period.end)
+    return [period._replace(start=start, end=end, is_cut=True) for start, end in parts if start < end]
 
 
 def target_of_answer(periods: Sequence[Period], sample: Sample, request: Request, kind: TaskKind) -> Target | None:

@@ -20,10 +20,11 @@ from ..labeling.history import (
     Label,
     Sample,
     own_entries,
+    retracted_period_entries,
     standing_label,
     with_period_entry,
 )
-from ..labeling.periods import INSTANT, covered_time, standing_periods
+from ..labeling.periods import covered_time, standing_periods
 from ..labeling.requests import Request, cancel, follow_votes
 from ..labeling.stats import Annotator, Status, added
 from ..labeling.targets import Target
@@ -34,7 +35,7 @@ from ..schemas.extraction import window_seconds
 from ..schemas.identity import text_key
 from .periods import kept
 from .periods.covers import merged
-from .periods.windows import period_entries
+from .periods.windows import has_several_recipes, longest_sample, period_entries
 from .work import StreamWork
 
 
@@ -117,6 +118,7 @@ class LabelUpdate:
             self._settle(sample)
             if sample.source is not None:
                 self._settle_periods(sample, sample.source)
+                self._note_retracted_time(sample, sample.source)
         self._count_annotators()
         self._count_requests()
         self._count_labels(samples)
@@ -125,7 +127,7 @@ class LabelUpdate:
         work.requests.put(self.requests[key] for key in self._asked())
         self._keep_readings()
         for source, times in self._changed_times.items():
-            for start, end in merged(times, _longest_sample(work)):
+            for start, end in merged(times, longest_sample(work)):
                 label_by_periods(work, source, start, end)
 
     def _asked(self) -> Iterator[int]:
@@ -173,10 +175,21 @@ class LabelUpdate:
         sample.periods = len(standing_periods(sample, request, self._kind(sample.task), annotators)) if own else 0
         is_same = own == own_entries(before.history) and had == sample.periods
         is_same = is_same and (request and request.label) == (before.request and before.request.label)
-        if not is_same and (had or sample.periods) and (has_periods or _has_several_recipes(work)):
+        if not is_same and (had or sample.periods) and (has_periods or has_several_recipes(work)):
             for start, end in covered, (sample.covers_from, sample.covers_to):
                 if start is not None and end is not None:
                     self._changed_times[source].append((start, end))
+
+    def _note_retracted_time(self, sample: Sample, source: str) -> None:
+        """What is taken back for one window goes for those of other recipes too."""
+        if not (retracted := retracted_period_entries(sample.history)):
+            return
+        # After a restore the retraction comes first, and the window's time only with its features.
+        is_new = sample.key in self._with_features or retracted != retracted_period_entries(
+            self._before[sample.key].history
+        )
+        if is_new and sample.time is not None and sample.end_time is not None and has_several_recipes(self._work):
+            self._changed_times[source].append((sample.time, sample.end_time))
 
     def _keep_readings(self) -> None:
         """Keep those of the windows that have just got their features, so that they can be cut anew."""
@@ -271,7 +284,7 @@ def label_by_periods(work: StreamWork, source: str, start: float, end: float, ot
 
     Those are the samples that the ledger holds in any form, and some `others` that the caller knows of.
     """
-    start -= _longest_sample(work)
+    start -= longest_sample(work)
     met, pool = [], work.candidates.pool
     if len(pool):
         rows = pool.all.rows
@@ -299,15 +312,6 @@ def _follow_periods(work: StreamWork, source: str, samples: Sequence[Sample], me
     work.stats.intake = work.stats.intake.plus(labelled_samples=imported)
     work.candidates.pool.mark(np.array(list(update.samples), np.int64), PoolStatus.LABELLED)
     work.count_candidates()
-
-
-def _longest_sample(work: StreamWork) -> float:
-    return max([INSTANT, *(window_seconds(task.extractor) for task in work.stats.intake.widths)])
-
-
-def _has_several_recipes(work: StreamWork) -> bool:
-    lengths = {window_seconds(task.extractor) for task in work.stats.intake.widths} - {0}
-    return len(lengths) > 1 or len(work.stats.sensor.grids) > 1
 
 
 def _is_from_period(label: Label | None) -> bool:

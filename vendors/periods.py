@@ -19,10 +19,11 @@ from ..stages.edits import periods, retraction
 from ..stages.edits.periods import GivenPeriod
 from ..stages.label_update import label_by_periods
 from ..stages.periods.covers import merged
+from ..stages.periods.windows import longest_sample
 from ..stages.work import StreamWork
 from .answer_files import FileLabel
 from .period_export import standing_rows
-from .sample_times import SampleTimes, last_readings, longest_sample, read_sample_times
+from .sample_times import SampleTimes, last_readings, read_sample_times
 
 _LATER_RECORDING = re.compile(r"(.*)#\d+", re.DOTALL)
 

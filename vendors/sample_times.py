@@ -134,7 +134,3 @@ def last_readings(work: StreamWork, samples: SampleTimes) -> dict[str, float]:
         for row in waiting.drop_null().group_by("source").aggregate([("time", "max")]).to_pylist():
             latest[row["source"]] = max(latest[row["source"]], row["time_max"] + INSTANT)
     return dict(latest)
-
-
-def longest_sample(work: StreamWork) -> float:
-    return max([INSTANT, *(window_seconds(task.extractor) for task in work.stats.intake.widths)])

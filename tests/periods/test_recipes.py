@@ -10,6 +10,7 @@ from tests.periods.support import (
     SENSOR,
     START,
     answer,
+    exported,
     import_periods,
     labels_by_time,
     mark_all,
@@ -79,6 +80,29 @@ def test_an_answer_that_comes_after_the_change_labels_the_new_windows(make_job):
     [request] = job.requests
     times = np.arange(request["start"], request["end"]) - START
     assert labels_by_time(job, "sensor-1s") == {time: state_at(time) for time in times}
+
+
+def test_a_window_that_was_retracted_or_corrected_stays_so_under_another_recipe(make_job):
+    job = make_job(sensor=SENSOR, max_labels=0)
+    send_readings(job, 20)
+    job.run()
+    import_periods(job, (0, 12, "hum"))
+    ids = {row["time"] - START: row["id"] for row in exported(job)}
+    command(job, "answers", "retract", "--id", ids[2])
+    (fix := job.settings.home / "fix.csv").write_text(f"id,label\n{ids[10]},knock\n")
+    command(job, "labels", "import", fix)
+    job.restart(sensor=SENSOR | {"window": 1})
+    job.run()
+    command(job, "answers", "retract", "--id", ids[6])
+    expected = dict.fromkeys([0, 1, 4, 5, 8, 9], "hum") | {10: "knock", 11: "knock"}
+    assert labels_by_time(job, "sensor-1s") == expected
+    job.restart()
+    job.ledger.database.close()
+    for each in job.settings.home.glob("ledger.db*"):
+        each.unlink()
+    job.restart(max_labels=0)
+    job.run()
+    assert labels_by_time(job, "sensor-1s") == expected
 
 
 def test_periods_without_readings_are_counted_and_come_back_with_them(make_job):
