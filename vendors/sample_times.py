@@ -17,6 +17,7 @@ from ..schemas.extraction import window_seconds
 from ..schemas.identity import text_keys
 from ..schemas.records import Topic
 from ..stages.extract.sources import Source
+from ..stages.periods.windows import longest_sample
 from ..stages.work import StreamWork
 from .answer_files import Period
 
