@@ -21,9 +21,10 @@ from .history import (
     Label,
     Period,
     Sample,
+    is_same_act,
     last_import,
-    latest_votes,
     own_entries,
+    retracted_period_entries,
     standing_entries,
     standing_label,
     standing_votes,
@@ -96,15 +97,17 @@ def standing_periods(
     return periods
 
 
-def covered_time(sample: Sample, request: Request | None) -> tuple[float, float] | None:
+def covered_time(sample: Sample, request: Request | None, *, vendor_marks_periods: bool) -> tuple[float, float] | None:
     """Return the time in which nothing more is bought because of this sample.
 
-    That is the whole stretch of a request, until it is closed by answers that have no periods.
+    That is the whole stretch of a request, until it expires or is closed by answers that have no periods.
+    A skip by a vendor who marks periods says that there is nothing to mark, so it frees nothing.
     """
     if sample.source is None or sample.time is None:
         return None
     periods = [period for entry in sample.history for period in entry.periods]
-    is_freed = request and not periods and request.status != "pending" and latest_votes(sample.history)
+    stays_covered = ("pending", "skipped") if vendor_marks_periods else ("pending",)
+    is_freed = request and not periods and request.status not in stays_covered
     if request and request.shown_from is not None and request.shown_to is not None and not is_freed:
         return request.shown_from, request.shown_to
     if periods:
@@ -112,6 +115,26 @@ def covered_time(sample: Sample, request: Request | None) -> tuple[float, float]
     if sample.end_time is not None and (request or own_entries(sample.history)):
         return sample.time, sample.end_time
     return None
+
+
+def without_retracted_time(periods: Sequence[StandingPeriod], windows: Sequence[Sample]) -> list[StandingPeriod]:
+    """Return the periods without the time of those windows for which they have been retracted."""
+    left = list(periods)
+    for window in windows:
+        for entry in retracted_period_entries(window.history):
+            left = [
+                part
+                for period in left
+                for part in (_parts_around(period, window) if is_same_act(period.entry, entry) else [period])
+            ]
+    return left
+
+
+def _parts_around(period: StandingPeriod, window: Sample) -> list[StandingPeriod]:
+    if window.time is None or window.end_time is None or window.end_time <= period.start or period.end <= window.time:
+        return [period]
+    parts = (period.start, window.time), (window.end_time, period.end)
+    return [period._replace(start=start, end=end, is_cut=True) for start, end in parts if start < end]
 
 
 def target_of_answer(periods: Sequence[Period], sample: Sample, request: Request, kind: TaskKind) -> Target | None:
