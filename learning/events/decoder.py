@@ -94,12 +94,12 @@ def _search(steps: list[tuple[int, float, float, float]], before: int | None) ->
     """
     # By label, the score of the best path that ends in it, and that path's last run.
     ends: dict[int | None, tuple[float, int]] = {before: (0, -1)}
-    leader, second_score = before, 0 if before is None else -math.inf
+    from_start = (0 if before is None else -math.inf), -1
+    leader, second_score = before, from_start[0]
     came_from, settled = [], []
     for place, (label, odds, cost, next_cost) in enumerate(steps):
         best_score, best_run = ends[leader]
-        changed = (best_score - (0 if leader is None else cost), best_run)
-        score, previous = max(ends.get(label, changed), changed)
+        score, previous = max(ends.get(label, from_start), (best_score - cost, best_run))
         ends[label] = (score := score + odds), place
         came_from.append(previous)
         if label != leader:

@@ -4,6 +4,7 @@ from itertools import pairwise, product
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from labelsieve.learning.events.decoder import CHANGE_COST
 from labelsieve.learning.events.tracker import Tracker, events_of
@@ -19,6 +20,24 @@ def predictions(labels, odds, jumps):
 
 def as_periods(events):
     return sorted((each["start"], each["end"], each["label"]) for each in events if each["end"] is not None)
+
+
+@pytest.mark.parametrize(
+    ("story", "jumps", "expected"),
+    [
+        ("AAbAAbbAA", [], [(0, 9, "a")]),
+        ("AABAA", [], [(0, 2, "a"), (2, 3, "b"), (3, 5, "a")]),
+        ("AAbbbbbbAA", [], [(0, 2, "a"), (2, 8, "b"), (8, 10, "a")]),
+        ("AAbbAA", [2, 4], [(0, 2, "a"), (2, 4, "b"), (4, 6, "a")]),
+        ("AAbbBB", [], [(0, 2, "a"), (2, 6, "b")]),
+        ("bAAb", [], [(1, 3, "a")]),
+    ],
+)
+def test_evidence_must_outweigh_a_change_unless_the_features_jump(story, jumps, expected):
+    """A capital is a sure row, and a small letter a doubtful one."""
+    odds = [6 if each.isupper() else 0.8 for each in story]
+    table = predictions(list(story.lower()), odds, 100 * np.isin(range(len(story)), jumps))
+    assert as_periods(events_of([table], "s", StreamSettings()).to_pylist()) == expected
 
 
 def test_it_scores_as_well_as_the_best_of_all_paths():
