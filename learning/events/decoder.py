@@ -87,7 +87,7 @@ def _best_paths(runs: Runs, is_first: Mask) -> tuple[Mask, Mask]:
 
 
 def _search(steps: list[tuple[int, float, float, float]], before: int | None) -> tuple[list[int], list[int]]:
-    """Return the places of the runs on the best path, and of those that lead by more than the next change costs.
+    """Return the places of the runs on the best path, and of those that were settled by a lead of the next change's cost.
 
     A step is a run's label, its odds, and the costs of changing into and out of it. `before` is the label that holds
     at the start, and without one the first choice is free.
@@ -107,6 +107,7 @@ def _search(steps: list[tuple[int, float, float, float]], before: int | None) ->
             leader = label if score > best_score else leader
         if label == leader and score - second_score >= next_cost:
             settled.append(place)
+            ends, from_start, second_score = {label: ends[label]}, (-math.inf, -1), -math.inf
     path = [ends[leader][1]]
     while path[-1] >= 0:
         path.append(came_from[path[-1]])
