@@ -12,9 +12,9 @@ import numpy as np
 from ...schemas.arrays import Indices, Mask
 from .runs import ABSENT, Runs, changes
 
-CHANGE_COST = 2
+CHANGE_COST = 1.5
 """In nats."""
-_HALF_COST_JUMP = 20
+_HALF_COST_JUMP = 10
 """A change costs half as much where the features take a squared step of this many times their median."""
 _MOST_UNDECIDED = 16
 """Runs of one track. Beyond these, the best path so far stands."""
@@ -87,7 +87,7 @@ def _best_paths(runs: Runs, is_first: Mask) -> tuple[Mask, Mask]:
 
 
 def _search(steps: list[tuple[int, float, float, float]], before: int | None) -> tuple[list[int], list[int]]:
-    """Return the places of the runs on the best path, and of those that were settled by a lead of the next change's cost.
+    """Return the places of the runs on the best path, and of those whose lead pays for the next change.
 
     A step is a run's label, its odds, and the costs of changing into and out of it. `before` is the label that holds
     at the start, and without one the first choice is free.

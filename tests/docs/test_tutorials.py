@@ -68,7 +68,7 @@ def test_the_readme_goes_from_readings_to_events(tmp_path):
 
     lines = run(import_and_tail, tmp_path).splitlines()
     events = [json.loads(line) for line in lines if line.startswith("{")]
-    assert [each["label"] for each in events if each["end"] is None] == (states * 7)[:20]
+    assert [each["label"] for each in events] == (states * 7)[:20]
 
 
 @pytest.mark.flink

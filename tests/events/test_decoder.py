@@ -35,7 +35,7 @@ def as_periods(events):
 )
 def test_evidence_must_outweigh_a_change_unless_the_features_jump(story, jumps, expected):
     """A capital is a sure row, and a small letter a doubtful one."""
-    odds = [6 if each.isupper() else 0.8 for each in story]
+    odds = [6 if each.isupper() else 0.6 for each in story]
     table = predictions(list(story.lower()), odds, 100 * np.isin(range(len(story)), jumps))
     assert as_periods(events_of([table], "s", StreamSettings()).to_pylist()) == expected
 

@@ -166,6 +166,18 @@ tests:
           - exp_labels: {severity: warning, stream: broken}
             exp_annotations: {summary: "Many samples of broken are unknown: see `labelsieve status --by source`."}
 
+  - name: a sensor stays silent, and another's rate is off only for a moment
+    interval: 30s
+    input_series:
+      - {series: 'labelsieve_sensor_problems{stream="s", problem="silent"}', values: "0x5 1x10"}
+      - {series: 'labelsieve_sensor_problems{stream="s", problem="rate"}', values: "0x9 1 0x5"}
+    alert_rule_test:
+      - alertname: LabelsieveSensorProblem
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: s, problem: silent}
+            exp_annotations: {summary: "A sensor of s has the problem silent: see `labelsieve status`."}
+
   - name: a version is kept back
     interval: 1m
     input_series:

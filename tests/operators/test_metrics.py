@@ -62,7 +62,7 @@ def test_the_metrics_agree_with_the_topics(busy_job):
     assert found["labelsieve_dead_letters_total", "undecodable", ""] == 1
     assert found["labelsieve_daily_budget_left_labels",] == 1_970
     assert {name.removesuffix("_bucket") for name, *_ in found} >= {
-        each.name for each in METRICS if "month_budget" not in each.name and "holdout" not in each.name
+        each.name for each in METRICS if not re.search("month_budget|holdout|sensor", each.name)
     }
 
 

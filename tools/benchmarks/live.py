@@ -30,10 +30,10 @@ TRAIN_ROWS, TEST_ROWS = 8_000, 1_500
 CLASSES_LEFT_OUT = 4
 
 
-def shortened(folder):
+def shortened(folder, test_rows=TEST_ROWS):
     whole = Dataset.of(read_whole(folder))
     train = {"train": whole.train[-TRAIN_ROWS:], "train_labels": whole.train_labels[-TRAIN_ROWS:]}
-    return replace(whole, test=whole.test[:TEST_ROWS], test_labels=whole.test_labels[:TEST_ROWS], **train)
+    return replace(whole, test=whole.test[:test_rows], test_labels=whole.test_labels[:test_rows], **train)
 
 
 def run(dataset, seed, **settings):
@@ -54,7 +54,7 @@ def one_by_one(model, dataset):
 
 
 def context(sets, seeds):
-    measures = "Accuracy", "Calibration error", "Two-row events found, %", "False events an hour"
+    measures = "Accuracy", "Calibration error", "Two-row events found, %", "Wrong runs an hour"
     header("Set", "Predicted", *measures, "Unknown, %")
     for name, dataset in sets.items():
         runs, alone = ([run(dataset, seed, context=each) for seed in seeds] for each in (True, False))
