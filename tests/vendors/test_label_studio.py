@@ -26,6 +26,7 @@ from labelsieve.pipelines.flink.java import free_port
 from labelsieve.schemas.clock import rfc3339, seconds_of
 from labelsieve.schemas.edits import ClassChange, Edit
 from labelsieve.schemas.identity import request_id, text_key
+from labelsieve.schemas.label_sets import NONE_OF_THESE
 from labelsieve.schemas.records import Topic
 from labelsieve.vendors.answer_files import Defaults, read_answers
 from labelsieve.vendors.label_studio import bridge as bridge_module
@@ -1241,7 +1242,6 @@ def test_a_person_names_the_first_classes_on_a_plot_and_later_accepts_a_guess(ma
         browser.drag(point_at(shares.mean()))
         browser.type("//*[@name='region_name']", period["label"] + "\n")
         browser.screenshot(tmp_path / "cold.png")
-        browser.click("//b[contains(., 'press')]")
         browser.press(ESCAPE)
     saved(browser, ann)
     bridge(job)
@@ -1273,8 +1273,7 @@ def test_what_is_drawn_overrules_the_guess_and_exports_say_the_same(make_job, br
     browser.drag(point_at(15 / 60), point_at(0.4), point_at(45 / 60))
     browser.press("n")
     browser.drag(point_at(50 / 60), point_at(0.9), point_at(55 / 60))
-    browser.drag(point_at(52 / 60))
-    browser.drag(point_at(52 / 60))
+    browser.click("//*[contains(@class, 'lsf-tree-treenode')]//*[text()='(another class)']")
     browser.screenshot(tmp_path / "drawn.png")
     browser.type("//*[@name='region_name']", "elk, big\n")
     saved(browser, ann)
@@ -1285,6 +1284,53 @@ def test_what_is_drawn_overrules_the_guess_and_exports_say_the_same(make_job, br
     kept = [(0, 10, "ant"), (10, 15, "bee"), (15, 45, "cat"), (45, 50, "ant"), (50, 55, "elk, big"), (55, 60, "ant")]
     assert periods_sent(job, start) == [kept]
     assert_exports_agree(job, ann, tmp_path)
+
+
+def test_a_drag_from_an_edge_draws_and_leaves_no_sliver_of_the_guess(make_job, bridge, ann, browser, tmp_path):
+    job = make_job()
+    stretch_request(job, "a", guess=[(0, 10, "ant"), (10, 20, "bee"), (20, 60, "ant")], confidence=0.9)
+    bridge(job)
+    start_labelling(browser, ann)
+    point_at = plot_shown(browser, "a")
+
+    def drag(start, end):
+        browser.drag(*(point_at(each / 60) for each in (start, (start + end) / 2, end)))
+
+    # From the edge of a guess to just short of its other edge, from the edge of what was drawn, and a knock.
+    for key, start, end in (("3", 10, 19.6), ("3", 30, 40), ("2", 40, 46), ("3", 52, 52.3)):
+        browser.press(key)
+        drag(start, end)
+    saved(browser, ann)
+    bridge(job)
+    drawn = [(10, 20, "cat"), (30, 40, "cat"), (40, 46, "bee"), (52, 52, "cat")]
+    kept = [(0, 10, "ant"), (20, 30, "ant"), (46, 52, "ant"), (52, 60, "ant")]
+    assert periods_sent(job) == [sorted(drawn + kept)]
+    assert_exports_agree(job, ann, tmp_path)
+
+
+def test_what_is_drawn_overrules_a_guess_of_the_same_range_or_a_resized_one(make_job, bridge, ann):
+    def drawn(start, end, label):
+        return region(start, end, label) | {"id": f"{label}{start}"}
+
+    job = make_job()
+    for name in ("same range", "resized"):
+        stretch_request(job, name, 0, guess=[(0, 30, "ant"), (30, 60, "bee")], confidence=0.9)
+    stretch_request(job, "none", 0, guess=[(0, 60, "ant")], confidence=0.9, multi_label=True)
+    bridge(job)
+    tasks = ann.tasks()
+    same, resized, none = (task["predictions"][0]["result"] for task in tasks)
+    same.insert(0, drawn(0, 30, "cat"))
+    resized[0]["value"]["end"] = 40
+    resized.append(drawn(10, 55, "cat"))
+    none += [drawn(20, 40, NONE_OF_THESE), drawn(0, 10, "bee")]
+    for task, result in zip(tasks, (same, resized, none), strict=True):
+        ann.annotate(task, result=result)
+    bridge(job)
+    assert periods_sent(job, 0) == [
+        [(0, 30, "cat"), (30, 60, "bee")],
+        [(0, 10, "ant"), (10, 55, "cat"), (55, 60, "bee")],
+        [(0, 10, ["bee"]), (0, 20, ["ant"]), (20, 40, []), (40, 60, ["ant"])],
+    ]
 
 
 def test_regions_are_corrected_withdrawn_skipped_and_voted_on(make_job, bridge, ann, people):

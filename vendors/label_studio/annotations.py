@@ -10,6 +10,7 @@ from ...schemas.label_sets import NONE_OF_THESE
 from ...schemas.records import Timestamp
 from .regions import (
     FIRST_FRAME,
+    GUESS_ID,
     LAST_FRAME,
     NEW_CLASS,
     REGION_NAME,
@@ -107,7 +108,8 @@ class Annotation(BaseModel):
         for each in self._results_of(REGIONS):
             names = each.value.timeserieslabels
             names = typed.get(each.id, []) if names == [NEW_CLASS] else names
-            regions.append(Region(axis_seconds(each.value.start), axis_seconds(each.value.end), names))
+            is_guess = str(each.id).startswith(GUESS_ID)
+            regions.append(Region(axis_seconds(each.value.start), axis_seconds(each.value.end), names, is_guess))
         return regions
 
     def number(self, control: str) -> float | None:
@@ -169,7 +171,8 @@ class Task(BaseModel):
 
     def _periods(self, annotation: Annotation, label: str | list[str] | None) -> list[dict[str, Any]]:
         if regions := annotation.regions(self._split_line):
-            return region_periods(regions, self.data.get("guessed_ranges") or (), multi_label=self.multi_label)
+            guessed, window_seconds = self.data.get("guessed_ranges") or (), self.data.get("window_seconds") or 0
+            return region_periods(regions, guessed, window_seconds, multi_label=self.multi_label)
         if isinstance(label, list) and not self.multi_label:
             return []
         first, last = annotation.number(FIRST_FRAME), annotation.number(LAST_FRAME)

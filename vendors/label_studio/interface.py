@@ -116,8 +116,9 @@ def with_hints(config: str, mark: str) -> str | None:
     hint = "Ctrl+Enter submits (⌘+Enter on a Mac)."
     if _control(view, REGIONS) is not None:
         hint = (
-            "Press a class's key and drag over the plot, or double-click for an instant. Click a region to change its"
-            f" class, to name it, or to delete it with Backspace. Unmarked time stays unlabelled. {hint}"
+            "Press a class's key and drag over the plot, a few pixels for an instant. Click a region in the Regions"
+            " list to change its class, to name it, or to delete it with Backspace, and then press Escape."
+            f" Unmarked time stays unlabelled. {hint}"
         )
     elif _is_multi_label(mark):
         hint = f"The model's guess comes ticked, and a class's key ticks or unticks it. {hint}"

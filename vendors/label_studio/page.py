@@ -22,7 +22,7 @@ from .interface import (
     literal,
     unlisted_label,
 )
-from .regions import REGIONS, Region, axis_times, uncovered
+from .regions import GUESS_ID, REGIONS, Region, axis_times, uncovered
 from .series import Plot, plot_data, plot_of
 from .spectra import spectra_html
 from .strip import strip_data
@@ -43,7 +43,7 @@ HIDDEN_COLUMNS = [
         "request_id",
         "stream",
         "task",
-        *("series", "spectra", "guessed_ranges", "strip", "frame_times", "picked_frame"),
+        *("series", "spectra", "guessed_ranges", "window_seconds", "strip", "frame_times", "picked_frame"),
     )
 ]
 """A task's data that means nothing to someone who reads the list of tasks."""
@@ -144,7 +144,7 @@ def _plot_page(request: LabelRequest, plot: Plot, offer: Offer) -> tuple[dict[st
         value = {"start": first, "end": last, "instant": False, "timeserieslabels": region.names}
         drawn.append(
             {
-                "id": f"guess{number}",
+                "id": f"{GUESS_ID}{number}",
                 "from_name": REGIONS,
                 "to_name": SAMPLE,
                 "type": "timeserieslabels",
@@ -157,6 +157,7 @@ def _plot_page(request: LabelRequest, plot: Plot, offer: Offer) -> tuple[dict[st
         "spectra": spectra_html(plot.stretch),
         "guess": [unlisted_label(name) for name in _names_on(result) if name != NONE_OF_THESE],
         "guessed_ranges": [[each["value"]["start"], each["value"]["end"]] for each in result],
+        "window_seconds": round(plot.stretch["window_end"] - plot.time, 6),
     }
     return data, result
 

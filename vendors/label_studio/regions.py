@@ -17,6 +17,8 @@ LAST_FRAME = "last_frame"
 """The names of the controls, which are also columns of Label Studio's flat exports."""
 NEW_CLASS = "(another class)"
 """The label of a region whose class is typed."""
+GUESS_ID = "guess"
+"""With a number, the id of a guessed region, which it keeps in an annotation."""
 DATE_FORMAT = "%Y-%m-%d %H:%M:%S.%L+00:00"
 """How `axis_times` writes dates, in D3's notation."""
 
@@ -24,11 +26,12 @@ AxisTime = float | str
 
 
 class Region(NamedTuple):
-    """Classes from `start` to `end`, in seconds."""
+    """Classes from `start` to `end`, in seconds. One that `is_guess` began as the model's."""
 
     start: float
     end: float
     names: Sequence[str]
+    is_guess: bool = False
 
 
 def axis_times(seconds: Doubles, *, dated: bool) -> list[AxisTime]:
@@ -44,20 +47,24 @@ def axis_seconds(time: AxisTime) -> float:
 
 
 def region_periods(
-    regions: Sequence[Region], guessed: Collection[Sequence[AxisTime]], *, multi_label: bool
+    regions: Sequence[Region], guessed: Collection[Sequence[AxisTime]], window_seconds: float, *, multi_label: bool
 ) -> list[dict[str, Any]]:
     """Return the periods, or none at all if a region lacks its class. `guessed` are the ranges of the model's regions.
 
-    Where one class is wanted, a region that was drawn or resized overrules the guessed ones under it.
+    What was drawn overrules the guess under it, and a guessed region that was resized overrules one that was not.
+    In a multi-label task classes add up, so only "None of these" overrules.
     """
     if not all(each.names and NEW_CLASS not in each.names for each in regions):
         return []
-    if multi_label:
-        return [_period(each, sorted(set(each.names) - {NONE_OF_THESE})) for each in regions]
     ranges = {tuple(map(axis_seconds, each)) for each in guessed}
-    drawn = [each for each in regions if (each.start, each.end) not in ranges]
-    kept = [part for each in regions if (each.start, each.end) in ranges for part in uncovered(each, drawn)]
-    return [_period(each, each.names[-1]) for each in kept + drawn]
+    overruling = [each for each in regions if not multi_label or set(each.names) == {NONE_OF_THESE}]
+    parts = []
+    for region in regions:
+        covers = [each for each in overruling if _rank(each, ranges) > _rank(region, ranges)]
+        parts += _remains(region, covers, window_seconds)
+    if multi_label:
+        return [_period(each, sorted(set(each.names) - {NONE_OF_THESE})) for each in parts]
+    return [_period(each, each.names[-1]) for each in parts]
 
 
 def uncovered(region: Region, covers: Iterable[Region]) -> list[Region]:
@@ -83,6 +90,22 @@ def frame_periods(
     first, last = sorted(int(np.clip(picked if each is None else each, 1, len(times))) for each in (first, last))
     ends = [*times[1:], times[-1] + INSTANT]
     return [{"start": times[first - 1], "end": ends[last - 1], "label": label}]
+
+
+def _rank(region: Region, guessed: Collection[tuple[float, ...]]) -> int:
+    """Return 0 for a guess, 1 for a guess that was resized, and 2 for what was drawn."""
+    return int((region.start, region.end) not in guessed) if region.is_guess else 2
+
+
+def _remains(region: Region, covers: Sequence[Region], window_seconds: float) -> list[Region]:
+    """Return what the covers leave of a region.
+
+    A part that is shorter than a window is a miss by a few pixels. As a period it would be a short event, and would
+    give its whole window the class that the annotator has just corrected.
+    """
+    if not any(each.start < region.end and each.end > region.start for each in covers):
+        return [region]
+    return [each for each in uncovered(region, covers) if each.end - each.start > window_seconds - INSTANT]
 
 
 def _period(region: Region, label: str | list[str]) -> dict[str, Any]:

@@ -20,12 +20,14 @@ _CHANNELS_AN_AXIS = 8
 
 # Label Studio gives every channel 50 pixels of margins, a time axis, a faint name, and ten ticks however low it is.
 # The first row is the picked window's outline, which is stretched down behind the others.
+# Once a class is chosen, only the selected region has handles, so that a drag from a region's edge draws a new one.
 _ROW = ".htx-timeseries-channel"
 _STYLE = f"""
 .htx-timeseries {{ overflow: hidden }}
 .htx-timeseries svg {{ overflow: visible }}
 {_ROW} {{ position: relative; margin-bottom: -48px; pointer-events: none }}
 {_ROW} .overlay, {_ROW} .handle {{ pointer-events: all }}
+.lsf-main-view:has(.lsf-label_selected) .brush:not(:has([fill-opacity="0.6"])) .handle {{ pointer-events: none }}
 {_ROW} text {{ pointer-events: none }}
 {_ROW}:not(:hover) g[text-anchor]:has(circle) {{ display: none }}
 {_ROW} text[opacity] {{ opacity: 1; font-size: 12px; fill: currentColor; transform: translate(-8px, -1px) }}
