@@ -999,7 +999,7 @@ def test_an_edit_of_an_old_multi_label_annotation_keeps_and_shows_a_class_that_h
     for key, label in (("3", ["$ant", "cat", "wasp"]), (None, ["cat", "wasp"])):
         browser.open(f"{ann.url}/projects/{task['project']}/data?task={task['id']}")
         sample_shown(browser)
-        assert "ant (former class)" in page_text(browser)
+        wait_for(lambda: "ant (former class)" in page_text(browser), 20, "the annotation's ticks")
         browser.press(key) if key else browser.click("//label[contains(., 'ant (former class')]")
         browser.screenshot(tmp_path / f"former-{key}.png")
         saved(browser, ann, UPDATE)
