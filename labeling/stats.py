@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ..schemas.event_counts import EventCounts
 from ..schemas.extract_settings import Recipe
 from ..schemas.reading_counts import LATE, ReadingCounts
 from ..schemas.records import VersionNote
@@ -19,6 +20,7 @@ Status = Literal["pending", "answered", "skipped", "expired"]
 Blocker = Literal[
     "paused", "restore_gap", "max_labels", "max_spend_per_month", "max_per_day", "vendor_silent", "max_open", "rate"
 ]
+_PLAIN_ANSWERS = 5
 
 
 class Record(BaseModel):
@@ -183,6 +185,17 @@ class PeriodCounts(Record):
     """The samples whose label has the origin `period`."""
     without_readings: int = 0
     """The periods that could not be cut anew when the recipe changed, and whose readings have not come since."""
+    without_channels: tuple[str, ...] = ()
+    """The sources whose kept readings have none of the recipe's channels."""
+
+    @property
+    def vendor_labels_windows(self) -> bool:
+        """Whether so many answers in a row had no periods that the vendor is taken to label single windows."""
+        return self.plain_answers >= _PLAIN_ANSWERS
+
+    @property
+    def vendor_marks_periods(self) -> bool:
+        return self.answers > 0 and not self.vendor_labels_windows
 
 
 class Annotator(NamedTuple):
@@ -340,7 +353,8 @@ class Review(Record):
 
     holdout_samples: int = 0
     holdout_accuracy: float | None = None
-    """The serving version's."""
+    holdout_events: dict[str, EventCounts] = {}
+    """The serving version's, the events by class."""
     kept_back: str | None = None
     """Why the newest version does not serve."""
     gain: Gain | None = None

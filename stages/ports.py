@@ -18,6 +18,7 @@ from ..schemas.arrays import Floats, Keys, Mask
 from ..schemas.edits import Edit
 from ..schemas.events import Message, Outputs
 from ..schemas.partition import Partition, Shard
+from ..schemas.problems import Problem
 from ..schemas.reading_counts import ReadingCounts
 from ..schemas.records import DeadLetter, VersionNote
 from ..schemas.settings import StreamSettings
@@ -79,6 +80,9 @@ class LabelStore(Protocol):
         """Return those that touch this range."""
 
     def held_out(self) -> list[int]: ...
+    def standing(self) -> Iterable[tuple[int, str, Target]]:
+        """Return the key, task and label of each labelled sample that has a source."""
+
     def annotators(self, most: int) -> list[tuple[int, str]]:
         """The keys of the latest labels, oldest first, with who gave each."""
 
@@ -123,6 +127,7 @@ class StoredSource(NamedTuple):
     name: str
     read: dict[str, int]
     counts: ReadingCounts
+    problems: list[Problem]
     state: bytes
 
 
@@ -154,13 +159,18 @@ class ChunkStore(Protocol):
     def all_labelled(self, kind: type[_Chunk]) -> Iterator[tuple[str, _Chunk]]:
         """Yield them with their sources, by source and then by time."""
 
+    def all_recent(self, kind: type[_Chunk], newest: int | None = None) -> Iterator[_Chunk]:
+        """Yield them oldest first, perhaps only so many of the `newest`."""
+
     def every(self, kind: type[_Chunk]) -> Iterator[_Chunk]: ...
     def rewrite(
         self, kind: type[_Chunk], kept_rows: Callable[[_Chunk], Mask], sources: Collection[int] | None = None
     ) -> None:
         """Delete all other rows from the chunks that may hold these sources, or from every chunk."""
 
-    def periods_without_readings(self) -> int: ...
+    def periods_without_readings(self, unusable: Collection[str]) -> int:
+        """Count the standing periods that have no kept readings. Those of the `unusable` sources count as none."""
+
     def recordings(self, tags: Collection[str]) -> dict[str, str]:
         """Return the recording that each of these tags of undated windows stands for. An unknown one is its own."""
 
