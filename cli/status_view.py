@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ..datasets.columns import listed
 from ..labeling.audits import favour_rival
-from ..labeling.worth import forecast_of
+from ..labeling.worth import doubt_about_stopping, forecast_for
 from ..monitoring import event_text, readings_text, status_text
 from ..monitoring.overview import Overview, StreamOverview
 from ..monitoring.status_text import counted
@@ -242,7 +242,8 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "gain": {"labels": gain.after - gain.before, "estimate": gain.estimate, "low": gain.low, "high": gain.high}
         if gain
         else None,
-        "forecast": forecast_of(gain)._asdict() if gain else None,
+        "forecast": forecast._asdict() if (forecast := forecast_for(stats)) else None,
+        "doubt_about_stopping": doubt_about_stopping(stats),
         "finished": stream.is_finished,
         **stats.review.model_dump(include={"holdout_samples", "holdout_accuracy", "kept_back"}),
         "holdout_events": event_text.counts_as_json(stats.review.holdout_events),

@@ -7,9 +7,10 @@ from itertools import accumulate
 from statistics import NormalDist, covariance, fmean, variance
 from typing import Any, NamedTuple
 
-from .stats import Audit, StreamStats
+from .stats import Audit, ClassGrowth, StreamStats
+from .targets import ClassId
 
-_AUDITS_KEPT = 400
+AUDITS_KEPT = 400
 """Enough for an interval of about three points either way, and still small beside the rest of a stream's counts."""
 _Z = NormalDist().inv_cdf(0.975)
 _FEWEST = 15
@@ -18,8 +19,9 @@ _CLEAR_CHANGE = 12
 """Twice a log-likelihood ratio. Every split is tried, so the usual 3.84 would find changes that are not there."""
 _JUST_NOW = 50
 """In audits: for this long after a fall, a stream counts as drifting."""
-_OUTDATED = 3
+OUTDATED = 3
 """A model that had under a third of today's labels says little about today's."""
+_FEW = 0.02
 _LEAST_VARIANCE_LEFT = 0.5
 """A handful of mistakes can match the confidence by luck, so it is never credited with more than this."""
 _FEWEST_COMPARISONS = 50
@@ -69,7 +71,7 @@ def wilson(right: float, total: float) -> tuple[float, float]:
 
 
 def with_audits(audits: Mapping[int, Audit], new: Mapping[int, Audit]) -> dict[int, Audit]:
-    return dict(list({**audits, **new}.items())[-_AUDITS_KEPT:])
+    return dict(list({**audits, **new}.items())[-AUDITS_KEPT:])
 
 
 def answered(stats: StreamStats) -> list[Audit]:
@@ -80,7 +82,8 @@ def accuracy_of(stats: StreamStats, votes: int) -> Accuracy:
     audits, by_class = _current(stats), defaultdict(list)
     for audit in audits:
         for each in audit.label or ():
-            by_class[audit.task, each].append(each in (audit.predicted or ()))
+            if audit.version >= _growth(stats, audit.task, each).version:
+                by_class[audit.task, each].append(each in (audit.predicted or ()))
     recall = {
         task: {own.entries[each].name: _share(by_class[task, each]) for each in own.in_use}
         for task, own in stats.classes.items()
@@ -123,9 +126,23 @@ def _current(stats: StreamStats) -> list[Audit]:
     if pinned := stats.controls.pinned:
         audits = [each for each in audits if each.version == pinned]
     elif not stats.review.kept_back:
-        recent = [each for each in audits if each.labels * _OUTDATED >= stats.fitted_labels]
-        audits = recent if len(recent) >= _FEWEST else audits[-_FEWEST:]
+        audits = _since_new_class([each for each in audits if each.labels * OUTDATED >= stats.fitted_labels], stats)
     return audits[_last_change([each.right for each in audits]) :]
+
+
+def _since_new_class(audits: list[Audit], stats: StreamStats) -> list[Audit]:
+    """Leave out the audits of versions that did not know a class, if that class makes up many of them."""
+    firsts = [
+        max((_growth(stats, each.task, own).first_version for own in each.label or ()), default=0) for each in audits
+    ]
+    unknown = [first for each, first in zip(audits, firsts, strict=True) if each.version < first]
+    return [each for each in audits if each.version >= max(unknown)] if len(unknown) > _FEW * len(audits) else audits
+
+
+def _growth(stats: StreamStats, task: str, class_id: ClassId) -> ClassGrowth:
+    """An older version may be serving, of which later growth says nothing."""
+    is_newest = not (stats.controls.pinned or stats.review.kept_back)
+    return (stats.training.class_growth.get(task, {}) if is_newest else {}).get(class_id, ClassGrowth(0, 0, 0))
 
 
 def _last_change(right: Sequence[bool]) -> int:

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from ..schemas.settings import StreamSettings
+from .audit_pace import awaits_audits
 from .stats import Blocker, Pace, StreamStats
+from .worth import forecast_of
 
 Caps = dict[Blocker, int]
 
@@ -20,6 +22,8 @@ _SHRINK_SECONDS = 60
 _LABELS_A_TASK = 200
 _LABELS_A_CLASS = 100
 """About where the learning curves of the benchmark sets flatten."""
+_FULL_GAIN = 0.02
+"""Spending falls once as many labels again are expected to gain less accuracy than this."""
 _LEAST_SHARE = 0.02
 """Some spending always goes on, or a slow change would never be learnt."""
 
@@ -90,11 +94,23 @@ def tie_break_room(stats: StreamStats, settings: StreamSettings, caps: Caps) -> 
     return max(min(*caps.values(), max(open_limit(stats, settings) // 2, 1) - stats.requests.open_tie_breaks), 0)
 
 
-def spending_share(stats: StreamStats) -> float:
-    """Falls from 1 as answers pile up without drift or a new class."""
+def spending_share(stats: StreamStats, *, follows_gain: bool) -> float:
+    """Falls from 1 as replies pile up without drift or a new class, and if it `follows_gain`, as labels stop paying."""
+    if stats.training.drifting:
+        return 1
     classes = [
         sum(entry.ended is None for entry in each.entries) for each in stats.classes.values() if each.entries
     ] or [0]
     enough = sum(_LABELS_A_TASK + _LABELS_A_CLASS * count for count in classes)
-    calm = max(stats.requests.statuses["answered"] - stats.training.surprised_at, enough)
-    return 1.0 if stats.training.drifting else max((enough / calm) ** 2, _LEAST_SHARE)
+    calm = stats.requests.replied - stats.training.surprised_at
+    by_gain = _share_by_gain(stats) if follows_gain and not awaits_audits(stats) else 1
+    return max(min((enough / max(calm, enough)) ** 2, by_gain), _LEAST_SHARE)
+
+
+def _share_by_gain(stats: StreamStats) -> float:
+    """A skip costs as much as a label, and gains nothing."""
+    if not (gain := stats.review.gain):
+        return 1
+    requests = stats.requests
+    labelled_share = requests.statuses["answered"] / requests.replied if requests.replied else 1
+    return min(max(forecast_of(gain).estimate, 0) * labelled_share / _FULL_GAIN, 1) ** 2

@@ -238,6 +238,11 @@ class Requests(Record):
     def pending(self) -> int:
         return self.statuses["pending"]
 
+    @property
+    def replied(self) -> int:
+        """Those that were answered or skipped."""
+        return self.statuses["answered"] + self.statuses["skipped"]
+
 
 class Purchases(Record):
     spent: int = 0
@@ -308,6 +313,28 @@ class Audit(NamedTuple):
         return self.predicted == self.label
 
 
+class Levels(NamedTuple):
+    """Means over samples: the model's doubt, their novelty, and the shares that are unknown or of a new source."""
+
+    doubt: float = 0
+    novelty: float = 0
+    unknown: float = 0
+    new_sources: float = 0
+
+
+class Watch(Record):
+    """What is usual for a stream's samples, and how many audits and samples it had when they last changed.
+
+    It `is_settled` from the first time that accuracy was known well enough.
+    """
+
+    recent: Levels = Levels()
+    highest: Levels = Levels()
+    is_settled: bool = False
+    audits_at_change: int = 0
+    samples_at_change: int = 0
+
+
 class Backlog(Record):
     """The labels that no fit has learnt yet."""
 
@@ -328,7 +355,8 @@ class Backlog(Record):
 class Gain(NamedTuple):
     """The change in accuracy from a model of `before` labels to one of `after`, with its 95% interval.
 
-    `doubt` is the share of recent samples that the later one expects to get wrong.
+    `doubt` is the share of recent samples that the later one expects to get wrong. So many labels were `bought`
+    between the two, each of which may have marked many windows.
     """
 
     before: int
@@ -337,6 +365,7 @@ class Gain(NamedTuple):
     low: float
     high: float
     doubt: float
+    bought: int = 0
 
 
 class Suspect(NamedTuple):
@@ -361,6 +390,14 @@ class Review(Record):
     suspect: Suspect | None = None
 
 
+class ClassGrowth(NamedTuple):
+    """The `first_version` that knew a class, and the `version` at which its `labels` last tripled."""
+
+    first_version: int
+    version: int
+    labels: int
+
+
 class Training(Record):
     model_version: int = 0
     """The newest fit. A rollback may be serving another in its place."""
@@ -379,7 +416,8 @@ class Training(Record):
     drifts: int = 0
     """How often a class was found to have changed, so that its older labels lost their weight."""
     surprised_at: int = 0
-    """Requests answered by the last drift or new class. Spending dies down from there."""
+    """Requests replied to by the last drift or new class. Spending dies down from there."""
+    class_growth: dict[str, dict[ClassId, ClassGrowth]] = {}
 
 
 class Controls(Record):
@@ -413,6 +451,7 @@ class StreamStats(BaseModel):
     picking: Picking = Picking()
     audits: dict[int, Audit] = {}
     """The latest, by sample key, in the order in which they were asked."""
+    watch: Watch = Watch()
     backlog: Backlog = Backlog()
     training: Training = Training()
     review: Review = Review()

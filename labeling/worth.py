@@ -3,7 +3,9 @@
 import math
 from typing import Literal, NamedTuple
 
-from .stats import Gain
+from .audit_pace import AFTER_A_CHANGE, audits_since_change, is_suspicious
+from .audits import accuracy_of
+from .stats import Gain, StreamStats
 
 _Z = 1.96
 _BELIEF_WORTH = 25
@@ -13,7 +15,11 @@ _NEXT_DOUBLING = 0.5
 WORTH_GOING_ON = 0.01
 """The gain from as many labels again."""
 
+_FEW_UNKNOWN = 0.03
+_FEW_SAMPLES = 100
+
 Advice = Literal["go_on", "stop", "too_early"]
+Doubt = Literal["open_requests", "unseen_samples", "unknown_samples", "drift", "few_audits"]
 
 
 class Differences(NamedTuple):
@@ -59,3 +65,26 @@ def forecast_of(gain: Gain) -> Forecast:
     if high < 2 * WORTH_GOING_ON and estimate < WORTH_GOING_ON:
         return Forecast(gain.after, estimate, low, high, "stop")
     return Forecast(gain.after, estimate, low, high, "go_on" if low > 0 and estimate >= WORTH_GOING_ON else "too_early")
+
+
+def doubt_about_stopping(stats: StreamStats) -> Doubt | None:
+    """Return what could still show that more labels would pay. The model's own confidence never settles that."""
+    if stats.requests.pending or stats.backlog.unfitted:
+        return "open_requests"
+    if stats.intake.unknown_share > _FEW_UNKNOWN:
+        return "unknown_samples"
+    if stats.intake.samples - stats.picking.last_pick.samples > _FEW_SAMPLES and stats.picking.candidates:
+        return "unseen_samples"
+    if stats.training.drifting or is_suspicious(stats):
+        return "drift"
+    return "few_audits" if audits_since_change(stats) < AFTER_A_CHANGE else None
+
+
+def forecast_for(stats: StreamStats) -> Forecast | None:
+    """Return the stream's forecast, which advises a stop only on evidence about its present data."""
+    if not (gain := stats.review.gain):
+        return None
+    audits = accuracy_of(stats, 1).overall
+    forecast = forecast_of(gain._replace(doubt=max(gain.doubt, 1 - audits.estimate) if audits else gain.doubt))
+    is_doubted = forecast.advice == "stop" and doubt_about_stopping(stats)
+    return forecast._replace(advice="too_early") if is_doubted else forecast

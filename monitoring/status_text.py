@@ -2,13 +2,21 @@
 
 from ..labeling.audits import Share, favour_rival
 from ..labeling.stats import Gain
-from ..labeling.worth import forecast_of
+from ..labeling.worth import doubt_about_stopping, forecast_for
 from .overview import Overview, StreamOverview
 
 _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
 _CLASSES_NAMED = 6
 FEWEST_AUDITS = 20
 """An accuracy from fewer says little."""
+FEWEST_AUDITS_OF_A_CLASS = 5
+_DOUBTS = {
+    "open_requests": "some requests are still open, or not yet learnt",
+    "unknown_samples": "some of the latest samples are unlike any that has a label",
+    "unseen_samples": "it has not yet picked from the latest samples",
+    "drift": "the latest audits suggest that the data has changed",
+    "few_audits": "too few random audits have checked the model on the present data",
+}
 _MANY_UNKNOWN = 0.1
 """Twice the most that ordinary samples give."""
 
@@ -42,15 +50,20 @@ def accuracy(stream: StreamOverview) -> str:
 
 
 def worst_first(stream: StreamOverview) -> list[tuple[str, Share | None]]:
-    """Each class's recall: those that are most surely missed first, and those that no audit has met last."""
-    return sorted(stream.accuracy.recall_by_name.items(), key=lambda item: item[1].high if item[1] else 2)
+    """Return each class's recall: those that are most surely missed first, and last those with too few audits."""
+    recall = {name: each if has_enough_audits(each) else None for name, each in stream.accuracy.recall_by_name.items()}
+    return sorted(recall.items(), key=lambda item: item[1].high if item[1] else 2)
+
+
+def has_enough_audits(recall: Share | None) -> bool:
+    return recall is not None and recall.answers >= FEWEST_AUDITS_OF_A_CLASS
 
 
 def recall(stream: StreamOverview) -> str:
     classes = worst_first(stream)
     parts = [first_few([f"{each.estimate:.0%} for {name!r} ({interval(each)})" for name, each in classes if each])]
     if unknown := [repr(name) for name, each in classes if not each]:
-        parts.append(f"no audit has met {first_few(unknown)}")
+        parts.append(f"too few audits of {first_few(unknown)}")
     return "; ".join(filter(None, parts))
 
 
@@ -61,32 +74,39 @@ def first_few(texts: list[str]) -> str:
 
 
 def worth(job: Overview, stream: StreamOverview) -> str | None:
-    """What the latest labels gained, what as many again would, and whether to go on."""
+    """Return what the latest labels gained, what as many again would, and whether to go on."""
     stats = stream.stats
     if not (stats.purchases.spent and stats.training.model_version) or stream.pinned or stats.review.kept_back:
         return None
     said = [_gained(job, stream, gain)] if (gain := stats.review.gain) else []
-    if stream.is_finished:
-        return " ".join([*said, "It needs no more labels for the samples that it has seen."])
-    if not gain:
+    doubt, forecast = doubt_about_stopping(stats), forecast_for(stats)
+    if stream.is_finished and not doubt:
+        return " ".join([*said, "It needs no more labels for the samples that it has seen. You can stop labelling."])
+    if stream.is_finished and doubt:
+        return " ".join([*said, f"It asks for no more labels now, but may still need some: {_DOUBTS[doubt]}."])
+    if not forecast:
         return "It is too early to tell what more labels would gain."
-    forecast = forecast_of(gain)
     advice = {
         "go_on": "Go on labelling.",
         "stop": "You can stop labelling.",
-        "too_early": "It is too early to tell whether they would pay.",
+        "too_early": f"It is too early to tell whether they would pay{f': {_DOUBTS[doubt]}' if doubt else ''}.",
     }
-    more = f"Another {_priced(job, stream, forecast.labels)} would gain {_points(*forecast[1:4])}."
+    labels = stats.own_labels if stats.periods.answers else forecast.labels
+    more = f"Another {_priced(job, stream, labels)} would gain {_points(*forecast[1:4])}."
     return " ".join([*said, more, advice[forecast.advice]])
 
 
 def _gained(job: Overview, stream: StreamOverview, gain: Gain) -> str:
-    return f"The last {_priced(job, stream, gain.after - gain.before)} gained {_points(*gain[2:5])} of accuracy."
+    """Where answers mark periods, they are counted, and not the windows that they label."""
+    labels = gain.bought // stream.settings.votes if stream.stats.periods.answers else gain.after - gain.before
+    last = f"last {_priced(job, stream, labels)}" if labels else "latest labels"
+    return f"On recent samples, the {last} gained {_points(*gain[2:5])} of accuracy."
 
 
 def _priced(job: Overview, stream: StreamOverview, labels: int) -> str:
     cost = stream.cost and stream.cost * labels * stream.settings.votes / stream.stats.purchases.spent
-    return counted(labels, "label") + (f" ({money(cost, job.currency)})" if cost else "")
+    noun = "answer" if stream.stats.periods.answers else "label"
+    return counted(labels, noun) + (f" ({money(cost, job.currency)})" if cost else "")
 
 
 def _points(estimate: float, low: float, high: float) -> str:

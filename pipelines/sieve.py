@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from threadpoolctl import ThreadpoolController
 
 from ..labeling.audits import accuracy_of
+from ..labeling.worth import forecast_for
 from ..learning.data.rows import Rows
 from ..learning.events.tracker import events_of
 from ..learning.models.event_evidence import predictions_for_events
@@ -96,8 +97,13 @@ class Sieve:
 
     @property
     def stats(self) -> SimpleNamespace:
-        """A copy of the running counts."""
-        return self._run(lambda work: work.stats.counts())
+        """A copy of the running counts, with the `advice` that `status` would give: go_on, stop or too_early."""
+
+        def counts(work: StreamWork) -> SimpleNamespace:
+            forecast = forecast_for(work.stats)
+            return SimpleNamespace(**vars(work.stats.counts()), advice=forecast.advice if forecast else "too_early")
+
+        return self._run(counts)
 
     def accuracy(self) -> dict[str, Any]:
         """The model's accuracy on recent samples: `estimate`, its 95% interval from `low` to `high`, and `recall`.

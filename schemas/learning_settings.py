@@ -49,11 +49,12 @@ class LearningSettings(_Frozen):
         " and beliefs teach only with `sfm` or another `learner`.",
     )
     teacher_confidence: float = Field(0.9, gt=0.5, le=1, description="ε, the belief that a pseudo-label needs.")
-    audit_share: float = Field(
-        0.02,
+    audit_share: float | None = Field(
+        None,
         ge=0,
         le=1,
-        description="The share of samples asked at random, to measure accuracy. It falls as learning levels off.",
+        description="The share of samples asked at random, to measure accuracy. It falls as learning levels off."
+        " Unset, it is 0.02 until accuracy is known, and then a trickle until something changes.",
     )
     training_rows: int = Field(10_000, ge=10, description="The most labelled rows that a task trains on.")
     recent_rows: int = Field(20_000, ge=0, description="How many recent samples later ones can link to.")

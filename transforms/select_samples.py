@@ -61,7 +61,7 @@ def _select(scored: Scored, strategy: Strategy, settings: StreamSettings) -> Ite
     free, rate = distinct(contents, ~labelled), settings.rate
     limit = len(samples) if rate is None else math.ceil(round(rate * int((~labelled).sum()), 9))
     quota = Quota(min(limit, int(free.sum())), rate is not None)
-    plan = Plan(quota, free, free, labelled, free.astype(np.float32), audit_share=settings.audit_share)
+    plan = Plan(quota, free, free, labelled, free.astype(np.float32), audit_share=settings.audit_share or 0)
     rng = np.random.default_rng([settings.seed, text_key(batch.name) % 2**64])
     shown = samples.drop_columns(["features", "label", "probabilities", "feature_names", "categories"])
     for reason, rows in select(scores, strategy, plan, rng).items():

@@ -24,8 +24,6 @@ FEWEST_COLD = 10
 """A cold start takes this share of the rows, and at least enough to meet a second class."""
 _AUDIT_SHARE_OF_QUOTA = 0.1
 """Audits teach less than picks do, so they get little of a tight budget."""
-_AUDITS_WHILE_DRIFTING = 4
-"""Times as many, since only random rows show what a confident model now gets wrong."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +31,8 @@ class Plan:
     """What one round may pick from, as masks over the rows of the graph.
 
     A cold start takes from `cold` at least `fewest_cold` rows and at most `most_cold`. `weights` say how many new
-    samples each row stands for in an audit, and are 0 for rows that are no random sample.
+    samples each row stands for in an audit, and are 0 for rows that are no random sample. Only audits take the
+    `likely_skips`.
     """
 
     quota: Quota
@@ -45,8 +44,9 @@ class Plan:
     fewest_cold: int = FEWEST_COLD
     audit_share: float = 0
     most_audits: float = math.inf
-    drifting: bool = False
+    audit_boost: float = 1
     audits_only: bool = False
+    likely_skips: Mask | None = None
 
 
 def select(scores: Scores, strategy: Strategy, plan: Plan, rng: np.random.Generator) -> dict[str, Indices]:
@@ -60,9 +60,11 @@ def select(scores: Scores, strategy: Strategy, plan: Plan, rng: np.random.Genera
     if limit := min(plan.quota.limit - len(picks[COLD_START]), len(warm)):
         picks[AUDIT] = _audits(warm, plan, limit, rng)
         if not plan.audits_only and (left := limit - len(picks[AUDIT])):
-            pool = Pool(scores, np.setdiff1d(warm, picks[AUDIT], assume_unique=True), plan.asked)
-            quota = replace(plan.quota, limit=left, rounding=rng.random())
-            picks[INFORMATIVE] = pool.candidates[_checked(strategy.select(pool, quota, rng), pool, quota)]
+            rows = np.setdiff1d(warm, picks[AUDIT], assume_unique=True)
+            pool = Pool(scores, rows if plan.likely_skips is None else rows[~plan.likely_skips[rows]], plan.asked)
+            quota = replace(plan.quota, limit=min(left, len(pool)), rounding=rng.random())
+            if len(pool):
+                picks[INFORMATIVE] = pool.candidates[_checked(strategy.select(pool, quota, rng), pool, quota)]
     return picks
 
 
@@ -79,8 +81,7 @@ def _checked(picks: Indices, pool: Pool, quota: Quota) -> Indices:
 
 def _audits(warm: Indices, plan: Plan, limit: int, rng: np.random.Generator) -> Indices:
     rows = warm[plan.weights[warm] > 0]
-    # Audits die down more slowly than the strategy's picks, since only they can find a confident mistake.
-    boost = _AUDITS_WHILE_DRIFTING if plan.drifting else math.sqrt(plan.quota.share)
+    boost = plan.audit_boost
     most = min(limit * _AUDIT_SHARE_OF_QUOTA, plan.most_audits) * max(boost, 1)
     count = int(max(min(plan.audit_share * boost * float(plan.weights[rows].sum()), most), 0) + rng.random())
     return rows[largest(plan.weights[rows] / rng.exponential(size=len(rows)), min(count, limit, len(rows)))]

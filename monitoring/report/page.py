@@ -85,11 +85,12 @@ def _section(ledger: Ledger, stream: StreamOverview) -> dict[str, Any]:
     totals = read_totals(ledger, stream.name, stream.stats.training.model_version)
     annotators = [each for each in stream.stats.requests.annotators.items() if each[1].requests]
     sources = read_sources(ledger, stream.name, stream.stats, stream.settings)
+    audited = [note for note in totals.versions if note["audit_answers"] >= status_text.FEWEST_AUDITS]
     return {
         "stream": stream,
         "sources": sources,
         "timelines": timelines(ledger, stream.name, sources),
-        "accuracy_chart": totals.versions and charts.data_uri(charts.accuracy_chart(totals.versions)),
+        "accuracy_chart": audited and charts.data_uri(charts.accuracy_chart(audited)),
         "spend_chart": totals.purchases
         and charts.data_uri(charts.spend_chart(totals.purchases, stream.settings.max_labels)),
         "tasks": tables.classes_by_task(totals.outcomes, stream),

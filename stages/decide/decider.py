@@ -18,6 +18,7 @@ from ...learning.selection import duplicates
 from ...learning.selection.candidate_pool import Status
 from ...learning.selection.candidates import Candidates
 from ...learning.selection.select import AUDIT, Plan, select
+from ...learning.selection.skips import likely_skips
 from ...learning.selection.strategies.protocol import Strategy
 from ...schemas.arrays import Indices, Keys, Mask, no_indices
 from ..periods.covers import free_time
@@ -26,6 +27,7 @@ from ..targets import as_targets
 from ..work import StreamWork
 from .plan import plan_round
 from .spacing import spaced
+from .watch import note_levels
 
 _WAITING_POOLS = 10
 """While a pick waits for a fit, the pool may be this many times its size, so the new model chooses."""
@@ -132,10 +134,14 @@ class Decider:
         unlike = ~duplicates.near(scores, np.isin(candidates.rows.keys, open_keys), pool.free)
         is_covered = self._covered(candidates)
         unlike &= ~is_covered
+        note_levels(self.work, candidates, scores)
+        skips = self._likely_skips(scores)
         met = target_is_met(stats, settings.target_accuracy, settings.votes)
         stats.picking = stats.picking.but(target_met=settings.target_accuracy if met else None)
         while True:
-            plan = plan_round(pool, scores, pool.free & unlike, caps, stats, settings, paced=self.paced)
+            plan = plan_round(
+                pool, scores, pool.free & unlike, caps, stats, settings, paced=self.paced, likely_skips=skips
+            )
             picks = self._select(scores, strategy, plan)
             rows = np.concatenate([no_indices(), *picks.values()])
             if not taken(candidates.rows.keys[rows], candidates.contents[rows]).any():
@@ -169,6 +175,14 @@ class Decider:
         if not work.stats.periods.covers_time:
             return np.zeros(len(candidates), bool)
         return free_time(work.labels, work.chunks, candidates.rows, candidates.fields["source"]).is_covered
+
+    def _likely_skips(self, scores: Scores) -> Mask:
+        pool, keys = self.work.candidates.pool, scores.graph.rows.keys
+        if not self.work.stats.requests.statuses["skipped"]:
+            return np.zeros(len(pool), bool)
+        requests = self.work.requests.find(keys[pool.status == Status.ASKED].tolist()).values()
+        skipped, answered = ([each.key for each in requests if each.status == own] for own in ("skipped", "answered"))
+        return likely_skips(scores, np.isin(keys, skipped), np.isin(keys, answered))
 
     def _select(self, scores: Scores, strategy: Strategy, plan: Plan) -> dict[str, Indices]:
         """Picks are spaced out for a vendor who may label whole stretches."""

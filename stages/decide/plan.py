@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...labeling import budget
+from ...labeling.audit_pace import audit_pace
 from ...labeling.budget import Caps
 from ...labeling.stats import StreamStats
 from ...learning.models.scores import Scores
 from ...learning.selection.candidate_pool import CandidatePool, Status
-from ...learning.selection.select import AUDIT, COLD_SHARE, COLD_START, FEWEST_COLD, MOST_COLD, Plan
+from ...learning.selection.select import COLD_SHARE, COLD_START, FEWEST_COLD, MOST_COLD, Plan
 from ...learning.selection.strategies.baselines import doubtful, margins
 from ...learning.selection.strategies.protocol import Pool, Quota
 from ...schemas.arrays import Mask
@@ -17,6 +18,7 @@ from ...schemas.settings import StreamSettings
 
 FIRST_ROUND = 50
 """Until a stream has asked this often, even a small batch gets several picks."""
+_WITH_OWN_STOPPING_RULE = ("sfm", "typicality")
 
 
 def round_size(labels: int) -> int:
@@ -35,6 +37,7 @@ class _Round:
     modelled: Mask
     arrived: Mask
     new: Mask
+    likely_skips: Mask
 
     def doubtful(self, rows: Mask) -> int:
         return doubtful(margins(Pool(self.scores, np.flatnonzero(rows))))
@@ -49,6 +52,7 @@ def plan_round(
     settings: StreamSettings,
     *,
     paced: bool,
+    likely_skips: Mask,
 ) -> Plan:
     candidates, last = pool.all, stats.picking.last_pick
     modelled = np.zeros(len(free), bool)
@@ -56,19 +60,29 @@ def plan_round(
         modelled[candidates.rows.members[task]] = True
     new, arrived = free & modelled & (pool.status == Status.NEW), free & (candidates.seen_at >= last.samples)
     now = _Round(
-        stats, scores, stats.intake.batches - last.batches, paced and settings.max_open is None, modelled, arrived, new
+        stats,
+        scores,
+        stats.intake.batches - last.batches,
+        paced and settings.max_open is None,
+        modelled,
+        arrived,
+        new,
+        likely_skips,
     )
     sampled = (candidates.draws < candidates.odds) & (new if new.any() else free)
-    quota = Quota(_limit(now, free, caps), settings.rate is not None, budget.spending_share(stats), bought=last.bought)
+    share = budget.spending_share(stats, follows_gain=settings.strategy not in _WITH_OWN_STOPPING_RULE)
+    quota = Quota(_limit(now, free, caps), settings.rate is not None, share, bought=last.bought)
+    audits = audit_pace(stats, settings, budget.spending_share(stats, follows_gain=False))
     plan = Plan(
         quota,
         free,
         cold=free,
         asked=pool.status == Status.ASKED,
         weights=np.where(sampled, 1 / candidates.odds.clip(1e-9), np.float32(0)),
-        audit_share=settings.audit_share,
-        most_audits=settings.audit_share * stats.intake.samples - stats.purchases.reasons.get(AUDIT, 0),
-        drifting=stats.training.drifting,
+        audit_share=audits.share,
+        most_audits=audits.most,
+        audit_boost=audits.boost,
+        likely_skips=likely_skips,
         audits_only=stats.picking.target_met is not None,
     )
     plan = _cold_start_of_batches(plan, now, caps) if now.batches else _cold_start_of_backlog(plan, now)
@@ -115,11 +129,11 @@ def _in_rounds(plan: Plan, now: _Round) -> Plan:
 
 def _choice(plan: Plan, now: _Round) -> Plan:
     """A strategy that decides how many to buy sees each row once. After that only what the model doubts is bought."""
-    if now.new.any() and (plan.drifting or not plan.quota.fill):
+    if now.new.any() and (now.stats.training.drifting or not plan.quota.fill):
         return replace(plan, free=now.new)
     if plan.quota.fill or not (passed := plan.free & now.modelled).any():
         return plan
-    wanted = replace(plan.quota, bought=int(plan.asked.sum())).count(now.doubtful(passed))
+    wanted = replace(plan.quota, bought=int(plan.asked.sum())).count(now.doubtful(passed & ~now.likely_skips))
     if (plan.cold & ~now.modelled).any():
         return plan if wanted else replace(plan, free=now.new)
     return replace(plan, quota=Quota(wanted, fill=True))

@@ -126,7 +126,8 @@ def _gain(work: StreamWork, model: Model, labels: int, held: list[int]) -> Gain 
     found = Differences(
         count, len(lead), float(lead.mean()) if len(lead) else 0, len(outcomes), outcomes.count(1), outcomes.count(-1)
     )
-    return gain_of(found, before, labels, float(np.concatenate(doubts).mean()))
+    bought = work.stats.purchases.spent - versions.note(earlier[before])["labels_bought"]
+    return gain_of(found, before, labels, float(np.concatenate(doubts).mean()))._replace(bought=bought)
 
 
 def _chance(probabilities: Floats, named: Mask, *, sets: bool) -> Floats:

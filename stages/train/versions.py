@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...labeling.audits import accuracy_fell, accuracy_of
-from ...labeling.stats import Review, StreamStats
+from ...labeling import audit_pace
+from ...labeling.audits import OUTDATED, accuracy_fell, accuracy_of
+from ...labeling.stats import ClassGrowth, Review, StreamStats
+from ...labeling.targets import ClassId
 from ...learning.models.model import Model
 from ...learning.train import Fit
 from ...schemas.arrays import no_indices
@@ -15,6 +17,9 @@ from ...schemas.records import VersionNote
 from ..work import StreamWork
 from .comparing import labelled, said_by
 from .holdout_events import holdout_events
+
+_WELL_KNOWN = 10
+"""The labels of a class from which more of them no longer outdate its audits."""
 
 
 def publish(
@@ -120,6 +125,20 @@ def _note_audits(work: StreamWork, result: Fit, labels: int) -> None:
     work.stats.audits = audits
 
 
+def _class_growth(work: StreamWork, model: Model) -> dict[str, dict[ClassId, ClassGrowth]]:
+    growth = {task: dict(own) for task, own in work.stats.training.class_growth.items()}
+    # A stream of format 3 has versions and no record of this, so its classes count as always known.
+    version = model.version if growth or not work.stats.training.model_version else 0
+    for task, own in model.tasks.items():
+        known = growth.setdefault(task.task, {})
+        for name, labels in zip(own.classes, own.label_counts.tolist(), strict=True):
+            if (class_id := work.classes(task.task).exactly(name, model.edition)) is not None:
+                before = known.setdefault(class_id, ClassGrowth(version, version, labels))
+                if labels >= OUTDATED * max(before.labels, 1) and before.labels < _WELL_KNOWN:
+                    known[class_id] = before._replace(version=model.version, labels=labels)
+    return growth
+
+
 def _note_fit(work: StreamWork, previous: Model, result: Fit) -> None:
     stats, model, state = work.stats, result.model, result.state
     pairs = [(previous.tasks[task], each) for task, each in model.tasks.items() if task in previous.tasks]
@@ -134,8 +153,11 @@ def _note_fit(work: StreamWork, previous: Model, result: Fit) -> None:
         human_labels=len(np.unique(np.concatenate([no_indices(), *(each.keys for each in state.human.values())]))),
         pseudo_labels=sum(map(len, state.pseudo.values())),
         drifting=fell or bool(changed) or any(new.drift.suspicious for _, new in pairs),
-        surprised_at=stats.requests.statuses["answered"] if fell or changed or grown else stats.training.surprised_at,
+        surprised_at=stats.requests.replied if fell or changed or grown else stats.training.surprised_at,
+        class_growth=_class_growth(work, model),
     )
+    if changed or grown:
+        stats.watch = audit_pace.changed(stats.watch, stats)
     if changed and len(pool := work.candidates.pool):
         pool.keep(pool.all.seen_at >= max(int(each.drift.changed_at.max()) for each in changed))
         work.count_candidates()

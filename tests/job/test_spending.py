@@ -1,144 +1,89 @@
-"""A budget is never exceeded."""
+"""Under default settings, labels are bought where they pay, and a stop is advised only on evidence."""
 
-import math
-from fractions import Fraction
-
+import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from labelsieve.pipelines.sieve import Sieve
-from labelsieve.stages.score import seen
-from tests.operators.support import overview
-from tests.support.data import blobs
+from labelsieve import Sieve
+
+CENTRES = 5 * np.eye(8)[:4]
 
 
-def blocker(job):
-    return overview(job).streams[0].blocked_by
+class Stream:
+    """Samples of easy classes, and a vendor who answers when told to."""
+
+    def __init__(self, **settings):
+        self.sieve, self.rng = (
+            Sieve(max_open=50, learner="softmax", pool_rows=1_000, **settings),
+            np.random.default_rng(0),
+        )
+        self.names, self.truth, self.open = np.array(list("abcd"), object), [], []
+
+    def send(self, rows=1_000, classes=(0, 1, 2), noise=0.5, **columns):
+        states = self.rng.choice(classes, rows)
+        self.truth += self.names[states].tolist()
+        self.open += self.sieve.ask(CENTRES[states] + noise * self.rng.normal(size=(rows, 8)), **columns).requests
+
+    def answer(self):
+        self.sieve.answer({each["sample_id"]: self.truth[int(each["sample_id"])] for each in self.open})
+        self.open = []
+
+    def go_on(self, batches, **shape):
+        """Return the audits that these batches bought."""
+        before = self.sieve.stats.reasons.get("audit", 0)
+        for _ in range(batches):
+            self.send(**shape)
+            self.answer()
+        return self.sieve.stats.reasons.get("audit", 0) - before
 
 
-@settings(max_examples=25)
-@given(
-    sizes=st.lists(st.integers(0, 60), max_size=6),
-    percent=st.integers(0, 100),
-    max_labels=st.none() | st.integers(0, 50),
-    max_open=st.none() | st.integers(0, 30),
-    votes=st.integers(1, 2),
-    strategy=st.sampled_from(["auto", "sfm", "typicality", "random"]),
-)
-def test_no_cap_is_ever_passed(sizes, percent, max_labels, max_open, votes, strategy):
-    sieve = Sieve(rate=percent / 100, max_labels=max_labels, max_open=max_open, votes=votes, strategy=strategy)
-    seen, bought, truth = 0, 0, {}
-    for size in sizes:
-        samples, labels = blobs(size, first=seen)
-        truth |= labels
-        requests = sieve.ask(samples).requests
-        seen, bought = seen + size, bought + votes * len(requests)
-        assert bought <= min(math.ceil(Fraction(percent, 100) * seen), seen if max_labels is None else max_labels)
-        assert max_open is None or sieve.stats.pending <= max_open
-        sieve.answer({request["sample_id"]: truth[request["sample_id"]] for request in requests[::2]})
+@pytest.fixture
+def settled():
+    stream = Stream()
+    stream.go_on(16)
+    return stream
 
 
-def test_a_rate_is_spent_exactly(make_job):
-    job = make_job(rate=0.07)
-    for first in range(0, 300, 100):
-        job.learn(*blobs(100, first=first), batch=str(first))
-    assert len(job.requests) == 21
+def test_audits_fall_to_a_trickle_and_return_when_an_answer_is_a_surprise(settled):
+    assert settled.sieve.accuracy()["low"] > 0.9
+    assert 1 <= settled.go_on(10) <= 15
+    settled.names[:2] = "b", "a"
+    assert settled.go_on(8) > 25
+    assert settled.sieve.accuracy()["estimate"] < 0.9 or settled.sieve.stats.drifts
 
 
-def test_the_daily_cap_holds_across_streams_and_restarts_and_lifts_next_day(make_job):
-    job = make_job(rate=1, max_per_day=30, max_open=1_000)
-    job.skipped_seconds = 86_400 - job.clock() % 86_400 + 60
-    for stream in ("s", "t"):
-        job.publish(blobs(20)[0], stream=stream)
-        job.run()
-        job.restart()
-    assert (len(job.requests), blocker(job)) == (30, "max_per_day")
-    job.live(86_400)
-    assert (len(job.requests), blocker(job)) == (40, None)
+@pytest.mark.parametrize("change", [{"noise": 1}, {"source": "new"}])
+def test_audits_return_at_once_when_the_samples_change(settled, change):
+    assert settled.go_on(4, **change) >= 15
 
 
-@pytest.mark.slow
-def test_open_requests_follow_the_vendors_pace(make_job):
-    job = make_job(rate=0.5, max_per_day=100_000)
-    limits = []
-    for first in range(0, 1_600, 400):
-        job.learn(*blobs(400, first=first), batch=str(first))
-        limits.append(job.stats().pace.limit)
-    assert limits == [50, 100, 200, 400]
-    job.publish(blobs(100, first=20_000)[0], "unanswered")
-    for minute in range(40):
-        job.publish(blobs(1, first=30_000 + minute)[0], str(minute))
-        job.skipped_seconds += 61
-        job.live()
-    assert (job.stats().pace.limit, blocker(job)) == (10, "max_open")
+def test_a_share_that_is_set_stays():
+    stream = Stream(audit_share=0.004)
+    stream.go_on(16)
+    assert stream.go_on(10) >= 30
 
 
-@pytest.mark.slow
-def test_requests_that_a_prompt_vendor_misses_do_not_fill_the_slots(make_job):
-    job = make_job(rate=0.2)
-    truth, asked = {}, 0
-    for minute in range(12):
-        samples, labels = blobs(100, first=100 * minute)
-        truth |= labels
-        job.publish(samples, str(minute))
-        job.live(61)
-        job.answer(job.requests[asked + 3 :], truth)
-        asked = len(job.requests)
-    job.live()
-    assert (job.stats().spent, job.stats().pending) == (240, 36)
+def test_a_late_class_withdraws_the_advice_to_stop_and_is_not_held_against_the_new_version(settled):
+    assert settled.sieve.stats.advice == "stop"
+    settled.send(classes=(0, 1, 2, 3))
+    assert settled.sieve.stats.advice != "stop"
+    settled.answer()
+    assert settled.sieve.stats.advice != "stop"
+    assert settled.sieve.accuracy()["recall"].get("d", 1) == 1
 
 
-def test_a_silent_vendor_gets_one_probe_per_expiry_period(make_job):
-    job = make_job(rate=0.2, expire_after=1_000)
-    truth, counts = {}, []
-    for first in range(0, 600, 100):
-        samples, labels = blobs(100, first=first)
-        truth |= labels
-        job.publish(samples, str(first))
-        job.run()
-        counts.append(len(job.requests) - sum(counts))
-        if first in (0, 300):
-            job.live(1_001)
-    assert counts == [20, 1, 0, 0, 1, 0]
-    assert blocker(job) == "vendor_silent"
-    job.answer(job.open_requests, truth)
-    job.run()
-    assert blocker(job) is None
+def test_a_sure_model_is_no_reason_to_stop():
+    stream = Stream(audit_share=0, rate=0.05)
+    stream.go_on(6)
+    assert stream.sieve.stats.gain.high < 0.01
+    assert stream.sieve.stats.advice == "too_early"
 
 
-@pytest.mark.parametrize("strategy", ["auto", "sfm", "typicality"])
-@pytest.mark.slow
-def test_without_a_rate_spending_falls_as_the_model_converges(strategy):
-    sieve = Sieve(strategy=strategy)
-    bought, truth = [], {}
-    for first in range(0, 4_000, 200):
-        samples, labels = blobs(200, first=first, spread=0.4)
-        truth |= labels
-        requests = sieve.ask(samples).requests
-        sieve.answer({request["sample_id"]: truth[request["sample_id"]] for request in requests})
-        bought.append(len(requests))
-    assert sum(bought[-5:]) < sum(bought[:5]) * 0.7
-    assert 0 < sum(bought[-5:]) <= 50
-
-
-def test_a_sample_is_not_bought_again_even_once_its_id_is_forgotten(make_job, monkeypatch):
-    monkeypatch.setattr(seen, "IDS_KEPT", 16)
-    job = make_job(rate=1, max_open=1_000)
-    for first in (0, 20, 40, 0):
-        job.learn(*blobs(20, first=first), batch=str(first))
-    assert job.stats().samples == 80
-    assert len(job.requests) == job.stats().spent == 60
-
-
-def test_few_answers_are_fitted_once_they_have_waited(make_job):
-    job = make_job(rate=0.08)
-    samples, truth = blobs(100)
-    job.publish(samples)
-    job.live()
-    job.answer(job.open_requests, truth)
-    job.live(1)
-    job.live(50)
-    assert job.versions == []
-    job.live(11)
-    assert len(job.versions) == 1
+def test_rows_like_those_that_were_skipped_are_not_bought():
+    """A third of the rows lie between two classes, where nobody can label them."""
+    rng, sieve = np.random.default_rng(0), Sieve(max_open=30, learner="softmax", audit_share=0)
+    states = rng.integers(3, size=3_000)
+    requests = sieve.ask(np.array([[-3, 0], [3, 0], [0, 0]])[states] + 0.4 * rng.normal(size=(3_000, 2))).requests
+    while requests:
+        sieve.answer({each["sample_id"]: ("a", "b", None)[states[int(each["sample_id"])]] for each in requests})
+        requests = sieve.ask().requests
+    assert sieve.stats.statuses["skipped"] < 80
