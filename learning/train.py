@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 import pyarrow as pa
 
-from ..schemas.arrays import Floats, Indices, find, no_indices
+from ..schemas.arrays import Floats, Indices, Keys, find, no_indices
 from ..schemas.learning_settings import LearningSettings
 from ..schemas.tasks import TaskKey
 from .columns.preparation import Preparation
@@ -58,6 +58,8 @@ class FitInput:
     settings: LearningSettings
     columns: Mapping[TaskKey, TaskColumns] = field(default_factory=dict)
     families: Mapping[TaskKey, Mapping[str, Indices]] = field(default_factory=dict)
+    left_out: Mapping[TaskKey, Keys] = field(default_factory=dict)
+    """Labelled samples that stay in the state, and are not learnt."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ class _Fitting:
         given, classes, width = self._given, self._given.classes[task], self._given.widths[task]
         if task in self._human:
             self._human[task] = _with_current_context(self._human[task], self._graph, self._context, task)
-        own = self._human.get(task) or _no_labels(width, classes)
+        own = self._learnable(task, self._human.get(task)) or _no_labels(width, classes)
         if not (_has_two_classes(own, classes) and self._scaler_of(task, width)):
             return None
         before = self._starting_point(task, own)
@@ -125,6 +127,11 @@ class _Fitting:
         changed = not before or before.drift.changes > given.previous.tasks[task].drift.changes
         self._audits |= repredict_audits(about, fitted, own, given.audits, changed=changed)
         return fitted
+
+    def _learnable(self, task: TaskKey, examples: TrainingSet | None) -> TrainingSet | None:
+        if examples is None or not len(left_out := self._given.left_out.get(task, ())):
+            return examples
+        return examples.take(np.flatnonzero(~np.isin(examples.keys, left_out)))
 
     def _jumps(self, task: TaskKey, encoder: Encoder, labelled: Floats) -> Jumps | None:
         if not (self._graph and task in self._graph.rows.members):
@@ -160,7 +167,7 @@ class _Fitting:
             self._pair_counts = {}
             return replace(before, drift=DriftDetector.blank(), labels_to_renewal=0)
         pseudo = [renumbered(each, numbers, classes) for each in [given.state.pseudo.get(task)] if each]
-        if new := given.new.get(task):
+        if new := self._learnable(task, given.new.get(task)):
             latest = int(given.state.human[task].seen_at.max(initial=-1)) if task in given.state.human else -1
             before = evaluated(before, new, own, latest)
             for each in pseudo:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import sqlalchemy as sql
 from pydantic_core import to_json
@@ -62,6 +62,7 @@ class Ledger:
         self.in_memory = in_memory
         self.database = MemoryDatabase() if in_memory else Database(settings, create=create, migrate=create or migrate)
         self.settings_of = cache(settings.for_stream)
+        self.held_out_cache: dict[str, Any] = {}
         self.untrimmed_bytes: dict[tuple[str, bool], float] = {}
         """For `stores.chunks`, what this process has written since it last checked their limits."""
         self._layout: tuple[object, dict[str, list[tuple[Shard, int]]]] = None, {}

@@ -86,6 +86,13 @@ class LabelUpdate:
             return sample
         return self.change(sample.key)
 
+    def describe(self, sample: Sample) -> None:
+        """Let a label that was imported by id alone learn what its sample looks like."""
+        held = self.samples.get(sample.key)
+        if held and not (held.source or held.uri or held.text) and (sample.source or sample.uri or sample.text):
+            self.change(held.key)
+            held.source, held.time, held.uri, held.text = sample.source, sample.time, sample.uri, sample.text
+
     def delete(self, key: int) -> None:
         """Its request stays, so that the id is not bought again."""
         self.change(key).history = ()

@@ -62,6 +62,16 @@ class Cover(NamedTuple):
     covers_to: float
 
 
+class HeldOutSample(NamedTuple):
+    """Where a sample of the holdout set lies, and the `content` key of its features under one extractor."""
+
+    sample_id: str
+    source: str | None
+    time: float | None
+    end_time: float | None
+    content: int
+
+
 class LabelStore(Protocol):
     """The samples that have had a request or a label, and their features."""
 
@@ -80,6 +90,9 @@ class LabelStore(Protocol):
         """Return those that touch this range."""
 
     def held_out(self) -> list[int]: ...
+    def held_out_samples(self) -> Sequence[HeldOutSample]:
+        """Return those whose features have come."""
+
     def standing(self) -> Iterable[tuple[int, str, Target]]:
         """Return the key, task and label of each labelled sample that has a source."""
 

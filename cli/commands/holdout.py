@@ -102,7 +102,7 @@ def _hold_out(
     from ...messaging.file_publisher import check_file_labels, known_tasks, publish_file
     from ...messaging.publisher import Publisher
     from ...schemas.sample_input import to_samples
-    from ...stages.edits.holdout import propose
+    from ...stages.edits.holdout import add_features, propose
     from ...stages.edits.imports import GivenLabel
 
     settings, added = editor.ledger.settings, []
@@ -113,13 +113,15 @@ def _hold_out(
         if len(table) > limits.HOLDOUT or table["label"].null_count:
             problem = "a row has no label" if table["label"].null_count else f"it has over {limits.HOLDOUT:,} samples"
             raise LabelsieveError(f"{file}: {problem}; give only the rows to hold out, or name them with --split")
-        rows = to_samples(table)[0].select(["id", "label", "task", "unknown_classes"]).to_pydict().values()
+        samples, _ = to_samples(table)
+        rows = samples.select(["id", "label", "task", "unknown_classes"]).to_pydict().values()
         given = [
             GivenLabel(f"{file}, {place}", sample, label, task, None, tuple(unknown or ()))
             for place, sample, label, task, unknown in zip(table[PLACE].to_pylist(), *rows, strict=True)
         ]
         editor.ledger.register(stream, force=True)
         added.append(editor.edit(stream, partial(propose, given=given)))
+        editor.streams.run(stream, partial(add_features, samples=samples))
 
     with Publisher(stream, settings) as publisher:
         options: dict[str, Any] = {"split": split, "extractor": extractor, "take_labels": take_labels}

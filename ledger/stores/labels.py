@@ -16,8 +16,9 @@ from ...labeling.history import Sample
 from ...labeling.targets import Target, decode
 from ...learning.selection.candidates import Candidates
 from ...schemas.arrays import Floats, Keys, Mask
+from ...schemas.identity import content_keys
 from ...schemas.tasks import TaskKey
-from ...stages.ports import Cover, LabelRows
+from ...stages.ports import Cover, HeldOutSample, LabelRows
 from ..database.rows import is_in, scalars_in, upsert
 from ..database.tables import IS_HELD_OUT, SAME_KEY, features, labels
 from .records import SAMPLE_COLUMNS, SAMPLES, read_sample, sample_rows
@@ -27,7 +28,10 @@ _NAMES_A_QUERY = 500
 
 
 class SqlLabels:
-    def __init__(self, connection: Connection, stream: str) -> None:
+    """`held_out_cache` has each stream's `held_out_samples`, since reading their features for each pick is slow."""
+
+    def __init__(self, connection: Connection, stream: str, held_out_cache: dict[str, Any] | None = None) -> None:
+        self._held_out_cache = {} if held_out_cache is None else held_out_cache
         self._connection = connection
         self._stream = stream
         self._ours = labels.c.stream == stream
@@ -74,6 +78,17 @@ class SqlLabels:
 
     def held_out(self) -> list[int]:
         return list(self._connection.scalars(self._keys.where(IS_HELD_OUT)))
+
+    def held_out_samples(self) -> list[HeldOutSample]:
+        digest = sql.select(sql.func.count(), sql.func.sum(labels.c.revision)).where(self._ours, IS_HELD_OUT)
+        state, cached = tuple(self._connection.execute(digest).one()), self._held_out_cache.get(self._stream)
+        if not cached or cached[0] != state:
+            places = labels.c.sample_id, labels.c.source, labels.c.time, labels.c.end_time
+            query = sql.select(labels.c.task, features.c.extractor, features.c.width, features.c.data, *places)
+            rows = self._connection.execute(query.join_from(labels, features, SAME_KEY).where(self._ours, IS_HELD_OUT))
+            found = [HeldOutSample._make([*row[4:], _content(*row[:4])]) for row in rows]
+            cached = self._held_out_cache[self._stream] = state, found
+        return list(cached[1])
 
     def standing(self) -> list[tuple[int, str, Target]]:
         query = self._keys.add_columns(labels.c.task, labels.c.label).where(labels.c.source.is_not(None))
@@ -154,6 +169,10 @@ class SqlLabels:
                 yield LabelRows(
                     TaskKey.of(task, extractor), keys, ids, targets, origins, seen_at, sources, times, blocks
                 )
+
+
+def _content(task: str, extractor: str, width: int, data: bytes) -> int:
+    return int(content_keys(TaskKey.of(task, extractor), np.frombuffer(data, "<f4", width)[None])[0])
 
 
 def encode_blocks(blocks: Mapping[str, Floats]) -> tuple[str, list[bytes]]:

@@ -82,7 +82,7 @@ class _Transaction:
         rules = row.rules if row.rules and row.rules.settled else None
         self._journal = SqlJournal(connection, name, rules, has_topics=not ledger.in_memory)
         labels, requests, candidates = (
-            SqlLabels(connection, name),
+            SqlLabels(connection, name, ledger.held_out_cache),
             SqlRequests(connection, name),
             SqlCandidates(connection, name, row.pool),
         )

@@ -21,6 +21,7 @@ from ...learning.selection.select import AUDIT, Plan, select
 from ...learning.selection.skips import likely_skips
 from ...learning.selection.strategies.protocol import Strategy
 from ...schemas.arrays import Indices, Keys, Mask, no_indices
+from ..holdout_copies import holdout_copies
 from ..periods.covers import free_time
 from ..periods.stretches import usual_step
 from ..targets import as_targets
@@ -133,7 +134,7 @@ class Decider:
         scores, candidates = pool.scores(model), pool.all
         unlike = ~duplicates.near(scores, np.isin(candidates.rows.keys, open_keys), pool.free)
         is_covered = self._covered(candidates)
-        unlike &= ~is_covered
+        unlike &= ~(is_covered | holdout_copies(self.work, candidates.rows, candidates.contents))
         note_levels(self.work, candidates, scores)
         skips = self._likely_skips(scores)
         met = target_is_met(stats, settings.target_accuracy, settings.votes)

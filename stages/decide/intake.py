@@ -148,10 +148,7 @@ def _take_labelled(
         zip(samples_of(samples), *columns, strict=True)
     ):
         held = update.samples.get(sample.key)
-        if held and not (held.source or held.uri or held.text) and (sample.source or sample.uri or sample.text):
-            # A label that was imported by id alone learns here what its sample looks like.
-            update.change(held.key)
-            held.source, held.time, held.uri, held.text = sample.source, sample.time, sample.uri, sample.text
+        update.describe(sample)
         if label is None or (held and held.task != sample.task):
             continue
         if isinstance(meaning := meanings[sample.task, label, edition], BadRecord):

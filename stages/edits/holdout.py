@@ -5,12 +5,16 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from ...labeling.history import Act, held_out_label
+from ...learning.columns.stream_columns import Widths
+from ...learning.data.rows import Rows
+from ...learning.data.validation import contents_of
+from ...learning.selection.candidates import Candidates
 from ...schemas import limits
 from ...schemas.edits import Edit, Holdout
 from ...schemas.errors import LabelsieveError
 from ...schemas.identity import text_key
-from ...schemas.samples import DEFAULT_TASK
-from ..label_update import LabelUpdate
+from ...schemas.samples import DEFAULT_TASK, Samples, keep, rows_by_task, widths
+from ..label_update import LabelUpdate, samples_of
 from ..work import StreamWork
 from . import imports
 from .chunks import in_chunks
@@ -56,5 +60,28 @@ def apply(work: StreamWork, edit: Edit, change: Holdout) -> None:
     update.save()
     if was_learnt:
         work.stats.backlog = work.stats.backlog.but(relearn=True)
-    # A version that was fitted on these samples would beat any other on them.
-    work.note_removal(must_serve=was_learnt)
+    work.note_removal()
+
+
+def add_features(work: StreamWork, samples: Samples) -> None:
+    """Store the features of samples that have just joined the set.
+
+    They also come by their topic, but a version that is fitted before the job reads them must be judged too.
+    """
+    samples, _ = work.columns.read().encoded(samples, Widths(work.final_widths, work.stats.intake.widths))
+    fits = np.zeros(len(samples), bool)
+    for task, members in rows_by_task(samples).items():
+        fits[members] = widths(samples)[members] == work.final_widths.get(task)
+    if not len(samples := keep(samples, fits)):
+        return
+    rows, ones = Rows.of(samples), np.ones(len(samples), np.float32)
+    fields, seen_at = {name: samples[name] for name in ("uri", "text", "source")}, np.zeros(len(rows), np.int64)
+    candidates = Candidates(
+        rows, {task: {} for task in rows.members}, fields, contents_of(rows), seen_at, ones, ones, ones
+    )
+    update = LabelUpdate(work, rows.keys.tolist())
+    for sample in samples_of(candidates):
+        update.describe(sample)
+    update.add_features(candidates)
+    update.save()
+    work.note_removal()

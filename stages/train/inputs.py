@@ -9,6 +9,7 @@ import pyarrow as pa
 from ...features.sensor.families import families_of
 from ...labeling.classes import Classes
 from ...labeling.history import HELD_OUT
+from ...learning.data.validation import contents_of
 from ...learning.graph.context import BELIEF, PRIOR
 from ...learning.graph.graph import UNLABELLED
 from ...learning.models.model import Model
@@ -16,11 +17,13 @@ from ...learning.train import FitInput
 from ...learning.training.audits import Audited
 from ...learning.training.state import TaskClasses, TrainState
 from ...learning.training.training_set import Origin, TrainingSet
-from ...schemas.arrays import Doubles, Indices, find
+from ...schemas.arrays import Doubles, Indices, Keys, find, no_indices
 from ...schemas.identity import NO_KEY, text_keys
 from ...schemas.tasks import TaskKey
+from ..holdout_copies import holdout_copies
 from ..targets import as_arrays
 from ..work import StreamWork
+from .comparing import lone_rows
 
 
 def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
@@ -36,8 +39,23 @@ def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
     audited = Audited({key: each.labels for key, each in stats.audits.items() if each.label is not None}, stats.labels)
     recent, seen, relearn = work.shards.recent_rows(), stats.intake.samples, stats.backlog.relearn
     families = {task: families_of(task.extractor, width) for task, width in widths.items()}
+    left_out = {task: _copies_of_held_out(work, task, each) for task, each in human.items()}
+    relearn |= any(
+        np.isin(left_out.get(task, []), own.trained_on.human.keys).any() for task, own in previous.tasks.items()
+    )
     given = previous, state, human, new, recent, widths, classes, audited, seen, relearn
-    return FitInput(*given, work.settings, work.task_columns, families)
+    return FitInput(*given, work.settings, work.task_columns, families, left_out)
+
+
+def _copies_of_held_out(work: StreamWork, task: TaskKey, examples: TrainingSet) -> Keys:
+    if not (work.stats.review.holdout_samples and len(examples)):
+        return no_indices()
+    keys, sources, times = list(zip(*work.labels.places(), strict=True)) or ((), (), ())
+    places = find(np.array(keys, np.int64), examples.keys)
+    sources_by_row = text_keys(pa.array([*sources, None], pa.string()))[places]
+    rows = lone_rows(task, examples.keys, examples.own)
+    rows = replace(rows, ids=examples.ids, sources=sources_by_row, times=np.array([*times, None], np.float64)[places])
+    return examples.keys[holdout_copies(work, rows, contents_of(rows))]
 
 
 def _with_places(work: StreamWork, state: TrainState) -> TrainState:

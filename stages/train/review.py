@@ -10,20 +10,23 @@ from scipy.special import bdtr
 
 from ...labeling.stats import Gain, Review, Suspect
 from ...labeling.worth import Differences, gain_of
+from ...learning.data.validation import contents_of
 from ...learning.events.quality import EventQuality
 from ...learning.models.model import Model
 from ...learning.train import Fit
 from ...learning.training.contradictions import contradiction
-from ...schemas.arrays import Doubles, Floats, Mask, find
+from ...schemas.arrays import Doubles, Floats, Mask, find, no_indices
 from ...schemas.event_counts import EventCounts
-from ...schemas.identity import text_keys
+from ...schemas.identity import content_keys, text_keys
 from ...schemas.tasks import TaskKey
 from ..work import StreamWork
-from .comparing import labelled, recent_rows, said_by
+from .comparing import Labelled, labelled, recent_rows, said_by
 from .holdout_events import event_quality, recordings_among
 
 _CHANCE = 0.025
 """That a version which is as good is kept back: for its accuracy, for all its classes together, and for its events."""
+_UNLEARNT_SHARE = 0.95
+"""Events are compared only if the serving version has not learnt this much of the holdout set."""
 _GROWTH = 1.15
 """The gain is measured again once the labels have grown by this factor, so that it costs a small share of the fits."""
 _FEWEST_GROWTH = 1.3
@@ -33,7 +36,7 @@ _LABELS_COMPARED = 1_500
 def review(work: StreamWork, result: Fit, labels: int) -> tuple[Review, float | None]:
     """The stream's review if this fit of so many `labels` is published, and the fit's accuracy on the holdout set."""
     held, found = work.labels.held_out(), work.stats.review
-    new, serving, worse = _on_holdout(work, result.model, held)
+    new, serving, worse = _on_holdout(work, result, held)
     worse = None if work.stats.backlog.must_serve else worse
     will_serve = serving if worse else new
     is_fresh = found.gain and found.gain.after <= labels < _GROWTH * found.gain.after
@@ -52,15 +55,17 @@ class _HoldoutResult(NamedTuple):
     events: EventQuality | None = None
 
 
-def _on_holdout(work: StreamWork, model: Model, held: list[int]) -> tuple[_HoldoutResult, _HoldoutResult, str | None]:
+def _on_holdout(work: StreamWork, result: Fit, held: list[int]) -> tuple[_HoldoutResult, _HoldoutResult, str | None]:
     """Return how the new version and the serving one do, and why the new one is worse, if it is."""
-    serving, right, compared = work.versions.serving() if held else model, [], []
+    model, right, compared = result.model, [], []
+    serving = work.versions.serving() if held else model
     held_out = list(labelled(work, held, list(model.tasks)))
     for own in held_out:
         if (said := said_by(work, model, own.rows).get(own.task)) is not None:
             right.append(~(mistakes := own.mistakes(said)).any(axis=1))
             if (before := said_by(work, serving, own.rows).get(own.task)) is not None:
-                compared.append((own.task, mistakes, own.mistakes(before)))
+                fair = ~_was_learnt(serving, own, result)
+                compared += [(own.task, mistakes[fair], own.mistakes(before)[fair])] if fair.any() else []
     recordings = list(recordings_among(work, held_out))
     new = _HoldoutResult(float(np.concatenate(right).mean()) if right else None, event_quality(work, model, recordings))
     if not compared:
@@ -68,8 +73,22 @@ def _on_holdout(work: StreamWork, model: Model, held: list[int]) -> tuple[_Holdo
     new_wrong = np.concatenate([own.any(axis=1) for _, own, _ in compared])
     old_wrong = np.concatenate([other.any(axis=1) for _, _, other in compared])
     old = _HoldoutResult(1 - float(old_wrong.mean()), event_quality(work, serving, recordings))
-    reasons = chain(_shortfalls(work, new_wrong, old_wrong, compared), _event_shortfalls(new.events, old.events))
+    reasons = _shortfalls(work, new_wrong, old_wrong, compared)
+    if len(old_wrong) >= _UNLEARNT_SHARE * sum(len(each.rows) for each in held_out):
+        reasons = chain(reasons, _event_shortfalls(new.events, old.events))
     return new, old, next(reasons, None)
+
+
+def _was_learnt(serving: Model, held_out: Labelled, result: Fit) -> Mask:
+    """Return the held-out rows that a version was fitted on, or on a copy of. It would beat any other on them."""
+    learnt, examples = serving.tasks[held_out.task].trained_on.human.keys, result.state.human.get(held_out.task)
+    contents = content_keys(held_out.task, examples.own[np.isin(examples.keys, learnt)]) if examples else no_indices()
+    is_copy = np.isin(contents_of(held_out.rows), contents)
+    # Where equal rows are common, the new version has learnt them too.
+    if examples and is_copy.any():
+        kept = np.isin(examples.keys, result.model.tasks[held_out.task].trained_on.human.keys)
+        is_copy &= ~np.isin(contents_of(held_out.rows), content_keys(held_out.task, examples.own[kept]))
+    return np.isin(held_out.rows.keys, learnt) | is_copy
 
 
 def _event_shortfalls(new: EventQuality | None, old: EventQuality | None) -> Iterator[str]:

@@ -10,9 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
-from labelsieve import LabelsieveError, Sieve, load_model
+from labelsieve import LabelsieveError, Predictor, Sieve, load_model
 from labelsieve.learning.data.storage import pack, unpack
-from labelsieve.learning.models.predictor import Predictor
 from labelsieve.monitoring.report.page import write_report
 from labelsieve.schemas.codecs.mapping import own_message
 from labelsieve.schemas.codecs.protobuf import ProtobufCodec

@@ -5,8 +5,8 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from labelsieve import Predictor
 from labelsieve.learning.data.storage import pack, unpack
-from labelsieve.learning.models.predictor import Predictor
 from labelsieve.learning.models.softmax_fit import fit_softmax
 from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.errors import LabelsieveError

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from labelsieve import SensorFeatures, Sieve
-from labelsieve.learning.models.predictor import Predictor
+from labelsieve import Predictor, SensorFeatures, Sieve
 from labelsieve.pipelines.replay.replay import calibration_error
 from tests.learning.worlds import families, learn, points
 

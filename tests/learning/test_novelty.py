@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from labelsieve import Sieve
-from labelsieve.learning.models.predictor import Predictor
+from labelsieve import Predictor, Sieve
 from tests.learning.worlds import learn, points
 
 JUNK = {

@@ -8,9 +8,8 @@ import onnxruntime
 import pyarrow as pa
 import pytest
 
-from labelsieve import Sieve
+from labelsieve import Predictor, Sieve
 from labelsieve.learning.export.onnx_model import to_onnx
-from labelsieve.learning.models.predictor import Predictor
 from labelsieve.schemas.errors import LabelsieveError
 from tests.learning.worlds import learn, points
 from tests.operators.support import command, teach, words

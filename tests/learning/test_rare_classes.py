@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from labelsieve import Predictor
 from labelsieve.learning.data.storage import pack, unpack
-from labelsieve.learning.models.predictor import Predictor
 from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.errors import LabelsieveError
 from tests.learning.worlds import CENTRES, accuracy, learn, points

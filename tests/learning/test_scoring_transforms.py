@@ -2,7 +2,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.testing.util import assert_that, equal_to
 
-from labelsieve.learning.models.predictor import Predictor
+from labelsieve import Predictor
 from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.events import Batch, Piece
 from labelsieve.schemas.sample_input import to_samples

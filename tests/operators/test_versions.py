@@ -2,6 +2,7 @@
 
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from labelsieve.monitoring.metrics import metrics_text
@@ -88,6 +89,38 @@ def test_a_worse_version_is_kept_back_until_it_is_promoted(job):
     assert "kept back" not in words(job, "status")
 
 
+@pytest.mark.parametrize("learnt", [0, 3])
+def test_the_first_version_after_a_set_is_added_is_judged_on_it(job, tmp_path, learnt):
+    samples, truth = blobs(150, first=10_000)
+    asked = [each for each in blobs(100)[0] if each["id"] in exported(job)][:learnt]
+    rows = with_labels(samples + asked, truth | job.truth)
+    (tmp_path / "holdout.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    command(job, "holdout", "add", tmp_path / "holdout.jsonl")
+    wrong = [f"{name},{SWAPPED[job.truth[name]]}" for name in exported(job)]
+    (tmp_path / "bad.csv").write_text("\n".join(["id,label", *wrong]))
+    command(job, "labels", "import", tmp_path / "bad.csv")
+    job.restart()
+    job.run()
+    assert as_json(job, "models", "list")[-1]["state"] == "kept back"
+
+
+def test_copies_of_held_out_samples_are_neither_bought_nor_learnt(job, tmp_path):
+    samples, truth = hold_out(job)
+    copies = [each | {"id": f"copy of {each['id']}"} for each in with_labels(samples, truth)]
+    job.publish([*copies[:50], *(each | {"label": None} for each in copies[50:])], "copies")
+    job.run()
+    assert not [each for each in job.requests if each["sample_id"].startswith("copy")]
+
+    def learnt():
+        command(job, "models", "export", "--out", tmp_path / "m")
+        return sum(each.startswith("copy") for each in pq.read_table(tmp_path / "m/labels.parquet")["id"].to_pylist())
+
+    assert learnt() == 0
+    command(job, "holdout", "remove", "--all")
+    job.run()
+    assert learnt() == 50
+
+
 @pytest.mark.parametrize("edit", [("classes", "merge", "cat", "--into", "bee"), ("labels", "erase", "--id", "s1")])
 @pytest.mark.slow
 def test_the_first_fit_after_an_edit_serves(job, edit):
@@ -140,7 +173,7 @@ def test_compare_names_the_classes_and_the_better_version(job):
 
 
 def test_status_ends_in_advice(make_job):
-    job = make_job(rate=0.3)
+    job = make_job(rate=0.3, audit_share=0.05)
     teach(job, 1, spread=0.2)
     assert "oo early to tell" in words(job, "status")
     teach(job, 7, first=1, spread=0.2)

@@ -1,0 +1,52 @@
+"""Finds the samples that are held out in all but their ids. Buying or learning them would flatter the model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ..learning.data.rows import Rows
+from ..schemas.arrays import Doubles, Indices, Keys, Mask
+from ..schemas.extraction import FIRST_DATE
+from ..schemas.identity import text_key
+from .periods.covers import lengths_of, merged, recordings_of
+from .ports import HeldOutSample
+from .work import StreamWork
+
+_ROUNDING = 1e-5
+
+
+def holdout_copies(work: StreamWork, rows: Rows, contents: Keys) -> Mask:
+    """Return the rows that have the features of a held-out sample, or share time with one in the same recording."""
+    if not (work.stats.review.holdout_samples and (held := work.labels.held_out_samples())):
+        return np.zeros(len(rows), bool)
+    return np.isin(contents, _telling_contents(held)) | _in_held_out_time(work, rows, held)
+
+
+def _telling_contents(held: Sequence[HeldOutSample]) -> list[int]:
+    """Where most vectors recur, as in a table of a few categories, equal rows are no copies. They are all there is."""
+    counts = Counter(each.content for each in held)
+    return list(counts) if 2 * list(counts.values()).count(1) >= len(counts) else []
+
+
+def _in_held_out_time(work: StreamWork, rows: Rows, held: Sequence[HeldOutSample]) -> Mask:
+    found, ends = np.zeros(len(rows), bool), rows.times + lengths_of(rows)
+    ranges: defaultdict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
+    recordings = recordings_of(work.chunks, [(each.sample_id, each.end_time) for each in held])
+    for each, recording in zip(held, recordings, strict=True):
+        # Two files whose clocks both start at zero may give a source the same name, and be different recordings.
+        if each.source is not None and each.time is not None and (recording or each.time >= FIRST_DATE):
+            ranges[text_key(each.source), recording].append((each.time, each.end_time or each.time + 3 * _ROUNDING))
+    for (source, recording), own in ranges.items():
+        places = np.flatnonzero(rows.sources == source)
+        starts, stops = np.array(merged(own)).T
+        before = np.searchsorted(starts, ends[places] - _ROUNDING) - 1
+        places = places[(before >= 0) & (stops[before] > rows.times[places] + _ROUNDING)]
+        found[_of_recording(work, rows.ids, ends, places, recording) if recording else places] = True
+    return found
+
+
+def _of_recording(work: StreamWork, ids: pa.Array, ends: Doubles, places: Indices, recording: str) -> Indices:
+    windows = list(zip(ids.take(places).to_pylist(), ends[places].tolist(), strict=True))
+    return places.compress([each == recording for each in recordings_of(work.chunks, windows)])
