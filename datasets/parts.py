@@ -1,7 +1,9 @@
 """One table in a folder of parts, as Spark, Hive and Hugging Face write it."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,6 +17,7 @@ from .text import suffix_of
 
 PARQUET = (".parquet", ".pq", ".parq")
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+_SINK_LOG = "_spark_metadata"
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _SPLIT = re.compile(r"(?:^|[/.])(train|validation|valid|val|dev|test)(?:-\d+-of-\d+[^/]*$|/|\.\w+$)")
 
@@ -37,21 +40,59 @@ def in_natural_order(paths: Iterable[Path]) -> list[Path]:
 
 
 def parts_in(folder: Path) -> list[Path]:
-    if not (parts := list(_parts_under(folder))):
+    """Return the files of the table in a folder, in order."""
+    parts = list(_parts_under(folder, _committed_above(folder)))
+    if not parts:
         raise LabelsieveError(f"{folder}: holds neither samples.parquet nor Parquet parts; name the files to read")
     return parts
 
 
-def _parts_under(folder: Path) -> Iterator[Path]:
-    for path in in_natural_order(folder.iterdir()):
+def _committed_above(folder: Path) -> set[str] | None:
+    """Look for the log of a table that the folder is a part of. Return the parts that it has committed, if any."""
+    for above in folder.resolve().parents:
+        # Credentials may reach no further than the folder, and the top of a store is no folder at all.
+        with suppress(OSError, ValueError):
+            for name, kind in _LOGS.items():
+                if (above / name).is_dir():
+                    _refuse(above, kind)
+            if (above / "metadata").is_dir() and any((above / "metadata").glob("*.metadata.json*")):
+                _refuse(above, "Iceberg")
+            if (above / _SINK_LOG).is_dir():
+                return _committed(above / _SINK_LOG)
+    return None
+
+
+def _refuse(table: Path, kind: str) -> None:
+    raise LabelsieveError(
+        f"{table}: a {kind} table keeps the parts of its deleted rows too; export it as plain Parquet"
+    )
+
+
+def _committed(log: Path) -> set[str]:
+    """Return the names of the parts in the log of a Spark streaming sink. Others are left over from failed tries."""
+    names = set()
+    for batch in (each for each in log.iterdir() if re.fullmatch(r"\d+(\.compact)?", each.name)):
+        try:
+            entries = [json.loads(line) for line in batch.read_text(encoding="utf-8").splitlines()[1:] if line]
+            names |= {unquote(each["path"]).rpartition("/")[2] for each in entries if each["action"] == "add"}
+        except (ValueError, LookupError, TypeError):
+            raise LabelsieveError(f"{batch}: this log of a Spark streaming sink cannot be read") from None
+    return names
+
+
+def _parts_under(folder: Path, committed: set[str] | None) -> Iterator[Path]:
+    paths = in_natural_order(folder.iterdir())
+    if any(path.name == _SINK_LOG for path in paths):
+        committed = _committed(folder / _SINK_LOG)
+    for path in paths:
         if kind := _LOGS.get(path.name, "Iceberg" if path.name.endswith(".metadata.json") else None):
-            raise LabelsieveError(
-                f"{folder}: a {kind} table keeps the parts of its deleted rows too; export it as plain Parquet"
-            )
+            _refuse(folder, kind)
         if path.name.startswith(".") or (path.name.startswith("_") and "=" not in path.name):
             continue
         if path.is_dir():
-            yield from _parts_under(path)
+            yield from _parts_under(path, committed)
+        elif committed is not None and path.name not in committed:
+            continue
         elif is_parquet(path) or (path.name.startswith("part-") and path.suffix != ".crc" and path.stat().st_size):
             yield path
 

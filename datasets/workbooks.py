@@ -1,46 +1,63 @@
 """An Excel workbook's table, as the rows that a CSV of it would have."""
 
 import datetime
+import re
 import warnings
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from tempfile import TemporaryFile
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 from ..schemas.errors import LabelsieveError
 from .columns import listed
 from .delimited import FILLER, Sheet
 from .headers import HEAD_ROWS, PREAMBLE_ROWS, Header, Row, header_place, preamble_length
+from .sheet_cells import SheetCells
 
 WORKBOOKS = (".xlsx", ".xlsm")
+_STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/")
+_USUAL = rb"http://schemas.openxmlformats.org/\1/2006/"
 
 
 @contextmanager
 def open_workbook(path: Path, expected: Collection[str], header_row: int | None, name: str | None) -> Iterator[Sheet]:
     """The sheet of this name, or else the only visible one that holds a table."""
     with open_sheets(path, name) as sheets:
-        yield _table(path, _rows(_only_table(path, sheets)), expected, header_row)
+        (sheet := _only_table(path, sheets)).check_calculated()
+        yield _table(path, _rows(sheet), expected, header_row)
 
 
 @contextmanager
-def open_sheets(path: Path, name: str | None) -> Iterator[list[Any]]:
+def open_sheets(path: Path, name: str | None) -> Iterator[list[SheetCells]]:
     """The sheet of this name, or else the visible ones."""
     from openpyxl import load_workbook
 
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as given, _in_usual_form(given) as file, ZipFile(file) as archive:
             with warnings.catch_warnings(action="ignore"):
                 book = load_workbook(file, read_only=True, data_only=True)
             with closing(book):
-                for sheet in (sheets := _chosen(path, book.worksheets, name)):
-                    # Some programs state a sheet's size wrongly, which would hide rows.
-                    sheet.reset_dimensions()
-                yield sheets
+                yield [SheetCells(path, archive, sheet) for sheet in _chosen(path, book.worksheets, name)]
     except (BadZipFile, KeyError, ValueError, SyntaxError, EOFError, zlib.error) as error:
         raise LabelsieveError(f"{path}: not an Excel workbook, or a damaged or locked one ({error!s:.200})") from None
+
+
+@contextmanager
+def _in_usual_form(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Yield the workbook, or if it is Strict Open XML, a copy with the only namespaces that openpyxl knows."""
+    with ZipFile(file) as archive:
+        if b"purl.oclc.org/ooxml" not in archive.read("_rels/.rels"):
+            yield file
+            return
+        with TemporaryFile() as copy:
+            with ZipFile(copy, "w") as usual:
+                for name in archive.namelist():
+                    usual.writestr(name, _STRICT.sub(_USUAL, archive.read(name)))
+            yield copy
 
 
 def _chosen(path: Path, sheets: list[Any], name: str | None) -> list[Any]:
@@ -51,7 +68,7 @@ def _chosen(path: Path, sheets: list[Any], name: str | None) -> list[Any]:
     return found
 
 
-def _only_table(path: Path, sheets: list[Any]) -> Any:
+def _only_table(path: Path, sheets: list[SheetCells]) -> SheetCells:
     heads = {sheet: list(islice(_rows(sheet), HEAD_ROWS)) for sheet in sheets}
     tables = [sheet for sheet, rows in heads.items() if sum(sum(map(bool, row.cells)) > 1 for row in rows) > 1]
     if not (found := tables or [sheet for sheet, rows in heads.items() if rows]):
@@ -77,9 +94,9 @@ def _table(path: Path, rows: Iterator[Row], expected: Collection[str], header_ro
     return Sheet(Row(line, [name.strip() for name in names]), Header(path, names).rows_under(filled))
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: SheetCells) -> Iterator[Row]:
     """Those with anything in them, up to their last cell that has."""
-    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+    for line, values in enumerate(sheet.rows(), 1):
         cells = list(map(_text, values))
         while cells and not cells[-1].strip():
             cells.pop()
@@ -92,6 +109,9 @@ def _text(value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return str(value).upper()
+    if type(value) is datetime.date:
+        # Other cells of its column may have a time of day.
+        return f"{value} 00:00:00"
     if isinstance(value, datetime.timedelta):
         return str(value.total_seconds())
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:

@@ -120,6 +120,7 @@ def _embed(
         folder_labels=folder_labels,
         model=video.model,
         device=video.device,
+        precision=video.precision,
     )
     made = make_video_dataset(files, folder, plan, show)
     return made.left_out + Counter({"files that could not be read, or not to the end": made.bad_files})

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 from ..ledger.ledger import Ledger
 from ..ledger.stores.streams import SqlStreams
-from ..schemas.errors import LabelsieveError, NotAuthorized
+from ..schemas.errors import EditsMissing, LabelsieveError, NotAuthorized
 from ..schemas.records import INPUT_TOPICS
 from ..stages.edits.apply import Proposal, make_edit
 from .journal import send_edits
@@ -32,6 +32,9 @@ class Editor:
                 raise LabelsieveError("the job has never read these topics; check --bootstrap-servers and topic_prefix")
             with suppress(NotAuthorized):
                 recover(self.topics, self.streams, 1, must_read=False)
+        except EditsMissing:
+            self.__exit__()
+            raise
         except LabelsieveError as error:
             self._give_up(error)
 

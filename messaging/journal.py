@@ -1,10 +1,11 @@
 """Sends edits to their topic, and takes erased samples out of the local topics."""
 
+import uuid
 from collections.abc import Collection
 from functools import partial
 
 from ..ledger.ledger import Ledger
-from ..ledger.stores import journal
+from ..ledger.stores import journal, offsets
 from ..schemas.edits import Edit, Erasure
 from ..schemas.events import Message, Record
 from ..schemas.records import INPUT_TOPICS, RAW_TOPICS, Topic
@@ -21,8 +22,14 @@ def send_edits(ledger: Ledger, topics: Topics) -> None:
             ends = topics.ends(topics.partitions(*INPUT_TOPICS))
             journal.set_ends(ledger, {str(each): end for each, end in ends.items()})
         else:
-            topics.send([Message(Topic.EDITS, edit.stream.encode(), edit.model_dump_json().encode()) for edit in edits])
+            # No two records share a key, so that compaction keeps them all.
+            sent = [Message(Topic.EDITS, uuid.uuid4().hex.encode(), edit.model_dump_json().encode()) for edit in edits]
+            new_ends = topics.send(sent)
             journal.note_sent(ledger, edits)
+            known = offsets.known_offsets(ledger, list(new_ends))
+            offsets.note_known(
+                ledger, {each: end for each, end in new_ends.items() if known.get(each) == end - len(sent)}
+            )
 
 
 def finish_erasures(ledger: Ledger, topics: Topics, ids: Collection[str]) -> set[int]:

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..ledger.stores import offsets, outbox
 from ..ledger.stores.streams import SqlStreams
 from ..schemas.edits import Edit
-from ..schemas.errors import NotAuthorized
+from ..schemas.errors import EditsMissing, NotAuthorized
 from ..schemas.identity import parse_request_id, stream_tag, text_key
 from ..schemas.partition import Partition
 from ..schemas.records import LabelRequest, Topic, VersionNote
@@ -24,10 +24,13 @@ _log = logging.getLogger(__name__)
 _REQUEST, _NOTE = TypeAdapter(LabelRequest), TypeAdapter(VersionNote)
 
 
-def recover(topics: Topics, streams: SqlStreams, shard_count: int, *, must_read: bool = True) -> None:
+def recover(
+    topics: Topics, streams: SqlStreams, shard_count: int, *, must_read: bool = True, may_lack_edits: bool = False
+) -> None:
     """The ledger notes how far it knows these topics, so there is nothing to read unless it crashed or was restored.
 
     With `must_read`, requests that this user may not read count as lost. Otherwise it raises NotAuthorized.
+    Edits that are lost raise EditsMissing, unless it `may_lack_edits`.
     """
     ledger, partitions = streams.ledger, topics.partitions(*offsets.RECOVERED_TOPICS)
     known, ends = offsets.known_offsets(ledger, partitions), topics.ends(partitions)
@@ -37,6 +40,9 @@ def recover(topics: Topics, streams: SqlStreams, shard_count: int, *, must_read:
     if truncated := [each for each, at in known.items() if at > ends[each]]:
         offsets.forget_known(ledger, truncated)
         known = {each: at for each, at in known.items() if each not in truncated}
+    dropped_edits = sum(max(starts[each] - known[each], 0) for each in known if each.topic == Topic.EDITS)
+    if dropped_edits and not may_lack_edits:
+        raise EditsMissing(f"up to {dropped_edits:,} edits")
     # A version that is lost costs no money.
     bought = [each for each in known if each.topic == Topic.LABEL_REQUESTS]
     lost = {each: max(starts[each] - known[each], 0) for each in bought}
@@ -44,12 +50,13 @@ def recover(topics: Topics, streams: SqlStreams, shard_count: int, *, must_read:
     found: Counter[Topic] = Counter()
     # A rollback needs the version numbers, and a request needs to know what was erased after it.
     for topic, parse, take_back in _STEPS:
+        options = {"may_skip": may_lack_edits} if topic == Topic.EDITS else {}
         try:
             for stream, records in _read(
                 topics, {p: at for p, at in positions.items() if p.topic == topic}, ends, parse
             ):
                 ledger.register(stream, ledger.settings_of(stream).shards or shard_count, force=True)
-                found[topic] += streams.run(stream, partial(take_back, found=records))
+                found[topic] += streams.run(stream, partial(take_back, found=records, **options))
         except NotAuthorized:
             if topic == Topic.EDITS or not must_read:
                 raise

@@ -37,6 +37,17 @@ class LogTruncated(LabelsieveError):
     """Kafka lost records that had been read, so their offsets may now hold others."""
 
 
+class EditsMissing(LabelsieveError):
+    """The ledger lacks edits that their topic no longer holds."""
+
+    def __init__(self, which: str) -> None:
+        super().__init__(
+            f"the ledger lacks {which}, which retention or compaction has dropped from the edits topic. An erasure or a"
+            " correction may be undone, so nothing is bought or served. Restore a newer backup, or run"
+            " `labelsieve accept-gap` and then make those edits again"
+        )
+
+
 class NotAuthorized(LabelsieveError):
     """Kafka's access rules refuse this user a topic."""
 

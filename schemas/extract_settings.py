@@ -71,6 +71,9 @@ class VideoSettings(BaseModel):
     every: float = Field(1, ge=0, description="Seconds from one sample to the next. With 0, each frame is one.")
     model: str = Field(IMAGE_MODEL, description="A model on Hugging Face, or its folder.")
     device: str | None = Field(None, description="PyTorch's device. Unset, `cuda` if there is one.")
+    precision: Literal["float32", "bfloat16", "float16"] | None = Field(
+        None, description="`float32`, `bfloat16` or `float16`. Unset, the device's quickest."
+    )
     prefixes: tuple[str, ...] = Field((), description="The folders or buckets in which a frame's `uri` may lie.")
 
     @field_validator("prefixes")

@@ -19,4 +19,4 @@ class RawRecipe(BaseModel):
         if sensor and stored and not sensor.channels:
             sensor = sensor.model_copy(update={"channels": stored.channels})
         # The device and the folders are those of the job's machine.
-        return cls(sensor=sensor, video=video and VideoSettings(every=video.every, model=video.model))
+        return cls(sensor=sensor, video=video and video.model_copy(update={"device": None, "prefixes": ()}))

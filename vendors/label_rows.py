@@ -1,6 +1,5 @@
 """The rows of a file of labels or answers, in any format and from any tool, with their cells by field."""
 
-import datetime
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -236,9 +235,10 @@ def _from_workbook(path: Path, columns: Columns) -> Iterator[_Table]:
     sheets = []
     with open_sheets(path, columns.sheet) as visible:
         for sheet in visible:
-            rows = [list(map(_value_of, cells)) for cells in sheet.iter_rows()]
+            rows = list(sheet.rows())
             lines = [columns.header_row] if columns.header_row else range(1, len(rows) + 1)
             if line := next((n for n in lines if n <= len(rows) and _heads(path, _texts(rows[n - 1]), columns)), None):
+                sheet.check_calculated()
                 sheets.append((sheet.title, rows, line))
     if not sheets:
         raise LabelsieveError(f"{path}: no sheet has {_NEEDS}; {_ADVICE}")
@@ -251,12 +251,6 @@ def _from_workbook(path: Path, columns: Columns) -> Iterator[_Table]:
             if any(cell is not None for cell in cells) and cells != names
         )
         yield _under_header(path, _texts(names), below)
-
-
-def _value_of(cell: Any) -> Any:
-    """A workbook keeps a date as its midnight, and only the format tells the two apart."""
-    is_midnight = isinstance(cell.value, datetime.datetime) and cell.value.time() == datetime.time()
-    return cell.value.date() if is_midnight and "h" not in cell.number_format.lower() else cell.value
 
 
 def _texts(cells: list[Any]) -> list[str]:

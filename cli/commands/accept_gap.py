@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from ...schemas.errors import EditsMissing
 from ...schemas.records import INPUT_TOPICS, Topic
 from ...schemas.settings import Settings
 from ..console import say
@@ -35,10 +36,17 @@ def accept_gap(
             if not dry_run:
                 accept(ledger, gap)
             say(f"{'Missing' if dry_run else 'Accepted the loss of'} {gap}{', which were truncated' * gap.truncated}.")
-        recover(topics, SqlStreams(ledger), 1)
+        lacks_edits = False
+        try:
+            recover(topics, SqlStreams(ledger), 1)
+        except EditsMissing:
+            lacks_edits = True
+            if not dry_run:
+                recover(topics, SqlStreams(ledger), 1, may_lack_edits=True)
+            say(f"{'Missing' if dry_run else 'Accepted the loss of'} edits that were made since the ledger's backup.")
         if lost := lost_outputs(ledger, accept=not dry_run):
             say(f"{'Missing' if dry_run else 'Accepted the loss of'} {lost:,} requests that the ledger may not know.")
-    if not (gaps or lost):
+    if not (gaps or lost or lacks_edits):
         say("There is no gap.")
     elif any(gap.partition.topic == Topic.LABELS for gap in gaps):
         say("Answers were lost. Their requests stay open, and the vendor can send the answers again.")

@@ -57,7 +57,9 @@ class Encoder:
         size = self.batch_size
         vectors = np.concatenate([self._embed(pictures[at : at + size]) for at in range(0, len(pictures), size)])
         if self.precision != "float32" and not np.isfinite(vectors).all():
-            raise LabelsieveError(f"the image model overflows in {self.precision}; give the precision float32")
+            raise LabelsieveError(
+                f"the image model overflows in {self.precision}; set `video.precision` or --precision to float32"
+            )
         return vectors
 
     def _load(self, model: str | Path) -> None:

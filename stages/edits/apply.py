@@ -19,6 +19,7 @@ from ...schemas.edits import (
     Retraction,
     Rollback,
 )
+from ...schemas.errors import EditsMissing
 from ..decide.intake import take_shortlists
 from ..work import StreamWork
 from . import classes, controls, erasure, holdout, imports, periods, removal, retraction
@@ -36,14 +37,16 @@ def make_edit(work: StreamWork, propose: Proposal[_Result]) -> _Result:
     return result
 
 
-def recover_edits(work: StreamWork, found: Iterable[Edit]) -> int:
-    """Returns how many the ledger lacked.
+def recover_edits(work: StreamWork, found: Iterable[Edit], *, may_skip: bool = False) -> int:
+    """Return how many the ledger lacked. A gap in their numbers raises EditsMissing, unless it `may_skip` that.
 
     All apply at once. Each is about the records below its offsets, and knows those when they are read again.
     """
     count = 0
     for edit in found:
         if not work.journal.has(edit):
+            if (missing := edit.number - work.stats.controls.edition - 1) > 0 and not may_skip:
+                raise EditsMissing(f"{missing:,} of the edits of the stream {work.name!r}")
             _prepare(work)
             _apply(work, edit, sent=True)
             count += 1

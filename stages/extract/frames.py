@@ -22,7 +22,9 @@ _NAMES_KEPT = 100_000
 
 class FrameEmbedder:
     def __init__(self, settings: VideoSettings) -> None:
-        self._features = VideoFeatures(settings.model, device=settings.device, every=settings.every)
+        self._features = VideoFeatures(
+            settings.model, device=settings.device, precision=settings.precision, every=settings.every
+        )
         self.batch_size = self._features.batch_size
         self._prefixes = settings.prefixes
         self._taken: dict[str, None] = {}

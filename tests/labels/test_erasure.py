@@ -5,6 +5,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from kafka import KafkaConsumer
 
 from labelsieve.ledger.database import sqlite
 from labelsieve.messaging.topics.local import LocalTopics
@@ -81,6 +82,43 @@ def test_no_command_needs_repeating_after_a_restore(make_job, tmp_path):
     job.run()
     assert (exported(job), job.requests, is_gone(job)) == (labels, asked, True)
     assert sorted(job.versions[-1]["classes"]["default"]) == ["bee", "cat", "elk", "emmet"]
+
+
+@pytest.mark.parametrize("loss", ["position = 0", "1"], ids=["compaction", "retention"])
+def test_a_restored_job_stops_at_edits_that_are_lost(make_job, tmp_path, loss):
+    job = make_job(rate=0)
+    job.publish(private())
+    job.run()
+    copy_database(ledger := job.settings.home / "ledger.db", tmp_path / "backup.db")
+    command(job, "labels", "erase", "--source", "ward")
+    command(job, "pause")
+    job.restart()
+    copy_database(tmp_path / "backup.db", ledger)
+    with closing(sqlite3.connect(job.settings.home / "topics.db")) as topics, topics:
+        topics.execute(f"DELETE FROM records WHERE topic = 'labelsieve.edits' AND {loss}")
+        topics.execute("UPDATE topics SET start = 2 WHERE name = 'labelsieve.edits' AND ?", [loss == "1"])
+    for act in job.run, lambda: command(job, "resume"):
+        with pytest.raises(LabelsieveError, match="retention or compaction has dropped"):
+            act()
+    assert "Accepted the loss of edits" in command(job, "accept-gap")
+    job.restart()
+    job.run()
+
+
+@pytest.mark.kafka
+def test_no_two_edits_share_a_key_for_compaction_to_drop(make_job, on_kafka):
+    job = make_job(rate=0, **on_kafka)
+    job.publish(private())
+    job.run()
+    for name in "pause", "resume":
+        command(job, name)
+    consumer = KafkaConsumer(
+        f"{on_kafka['topic_prefix']}edits",
+        bootstrap_servers=on_kafka["bootstrap_servers"],
+        auto_offset_reset="earliest",
+    )
+    with closing(consumer):
+        assert next(consumer).key != next(consumer).key
 
 
 def test_unread_records_dead_letters_and_refused_messages_are_reached(make_job):

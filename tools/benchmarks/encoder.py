@@ -10,8 +10,9 @@ import time
 
 import numpy as np
 from PIL import Image
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_digits, load_sample_image
 
+from labelsieve import Predictor, Sieve
 from labelsieve.features.video.encoder import Encoder
 from labelsieve.schemas.extraction import IMAGE_MODEL
 
@@ -20,6 +21,22 @@ def crops(count: int) -> list[Image.Image]:
     photos = [load_sample_image(name) for name in ("china.jpg", "flower.jpg")]
     corners = np.random.default_rng(0).integers(0, (180, 320), (count, 2))
     return [Image.fromarray(photos[n % 2][y : y + 240, x : x + 320]) for n, (y, x) in enumerate(corners)]
+
+
+def changed_predictions(model: str, device: str) -> None:
+    """Fit on 150 handwritten digits in float32, and predict 450 others in both precisions."""
+    digits = load_digits()
+    images = [Image.fromarray((each * 15).astype(np.uint8)).convert("RGB") for each in digits.images[:600]]
+    encoders = (Encoder(model, device, precision) for precision in ("float32", "bfloat16"))
+    exact, short = (each.embed(list(map(each.shrunk, images))) for each in encoders)
+    sieve = Sieve(rate=0)
+    sieve.ask(exact[:150], label=digits.target[:150].astype(str))
+    one, other = (np.array(Predictor(sieve.model).predict(each[150:])) for each in (exact, short))
+    truth, moved = digits.target[150:600].astype(str), np.linalg.norm(exact - short, axis=1)
+    print(
+        f"features differ by up to {(moved / np.linalg.norm(exact, axis=1)).max():.1%}; {(one != other).sum()} of"
+        f" {len(one)} predictions change; accuracy {(one == truth).mean():.1%} and {(other == truth).mean():.1%}"
+    )
 
 
 def main() -> None:
@@ -43,6 +60,7 @@ def main() -> None:
             f"{precision}: {1e3 * seconds / len(images):.3g} ms a picture, {floor / seconds:.2f} × as fast, "
             f"cosine {cosines.mean():.4f} (least {cosines.min():.4f})"
         )
+    changed_predictions(given.model, given.device)
 
 
 if __name__ == "__main__":
