@@ -84,7 +84,7 @@ def test_no_command_needs_repeating_after_a_restore(make_job, tmp_path):
     assert sorted(job.versions[-1]["classes"]["default"]) == ["bee", "cat", "elk", "emmet"]
 
 
-@pytest.mark.parametrize("loss", ["position = 0", "1"], ids=["compaction", "retention"])
+@pytest.mark.parametrize("loss", ["compaction", "retention"])
 def test_a_restored_job_stops_at_edits_that_are_lost(make_job, tmp_path, loss):
     job = make_job(rate=0)
     job.publish(private())
@@ -94,9 +94,11 @@ def test_a_restored_job_stops_at_edits_that_are_lost(make_job, tmp_path, loss):
     command(job, "pause")
     job.restart()
     copy_database(tmp_path / "backup.db", ledger)
-    with closing(sqlite3.connect(job.settings.home / "topics.db")) as topics, topics:
-        topics.execute(f"DELETE FROM records WHERE topic = 'labelsieve.edits' AND {loss}")
-        topics.execute("UPDATE topics SET start = 2 WHERE name = 'labelsieve.edits' AND ?", [loss == "1"])
+    if loss == "compaction":
+        job.topics.rewrite(Topic.EDITS, lambda record: record.value if record.offset else b"{}")
+    else:
+        with closing(sqlite3.connect(job.settings.home / "topics.db")) as topics, topics:
+            topics.execute("UPDATE topics SET start = 2 WHERE name = 'labelsieve.edits'")
     for act in job.run, lambda: command(job, "resume"):
         with pytest.raises(LabelsieveError, match="retention or compaction has dropped"):
             act()
