@@ -17,7 +17,7 @@ import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from PIL import Image
 
-from tools.benchmarks.faults import feeds
+from tools.benchmarks.faults import feeds, plant
 
 TOPICS = ("samples", "labels", "label-requests", "predictions", "model-versions", "dead-letters", "events")
 RAW_SETTINGS = feeds.SETTINGS | {"frames": {"video": {}}}
@@ -116,7 +116,7 @@ class Messages:
 
 
 class _Client:
-    """Works in a thread from `__enter__` to `__exit__`. Nothing is keyed, so messages land in any partition."""
+    """Works in a thread from `__enter__` to `__exit__`. Messages without a key land in any partition."""
 
     def __init__(self, address: str, prefix: str) -> None:
         self._address, self._prefix = address, prefix
@@ -140,8 +140,8 @@ class _Client:
         if self._errors:
             raise self._errors[0]
 
-    def _send(self, topic: str, value: bytes) -> None:
-        self._producer.send(self._prefix + topic, value).add_errback(self._errors.append)
+    def _send(self, topic: str, value: bytes, key: bytes | None = None) -> None:
+        self._producer.send(self._prefix + topic, value, key).add_errback(self._errors.append)
 
     def _guard(self) -> None:
         try:
@@ -175,6 +175,22 @@ class Producer(_Client):
                     self._send(topic, value)
         for value in self._messages.rest():
             self._send("samples", value)
+
+
+class Plant(_Client):
+    """Sends a backlog, and then goes on in real time whatever the job does. `is_quiet` stops the source `quiet`."""
+
+    is_quiet = False
+
+    def _work(self) -> None:
+        began = time.monotonic() - plant.BACKLOG_SECONDS
+        for second in itertools.count():
+            # Once stopped, it sends the rest of its cycle at once, so that every fault is whole.
+            if self._stopping.wait(max(began + second - time.monotonic(), 0)) and second % plant.CYCLE == 0:
+                return
+            for source in (*plant.SOURCES, *["lesson"] * (second < plant.BACKLOG_SECONDS)):
+                if not (source == "quiet" and self.is_quiet):
+                    self._send("readings", json.dumps(plant.message(source, second)).encode(), source.encode())
 
 
 class Vendor(_Client):

@@ -27,6 +27,10 @@ class Copy:
         self._process = _PROCESSES.Process(target=_run, args=(self._arguments, self._variables, self._log))
         self._process.start()
 
+    def reshard(self, shards: int) -> None:
+        """It takes effect at the next start."""
+        self._variables = self._variables | {"LABELSIEVE_SHARDS": str(shards)}
+
     def wait_until_running(self) -> None:
         while b"Running on" not in self._log.read_bytes():
             self.check(None)

@@ -47,6 +47,10 @@ class OnFlink:
             self._run.discard()
             self._run.start()
 
+    def reshard(self, shards: int) -> None:
+        """It takes effect when `run` is next started."""
+        self._run.reshard(shards)
+
     def wait_until_running(self) -> None:
         self._run.wait_until_running()
 

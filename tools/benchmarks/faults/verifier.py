@@ -121,7 +121,7 @@ def _check_samples(verdict: Verdict, topics: Topics, stream_stats: dict[str, Any
 
 def _check_extracted(verdict: Verdict, topics: Topics, messages: list[Any]) -> None:
     """Each whole window of two seconds, and each second of frames, must have one id."""
-    wanted = feeds.expected_windows(message for _, message in _parsed(topics.get("readings", [])))
+    wanted = _expected_windows(topics)
     wanted |= {("frames", frame["source"], int(frame["time"])) for _, frame in _parsed(topics.get("frames", []))}
     ids = defaultdict(set)
     for message in messages:
@@ -130,6 +130,11 @@ def _check_extracted(verdict: Verdict, topics: Topics, messages: list[Any]) -> N
     verdict.check("window or frame lost", wanted - ids.keys())
     verdict.check("seconds under two ids", [place for place, own in ids.items() if len(own) > 1 or place not in wanted])
     verdict.counts["windows and frames"] = len(ids)
+
+
+def _expected_windows(topics: Topics) -> set[tuple[str, str, int]]:
+    messages = (message for _, message in _parsed(topics.get("readings", [])))
+    return feeds.expected_windows(each for each in messages if each["stream"] in feeds.SETTINGS)
 
 
 def _check_readings(verdict: Verdict, topics: Topics, stored: dict[str, Any]) -> None:
@@ -180,7 +185,7 @@ def _check_periods(verdict: Verdict, topics: Topics, is_labelled: dict[Any, bool
         for _, answer in _parsed(topics["labels"])
         for each in answer.get("periods", ())
     }
-    windows = feeds.expected_windows(message for _, message in _parsed(topics.get("readings", [])))
+    windows = _expected_windows(topics)
     inside = Counter(
         (stream, source, at)
         for stream, source, start, end in marked
@@ -200,9 +205,17 @@ def _check_events(verdict: Verdict, topics: Topics) -> None:
     )
     verdict.check("event changed", [name for each in (begun, ended) for name, count in each.items() if count > 1])
     verdict.check("event never begun", ended.keys() - begun.keys())
-    still_open = Counter((each["stream"], each["source"]) for each in records if each["event_id"] not in ended)
+    places = {(e["event_id"], (e["stream"], e["source"], e["start"], e["label"] or "", _cause(e))) for e in records}
+    verdict.check("event moved", [name for name, count in Counter(name for name, _ in places).items() if count > 1])
+    verdict.check("event under two ids", [at for at, count in Counter(at for _, at in places).items() if count > 1])
+    still_open = Counter((e["stream"], e["source"], _cause(e)) for e in records if e["event_id"] not in ended)
     verdict.check("event never ended", [source for source, count in still_open.items() if count > 1])
     verdict.counts["events"] = len(begun)
+
+
+def _cause(event: dict[str, Any]) -> str:
+    """A source may have one open event of a class, and one of each problem."""
+    return f"{event['problem']} {event.get('channel')}" if event.get("problem") else ""
 
 
 def _parsed(values: list[bytes]) -> Iterator[tuple[bytes, Any]]:
