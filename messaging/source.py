@@ -1,6 +1,7 @@
 """Reads the input topics from the ledger's committed offsets, and keeps time with heartbeats."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -9,7 +10,7 @@ from ..ledger.ledger import Ledger
 from ..schemas.errors import LogTruncated, RetentionGap
 from ..schemas.events import Heartbeat, Record
 from ..schemas.partition import Partition
-from ..schemas.records import Topic
+from ..schemas.records import RAW_TOPICS, Topic
 from .gap_check import GapCheck
 from .topics.interface import Reader, Topics
 
@@ -54,6 +55,8 @@ class Source:
         self._interval = _HEARTBEAT_SECONDS
         self._just_beat = False
         self._beat_at = self._reported_at = self._discovered_at = 0.0
+        self._awake_at = -math.inf
+        """When the last heartbeat was begun, on the monotonic clock."""
 
     def poll(self, timeout: float, until: Until = None) -> Poll:
         """With `until`, each heartbeat after the last record says to finish. Raises RetentionGap, or Outage."""
@@ -152,7 +155,7 @@ class Source:
         return all(self._positions[each] >= end for each, end in ends.items())
 
     def _heartbeat(self, reader: Reader, until: Until) -> Heartbeat:
-        now = self._clock()
+        now, awake_at = self._clock(), time.monotonic()
         # The reader may be past the last record that it returned: transaction markers take up offsets.
         self._positions |= reader.positions()
         ends = self._topics.ends(list(self._positions))
@@ -174,6 +177,9 @@ class Source:
         lagging = (each for each, behind in lag.items() if behind and each.topic == Topic.READINGS)
         stamp = min((self._stamps.get(each, -math.inf) for each in lagging), default=math.inf)
         heartbeat = replace(self.last_heartbeat(), now=now, last=False, raw_stamp=stamp, **ending)  # type: ignore[arg-type]
+        raw_lags = (now - moment for topic, moment in self._read_until.items() if topic in RAW_TOPICS)
+        heartbeat = replace(heartbeat, break_seconds=max([awake_at - self._awake_at, *raw_lags]))
+        self._awake_at = awake_at
         # In a backlog each worker gets no more heartbeats from many readers than it would from one.
         readers = self._count if heartbeat.behind and any(lag.values()) else 1
         self._beat_at, self._just_beat, self._interval = now, True, min(_HEARTBEAT_SECONDS * readers, _REPORT_SECONDS)

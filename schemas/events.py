@@ -197,6 +197,8 @@ class Heartbeat:
     """The time up to which the readings have been read."""
     raw_stamp: float = math.inf
     """The record timestamp that all their partitions have reached, of those that are not read to their end."""
+    break_seconds: float = 0
+    """How long the reader has just been stalled or cut off, or how far it is behind with readings and frames."""
 
     @property
     def behind(self) -> bool:

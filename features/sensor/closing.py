@@ -2,6 +2,7 @@
 
 - A whole window, which has no room for another reading, closes at once.
 - Any other waits for `lateness` after its newest reading, and for its usual step too if nothing has followed it.
+- If a source has shown that it sends in order, an uneven window that it has passed waits only briefly.
 - A source's samples leave in the order of their times, so a window that waits holds back those after it.
 - Where a source has stopped in mid-window, that window stays open for as long as the source may go on there.
 """
@@ -13,6 +14,7 @@ import numpy as np
 
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import TOO_LARGE
+from .arrival_order import SHORT_WAIT
 from .held_readings import HEARD, UNCOUNTED
 from .open_windows import FAULTS, NO_FAULT, Condition, OpenWindows, examine, find_open_windows
 from .recording import Recording
@@ -30,6 +32,8 @@ class Verdict:
     closes: Mask
     is_new: Mask
     """It becomes a sample now."""
+    has_waited: Mask
+    """It is new, and was not whole when its wait ended."""
     is_repeat: Mask
     """All its readings have come again."""
     is_sent: Mask
@@ -57,6 +61,8 @@ def decide(
     has_come_again = _come_again(timeline, windows, is_usable & was_made)
     is_whole = _whole(timeline, windows, (is_wanted | has_come_again) & ~is_unsettled)
     wait_from, is_followed = _wait_from(timeline, windows, condition, is_usable, is_unsettled)
+    is_passed = _passed_in_order(timeline, windows, recordings, is_wanted & is_followed & ~is_whole)
+    wait_from = wait_from - is_passed * max(lateness - SHORT_WAIT, 0)
     is_interrupted = _interrupted(timeline, windows, recordings, heads, is_usable) & ~was_made
     has_waited = ~is_interrupted & (wait_from + lateness <= now[windows.owners])
     has_ended, is_unread = _ended_and_unread(timeline, windows, recordings)
@@ -76,6 +82,7 @@ def decide(
         was_made,
         closes,
         is_new,
+        is_new & has_waited & ~is_whole,
         is_repeat,
         is_sent=is_new | (is_repeat & is_whole),
         is_unread=is_unread,
@@ -121,6 +128,16 @@ def _whole(timeline: Timeline, windows: OpenWindows, candidates: Mask) -> Mask:
         return np.zeros(len(windows), bool)
     is_full = timeline.series.leave_no_room(windows.owners, windows.starts, windows.ends)
     return np.asarray(candidates & is_full & ~windows.is_burst)
+
+
+def _passed_in_order(
+    timeline: Timeline, windows: OpenWindows, recordings: Sequence[Recording], candidates: Mask
+) -> Mask:
+    """Return which of the candidates a source that sends in order has left behind."""
+    candidates = candidates & ~windows.is_burst & np.array([each.order.is_kept for each in recordings])[windows.owners]
+    if timeline.grid.hold or not candidates.any():
+        return np.zeros(len(windows), bool)
+    return np.asarray(candidates & timeline.series.have_passed(windows.owners, windows.starts, windows.ends))
 
 
 def _ends_in_last_tick(timeline: Timeline, windows: OpenWindows) -> Mask:

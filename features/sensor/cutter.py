@@ -189,13 +189,17 @@ def _count_empty_windows(timeline: Timeline, recordings: Sequence[Recording], lo
 
 
 def _note_waits(verdict: Verdict, recordings: Sequence[Recording]) -> None:
-    """Tell each recording what could close a window of it without a further reading."""
+    """Tell each recording what could close a window of it without a further reading, and how many have waited."""
     owners, waiting = verdict.windows.owners, verdict.awaits_lateness
     at_limit = set(owners[verdict.is_unread].tolist())
     for owner, recording in enumerate(recordings):
         recording.wait_from, recording.is_at_limit = None, owner in at_limit
     for owner, moment in zip(owners[waiting].tolist(), verdict.wait_from[waiting].tolist(), strict=True):
         recordings[owner].wait_no_later_than(moment)
+    for owner, count in zip(
+        *(each.tolist() for each in np.unique(owners[verdict.has_waited], return_counts=True)), strict=True
+    ):
+        recordings[owner].order.note_waits(count)
 
 
 def _plan_next_cut(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from ...datasets.clocks import First
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import ReadingCounts
+from .arrival_order import ArrivalOrder
 from .held_readings import CODES, FIELDS, HEARD, TIME, UNCOUNTED, VALUES, HeldReadings, Names, Packed
 from .windows import NO_CODE
 
@@ -79,6 +80,7 @@ class Recording:
     """Whether no more readings will come, so that every window closes at the next cut."""
     limit: float = math.inf
     """No window that ends after this time may close, because readings of it may lie unread."""
+    order: ArrivalOrder = field(default_factory=ArrivalOrder)
 
     # The last cut sets these, so that the next is made only when it could close something.
     plan: CutPlan | None = None
@@ -114,9 +116,10 @@ class Recording:
         rows[:, VALUES] = values
         self.held.add(channels, rows)
         self.counts.received += len(times) if is_new is None else int(is_new.sum())
-        self.head = float(times.max())
-        self.new_from = min(self.new_from, float(times.min()))
-        self.new_until = max(self.new_until, self.head)
+        earliest, self.head = float(times.min()), float(times.max())
+        self.new_from, self.new_until = min(self.new_from, earliest), max(self.new_until, self.head)
+        if heard is not None:
+            self.order.note_readings(earliest, self.head, heard)
 
     def may_complete_window(self, window: float) -> bool:
         """Return whether the readings that came since the last cut are worth another."""

@@ -13,6 +13,8 @@ _ROOM_FOR_ANOTHER = 1.9
 """A step of this many times a channel's shortest may have lost a reading."""
 _FEWEST_FOR_PACE = 6
 """Fewer readings at a steady pace may be so by chance, as when readings come shuffled."""
+_STEPS_IN_A_HOLE = 8
+"""A pause of this many mean steps is more than unevenness: a message may be missing."""
 _CONTEXT = 5
 """How many of each channel's closed readings are kept before a place where more may come."""
 
@@ -153,6 +155,24 @@ class ChannelSeries:
 
     def leave_no_room(self, owners: Indices, starts: Doubles, ends: Doubles) -> Mask:
         """Return which windows have no room for another reading of any channel, by the steps that it has shown."""
+        return np.asarray(self._are_full(owners, starts, ends).all(axis=1))
+
+    def have_passed(self, owners: Indices, starts: Doubles, ends: Doubles) -> Mask:
+        """Return the windows in which each channel is full, or has readings on both sides and no hole between."""
+        is_first = starts_of(self.numbers)
+        firsts, lasts = firsts_and_lasts(is_first)
+        mean_steps = (self.stamps[lasts] - self.stamps[firsts]) / np.maximum(lasts - firsts, 1)
+        is_hole = np.diff(self.stamps, prepend=0) > _STEPS_IN_A_HOLE * mean_steps.repeat(lasts - firsts + 1)
+        firsts, lasts = firsts_and_lasts(is_first | is_hole)
+        numbers = self._numbers_of(owners)
+        found = self._keys[firsts].searchsorted(numbers + 1j * starts[:, None], "right") - 1
+        is_crossed = (
+            (found >= 0) & (self.numbers[firsts][found] == numbers) & (self.stamps[lasts][found] >= ends[:, None])
+        )
+        return np.asarray((is_crossed | self._are_full(owners, starts, ends)).all(axis=1))
+
+    def _are_full(self, owners: Indices, starts: Doubles, ends: Doubles) -> Mask:
+        """Return, as (windows, channels), where there is no room for another reading."""
         is_first = starts_of(self.numbers)
         firsts, lasts = firsts_and_lasts(is_first)
         steps = np.empty(len(is_first))
@@ -175,7 +195,7 @@ class ChannelSeries:
         found = (series + 1j * full_from).searchsorted(numbers + 1j * starts[:, None]) - 1
         is_full = (found >= 0) & (series[found] == numbers) & (full_until[found] >= ends[:, None])
         is_steady = unbroken_lasts - unbroken_firsts + 1 >= _FEWEST_FOR_PACE
-        return np.asarray((is_full & is_steady[found]).all(axis=1))
+        return np.asarray(is_full & is_steady[found])
 
     def _numbers_of(self, owners: Indices) -> Indices:
         return np.asarray(owners[:, None] + self._recordings * np.arange(self._channels))

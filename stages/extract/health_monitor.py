@@ -12,6 +12,7 @@ from ...schemas.events import Heartbeat, RawReadings
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.problems import problem_events
 from ...schemas.reading_counts import ALONE
+from ..listening import Listening
 from ..work import StreamWork
 from .sources import Source
 
@@ -29,6 +30,7 @@ class HealthMonitor:
         self._window = settings.window
         self._shortest_silence = max(event_gap, settings.hold if settings.on_change else 0)
         self._listening_since = self._read_until = math.inf
+        self._listening = Listening()
         self._check_at = 0.0
 
     def on_heartbeat(self, heartbeat: Heartbeat, sources: Iterable[Source]) -> list[str]:
@@ -37,6 +39,8 @@ class HealthMonitor:
             self._listening_since = math.inf
         elif self._listening_since == math.inf or heartbeat.raw_until - self._read_until > _LONGEST_BREAK:
             self._listening_since = heartbeat.raw_until
+        self._listening.note(heartbeat)
+        self._listening_since = max(self._listening_since, self._listening.since(self._shortest_silence))
         self._read_until = heartbeat.raw_until
         if heartbeat.now < self._check_at or self._read_until - self._listening_since < self._shortest_silence:
             return []

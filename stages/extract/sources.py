@@ -47,7 +47,7 @@ class Source:
         """Return a line of JSON, followed by the readings of all recordings. Numbers are little-endian doubles."""
         described, contents = [], list[bytes]()
         for key, each in self.recordings.items():
-            waits, held = (each.wait_from, each.is_at_limit), _write_held(each.held, contents)
+            waits, held = (each.wait_from, each.is_at_limit, each.order.waits_left), _write_held(each.held, contents)
             described.append([key, each.first, each.made.ranges, each.made_under, each.head, waits, held])
         ahead = self.ahead and [(max(stamp for stamp, _ in self.ahead), min(time for _, time in self.ahead))]
         health = _HEALTH.dump_python(self.health, exclude={"problems", "news"})
@@ -63,7 +63,7 @@ class Source:
         for key, first, made, made_under, head, waits, held in described:
             recording = Recording(stored.name, first and tuple(first), stored.counts, _read_held(held, state))
             recording.made, recording.made_under = WindowNumbers(list(map(tuple, made))), made_under
-            recording.wait_from, recording.is_at_limit = waits
+            recording.wait_from, recording.is_at_limit, recording.order.waits_left = waits
             recording.head, recording.plan = head, ANY_READING
             source.recordings[key and tuple(key)] = recording
         return source

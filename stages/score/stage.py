@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ...schemas.events import Batch, Heartbeat
 from ...schemas.partition import NO_STREAM, Partition, Shard
+from ..listening import Listening
 from ..ports import ShardOutput, Shards, StoredShard, StreamView
 from .scorer import Scorer
 from .work import ShardWork
@@ -35,7 +36,8 @@ class ScoreStage:
         self._bytes = 0
         self._positions: dict[Shard, dict[Partition, int]] = {}
         self._save_at = 0.0
-        self._listening_since = math.inf
+        self._caught_up_at = math.inf
+        self._listening = Listening()
         self._silent: list[Shard] = []
 
     def add(self, shard: Shard, batch: Batch) -> list[Shard]:
@@ -58,8 +60,9 @@ class ScoreStage:
             positions = of_samples | heartbeat.label_positions if shard.stream == NO_STREAM else of_samples
             self._positions[shard] = self._positions.get(shard, {}) | positions
         self.shards.forget_older(heartbeat.shards)
+        self._listening.note(heartbeat)
         if not heartbeat.behind:
-            self._listening_since = min(self._listening_since, heartbeat.now)
+            self._caught_up_at = min(self._caught_up_at, heartbeat.now)
         self._silent = [] if heartbeat.behind else self.shards.silent(heartbeat.now)
         # Which batches are scored together must not depend on the clock in a run that ends.
         wait = math.inf if heartbeat.to_drain else max(_WAIT_SECONDS, _WAIT_A_SHARD * len(self._waiting))
@@ -72,7 +75,7 @@ class ScoreStage:
         def act(work: ShardWork) -> None:
             work.take(self._waiting.get(shard, []))
             if shard in self._silent:
-                work.end_silent_events(self._listening_since)
+                work.end_silent_events(max(self._caught_up_at, self._listening.since(work.settings.event_gap)))
 
         self._run(shard, act, self._positions.get(shard, {}))
         self._silent = [each for each in self._silent if each != shard]

@@ -29,6 +29,7 @@ class ShardWork:
     def __init__(self, stream: StreamView, shard: StoredShard, shards: int, now: float) -> None:
         self.scorer = Scorer(stream, shard.state, shards)
         self.outputs = Outputs()
+        self.settings = stream.settings
         self._stream = stream
         self._shard = shard
         self._now = now

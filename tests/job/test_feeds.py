@@ -462,3 +462,40 @@ def test_every_reading_is_accounted_for_in_any_order_size_and_pace_and_through_k
         outcomes = found["readings_in_windows"] + found["repeated_readings"] + sum(found["readings_left_out"].values())
         assert (found["readings"], outcomes + found["open_readings"]) == (sent, sent)
         assert found["open_readings"] == 0
+
+
+def uneven(seconds):
+    times, values = signal(seconds, step=0.02)
+    return np.round(times + 0.01 + np.random.default_rng(0).uniform(-0.007, 0.007, len(times)), 4), values
+
+
+def test_uneven_windows_do_not_wait_once_their_source_has_kept_its_order(sensor_job):
+    job, (times, values) = sensor_job(rate=0, lateness=30), uneven(13)
+    job.send(Topic.READINGS, burst(times[:350], values[:350]))
+    job.live(2)
+    assert not made(job)
+    job.live(30)
+    job.restart()
+    job.send(Topic.READINGS, *rows(times[350:], values[350:]))
+    job.live(2)
+    assert len(made(job)) == 6
+    assert made(job).items() <= in_python(times, values).items()
+
+
+@pytest.mark.parametrize("was_out_of_order", [False, True])
+def test_an_uneven_window_waits_for_a_missing_message_or_a_source_out_of_order(sensor_job, was_out_of_order):
+    job, (times, values) = sensor_job(rate=0, lateness=30), uneven(11)
+
+    def send(places, seconds):
+        job.send(Topic.READINGS, burst(times[places], values[places]))
+        job.live(seconds)
+
+    send(np.r_[:250, 250 + was_out_of_order : 320], 2)
+    send(np.r_[250 : 250 + was_out_of_order, 320:330], 32)
+    late = np.r_[350 : 351 if was_out_of_order else 365]
+    send(np.setdiff1d(np.r_[330:550], late), 2)
+    assert len(made(job)) == 3
+    send(late, 32)
+    expected = in_python(times, values)
+    assert len(made(job)) >= 5
+    assert made(job).items() <= expected.items()
