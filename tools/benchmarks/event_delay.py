@@ -1,8 +1,9 @@
 """The delay from a fault to its event: `python -m tools.benchmarks.event_delay [--kafka]`.
 
 A real `labelsieve run` has a model, and default settings but for the window. Each source sends in order and in real
-time, and rattles for three windows in every six. A vendor answers, so the job goes on fitting. The floor is a plain
-hop through a topic that the job does not read, between the same two clients.
+time, and rattles for three windows in every six. A vendor answers, so the job goes on fitting. Each source's first
+fault is left out, as the job has only just met it. The floor is a plain hop through a topic that the job does not
+read, between the same two clients.
 """
 
 import json
@@ -35,8 +36,14 @@ SHAPES = {
     "uneven": "The same, with stamps that are off by up to 30% of a step",
     "bursts": "Bursts of half a second",
     "samples": "One sample a message",
+    "batches": "The same, each as a named batch",
 }
-READINGS_A_MESSAGE = {"single": 1, "uneven": 1, "bursts": HERTZ // 2, "samples": WINDOW * HERTZ}
+READINGS_A_MESSAGE = {
+    "single": 1,
+    "uneven": 1,
+    "bursts": HERTZ // 2,
+}
+"""The other shapes send a sample for each window."""
 HOP = Topic.FRAMES
 
 
@@ -51,14 +58,16 @@ def label_at(moment):
 def message_of(shape, source, times, noise, *, labelled=False):
     """The message for readings at these times. Each shape has a stream of its own."""
     values = noise.normal(size=(2, len(times))) * np.where(is_rattling(times), 6, 1)
-    body = {"stream": shape, "source": source}
-    if shape == "samples":
+    body, is_raw = {"source": source}, shape in READINGS_A_MESSAGE
+    if not is_raw:
         body |= {"id": f"{source} {times[0]}", "time": times[0], "features": values.std(axis=1).tolist()}
         body |= {"label": label_at(times[0])} if labelled else {}
+        body = {"batch": body["id"], "samples": [body]} if shape == "batches" else body
     else:
         stamps = times + noise.uniform(-0.3, 0.3, len(times)) / HERTZ * (shape == "uneven")
         body |= {"time": stamps.tolist(), "channels": dict(zip("xy", values.round(3).tolist(), strict=True))}
-    return Message(Topic.SAMPLES if shape == "samples" else Topic.READINGS, source.encode(), json.dumps(body).encode())
+    value = json.dumps({"stream": shape} | body).encode()
+    return Message(Topic.READINGS if is_raw else Topic.SAMPLES, source.encode(), value)
 
 
 def teach(topics, shapes, folder, variables):
@@ -70,7 +79,7 @@ def teach(topics, shapes, folder, variables):
     starts = range(LESSON_START, LESSON_START + LESSON_SECONDS, FAULT_FROM)
     periods = [f"lesson,{at},{at + FAULT_FROM},{label_at(at)}" for at in starts]
     (folder / "periods.csv").write_text("\n".join(["source,start,end,label", *periods]))
-    for shape in set(shapes) - {"samples"}:
+    for shape in READINGS_A_MESSAGE.keys() & shapes:
         Copy(["labels", "import", str(folder / "periods.csv"), "--stream", shape], variables, folder / "log").wait()
     Copy(["run", "--until-idle"], variables, folder / "log").wait()
 
@@ -81,7 +90,9 @@ def schedule(shapes, sources, seconds):
     for shape in shapes:
         for number in range(sources):
             source, lag = f"press-{number}", noise.uniform(0, CYCLE)
-            for own in np.arange(seconds // CYCLE * CYCLE * HERTZ).reshape(-1, READINGS_A_MESSAGE[shape]):
+            for own in np.arange(seconds // CYCLE * CYCLE * HERTZ).reshape(
+                -1, READINGS_A_MESSAGE.get(shape, WINDOW * HERTZ)
+            ):
                 whole, rest = divmod(own[-1] + 1, WINDOW * HERTZ)
                 completed = None if rest else (shape, source, LIVE_START + WINDOW * (whole - 1))
                 message = message_of(shape, source, LIVE_START + own / HERTZ, noise)
@@ -134,7 +145,7 @@ def percentiles(seconds):
 def report(completed_at, listener):
     delays, missed = defaultdict(list), defaultdict(int)
     for (shape, source, start), at in completed_at.items():
-        if start % CYCLE == FAULT_FROM:
+        if start % CYCLE == FAULT_FROM and start > LIVE_START + CYCLE:
             if heard_at := listener.rattles.get((shape, source, start)):
                 delays[shape].append(heard_at - at)
             else:
@@ -151,14 +162,14 @@ def versions(settings):
         return sum(row.stats.counts().model_version for row in ledger.streams())
 
 
-def main(kafka: bool = False, shapes: str = ",".join(SHAPES), sources: int = 10, seconds: int = 120) -> None:
+def main(kafka: bool = False, shapes: str = ",".join(SHAPES), sources: int = 10, seconds: int = 132) -> None:
     """Each of the shapes has so many sources, and all send to one job at once."""
     chosen = shapes.split(",")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         given = {"home": str(folder / "home")}
         given |= {"bootstrap_servers": stack.enter_context(Kafka(folder / "kafka")).address} if kafka else {}
-        streams = {shape: {"sensor": {"window": WINDOW}} for shape in chosen if shape != "samples"}
+        streams = {shape: {"sensor": {"window": WINDOW}} for shape in chosen if shape in READINGS_A_MESSAGE}
         variables = {f"LABELSIEVE_{name.upper()}": value for name, value in given.items()}
         variables["LABELSIEVE_STREAMS"] = json.dumps(streams)
         topics = stack.enter_context(open_topics(settings := Settings(**given)))
