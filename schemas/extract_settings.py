@@ -18,7 +18,7 @@ class SensorSettings(BaseModel):
         None, ge=1e-6, le=1e9, description="From one window's start to the next. Unset, `window`."
     )
     channels: tuple[Name, ...] | None = Field(None, min_length=1, description="Unset, those that most windows hold.")
-    lateness: float = Field(5, ge=0, le=1e9, description="Seconds that a window which lacks readings waits for them.")
+    lateness: float = Field(5, ge=0, le=1e9, description="The most seconds that a window waits for readings it lacks.")
     on_change: bool = Field(False, description="Whether a channel holds its value until its next reading.")
     hold: float = Field(HOLD_SECONDS, gt=0, le=1e9, description="With `on_change`, the most seconds that it does.")
     features: Literal["full", "statistics"] = Field("full", description="`full`, or the smaller `statistics`.")

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from labelsieve.schemas.records import Topic
 from tests.events.support import SENSOR, periods, readings, send, taught
 
@@ -16,6 +18,7 @@ def test_an_event_outlasts_a_break_in_which_its_readings_waited(make_job, tmp_pa
     assert periods(job.rows(Topic.EVENTS))[-1] == (200, 300)
 
 
+@pytest.mark.slow
 def test_a_source_has_time_to_come_back_after_a_short_outage(make_job, monkeypatch):
     job, monotonic = make_job(sensor=SENSOR, rate=0, event_gap=10), time.monotonic
     job.live()

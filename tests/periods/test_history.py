@@ -9,6 +9,7 @@ import pytest
 
 from labelsieve import LabelsieveError
 from labelsieve.schemas.records import Topic
+from tests.events.support import record
 from tests.operators.support import command
 from tests.periods.support import SENSOR, START, answer, import_periods, labels_by_time, send_readings
 from tests.support.ledgers import copy_database
@@ -146,6 +147,14 @@ class Story:
             [],
         )
 
+    def check_record(self, labels, window=2):
+        """Each labelled window lies in one event, of its label, and an erased one adds to none."""
+        events = [(e["start"] - START, e["end"] - START, e["label"], e["samples"]) for e in record(self.job)]
+        assert all(one[1] <= other[0] for one, other in itertools.pairwise(events))
+        found = {time: [name for start, end, name, _ in events if start <= time < end] for time in labels}
+        assert found == {time: [name] for time, name in labels.items()}
+        assert sum(each[3] for each in events) * window <= self.seconds - 2 * len(self.reference.erased)
+
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 7))])
 def test_windows_follow_the_history_of_their_periods(make_job, seed):
@@ -155,7 +164,10 @@ def test_windows_follow_the_history_of_their_periods(make_job, seed):
         print(step)
         getattr(story, step)()
         story.run()
+    story.check_record(story.reference.labels(range(0, story.seconds, 2)))
     job.restart(sensor=SENSOR | {"window": 1})
     job.run()
     expected = story.reference.labels(range(0, story.seconds, 2), after_recut=True)
-    assert labels_by_time(job, "sensor-1s") == {time + half: name for time, name in expected.items() for half in (0, 1)}
+    expected = {time + half: name for time, name in expected.items() for half in (0, 1)}
+    assert labels_by_time(job, "sensor-1s") == expected
+    story.check_record(expected, window=1)
