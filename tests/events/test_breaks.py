@@ -22,7 +22,7 @@ def test_an_event_outlasts_a_break_in_which_its_readings_waited(make_job, tmp_pa
 def test_a_source_has_time_to_come_back_after_a_short_outage(make_job, monkeypatch):
     job, monotonic = make_job(sensor=SENSOR, rate=0, event_gap=10), time.monotonic
     job.live()
-    for number in range(8):
+    for number in range(10):
         send(job, readings(3 * number, 3))
         job.live(3)
     monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 20)
