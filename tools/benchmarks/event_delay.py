@@ -162,7 +162,7 @@ def versions(settings):
         return sum(row.stats.counts().model_version for row in ledger.streams())
 
 
-def main(kafka: bool = False, shapes: str = ",".join(SHAPES), sources: int = 10, seconds: int = 132) -> None:
+def main(kafka: bool = False, shapes: str = ",".join(SHAPES), sources: int = 5, seconds: int = 132) -> None:
     """Each of the shapes has so many sources, and all send to one job at once."""
     chosen = shapes.split(",")
     with ExitStack() as stack:
