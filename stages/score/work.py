@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...learning.data.rows import Rows
 from ...learning.events.tracker import BACKLOG
@@ -114,7 +115,7 @@ class ShardWork:
         started = time.perf_counter()
         result = self.scorer.score(_batches(pieces), samples, self._origin(pieces))
         self.outputs.predictions.append(result.predictions)
-        self._note_first(result)
+        self._note_first(result, read_again=self._ids_in_backlog(pieces, samples))
         for task, rows in result.unpredicted.items():
             self._owe(Span("unpredicted", task, self.scorer.widths[task], "", 0, 0, 0), pieces, rows)
         for (task, width), rows in result.other_widths.items():
@@ -132,17 +133,36 @@ class ShardWork:
             self._note_first(result, is_backlog=True)
         return _letters(pieces, result)
 
-    def _note_first(self, result: BatchScores, *, is_backlog: bool = False) -> None:
-        """Only a row's first prediction with a label counts, so a backfill makes no events."""
+    def _note_first(self, result: BatchScores, *, is_backlog: bool = False, read_again: pa.Array | None = None) -> None:
+        """Only a row's first prediction with a label counts, so a backfill makes no events.
+
+        The ids that will be `read_again` with a backlog make their events then.
+        """
         predictions, shortlist = result.predictions, self.scorer.shortlist
         shortlist.predicted += len(predictions) - predictions["confidence"].null_count
         shortlist.unknown += predictions["unknown"].true_count
         if result.evidence is not None:
             table = with_evidence(predictions, result.evidence)
+            if read_again is not None:
+                table = table.filter(pc.invert(pc.is_in(table["id"], read_again)))
             self._first_predictions.append(
                 table.append_column("recording", pa.repeat(BACKLOG, len(table))) if is_backlog else table
             )
         self._has_served_backlog |= is_backlog
+
+    def _ids_in_backlog(self, pieces: Sequence[Piece], samples: Samples) -> pa.Array | None:
+        """Return the ids of rows that lie among those which waited for a model, as in a batch that closed late."""
+        if not (spans := [span for span in self._shard.spans if span.kind == "unpredicted"]):
+            return None
+        offsets, by_task = np.concatenate([piece.offsets for piece in pieces]), rows_by_task(samples)
+        places = np.repeat(np.arange(len(pieces)), [len(piece.offsets) for piece in pieces])
+        partitions = np.array([str(piece.partition) for piece in pieces])
+        is_inside = np.zeros(len(offsets), bool)
+        for span in spans:
+            if span.task and (rows := by_task.get(span.task)) is not None:
+                rows = rows[(offsets[rows] >= span.first) & (offsets[rows] < span.end)]
+                is_inside[rows[partitions[places[rows]] == span.partition]] = True
+        return pa.array(samples["id"].filter(is_inside), pa.string()) if is_inside.any() else None
 
     def _follow_sources(self) -> None:
         """Once for all the commit's batches, since small ones would each cost as much."""

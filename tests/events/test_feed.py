@@ -150,6 +150,19 @@ def test_a_backlog_makes_its_events_after_its_source_has_gone_on(make_job):
     assert spans(job.rows(Topic.EVENTS)) == expected
 
 
+def test_a_batch_that_closes_amid_a_backlog_makes_its_events_once(make_job):
+    job = make_job(**PLAIN)
+    job.publish(rows("aa"), "first")
+    job.publish(rows("bbcc", start=2), "late", part=0, parts=2)
+    job.publish(rows("aa", start=6), "last")
+    job.live()
+    job.publish(lessons(), "lessons")
+    job.publish(rows("aa", start=8), "late", part=1, parts=2)
+    job.run()
+    labels = [label for _, _, label in spans(job.rows(Topic.EVENTS))]
+    assert (labels.count("b"), labels.count("c")) == (1, 1)
+
+
 def test_silence_ends_an_event_but_the_jobs_own_absence_does_not(make_job):
     job = working(make_job)
     job.publish(rows("aaa"))
