@@ -9,7 +9,7 @@ from typing import Protocol
 from ..schemas import limits
 from ..schemas.events import Batch, Heartbeat, Piece, Raw, Replies
 from ..schemas.partition import Shard
-from ..schemas.samples import link_count
+from ..schemas.samples import Samples, link_count
 from ..schemas.settings import StreamSettings
 from .deliveries import Delivery, DeliveryCheck
 
@@ -38,6 +38,8 @@ class OpenBatch:
     links: int = 0
     oldest: dict[str, int] = field(default_factory=dict)
     """The first offset held from each partition."""
+    is_of_recordings: bool = True
+    """Whether nobody named it, and its samples are related only by their sources and times."""
 
 
 @dataclass
@@ -109,12 +111,19 @@ class OpenBatches:
         entry.rows += len(piece.samples) + len(piece.rejects)
         entry.bytes += piece.nbytes + sum(len(letter.get("payload", "")) for letter in piece.rejects)
         entry.links += links
+        entry.is_of_recordings &= piece.batch is None and not links and _are_placed(piece.samples)
         if piece.part is not None:
             entry.parts_seen = f"{int(entry.parts_seen, 16) | 1 << piece.part:x}"
         if len(offsets):
             first = int(offsets[0])
             entry.oldest[str(piece.partition)] = min(first, entry.oldest.get(str(piece.partition), first))
         return entry
+
+
+def _are_placed(samples: Samples) -> bool:
+    return not (samples["source"].null_count or samples["time"].null_count) and samples["parent"].null_count == len(
+        samples
+    )
 
 
 class _ListBag(list[tuple[str, Piece]]):
@@ -156,10 +165,17 @@ class SlotWindows:
         labels_until = min(each.labels_until if each else 0 for each in every)
 
         for shard, batches in self._open.items():
-            opened_by = samples_until - self._settings_of(shard.stream).batch_timeout
-            yield from batches.close(
-                [key for key, entry in batches.index.items() if heartbeat.drain or entry.opened_at <= opened_by]
-            )
+            settings = self._settings_of(shard.stream)
+            # An event must not wait for a batch to fill. A recording's earlier rows give context all the same.
+            is_prompt = settings.events and not (settings.neighbours or heartbeat.to_drain or heartbeat.behind)
+            due = [
+                key
+                for key, entry in batches.index.items()
+                if heartbeat.drain
+                or entry.opened_at <= samples_until - settings.batch_timeout
+                or (is_prompt and entry.is_of_recordings)
+            ]
+            yield from batches.close(due)
         self._open = {shard: batches for shard, batches in self._open.items() if batches.index}
         held = [entry.oldest for batches in self._open.values() for entry in batches.index.values()]
         positions = {

@@ -163,6 +163,13 @@ def test_a_batch_that_closes_amid_a_backlog_makes_its_events_once(make_job):
     assert (labels.count("b"), labels.count("c")) == (1, 1)
 
 
+def test_loose_samples_of_a_recording_do_not_wait_for_their_batch(make_job):
+    job = working(make_job)
+    job.send(Topic.SAMPLES, *({"stream": "s"} | each for each in rows("aab")))
+    job.live()
+    assert spans(job.rows(Topic.EVENTS)) == [(0, 1, "a"), (2, None, "b")]
+
+
 def test_silence_ends_an_event_but_the_jobs_own_absence_does_not(make_job):
     job = working(make_job)
     job.publish(rows("aaa"))
