@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -15,9 +16,9 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell\s+ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _FORMULA = rb'<(?:\w+:)?c\s(?![^>]*t="str"[^>]*>\s*<[^>]*>[^<]*</[^>]*>\s*<(?:\w+:)?v)(?=[^>]*?\br="(\w+)")[^>]*>\s*'
 _FORMULA += rb"<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*</[^>]*>)\s*"
 _WITHOUT_VALUE = re.compile(_FORMULA + rb"(?:<(?:\w+:)?v\s*/>|<(?:\w+:)?v></|</)")
-_WITH_ZERO = re.compile(_FORMULA + rb"<(?:\w+:)?v>0</")
+_WITH_VALUE = re.compile(_FORMULA + rb"<(?:\w+:)?v>([^<]+)</")
 _NEVER_CALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
-_PADDING = re.compile(r'(?P<prefix>(?:"[^"]*"|\\.)*)(?P<digits>0[0\\ -]*0)(?:;@)?')
+_PADDING = re.compile(r'(?P<prefix>(?:"[^"]*"|\\.)*)(?P<digits>0[0\\ -]*0)(?:_.)?(?:;@)?')
 
 
 class SheetCells:
@@ -35,6 +36,10 @@ class SheetCells:
         merges = self._merges()
         for line, cells in enumerate(self._sheet.iter_rows(), 1):
             values = list(map(_shown, cells))
+            # A line that only continues the one above is no second row.
+            if all(value is None for value in values):
+                yield values
+                continue
             for column, last_line in merges.get(line, ()):
                 merged_down[column] = last_line, values[column] if column < len(values) else None
             for column, (last_line, value) in merged_down.items():
@@ -47,12 +52,27 @@ class SheetCells:
         """Raise LabelsieveError if a formula has no result. Programs that write one leave it blank, or write 0."""
         names = (name for name in self._archive.namelist() if name.endswith("workbook.xml"))
         is_stale = any(_NEVER_CALCULATED.search(self._archive.read(name)) for name in names)
-        for block in self._blocks():
-            if b"f>" in block and (found := _WITHOUT_VALUE.search(block) or (is_stale and _WITH_ZERO.search(block))):
-                raise LabelsieveError(
-                    f"{self._path}: the formula in {found[1].decode()} of the sheet {self.title!r} was never"
-                    " calculated; open the workbook in Excel or LibreOffice, and save it"
-                )
+        first_zeros: dict[bytes, bytes] = {}
+        calculated_columns = set()
+        for block in (each for each in self._blocks() if b"f>" in each):
+            if found := _WITHOUT_VALUE.search(block):
+                self._refuse(found[1])
+            for cell, value in _WITH_VALUE.findall(block) if is_stale else ():
+                column = cell.rstrip(b"0123456789")
+                if value == b"0":
+                    first_zeros.setdefault(column, cell)
+                else:
+                    calculated_columns.add(column)
+        for column, cell in first_zeros.items():
+            if column not in calculated_columns:
+                self._refuse(cell)
+
+    def _refuse(self, cell: bytes) -> None:
+        # LibreOffice keeps a stored 0 unless it is told to recalculate.
+        raise LabelsieveError(
+            f"{self._path}: the formula in {cell.decode()} of the sheet {self.title!r} was never calculated; open the"
+            " workbook in Excel, or in LibreOffice and press Ctrl+Shift+F9, and save it"
+        )
 
     def _merges(self) -> dict[int, list[tuple[int, int]]]:
         """Return, by first line, the column and last line of each range that is merged downwards."""
@@ -95,7 +115,9 @@ def _padding(number_format: str) -> tuple[str, str] | None:
     """Return the text before a number and the pattern of its digits, for a format such as `000` or `"P"00-00`."""
     if not (found := _PADDING.fullmatch(number_format)):
         return None
-    return re.sub(r'"|\\(.)', r"\1", found["prefix"]), found["digits"].replace("\\", "")
+    prefix = re.sub(r'"|\\(.)', r"\1", found["prefix"])
+    is_money = any(unicodedata.category(each) == "Sc" for each in prefix)
+    return None if is_money else (prefix, found["digits"].replace("\\", ""))
 
 
 def _padded(value: int, prefix: str, pattern: str) -> str:

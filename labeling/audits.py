@@ -120,6 +120,12 @@ def target_is_met(stats: StreamStats, target: float | None, votes: int) -> bool:
     return (overall.estimate if stats.picking.target_met == target else overall.low) >= target
 
 
+def first_with_all_classes(stats: StreamStats) -> int:
+    """Return the first version that knew all of the serving one's classes. Earlier guesses say little about it."""
+    growth = stats.training.class_growth
+    return max((_growth(stats, task, each).first_version for task in growth for each in growth[task]), default=0)
+
+
 def _current(stats: StreamStats) -> list[Audit]:
     """The audits that stand for the serving version, and for the stream as it is now."""
     audits = answered(stats)

@@ -69,10 +69,10 @@ def forecast_of(gain: Gain) -> Forecast:
 
 def doubt_about_stopping(stats: StreamStats) -> Doubt | None:
     """Return what could still show that more labels would pay. The model's own confidence never settles that."""
-    if stats.requests.pending or stats.backlog.unfitted:
-        return "open_requests"
     if stats.intake.unknown_share > _FEW_UNKNOWN:
         return "unknown_samples"
+    if stats.requests.pending or stats.backlog.unfitted:
+        return "open_requests"
     if stats.intake.samples - stats.picking.last_pick.samples > _FEW_SAMPLES and stats.picking.candidates:
         return "unseen_samples"
     if stats.training.drifting or is_suspicious(stats):

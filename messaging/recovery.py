@@ -52,9 +52,9 @@ def recover(
     for topic, parse, take_back in _STEPS:
         options = {"may_skip": may_lack_edits} if topic == Topic.EDITS else {}
         try:
-            for stream, records in _read(
-                topics, {p: at for p, at in positions.items() if p.topic == topic}, ends, parse
-            ):
+            polls = _read(topics, {p: at for p, at in positions.items() if p.topic == topic}, ends, parse)
+            is_spread = topic == Topic.EDITS and sum(each.topic == topic for each in partitions) > 1
+            for stream, records in _in_order(polls) if is_spread else polls:
                 ledger.register(stream, ledger.settings_of(stream).shards or shard_count, force=True)
                 found[topic] += streams.run(stream, partial(take_back, found=records, **options))
         except NotAuthorized:
@@ -85,6 +85,15 @@ def _read(
                     if parsed := parse(record.value):
                         by_stream[parsed[0]].append(parsed[1])
             yield from by_stream.items()
+
+
+def _in_order(polls: Iterator[tuple[str, list[Edit]]]) -> Iterator[tuple[str, list[Edit]]]:
+    """Yield each stream's edits by number. Their keys spread them, if someone made the topic with many partitions."""
+    by_stream: defaultdict[str, list[Edit]] = defaultdict(list)
+    for stream, edits in polls:
+        by_stream[stream] += edits
+    for stream, edits in by_stream.items():
+        yield stream, sorted(edits, key=lambda edit: edit.number)
 
 
 def _note(value: bytes) -> tuple[str, VersionNote]:

@@ -86,10 +86,13 @@ def worth(job: Overview, stream: StreamOverview) -> str | None:
         return " ".join([*said, f"It asks for no more labels now, but may still need some: {_DOUBTS[doubt]}."])
     if not forecast:
         return "It is too early to tell what more labels would gain."
+    if doubt and forecast.advice == "too_early":
+        # The forecast rests on what is in doubt, so its figures would mislead.
+        return " ".join([*said, f"It is too early to tell what more labels would gain: {_DOUBTS[doubt]}."])
     advice = {
         "go_on": "Go on labelling.",
         "stop": "You can stop labelling.",
-        "too_early": f"It is too early to tell whether they would pay{f': {_DOUBTS[doubt]}' if doubt else ''}.",
+        "too_early": "It is too early to tell whether they would pay.",
     }
     labels = stats.own_labels if stats.periods.answers else forecast.labels
     more = f"Another {_priced(job, stream, labels)} would gain {_points(*forecast[1:4])}."

@@ -101,7 +101,12 @@ class StreamSettings(LearningSettings):
     event_gap: float = Field(
         60, gt=0, description="The shortest silence of a source, in seconds, that ends its event or is a problem."
     )
-    keep_versions: int = Field(20, ge=2, description="How many of the newest model versions keep their weights.")
+    keep_versions: int = Field(
+        20,
+        ge=2,
+        description="How many of the newest model versions keep their weights."
+        " From 10 on, one or two older ones do too, to measure what labels gain.",
+    )
     shards: int | None = Field(
         None, ge=1, le=1_024, description="How many workers share a stream's scoring. Unset, the parallelism."
     )

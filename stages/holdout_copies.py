@@ -15,6 +15,7 @@ from .ports import HeldOutSample
 from .work import StreamWork
 
 _ROUNDING = 1e-5
+_MOST_COPIES = 4
 
 
 def holdout_copies(work: StreamWork, rows: Rows, contents: Keys) -> Mask:
@@ -25,9 +26,16 @@ def holdout_copies(work: StreamWork, rows: Rows, contents: Keys) -> Mask:
 
 
 def _telling_contents(held: Sequence[HeldOutSample]) -> list[int]:
-    """Where most vectors recur, as in a table of a few categories, equal rows are no copies. They are all there is."""
+    """Return the contents that another sample would not have by chance.
+
+    A vector that recurs often, as an idle machine's does, must be learnt. Where most recur, as in a table of a few
+    categories, equal rows are all there is, unless they hold measurements: then the set was added more than once.
+    """
     counts = Counter(each.content for each in held)
-    return list(counts) if 2 * list(counts.values()).count(1) >= len(counts) else []
+    are_distinct = 2 * list(counts.values()).count(1) >= len(counts)
+    return [
+        each.content for each in held if counts[each.content] <= _MOST_COPIES and (are_distinct or each.is_measured)
+    ]
 
 
 def _in_held_out_time(work: StreamWork, rows: Rows, held: Sequence[HeldOutSample]) -> Mask:

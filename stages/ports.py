@@ -63,13 +63,17 @@ class Cover(NamedTuple):
 
 
 class HeldOutSample(NamedTuple):
-    """Where a sample of the holdout set lies, and the `content` key of its features under one extractor."""
+    """Where a sample of the holdout set lies, and the `content` key of its features under one extractor.
+
+    It `is_measured` if several features have too many digits to be counts, grades or categories.
+    """
 
     sample_id: str
     source: str | None
     time: float | None
     end_time: float | None
     content: int
+    is_measured: bool
 
 
 class LabelStore(Protocol):

@@ -52,6 +52,8 @@ def list_versions(
     elif not found:
         say("There are no versions yet. The first is fitted once a task has labels of two classes.")
     else:
+        from ...monitoring.status_text import FEWEST_AUDITS
+
         print_table(
             ("stream", ">version", "fitted (UTC)", ">labels", ">pseudo", ">audit", ">holdout", "state"),
             (
@@ -61,7 +63,7 @@ def list_versions(
                     each["created_at"][:16].replace("T", " "),
                     f"{each['human_labels']:,}",
                     f"{each['pseudo_labels']:,}",
-                    "" if each["audit_accuracy"] is None else f"{each['audit_accuracy']:.0%}",
+                    f"{each['audit_accuracy']:.0%}" if each["audit_answers"] >= FEWEST_AUDITS else "",
                     f"{each['holdout_accuracy']:.1%}" if "holdout_accuracy" in each else "",
                     each["state"],
                 )

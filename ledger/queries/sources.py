@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sql
 
-from ...labeling.audits import wilson
+from ...labeling.audits import first_with_all_classes, wilson
 from ...labeling.classes import classes_of
 from ...labeling.kinds import kind_of
 from ...labeling.stats import StreamStats
@@ -19,6 +19,7 @@ from ..database.tables import labels, requests
 from ..ledger import Ledger
 from ..stores.shard_rows import SqlStreamShards
 from ..stores.sources import SqlSources
+from .totals import guess_since
 
 
 class Source(NamedTuple):
@@ -48,7 +49,7 @@ class Source(NamedTuple):
 def read_sources(ledger: Ledger, stream: str, stats: StreamStats, settings: StreamSettings) -> list[Source]:
     """Return the sources, worst first."""
     same = (labels.c.stream == requests.c.stream) & (labels.c.key == requests.c.key)
-    kinds = labels.c.source, requests.c.task, requests.c.label, requests.c.predicted
+    kinds = labels.c.source, requests.c.task, requests.c.label, guess_since(first_with_all_classes(stats))
     query = sql.select(*kinds, sql.func.count()).join_from(requests, labels, same).group_by(*kinds)
     query = query.where(requests.c.stream == stream, *(each.is_not(None) for each in kinds))
     with ledger.database.reading() as connection:

@@ -43,9 +43,16 @@ class Totals:
     outcomes: list[Outcome]
 
 
-def read_totals(ledger: Ledger, stream: str, newest_version: int) -> Totals:
+def guess_since(version: int) -> Any:
+    """Return the column of each request's predicted label, which is null if an earlier version made it."""
+    # PostgreSQL cannot group by an expression with a parameter.
+    return sql.case((requests.c.model_version >= sql.literal_column(f"{version:d}"), requests.c.predicted))
+
+
+def read_totals(ledger: Ledger, stream: str, newest_version: int, first_version: int = 0) -> Totals:
+    """Return the totals. Only guesses from the `first_version` on count."""
     labelled = _in_stored_order(stream) & requests.c.label.is_not(None)
-    kinds = requests.c.task, requests.c.label, requests.c.predicted
+    kinds = requests.c.task, requests.c.label, guess_since(first_version)
     outcomes = sql.select(*kinds, sql.func.count(), _count(_IS_AUDIT)).where(labelled).group_by(*kinds)
     spaced = range(newest_version, 0, -(newest_version // _VERSIONS_PLOTTED + 1))
     notes = sql.select(versions.c.note).where(versions.c.stream == stream, versions.c.version.in_(spaced))

@@ -86,7 +86,7 @@ class SqlLabels:
             places = labels.c.sample_id, labels.c.source, labels.c.time, labels.c.end_time
             query = sql.select(labels.c.task, features.c.extractor, features.c.width, features.c.data, *places)
             rows = self._connection.execute(query.join_from(labels, features, SAME_KEY).where(self._ours, IS_HELD_OUT))
-            found = [HeldOutSample._make([*row[4:], _content(*row[:4])]) for row in rows]
+            found = [HeldOutSample._make([*row[4:], *_content(*row[:4])]) for row in rows]
             cached = self._held_out_cache[self._stream] = state, found
         return list(cached[1])
 
@@ -171,8 +171,11 @@ class SqlLabels:
                 )
 
 
-def _content(task: str, extractor: str, width: int, data: bytes) -> int:
-    return int(content_keys(TaskKey.of(task, extractor), np.frombuffer(data, "<f4", width)[None])[0])
+def _content(task: str, extractor: str, width: int, data: bytes) -> tuple[int, bool]:
+    """Return a vector's key, and whether several of its values have over one decimal."""
+    vector = np.frombuffer(data, "<f4", width)
+    is_measured = np.count_nonzero(np.abs(vector - vector.round(1)) > 1e-4) > 1
+    return int(content_keys(TaskKey.of(task, extractor), vector[None])[0]), bool(is_measured)
 
 
 def encode_blocks(blocks: Mapping[str, Floats]) -> tuple[str, list[bytes]]:

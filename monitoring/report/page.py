@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from ...datasets.paths import write_file
-from ...labeling.audits import wilson
+from ...labeling.audits import first_with_all_classes, wilson
 from ...ledger.ledger import Ledger
 from ...ledger.queries.sources import read_sources
 from ...ledger.queries.totals import read_days, read_totals
@@ -82,7 +82,7 @@ def write_report(
 
 
 def _section(ledger: Ledger, stream: StreamOverview) -> dict[str, Any]:
-    totals = read_totals(ledger, stream.name, stream.stats.training.model_version)
+    totals = read_totals(ledger, stream.name, stream.stats.training.model_version, first_with_all_classes(stream.stats))
     annotators = [each for each in stream.stats.requests.annotators.items() if each[1].requests]
     sources = read_sources(ledger, stream.name, stream.stats, stream.settings)
     audited = [note for note in totals.versions if note["audit_answers"] >= status_text.FEWEST_AUDITS]

@@ -18,6 +18,7 @@ from ..work import StreamWork
 from .comparing import labelled, said_by
 from .holdout_events import holdout_events
 
+_NEWEST_A_BASELINE, _MOST_BASELINES = 10, 2
 _WELL_KNOWN = 10
 """The labels of a class from which more of them no longer outdate its audits."""
 
@@ -52,9 +53,22 @@ def publish(
         stats.training = stats.training.but(
             model_version=result.model.version, fit_seconds=stats.training.fit_seconds.observed([seconds])
         )
-        kept = 1 if stats.backlog.prune_weights else work.settings.keep_versions
-        work.versions.prune([each for each in work.versions.kept()[:-kept] if each != stats.controls.serving])
+        _prune(work, 1 if stats.backlog.prune_weights else work.settings.keep_versions)
         stats.backlog = stats.backlog.but(prune_weights=False)
+
+
+def _prune(work: StreamWork, newest: int) -> None:
+    """Drop the weights of all but the `newest` versions, the serving one, and those that gains are measured from.
+
+    Those are the first of each of the latest doublings of the labels. Under a trickle of labels the newest versions
+    are all alike, and would show nothing.
+    """
+    kept = work.versions.kept()
+    if not (older := kept[:-newest]):
+        return
+    firsts = {work.versions.note(each)["human_labels"].bit_length(): each for each in reversed(older)}
+    baselines = sorted(firsts.values(), reverse=True)[: min(newest // _NEWEST_A_BASELINE, _MOST_BASELINES)]
+    work.versions.prune([each for each in older if each not in (*baselines, work.stats.controls.serving)])
 
 
 def serve_again(work: StreamWork, number: int) -> None:

@@ -68,6 +68,30 @@ def test_a_formula_needs_its_result(tmp_path, result):
             reader(path)
 
 
+def test_a_result_of_zero_among_others_is_a_result(tmp_path):
+    path = workbook(tmp_path / "survey.xlsx", lambda sheet: [sheet.cell(5 + n, 3, f"={n}") for n in range(2)])
+    rewritten(path, rb"<f>(\d)</f>(?:<v ?/>|<v></v>)", rb"<f>\1</f><v>\1</v>")
+    assert read(path)["features"].to_pylist()[2:4] == [[1.5, 0], [2, 1]]
+
+
+def test_a_row_that_is_merged_over_two_lines_is_one_row(tmp_path):
+    def heighten(sheet):
+        for row in [7, 1, 1, "b"], [], [8, 2, 2, "b"]:
+            sheet.append(row)
+        for column in "ABCD":
+            sheet.merge_cells(f"{column}9:{column}10")
+
+    assert read(workbook(tmp_path / "survey.xlsx", heighten))["id"].to_pylist() == [*LABELS, "7", "8"]
+
+
+def test_an_amount_of_money_stays_a_number(tmp_path):
+    def price(sheet):
+        for cell in sheet["C"][2:]:
+            cell.value, cell.number_format = cell.row, '"$"00'
+
+    assert read(workbook(tmp_path / "survey.xlsx", price))["features"][0].as_py() == [0.5, 3]
+
+
 def write_parts(folder, *names):
     folder.mkdir(parents=True)
     for name in names:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from labelsieve import Sieve
+from tests.operators.support import command
 
 CENTRES = 5 * np.eye(8)[:4]
 
@@ -87,3 +88,44 @@ def test_rows_like_those_that_were_skipped_are_not_bought():
         sieve.answer({each["sample_id"]: ("a", "b", None)[states[int(each["sample_id"])]] for each in requests})
         requests = sieve.ask().requests
     assert sieve.stats.statuses["skipped"] < 80
+
+
+@pytest.mark.slow
+def test_the_gain_is_still_known_after_a_long_trickle():
+    stream = Stream(keep_versions=10)
+    stream.go_on(36)
+    assert stream.sieve.stats.model_version > 20
+    assert stream.sieve.stats.advice == "stop"
+
+
+@pytest.mark.slow
+def test_the_report_and_status_show_no_figure_that_a_late_class_has_outdated(make_job, tmp_path):
+    job, rng = make_job(learner="softmax", max_open=50), np.random.default_rng(0)
+
+    def publish(source, classes):
+        states = rng.choice(classes, 200)
+        features = CENTRES[states] + 0.3 * rng.normal(size=(200, 8))
+        job.truth |= {f"{source}{n}": "abcd"[state] for n, state in enumerate(states)}
+        job.publish(
+            [{"id": f"{source}{n}", "source": source, "features": x} for n, x in enumerate(features.tolist())], source
+        )
+        job.run()
+
+    def answer_all():
+        while job.open_requests:
+            job.answer(job.open_requests, job.truth)
+            job.run()
+
+    publish("old", (0, 1, 2))
+    answer_all()
+    publish("new", (3,))
+    said = " ".join(command(job, "status").split())
+    assert "unlike any that has a label" in said
+    assert "would gain about" not in said
+    answer_all()
+    command(job, "report", "--out", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "No answer has differed" in page
+    assert ">0% of" not in page
+    assert "%" not in page.partition("Newest versions")[2].partition("</table>")[0]
+    assert "%" not in command(job, "models", "list")
