@@ -126,7 +126,8 @@ def _current(stats: StreamStats) -> list[Audit]:
     if pinned := stats.controls.pinned:
         audits = [each for each in audits if each.version == pinned]
     elif not stats.review.kept_back:
-        audits = _since_new_class([each for each in audits if each.labels * OUTDATED >= stats.fitted_labels], stats)
+        recent = [each for each in audits if each.labels * OUTDATED >= stats.fitted_labels]
+        audits = _since_new_class(recent if len(recent) >= _FEWEST else audits[-_FEWEST:], stats)
     return audits[_last_change([each.right for each in audits]) :]
 
 

@@ -17,10 +17,9 @@ from ..learning.events.tracker import events_of
 from ..learning.models.predictor import SamplePredictor
 from ..messaging.topics.interface import Topics
 from ..schemas.arrays import Mask, find
-from ..schemas.codecs.outputs import EVENTS
+from ..schemas.codecs.outputs import EVENTS, problem_events
 from ..schemas.extraction import FIRST_DATE, WINDOW_TAG
 from ..schemas.identity import text_key, text_keys
-from ..schemas.problems import problem_events
 from ..stages.train.comparing import todays_names
 from ..stages.work import StreamWork
 from .held_samples import held_samples

@@ -10,9 +10,8 @@ from ..labeling.kinds import TaskKind, kind_of
 from ..labeling.stats import StreamStats, added
 from ..learning.columns.task_columns import TaskColumns
 from ..learning.data.validation import commonest_widths
-from ..schemas.codecs.outputs import without_source
+from ..schemas.codecs.outputs import problem_events, without_source
 from ..schemas.extraction import FIRST_DATE
-from ..schemas.problems import problem_events
 from ..schemas.reading_counts import ERASED
 from ..schemas.records import DeadLetter
 from ..schemas.settings import Settings, StreamSettings

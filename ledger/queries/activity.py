@@ -1,5 +1,6 @@
 """What `status` reads beside the streams' stats. It loads no maths, so that it starts quickly."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,7 +24,6 @@ from ..database.tables import (
     sources,
 )
 from ..ledger import Ledger, StreamRow
-from ..stores.sources import SqlSources
 from ..stores.spending import read_spending
 
 _SAME_RATE = 1.4
@@ -62,8 +62,15 @@ def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Acti
             connection.scalar(sql.select(dead_letters.c.created_at).order_by(dead_letters.c.number.desc()).limit(1)),
             not connection.scalar(sql.select(partitions.c.reading).order_by(partitions.c.read_at.desc()).limit(1)),
             {row.name: _other_rates(connection, row) for row in rows},
-            {row.name: SqlSources(connection, row.name).open_problems() if row.settings.sensor else [] for row in rows},
+            {row.name: _open_problems(connection, row.name) if row.settings.sensor else [] for row in rows},
         )
+
+
+def _open_problems(connection: Connection, stream: str) -> list[tuple[str, Problem]]:
+    """Return each with its source, by name."""
+    query = sql.select(sources.c.name, sources.c.problems).where(sources.c.stream == stream, sources.c.has_problem)
+    rows = connection.execute(query.order_by(sources.c.name))
+    return [(name, each) for name, own in rows for each in map(Problem._make, json.loads(own)) if each.end is None]
 
 
 def _other_rates(connection: Connection, row: StreamRow) -> list[tuple[str, float]]:

@@ -40,12 +40,6 @@ class SqlSources:
     def put(self, changed: Iterable[StoredSource]) -> None:
         upsert(self._connection, sources, sources.c.keys(), [(self._stream, *_columns(each)) for each in changed])
 
-    def open_problems(self) -> list[tuple[str, Problem]]:
-        """Return each with its source, by name."""
-        query = sql.select(sources.c.name, sources.c.problems).where(self._ours, sources.c.has_problem)
-        rows = self._connection.execute(query.order_by(sources.c.name))
-        return [(name, each) for name, own in rows for each in _PROBLEMS.validate_json(own) if each.end is None]
-
     def delete(self, keys: Collection[int] | None = None) -> None:
         if keys is None or keys:
             self._connection.execute(sources.delete().where(*self._among(keys)))

@@ -1,6 +1,6 @@
 """The topics that the job writes, and any topic's messages as rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -10,8 +10,10 @@ from pydantic_core import to_json
 
 from .. import limits
 from ..events import Message
+from ..identity import text_key
+from ..problems import Problem
 from ..records import DeadLetter, Event, LabelRequest, Topic, VersionNote
-from ..samples import SCHEMA
+from ..samples import DEFAULT_TASK, SCHEMA
 from . import arrow_ipc
 from .samples import parse_json, split_to_size
 
@@ -66,6 +68,18 @@ def event_rows(events: pa.RecordBatch) -> list[Event]:
     """Return the records of a batch, which are all of problems or all of none. Only the former have their fields."""
     has_problems = events["problem"].null_count < len(events)
     return list((events if has_problems else events.drop_columns(["problem", "channel"])).to_pylist())
+
+
+def problem_events(stream: str, problems: Sequence[tuple[str, Problem]]) -> pa.RecordBatch:
+    """Return a row of EVENTS for each source's problem."""
+    shared = {"stream": stream, "task": DEFAULT_TASK, "samples": 0, "confidence": 1.0, "unknown": False}
+    rows = [
+        shared
+        | {"event_id": f"e{text_key(repr((stream, source, kind, channel, start))) % 2**64:016x}", "source": source}
+        | {"start": start, "end": end, "problem": kind, "channel": channel}
+        for source, (kind, channel, start, end) in problems
+    ]
+    return pa.RecordBatch.from_pylist(rows, EVENTS)
 
 
 def without_source(events: pa.RecordBatch) -> pa.RecordBatch:

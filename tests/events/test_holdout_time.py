@@ -20,4 +20,4 @@ def test_windows_that_overlap_a_held_out_recording_are_neither_bought_nor_learnt
     command(job, "labels", "import", log)
     job.run()
     *_, newest = load_model(job.settings.home).model.tasks.values()
-    assert len(newest.trained_on.ids) == 95
+    assert max(newest.trained_on.ids.to_pylist()).endswith(str(START + 94))

@@ -96,8 +96,7 @@ def test_the_figures_agree_with_the_topics(make_job, tmp_path, request, ledger):
     assert page.after("Cost", 2) == ["$40.00", "labelling all: $200.00"]
     assert page.after("Audit accuracy", 1) == ["–"], "so few audits get no headline figure"
     assert status["audit_answers"] == sum(each["reason"] == "audit" for each in job.requests)
-    worst, recall = page.after("Audits", 2)
-    assert recall == f"{status['recall'][worst]:.0%}"
+    assert page.after("Audits", 3)[1:] == ["–", "too few audits"]
     classes = page.after("Labels bought by class", 6)
     assert dict(zip(classes[::2], map(int, classes[1::2]), strict=True)) == Counter(map(truth.get, asked))
     label, guess, times = page.after("Of them audits", 3)

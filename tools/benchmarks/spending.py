@@ -17,7 +17,7 @@ from tools.benchmarks.labels import header, percent, row, shuffled, truth_of
 WEEK = 7 * 86_400 // 2
 """In windows of two seconds."""
 BATCH = 300
-TABLES = ("hapt", "gas_drift", "shuttle", "cifar100")
+TABLES = ("hapt", "gas_drift", "shuttle", "solar_cells")
 
 
 class EasyMachine:
@@ -102,14 +102,13 @@ def advice_with_late_class(dataset, seed):
                 sieve.answer(answers)
             if sieve.stats.advice == "stop":
                 looks.append((right()[present].mean(), present))
-    for start in range(0, sieve.stats.spent, 50):
-        unlabelled = np.random.default_rng([seed, start]).permutation(rows)[:50]
-        sieve.import_labels({str(each): labels[each] for each in unlabelled})
+    more = np.random.default_rng(seed).permutation(np.concatenate(batches))[: sieve.stats.spent]
+    sieve.import_labels({str(each): labels[each] for each in more})
     return [right()[present].mean() - accuracy for accuracy, present in looks], sieve.stats.spent
 
 
 def advice(folder, seeds):
-    """A "stop" is wrong if the rest of the run, and then as many labels again, gain over 2 points."""
+    """A "stop" is wrong if the rest of the run, and then as many random labels again, gain over 2 points."""
     header("Set", "Labels bought", "Times that it said stop", "Wrong, %")
     for name in TABLES:
         dataset = Dataset.of(read_whole(folder / name))
