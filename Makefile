@@ -11,7 +11,7 @@ LINKS := $(SOURCE:%=.dev/labelsieve/%)
 # Beam imports PyTorch wherever it is installed, which takes far longer without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo kafka flink test test-all test-lowest test-newest lint lock
+.PHONY: demo kafka flink test test-all test-flink-2 test-lowest test-newest lint lock
 
 demo: $(READY)
 	$(BIN)/labelsieve demo $(ARGS)
@@ -27,6 +27,10 @@ test: $(READY)
 
 test-all: $(VIDEO)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The tests of Flink again, on a cluster of Flink 2.
+test-flink-2: $(READY)
+	FLINK_VERSION=2.1.3 $(BIN)/pytest -m flink $(ARGS)
 
 # With the lowest versions that pyproject.toml allows, in an environment of its own. Needs uv.
 test-lowest: | $(LINKS)

@@ -19,5 +19,8 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends openjdk-17-jdk-headless maven \
     && rm -rf /var/lib/apt/lists/*
 USER 9999
-RUN python -c "from labelsieve.pipelines.flink import jvm; jvm.class_path(jvm.RUNNER)" && rm -rf .m2
+# The runner for another version of Flink is fetched when the job starts.
+ARG FLINK_VERSION=1.20
+RUN python -c "from labelsieve.pipelines.flink import java, jvm; java.class_path(jvm.runner_for('$FLINK_VERSION'))" \
+    && rm -rf .m2
 CMD ["run", "--runner=FlinkRunner"]

@@ -10,7 +10,7 @@ from .errors import LabelsieveError
 
 
 def missing_extra(what: str, extra: str) -> LabelsieveError:
-    return LabelsieveError(f"{what} needs the `{extra}` extra: pip install 'labelsieve[{extra}]'")
+    return LabelsieveError(f"{what} needs the `{extra}` extra; in labelsieve's folder, run pip install '.[{extra}]'")
 
 
 def needed(module: str, extra: str, what: str = "this") -> Any:

@@ -28,12 +28,12 @@ _RECOVERY = {
 
 
 @contextmanager
-def job_server(folder: Path, rest_port: int | None, jar: str | None) -> Iterator[tuple[str, set[str]]]:
+def job_server(folder: Path, rest_port: int | None, jars: str) -> Iterator[tuple[str, set[str]]]:
     """Yields its address, and the pipeline options that it takes. `rest_port` is for a Flink of its own."""
     write_config(folder, _RECOVERY | (on_loopback(folder, rest_port) if rest_port else {}))
     port, log = free_port(), folder / "job-server.log"
     command = [
-        *java_command("org.apache.beam.runners.flink.FlinkJobServerDriver", jar, runs_tasks=rest_port is not None),
+        *java_command("org.apache.beam.runners.flink.FlinkJobServerDriver", jars, runs_tasks=rest_port is not None),
         *("--job-host=127.0.0.1", f"--job-port={port}", "--artifact-port=0", "--expansion-port=-1"),
         *(f"--artifacts-dir={folder / 'artifacts'}", f"--flink-conf-dir={folder}"),
     ]

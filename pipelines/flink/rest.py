@@ -47,6 +47,9 @@ class Cluster:
     def slots(self) -> int:
         return int(self.ask("/overview")["slots-total"])
 
+    def version(self) -> str:
+        return str(self.ask("/overview")["flink-version"])
+
     def live_jobs(self, name: str) -> list[str]:
         jobs = self.ask("/jobs/overview")["jobs"]
         return [job["jid"] for job in jobs if job["name"] == name and job["state"] not in ENDED]

@@ -25,9 +25,9 @@ from ...schemas.settings import Settings
 from ...transforms.read import Reading
 from ...transforms.worker import WorkerHandle
 from ..streaming import build, divide_streams
-from .java import free_port, jar_folder
+from .java import class_path, free_port, jar_folder
 from .job_server import job_server
-from .jvm import RUNNER
+from .jvm import FLINK_VERSIONS, runner_for
 from .placement import KEY_GROUPS, slot_names
 from .rest import ENDED, Cluster
 from .worker_pool import PORT, worker_pool
@@ -75,9 +75,8 @@ def run_on_flink(
         cluster = stack.enter_context(closing(Cluster(f"127.0.0.1:{rest_port}" if local else given["flink_master"])))
         if not local and parallelism > (slots := cluster.slots()):
             tell(f"Flink has {slots} slots, so the job will wait until it has {parallelism}.")
-        if not (jar or jar_folder(RUNNER).exists()):
-            tell("Fetching Beam's Flink runner with Maven, once (170 MB).")
-        endpoint, known = stack.enter_context(job_server(folder, rest_port if local else None, jar))
+        jars = jar or _runner_jars(_own_version(beam_flags, given) if local else cluster.version(), tell)
+        endpoint, known = stack.enter_context(job_server(folder, rest_port if local else None, jars))
         _check_flags(beam_flags, {*given, *known})
         defaults = _DEFAULTS | {
             "sdk_worker_parallelism": _STAGES * parallelism,
@@ -118,6 +117,18 @@ def run_on_flink(
                     raise LabelsieveError("Flink gave up on the job, or its process ended") from None
                 tell(f"Waiting: {outage}")
                 STOPPING.wait(5)
+
+
+def _own_version(beam_flags: Sequence[str], given: dict[str, Any]) -> str:
+    """Beam's default for the flag is its newest, and would change with each release."""
+    is_named = any(flag.startswith("--flink_version") for flag in beam_flags)
+    return str(given["flink_version"]) if is_named else FLINK_VERSIONS[0]
+
+
+def _runner_jars(flink_version: str, tell: Callable[[str], None]) -> str:
+    if not jar_folder(runner := runner_for(flink_version)).exists():
+        tell(f"Fetching Beam's runner for Flink {flink_version} with Maven, once (170 MB).")
+    return class_path(runner)
 
 
 def _job_name(settings: Settings) -> str:

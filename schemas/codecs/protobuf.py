@@ -16,7 +16,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, json_format, messag
 from google.protobuf.message import DecodeError
 
 from .. import limits
-from ..errors import BadRecord, LabelsieveError
+from ..errors import BadRecord
+from ..extras import missing_extra
 from .columns import packed
 from .logical_types import decimal_number
 from .protobuf_imports import built_in
@@ -193,7 +194,7 @@ def _date_seconds(year: int, month: int, day: int) -> int | None:
 
 def _compile(text: str, imports: Mapping[str, Any]) -> Any:
     if importlib.util.find_spec("grpc_tools") is None:
-        raise LabelsieveError("this Protobuf schema needs a compiler: pip install 'labelsieve[protobuf]'")
+        raise missing_extra("this Protobuf schema", "protobuf")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "schema.proto").write_text(text, encoding="utf-8")
         Path(folder, "in").write_bytes(descriptor_pb2.FileDescriptorSet(file=imports.values()).SerializeToString())

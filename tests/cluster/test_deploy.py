@@ -13,7 +13,7 @@ import typer
 import yaml
 
 from labelsieve.cli.main import app
-from labelsieve.pipelines.flink.jvm import RUNNER
+from labelsieve.pipelines.flink.jvm import runner_for
 from labelsieve.schemas.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -89,6 +89,6 @@ def test_the_images_match_the_package_and_the_runner():
     sent = re.findall(r"^!(.+)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
     assert set(project["tool"]["hatch"]["build"]["only-include"]) <= set(sent)
     assert {each["image"].split(":")[1] for each in OUR_CONTAINERS} == {project["project"]["version"]}
-    flink = re.search(r"flink-([\d.]+):", RUNNER)[1]
+    flink = re.search(r"flink-([\d.]+):", runner_for())[1]
     assert SERVICES["taskmanager"]["image"] == FLINK["spec"]["image"]
     assert FLINK["spec"]["image"].startswith(f"flink:{flink}.")

@@ -142,7 +142,7 @@ def test_faults_are_named_without_secrets(bucket, tmp_path, monkeypatch):
         to_path("s3://key:hunter2@bucket/a.csv")
     assert "hunter2" not in refused + str(caught.value)
     monkeypatch.setitem(sys.modules, "s3fs", None)
-    with pytest.raises(LabelsieveError, match=r"pip install 'labelsieve\[s3\]'"):
+    with pytest.raises(LabelsieveError, match=r"pip install '\.\[s3\]'"):
         to_path(bucket)
 
 

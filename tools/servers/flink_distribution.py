@@ -1,5 +1,6 @@
 """Apache's own Flink distribution, which it ships in two PyPI packages."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from labelsieve.pipelines.flink.java import NotInstalled, class_path, jar_folder, program
-from labelsieve.pipelines.flink.jvm import RUNNER
+from labelsieve.pipelines.flink.jvm import runner_for
 
-VERSION = "1.20.3"
+VERSION = os.environ.get("FLINK_VERSION", "1.20.3")
 AGENT = "beam-on-loopback.jar"
 
 
@@ -20,7 +21,7 @@ def flink_home() -> Path:
     """Fetches it once. Its scripts are in the wheel, and its jars in the source archive."""
     home = jar_folder(f"org.apache.flink:flink-dist:{VERSION}")
     if not home.exists():
-        jars = Path(class_path(RUNNER)).parent
+        jars = Path(class_path(runner_for(VERSION))).parent
         with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
             work = Path(scratch)
             wanted = [f"apache-flink=={VERSION}", f"apache-flink-libraries=={VERSION}"]
