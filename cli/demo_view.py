@@ -30,7 +30,7 @@ def run_demo(given: Settings, *, simulate_vendor: bool) -> bool:
     moments = _follow(stream_digits(settings, digits, simulate_vendor=simulate_vendor), digits, simulate_vendor)
     last = moments[-1]
     if simulate_vendor and (last.samples < len(digits.streamed) or last.pending):
-        say(f"Stopped. `{_command(given, settings, 'status')}` shows how far the job got.")
+        say(f"Stopped. `{command_line(given, settings, 'status')}` shows how far the job got.")
         return False
     if last.accuracy is None:
         say("Stopped before there was a model, which needs answers of two classes.")
@@ -47,15 +47,15 @@ def run_demo(given: Settings, *, simulate_vendor: bool) -> bool:
         chart = comparison.chart()
         chart.savefig(curve, dpi=160)
         write_report(ledger, report, held_out=HeldOut(chart, comparison.accuracy, comparison.random_accuracy))
-    _list("Look at", {str(curve): "the learning curve", str(report): "the report"})
+    print_list("Look at", {str(curve): "the learning curve", str(report): "the report"})
     tips = {
         "status": "what was bought, and why it is or is not asking",
         "models list": "the versions that it fitted",
         "tail predictions": "a prediction for every sample",
     }
-    _list(
+    print_list(
         "Try next",
-        {_command(given, settings, command): meaning for command, meaning in tips.items()}
+        {command_line(given, settings, command): meaning for command, meaning in tips.items()}
         | {"labelsieve replay --help": "what it would save on your own labelled data"},
     )
     if settings.home == given.home:
@@ -82,9 +82,9 @@ def _introduce(given: Settings, settings: Settings, digits: Digits, simulate_ven
             "requests export open.csv": "or fill in a spreadsheet",
             "answers import open.csv": "and send it back",
         }
-        _list(
+        print_list(
             "Answer from another terminal, and press Ctrl-C here to finish",
-            {_command(given, settings, command): meaning for command, meaning in ways.items()},
+            {command_line(given, settings, command): meaning for command, meaning in ways.items()},
         )
     out.print()
 
@@ -137,7 +137,7 @@ def _summarise(comparison: Comparison, last: Moment, digits: Digits) -> None:
     )
 
 
-def _list(title: str, entries: dict[str, str]) -> None:
+def print_list(title: str, entries: dict[str, str]) -> None:
     out.print(f"\n{title}:", style="bold")
     width = max(map(len, entries))
     for entry, meaning in entries.items():
@@ -145,7 +145,7 @@ def _list(title: str, entries: dict[str, str]) -> None:
         out.print(f"  # {meaning}", style="dim", soft_wrap=True)
 
 
-def _command(given: Settings, settings: Settings, command: str) -> str:
+def command_line(given: Settings, settings: Settings, command: str) -> str:
     """A command that reaches the demo's job, and not a real one that the user's settings name."""
     words = ["labelsieve", *command.split()]
     if settings.home != Settings().home or settings.home != given.home:

@@ -9,17 +9,13 @@ import typer
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from ..console import err, printable, say
-from ..listing import print_table
 from ..options import JOB, StreamOption, file_option, with_settings
 from ..progress import counted, working
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from ...monitoring.event_record import EventRecord
 
 app = typer.Typer()
-_MOST_SHOWN = 200
 _TIME = "A date, a date and time, or seconds. It is in UTC unless it states a zone."
 
 
@@ -51,6 +47,7 @@ def events(
     from ...messaging.topics import open_topics
     from ...monitoring.event_filter import EventFilter
     from ...monitoring.event_record import read_record
+    from ..event_view import show_events
 
     with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics, working() as show:
         name, streams = ledger.choose_stream(stream), SqlStreams(ledger)
@@ -64,35 +61,11 @@ def events(
         write_tables(out, [found])
         say(f"Wrote {counted(len(found), 'event')} to {out}.")
     elif sys.stdout.isatty():
-        _show(found)
+        show_events(found)
     else:
         write_json_lines(sys.stdout.buffer, [found])
         sys.stdout.flush()
     err.print(printable(_reach(record)), style="dim", soft_wrap=True)
-
-
-def _show(found: "pa.Table") -> None:
-    """Print the latest events, oldest first."""
-    from ...monitoring.event_text import event_name, length, moment
-
-    if not len(found):
-        say("There are no such events.")
-        return
-    has_tasks = len(found["task"].unique()) > 1
-    rows = (
-        [
-            each["source"],
-            *[each["task"]] * has_tasks,
-            event_name(each),
-            moment(each["start"]),
-            "going on" if each["end"] is None else length(each["end"] - each["start"]),
-            "" if each["problem"] else f"{each['confidence']:.0%}",
-        ]
-        for each in found.sort_by("start")[-_MOST_SHOWN:].to_pylist()
-    )
-    print_table(["source", *["task"] * has_tasks, "event", "start (UTC)", ">length", ">confidence"], rows)
-    if len(found) > _MOST_SHOWN:
-        say(f"These are the latest {_MOST_SHOWN} of {len(found):,}. --out or a pipe gives all.")
 
 
 def _reach(record: "EventRecord") -> str:

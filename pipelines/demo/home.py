@@ -3,14 +3,17 @@
 from pathlib import Path
 
 from ...ledger.database import sqlite
+from ...ledger.ledger import Ledger
+from ...ledger.stores.offsets import RECOVERED_TOPICS, note_known
+from ...messaging.topics.interface import Topics
 from ...messaging.topics.local import every_value
 from ...schemas.codecs.samples import decode_samples
 from ...schemas.errors import LabelsieveError
 from ...schemas.events import Record
 from ...schemas.partition import NO_STREAM, Partition
-from ...schemas.records import Topic
+from ...schemas.records import RAW_TOPICS, Topic
 
-STREAM = "demo-digits"
+STREAM, SENSOR_STREAM = "demo-digits", "demo-presses"
 BATCH_PREFIX = "demo-"
 _LEDGER, _TOPICS = "ledger.db", "topics.db"
 
@@ -28,19 +31,27 @@ def claim_home(home: Path, *, spoken_for: bool = False) -> Path:
     )
 
 
+def pass_over_earlier_demos(ledger: Ledger, topics: Topics) -> None:
+    """Start a new ledger at the topics' ends. On Kafka, they still hold what earlier demos sent."""
+    ledger.meet(topics.ends(topics.partitions(Topic.SAMPLES, Topic.LABELS, *ledger.settings.raw_topics)))
+    note_known(ledger, topics.ends(topics.partitions(*RECOVERED_TOPICS)))
+
+
 def _only_demo_streams(folder: Path) -> bool:
     if not (folder / _LEDGER).exists():
         return True
-    return sqlite.stream_names(folder / _LEDGER) == {NO_STREAM, STREAM}
+    return sqlite.stream_names(folder / _LEDGER) in ({NO_STREAM, STREAM}, {NO_STREAM, SENSOR_STREAM})
 
 
 def _only_demo_samples(folder: Path) -> bool:
-    """Samples may be waiting for a job that has not run yet, under any topic prefix."""
+    """Samples, readings or frames may be waiting for a job that has not run yet, under any topic prefix."""
     path = folder / _TOPICS
     if not path.exists():
         return True
+    if not all(SENSOR_STREAM.encode() in value for topic in RAW_TOPICS for value in every_value(path, topic)):
+        return False
     return all(
-        piece.stream == STREAM and (piece.batch or "").startswith(BATCH_PREFIX)
+        piece.stream == SENSOR_STREAM or (piece.stream == STREAM and (piece.batch or "").startswith(BATCH_PREFIX))
         for value in every_value(path, Topic.SAMPLES)
         for piece in decode_samples([Record(Partition(Topic.SAMPLES, 0), 0, 0, value)])
     )

@@ -8,17 +8,16 @@ from typing import NamedTuple
 from ...labeling.stats import StreamStats
 from ...learning.data.storage import unpack
 from ...ledger.ledger import Ledger
-from ...ledger.stores.offsets import RECOVERED_TOPICS, note_known
 from ...messaging.publisher import Publisher
 from ...messaging.retry import STOPPING
 from ...messaging.topics import open_topics
 from ...schemas.errors import LabelsieveError
-from ...schemas.records import Topic
+from ...schemas.records import Answer, LabelRequest
 from ...schemas.settings import Settings
 from ...stages.decide.decider import pick_is_due
 from ..streaming import check_settings, run_in_process
 from .digits import CLASSES, Digits
-from .home import BATCH_PREFIX, STREAM, claim_home
+from .home import BATCH_PREFIX, STREAM, claim_home, pass_over_earlier_demos
 from .vendor import SimulatedVendor
 
 _NAP_SECONDS = 0.02
@@ -52,15 +51,17 @@ def demo_settings(given: Settings) -> Settings:
 
 def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) -> Generator[Moment, None, None]:
     """Yields each change, until all is streamed and answered or STOPPING is set. It leaves STOPPING set."""
+
+    def answer(request: LabelRequest) -> Answer:
+        return Answer(request_id=request["request_id"], label=digits.truth[request["sample_id"]], annotator="simulated")
+
     with ExitStack() as stack:
         ledger = stack.enter_context(Ledger(settings, create=True))
         ledger.register(STREAM)
         topics = stack.enter_context(open_topics(settings))
-        # On Kafka, the topics still hold what earlier demos sent.
-        ledger.meet(topics.ends(topics.partitions(Topic.SAMPLES, Topic.LABELS)))
-        note_known(ledger, topics.ends(topics.partitions(*RECOVERED_TOPICS)))
+        pass_over_earlier_demos(ledger, topics)
         publisher = stack.enter_context(Publisher(STREAM, settings))
-        vendor = stack.enter_context(closing(SimulatedVendor(topics, digits.truth))) if simulate_vendor else None
+        vendor = stack.enter_context(closing(SimulatedVendor(topics, answer))) if simulate_vendor else None
         job = stack.enter_context(ThreadPoolExecutor(1)).submit(run_in_process, settings)
         stack.callback(STOPPING.set)
 

@@ -78,6 +78,17 @@ def test_a_sure_model_is_no_reason_to_stop():
     assert stream.sieve.stats.advice == "too_early"
 
 
+def test_a_new_class_that_moves_few_of_many_features_is_asked_about():
+    rng, sieve = np.random.default_rng(0), Sieve(learner="softmax", audit_share=0)
+    features = rng.normal(size=(1_200, 300))
+    features[::2, :100] += 4
+    sieve.ask(features[:200], label=["a", "b"] * 100)
+    features[700:710, 200:206] += 8
+    asked = [int(each["sample_id"]) for each in sieve.ask(features[200:]).requests]
+    assert len(asked) <= 3
+    assert any(700 <= each < 710 for each in asked)
+
+
 def test_rows_like_those_that_were_skipped_are_not_bought():
     """A third of the rows lie between two classes, where nobody can label them."""
     rng, sieve = np.random.default_rng(0), Sieve(max_open=30, learner="softmax", audit_share=0)

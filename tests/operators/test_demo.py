@@ -90,6 +90,22 @@ def test_samples_that_wait_beside_an_earlier_demo_are_kept(tmp_path, stream, pre
     assert claim_home(tmp_path) == tmp_path / "demo"
 
 
+def test_readings_that_wait_for_a_first_run_are_kept(tmp_path):
+    with Publisher("presses", Settings(home=tmp_path, sensor={"window": 2})) as publisher:
+        publisher.publish_readings([0, 1], [[1], [2]], channels=["x"])
+    assert claim_home(tmp_path) == tmp_path / "demo"
+
+
+@pytest.mark.slow
+def test_the_demo_of_sensors_finds_a_new_fault_and_a_broken_sensor(tmp_path):
+    output = " ".join(labelsieve("demo", "--sensors", cwd=tmp_path).stdout.split())
+    assert int(re.search(r"Of the 10 rattles, it found (\d+)", output)[1]) >= 9
+    assert "press-6 (no values of 'vibration')" in output
+    assert len(json_lines(labelsieve("events", "--label", "rattling", cwd=tmp_path).stdout)) >= 9
+    assert "rattling" in (tmp_path / ".labelsieve" / "demo-report.html").read_text()
+    assert claim_home(tmp_path / ".labelsieve") == tmp_path / ".labelsieve"
+
+
 def test_a_home_in_use_is_never_cleared(tmp_path):
     with Ledger(leave_a_demo(tmp_path)):
         assert claim_home(tmp_path) == tmp_path / "demo"

@@ -14,6 +14,7 @@ from ...graph.context import OWN
 from ...models.task_model import TaskModel
 from ...training.training_set import has_few_labels
 from .. import rare
+from ..extremes import extreme_picks
 from ..floods import flood_picks
 from .baselines import doubtful
 from .coverage import covering
@@ -142,9 +143,15 @@ class Auto:
     settings: LearningSettings
 
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
-        """A source that floods the pool with unknown rows gets a few tries, and the pickers see none of those rows."""
-        tries, is_flood = flood_picks(pool, rng)
-        tries, rest = tries[: quota.limit], np.flatnonzero(~is_flood)
+        """First come the few tries that may meet a new class, which are bought however little is being spent.
+
+        A source that floods the pool with unknown rows gets some, and the pickers see none of those rows.
+        """
+        tries, is_set_aside = flood_picks(pool, rng)
+        if not quota.fill:
+            tries = np.concatenate([tries, extremes := extreme_picks(pool)])
+            is_set_aside[extremes] = True
+        tries, rest = tries[: quota.limit], np.flatnonzero(~is_set_aside)
         pool, quota = replace(pool, candidates=pool.candidates[rest]), replace(quota, limit=quota.limit - len(tries))
         if not (len(pool) and quota.limit):
             return tries
