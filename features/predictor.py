@@ -1,11 +1,10 @@
 """The public `Predictor`: one model version, which takes samples, or raw data by its own recipe."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -30,12 +29,11 @@ class Predictor(SamplePredictor):
         from ..datasets.columns import Columns
         from ..datasets.paths import to_path
         from ..datasets.reader import read_tables
-        from .raw_samples import raw_samples, recipe_of
+        from .raw_samples import raw_samples, recipe_of, scratch_folder
 
-        paths = [raw] if isinstance(raw, str | os.PathLike) else raw
-        with TemporaryDirectory(prefix="labelsieve-") as scratch:
-            if not (isinstance(paths, list | tuple) and all(isinstance(each, str | os.PathLike) for each in paths)):
-                paths = [Path(scratch) / "readings.parquet"]
+        with scratch_folder("the readings") as scratch:
+            if (paths := _as_paths(raw)) is None:
+                paths = [scratch / "readings.parquet"]
                 pq.write_table(_as_table(raw), paths[0])
             if not paths:
                 raise LabelsieveError("there is no raw data to make samples of")
@@ -57,7 +55,26 @@ class Predictor(SamplePredictor):
         return events_of([table], self.stream, settings or StreamSettings())
 
     def _checked(self, data: Any, columns: dict[str, Any]) -> Any:
-        return super()._checked(self.samples(data) if columns.pop("raw", False) else data, columns)
+        if columns.pop("raw", False):
+            if _as_paths(data) is None:
+                data = _with_columns(_as_table(data), {name: columns.pop(name, None) for name in ("source", "time")})
+            data = self.samples(data)
+        return super()._checked(data, columns)
+
+
+def _as_paths(raw: Any) -> Sequence[Any] | None:
+    paths = raw if isinstance(raw, list | tuple) else [raw]
+    return paths if all(isinstance(each, str | os.PathLike) for each in paths) else None
+
+
+def _with_columns(readings: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
+    """Return the readings with those of the columns that are given, as one value or one for each reading."""
+    given = {
+        name: pa.repeat(values, len(readings)) if np.ndim(values) == 0 else values
+        for name, values in columns.items()
+        if values is not None
+    }
+    return _as_table(dict(zip(readings.column_names, readings.columns, strict=True)) | given)
 
 
 def _as_table(readings: Any) -> pa.Table:

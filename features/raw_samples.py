@@ -61,8 +61,8 @@ def raw_samples(
     """Yield the files' samples in a temporary folder. With `tasks`, they must suit one of those."""
     for path in files:
         path.stat()
-    with TemporaryDirectory(prefix="labelsieve-") as scratch:
-        folder = Path(scratch) / "samples"
+    with scratch_folder(str(files[0])) as scratch:
+        folder = scratch / "samples"
         if recipe.video and (not recipe.sensor or is_footage(files)):
             left_out = _embed(files, folder, recipe.video, tasks, show, folder_labels=folder_labels)
         elif recipe.sensor:
@@ -70,6 +70,17 @@ def raw_samples(
         else:
             raise LabelsieveError(f"{files[0]}: raw data needs a model or a stream of sensor windows or video frames")
         yield RawSamples(folder, +left_out)
+
+
+@contextmanager
+def scratch_folder(origin: str) -> Iterator[Path]:
+    """Yield a temporary folder. An error about a file in it names the `origin` instead, which the user knows."""
+    with TemporaryDirectory(prefix="labelsieve-") as scratch:
+        try:
+            yield Path(scratch)
+        except LabelsieveError as error:
+            error.args = (re.sub(rf"{re.escape(scratch)}[\w./\\]*\w", lambda _: origin, str(error)),)
+            raise
 
 
 def _cut(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -57,7 +58,9 @@ def _key(name: str) -> str:
 def _seconds(flag: str, text: str, edge: str) -> float:
     """Read a time as the start or end of a period in a log."""
     row: dict[str, Any] = {edge: text}
-    read_log_times(Path(flag), [row], Columns())
-    if not math.isfinite(row[edge]):
+    # The reader's own advice is about flags that only commands with a file have.
+    with suppress(LabelsieveError):
+        read_log_times(Path(flag), [row], Columns())
+    if not (isinstance(row[edge], float) and math.isfinite(row[edge])):
         raise LabelsieveError(f"{flag}: write a time such as 2026-03-31 or '2026-03-31 14:30' (got {text!r:.60})")
     return float(row[edge])

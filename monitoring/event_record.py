@@ -3,7 +3,7 @@
 Unlike the `events` topic, it is worked out anew each time, from the serving version and from what people labelled.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..datasets.linked_parts import with_predictions
 from ..labeling.history import held_out_label
 from ..learning.events.evidence import renamed, with_labels
 from ..learning.events.tracker import events_of
+from ..learning.models.model import Model
 from ..learning.models.predictor import SamplePredictor
 from ..messaging.topics.interface import Topics
 from ..schemas.arrays import Mask, find
@@ -21,48 +22,67 @@ from ..schemas.codecs.outputs import EVENTS
 from ..schemas.extraction import FIRST_DATE, WINDOW_TAG
 from ..schemas.identity import text_key, text_keys
 from ..schemas.problems import problem_events
+from ..schemas.samples import Samples
 from ..stages.train.comparing import todays_names
 from ..stages.work import StreamWork
 from .held_samples import held_samples
 
 
 class EventRecord(NamedTuple):
-    """`events` are by source and start. They come from so many `samples`, from the time `first` to `last`."""
+    """`events` are by source and start. They come from so many `samples`, from the time `first` to `last`.
+
+    The version has no prediction for the `unpredicted` samples. `sources` are those of all that is held.
+    """
 
     events: pa.Table
     version: int
+    sources: frozenset[str]
     samples: int = 0
     first: float | None = None
     last: float | None = None
+    unpredicted: int = 0
 
 
 def read_record(
     work: StreamWork, topics: Topics | None, sources: Collection[str] = (), newest: int | None = None
 ) -> EventRecord:
     """Return the record with the sensors' problems. `sources` and `newest` are those of `held_samples`."""
-    stored = work.sources.progress(list(map(text_key, sources)) or None).values()
-    problems = problem_events(work.name, [(source.name, each) for source in stored for each in source.problems])
-    record = EventRecord(pa.Table.from_batches([problems], EVENTS), work.stats.controls.serving)
-    if record.version and len(table := _predictions(work, topics, sources, newest)):
-        events = pa.concat_tables([record.events, events_of([table], work.name, work.settings)])
-        first, last = pc.min(table["time"]).as_py(), pc.max(pc.add(table["time"], table["seconds"])).as_py()
-        record = EventRecord(events, record.version, len(table), first, last)
+    stored = work.sources.progress(list(map(text_key, sources)) or None)
+    problems = problem_events(work.name, [(own.name, each) for own in stored.values() for each in own.problems])
+    record = EventRecord(pa.Table.from_batches([problems], EVENTS), work.stats.controls.serving, frozenset(stored))
+    if record.version:
+        record = _with_samples(record, work, held_samples(work, topics, sources, newest))
     return record._replace(events=record.events.sort_by([("source", "ascending"), ("start", "ascending")]))
 
 
-def _predictions(work: StreamWork, topics: Topics | None, sources: Collection[str], newest: int | None) -> pa.Table:
-    """Return the held samples' predictions with their evidence, in which people's labels stand."""
+def _with_samples(record: EventRecord, work: StreamWork, held: Iterable[Samples]) -> EventRecord:
+    """Return the record with the events of the samples, under the serving version."""
     predictor = SamplePredictor(work.versions.serving().knowing(work.task_columns))
-    parts = (pa.table(each).drop_columns(["label"]) for each in held_samples(work, topics, sources, newest))
+    parts = (pa.table(each).drop_columns(["label"]) for each in held)
     tables = [
-        table.append_column("extractor", samples["extractor"]).filter(table["error"].is_null())
+        table.append_column("extractor", samples["extractor"])
         for samples, table in with_predictions(predictor, parts, for_events=True)
     ]
-    if not sum(map(len, tables)):
-        return pa.table({})
-    table = pa.concat_tables(tables).combine_chunks()
+    if not tables:
+        return record
+    table = pa.concat_tables(tables)
+    sources = record.sources.union(table["source"].unique().to_pylist())
+    record = record._replace(sources=sources, unpredicted=len(table) - table["error"].null_count)
+    if record.unpredicted == len(table):
+        return record
+    table = _as_they_stand(work, predictor.model, table.filter(table["error"].is_null()).combine_chunks())
+    return record._replace(
+        events=pa.concat_tables([record.events, events_of([table], work.name, work.settings)]),
+        samples=len(table),
+        first=pc.min(table["time"]).as_py(),
+        last=pc.max(pc.add(table["time"], table["seconds"])).as_py(),
+    )
+
+
+def _as_they_stand(work: StreamWork, model: Model, table: pa.Table) -> pa.Table:
+    """Return the latest extractor's predictions for each time, under today's names and with people's labels."""
     [predictions] = table.filter(~_superseded(work, table)).to_batches()
-    predictions = renamed(predictions, todays_names(work, predictor.model))
+    predictions = renamed(predictions, todays_names(work, model))
     predictions = predictions.append_column("recording", _recordings(predictions))
     return pa.table(_with_peoples_labels(work, predictions))
 

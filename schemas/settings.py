@@ -98,7 +98,9 @@ class StreamSettings(LearningSettings):
     min_event_seconds: NonNegativeFloat | dict[Name, NonNegativeFloat] = Field(
         0.0, description="Shorter periods are no events. A table gives it by class, or for `unknown`."
     )
-    event_gap: float = Field(60, gt=0, description="The shortest silence of a source, in seconds, that ends its event or is a problem.")
+    event_gap: float = Field(
+        60, gt=0, description="The shortest silence of a source, in seconds, that ends its event or is a problem."
+    )
     keep_versions: int = Field(20, ge=2, description="How many of the newest model versions keep their weights.")
     shards: int | None = Field(
         None, ge=1, le=1_024, description="How many workers share a stream's scoring. Unset, the parallelism."

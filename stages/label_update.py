@@ -263,6 +263,9 @@ class LabelUpdate:
         stats.audits = stats.audits | audited if audited else stats.audits
         if unfitted:
             stats.changes = stats.changes.but(revision=revision)
+        if any(each.label.origin == HELD_OUT and each.key in self._with_features for each in samples):
+            # A version is scored on the holdout set as it is published, and the last one could not be on these.
+            work.fit_soon()
         if count := unfitted.total() - unfitted[None] - unfitted[HELD_OUT]:
             backlog = stats.backlog.plus(unfitted=count, published=unfitted[PUBLISHED])
             stats.backlog = backlog.but(since=work.now if backlog.since is None else backlog.since)

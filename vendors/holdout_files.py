@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +41,18 @@ def labelled_samples(raw: Path, folder: Path, log: Path | None, columns: Columns
         if log:
             raise LabelsieveError(f"{log}: no period covers a sample of {raw}; check their times and --time-zone")
         raise LabelsieveError(f"{raw}: has no labels; give a log with --periods, or their column with --label-column")
-    write_tables(path := folder.with_name(f"{raw.name}.parquet"), [table.filter(table["label"].is_valid())])
+    write_tables(path := folder.with_name("labelled.parquet"), [table.filter(table["label"].is_valid())])
     return path
+
+
+def without_label(columns: Columns) -> Columns:
+    """Return what the flags say of readings that a log labels. Their label column is then the log's."""
+    return replace(columns, named={field: name for field, name in columns.named.items() if field != "label"})
+
+
+def _of_log(columns: Columns) -> Columns:
+    named = {field: name for field, name in columns.named.items() if field == "label"}
+    return Columns(named, time_zone=columns.time_zone, day_first=columns.day_first, time_unit=columns.time_unit)
 
 
 def _labels_by_log(samples: pa.Table, log: Path, columns: Columns, *, takes_sets: bool) -> pa.Array:
@@ -59,7 +70,7 @@ def _labels_by_log(samples: pa.Table, log: Path, columns: Columns, *, takes_sets
 
 def _read_periods(log: Path, columns: Columns, sources: Sequence[str]) -> dict[str, list[_Period]]:
     by_source = defaultdict(list)
-    for _, given, period in read_file_labels(log, Columns(time_zone=columns.time_zone, day_first=columns.day_first)):
+    for _, given, period in read_file_labels(log, _of_log(columns)):
         if period is None:
             raise LabelsieveError(f"{given.place}: a period needs a `start` and an `end`")
         if period.source is None and len(sources) > 1:

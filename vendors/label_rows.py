@@ -141,7 +141,8 @@ def _by_field(path: Path, table: _Table, columns: Columns) -> Iterator[LabelRow]
     found = list(fields.values())
     # Records may hold nothing but skips.
     only_skips = not _IDS.isdisjoint(found) and any(row.cells.get("status") == "skipped" for row in table.rows)
-    if table.names and not (_is_header(found) or only_skips):
+    only_regions = "annotation_id" in found and "regions" in table.names
+    if table.names and not (_is_header(found) or only_skips or only_regions):
         unread = [name for name in table.names if name not in fields]
         raise LabelsieveError(f"{path}: needs {_NEEDS}; its columns are {listed([*unread, *fields], 20)}; {_ADVICE}")
     if "label" in found and "label" not in columns.named:

@@ -8,7 +8,7 @@ import typer
 
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
-from ..console import err, printable, say
+from ..console import err, printable, say, warn
 from ..listing import print_table
 from ..options import JOB, StreamOption, file_option, with_settings
 from ..progress import counted, working
@@ -57,8 +57,8 @@ def events(
         wanted = streams.read(name, lambda work: EventFilter.of(work, labels or [], since, until))
         show("Predicting the samples that the job holds")
         record = streams.read(name, lambda work: read_record(work, topics, sources or ()))
-    if sources and record.version and not (record.samples or len(record.events)):
-        raise LabelsieveError(f"{name!r} holds no sample of {sources[0]!r:.80}; `status --by source` lists its sources")
+    if record.version and (absent := [each for each in sources or () if each not in record.sources]):
+        raise LabelsieveError(f"{name!r} holds no sample of {absent[0]!r:.80}; `status --by source` lists its sources")
     found = wanted.apply(record.events)
     if out:
         write_tables(out, [found])
@@ -68,6 +68,8 @@ def events(
     else:
         write_json_lines(sys.stdout.buffer, [found])
         sys.stdout.flush()
+    if record.unpredicted:
+        warn(f"left out {counted(record.unpredicted, 'sample')} that version {record.version} cannot predict")
     err.print(printable(_reach(record)), style="dim", soft_wrap=True)
 
 

@@ -52,7 +52,8 @@ def add(
         bool, typer.Option("--raw", help="The file has readings or footage, or a folder of pictures for each class.")
     ] = False,
     periods: Annotated[
-        Path | None, file_option(help="With --raw, a log of `start`, `end` and `label` that labels the file.")
+        Path | None,
+        file_option(help="With --raw, a log of `start`, `end` and `label` (or --label-column) for the file."),
     ] = None,
 ) -> None:
     """Add samples that are never trained on or bought. A version that does worse on them is kept back."""
@@ -62,9 +63,10 @@ def add(
     is_first = stream is not None and settings.ledger is None and not (settings.home / "ledger.db").exists()
     with editing(settings, create=is_first) as editor, ExitStack() as stack:
         name = editor.ledger.choose_stream(None) if stream is None else stream
+        samples = file
         if raw:
-            file, columns = stack.enter_context(_samples_of_raw(editor, name, file, periods, columns)), Columns()
-        added, sent = _hold_out(editor, name, file, columns, split, extractor)
+            samples, columns = stack.enter_context(_samples_of_raw(editor, name, file, periods, columns)), Columns()
+        added, sent = _hold_out(editor, name, samples, columns, split, extractor)
         total = editor.ledger.stream(name).stats.review.holdout_samples
     faults = [fault for each in sent for fault in each.faults]
     for fault in faults[:_MOST_WARNINGS]:
@@ -80,7 +82,7 @@ def _samples_of_raw(editor: "Editor", stream: str, file: Path, log: Path | None,
     from ...features.raw_samples import raw_samples
     from ...labeling.stats import StreamStats
     from ...schemas.raw_recipe import RawRecipe
-    from ...vendors.holdout_files import labelled_samples
+    from ...vendors.holdout_files import labelled_samples, without_label
 
     row = editor.ledger.stream(stream) if stream in editor.ledger.named_streams() else None
     own, stats = editor.ledger.settings.for_stream(stream), row.stats if row else StreamStats()
@@ -89,7 +91,8 @@ def _samples_of_raw(editor: "Editor", stream: str, file: Path, log: Path | None,
     takes_sets = own.multi_label or any(each.multi_label for each in stats.classes.values())
     with ExitStack() as stack:
         with working() as show:
-            made = stack.enter_context(raw_samples([file], recipe, columns, folder_labels=not log, show=show))
+            by_folder, of_file = log is None and file.is_dir(), without_label(columns) if log else columns
+            made = stack.enter_context(raw_samples([file], recipe, of_file, folder_labels=by_folder, show=show))
         warn_of_left_out(made.left_out)
         yield labelled_samples(file, made.folder, log, columns, takes_sets=takes_sets)
 

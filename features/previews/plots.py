@@ -36,5 +36,8 @@ def window_plot(sketch: Sketch) -> bytes:
             panel.tick_params(labelsize=8)
             panel.grid(alpha=0.25)
         panels[-1].set_xlabel("seconds", fontsize=9)
+        if sketch.not_shown:
+            total = len(sketch.channels) + sketch.not_shown
+            figure.suptitle(f"Not shown: {sketch.not_shown:,} of the {total:,} channels", fontsize=10)
         figure.savefig(content := io.BytesIO(), format="png")
     return content.getvalue()

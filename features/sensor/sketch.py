@@ -21,11 +21,12 @@ _MOST_BYTES = 8_192
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """`signal` is (channels, points) over `seconds`."""
+    """`signal` is (channels, points) over `seconds`. `not_shown` counts the channels that found no room."""
 
     channels: Sequence[str]
     seconds: float
     signal: Doubles
+    not_shown: int = 0
 
     def encode(self) -> str:
         return encode_sketches(self.channels, self.seconds, self.signal[None])[0]
@@ -36,15 +37,17 @@ class Sketch:
         try:
             content = zlib.decompressobj().decompress(base64.urlsafe_b64decode(text + "=="), _MOST_BYTES)
             head, body = content.split(b"\n", 1)
-            seconds, names = json.loads(head)
+            seconds, names, not_shown = [*json.loads(head), 0][:3]
             ranges = np.frombuffer(body, "<f4", 2 * len(names)).reshape(-1, 2).astype(np.float64)
             levels = np.frombuffer(body, np.int8, offset=8 * len(names)).reshape(len(names), -1).cumsum(axis=1)
             if len(names) > _CHANNELS or not (levels.size and np.isfinite(ranges).all() and 0 < seconds < 1e12):
                 raise ValueError("not a sketch")
+            if not (isinstance(not_shown, int) and 0 <= not_shown < 1e6):
+                raise ValueError("not a sketch")
         except (zlib.error, TypeError, RecursionError):
             raise ValueError("not a sketch") from None
         channels = [str(name)[:_NAME_CHARACTERS] for name in names]
-        return cls(channels, seconds, ranges[:, :1] + ranges[:, 1:] * levels / _LEVELS)
+        return cls(channels, seconds, ranges[:, :1] + ranges[:, 1:] * levels / _LEVELS, not_shown)
 
 
 def encode_sketches(channels: Sequence[str], seconds: float, signals: Doubles) -> list[str]:
@@ -61,7 +64,8 @@ def encode_sketches(channels: Sequence[str], seconds: float, signals: Doubles) -
     span = signals.max(axis=2, keepdims=True) - low
     levels = np.rint((signals - low) * (_LEVELS / np.maximum(span, 1e-300))).astype(np.int8)
     names = [name[:_NAME_CHARACTERS] for name in channels[:_CHANNELS]]
-    head = json.dumps([seconds, names], ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    about = [seconds, names, len(channels) - _CHANNELS] if len(channels) > _CHANNELS else [seconds, names]
+    head = json.dumps(about, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
     parts = np.concatenate([low, span], axis=2).astype("<f4"), np.diff(levels, prepend=np.int8(0))
     bodies = np.hstack([part.reshape(len(signals), -1).view(np.uint8) for part in parts])
     return [base64.urlsafe_b64encode(_compressed(head + body.tobytes())).rstrip(b"=").decode() for body in bodies]

@@ -29,6 +29,7 @@ from labelsieve.schemas.errors import LabelsieveError, Outage
 from labelsieve.schemas.json_schemas import FOLDER
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
+from tests.events import support as press
 from tests.periods.support import SENSOR, send_readings
 from tests.records.test_wire_formats import array, record
 from tests.support.command import json_lines, labelsieve
@@ -191,6 +192,24 @@ def test_stretches_go_out_and_periods_come_back(make_job, company, compiled, wir
     company.send("labels", [answer], serializer)
     job.run()
     assert (job.stats().labels, job.dead_letters) == (5, [])
+
+
+@pytest.mark.parametrize("wire", ["avro", "protobuf"])
+def test_a_sensors_problem_goes_out_as_an_event(make_job, company, compiled, wire):
+    job = make_job(sensor=press.SENSOR, output_format=wire, rate=0, **company.settings)
+    press.send(job, press.readings(0, 60))
+    press.send(job, press.readings(60, 20), ay=[None] * 400)
+    press.send(job, press.readings(80, 20))
+    job.run()
+    if wire == "avro":
+        events = company.read("events", AvroDeserializer(company.client))
+    else:
+        messages = company.read("events", ProtobufDeserializer(compiled("events").Event))
+        events = [{field.name: value for field, value in each.ListFields()} for each in messages]
+    assert [(each["problem"], each["channel"], each.get("label"), each.get("end")) for each in events] == [
+        ("no_values", "ay", None, end) for end in (None, press.START + 80)
+    ]
+    assert [each["problem"] for each in job.rows(Topic.EVENTS)] == ["no_values"] * 2
 
 
 @pytest.mark.parametrize("wire", ["avro", "protobuf", "connect", "json-schema"])

@@ -1,14 +1,20 @@
 """`labelsieve events` gives the best present view, and raw files give the same events as the job."""
 
 import csv
+import json
+from itertools import product
 
+import numpy as np
 import pyarrow as pa
 import pytest
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from labelsieve import LabelsieveError, load_model
 from labelsieve.schemas.records import Topic
-from tests.events.support import START, periods, readings, record, send, taught, write_log, write_readings
+from tests.events.support import SENSOR, START, periods, readings, record, send, taught, write_log, write_readings
 from tests.operators.support import as_json, command, words
+from tests.support.command import labelsieve
 
 RATTLES = [(220, 222), (250, 254), (300, 330)]
 
@@ -32,7 +38,9 @@ def test_the_feed_and_the_record_have_whole_events_of_any_length(job, tmp_path):
     for flags, cause in {
         ("--label", "hum"): "no class 'hum'",
         ("--source", "lathe"): "no sample of 'lathe'",
+        ("--source", "press", "--source", "lathe"): "no sample of 'lathe'",
         ("--since", "soon"): "--since",
+        ("--since", "03/04/2027"): "write a time such as",
     }.items():
         with pytest.raises(LabelsieveError, match=cause):
             record(job, *flags)
@@ -68,6 +76,10 @@ def test_a_file_of_readings_is_cut_by_the_models_own_recipe(job, tmp_path):
     assert model.predict(pa.table(readings(0, 6, [(2, 4)])), raw=True) == ["run", "rattle", "run"]
     with pytest.raises(LabelsieveError, match="has none of the channels"):
         model.samples({"time": columns["time"], "volts": columns["ax"]})
+    channels = {name: columns[name] for name in ("ax", "ay")}
+    assert model.table(channels, raw=True, source="press", time=columns["time"]) == model.table(file, raw=True)
+    with pytest.raises(LabelsieveError, match=r"^the readings: no column is called time"):
+        model.predict(channels, raw=True)
 
 
 def test_a_holdout_set_of_readings_scores_events_and_guards_them(job, tmp_path):
@@ -77,6 +89,7 @@ def test_a_holdout_set_of_readings_scores_events_and_guards_them(job, tmp_path):
     with pytest.raises(LabelsieveError, match="has no labels"):
         command(job, "holdout", "add", file, "--raw")
     assert "Added 300 samples" in command(job, "holdout", "add", file, "--raw", "--periods", log)
+    job.restart()
     job.run()
     status = as_json(job, "status")["streams"]["s"]
     good, counts = status["model_version"], status["holdout_events"]["rattle"]
@@ -92,3 +105,54 @@ def test_a_holdout_set_of_readings_scores_events_and_guards_them(job, tmp_path):
     assert "false an hour" in words(job, "models", "compare", good, status["newest_version"])
     command(job, "report", "--out", tmp_path / "report.html")
     assert "Events of the holdout set" in (tmp_path / "report.html").read_text()
+
+
+def test_a_holdout_log_takes_the_flags_about_its_labels_and_times(make_job, tmp_path):
+    job, columns = make_job(sensor=SENSOR), readings(0, 10)
+    send(job, columns, "lathe")
+    job.run()
+    file = write_readings(tmp_path / "a.csv", columns | {"time": np.arange(200) * 50})
+    (log := tmp_path / "log.csv").write_text("start,end,Failure\n2000,6000,leak")
+    flags = "--stream", "s", "--raw", "--periods", log, "--label-column", "Failure", "--time-unit", "ms"
+    assert "Added 2 samples" in command(job, "holdout", "add", file, *flags)
+
+
+@pytest.mark.slow
+def test_the_record_counts_the_samples_that_a_version_from_before_their_recipe_leaves_out(job):
+    first = as_json(job, "status")["streams"]["s"]["model_version"]
+    job.restart(sensor=SENSOR | {"window": 4})
+    send(job, readings(400, 100, [(440, 448)]))
+    job.run()
+    assert periods(record(job))[-2:] == [RATTLES[-1], (440, 448)]
+    command(job, "models", "rollback", first)
+    assert periods(record(job))[-1] == RATTLES[-1]
+    assert "samples that version" in labelsieve("events", "--home", job.settings.home).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.kafka
+def test_the_record_reads_a_topic_of_the_users_own_and_nothing_that_was_erased(
+    make_job, on_kafka, on_postgres, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    theirs = on_kafka["topic_prefix"] + "theirs"
+    fields = {"id": "key", "features": ["heat"], "time": "at", "source": "oven", "label": "state"}
+    producer, rng = Producer({"bootstrap.servers": on_kafka["bootstrap_servers"]}), np.random.default_rng(0)
+    admin = AdminClient({"bootstrap.servers": on_kafka["bootstrap_servers"]})
+    admin.create_topics([NewTopic(theirs, 2)])[theirs].result()
+    for oven, second in product("ab", range(120)):
+        is_hot = 40 <= second < 60
+        row = {"key": f"{oven}{second}", "oven": oven, "at": START + second, "heat": rng.normal(20 * is_hot)}
+        producer.produce(theirs, json.dumps(row | {"state": ["cold", "hot"][is_hot] if oven == "a" else None}), oven)
+    producer.flush()
+    inputs = {"samples": {"topic": theirs, "stream": "s", "fields": fields}}
+    job = make_job(inputs=inputs, rate=0, **on_kafka, **on_postgres)
+    job.run()
+    (tmp_path / "labelsieve.toml").write_text(
+        f'[inputs.samples]\ntopic = "{theirs}"\nstream = "s"\n[inputs.samples.fields]\n'
+        + "".join(f"{name} = {json.dumps(path)}\n" for name, path in fields.items())
+    )
+    assert periods(record(job), "hot") == [(40, 59)] * 2
+    command(job, "labels", "erase", "--source", "b")
+    command(job, "labels", "erase", "--id", "a40")
+    assert periods(record(job), "hot") == [(41, 59)]

@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from labelsieve.datasets import formats
 from labelsieve.datasets.columns import Columns
+from labelsieve.features.previews.plots import window_plot
 from labelsieve.features.sensor.dataset import make_sensor_dataset
 from labelsieve.features.sensor.features import SensorFeatures
 from labelsieve.features.sensor.sketch import Sketch
@@ -226,6 +227,13 @@ def test_a_sketch_keeps_the_peak_of_a_long_window():
     assert (
         len(Sketch([f"channel {n}" for n in range(99)], 2, np.random.default_rng(0).random((99, 999))).encode()) < 1_900
     )
+
+
+def test_a_plot_says_how_many_channels_it_has_no_room_for():
+    names, signal = [f"acc{n // 3}_{'xyz'[n % 3]}" for n in range(15)], np.random.default_rng(0).random((15, 9))
+    twelve, fifteen = (Sketch.decode(Sketch(names[:n], 2, signal[:n]).encode()) for n in (12, 15))
+    assert (twelve.channels, twelve.not_shown, fifteen.not_shown) == (fifteen.channels, 0, 3)
+    assert window_plot(twelve) != window_plot(fifteen)
 
 
 def test_a_window_that_is_too_large_is_refused_once_and_later_ones_are_made():

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from labelsieve import Publisher, VideoFeatures
+from labelsieve import Publisher, VideoFeatures, load_model
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
 from tests.inputs.footage import FRAMES, HEIC, encode, thermal
-from tests.operators.support import command
+from tests.operators.support import as_json, command
+from tests.support.command import json_lines
 from tests.support.needs import unavailable
 
 pytestmark = pytest.mark.slow
@@ -121,3 +122,36 @@ def test_a_video_is_published_raw_and_erased_by_its_source(make_job, tmp_path, m
     assert (job.stats().samples, job.stats().repeated_samples) == (2, 2)
     command(job, "labels", "erase", "--source", "gate")
     assert {record.value for record in job.topics.read(Topic.FRAMES)} == {b"(erased)"}
+
+
+def test_a_model_takes_a_video_and_folders_of_pictures_by_its_own_recipe(make_job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labelsieve.toml").write_text("[video]\nevery = 0.5\n")
+    (tmp_path / "log.csv").write_text("start,end,label\n0,3,temple\n3,6,flower\n")
+    gate, door, photos = encode(tmp_path / "gate.mp4"), encode(tmp_path / "door.mkv"), tmp_path / "photos"
+    for number, name in {2: "temple", 12: "temple", 42: "flower"}.items():
+        (photos / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(FRAMES[number]).save(photos / name / f"{number}.jpg")
+    job = make_job(video={"every": 0.5}, rate=0)
+    command(job, "publish", gate, "--raw", "--stream", "s")
+    job.run()
+    command(job, "labels", "import", "log.csv")
+    job.run()
+
+    command(job, "predict", door, "--raw", "--events", "events.jsonl")
+    events = json_lines((tmp_path / "events.jsonl").read_text())
+    assert [(each["label"], each["start"], each["end"]) for each in events] == [("temple", 0, 2.5), ("flower", 3, 5.5)]
+    model = load_model(job.settings)
+    assert set(model.table(gate, raw=True)["id"].to_pylist()) == job.standing.keys()
+    assert model.predict(photos, raw=True) == ["flower", "temple", "temple"]
+    with pytest.raises(LabelsieveError, match="photos: events need a source and a time"):
+        command(job, "predict", photos, "--raw", "--events", "events.jsonl")
+
+    # The folder that a single video lies in is not its class.
+    with pytest.raises(LabelsieveError, match="has no labels"):
+        command(job, "holdout", "add", door, "--raw")
+    assert "Added 12 samples" in command(job, "holdout", "add", door, "--raw", "--periods", "log.csv")
+    assert "Added 3 samples" in command(job, "holdout", "add", photos, "--raw")
+    job.run()
+    counts = as_json(job, "status")["streams"]["s"]["holdout_events"]
+    assert {name: each["found"] for name, each in counts.items()} == {"flower": 1, "temple": 1}

@@ -97,6 +97,7 @@ def test_a_whole_day_follows_the_zone_and_a_workbook_s_format(tmp_path):
         ("when,label\n5,hum", "`start` and `end`"),
         ("request_id,sample_id,start,end,label\nr1,a,1,2,hum", "`answers import` takes"),
         ("annotation_id,sample_id,label,regions\n1,a,hum,[{}]", "full JSON export"),
+        ("annotation_id,sample_id,regions\n1,a,[{}]", "full JSON export"),
     ],
 )
 def test_a_log_that_is_unclear_is_refused(tmp_path, text, cause):

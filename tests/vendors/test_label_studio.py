@@ -10,7 +10,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from itertools import groupby
 from xml.etree import ElementTree
 
@@ -25,7 +25,6 @@ from labelsieve.features.sensor.sketch import Sketch
 from labelsieve.pipelines.flink.java import free_port
 from labelsieve.schemas.clock import rfc3339, seconds_of
 from labelsieve.schemas.edits import ClassChange, Edit
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.identity import request_id, text_key
 from labelsieve.schemas.label_sets import NONE_OF_THESE
 from labelsieve.schemas.records import Topic
@@ -1227,9 +1226,7 @@ def assert_exports_agree(job, ann, folder):
     sent = [row | {"stream": "s", "answered_at": row["answered_at"][:23] + "Z"} for row in job.rows(Topic.LABELS)]
     assert [json.loads(each.encode()) for each in answers] == sent
     for kind in ("JSON_MIN", "CSV"):
-        # As a whole, if no row has a label.
-        with suppress(LabelsieveError):
-            assert "full JSON export" in next(read_answers(exported(ann, kind, folder), Defaults())).problem
+        assert "full JSON export" in next(read_answers(exported(ann, kind, folder), Defaults())).problem
 
 
 def test_a_person_names_the_first_classes_on_a_plot_and_later_accepts_a_guess(make_job, bridge, ann, browser, tmp_path):

@@ -1,6 +1,7 @@
 """`publish` and `predict`, in processor time beside Arrow's bare read: `python -m tools.benchmarks.files [WORD...]`.
 
-Words such as `narrow`, `jsonl`, `start` or `python` pick shapes, formats and parts. Imports count only under `start`.
+Words such as `narrow`, `jsonl`, `start`, `python` or `events` pick shapes, formats and parts.
+Imports count only under `start`.
 """
 
 import subprocess
@@ -22,7 +23,7 @@ from labelsieve.learning.data.storage import pack
 from tools.benchmarks.commands import labelsieve
 from tools.benchmarks.workload import Workload
 
-CELLS, SMALL, REPEATS = 6_000_000, 1_000, 3
+CELLS, SMALL, HELD, REPEATS = 6_000_000, 1_000, 1_000_000, 3
 WIDTHS = {"narrow": 10, "medium": 64, "wide": 128, "widest": 4_096, "mixed": 8, "vectors": 128}
 READS = {
     "csv": partial(csv.read_csv, read_options=csv.ReadOptions(use_threads=False)),
@@ -131,12 +132,26 @@ def python(scratch):
             print(f"{rows:,} rows as {form}: Publisher.publish {sent:.2f} ms, Predictor.predict {predicted:.2f} ms")
 
 
+def events(scratch):
+    """The record of the samples that a job holds, beside the predictions of the same rows in a file."""
+    table, home = table_of("mixed", HELD), scratch / "job"
+    labelsieve(home, "publish", write(table[:SMALL], scratch / "first.parquet"), "--stream", "s", "--with-labels")
+    labelsieve(home, "publish", write(table[SMALL:], scratch / "rest.parquet"), "--stream", "s")
+    labelsieve(home, "run", "--until-idle")
+    path, out = write(table, scratch / "all.parquet"), scratch / "out.parquet"
+    for arguments in (["predict", path], ["events"]):
+        seconds = least(partial(labelsieve, home, *arguments, "--out", out))
+        print(
+            f"{arguments[0]}, {HELD:,} samples: {seconds:.1f} s, {parquet.read_metadata(out).num_rows:,} rows written"
+        )
+
+
 def main(words):
     shapes, formats = ([name for name in names if name in words] for names in (WIDTHS, READS))
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         if shapes or formats or not words:
             large_files(Path(scratch), shapes or WIDTHS, formats or READS)
-        for part in (start, python):
+        for part in (start, python, events):
             if part.__name__ in words or not words:
                 part(Path(scratch))
 
