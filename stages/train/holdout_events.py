@@ -1,5 +1,6 @@
 """How a version's events compare with those in the holdout set, where that is made of recordings."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from ...learning.models.event_evidence import predictions_for_events
 from ...learning.models.model import Model
 from ...learning.models.scores import Scores
 from ...schemas.event_counts import EventCounts
-from ...schemas.extraction import window_seconds
+from ...schemas.extraction import FIRST_DATE, WINDOW_TAG, window_seconds
 from ...schemas.identity import text_keys
 from ...schemas.tasks import TaskKey
 from ..work import StreamWork
@@ -45,7 +46,7 @@ def recordings_among(work: StreamWork, held_out: list[Labelled]) -> Iterator[Hel
     for task, rows, _ in held_out:
         found = work.labels.find(rows.keys.tolist())
         samples, kind = [found[key] for key in rows.keys.tolist()], work.kind(task.task)
-        sources = pa.array([each.source for each in samples], pa.string())
+        sources = pa.array([_recording(each.source, each.sample_id, each.time) for each in samples], pa.string())
         times = np.array([each.time for each in samples], np.float64)
         labels = pa.array([kind.current_text(held_out_label(each.history)) for each in samples], pa.string())
         truth = LabelledRecordings.of(sources, times, window_seconds(task.extractor), labels, work.settings.event_gap)
@@ -54,6 +55,12 @@ def recordings_among(work: StreamWork, held_out: list[Labelled]) -> Iterator[Hel
             yield HeldOutRecordings(
                 task, replace(rows, ids=ids, sources=text_keys(sources), times=times), sources, truth
             )
+
+
+def _recording(source: str | None, sample_id: str, time: float | None) -> str | None:
+    """Return a name for the sample's recording. Those of a source whose clock is no date may share their times."""
+    window = re.search(WINDOW_TAG, sample_id) if source and time is not None and time < FIRST_DATE else None
+    return f"{source}-{window['tag']}" if window else source
 
 
 def event_quality(work: StreamWork, model: Model, recordings: list[HeldOutRecordings]) -> EventQuality | None:

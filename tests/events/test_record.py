@@ -156,3 +156,13 @@ def test_the_record_reads_a_topic_of_the_users_own_and_nothing_that_was_erased(
     command(job, "labels", "erase", "--source", "b")
     command(job, "labels", "erase", "--id", "a40")
     assert periods(record(job), "hot") == [(41, 59)]
+
+
+@pytest.mark.slow
+def test_held_out_recordings_that_each_start_at_zero_are_scored_apart(job, tmp_path):
+    for start, rattle in {1_000: (1_010, 1_020), 2_000: (2_070, 2_080)}.items():
+        columns = readings(start, 100, [rattle]) | {"time": np.arange(2_000) / 20}
+        command(job, "holdout", "add", write_readings(tmp_path / "a.csv", columns, "lathe", labels=True), "--raw")
+    job.run()
+    counts = as_json(job, "status")["streams"]["s"]["holdout_events"]["rattle"]
+    assert (counts["found"], counts["missed"], counts["false"]) == (2, 0, 0)
