@@ -18,7 +18,7 @@ class SensorSettings(BaseModel):
         None, ge=1e-6, le=1e9, description="From one window's start to the next. Unset, `window`."
     )
     channels: tuple[Name, ...] | None = Field(None, min_length=1, description="Unset, those that most windows hold.")
-    lateness: float = Field(5, ge=0, le=1e9, description="Seconds that a window which lacks readings waits for them.")
+    lateness: float = Field(5, ge=0, le=1e9, description="The most seconds that a window waits for readings it lacks.")
     on_change: bool = Field(False, description="Whether a channel holds its value until its next reading.")
     hold: float = Field(HOLD_SECONDS, gt=0, le=1e9, description="With `on_change`, the most seconds that it does.")
     features: Literal["full", "statistics"] = Field("full", description="`full`, or the smaller `statistics`.")
@@ -71,6 +71,9 @@ class VideoSettings(BaseModel):
     every: float = Field(1, ge=0, description="Seconds from one sample to the next. With 0, each frame is one.")
     model: str = Field(IMAGE_MODEL, description="A model on Hugging Face, or its folder.")
     device: str | None = Field(None, description="PyTorch's device. Unset, `cuda` if there is one.")
+    precision: Literal["float32", "bfloat16", "float16"] | None = Field(
+        None, description="`float32`, `bfloat16` or `float16`. Unset, the device's quickest."
+    )
     prefixes: tuple[str, ...] = Field((), description="The folders or buckets in which a frame's `uri` may lie.")
 
     @field_validator("prefixes")

@@ -142,7 +142,7 @@ def test_a_model_takes_a_video_and_folders_of_pictures_by_its_own_recipe(make_jo
     events = json_lines((tmp_path / "events.jsonl").read_text())
     assert [(each["label"], each["start"], each["end"]) for each in events] == [("temple", 0, 2.5), ("flower", 3, 5.5)]
     model = load_model(job.settings)
-    assert set(model.table(gate, raw=True)["id"].to_pylist()) == job.standing.keys()
+    assert model.table(gate, raw=True)["time"].to_pylist() == sorted(each["time"] for each in job.standing.values())
     assert model.predict(photos, raw=True) == ["flower", "temple", "temple"]
     with pytest.raises(LabelsieveError, match="photos: events need a source and a time"):
         command(job, "predict", photos, "--raw", "--events", "events.jsonl")
