@@ -37,7 +37,8 @@ class Sketch:
         try:
             content = zlib.decompressobj().decompress(base64.urlsafe_b64decode(text + "=="), _MOST_BYTES)
             head, body = content.split(b"\n", 1)
-            seconds, names, not_shown = [*json.loads(head), 0][:3]
+            seconds, names, *rest = json.loads(head)
+            not_shown = rest[0] if rest else 0
             ranges = np.frombuffer(body, "<f4", 2 * len(names)).reshape(-1, 2).astype(np.float64)
             levels = np.frombuffer(body, np.int8, offset=8 * len(names)).reshape(len(names), -1).cumsum(axis=1)
             if len(names) > _CHANNELS or not (levels.size and np.isfinite(ranges).all() and 0 < seconds < 1e12):

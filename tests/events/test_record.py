@@ -89,7 +89,6 @@ def test_a_holdout_set_of_readings_scores_events_and_guards_them(job, tmp_path):
     with pytest.raises(LabelsieveError, match="has no labels"):
         command(job, "holdout", "add", file, "--raw")
     assert "Added 300 samples" in command(job, "holdout", "add", file, "--raw", "--periods", log)
-    job.restart()
     job.run()
     status = as_json(job, "status")["streams"]["s"]
     good, counts = status["model_version"], status["holdout_events"]["rattle"]
@@ -163,6 +162,8 @@ def test_held_out_recordings_that_each_start_at_zero_are_scored_apart(job, tmp_p
     for start, rattle in {1_000: (1_010, 1_020), 2_000: (2_070, 2_080)}.items():
         columns = readings(start, 100, [rattle]) | {"time": np.arange(2_000) / 20}
         command(job, "holdout", "add", write_readings(tmp_path / "a.csv", columns, "lathe", labels=True), "--raw")
-    job.run()
+    # The program fits a version before it has read the held-out samples.
+    job.restart()
+    labelsieve("run", "--until-idle", "--home", job.settings.home)
     counts = as_json(job, "status")["streams"]["s"]["holdout_events"]["rattle"]
     assert (counts["found"], counts["missed"], counts["false"]) == (2, 0, 0)
