@@ -104,6 +104,17 @@ def test_the_first_version_after_a_set_is_added_is_judged_on_it(job, tmp_path, l
     assert as_json(job, "models", "list")[-1]["state"] == "kept back"
 
 
+def test_a_version_that_makes_no_mistake_serves(make_job, tmp_path):
+    job = make_job(rate=0.3)
+    teach(job, 1, spread=0.2)
+    rows = with_labels(*blobs(30, first=10_000, spread=0.2))
+    (tmp_path / "holdout.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    command(job, "holdout", "add", tmp_path / "holdout.jsonl")
+    job.run()
+    newest = as_json(job, "models", "list")[-1]
+    assert (newest["holdout_accuracy"], newest["state"]) == (1, "serving")
+
+
 def test_copies_of_held_out_samples_are_neither_bought_nor_learnt(job, tmp_path):
     samples, truth = hold_out(job)
     copies = [each | {"id": f"copy of {each['id']}"} for each in with_labels(samples, truth)]
