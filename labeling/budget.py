@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from ..schemas.settings import StreamSettings
-from .audit_pace import awaits_audits
+from .audit_pace import awaits_audits, is_suspicious
 from .stats import Blocker, Pace, StreamStats
 from .worth import forecast_of
 
@@ -108,9 +108,9 @@ def spending_share(stats: StreamStats, *, follows_gain: bool) -> float:
 
 
 def _share_by_gain(stats: StreamStats) -> float:
-    """A skip costs as much as a label, and gains nothing."""
-    if not (gain := stats.review.gain):
+    """A skip costs as much as a label, and gains nothing. A gain that reaches back past a change says nothing."""
+    gain, requests = stats.review.gain, stats.requests
+    if not gain or requests.replied - stats.training.surprised_at < gain.bought or is_suspicious(stats):
         return 1
-    requests = stats.requests
     labelled_share = requests.statuses["answered"] / requests.replied if requests.replied else 1
     return min(max(forecast_of(gain).estimate, 0) * labelled_share / _FULL_GAIN, 1) ** 2
