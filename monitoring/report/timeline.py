@@ -1,6 +1,5 @@
 """The latest events of a few sources, laid out along each one's time."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -17,7 +16,6 @@ from ..event_record import read_record
 from ..event_text import event_name, moment
 
 _SOURCES = 6
-_LANES = 10
 _EVENTS_A_SOURCE = 60
 _NEWEST_MESSAGES = 300
 """Of each partition, so that a long topic does not hold the report up."""
@@ -66,12 +64,10 @@ def _latest_events(ledger: Ledger, stream: str, sources: list[str]) -> pa.Table:
 def _timeline(source: str, events: list[dict[str, Any]]) -> Timeline:
     start, end = events[0]["start"], max(each["start"] if each["end"] is None else each["end"] for each in events)
     scale, kinds = 100 / ((end - start) or 1), [(each["label"] is None, event_name(each)) for each in events]
-    counts = Counter(kinds)
-    shown = sorted(sorted(counts, key=lambda kind: (not kind[0], -counts[kind]))[:_LANES])
-    bars: dict[tuple[bool, str], list[Bar]] = {kind: [] for kind in shown}
+    bars: dict[tuple[bool, str], list[Bar]] = {kind: [] for kind in sorted(set(kinds))}
     for kind, each in zip(kinds, events, strict=True):
         last, until = (end, "and going on") if each["end"] is None else (each["end"], f"to {moment(each['end'])}")
         place = scale * (each["start"] - start), scale * (last - each["start"])
-        bars.get(kind, []).append(Bar(*place, f"{moment(each['start'])} {until}"))
+        bars[kind].append(Bar(*place, f"{moment(each['start'])} {until}"))
     lanes = [Lane(name, is_trouble, own) for (is_trouble, name), own in bars.items()]
     return Timeline(source, moment(start), moment(end), lanes)

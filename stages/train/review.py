@@ -109,7 +109,7 @@ def _shortfalls(work: StreamWork, new: Mask, old: Mask, by_task: list[tuple[Task
     tests = sum(int((own | other).any(axis=0).sum()) for _, own, other in by_task)
     for task, own, other in by_task:
         chances, classes = _chance_of_so_many(own, other), work.classes(task.task)
-        if chances[worst := int(chances.argmin())] * tests < _CHANCE:
+        if chances[worst := int(chances.argmin())] * max(tests, 1) < _CHANCE:
             yield (
                 f"it makes {own[:, worst].sum():,} mistakes about the class {classes.names(classes.live)[worst]!r}"
                 f" on the holdout set, and the serving version {other[:, worst].sum():,}"
