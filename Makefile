@@ -11,7 +11,7 @@ LINKS := $(SOURCE:%=.dev/labelsieve/%)
 # Beam imports PyTorch wherever it is installed, which takes far longer without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo kafka flink test test-all test-flink-2 test-lowest test-newest lint lock
+.PHONY: demo kafka flink images test test-all test-flink-2 test-lowest test-newest lint lock
 
 demo: $(READY)
 	$(BIN)/labelsieve demo $(ARGS)
@@ -21,6 +21,10 @@ kafka: $(READY)
 
 flink: $(READY)
 	$(BIN)/python -m tools.servers flink $(ARGS)
+
+# Builds both images of deploy/Dockerfile and runs the job from them. Needs Linux, and Docker, Podman or Buildah.
+images: $(READY)
+	$(BIN)/python -m tools.images $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)

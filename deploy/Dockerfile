@@ -1,11 +1,17 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile --target worker -t labelsieve-worker:0.4.0 .
 #   docker build -f deploy/Dockerfile --target job -t labelsieve-job:0.4.0 .
+# `--build-arg EXTRAS=postgres,protobuf,s3` leaves out video, which takes several gigabytes.
+
+# A Debian bookworm whose `python` and `pip` are those of Python 3.11.
+ARG BASE=python:3.11-slim-bookworm
 
 # Runs `labelsieve workers`, and any other command that needs no Java.
-FROM python:3.11-slim-bookworm AS worker
+FROM $BASE AS worker
+ARG EXTRAS=postgres,protobuf,s3,video
 RUN --mount=type=bind,target=/source \
-    pip install --no-cache-dir --constraint /source/requirements.lock "/source[postgres,protobuf]" \
+    pip install --no-cache-dir "/source[$EXTRAS]" \
+        --constraint /source/requirements.lock --constraint /source/requirements-video.lock \
     && useradd --uid 9999 --create-home labelsieve
 WORKDIR /home/labelsieve
 USER 9999

@@ -92,3 +92,12 @@ def test_the_images_match_the_package_and_the_runner():
     flink = re.search(r"flink-([\d.]+):", runner_for())[1]
     assert SERVICES["taskmanager"]["image"] == FLINK["spec"]["image"]
     assert FLINK["spec"]["image"].startswith(f"flink:{flink}.")
+
+
+def test_the_worker_image_has_the_extras_for_s3_and_video_at_their_locked_versions():
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    offered = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {"postgres", "s3", "video"} <= set(re.search("ARG EXTRAS=(.+)", dockerfile)[1].split(",")) <= set(offered)
+    locks = re.findall(r"--constraint /source/(\S+)", dockerfile)
+    assert set(locks) == {path.name for path in ROOT.glob("*.lock")}
+    assert {f"!{name}" for name in locks} <= set((DEPLOY / "Dockerfile.dockerignore").read_text().splitlines())

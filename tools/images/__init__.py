@@ -1,0 +1,1 @@
+"""Builds the images of deploy/Dockerfile, and runs the job from them."""
