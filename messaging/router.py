@@ -13,10 +13,21 @@ from ..schemas.codecs.answers import decode_answer, unknown_request
 from ..schemas.codecs.raw import decode_raw
 from ..schemas.codecs.samples import decode_samples, refused
 from ..schemas.errors import BadRecord
-from ..schemas.events import Heartbeat, Piece, Raw, RawFrame, RawReadings, Record, Replies, Reply, dead_letter
+from ..schemas.events import (
+    Heartbeat,
+    Piece,
+    Raw,
+    RawFrame,
+    RawReadings,
+    Record,
+    Replies,
+    Reply,
+    by_partition,
+    dead_letter,
+)
 from ..schemas.identity import stream_tag, text_key
 from ..schemas.partition import NO_STREAM, Partition, Shard
-from ..schemas.records import RAW_TOPICS, Topic
+from ..schemas.records import Topic
 from ..schemas.samples import link_count
 from .retry import with_retries
 from .source import Poll
@@ -49,9 +60,12 @@ class Router:
     def route(self, poll: Poll) -> Iterator[Routed]:
         """A new stream is in the ledger before anything of it is yielded. A heartbeat goes to every slot."""
         self._since = poll.since
-        yield from self._answers([record for record in poll.records if record.partition.topic == Topic.LABELS])
-        yield from self._samples([record for record in poll.records if record.partition.topic == Topic.SAMPLES])
-        yield from self._raw([record for record in poll.records if record.partition.topic in RAW_TOPICS])
+        by_topic: defaultdict[Topic, list[Record]] = defaultdict(list)
+        for partition, records in by_partition(poll.records).items():
+            by_topic[partition.topic] += records
+        yield from self._answers(by_topic[Topic.LABELS])
+        yield from self._samples(by_topic[Topic.SAMPLES])
+        yield from self._raw(by_topic[Topic.READINGS] + by_topic[Topic.FRAMES])
         if poll.heartbeat:
             self._refresh()
             by_slot = defaultdict(list)
@@ -185,8 +199,8 @@ class Router:
 
     def _together(self, pieces: list[Piece]) -> Iterator[Routed]:
         """Refused messages as one piece a partition, so that a flood of them costs few commits."""
-        by_partition = defaultdict(list)
+        groups = defaultdict(list)
         for piece in pieces:
-            by_partition[piece.partition].append(piece)
-        for own in by_partition.values():
+            groups[piece.partition].append(piece)
+        for own in groups.values():
             yield from self._to_shards(replace(own[0], rejects=tuple(each for piece in own for each in piece.rejects)))

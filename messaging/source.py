@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..ledger.ledger import Ledger
 from ..schemas.errors import LogTruncated, RetentionGap
-from ..schemas.events import Heartbeat, Record
+from ..schemas.events import Heartbeat, Record, by_partition
 from ..schemas.partition import Partition
 from ..schemas.records import RAW_TOPICS, Topic
 from .gap_check import GapCheck
@@ -25,7 +25,7 @@ Until = Literal["caught_up", "idle"] | None
 
 @dataclass(frozen=True)
 class Poll:
-    """Answers come before samples, and the heartbeat after both. By topic, the records came `since` a time."""
+    """Some records, or a heartbeat. By topic, the records came `since` a time."""
 
     reader: str
     records: list[Record]
@@ -85,15 +85,14 @@ class Source:
             # The topic was deleted and made anew, which starts new partitions.
             self._discover(self._reader)
             return Poll(self._name, [])
-        for record in records:
-            self._positions[record.partition] = record.offset + 1
-            self._stamps[record.partition] = record.timestamp
+        for partition, own in by_partition(records).items():
+            self._positions[partition], self._stamps[partition] = own[-1].offset + 1, own[-1].timestamp
         # Once all that was known of is read, a heartbeat at once lets Decide pick with no delay.
         goals = [self._goals[Topic.LABELS]] if self._samples_held else self._goals.values()
         if (records or self._samples_held) and all(self._reached(ends) for _, ends in goals):
             self._interval = 0 if self._samples_held else _SHORTEST_SECONDS * self._count**2
         since = {topic: until or self._read_before.get(topic, 0) for topic, until in self._read_until.items()}
-        return Poll(self._name, sorted(records, key=lambda record: record.partition.topic != Topic.LABELS), since=since)
+        return Poll(self._name, records, since=since)
 
     def last_heartbeat(self) -> Heartbeat:
         """Ends a run without closing batches. It asks nothing of the broker."""

@@ -27,7 +27,8 @@ def seconds_of(timestamp: str) -> float:
 def in_seconds(time: _Time) -> _Time:
     """Scale a time in milliseconds or finer to seconds, or each of an array. One too large for any unit stays."""
     while _any(is_finer := (abs(time) >= LATEST_SECONDS) & (abs(time) < LATEST_SECONDS * 1e9)):
-        time = time / 1_000**is_finer
+        # Through a float, so that one whole number rounds as it would in an array.
+        time = time / 1_000.0**is_finer
     return time
 
 

@@ -1,8 +1,11 @@
 """What flows through the pipeline: records in, pieces, batches, answers and heartbeats between, messages out."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -71,6 +74,14 @@ class Record(NamedTuple):
     key: bytes | None = None
     headers: dict[bytes, bytes] | None = None
     decoded: GatewayMessage | None = None
+
+
+def by_partition(records: Iterable[Record]) -> dict[Partition, list[Record]]:
+    """Group records by partition, each in their order. It is quick for long runs of one partition, as polls have."""
+    groups: dict[Partition, list[Record]] = {}
+    for partition, run in groupby(records, attrgetter("partition")):
+        groups.setdefault(partition, []).extend(run)
+    return groups
 
 
 class Message(NamedTuple):

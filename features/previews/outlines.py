@@ -15,6 +15,7 @@ _MOST_POINTS = 2_000
 _FEWEST_POINTS = 32
 _MOST_VALUES = 16_000
 """Of all channels together, which keeps a request near 100 KB."""
+_SHORTEST_RUN = 8
 _MOST_BANDS = 256
 _FEWEST_FOR_SPECTRA = 64
 _SIGNIFICANT_DIGITS = 4
@@ -65,6 +66,26 @@ def sensor_outline(
     if with_spectra and not is_held and len(every_time) > points:
         _add_spectra(stretch, series, window, min(points // 4, _MOST_BANDS))
     return stretch
+
+
+def thinned(readings: Readings, shown: _Range, window: _Range) -> Readings:
+    """Return dense readings as the low and the high of each run of them that is too short to be seen.
+
+    Readings that touch the `window` stay whole, for its spectra.
+    """
+    names, times, values = readings
+    steps = np.diff(times)
+    if not len(steps) or steps.min() < 0 or steps.max() == 0 or (times[0] <= window[1] and times[-1] >= window[0]):
+        return readings
+    run = int((shown[1] - shown[0]) / (2 * _MOST_POINTS) / steps.max())
+    if run < _SHORTEST_RUN:
+        return readings
+    firsts = np.arange(0, len(times) - 1, run)
+    lasts = np.append(firsts[1:], len(times)) - 1
+    lows, highs = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
+    is_falling = values[firsts] > values[lasts]
+    pairs = np.stack([np.where(is_falling, highs, lows), np.where(is_falling, lows, highs)], axis=1)
+    return names, np.column_stack([times[firsts], times[lasts]]).ravel(), pairs.reshape(-1, len(names))
 
 
 def frame_strip(pictures: Mapping[float, str], picked: float) -> Stretch | None:

@@ -116,7 +116,7 @@ def apart_of(blocks: Blocks) -> Floats:
     return np.nan_to_num(blocks[APART][:, 0]) if APART in blocks else np.zeros(len(blocks[OWN]), np.float32)
 
 
-def rows_of(blocks: Blocks, rows: Indices) -> Blocks:
+def rows_of(blocks: Blocks, rows: Indices | slice) -> Blocks:
     return Lazy({name: partial(lambda each: blocks[each][rows], name) for name in blocks})
 
 

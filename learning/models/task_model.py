@@ -18,7 +18,7 @@ from ...schemas.identity import text_keys
 from ..data.marks import PRESENT, Marks, Targets
 from ..data.segments import KeySegment
 from ..data.storage import stored
-from ..graph.context import OWN, Blocks, View
+from ..graph.context import OWN, Blocks, View, rows_of
 from ..training.drift import DriftDetector
 from ..training.training_set import Origin
 from .calibration import Calibration
@@ -28,6 +28,9 @@ from .mixture import Mixture
 from .novelty import Novelty
 from .outside import OutsideModel
 from .smoother import Smoother
+
+_VALUES_AT_ONCE, _FEWEST_AT_ONCE = 2**20, 256
+"""Members make a dozen copies of the features that they read, so many wide rows are predicted in parts."""
 
 
 @stored("label-set")
@@ -97,12 +100,16 @@ class TaskModel:
 
     def probabilities(self, blocks: Blocks, encoded: Blocks | None = None, widest: View = View.WHOLE) -> Floats:
         """Return (rows, classes) probabilities from the rows' blocks, before any beliefs or calibration."""
+        count, width = blocks[OWN].shape
+        if count > (at_once := max(_VALUES_AT_ONCE // width, _FEWEST_AT_ONCE)):
+            parts = (rows_of(blocks, slice(first, first + at_once)) for first in range(0, count, at_once))
+            return np.concatenate([self.probabilities(part, widest=widest) for part in parts])
         encoded = self.encoder.encode(blocks) if encoded is None else encoded
         if self.mixture:
             ours = self.mixture.probabilities(encoded, self.smoother.view_shares(blocks, widest))
         else:
             even = 0.5 if self.multi_label else 1 / len(self.classes)
-            ours = np.full((len(blocks[OWN]), len(self.classes)), even, np.float32)
+            ours = np.full((count, len(self.classes)), even, np.float32)
         return self.adjusted(ours, blocks)
 
     def adjusted(self, ours: Floats, blocks: Blocks) -> Floats:

@@ -47,10 +47,10 @@ class SqlChunks:
         self._add(chunk, np.arange(len(chunk.times)), text_key(source), source)
         self._trim(is_recent=False)
 
-    def recent(self, kind: type[_Chunk], source: str, start: float, end: float) -> list[_Chunk]:
+    def recent(self, kind: type[_Chunk], source: str, start: float, end: float) -> Iterator[_Chunk]:
         return self._between(kind, text_key(source), text_key(source) % _BUCKETS, start, end)
 
-    def labelled(self, kind: type[_Chunk], source: str, start: float, end: float) -> list[_Chunk]:
+    def labelled(self, kind: type[_Chunk], source: str, start: float, end: float) -> Iterator[_Chunk]:
         return self._between(kind, text_key(source), text_key(source), start, end)
 
     def all_labelled(self, kind: type[_Chunk]) -> Iterator[tuple[str, _Chunk]]:
@@ -140,10 +140,9 @@ class SqlChunks:
         # SQLite gives a deleted row's number to a later one.
         self._untrimmed[self._stream, is_recent], self._read = 0, {}
 
-    def _between(self, kind: type[_Chunk], source: int, bucket: int, start: float, end: float) -> list[_Chunk]:
+    def _between(self, kind: type[_Chunk], source: int, bucket: int, start: float, end: float) -> Iterator[_Chunk]:
         query = sql.select(chunks.c.number).where(self._ours, chunks.c.kind == kind.kind, chunks.c.bucket == bucket)
         numbers = self._connection.scalars(query.where(chunks.c.last_time >= start, chunks.c.first_time <= end)).all()
-        found = []
         for number in sorted(numbers):
             chunk = self._read.get(number) or self._load(number)
             if chunk is None:
@@ -152,8 +151,7 @@ class SqlChunks:
             if len(self._read) > _CHUNKS_REMEMBERED:
                 del self._read[next(iter(self._read))]
             if len(rows := np.flatnonzero((chunk.sources == source) & (chunk.times >= start) & (chunk.times <= end))):
-                found.append(chunk.take(rows))
-        return found
+                yield chunk.take(rows)
 
     def _load(self, number: int) -> Any:
         """Return None for a chunk that another worker has just dropped."""

@@ -8,7 +8,7 @@ from ..errors import BadRecord
 from ..input_settings import VALUE_FIELDS, InputSettings
 from ..paths import EACH_FIELD, EACH_ITEM, FieldPath
 from .lookup import ABSENT, Scope, finder, opened, scope_finder
-from .raw import NUMBER_TYPES
+from .reading_fields import NUMBER_TYPES
 
 Channels = dict[str, Any]
 """Values by name, as the message has them."""

@@ -14,7 +14,7 @@ from ..paths import EACH_FIELD, EACH_ITEM, MESSAGE, FieldPath
 from ..records import ReadingBurst
 from .gateway_channels import Channels, ValueFinder, channels_finder, fields_of, numbers_of, numbers_within, taken_names
 from .lookup import ABSENT, Scope, item_place, opened, scope_finder
-from .raw import NUMBER_TYPES, checked_name, checked_rate, parse_readings, top_channels
+from .reading_fields import NUMBER_TYPES, checked_name, checked_rate, parse_readings, top_channels
 
 _OWN_FIELDS: dict[str, Paths] = {name: name for name in ReadingBurst.model_fields}
 _SHOWN_FIELDS = 10

@@ -1,7 +1,7 @@
 """Gathers a poll's readings into few arrays, since each array costs as much to take in as a thousand readings."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,9 +71,15 @@ def _as_arrays(key: _Source, waiting: _ByChannels) -> list[RawReadings]:
         parts.append(
             RawReadings(stream, source, channels, first, partition, singles.stamp, offsets, rows[:, 0], rows[:, 1:])
         )
-    if len(parts) > 1 and _may_repeat(parts):
-        return _in_order(parts, [singles.numbers for singles in waiting.values()])
-    return parts
+    return in_order_of_arrival(parts, [singles.numbers for singles in waiting.values()])
+
+
+def in_order_of_arrival(parts: list[RawReadings], numbers: Sequence[Sequence[int]]) -> list[RawReadings]:
+    """Return one source's parts, split if need be so that readings of the same time and channel keep their order.
+
+    `numbers` gives each part's readings their places in the order of arrival.
+    """
+    return _in_order(parts, numbers) if len(parts) > 1 and _may_repeat(parts) else parts
 
 
 def _may_repeat(parts: list[RawReadings]) -> bool:
@@ -85,7 +91,7 @@ def _may_repeat(parts: list[RawReadings]) -> bool:
     return len(np.unique(times)) < len(times)
 
 
-def _in_order(parts: list[RawReadings], numbers: list[list[int]]) -> list[RawReadings]:
+def _in_order(parts: list[RawReadings], numbers: Sequence[Sequence[int]]) -> list[RawReadings]:
     """Split the parts where a reading would get ahead of an earlier one of its time and channel."""
     arrivals = sorted((number, part, row) for part, rows in enumerate(numbers) for row, number in enumerate(rows))
     channels = [set(part.channels) for part in parts]

@@ -1,7 +1,7 @@
 """Reads the kept samples and readings of a stretch, and makes those of labelled time last."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -16,6 +16,8 @@ from ..work import StreamWork
 from .chunks import Chunk, KeptReadings, KeptSamples
 
 _Chunk = TypeVar("_Chunk", bound=Chunk)
+_BYTES_AT_ONCE = 2**24
+"""A minute of a fast sensor's readings takes a hundred megabytes, so a stretch is never loaded whole."""
 
 
 def kept_samples(work: StreamWork, source: str, start: float, end: float) -> Iterator[Candidates]:
@@ -56,28 +58,50 @@ def with_context(work: StreamWork, series: Candidates) -> Candidates:
     return replace(series, context={task: {n: own[n] for n in own if n != OWN} for task, own in blocks.items()})
 
 
-def kept_readings(work: StreamWork, source: str, start: float, end: float) -> list[KeptReadings]:
-    """Return the readings in this range, of all the source's recordings. Some may be there twice."""
-    labelled = work.chunks.labelled(KeptReadings, source, start, end)
-    return [*labelled, *_not_among(labelled, work.chunks.recent(KeptReadings, source, start, end))]
+def kept_readings(work: StreamWork, source: str, start: float, end: float) -> Iterator[KeptReadings]:
+    """Yield the readings in this range, of all the source's recordings. Some may come twice."""
+    yield from work.chunks.labelled(KeptReadings, source, start, end)
+    for chunks in _only_recent(work, source, start, end):
+        yield from chunks
 
 
 def keep_samples(work: StreamWork, source: str, samples: Candidates) -> None:
     """Keep one source's samples until an answer may need them."""
     times = samples.rows.times
-    held = work.chunks.labelled(KeptSamples, source, float(times.min()), float(times.max()))
+    held = list(work.chunks.labelled(KeptSamples, source, float(times.min()), float(times.max())))
     for chunk in _not_among(held, [KeptSamples.of(samples)]):
         work.chunks.add_labelled(source, chunk)
 
 
 def keep_readings(work: StreamWork, source: str, start: float, end: float) -> bool:
     """Keep the recent readings in this range for good. Return whether any was not kept yet."""
-    if not (recent := work.chunks.recent(KeptReadings, source, start, end)):
-        return False
-    if not (new := _not_among(work.chunks.labelled(KeptReadings, source, start, end), recent)):
-        return False
-    work.chunks.add_labelled(source, KeptReadings.of([part for chunk in new for part in chunk.parts()]))
-    return True
+    has_added = False
+    for chunks in _only_recent(work, source, start, end):
+        work.chunks.add_labelled(source, KeptReadings.of([part for chunk in chunks for part in chunk.parts()]))
+        has_added = True
+    return has_added
+
+
+def _only_recent(work: StreamWork, source: str, start: float, end: float) -> Iterator[list[KeptReadings]]:
+    """Yield the recent readings in this range that are not yet kept for good, a few megabytes at a time."""
+    for chunks in _in_groups(work.chunks.recent(KeptReadings, source, start, end)):
+        times = np.concatenate([chunk.times for chunk in chunks])
+        labelled = list(work.chunks.labelled(KeptReadings, source, float(times.min()), float(times.max())))
+        if new := _not_among(labelled, chunks):
+            yield new
+
+
+def _in_groups(chunks: Iterable[_Chunk]) -> Iterator[list[_Chunk]]:
+    group: list[_Chunk] = []
+    size = 0
+    for chunk in chunks:
+        group.append(chunk)
+        size += chunk.nbytes
+        if size > _BYTES_AT_ONCE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def count_without_readings(work: StreamWork) -> int:

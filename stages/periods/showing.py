@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from ...features.previews.addresses import PLOT
-from ...features.previews.outlines import frame_strip, sensor_outline
+from ...features.previews.outlines import frame_strip, sensor_outline, thinned
 from ...features.sensor.grid import recording_name
 from ...features.sensor.sketch import Sketch
 from ...labeling.history import Sample
@@ -26,12 +26,9 @@ def shown_stretch(work: StreamWork, request: Request, sample: Sample) -> Stretch
         [recording] = recordings_of(work.chunks, [(sample.sample_id, sample.end_time)])
         # A value that is logged only when it changes may have been read long before.
         chunks = kept_readings(work, sample.source, start - recipe.hold, end)
-        readings = [
-            (part.series.channels, part.times, part.values)
-            for chunk in chunks
-            for part in chunk.parts()
-            if recording_name(part.series.first) == recording
-        ]
+        parts = (part for chunk in chunks for part in chunk.parts() if recording_name(part.series.first) == recording)
+        every = ((part.series.channels, part.times, part.values) for part in parts)
+        readings = list(every) if recipe.hold else [thinned(each, (start, end), window) for each in every]
         if any((times >= start - recipe.hold).any() and times.min() < window[1] for _, times, _ in readings):
             return sensor_outline(recipe.channels, readings, (start, end), window, is_held=bool(recipe.hold))
     pictures = _pictures(work, sample.source, sample, start, end)

@@ -52,6 +52,23 @@ def test_a_request_carries_fifteen_windows_each_way(job):
     assert (values[~is_rattle].std(), values[is_rattle].std()) == pytest.approx((1, 4), rel=0.15)
 
 
+def test_a_fast_sensor_s_stretch_keeps_its_peaks_and_the_spectrum_of_its_window(make_job):
+    job, hertz = make_job(sensor=SENSOR, max_labels=1), 4_000
+    job.topics.create(Topic.READINGS)
+    hum = np.sin(2 * np.pi * 300 * np.arange(10 * hertz) / hertz)
+    hum[hertz], hum[7 * hertz] = 50, -40
+    for start in range(START, START + 200, 10):
+        job.send(Topic.READINGS, {"stream": "s", "source": "a", "start": start, "rate": hertz, "x": hum.tolist()})
+    job.run()
+    [request] = job.requests
+    stretch = request["stretch"]
+    times, values = request["start"] + np.array(stretch["times"]), np.array(stretch["channels"][0]["values"])
+    seconds = np.arange(request["start"], request["end"])
+    assert times[values == 50] == pytest.approx(seconds[seconds % 10 == 1], abs=0.1)
+    assert times[values == -40] == pytest.approx(seconds[seconds % 10 == 7], abs=0.1)
+    assert stretch["frequencies"][np.argmax(stretch["channels"][0]["spectrum"])] == pytest.approx(300, abs=10)
+
+
 def test_no_surroundings_give_the_window_alone(make_job):
     job = make_job(sensor=SENSOR, surroundings=0)
     send_readings(job, 200)

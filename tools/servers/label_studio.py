@@ -2,16 +2,12 @@
 
 import os
 import secrets
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-from labelsieve.pipelines.flink.java import NotInstalled
+from tools.servers.environments import environment_with
 from tools.servers.server import Server
 
 VERSION = "1.23.2"
-_ENVIRONMENT = Path(__file__).parents[2] / ".servers" / f"label-studio-{VERSION}"
 _OFFLINE = {
     "COLLECT_ANALYTICS": "False",
     "LATEST_VERSION_CHECK": "False",
@@ -38,19 +34,6 @@ class LabelStudio(Server):
         self.spawn_options = {"env": {"PATH": os.environ["PATH"]} | home | _OFFLINE | ours}
 
     def prepare(self) -> list[str]:
-        _install()
+        program = environment_with("label-studio", VERSION) / "label-studio"
         address = ["--internal-host", "127.0.0.1", "--port", str(self.port)]
-        return [str(_ENVIRONMENT / "bin/label-studio"), "start", "--no-browser", "--enable-legacy-api-token", *address]
-
-
-def _install() -> None:
-    done = _ENVIRONMENT / ".installed"
-    if done.exists():
-        return
-    python = _ENVIRONMENT / "bin/python"
-    installer = ["uv", "pip", "install", "--python", python] if shutil.which("uv") else [python, "-m", "pip", "install"]
-    for command in ([sys.executable, "-m", "venv", "--clear", _ENVIRONMENT], [*installer, f"label-studio=={VERSION}"]):
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode:
-            raise NotInstalled(f"Label Studio cannot be installed: {result.stderr[-1_000:]}")
-    done.touch()
+        return [str(program), "start", "--no-browser", "--enable-legacy-api-token", *address]
