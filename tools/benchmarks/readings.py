@@ -105,16 +105,21 @@ def prepared(folder, address, fleet, *, gateway=False, **values):
     settings = Settings(
         home=home, topic_prefix=f"{home.name}.", bootstrap_servers=address, sensor={"window": WINDOW}, **values
     )
+    teach(settings, fleet)
+    return settings, topic
+
+
+def teach(settings, fleet):
+    """Give the job a model, from the answers about a few machines' first seconds."""
     with open_topics(settings) as topics:
         topics.create(Topic.READINGS)
         lesson = Fleet(min(fleet.machines, 20), fleet.hertz, fleet.width).arrow(-LESSON_SECONDS, LESSON_SECONDS)
-        send(address, f"{home.name}.readings", lesson)
+        send(settings.bootstrap_servers, f"{settings.topic_prefix}readings", lesson)
         measured(run_job, settings)
         requests = [json.loads(record.value) for record in topics.read(Topic.LABEL_REQUESTS)]
         topics.send([Message(Topic.LABELS, None, to_json(answer_to(request))) for request in requests])
     measured(run_job, settings)
     assert stream_stats(settings)[-1].model_version, "nothing was fitted"
-    return settings, topic
 
 
 def answer_to(request):
