@@ -31,6 +31,9 @@ from tools.servers.kafka import Kafka
 from tools.servers.postgres import Postgres
 
 
+SENSOR = {"sensor": {"window": readings.WINDOW}}
+
+
 class Samples:
     """Arrow batches of 128 features at `--rate 0.01`, with a live vendor and refits."""
 
@@ -51,7 +54,7 @@ class Readings:
 
     fleet, seconds = readings.Fleet(hertz=1_000), 200
     count, parallelisms = fleet.machines * seconds // readings.WINDOW, (1, 2)
-    settings = {"sensor": {"window": readings.WINDOW}}
+    settings = SENSOR
 
     def prepare(self, settings, stack):
         readings.teach(settings, self.fleet)
