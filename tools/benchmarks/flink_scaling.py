@@ -30,7 +30,6 @@ from tools.servers.flink import Flink, Workers
 from tools.servers.kafka import Kafka
 from tools.servers.postgres import Postgres
 
-
 SENSOR = {"sensor": {"window": readings.WINDOW}}
 
 
