@@ -120,7 +120,7 @@ class Layout:
         count = len(names.dictionary)
         pairs = pa.array(np.asarray(sources.indices, np.int64) * count + np.asarray(names.indices)).dictionary_encode()
         of_source, of_name = np.divmod(np.asarray(pairs.dictionary), count)
-        found = sources.dictionary.take(of_source).to_pylist(), names.dictionary.take(of_name).to_pylist()
+        found = np.asarray(sources.dictionary)[of_source].tolist(), np.asarray(names.dictionary)[of_name].tolist()
         return list(zip(*found, strict=True)), np.asarray(pairs.indices, np.int64)
 
     def times_in(self, chunk: Chunk) -> tuple[Doubles, Doubles]:

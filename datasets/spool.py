@@ -1,10 +1,11 @@
 """Puts readings in order of source and time, on disk and in bounded memory."""
 
 import math
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +23,8 @@ _PAGE_BYTES = 2**16
 _BLOCK_BYTES = 2**21
 _TIME, _SERIAL, _NAME, _CODES, _VALUES = 0, 1, 2, slice(3, 5), slice(5, None)
 """The columns of a stored row."""
-_Page = tuple[int, float, int, memoryview]
-"""Its recording, first time, width and rows."""
+_Page = tuple[int, float, int, int, int]
+"""Its recording, first time and width, and its offset and size in the file of rows."""
 
 
 class Block(NamedTuple):
@@ -43,12 +44,15 @@ class _Recording:
     first: float = math.inf
     last: float = -math.inf
 
-    def pages(self, rows: Doubles) -> list[_Page]:
-        """Of further rows, which are in order."""
+    def pages(self, rows: Doubles, offset: int) -> list[_Page]:
+        """Take in further rows, which are in order and lie at `offset` in the file, and return their pages."""
         self.first, self.last = min(self.first, rows.item(0, _TIME)), max(self.last, rows.item(-1, _TIME))
-        size = _PAGE_BYTES // (rows.nbytes // len(rows)) + 1
-        starts = range(0, len(rows), size)
-        return [(self.number, rows.item(at, _TIME), rows.shape[1], rows[at : at + size].data) for at in starts]
+        (count, width), row_bytes = rows.shape, rows.strides[0]
+        size = _PAGE_BYTES // row_bytes + 1
+        return [
+            (self.number, rows.item(at, _TIME), width, offset + at * row_bytes, min(size, count - at) * row_bytes)
+            for at in range(0, count, size)
+        ]
 
 
 class Spool:
@@ -59,10 +63,12 @@ class Spool:
     """
 
     def __init__(self, file: Path, window: float) -> None:
-        self._database = sqlite3.connect(file)
+        """The rows go to `file`, and the index of their pages to a database beside it."""
+        self._file = file.open("w+b")
+        self._database = sqlite3.connect(file.with_suffix(".index"))
         self._database.executescript(
-            "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-            "CREATE TABLE pages (recording INTEGER, first REAL, width INTEGER, content BLOB)"
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+            "CREATE TABLE pages (recording INTEGER, first REAL, width INTEGER, start INTEGER, size INTEGER)"
         )
         self._window = window
         self.names: dict[str, int] = {}
@@ -75,6 +81,7 @@ class Spool:
 
     def close(self) -> None:
         self._database.close()
+        self._file.close()
 
     def add(self, series: Sequence[tuple[str, str]], members: Indices, block: Block) -> None:
         """`members` says which of `series` each reading is of. A block may have more columns than earlier ones."""
@@ -133,32 +140,48 @@ class Spool:
         if (np.diff(numbers) < 0).any():
             order = np.argsort(numbers, kind="stable")
             numbers, rows = numbers[order], rows.take(order, axis=0)
-        starts, series = np.flatnonzero(np.diff(numbers, prepend=-1)), list(self._series)
-        spans = zip(numbers[starts].tolist(), pairwise([*starts.tolist(), len(rows)]), strict=True)
-        pages = (self._pages(series[number][0], number, rows[start:stop]) for number, (start, stop) in spans)
-        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?, ?)", chain.from_iterable(pages))
+        is_first = np.diff(numbers, prepend=-1) != 0
+        unordered = set(numbers[~is_first & (np.diff(rows[:, _TIME], prepend=0) <= 0)].tolist())
+        starts, series = np.flatnonzero(is_first), list(self._series)
+        offset, pages = self._file.seek(0, os.SEEK_END), list[_Page]()
+        for number, (start, stop) in zip(
+            numbers[starts].tolist(), pairwise([*starts.tolist(), len(rows)]), strict=True
+        ):
+            is_ordered = number not in unordered
+            for recording, part in self._by_recording(series[number][0], number, rows[start:stop], is_ordered):
+                if not is_ordered:
+                    part[:] = _in_order(part)
+                pages += recording.pages(part, offset)
+                offset += part.nbytes
+        self._file.write(rows.data)
+        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?, ?, ?)", pages)
 
-    def _pages(self, source: str, series: int, rows: Doubles) -> Iterator[_Page]:
+    def _by_recording(
+        self, source: str, series: int, rows: Doubles, is_ordered: bool
+    ) -> Iterator[tuple[_Recording, Doubles]]:
+        """Yield the parts of a series' further rows, cut where its clock starts again."""
         recordings = self._sources.setdefault(source, [])
         current, tail = self._ends.get(series) or (None, np.empty(0))
         if current is None:
             # A channel that comes late joins the recording of its time.
             current = next((at for at, each in enumerate(recordings) if each.first <= rows[0, _TIME] <= each.last), 0)
         times = np.concatenate([tail, rows[:, _TIME]])
-        starts = [start - len(tail) for start in restarts(times, self._window) if start >= len(tail)]
+        starts = []
+        if not is_ordered or (len(tail) and tail[-1] > rows[0, _TIME]):
+            starts = [start - len(tail) for start in restarts(times, self._window) if start >= len(tail)]
         for place, part in enumerate(np.split(rows, starts) if starts else [rows], current):
             if place == len(recordings):
                 recordings.append(_Recording(self._recordings))
                 self._recordings += 1
             if len(part):
-                yield from recordings[place].pages(_in_order(part))
+                yield recordings[place], part
         self._ends[series] = place, times[-STEADY:].copy()
 
     def _blocks(self, recording: int) -> Iterator[Block]:
         """Pages come by their first times, so no row before the next page's is still to come."""
-        query = "SELECT first, width, content FROM pages WHERE recording = ? ORDER BY first, rowid"
+        query = "SELECT first, width, start, size FROM pages WHERE recording = ? ORDER BY first, rowid"
         held, pages, size = b"", list[bytes](), 0
-        for first, width, page in self._database.execute(query, (recording,)):
+        for first, width, offset, page_bytes in self._database.execute(query, (recording,)):
             if size > max(_BLOCK_BYTES // len(self.names), len(held)):
                 rows = self._merged([held, *pages])
                 cut = int(np.searchsorted(rows[:, _TIME], first))
@@ -167,6 +190,8 @@ class Spool:
                 held, pages, size = rows[cut:].tobytes(), [], 0
                 if cut:
                     yield from _widened(rows[:cut], len(self.names))
+            self._file.seek(offset)
+            page = self._file.read(page_bytes)
             pages.append(page if width == self._width else _padded(page, width, self._width))
             size += len(page)
         yield from _widened(self._merged([held, *pages]), len(self.names))
