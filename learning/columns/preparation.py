@@ -1,6 +1,6 @@
 """What a model makes of a named table's vectors before it scales them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -59,6 +59,21 @@ class Preparation:
         telling = _telling(columns.gaps_in(labelled), labels)
         late, number_slots = LateFlags.of(columns.number_slots, vectors, labelled, labels), tuple(columns.number_slots)
         return cls(columns.width, columns.fills, mean, spread, precision, slots, telling, late, number_slots)
+
+    @property
+    def places_read(self) -> Indices:
+        """The places of a vector that it looks at."""
+        return np.concatenate([np.arange(len(self.fills)), self.slots, np.array(self.number_slots, np.int64)])
+
+    def narrowed(self, places: Indices) -> Self:
+        """Return it for vectors of just these ascending places, which include all that it reads."""
+        return replace(
+            self,
+            width=len(places),
+            slots=places.searchsorted(self.slots),
+            late=self.late and replace(self.late, slots=places.searchsorted(self.late.slots)),
+            number_slots=tuple(places.searchsorted(self.number_slots).tolist()),
+        )
 
     def apply(self, vectors: Floats) -> Floats:
         """A row of NaN, which stands for absent context, stays NaN."""

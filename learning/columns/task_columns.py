@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas import limits
-from ...schemas.arrays import Floats, Mask
+from ...schemas.arrays import Floats, Indices, Mask
 from ...schemas.feature_names import NO, YES, found_in, is_free_text, named_features
 from ...schemas.samples import to_mask
 from ..data.storage import stored
@@ -76,6 +76,15 @@ class TaskColumns:
     def number_slots(self) -> list[int]:
         """The places of a vector that hold a category's number, and no flag."""
         return [span.stop - 1 for each, span in zip(self.categories, self.spans, strict=True) if each.has_number_slot]
+
+    @property
+    def places_in_use(self) -> Indices:
+        """The places of a vector that `encoded` may set. The others wait for categories that have not come yet."""
+        places = [*range(len(self.numbers)), *self.number_slots]
+        for column, span in zip(self.categories, self.spans, strict=True):
+            is_full = len(column.values) >= column.own_slots
+            places += range(span.start, span.stop if is_full else span.start + len(column.values))
+        return np.unique(np.array(places, np.int64))
 
     def lacking(self, table: Table) -> list[str]:
         if table.names is None:

@@ -41,8 +41,8 @@ def _nearest_first(own: Indices, steps: list[sparse.csr_array], most_rows: int) 
     rings, met = [own], np.zeros(steps[0].shape[0], bool)
     for step in steps:
         met[rings[-1]] = True
-        reached = np.unique(step[rings[-1]].indices).astype(np.int64)
-        rings.append(reached[~met[reached]])
-        if sum(map(len, rings)) > most_rows:
+        reached = step[rings[-1]].indices
+        rings.append(np.unique(reached[~met[reached]]).astype(np.int64))
+        if not len(rings[-1]) or sum(map(len, rings)) > most_rows:
             break
     return np.concatenate(rings)

@@ -15,10 +15,9 @@ from ...schemas.sample_input import to_samples
 from ...schemas.samples import Fault, Samples, keep, rows_by_task, widths, with_column
 from ..data.rows import Rows
 from ..events.evidence import EVIDENCE
-from ..graph.graph import Graph
 from .event_evidence import evidence_of, with_evidence
 from .model import Model
-from .scores import Scores
+from .narrowing import NarrowModel
 
 
 class SamplePredictor:
@@ -26,6 +25,14 @@ class SamplePredictor:
 
     def __init__(self, model: Model, stream: str = "") -> None:
         self.model, self.stream = model, stream
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        self._model, self._narrow = model, NarrowModel.of(model)
 
     def __repr__(self) -> str:
         return f"<Predictor of version {self.version}: {self.classes}>"
@@ -62,7 +69,7 @@ class SamplePredictor:
         tasks = list(rows_by_task(samples))
         if len(tasks) != 1:
             raise LabelsieveError(f"probabilities are for rows of one task, and these have {len(tasks)}")
-        return Scores(self.model, Graph.of(Rows.of(samples))).predicted(tasks[0])
+        return self._narrow.scores(Rows.of(samples)).predicted(tasks[0])
 
     def table(self, data: Any, **columns: Any) -> pa.Table:
         """`id`, `task`, `label`, `confidence`, `model_version`, `error`, `novelty`, `unknown`, `source` and `time`.
@@ -81,7 +88,7 @@ class SamplePredictor:
         labels, confidence = pa.array([], pa.string()), pa.array([], pa.float32())
         sets, novelty, unknown = pa.array([], LABELS.type), confidence, pa.array([], pa.bool_())
         if sound.any():
-            scores = Scores(self.model, Graph.of(Rows.of(keep(samples, sound))))
+            scores = self._narrow.scores(Rows.of(keep(samples, sound)))
             labels, confidence = scores.predictions(int(sound.sum()))
             sets = scores.sets(int(sound.sum()))
             novelty, unknown = scores.novelties(int(sound.sum()))
