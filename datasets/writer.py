@@ -45,7 +45,7 @@ def _write_csv(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
         for cells in chain(header, body):
             # A row of one empty cell would pass for no row.
             cells = cells if cells[1:] else [pc.if_else(pc.equal(cells[0], ""), '""', cells[0])]
-            _write_joined(file, [*chain.from_iterable((each, ",") for each in cells[:-1]), cells[-1], "\r\n"])
+            _write_joined(file, [pc.binary_join_element_wise(*cells, ","), "\r\n"])
 
 
 def _batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
