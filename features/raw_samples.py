@@ -12,7 +12,7 @@ from ..datasets.columns import Columns, listed
 from ..learning.models.model import Model
 from ..schemas.errors import LabelsieveError
 from ..schemas.extract_settings import SensorSettings, VideoSettings
-from ..schemas.extraction import FULL, STATISTICS, embeds_pictures, window_seconds
+from ..schemas.extraction import FULL, PREVIEW_URL, STATISTICS, embeds_pictures, window_seconds
 from ..schemas.raw_recipe import RawRecipe
 from ..schemas.samples import DEFAULT_TASK
 from ..schemas.tasks import TaskKey
@@ -56,9 +56,13 @@ def raw_samples(
     *,
     tasks: Collection[TaskKey] = (),
     folder_labels: bool = False,
+    plots: bool = True,
     show: Callable[[str], None] = lambda _: None,
 ) -> Iterator[RawSamples]:
-    """Yield the files' samples in a temporary folder. With `tasks`, they must suit one of those."""
+    """Yield the files' samples in a temporary folder. With `tasks`, they must suit one of those.
+
+    Without `plots`, windows get no `uri`, which is costly to make.
+    """
     for path in files:
         path.stat()
     with scratch_folder(str(files[0])) as scratch:
@@ -66,7 +70,7 @@ def raw_samples(
         if recipe.video and (not recipe.sensor or is_footage(files)):
             left_out = _embed(files, folder, recipe.video, tasks, show, folder_labels=folder_labels)
         elif recipe.sensor:
-            left_out = _cut(files, folder, recipe.sensor, columns, tasks, show)
+            left_out = _cut(files, folder, recipe.sensor, columns, tasks, show, plots=plots)
         else:
             raise LabelsieveError(f"{files[0]}: raw data needs a model or a stream of sensor windows or video frames")
         yield RawSamples(folder, +left_out)
@@ -90,6 +94,8 @@ def _cut(
     columns: Columns,
     tasks: Collection[TaskKey],
     show: Callable[[str], None],
+    *,
+    plots: bool,
 ) -> Counter[str]:
     of_windows = [task for task in tasks if window_seconds(task.extractor)]
     made = make_sensor_dataset(
@@ -103,6 +109,7 @@ def _cut(
         on_change=sensor.on_change,
         hold=sensor.hold,
         task=of_windows[-1].task if of_windows else DEFAULT_TASK,
+        preview_url=PREVIEW_URL if plots else None,
         show=show,
     )
     if tasks and made.extractor not in {task.extractor for task in tasks}:

@@ -79,7 +79,7 @@ def predict(
             from ...features.raw_samples import raw_samples, recipe_of
 
             recipe, tasks = recipe_of(predictor.model), predictor.model.tasks
-            made = stack.enter_context(raw_samples([file], recipe, columns, tasks=tasks, show=show))
+            made = stack.enter_context(raw_samples([file], recipe, columns, tasks=tasks, plots=False, show=show))
             warn_of_left_out(made.left_out)
             samples, columns = made.folder, Columns()
 

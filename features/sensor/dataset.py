@@ -56,16 +56,17 @@ def make_sensor_dataset(
     hold: float = HOLD_SECONDS,
     task: str = DEFAULT_TASK,
     name: str | None = None,
-    preview_url: str = PREVIEW_URL,
+    preview_url: str | None = PREVIEW_URL,
     show: Callable[[str], None] = lambda _: None,
 ) -> SensorSummary:
     """Write the windows of the files' readings to a dataset folder. `name` replaces the extractor's own.
 
-    With `channels`, the windows have just those, whichever the files have.
+    With `channels`, the windows have just those, whichever the files have. Without `preview_url` they have no plots.
     """
     columns = columns or Columns()
     settings = checked_sensor_settings(window=window, hop=hop, features=features, on_change=on_change, hold=hold)
-    checked_preview_url(preview_url)
+    if preview_url is not None:
+        checked_preview_url(preview_url)
     files = list({path.resolve(): path for path in files}.values())
     check_replaceable(folder)
     for path in files:
