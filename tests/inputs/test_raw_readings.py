@@ -114,7 +114,7 @@ def test_a_file_may_lack_some_of_the_channels_in_the_settings(publish):
     sent = publish(settings="channels = ['x', 'z']", a=table(X=NOISE[0], y=NOISE[1]))
     assert sent.values["a"]["x"] == list(NOISE[0])
     assert "lacks the channels 'z'" in sent.said
-    assert "will not use the channels 'y'" in sent.said
+    assert "the channels 'y' are not used" in sent.said
     with pytest.raises(LabelsieveError, match="has none of the channels 'z'"):
         publish(settings="channels = ['z']", a=table(x=NOISE[0]))
 
