@@ -9,10 +9,14 @@ ARG BASE=python:3.11-slim-bookworm
 # Runs `labelsieve workers`, and any other command that needs no Java.
 FROM $BASE AS worker
 ARG EXTRAS=postgres,protobuf,s3,video
-RUN --mount=type=bind,target=/source \
-    pip install --no-cache-dir "/source[$EXTRAS]" \
+# The dependencies come first, so that a change of the code does not install them again.
+COPY LICENSE __init__.py pyproject.toml requirements.lock requirements-video.lock /source/
+RUN touch /source/README.md \
+    && pip install --no-cache-dir "/source[$EXTRAS]" \
         --constraint /source/requirements.lock --constraint /source/requirements-video.lock \
     && useradd --uid 9999 --create-home labelsieve
+COPY . /source/
+RUN pip install --no-cache-dir --no-deps --force-reinstall /source
 WORKDIR /home/labelsieve
 USER 9999
 ENTRYPOINT ["labelsieve"]
