@@ -16,6 +16,9 @@ _FEWEST_POINTS = 32
 _MOST_VALUES = 16_000
 """Of all channels together, which keeps a request near 100 KB."""
 _SHORTEST_RUN = 8
+"""With fewer readings in a run, thinning saves too little."""
+_NO_READING = 1e30
+"""From this size on, a value is a logger's mark for a missing one."""
 _MOST_BANDS = 256
 _FEWEST_FOR_SPECTRA = 64
 _SIGNIFICANT_DIGITS = 4
@@ -75,13 +78,15 @@ def thinned(readings: Readings, shown: _Range, window: _Range) -> Readings:
     """
     names, times, values = readings
     steps = np.diff(times)
-    if not len(steps) or steps.min() < 0 or steps.max() == 0 or (times[0] <= window[1] and times[-1] >= window[0]):
+    if not len(steps) or steps.min() < 0 or (times[0] <= window[1] and times[-1] >= window[0]):
         return readings
-    run = int((shown[1] - shown[0]) / (2 * _MOST_POINTS) / steps.max())
-    if run < _SHORTEST_RUN:
+    run_seconds = (shown[1] - shown[0]) / (2 * _MOST_POINTS)
+    firsts = np.flatnonzero(np.diff(np.floor((times - shown[0]) / run_seconds), prepend=-np.inf))
+    # Stamps are counted, since readings that share one are drawn apart.
+    if np.count_nonzero(steps) < _SHORTEST_RUN * len(firsts):
         return readings
-    firsts = np.arange(0, len(times) - 1, run)
     lasts = np.append(firsts[1:], len(times)) - 1
+    values = np.where(np.abs(values) < _NO_READING, values, np.nan)
     lows, highs = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
     is_falling = values[firsts] > values[lasts]
     pairs = np.stack([np.where(is_falling, highs, lows), np.where(is_falling, lows, highs)], axis=1)
@@ -109,7 +114,7 @@ def _by_channel(channels: tuple[str, ...], readings: Iterable[Readings]) -> list
     for own in parts:
         times, values = map(np.concatenate, zip(*own, strict=True))
         order = np.argsort(times, kind="stable")
-        order = order[np.abs(values[order]) < 1e30]
+        order = order[np.abs(values[order]) < _NO_READING]
         series.append((_spread_within_ticks(times[order]), values[order]))
     return series
 

@@ -55,6 +55,7 @@ def _task_of_block(block: str, reader: TaskKey) -> TaskKey:
 def _needed_places(model: Model, task: TaskKey) -> Indices:
     """Return the places of a task's vectors that a known category can fill, or that any task's encoder reads."""
     columns = model.columns[task]
+    # Novelty tells a dead sensor by equal values, but only in vectors of at least FLAT_WIDTH.
     needed = [np.arange(min(FLAT_WIDTH, columns.width)), columns.places_in_use]
     for reader, each in model.tasks.items():
         for block, scaler in each.encoder.scalers.items():

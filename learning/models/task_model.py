@@ -99,7 +99,10 @@ class TaskModel:
         return np.bincount(self.trained_on.labels[human], minlength=len(self.classes))
 
     def probabilities(self, blocks: Blocks, encoded: Blocks | None = None, widest: View = View.WHOLE) -> Floats:
-        """Return (rows, classes) probabilities from the rows' blocks, before any beliefs or calibration."""
+        """Return (rows, classes) probabilities from the rows' blocks, before any beliefs or calibration.
+
+        `encoded` is what the encoder makes of the blocks, if at hand. Many rows are encoded anew, in parts.
+        """
         count, width = blocks[OWN].shape
         if count > (at_once := max(_VALUES_AT_ONCE // width, _FEWEST_AT_ONCE)):
             parts = (rows_of(blocks, slice(first, first + at_once)) for first in range(0, count, at_once))

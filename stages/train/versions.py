@@ -19,6 +19,7 @@ from .comparing import labelled, said_by
 from .holdout_events import holdout_events
 
 _NEWEST_A_BASELINE, _MOST_BASELINES = 10, 2
+"""For each so many of `keep_versions`, one older version is kept to measure gains from, up to the most."""
 _WELL_KNOWN = 10
 """The labels of a class from which more of them no longer outdate its audits."""
 
