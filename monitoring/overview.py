@@ -159,7 +159,7 @@ def read_overview(ledger: Ledger, now: float) -> Overview:
         job.max_per_day,
         spending.today,
         job.max_spend_per_month,
-        round(sum(spending.money.values()), 6),
+        round(spending.this_month, 6),
         *ledger.lag(),
         activity.stopped_cleanly,
         {row.name: row.stats.dead_letters for row in rows if row.stats.dead_letters},

@@ -131,7 +131,7 @@ class Sieve:
             self._score.run(self._shard, lambda work: work.take([batch]))
             self._decide.take_in(_STREAM)
             self._train.fit_if_due(_STREAM, hurry=True)
-            self._decide.decide(_STREAM)
+            self._decide.decide([_STREAM])
 
         entries = [*self._shards.take_entries(), *self._streams.take_entries()]
         outputs = [entry.outputs for entry in entries if entry.outputs]

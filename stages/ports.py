@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from ..labeling.history import Sample
 from ..labeling.requests import Request
-from ..labeling.spending import Demand, Spending
+from ..labeling.spending import Claim, Demand, Spending
 from ..labeling.stats import StreamStats
 from ..labeling.targets import Target
 from ..learning.columns.stream_columns import StreamColumns
@@ -219,11 +219,12 @@ class VersionStore(Protocol):
 
 
 class SpendingStore(Protocol):
-    def read(self) -> Spending: ...
-    def demands(self) -> dict[str, Demand]:
-        """Those of the other streams."""
+    demand: Demand
+    """The stream's, which the commit stores."""
 
-    def note_demand(self, demand: Demand) -> None: ...
+    def read(self) -> Spending:
+        """Return what the job and this stream have spent."""
+
     def pay(self, at: float, labels: int, money: float, *, capped: bool) -> None:
         """If others have used up a cap meanwhile, a `capped` payment makes the transaction start again."""
 
@@ -286,6 +287,9 @@ class Streams(Protocol):
 
     def waiting(self) -> dict[str, tuple[int, int]]:
         """The samples that each stream's shortlists stand for, and their bytes."""
+
+    def claims(self, now: float) -> dict[str, Claim]:
+        """Return those of all the job's streams that may buy, whichever worker has them."""
 
     def advance(self, positions: Mapping[str, Mapping[Partition, int]]) -> None:
         """Raise these streams' committed offsets on the labels topic."""

@@ -311,11 +311,13 @@ dead_letters = Table(
     Column("letter", Text, nullable=False),
 )
 
+# The labels that the job has bought each day, and their cost: the sums of `spending` over the streams.
 days = Table(
     "days",
     metadata,
     Column("day", Text, primary_key=True),
     Column("spent", BigInteger, nullable=False),
+    Column("money", Double, nullable=False, server_default="0"),
 )
 
 spending = Table(
@@ -325,6 +327,7 @@ spending = Table(
     Column("stream", Text, primary_key=True),
     Column("labels", BigInteger, nullable=False),
     Column("money", Double, nullable=False),
+    Index("spending_by_stream", "stream", "day"),
 )
 
 IS_PENDING = requests.c.status == literal_column("'pending'")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from ...labeling.spending import Demand
+from ...labeling.spending import Claim, Demand
 from ...labeling.stats import StreamStats
 from ...schemas.errors import LedgerRestored
 from ...schemas.events import Outputs
@@ -32,7 +32,7 @@ from .parts import Parts
 from .requests import SqlRequests
 from .shard_rows import SqlStreamShards
 from .sources import SqlSources
-from .spending import Overspent, SqlSpending
+from .spending import Overspent, SqlSpending, read_claims
 from .versions import LoadedModels, SqlVersions
 
 _Result = TypeVar("_Result")
@@ -195,6 +195,10 @@ class SqlStreams:
     def waiting(self) -> dict[str, tuple[int, int]]:
         with self.ledger.database.reading() as connection:
             return {stream: (samples, size) for stream, samples, size in connection.execute(_WAITING)}
+
+    def claims(self, now: float) -> dict[str, Claim]:
+        with self.ledger.database.reading() as connection:
+            return read_claims(connection, now)
 
     def advance(self, positions: Mapping[str, Mapping[Partition, int]]) -> None:
         if not positions:

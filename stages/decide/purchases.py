@@ -9,7 +9,8 @@ from ...labeling.budget import Caps
 from ...labeling.history import AUDIT, Sample
 from ...labeling.messages import RequestWriter
 from ...labeling.requests import TIE_BREAK, Request, open_tie_break
-from ...labeling.spending import DAY, Demand
+from ...labeling.sharing import Shares
+from ...labeling.spending import DAY, Claim, Demand
 from ...labeling.stats import Audit, added
 from ...learning.selection.candidates import Candidates
 from ...learning.selection.strategies.protocol import Strategy
@@ -26,13 +27,14 @@ SHARED_CAPS = ("paused", "restore_gap", "max_spend_per_month", "max_per_day")
 """These can lift with no change to the stream itself."""
 
 
-def buy(work: StreamWork, decider: Decider, strategy: Strategy, *, fitting: bool) -> bool:
+def buy(work: StreamWork, decider: Decider, strategy: Strategy, shares: Shares, *, fitting: bool) -> bool:
     """Settle ties first, then pick. Returns whether a pick is only waiting for the fit that is due."""
     stats, settings, before = work.stats, work.settings, work.stats.model_copy()
     if not (stats.picking.candidates or stats.requests.disputed):
+        shares.note_decided(work.name)
         return False
     spending = work.spending.read()
-    of_job = spending.shared_out(work.name, work.job, settings, work.spending.demands)
+    of_job = shares.of_stream(work.name, spending, work.job, settings)
     shared = spending.caps(work.name, settings, of_job, paused=stats.controls.paused)
 
     def less_bought(caps: Caps) -> Caps:
@@ -56,7 +58,10 @@ def buy(work: StreamWork, decider: Decider, strategy: Strategy, *, fitting: bool
         stats.pace = stats.pace.but(cleared=0)
     stats.pace = budget.follow_vendor(stats.pace, stats.requests.pending, work.now)
     own_caps = less_bought(spending.of_stream(work.name, settings)).values()
-    _note_demand(work, max(min([stats.picking.candidates * settings.votes, *own_caps]), 0), waits=waits)
+    most = max(min([stats.picking.candidates * settings.votes, *own_caps]), 0)
+    work.spending.demand = _demand(work, most, waits=waits)
+    bought_today = spending.labels.get(work.name, 0) + stats.purchases.spent - before.purchases.spent
+    shares.note(work.name, Claim(bought_today, work.spending.demand))
     return waits
 
 
@@ -164,8 +169,8 @@ def _show_stretches(work: StreamWork, picks: Picks, new: Sequence[Request]) -> d
     return suggested
 
 
-def _note_demand(work: StreamWork, most: int, *, waits: bool) -> None:
-    """Tell the other streams how much of the job's allowance to leave to this one, which could buy `most` today."""
+def _demand(work: StreamWork, most: int, *, waits: bool) -> Demand:
+    """Return how much of the job's allowance the others should leave to this stream, which could buy `most` today."""
     stats, held_by, today = work.stats, work.stats.picking.held_by, work.now - work.now % DAY
     wanting = waits or held_by in ("max_per_day", "max_spend_per_month")
     # A stream that waits for its vendor will be back today, and one that is content will be back tomorrow.
@@ -173,4 +178,4 @@ def _note_demand(work: StreamWork, most: int, *, waits: bool) -> None:
     back_today = (held_by == "max_open" or cold) and most and held_by != "rate"
     lasting = held_by == "max_labels" or work.settings.rate == 0
     until = 0 if lasting else (stats.intake.last_batch_at or 0) + DAY
-    work.spending.note_demand(Demand(most if wanting else 0, today if back_today else today + DAY, until))
+    return Demand(most if wanting else 0, today if back_today else today + DAY, until)

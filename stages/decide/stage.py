@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ...labeling.sharing import Shares
 from ...learning.selection.candidate_pool import POOL_BYTES
 from ...learning.selection.strategies.protocol import Strategy
 from ...learning.selection.strategies.registry import strategy_for
@@ -79,7 +80,15 @@ class DecideStage:
 
         self._streams.run(stream, act)
 
-    def decide(self, stream: str, answered_until: float = -math.inf, *, hurry: bool = False) -> None:
+    def decide(self, names: Sequence[str], answered_until: float = -math.inf, *, hurry: bool = False) -> None:
+        """Give each of these streams its turn in one round of picks."""
+        if names:
+            now = self._streams.clock()
+            shares = Shares(self._streams.claims(now), now)
+            for name in names:
+                self._take_turn(name, shares, answered_until, hurry=hurry)
+
+    def _take_turn(self, stream: str, shares: Shares, answered_until: float, *, hurry: bool) -> None:
         """Take in shortlists, expire what was due before the answers that have been read, and buy."""
 
         def act(work: StreamWork) -> float:
@@ -91,7 +100,7 @@ class DecideStage:
                 expire(work, answered_until)
             stalled, last = stats.controls.pinned or stats.training.fit_error, stats.picking.last_pick
             fitting = not stalled and fit_is_due(stats, work.settings, work.now, hurry=hurry)
-            waits = buy(work, decider, self._strategy(work), fitting=fitting)
+            waits = buy(work, decider, self._strategy(work), shares, fitting=fitting)
             if taken or stats.picking.last_pick is not last or stats.picking.candidates > work.settings.pool_rows:
                 decider.trim(before_pick=waits)
             return work.requests.next_due() or math.inf
@@ -105,8 +114,7 @@ class DecideStage:
     def on_heartbeat(self, heartbeat: Heartbeat) -> None:
         self._advance(heartbeat)
         due, started = self._due(heartbeat), time.monotonic()
-        for name in due:
-            self.decide(name, heartbeat.labels_until, hurry=heartbeat.drain)
+        self.decide(due, heartbeat.labels_until, hurry=heartbeat.drain)
         now = time.monotonic()
         if not due:
             self._rest_until = min(self._rest_until, math.inf if heartbeat.behind else now + _BURST_SECONDS)

@@ -68,7 +68,7 @@ def _remove_stream(work: StreamWork) -> None:
     stats = work.stats
     work.versions.save_training(TrainState())
     work.versions.prune(work.versions.kept())
-    work.spending.note_demand(Demand())
+    work.spending.demand = Demand()
     stats.training = stats.training.but(
         model_version=0, human_labels=0, pseudo_labels=0, fit_error=None, drifting=False
     )

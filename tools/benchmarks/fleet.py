@@ -1,4 +1,4 @@
-"""Small batches and many streams: `python -m tools.benchmarks.fleet [rates memory idle labels]`."""
+"""Small batches and many streams: `python -m tools.benchmarks.fleet [rates rounds memory idle labels]`."""
 
 import subprocess
 import sys
@@ -8,8 +8,9 @@ from pathlib import Path
 
 import psutil
 
+from labelsieve.schemas.settings import Settings
 from tools.benchmarks.job import prepared, publish, with_vendor, work_done
-from tools.benchmarks.workload import Workload, in_background, measured, run_job
+from tools.benchmarks.workload import UNCAPPED, Workload, in_background, measured, run_job
 
 NARROW = Workload(64)
 
@@ -36,6 +37,22 @@ def rates(folder, rows=1_000_000):
     ]:
         rate = rows / measured(run_job, backlog(folder, workload, size, rows, count))[0]
         print(f"{name}: {rate:,.0f} rows/s, {rate / floor.setdefault(workload, rate):.2f} of large batches")
+
+
+def rounds(folder, counts=(250, 1_000), size=100):
+    """The CPU time for a stream. It holds as the fleet grows, unless the work for each stream reads all of them."""
+    workload = Workload(8, 2)
+    for count in counts:
+        values = {"home": folder / str(count), "rate": 0.1, "max_streams": count, "learner": "softmax"}
+        steps = [
+            ("a first model", Settings(**values), True),
+            ("a round under the default caps", Settings(**values), False),
+            ("a round with no caps", Settings(**values | UNCAPPED), False),
+        ]
+        for number, (name, settings, labelled) in enumerate(steps):
+            publish(settings, (workload.batch(number * size, size, each, labelled=labelled) for each in names(count)))
+            milliseconds = 1_000 * measured(run_job, settings)[0] / count
+            print(f"{count:,} streams, {name}: {milliseconds:.1f} ms a stream ({work_done(settings)})", flush=True)
 
 
 def memory(folder):
@@ -68,6 +85,7 @@ def labels(folder, rows=1_000_000):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["rates", "memory", "idle", "labels"]:
+    parts = {part.__name__: part for part in (rates, rounds, memory, idle, labels)}
+    for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            {"rates": rates, "memory": memory, "idle": idle, "labels": labels}[part](Path(scratch))
+            parts[part](Path(scratch))

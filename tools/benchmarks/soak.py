@@ -72,13 +72,22 @@ def soak(settings, samples=10_000_000, batch=500):
 
 
 def idle(settings, seconds=60):
-    with in_background(run_job, settings, False) as child:
-        job = psutil.Process(child.pid)
+    """Restart the job and send it nothing.
+
+    It first loads its state, and after `refit_after` it fits the soak's last answers. Only then is it idle.
+    """
+    with Ledger(settings) as ledger, in_background(run_job, settings, False) as child:
+        job, fits = psutil.Process(child.pid), stats_of(ledger).training.fits
         time.sleep(20)
-        used, resident = sum(job.cpu_times()[:2]), job.memory_info().rss
-        time.sleep(seconds)
-        share, grown = (sum(job.cpu_times()[:2]) - used) / seconds, (job.memory_info().rss - resident) / 2**20
-    print(f"idle for {seconds} s: {share:.1%} of a core; resident memory {grown:+.1f} MB")
+        for name, duration in (("settling", settings.refit_after), ("idle", seconds)):
+            used, resident = sum(job.cpu_times()[:2]), job.memory_info().rss
+            time.sleep(duration)
+            share, grown = (sum(job.cpu_times()[:2]) - used) / duration, (job.memory_info().rss - resident) / 2**20
+            fits_before, fits = fits, stats_of(ledger).training.fits
+            print(
+                f"{name} for {duration:.0f} s: {share:.1%} of a core; resident memory {grown:+.1f} MB;"
+                f" fits: {fits - fits_before}"
+            )
 
 
 if __name__ == "__main__":

@@ -104,14 +104,14 @@ def _measure(function, arguments):
     import_beam()
     import labelsieve.pipelines.streaming  # noqa: F401  Imports are not part of any rate.
 
-    started = time.perf_counter()
+    started = time.process_time()
     with threadpool_limits(1):
         function(*arguments)
-    return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1_024
+    return time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1_024
 
 
 def measured(function, *arguments):
-    """Seconds, and peak resident megabytes, of a call in a fresh process."""
+    """Return the CPU seconds, over all threads, and the peak resident megabytes of a call in a fresh process."""
     with ProcessPoolExecutor(1, SPAWN) as pool:
         return pool.submit(_measure, function, arguments).result()
 

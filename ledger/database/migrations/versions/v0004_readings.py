@@ -28,6 +28,7 @@ def upgrade() -> None:
         batch.drop_column("read_at")
     connection = op.get_bind()
     _add_periods()
+    _add_money_by_day()
     for name, stored, settings in connection.execute(sql.select(_STREAMS)).all():
         stats = json.loads(stored)
         stats["periods"] = {"covers_time": _make_windows_periods(connection, name)}
@@ -41,6 +42,12 @@ def upgrade() -> None:
         # The learner has changed, so a stream that has a model is fitted anew.
         stats["backlog"]["urgent"] = stats["backlog"].get("urgent", 0) + (stats["controls"].get("serving", 0) > 0)
         connection.execute(_STREAMS.update().where(_STREAMS.c.name == name).values(stats=json.dumps(stats)))
+
+
+def _add_money_by_day() -> None:
+    op.add_column("days", Column("money", Double, nullable=False, server_default="0"))
+    op.execute("UPDATE days SET money = (SELECT coalesce(sum(money), 0) FROM spending WHERE spending.day = days.day)")
+    op.create_index("spending_by_stream", "spending", ["stream", "day"])
 
 
 def _add_periods() -> None:
