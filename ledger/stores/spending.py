@@ -12,8 +12,8 @@ from ...schemas.settings import Settings
 from ..database.connections import Database
 from ..database.tables import days, outputs, shortlists, spending, streams
 
-_TODAY = sql.bindparam("today")
-_MONTH = sql.bindparam("first_day"), sql.bindparam("last_day")
+_TODAY = sql.bindparam("today", type_=sql.Text)
+_MONTH = sql.bindparam("first_day", type_=sql.Text), sql.bindparam("last_day", type_=sql.Text)
 _OF_JOB = sql.select(
     sql.select(days.c.spent).where(days.c.day == _TODAY).scalar_subquery(),
     sql.select(sql.func.sum(days.c.money)).where(days.c.day.between(*_MONTH)).scalar_subquery(),

@@ -1,6 +1,8 @@
 """What the job may assume of its ledger, on SQLite and on PostgreSQL alike."""
 
+import calendar
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,7 +16,7 @@ from labelsieve.ledger.ledger import Ledger
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
-from tests.operators.support import as_json, command
+from tests.operators.support import as_json, command, overview
 from tests.support.data import blobs
 
 
@@ -109,6 +111,20 @@ def test_copies_that_race_share_the_day_and_the_limit_on_streams(start):
     at_once(*(job.run for job in jobs))
     assert len(jobs[0].open_requests) == bought_today(jobs[0]) == 25
     assert sum(at_once(*(partial(job.ledger.register, f"late{n}") for n, job in enumerate(jobs)))) == 1
+
+
+def test_copies_that_race_share_the_months_money(start):
+    today = time.gmtime(time.time())
+    # By the end of today, this allows 12 labels.
+    budget = 6 * calendar.monthrange(today.tm_year, today.tm_mon)[1] / today.tm_mday
+    jobs = [start(price=0.5, max_spend_per_month=budget) for _ in range(3)]
+    for job in jobs:
+        job.run()
+    for number in range(4):
+        jobs[0].publish(blobs(100)[0], stream=f"s{number}")
+    at_once(*(job.run for job in jobs))
+    assert len(jobs[0].open_requests) == 12
+    assert overview(jobs[0]).spent_this_month == 6
 
 
 def test_the_committed_offset_waits_for_the_oldest_open_batch_of_any_stream(start):

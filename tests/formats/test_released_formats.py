@@ -21,6 +21,8 @@ import pyarrow as pa
 import pytest
 
 from labelsieve import load_model
+from labelsieve.monitoring.overview import read_overview
+from labelsieve.schemas.clock import seconds_of
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
@@ -150,6 +152,11 @@ def test_a_job_that_commands_have_edited_keeps_its_labels_and_its_record(tmp_pat
     assert stored["erased"] not in {row["id"] for row in job.predictions[before:]}
     assert {row["stream"] for row in job.predictions[before:]} == status.keys()
     assert job.dead_letters == []
+
+
+def test_the_money_that_a_stored_job_spent_still_counts_against_its_month(tmp_path, make_job):
+    unpack(HERE / "edited" / "format-2.tar.xz", tmp_path / "home")
+    assert read_overview(make_job().ledger, seconds_of("2027-01-20T12:00:00Z")).spent_this_month == 34.5
 
 
 def test_a_stream_of_readings_goes_on_with_its_open_window_and_the_channels_of_its_labels(tmp_path, make_job):

@@ -1,4 +1,7 @@
-"""Small batches and many streams: `python -m tools.benchmarks.fleet [rates rounds memory idle labels]`."""
+"""Small batches and many streams: `python -m tools.benchmarks.fleet [rates rounds memory idle labels]`.
+
+The job's rates and times are by its CPU time.
+"""
 
 import subprocess
 import sys

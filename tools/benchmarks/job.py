@@ -1,4 +1,7 @@
-"""Rate and latency beside its peers: `python -m tools.benchmarks.job [embedded kafka latency shapes]`."""
+"""Rate and latency beside its peers: `python -m tools.benchmarks.job [embedded kafka latency shapes]`.
+
+Rates are by the job's CPU time, and latencies by the wall clock.
+"""
 
 import gc
 import statistics
@@ -57,7 +60,7 @@ def work_done(settings):
 
 
 def with_vendor(settings, workload):
-    """Seconds and peak megabytes to work off a backlog, and to learn from the answers to its requests."""
+    """CPU seconds and peak megabytes to work off a backlog, and to learn from the answers to its requests."""
     before = stream_stats(settings)
     with live_vendor(settings, workload):
         found = measured(run_until_learnt, settings)
