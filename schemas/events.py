@@ -101,10 +101,12 @@ class Piece:
     rejects: tuple[DeadLetter, ...] = ()
     shard: Shard | None = None
     arrived: float = 0
+    bytes_a_row: float | None = None
+    """Given for small messages, which are measured together since Arrow takes long over each."""
 
     @cached_property
     def nbytes(self) -> int:
-        return int(self.samples.nbytes)
+        return int(self.samples.nbytes if self.bytes_a_row is None else self.bytes_a_row * len(self.samples))
 
     def message_offsets(self) -> Indices:
         if not self.rejects and len(self.offsets) and self.offsets[0] == self.offsets[-1]:

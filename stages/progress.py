@@ -1,7 +1,9 @@
 """Which input records a stage has committed."""
 
 import json
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -32,6 +34,23 @@ class Progress:
         new = offsets[~self.has(partition, offsets)]
         self._add(str(partition), np.column_stack([new, new + 1]))
         return new
+
+    def claim_each(self, records: Sequence[tuple[Partition, Indices]]) -> list[Indices]:
+        """Do as `claim` would for each in turn, but with one pass over each partition."""
+        by_partition = defaultdict(list)
+        for place, (partition, _) in enumerate(records):
+            by_partition[partition].append(place)
+        claimed = {}
+        for partition, places in by_partition.items():
+            offsets = np.concatenate([records[place][1] for place in places])
+            is_new = np.zeros(len(offsets), bool)
+            is_new[np.unique(offsets, return_index=True)[1]] = True
+            is_new &= ~self.has(partition, offsets)
+            self.claim(partition, offsets[is_new])
+            edges = accumulate((len(records[place][1]) for place in places), initial=0)
+            for place, (start, end) in zip(places, pairwise(edges), strict=True):
+                claimed[place] = offsets[start:end][is_new[start:end]]
+        return [claimed[place] for place in range(len(records))]
 
     def lags(self, positions: Mapping[Partition, int]) -> bool:
         return any(position > self._committed.get(str(partition), 0) for partition, position in positions.items())

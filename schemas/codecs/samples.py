@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -63,14 +64,20 @@ class _Tables:
     def release(self) -> Iterator[Piece]:
         messages, self.messages, self.size = self.messages, [], 0
         joined = _joined_if_sound([table for _, _, table in messages]) if len(messages) > 1 else None
-        start = 0
+        if joined is None:
+            yield from starmap(_table_piece, messages)
+            return
+        start, bytes_a_row = 0, joined.nbytes / max(len(joined), 1)
         for record, envelope, table in messages:
-            try:
-                checked = _checked_table(table) if joined is None else (joined.slice(start, len(table)), [])
-                yield _piece(envelope, [record], [len(table)], *checked)
-            except BadRecord as error:
-                yield refused(record, error)
+            yield _piece(envelope, [record], [len(table)], joined.slice(start, len(table)), [], bytes_a_row=bytes_a_row)
             start += len(table)
+
+
+def _table_piece(record: Record, envelope: Envelope, table: pa.Table) -> Piece:
+    try:
+        return _piece(envelope, [record], [len(table)], *_checked_table(table))
+    except BadRecord as error:
+        return refused(record, error)
 
 
 def _alike(one: pa.Table, other: pa.Table) -> bool:
@@ -286,6 +293,7 @@ def _piece(
     samples: Samples,
     faults: list[Fault],
     originals: list[Any] | None = None,
+    bytes_a_row: float | None = None,
 ) -> Piece:
     piece = Piece(
         envelope.stream,
@@ -297,6 +305,7 @@ def _piece(
         records[0].timestamp,
         offsets=np.array([record.offset for record in records]).repeat(counts),
         rows=np.arange(len(samples)) - (np.repeat(np.cumsum(counts) - counts, counts) if len(counts) > 1 else 0),
+        bytes_a_row=bytes_a_row,
     )
     if not faults:
         return piece

@@ -40,10 +40,7 @@ class ShardWork:
 
     def take(self, batches: Sequence[Batch]) -> None:
         """Records that are already committed are left out, so any batch may come again."""
-        unhandled = [(batch.name, [own for piece in batch.pieces for own in self._claim(piece)]) for batch in batches]
-        groups = list(
-            _together([replace(piece, batch=name) for piece in pieces] for name, pieces in unhandled if pieces)
-        )
+        groups = list(_together(self._claim(batches)))
         joined = [concat([piece.samples for piece in pieces]) for pieces in groups]
         for samples in joined:
             self.scorer.count_widths(samples)
@@ -101,13 +98,19 @@ class ShardWork:
         self.scorer.shortlist.dead_letters = dict(Counter(letter["reason"] for letter in self.outputs.letters))
         return ShardOutput(self.scorer.take_shortlist(), self.outputs)
 
-    def _claim(self, piece: Piece) -> list[Piece]:
-        offsets, rules = piece.message_offsets(), self._stream.rules
-        new = self._shard.progress.claim(piece.partition, offsets)
-        if len(new) < len(offsets):
-            self.scorer.restore_recent(rules.admitted(piece.only(np.setdiff1d(offsets, new))).samples)
-            return [rules.admitted(piece.only(new))] if len(new) else []
-        return [rules.admitted(piece)]
+    def _claim(self, batches: Sequence[Batch]) -> list[list[Piece]]:
+        """Mark the batches' records as done. Return, by batch, the pieces of those that were not yet."""
+        pieces = [(number, piece) for number, batch in enumerate(batches) for piece in batch.pieces]
+        records = [(piece.partition, piece.message_offsets()) for _, piece in pieces]
+        claimed, rules, by_batch = self._shard.progress.claim_each(records), self._stream.rules, defaultdict(list)
+        for (number, piece), (_, offsets), new in zip(pieces, records, claimed, strict=True):
+            if len(new) < len(offsets):
+                self.scorer.restore_recent(rules.admitted(piece.only(np.setdiff1d(offsets, new))).samples)
+                if not len(new):
+                    continue
+                piece = piece.only(new)
+            by_batch[number].append(replace(rules.admitted(piece), batch=batches[number].name))
+        return list(by_batch.values())
 
     def _score(self, pieces: Sequence[Piece], samples: Samples) -> list[DeadLetter]:
         if not len(samples):
