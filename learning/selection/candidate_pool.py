@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...schemas.arrays import Floats, Indices, Mask, find, largest
 from ...schemas.tasks import TaskKey
+from ..data.rows import Rows
+from ..data.segments import appended, in_pieces
 from ..data.storage import stored
 from ..graph.context import OWN, without_neighbours
 from ..graph.graph import Graph, edges_of
@@ -85,13 +88,13 @@ class CandidatePool:
         first[np.unique(new.contents, return_index=True)[1]] = True
         status = np.full(len(new), Status.NEW, np.int8)
         if len(self):
-            places = find(np.concatenate([each.contents for each in self.segments]), new.contents)
+            places = find(self._column("contents"), new.contents)
             keys = np.concatenate([each.rows.keys for each in self.segments])
             again = first & (places >= 0) & (keys[places] == new.rows.keys)
             first &= (places < 0) | again
             if again.any():
                 status[again] = self.status[places[again]]
-                new = replace(new, seen_at=np.where(again, self.all.seen_at[places], new.seen_at))
+                new = replace(new, seen_at=np.where(again, self._column("seen_at")[places], new.seen_at))
                 self.keep(~np.isin(np.arange(len(self)), places[again]))
         if first.any():
             self.segments.append(new if first.all() else new.take(np.flatnonzero(first)))
@@ -99,16 +102,23 @@ class CandidatePool:
             self._joined = None
 
     def keep(self, wanted: Mask) -> None:
+        """Drop all other rows."""
         if wanted.all():
             return
-        members = self.all.rows.members
+        members = self._members()
         self._probabilities = {
             task: each[wanted[members[task][: len(each)]]]
             for task, each in self._probabilities.items()
             if task in members
         }
-        self._rewrite(self.all.take(np.flatnonzero(wanted)))
-        self.status = self.status[wanted]
+        # Segment by segment, since joining them first would double the pool's memory.
+        kept: list[Candidates] = []
+        most_rows = len(self) // len(in_pieces(len(self), self.nbytes))
+        for segment, own in zip(self.segments, self._by_segment(wanted), strict=True):
+            if own.any():
+                rest = segment if own.all() else segment.take(np.flatnonzero(own))
+                kept = appended(kept, rest, Candidates.concat, most_rows)
+        self.segments, self._joined, self.status = kept, None, self.status[wanted]
 
     def forget_neighbours(self, rows: Mask) -> None:
         pool = self.all
@@ -139,25 +149,27 @@ class CandidatePool:
             if len(self.segments) > _MOST_SEGMENTS:
                 self._rewrite(self.all)
             return
-        pool = self.all
-        utility = pool.utility.copy()
+        utility, seen_at, draws, odds = map(self._column, ("utility", "seen_at", "draws", "odds"))
+        members = self._members()
         for task, model in self._model.tasks.items() if self._model else ():
             if (scored := self._probabilities.get(task)) is not None:
-                utility[pool.rows.members.get(task, [])[: len(scored)]] = utility_of(scored, model)
-        age = (pool.seen_at.max() - pool.seen_at) / room
+                utility[members.get(task, [])[: len(scored)]] = utility_of(scored, model)
+        age = (seen_at.max() - seen_at) / room
 
         # Priority sampling (Duffield, Lund and Thorup, 2007), which leaves each row with known odds.
         weights = np.exp(-np.minimum(age / _UNIFORM_AGE, 80))
-        priority = np.where(pool.draws < pool.odds, pool.draws / weights, np.inf)
+        priority = np.where(draws < odds, draws / weights, np.inf)
         sampled = room if uniform else room // 2
         threshold = np.partition(priority, sampled)[sampled]
-        odds = np.minimum(pool.odds, threshold * weights).astype(np.float32)
-        wanted = pool.draws < odds
+        odds = np.minimum(odds, threshold * weights).astype(np.float32)
+        wanted = draws < odds
 
         wanted[np.flatnonzero(self.status == Status.ASKED)[-max(int(_ASKED_KEPT * room), 1) :]] = True
         claims = np.where(self.free & ~wanted, (utility + 1e-3) * np.exp(-age / _HARD_AGE), -1)
         wanted[largest(claims, max(room - int(wanted.sum()), 0))] = True
-        self._joined = replace(pool, odds=odds, utility=utility)
+        updated = zip(self.segments, self._by_segment(odds), self._by_segment(utility), strict=True)
+        self.segments = [replace(each, odds=its_odds, utility=its_utility) for each, its_odds, its_utility in updated]
+        self._joined = None
         self.keep(wanted)
 
     def scores(self, model: Model) -> Scores:
@@ -181,6 +193,16 @@ class CandidatePool:
     def release(self) -> None:
         """Free the joined copy, which would double a waiting stream's memory."""
         self._joined = None
+
+    def _column(self, name: str) -> NDArray[Any]:
+        """Return a copy of one of the values that each row has."""
+        return np.concatenate([getattr(each, name) for each in self.segments])
+
+    def _members(self) -> Mapping[TaskKey, Indices]:
+        return Rows.concat([each.rows.without_features() for each in self.segments]).members
+
+    def _by_segment(self, column: NDArray[Any]) -> list[NDArray[Any]]:
+        return np.split(column, np.cumsum([len(each) for each in self.segments[:-1]], dtype=np.int64))
 
     def _rewrite(self, joined: Candidates) -> None:
         self.segments, self._joined = (joined.split(), joined) if len(joined) else ([], None)

@@ -56,10 +56,12 @@ class Parts:
         held = {stored.get(id(part)) or uuid.uuid4().hex: part for part in current}
         if gone := set(self.names) - held.keys():
             connection.execute(parts.delete().where(self._ours, parts.c.name.in_(gone)))
-        new = {name: pack(part, npz=False) for name, part in held.items() if name not in self._held}
-        if rows := [{"stream": self._stream, "name": name, "data": data} for name, data in new.items()]:
-            connection.execute(parts.insert(), rows)
-        self.written = sum(map(len, new.values()))
+        self.written = 0
+        # One at a time, since a pool's parts are large and packing copies them.
+        for name in [name for name in held if name not in self._held]:
+            data = pack(held[name], npz=False)
+            connection.execute(parts.insert(), {"stream": self._stream, "name": name, "data": data})
+            self.written += len(data)
         _in_use.update(held)
         self.names, self._held = list(held), held
         return self.names

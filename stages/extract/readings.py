@@ -29,7 +29,7 @@ _MOST_RECORDINGS = 4
 """Of one source."""
 _MOST_WAITING_BYTES = 2**26
 """In a backlog no time passes. Past this, a window waits only until a heartbeat brings it no reading."""
-_MOST_UNKEPT_BYTES = 2**25
+_MOST_UNKEPT_BYTES = 2**23
 _MOST_BYTES = 2**28
 """Past this, windows no longer wait for partitions that lag, and then the longest silent sources are ended."""
 

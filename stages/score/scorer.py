@@ -16,6 +16,7 @@ from ...learning.columns.stream_columns import StreamColumns, Widths
 from ...learning.data import validation
 from ...learning.data.rows import Rows
 from ...learning.graph import recent
+from ...learning.graph.context import is_from_neighbours
 from ...learning.graph.graph import UNLABELLED, Edges, Graph
 from ...learning.models.event_evidence import evidence_of
 from ...learning.models.model import NO_MODEL, Model
@@ -293,7 +294,9 @@ class Scorer:
 
     def _offer(self, batches: pa.Array, candidates: Candidates, scores: Scores, free: Mask) -> None:
         """All rows while they would fit the pool. Then a falling share, as in reservoir sampling."""
-        self.state.room = min(self.settings.pool_rows, POOL_BYTES * len(candidates) / candidates.nbytes) / self.shards
+        context_blocks = max(sum(map(is_from_neighbours, blocks)) for blocks in scores.blocks.values())
+        row_bytes = candidates.nbytes / len(candidates) * (1 + context_blocks)
+        self.state.room = min(self.settings.pool_rows, POOL_BYTES / row_bytes) / self.shards
         room = self.state.room * (_HOT_SHARE if self.state.hot else 1)
         share = max(room / (self.state.offered + len(candidates)), _CHOICES_A_LABEL * (self.settings.rate or 0))
         if share < 1:

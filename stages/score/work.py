@@ -1,5 +1,6 @@
 """One transaction of a shard: scores pieces, and notes what is owed to them."""
 
+import math
 import time
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -24,6 +25,8 @@ from .scorer import BatchScores, Scorer
 from .spans import Span, add_span, with_widths
 
 _ROWS_TOGETHER = 8_192
+_BYTES_TOGETHER = 8 * 2**20
+"""Scoring rows with their neighbours takes some twenty times their size."""
 
 
 class ShardWork:
@@ -225,15 +228,16 @@ def _together(batches: Iterable[list[Piece]]) -> Iterator[list[Piece]]:
     Labels are read as of their own batch, and the limit on links holds for one.
     """
     group: list[Piece] = []
-    rows = 0
+    fullness = 0.0
     for pieces in batches:
-        size = sum(len(piece.samples) for piece in pieces)
+        rows, size = sum(len(piece.samples) for piece in pieces), sum(piece.nbytes for piece in pieces)
+        share = max(rows / _ROWS_TOGETHER, size / _BYTES_TOGETHER)
         if any(piece.samples[name].null_count < len(piece.samples) for piece in pieces for name in ("label", "links")):
-            size = _ROWS_TOGETHER + 1
-        if group and rows + size > _ROWS_TOGETHER:
+            share = math.inf
+        if group and fullness + share > 1:
             yield group
-            group, rows = [], 0
-        group, rows = group + pieces, rows + size
+            group, fullness = [], 0
+        group, fullness = group + pieces, fullness + share
     if group:
         yield group
 
