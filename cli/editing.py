@@ -8,13 +8,13 @@ from ..schemas.settings import Settings
 from .console import warn
 
 if TYPE_CHECKING:
-    from ..messaging.editor import Editor
+    from ..messaging.edits.editor import Editor
 
 
 @contextmanager
 def editing(settings: Settings, *, create: bool = False) -> Iterator["Editor"]:
     from ..ledger.ledger import Ledger
-    from ..messaging.editor import Editor
+    from ..messaging.edits.editor import Editor
 
     with Ledger(settings, create=create) as ledger, Editor(ledger) as editor:
         yield editor

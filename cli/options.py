@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from ..datasets.columns import CHANNELS, SHEET_DATES, SOURCES, TIME_UNITS, USUAL_NAMES, Columns
-from ..datasets.paths import to_path
-from ..datasets.time_names import checked_zone
+from ..datasets.storage.paths import to_path
+from ..datasets.values.time_names import checked_zone
 from ..schemas.errors import LabelsieveError
 from ..schemas.settings import Settings, load_settings
 

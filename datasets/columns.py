@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..schemas.errors import LabelsieveError
 from ..schemas.spelling import name_key
-from .time_names import unit_in
+from .values.time_names import unit_in
 
 USUAL_NAMES = {
     "id": ("id", "sample_id"),

@@ -27,8 +27,8 @@ class Predictor(SamplePredictor):
         `raw` is a path or a list of paths, or a table of readings with a time and a column for each channel.
         """
         from ..datasets.columns import Columns
-        from ..datasets.paths import to_path
-        from ..datasets.reader import read_tables
+        from ..datasets.samples.reader import read_tables
+        from ..datasets.storage.paths import to_path
         from .raw_samples import raw_samples, recipe_of, scratch_folder
 
         with scratch_folder("the readings") as scratch:

@@ -4,7 +4,7 @@ import os
 import zipfile
 from pathlib import Path
 
-from ..datasets.paths import is_local, to_path
+from ..datasets.storage.paths import is_local, to_path
 from ..features.predictor import Predictor
 from ..learning.data.storage import unpack
 from ..learning.models.model import Model

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import from_json
 
-from ..datasets.batches import runs_of_batches
 from ..datasets.columns import Columns, listed
-from ..datasets.known import known_of
-from ..datasets.reader import FAULT, ORIGINAL, PLACE, read_rows, with_extractor
+from ..datasets.samples.batches import runs_of_batches
+from ..datasets.samples.known import known_of
+from ..datasets.samples.reader import FAULT, ORIGINAL, PLACE, read_rows, with_extractor
 from ..labeling.file_labels import check_labels, with_sets
 from ..learning.columns.stream_columns import MISSING_COLUMN, StreamColumns, Widths
 from ..learning.columns.task_columns import TaskColumns

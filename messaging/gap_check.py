@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from ..ledger.ledger import Ledger
 from ..ledger.stores.offsets import Gap, handled_ends, store_epochs, stored_epochs
+from ..schemas.elements import Record
 from ..schemas.errors import LogTruncated, RetentionGap
-from ..schemas.events import Record
 from ..schemas.partition import Partition
 from .topics.interface import Reader, Topics
 

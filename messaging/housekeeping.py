@@ -5,11 +5,11 @@ import logging
 from ..ledger.ledger import FEWEST_REAL, Ledger
 from ..ledger.stores.journal import erasure_ids
 from ..ledger.stores.offsets import RECOVERED_TOPICS, known_offsets
+from ..schemas.elements import Heartbeat
 from ..schemas.errors import CopiesRemain
-from ..schemas.events import Heartbeat
 from ..schemas.partition import NO_STREAM
 from ..schemas.records import INPUT_TOPICS, Topic
-from .journal import finish_erasures, send_edits
+from .edits.journal import finish_erasures, send_edits
 from .topics.interface import Topics
 
 _log = logging.getLogger(__name__)

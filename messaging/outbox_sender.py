@@ -6,7 +6,7 @@ from ..ledger.ledger import Ledger
 from ..ledger.stores import outbox
 from ..ledger.stores.offsets import RECOVERED_TOPICS
 from ..ledger.stores.outbox import OutboxEntry
-from ..schemas.events import Heartbeat
+from ..schemas.elements import Heartbeat
 from ..schemas.partition import NO_STREAM, Partition
 from .topics.interface import Topics
 

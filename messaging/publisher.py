@@ -12,13 +12,13 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 from xxhash import xxh3_64_hexdigest
 
-from ..datasets.clocks import LiveClock
+from ..datasets.readings.clocks import LiveClock
 from ..schemas import limits
 from ..schemas.codecs import arrow_ipc
 from ..schemas.codecs.raw import encode_readings
 from ..schemas.codecs.samples import encode_samples
+from ..schemas.elements import Message
 from ..schemas.errors import LabelsieveError, describe
-from ..schemas.events import Message
 from ..schemas.extraction import FIRST_DATE
 from ..schemas.partition import Partition
 from ..schemas.records import Envelope, Topic

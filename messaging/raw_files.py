@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from ..datasets.columns import Columns
-from ..datasets.readings import ReadingFiles
-from ..datasets.spool import Spool
+from ..datasets.readings.reader import ReadingFiles
+from ..datasets.readings.spool import Spool
 from ..features.sensor.channel_names import as_in_recipe
 from ..features.video.media import Medium, Unreadable, check_image, find_media, read_frames
 from ..schemas.arrays import Doubles

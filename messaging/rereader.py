@@ -9,8 +9,8 @@ import numpy as np
 
 from ..learning.data.sharding import split_by_shard
 from ..schemas.codecs.samples import decode_samples
+from ..schemas.elements import Heartbeat, Piece
 from ..schemas.errors import RetentionGap
-from ..schemas.events import Heartbeat, Piece
 from ..schemas.partition import Partition, Shard
 from ..schemas.records import Topic
 from ..stages.score.spans import Span

@@ -12,8 +12,8 @@ from ..schemas.clock import rfc3339
 from ..schemas.codecs.outputs import rows_of
 from ..schemas.codecs.raw import own_values
 from ..schemas.codecs.samples import parse_json
+from ..schemas.elements import Message, Record, Unreadable
 from ..schemas.errors import BadRecord, LabelsieveError, RetentionGap
-from ..schemas.events import Message, Record, Unreadable
 from ..schemas.partition import Partition
 from ..schemas.records import INPUT_TOPICS, RAW_TOPICS, DeadLetter, Topic
 from .topics.interface import Reader, Topics

@@ -12,8 +12,7 @@ from ..ledger.ledger import FEWEST_REAL, Ledger
 from ..schemas.codecs.answers import decode_answer, unknown_request
 from ..schemas.codecs.raw import decode_raw
 from ..schemas.codecs.samples import decode_samples, refused
-from ..schemas.errors import BadRecord
-from ..schemas.events import (
+from ..schemas.elements import (
     Heartbeat,
     Piece,
     Raw,
@@ -25,6 +24,7 @@ from ..schemas.events import (
     by_partition,
     dead_letter,
 )
+from ..schemas.errors import BadRecord
 from ..schemas.identity import stream_tag, text_key
 from ..schemas.partition import NO_STREAM, Partition, Shard
 from ..schemas.records import Topic

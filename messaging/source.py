@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..ledger.ledger import Ledger
+from ..schemas.elements import Heartbeat, Record, by_partition
 from ..schemas.errors import LogTruncated, RetentionGap
-from ..schemas.events import Heartbeat, Record, by_partition
 from ..schemas.partition import Partition
 from ..schemas.records import RAW_TOPICS, Topic
 from .gap_check import GapCheck

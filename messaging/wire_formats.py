@@ -16,8 +16,8 @@ from ..schemas.codecs.lookup import ABSENT, Scope, opened
 from ..schemas.codecs.mapping import is_deletion, optional_paths, own_message, without_envelope
 from ..schemas.codecs.outputs import rows_of
 from ..schemas.codecs.samples import json_of, parse_any_json, parse_json
+from ..schemas.elements import Message, Record, Unreadable
 from ..schemas.errors import BadRecord, LabelsieveError, too_large_message
-from ..schemas.events import Message, Record, Unreadable
 from ..schemas.input_settings import InputSettings
 from ..schemas.partition import FIRST_EXTERNAL
 from ..schemas.paths import HEADERS, KEY

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..datasets.linked_parts import with_predictions
+from ..datasets.samples.linked_parts import with_predictions
 from ..labeling.history import held_out_label
 from ..learning.events.evidence import renamed, with_labels
 from ..learning.events.tracker import events_of

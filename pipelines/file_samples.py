@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..datasets.columns import Columns
-from ..datasets.reader import read_tables
+from ..datasets.samples.reader import read_tables
 from ..schemas.arrays import Mask
 from ..schemas.errors import LabelsieveError
 from ..schemas.identity import text_keys

@@ -28,8 +28,8 @@ from ..ledger.stores.shards import SqlShards
 from ..ledger.stores.streams import SqlStreams
 from ..schemas.codecs.answers import periods_of
 from ..schemas.codecs.outputs import PREDICTIONS, event_rows
+from ..schemas.elements import Batch, NamedPeriod, Piece, Reply
 from ..schemas.errors import BadRecord, LabelsieveError, describe
-from ..schemas.events import Batch, NamedPeriod, Piece, Reply
 from ..schemas.identity import text_key
 from ..schemas.label_sets import label_value, set_text
 from ..schemas.records import Answer, Event, LabelRequest, as_text

@@ -2,7 +2,7 @@
 
 import math
 
-from ..schemas.events import Heartbeat
+from ..schemas.elements import Heartbeat
 
 _SHARE_OF_SILENCE = 0.5
 """After a break, a source needs time to reach the broker again, and its readings to become samples."""

@@ -1,11 +1,11 @@
 """What the stages need of storage. `ledger.stores` has one store for each."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from ..labeling.history import Sample
 from ..labeling.requests import Request
-from ..labeling.spending import Claim, Demand, Spending
+from ..labeling.spending import Demand, Spending
 from ..labeling.stats import StreamStats
 from ..labeling.targets import Target
 from ..learning.columns.stream_columns import StreamColumns
@@ -16,7 +16,7 @@ from ..learning.selection.candidates import Candidates
 from ..learning.training.state import TrainState
 from ..schemas.arrays import Floats, Keys, Mask
 from ..schemas.edits import Edit
-from ..schemas.events import Message, Outputs
+from ..schemas.elements import Message, Outputs
 from ..schemas.partition import Partition, Shard
 from ..schemas.problems import Problem
 from ..schemas.reading_counts import ReadingCounts
@@ -28,9 +28,6 @@ from .periods.chunks import Chunk
 from .progress import Progress
 from .score.spans import Span
 from .score.state import ShardState, Shortlist
-
-if TYPE_CHECKING:
-    from .work import StreamWork
 
 _Result = TypeVar("_Result")
 _Chunk = TypeVar("_Chunk", bound=Chunk)
@@ -268,31 +265,6 @@ class Outbox(Protocol):
 
     def drop_letters(self, unwanted: Callable[[DeadLetter], bool]) -> None:
         """From the dead letters that the ledger keeps."""
-
-
-class Streams(Protocol):
-    """Runs transactions on a worker's streams."""
-
-    clock: Callable[[], float]
-
-    def run(self, name: str, act: "Callable[[StreamWork], _Result]") -> _Result: ...
-    def read(self, name: str, act: "Callable[[StreamWork], _Result]") -> _Result:
-        """With no lock, and storing nothing. Any thread may call it."""
-
-    def last_seen(self, name: str) -> tuple[int, StreamStats, StreamSettings] | None:
-        """As this worker's last transaction left it. The number rises with each change."""
-
-    def sequences(self) -> dict[str, int]:
-        """Those numbers as they are now."""
-
-    def waiting(self) -> dict[str, tuple[int, int]]:
-        """The samples that each stream's shortlists stand for, and their bytes."""
-
-    def claims(self, now: float) -> dict[str, Claim]:
-        """Return those of all the job's streams that may buy, whichever worker has them."""
-
-    def advance(self, positions: Mapping[str, Mapping[Partition, int]]) -> None:
-        """Raise these streams' committed offsets on the labels topic."""
 
 
 class Extraction(Protocol):

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from labelsieve.datasets.paths import to_path
+from labelsieve.datasets.storage.paths import to_path
 from labelsieve.pipelines.beam_import import import_beam
 from tests.support.servers import running
 from tools.servers.kafka import Kafka

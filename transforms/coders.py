@@ -14,7 +14,7 @@ _PLAIN = SCHEMA.set(_NAMES, pa.field("feature_names", pa.int32()))
 """A serialized batch leaves out its dictionaries."""
 
 
-class Event:
+class Element:
     """Stands for any of the job's own elements in a type hint."""
 
 
@@ -31,7 +31,7 @@ def _read_samples(data: bytes, names: list[str]) -> Samples:
     return plain.set_column(_NAMES, "feature_names", column)
 
 
-class _EventCoder(beam.coders.Coder):
+class _ElementCoder(beam.coders.Coder):
     """Only the job's own stages write these bytes, and nothing stores them."""
 
     def encode(self, value: Any) -> bytes:
@@ -48,4 +48,4 @@ class _EventCoder(beam.coders.Coder):
         return 0
 
 
-beam.coders.registry.register_coder(Event, _EventCoder)
+beam.coders.registry.register_coder(Element, _ElementCoder)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..schemas.events import Heartbeat, Piece, Raw, Replies
+from ..schemas.elements import Heartbeat, Piece, Raw, Replies
 
 _MOST_DROPPED = 40
 _LONGEST_DROPPING_SECONDS = 20

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from ..schemas import limits
-from ..schemas.events import Batch, Heartbeat, Piece, Raw, Replies
+from ..schemas.elements import Batch, Heartbeat, Piece, Raw, Replies
 from ..schemas.partition import Shard
 from ..schemas.samples import Samples, link_count
 from ..schemas.settings import StreamSettings

@@ -7,7 +7,7 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 
-from ..schemas.events import Piece
+from ..schemas.elements import Piece
 from ..schemas.sample_checks import sound_rows
 from ..schemas.sample_input import has_ids, to_samples
 from ..schemas.samples import keep

@@ -13,7 +13,7 @@ from apache_beam.io.restriction_trackers import OffsetRange, OffsetRestrictionTr
 from ..messaging.retry import STOPPING, with_retries
 from ..messaging.router import Router
 from ..messaging.source import Poll, Source, Until
-from .coders import Event
+from .coders import Element
 from .worker import Reader, Worker, WorkerHandle
 
 _NEVER = 2**62
@@ -45,7 +45,7 @@ class Read(beam.PTransform):
     def expand(self, begin: Any) -> Any:
         # A reader's name has the count in it, since a job restored from a savepoint has the readers that were saved.
         readers = begin | "Readers" >> beam.Create(self._worker.slots, reshuffle=False)
-        return readers | "Poll" >> beam.ParDo(_PollFn(self._worker, self._reading)).with_output_types(Event)
+        return readers | "Poll" >> beam.ParDo(_PollFn(self._worker, self._reading)).with_output_types(Element)
 
 
 class _Tokens(OffsetRestrictionTracker):

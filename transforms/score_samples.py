@@ -21,8 +21,8 @@ from ..learning.models.scores import Scores
 from ..learning.training.pseudo_labels import pseudo_labels
 from ..ledger.models import load_model
 from ..schemas.arrays import Mask
+from ..schemas.elements import Batch
 from ..schemas.errors import NoModelYet
-from ..schemas.events import Batch
 from ..schemas.label_sets import label_value
 from ..schemas.learning_settings import LearningSettings
 from ..schemas.sample_checks import sound_rows

@@ -12,10 +12,10 @@ import apache_beam as beam
 
 from ..ledger.stores.outbox import OutboxEntry
 from ..messaging.retry import with_retries
-from ..schemas.events import Batch, Heartbeat, Raw, Replies
+from ..schemas.elements import Batch, Heartbeat, Raw, Replies
 from ..schemas.partition import Shard
 from ..stages.decide.answers import take_replies
-from .coders import Event
+from .coders import Element
 from .deliveries import Delivery
 from .worker import Slot, WorkerHandle
 
@@ -27,7 +27,7 @@ class _NewLabels(NamedTuple):
     more_coming: bool
 
 
-_Event = Batch | Replies | Raw | Heartbeat | OutboxEntry | _NewLabels
+_Element = Batch | Replies | Raw | Heartbeat | OutboxEntry | _NewLabels
 
 
 class Decode(beam.PTransform):
@@ -38,7 +38,7 @@ class Decode(beam.PTransform):
         self._worker = worker
 
     def expand(self, polls: Any) -> Any:
-        return polls | beam.FlatMap(_decode, self._worker).with_output_types(tuple[str, Event])
+        return polls | beam.FlatMap(_decode, self._worker).with_output_types(tuple[str, Element])
 
 
 def _decode(poll: Any, handle: WorkerHandle) -> Iterator[tuple[str, Any]]:
@@ -49,14 +49,14 @@ def _decode(poll: Any, handle: WorkerHandle) -> Iterator[tuple[str, Any]]:
 
 
 class _Stage(beam.PTransform):
-    handle: Callable[[Slot, Any], Iterator[_Event]]
+    handle: Callable[[Slot, Any], Iterator[_Element]]
 
     def __init__(self, worker: WorkerHandle) -> None:
         super().__init__()
         self._worker = worker
 
     def expand(self, events: Any) -> Any:
-        return events | beam.FlatMap(_apply, type(self), self._worker).with_output_types(tuple[str, Event])
+        return events | beam.FlatMap(_apply, type(self), self._worker).with_output_types(tuple[str, Element])
 
 
 def _apply(element: tuple[str, Any], stage: Any, worker: WorkerHandle) -> Iterator[tuple[str, Any]]:
@@ -68,7 +68,7 @@ class Extract(_Stage):
     """Makes samples of each source's readings and frames, and sends them to the samples topic."""
 
     @staticmethod
-    def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
+    def handle(slot: Slot, event: _Element) -> Iterator[_Element]:
         if isinstance(event, Raw | Heartbeat):
             with_retries(partial(slot.extract.catch_up, slot.windows.deliveries.attempts))
         if isinstance(event, Raw):
@@ -84,7 +84,7 @@ class Score(_Stage):
     """Predicts every row of each shard's batches, and commits the predictions and a shortlist with its offsets."""
 
     @staticmethod
-    def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
+    def handle(slot: Slot, event: _Element) -> Iterator[_Element]:
         if isinstance(event, Batch):
             yield from _score_batch(slot, event)
             return
@@ -97,7 +97,7 @@ class Score(_Stage):
         yield event
 
 
-def _score_batch(slot: Slot, batch: Batch) -> Iterator[_Event]:
+def _score_batch(slot: Slot, batch: Batch) -> Iterator[_Element]:
     """A run that ends learns from a stream's labels before it scores the batch that follows them."""
     shard, waiting = batch.shard, slot.labels_waiting
     labelled = not slot.decide.live and batch.has_labels
@@ -113,7 +113,7 @@ def _score_batch(slot: Slot, batch: Batch) -> Iterator[_Event]:
             yield _NewLabels(shard.stream, more_coming=True)
 
 
-def _commit(slot: Slot, shards: Iterable[Shard]) -> Iterator[_Event]:
+def _commit(slot: Slot, shards: Iterable[Shard]) -> Iterator[_Element]:
     for shard in shards:
         with_retries(partial(slot.score.commit, shard))
         yield from slot.shards.take_entries()
@@ -123,7 +123,7 @@ class Decide(_Stage):
     """Applies each stream's answers, keeps its candidates, and buys labels within the budget."""
 
     @staticmethod
-    def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
+    def handle(slot: Slot, event: _Element) -> Iterator[_Element]:
         if isinstance(event, Replies):
             with_retries(lambda: slot.streams.run(event.stream, partial(take_replies, replies=event.replies)))
         elif isinstance(event, _NewLabels):
@@ -139,7 +139,7 @@ class Train(_Stage):
     """Fits each stream's next version when one is due, and publishes it."""
 
     @staticmethod
-    def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
+    def handle(slot: Slot, event: _Element) -> Iterator[_Element]:
         if isinstance(event, _NewLabels):
             with_retries(partial(slot.train.fit_if_due, event.stream, more_coming=event.more_coming))
         elif isinstance(event, Heartbeat):
@@ -153,7 +153,7 @@ class Write(_Stage):
     """Sends committed messages at least once, and clears them from the outbox."""
 
     @staticmethod
-    def handle(slot: Slot, event: _Event) -> Iterator[_Event]:
+    def handle(slot: Slot, event: _Element) -> Iterator[_Element]:
         if isinstance(event, OutboxEntry):
             with_retries(partial(slot.sender.deliver, event))
         elif isinstance(event, Heartbeat):

@@ -7,9 +7,9 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
 
-from ..schemas.events import Piece
+from ..schemas.elements import Piece
 from ..schemas.settings import Settings
-from .coders import Event
+from .coders import Element
 from .open_batches import OpenBatch, OpenBatches
 from .worker import WorkerHandle
 
@@ -34,7 +34,7 @@ class WindowByBatch(beam.PTransform):
 
     def expand(self, pieces: Any) -> Any:
         if isinstance(self._settings, WorkerHandle):
-            return pieces | beam.ParDo(_InWorkerFn(self._settings)).with_output_types(tuple[str, Event])
+            return pieces | beam.ParDo(_InWorkerFn(self._settings)).with_output_types(tuple[str, Element])
         # State needs a key type with a deterministic coder, which a user's own transform may not have declared.
         keyed = pieces | "Key" >> beam.MapTuple(lambda key, event: (key, event)).with_output_types(tuple[str, Any])
         return keyed | "Gather" >> beam.ParDo(_InStateFn(self._settings)).with_output_types(tuple[str, Any])

@@ -16,8 +16,8 @@ from ..ledger.stores.extraction import SqlExtraction
 from ..ledger.stores.memory import MemoryBudget
 from ..ledger.stores.shards import SqlShards
 from ..ledger.stores.streams import SqlStreams
+from ..messaging.edits.journal import send_edits
 from ..messaging.housekeeping import Housekeeping
-from ..messaging.journal import send_edits
 from ..messaging.outbox_sender import OutboxSender
 from ..messaging.recovery import recover
 from ..messaging.rereader import Rereader

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from ..datasets.columns import Columns
-from ..datasets.label_cells import decoded, is_error
+from ..datasets.values.label_cells import decoded, is_error
 from ..schemas.errors import LabelsieveError, describe
 from ..schemas.identity import parse_request_id
 from ..schemas.label_sets import label_text

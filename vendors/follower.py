@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from ..messaging.topics.interface import Topics
+from ..schemas.elements import Record
 from ..schemas.errors import RetentionGap
-from ..schemas.events import Record
 from ..schemas.partition import Partition
 from ..schemas.records import Topic
 

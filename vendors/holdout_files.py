@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..datasets.columns import Columns, listed
-from ..datasets.reader import read_tables
-from ..datasets.writer import write_tables
+from ..datasets.output.writer import write_tables
+from ..datasets.samples.reader import read_tables
 from ..labeling.classes import classes_of
 from ..labeling.history import Act, Entry
 from ..labeling.kinds import kind_of

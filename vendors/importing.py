@@ -23,8 +23,8 @@ from ..ledger.stores.streams import SqlStreams
 from ..messaging.topics.interface import Topics
 from ..schemas.clock import seconds_of
 from ..schemas.codecs.answers import decode_answer, periods_of, target_of, unknown_request
+from ..schemas.elements import Reply
 from ..schemas.errors import BadRecord
-from ..schemas.events import Reply
 from ..schemas.identity import is_tie_break, stream_tag, text_key
 from ..schemas.label_sets import label_text, label_value
 from ..schemas.records import Answer, AnswerPeriod, LabelRequest, Topic

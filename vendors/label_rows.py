@@ -10,16 +10,16 @@ import pyarrow as pa
 from pydantic import ValidationError
 from pydantic_core import from_json, to_jsonable_python
 
-from ..datasets.cells import unguarded
-from ..datasets.chunks import Chunk
 from ..datasets.columns import USUAL_NAMES, Columns, column_named, listed
-from ..datasets.delimited import read_sheet
-from ..datasets.fields import EXPORTED, FieldReader
-from ..datasets.formats import is_binary, is_json, read_avro, read_chunks
-from ..datasets.json_rows import JSON_ASIDE
-from ..datasets.label_cells import why_numbered, why_vectors
-from ..datasets.text import read_lines, suffix_of
-from ..datasets.workbooks import WORKBOOKS, open_sheets
+from ..datasets.formats.any_format import is_binary, is_json, read_avro, read_chunks
+from ..datasets.formats.chunks import Chunk
+from ..datasets.formats.delimited import read_sheet
+from ..datasets.formats.json_rows import JSON_ASIDE
+from ..datasets.formats.workbooks import WORKBOOKS, open_sheets
+from ..datasets.storage.text import read_lines, suffix_of
+from ..datasets.values.fields import EXPORTED, FieldReader
+from ..datasets.values.formula_guard import unguarded
+from ..datasets.values.label_cells import why_numbered, why_vectors
 from ..schemas.arrays import Doubles
 from ..schemas.clock import rfc3339
 from ..schemas.errors import LabelsieveError, describe

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..datasets.chunks import Chunk
 from ..datasets.columns import SHEET_DATES, Columns
-from ..datasets.fields import FieldReader
+from ..datasets.formats.chunks import Chunk
+from ..datasets.values.fields import FieldReader
 
 _STILL_GOING = ("", "open", "ongoing", "now")
 _CLOCK_ALONE = re.compile(r"\d\d?:\d\d[\d:.,]*\s*([ap]\.?m\.?)?", re.IGNORECASE)

@@ -10,7 +10,7 @@ from functools import cache, partial
 from ..datasets.columns import listed
 from ..labeling.history import Act, Sample
 from ..labeling.periods import INSTANT
-from ..messaging.editor import Editor
+from ..messaging.edits.editor import Editor
 from ..schemas.edits import Change
 from ..schemas.errors import LabelsieveError
 from ..schemas.extraction import OBJECT, SCENE

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
-from ..datasets.time_names import checked_zone
+from ..datasets.values.time_names import checked_zone
 from ..schemas.clock import LATEST_SECONDS
 from ..schemas.errors import LabelsieveError
 from ..schemas.extraction import FIRST_DATE

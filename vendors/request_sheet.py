@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..datasets.cells import guarded
-from ..datasets.paths import signed_link, write_file
+from ..datasets.storage.paths import signed_link, write_file
+from ..datasets.values.formula_guard import guarded
 from ..features.previews.addresses import PLOT, plot_in
 from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import NONE_OF_THESE

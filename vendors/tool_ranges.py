@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ..datasets.text import read_lines
+from ..datasets.storage.text import read_lines
 
 _AUDACITY_LABEL = re.compile(r"(-?\d+[.,]\d+)\t(-?\d+[.,]\d+)(?:\t([^\t]*))?")
 _CLASS_FIELDS = ("timeserieslabels", "labels")

@@ -12,8 +12,8 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from ..datasets.columns import Columns
-from ..datasets.numbers import NumberReader
-from ..datasets.times import TimeReader, lack_zone
+from ..datasets.values.numbers import NumberReader
+from ..datasets.values.times import TimeReader, lack_zone
 from ..schemas.clock import in_seconds, seconds_of
 from ..schemas.codecs.answers import target_of
 from ..schemas.errors import BadRecord, LabelsieveError, describe

@@ -140,7 +140,7 @@ def retract(
     stream: Annotated[str | None, typer.Option(help="Only in this stream.")] = None,
 ) -> None:
     """Take labels out of training: an annotator's, those of some requests, or an annotator's on those requests."""
-    from ...vendors.retracting import retract_labels
+    from ...messaging.edits.retracting import retract_labels
 
     if annotator is None and not ids:
         raise LabelsieveError("say what to retract with --annotator NAME, --id ID or both")

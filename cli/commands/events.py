@@ -41,7 +41,7 @@ def events(
     ] = None,
 ) -> None:
     """List the events in all the samples that the job holds, by the serving version and people's labels."""
-    from ...datasets.writer import write_json_lines, write_tables
+    from ...datasets.output.writer import write_json_lines, write_tables
     from ...ledger.ledger import Ledger
     from ...ledger.stores.streams import SqlStreams
     from ...messaging.topics import open_topics

@@ -28,7 +28,7 @@ from ..options import (
 from ..progress import counted, working
 
 if TYPE_CHECKING:
-    from ...messaging.editor import Editor
+    from ...messaging.edits.editor import Editor
     from ...messaging.file_publisher import Sent
     from ...stages.work import StreamWork
 
@@ -101,7 +101,7 @@ def _hold_out(
     editor: "Editor", stream: str, file: Path, columns: Columns, split: str | None, extractor: str | None
 ) -> tuple[int, list["Sent"]]:
     """Record a file's labels, and publish its samples without them. Return how many joined the set."""
-    from ...datasets.reader import PLACE
+    from ...datasets.samples.reader import PLACE
     from ...messaging.file_publisher import check_file_labels, known_tasks, publish_file
     from ...messaging.publisher import Publisher
     from ...schemas.sample_input import to_samples

@@ -18,7 +18,7 @@ from ..options import JOB, StreamOption, file_argument, with_columns, with_setti
 from ..progress import counted, working
 
 if TYPE_CHECKING:
-    from ...messaging.editor import Editor
+    from ...messaging.edits.editor import Editor
     from ...schemas.edits import Change
     from ...stages.work import StreamWork
     from ...vendors.answer_files import FileLabel
@@ -46,7 +46,7 @@ def export(
     """Write every human label that stands, with its sample. `publish --with-labels` takes the file as it is."""
     import pyarrow as pa
 
-    from ...datasets.writer import write_tables
+    from ...datasets.output.writer import write_tables
     from ...ledger.ledger import Ledger
     from ...ledger.queries.label_export import labels_of, schema_for
 
@@ -76,7 +76,7 @@ def export(
 
 
 def _export_periods(settings: Settings, out: Path, stream: str | None) -> None:
-    from ...datasets.writer import write_tables
+    from ...datasets.output.writer import write_tables
     from ...ledger.ledger import Ledger
     from ...ledger.stores.streams import SqlStreams
     from ...vendors.period_export import periods_table, standing_rows
@@ -196,7 +196,7 @@ def erase(
     stream: StreamOption = None,
 ) -> None:
     """Remove samples' text, picture, features and label for good. What was spent on them stays on record."""
-    from ...vendors.erasing import erase_samples
+    from ...messaging.edits.erasing import erase_samples
 
     if not (ids or sources):
         raise LabelsieveError("say what to erase with --id ID or --source NAME")

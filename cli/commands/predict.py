@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ...datasets.columns import Columns
-from ...datasets.paths import is_same
+from ...datasets.storage.paths import is_same
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from ..console import say, warn, warn_of_left_out
@@ -55,8 +55,8 @@ def predict(
     """Label a file's samples with a model version. Nothing is bought or learnt."""
     import pyarrow as pa
 
-    from ...datasets.predicting import Outcome, predict_file
-    from ...datasets.writer import write_json_lines, write_tables
+    from ...datasets.output.writer import write_json_lines, write_tables
+    from ...datasets.samples.predicting import Outcome, predict_file
     from ...learning.events.tracker import events_of
     from ...ledger.models import load_model
 

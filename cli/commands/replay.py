@@ -7,7 +7,7 @@ import typer
 from rich.table import Column, Table
 
 from ...datasets.columns import Columns
-from ...datasets.paths import is_local
+from ...datasets.storage.paths import is_local
 from ...schemas.settings import Settings
 from ..console import out, printable, say, warn
 from ..options import (

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...datasets.columns import Columns
-from ...datasets.paths import signed_link
+from ...datasets.storage.paths import signed_link
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
 from ..console import say, warn
@@ -48,7 +48,7 @@ def select(
     stream: OfflineStreamOption = None,
 ) -> None:
     """Pick the next rows to label from a fixed pool, or say that enough are labelled."""
-    from ...datasets.writer import write_tables
+    from ...datasets.output.writer import write_tables
     from ...pipelines.file_samples import daily_cap, read_whole, sound_samples
     from ...pipelines.pool_selection import Archive
     from ...vendors.answer_files import read_labels

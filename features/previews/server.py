@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from ...datasets.dataset import ABOUT, read_about
-from ...datasets.paths import is_local, to_path
+from ...datasets.output.dataset import ABOUT, read_about
+from ...datasets.storage.paths import is_local, to_path
 from ...schemas.errors import LabelsieveError
 from ..sensor.sketch import Sketch
 from ..video.media import frame_at, is_image, read_image, tag_of

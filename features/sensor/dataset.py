@@ -10,10 +10,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from ...datasets.columns import Columns
-from ...datasets.dataset import check_replaceable, write_dataset
-from ...datasets.paths import is_local
-from ...datasets.readings import ReadingFiles
-from ...datasets.spool import Spool
+from ...datasets.output.dataset import check_replaceable, write_dataset
+from ...datasets.readings.reader import ReadingFiles
+from ...datasets.readings.spool import Spool
+from ...datasets.storage.paths import is_local
 from ...schemas.errors import LabelsieveError
 from ...schemas.extract_settings import Recipe, checked_sensor_settings
 from ...schemas.extraction import FULL, HOLD_SECONDS, PREVIEW_URL, checked_preview_url, window_for

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...datasets.clocks import ClockRun, LiveClock
+from ...datasets.readings.clocks import ClockRun, LiveClock
 from ...schemas.arrays import Doubles, Indices
 from ...schemas.errors import LabelsieveError
 from ...schemas.extract_settings import checked_sensor_settings

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from ...datasets.clocks import First
+from ...datasets.readings.clocks import First
 from ...schemas.arrays import Doubles
 from ...schemas.extract_settings import Recipe
 

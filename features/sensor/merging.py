@@ -10,7 +10,7 @@ from itertools import chain
 
 import numpy as np
 
-from ...datasets.ticks import joined_rows
+from ...datasets.readings.ticks import joined_rows
 from ...schemas import limits
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import NO_VALUE, REPEATED, add_by_name

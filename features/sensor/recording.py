@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...datasets.clocks import First
+from ...datasets.readings.clocks import First
 from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.reading_counts import ReadingCounts
 from .arrival_order import ArrivalOrder

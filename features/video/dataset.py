@@ -12,8 +12,8 @@ from pathlib import Path
 import pyarrow as pa
 from PIL import Image
 
-from ...datasets.dataset import check_replaceable, write_dataset
-from ...datasets.paths import is_local
+from ...datasets.output.dataset import check_replaceable, write_dataset
+from ...datasets.storage.paths import is_local
 from ...schemas.errors import LabelsieveError
 from ...schemas.extraction import IMAGE_MODEL, PREVIEW_URL, checked_preview_url
 from ..previews.frames import inline_uri, served_uri

@@ -20,7 +20,7 @@ from pydantic import (
 )
 from pydantic_core import from_json
 
-from ...datasets.text import read_lines
+from ...datasets.storage.text import read_lines
 from ...schemas.errors import LabelsieveError
 from .media import Medium
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from PIL import Image
 from xxhash import xxh3_64
 
-from ...datasets.dataset import short_names
-from ...datasets.parts import in_natural_order
-from ...datasets.paths import is_local
+from ...datasets.formats.parts import in_natural_order
+from ...datasets.output.dataset import short_names
+from ...datasets.storage.paths import is_local
 from ...schemas.errors import LabelsieveError
 from ...schemas.extras import needed
 from .pictures import BadPicture, as_image, opened, orientation_of, upright_rgb

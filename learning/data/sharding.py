@@ -6,7 +6,7 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from ...schemas.arrays import Indices, find
-from ...schemas.events import Piece
+from ...schemas.elements import Piece
 from ...schemas.identity import NO_KEY, text_keys
 from ...schemas.samples import Samples, take
 

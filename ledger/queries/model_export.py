@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...datasets.paths import write_file
-from ...datasets.writer import write_tables
+from ...datasets.output.writer import write_tables
+from ...datasets.storage.paths import write_file
 from ...features.sensor.samples import Describer
 from ...learning.data.marks import UNKNOWN
 from ...learning.data.storage import pack

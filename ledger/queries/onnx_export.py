@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ...datasets.paths import write_file
+from ...datasets.storage.paths import write_file
 from ...learning.graph.context import OWN
 from ...schemas.errors import LabelsieveError
 from ...schemas.extras import needed

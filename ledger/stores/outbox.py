@@ -16,7 +16,7 @@ from ...schemas.codecs.outputs import (
     request_message,
     version_message,
 )
-from ...schemas.events import Message, Outputs
+from ...schemas.elements import Message, Outputs
 from ...schemas.partition import Partition
 from ...schemas.records import DeadLetter, Topic
 from ..database.tables import outbox

@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 
 from ...labeling.spending import Claim, Demand
 from ...labeling.stats import StreamStats
+from ...schemas.elements import Outputs
 from ...schemas.errors import LedgerRestored
-from ...schemas.events import Outputs
 from ...schemas.partition import Partition
 from ...schemas.settings import Settings, StreamSettings
 from ...stages.edits.rules import Rules

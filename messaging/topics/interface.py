@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Self
 
+from ...schemas.elements import Message, Record
 from ...schemas.errors import RetentionGap
-from ...schemas.events import Message, Record
 from ...schemas.partition import Partition
 from ...schemas.records import Topic
 

@@ -12,8 +12,8 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetad
 from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
+from ...schemas.elements import Message, Record
 from ...schemas.errors import LabelsieveError, LogTruncated, NotAuthorized, Outage, RetentionGap
-from ...schemas.events import Message, Record
 from ...schemas.partition import FIRST_EXTERNAL, Partition
 from ...schemas.paths import HEADERS, KEY
 from ...schemas.records import RAW_TOPICS, STANDARD_TOPICS, Topic

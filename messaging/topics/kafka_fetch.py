@@ -14,8 +14,8 @@ from kafka.codec import snappy_decode
 from kafka.record.util import decode_varint
 
 from ...schemas import limits
+from ...schemas.elements import Record, Unreadable
 from ...schemas.errors import too_large_message
-from ...schemas.events import Record, Unreadable
 from ...schemas.partition import Partition
 from .interface import POLL_BYTES, RECORD_OVERHEAD_BYTES
 

@@ -11,8 +11,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from ...ledger.database.sqlite import compact, connect, is_writable, outages
+from ...schemas.elements import Message, Record
 from ...schemas.errors import LabelsieveError, RetentionGap
-from ...schemas.events import Message, Record
 from ...schemas.partition import Partition
 from ...schemas.records import STANDARD_TOPICS, Topic
 from ...schemas.settings import Settings

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...schemas.codecs.raw import own_values
-from ...schemas.events import Message, Record
+from ...schemas.elements import Message, Record
 from ...schemas.partition import Partition
 from ...schemas.records import Topic
 from ..wire_formats import WireFormats

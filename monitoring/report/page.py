@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from ...datasets.paths import write_file
+from ...datasets.storage.paths import write_file
 from ...labeling.audits import first_with_all_classes, wilson
 from ...ledger.ledger import Ledger
 from ...ledger.queries.sources import read_sources

@@ -8,8 +8,8 @@ from ...ledger.stores.offsets import RECOVERED_TOPICS, note_known
 from ...messaging.topics.interface import Topics
 from ...messaging.topics.local import every_value
 from ...schemas.codecs.samples import decode_samples
+from ...schemas.elements import Record
 from ...schemas.errors import LabelsieveError
-from ...schemas.events import Record
 from ...schemas.partition import NO_STREAM, Partition
 from ...schemas.records import RAW_TOPICS, Topic
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 
 from ...messaging.topics.interface import Topics
-from ...schemas.events import Message
+from ...schemas.elements import Message
 from ...schemas.records import Answer, LabelRequest, Topic
 
 

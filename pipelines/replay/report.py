@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ...datasets.paths import write_file
-from ...datasets.writer import write_tables
+from ...datasets.output.writer import write_tables
+from ...datasets.storage.paths import write_file
 from ...monitoring import event_text
 from ...monitoring import report as job_report
 from ...monitoring.report.charts import MUTED, data_uri, new_chart

@@ -3,8 +3,8 @@
 from pydantic import ValidationError
 
 from ..clock import seconds_of
+from ..elements import Message, NamedPeriod, Record, Reply
 from ..errors import BadRecord, describe
-from ..events import Message, NamedPeriod, Record, Reply
 from ..identity import is_tie_break, parse_request_id, stream_tag, text_key
 from ..label_sets import label_text
 from ..records import Answer, Topic

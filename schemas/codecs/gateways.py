@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import limits
 from ..clock import in_seconds
+from ..elements import GatewayMessage, ParsedReadings
 from ..errors import BadRecord
-from ..events import GatewayMessage, ParsedReadings
 from ..input_settings import VALUE_FIELDS, InputSettings, Paths
 from ..paths import EACH_FIELD, EACH_ITEM, MESSAGE, FieldPath
 from ..records import ReadingBurst

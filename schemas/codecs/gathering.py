@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..events import ParsedReadings, RawReadings, Record
+from ..elements import ParsedReadings, RawReadings, Record
 from ..partition import Partition
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pydantic_core import to_json
 
 from .. import limits
-from ..events import Message
+from ..elements import Message
 from ..identity import text_key
 from ..problems import Problem
 from ..records import DeadLetter, Event, LabelRequest, Topic, VersionNote

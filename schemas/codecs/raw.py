@@ -10,8 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from .. import limits
 from ..arrays import Doubles
+from ..elements import ERASED, Raw, RawFrame, Record, Unreadable, by_partition, dead_letter
 from ..errors import BadRecord, describe
-from ..events import ERASED, Raw, RawFrame, Record, Unreadable, by_partition, dead_letter
 from ..records import FrameBox, Name, Topic
 from . import arrow_ipc
 from .gathering import Gatherer

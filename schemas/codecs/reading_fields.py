@@ -8,8 +8,8 @@ import numpy as np
 from .. import limits
 from ..arrays import Doubles
 from ..clock import LATEST_SECONDS, in_seconds, seconds_of
+from ..elements import ParsedReadings
 from ..errors import BadRecord
-from ..events import ParsedReadings
 from ..extraction import FIRST_DATE
 from ..records import ReadingBurst
 

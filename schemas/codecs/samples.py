@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from .. import limits
+from ..elements import Piece, Record, Unreadable, dead_letter
 from ..errors import BadRecord, describe, too_large_message
-from ..events import Piece, Record, Unreadable, dead_letter
 from ..partition import NO_STREAM, Partition
 from ..records import DeadLetter, Envelope
 from ..sample_checks import check, sound_rows

@@ -15,8 +15,8 @@ from pydantic_core import from_json
 
 from .. import limits
 from ..arrays import Indices
+from ..elements import ParsedReadings, Raw, RawReadings, Record
 from ..errors import BadRecord
-from ..events import ParsedReadings, Raw, RawReadings, Record
 from .gathering import in_order_of_arrival
 from .reading_fields import NUMBER_TYPES, OWN_FIELDS, SOURCE_BYTES, checked_name, parse_readings, top_channels
 

@@ -14,8 +14,8 @@ from ...labeling.requests import Request
 from ...labeling.targets import Target, classes_in
 from ...schemas.clock import rfc3339
 from ...schemas.codecs.answers import unknown_request
+from ...schemas.elements import NamedPeriod, Reply, dead_letter
 from ...schemas.errors import BadRecord
-from ...schemas.events import NamedPeriod, Reply, dead_letter
 from ...schemas.extraction import FIRST_DATE
 from ..label_update import LabelUpdate
 from ..work import StreamWork

@@ -15,8 +15,8 @@ from ...labeling.targets import Target
 from ...learning.data.validation import add_widths
 from ...learning.selection.candidate_pool import Status
 from ...learning.selection.candidates import Candidates
+from ...schemas.elements import dead_letter
 from ...schemas.errors import BadRecord
-from ...schemas.events import dead_letter
 from ...schemas.label_sets import label_value
 from ...schemas.partition import Partition
 from ...schemas.records import DeadLetter, Topic

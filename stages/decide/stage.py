@@ -9,10 +9,10 @@ from ...labeling.sharing import Shares
 from ...learning.selection.candidate_pool import POOL_BYTES
 from ...learning.selection.strategies.protocol import Strategy
 from ...learning.selection.strategies.registry import strategy_for
-from ...schemas.events import Heartbeat
+from ...schemas.elements import Heartbeat
 from ...schemas.partition import Partition
 from ...schemas.settings import StreamSettings
-from ..ports import Streams
+from ..streams import Streams
 from ..train.schedule import fit_is_due
 from ..work import StreamWork
 from .answers import expire

@@ -15,8 +15,8 @@ from ...schemas import limits
 from ...schemas.arrays import Doubles, Keys, Mask
 from ...schemas.codecs.outputs import without_source
 from ...schemas.edits import Change, Edit, Erasure
+from ...schemas.elements import Message
 from ...schemas.errors import LabelsieveError
-from ...schemas.events import Message
 from ...schemas.identity import NO_KEY, text_key, text_keys
 from ...schemas.records import Topic
 from ..label_update import LabelUpdate

@@ -12,8 +12,8 @@ from ...schemas.arrays import Mask
 from ...schemas.codecs import arrow_ipc
 from ...schemas.codecs.samples import parse_json
 from ...schemas.edits import Erasure
+from ...schemas.elements import ERASED
 from ...schemas.errors import BadRecord
-from ...schemas.events import ERASED
 from ...schemas.identity import parse_request_id, stream_tag, text_key, text_keys
 from ...schemas.records import RAW_TOPICS, DeadLetter, Topic
 from ...schemas.samples import SCHEMA

@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from ...datasets.clocks import First
+from ...datasets.readings.clocks import First
 from ...features.sensor.grid import recording_name
 from ...schemas.arrays import Doubles, Indices, Keys, Mask
 from ...schemas.edits import Edit, ErasedTime, Erasure, Holdout, Removal
-from ...schemas.events import Piece
+from ...schemas.elements import Piece
 from ...schemas.extraction import window_seconds, window_tag
 from ...schemas.identity import text_key, text_keys
 from ...schemas.partition import NO_STREAM, Partition

@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 from PIL import Image
 
-from ...datasets.paths import is_local, to_path
+from ...datasets.storage.paths import is_local, to_path
 from ...features.video.features import Pending, VideoFeatures
 from ...features.video.pictures import BadPicture, HugePicture, opened, upright_rgb
 from ...schemas import limits
+from ...schemas.elements import RawFrame, dead_letter
 from ...schemas.errors import BadRecord, LabelsieveError, Outage
-from ...schemas.events import RawFrame, dead_letter
 from ...schemas.extract_settings import VideoSettings
 from ...schemas.partition import Partition
 from ...schemas.records import DeadLetter

@@ -9,7 +9,7 @@ import numpy as np
 from ...features.sensor.health import PATIENCE
 from ...features.sensor.windows import Windows
 from ...schemas.codecs.outputs import problem_events
-from ...schemas.events import Heartbeat, RawReadings
+from ...schemas.elements import Heartbeat, RawReadings
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.reading_counts import ALONE
 from ..listening import Listening

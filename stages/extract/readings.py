@@ -12,12 +12,12 @@ from ...features.sensor.recording import Recording
 from ...features.sensor.recording_tags import first_in_recipe
 from ...features.sensor.samples import Describer
 from ...labeling.stats import SensorState
-from ...schemas.events import Heartbeat, RawReadings
+from ...schemas.elements import Heartbeat, RawReadings
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.identity import text_key
 from ...schemas.samples import DEFAULT_TASK
 from ..edits.rules import Rules
-from ..ports import Streams
+from ..streams import Streams
 from ..work import StreamWork
 from .health_monitor import HealthMonitor, announce_problems
 from .recipes import ChannelTally, awaits_first_model, cutter_key, settle_recipe

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from ...datasets.clocks import First
+from ...datasets.readings.clocks import First
 from ...features.sensor.health import Health
 from ...features.sensor.held_readings import FIELDS, HeldReadings, Packed
 from ...features.sensor.recording import ANY_READING, Recording, WindowNumbers

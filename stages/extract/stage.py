@@ -14,7 +14,7 @@ import pyarrow as pa
 from ...datasets.columns import listed
 from ...schemas.arrays import Mask
 from ...schemas.codecs.samples import encode_samples
-from ...schemas.events import Heartbeat, Message, Raw, RawFrame, RawReadings
+from ...schemas.elements import Heartbeat, Message, Raw, RawFrame, RawReadings
 from ...schemas.identity import text_key
 from ...schemas.partition import NO_STREAM, Partition
 from ...schemas.reading_counts import MOST_NAMES
@@ -24,7 +24,8 @@ from ...schemas.settings import StreamSettings
 from ..edits import erasure
 from ..edits.apply import make_edit
 from ..edits.rules import Rules
-from ..ports import Extraction, Streams
+from ..ports import Extraction
+from ..streams import Streams
 from ..work import StreamWork
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from ...features.sensor.recording_tags import recording_tags
-from ...schemas.events import RawReadings
+from ...schemas.elements import RawReadings
 from ..edits.rules import readings_in_erased_time
 from ..periods.chunks import KeptReadings, ReadingsPart, Series
 from ..work import StreamWork

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from ...schemas.events import Batch, Heartbeat
+from ...schemas.elements import Batch, Heartbeat
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ..listening import Listening
 from ..ports import ShardOutput, Shards, StoredShard, StreamView

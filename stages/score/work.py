@@ -16,7 +16,7 @@ from ...learning.events.tracker import BACKLOG
 from ...learning.models.event_evidence import with_evidence
 from ...schemas.arrays import Indices
 from ...schemas.codecs.samples import row_letters
-from ...schemas.events import Batch, Outputs, Piece
+from ...schemas.elements import Batch, Outputs, Piece
 from ...schemas.identity import text_keys
 from ...schemas.records import DeadLetter
 from ...schemas.samples import Fault, Samples, concat, rows_by_task, widths

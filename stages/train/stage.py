@@ -12,10 +12,10 @@ from ...labeling.votes import count_votes
 from ...learning.models.model import Model
 from ...learning.train import Fit, FitInput, fit
 from ...learning.training.state import TrainState
+from ...schemas.elements import Heartbeat
 from ...schemas.errors import LabelsieveError, Outage
-from ...schemas.events import Heartbeat
 from ..label_update import LabelUpdate
-from ..ports import Streams
+from ..streams import Streams
 from ..work import StreamWork
 from .inputs import fit_input
 from .review import review

@@ -11,8 +11,8 @@ import pytest
 
 from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
+from labelsieve.schemas.elements import Message
 from labelsieve.schemas.errors import LabelsieveError, Outage
-from labelsieve.schemas.events import Message
 from labelsieve.schemas.records import STANDARD_TOPICS, Topic
 from labelsieve.schemas.settings import Settings
 from tests.support.http import serving

@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 import pytest
 
 from labelsieve.messaging.topics import open_topics
+from labelsieve.schemas.elements import Message
 from labelsieve.schemas.errors import Outage
-from labelsieve.schemas.events import Message
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
 from tests.support.command import wait_for

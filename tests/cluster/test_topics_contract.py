@@ -6,8 +6,8 @@ import pytest
 
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas import limits
+from labelsieve.schemas.elements import Message
 from labelsieve.schemas.errors import RetentionGap
-from labelsieve.schemas.events import Message
 from labelsieve.schemas.records import STANDARD_TOPICS, Topic
 from labelsieve.schemas.settings import Settings
 from tests.support.servers import drop_records

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from labelsieve.cli.main import app
 from labelsieve.schemas import json_schemas, limits
 from labelsieve.schemas.codecs.samples import decode_samples
-from labelsieve.schemas.events import Record
+from labelsieve.schemas.elements import Record
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Prediction, Sample, Topic
 from labelsieve.schemas.settings import Settings

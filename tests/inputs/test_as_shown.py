@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from labelsieve import LabelsieveError
-from labelsieve.datasets.reader import read_tables
+from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.vendors.answer_files import read_labels
 
 LABELS = {f"00{n}": "ab"[n > 3] for n in range(1, 7)}

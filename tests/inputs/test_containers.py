@@ -6,7 +6,7 @@ import pytest
 from openpyxl import Workbook
 
 from labelsieve.datasets.columns import Columns
-from labelsieve.datasets.reader import read_tables
+from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.schemas.errors import LabelsieveError
 
 TABLE = pa.table(

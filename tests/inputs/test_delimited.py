@@ -3,7 +3,7 @@ import lzma
 
 import pytest
 
-from labelsieve.datasets.delimited import read_sheet
+from labelsieve.datasets.formats.delimited import read_sheet
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.spelling import name_key
 

@@ -10,7 +10,7 @@ from openpyxl import Workbook
 
 from labelsieve import Publisher, SensorFeatures
 from labelsieve.datasets.columns import Columns
-from labelsieve.datasets.reader import read_tables
+from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.labeling.file_labels import check_labels
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.settings import StreamSettings

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from labelsieve import LabelsieveError, Predictor, Publisher, Sieve, load_model
 from labelsieve.cli.main import app
-from labelsieve.datasets.reader import read_tables
+from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.learning.columns.stream_columns import StreamColumns, Widths
 from labelsieve.learning.data.storage import unpack
 from labelsieve.ledger.stores.columns import SqlColumns

@@ -14,9 +14,9 @@ import pytest
 from typer.testing import CliRunner
 
 from labelsieve.cli.main import app
-from labelsieve.datasets.paths import to_path
-from labelsieve.datasets.reader import read_tables
-from labelsieve.datasets.writer import write_tables
+from labelsieve.datasets.output.writer import write_tables
+from labelsieve.datasets.samples.reader import read_tables
+from labelsieve.datasets.storage.paths import to_path
 from labelsieve.ledger.models import load_model
 from labelsieve.schemas.errors import LabelsieveError
 from tests.support.command import labelsieve

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from labelsieve.cli.main import app
-from labelsieve.datasets import formats
+from labelsieve.datasets.formats import any_format as formats
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.raw import decode_raw
 from labelsieve.schemas.errors import LabelsieveError

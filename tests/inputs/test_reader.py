@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from labelsieve.datasets import formats, lines
-from labelsieve.datasets.batches import in_batches
 from labelsieve.datasets.columns import Columns
-from labelsieve.datasets.reader import FAULT, read_rows, read_tables
-from labelsieve.datasets.writer import write_tables
+from labelsieve.datasets.formats import any_format as formats
+from labelsieve.datasets.output.writer import write_tables
+from labelsieve.datasets.samples.batches import in_batches
+from labelsieve.datasets.samples.reader import FAULT, read_rows, read_tables
+from labelsieve.datasets.storage import lines
 from labelsieve.ledger.queries import label_export
 from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.vendors.answer_files import read_file_labels, read_labels

@@ -11,8 +11,8 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from labelsieve.datasets import formats
 from labelsieve.datasets.columns import Columns
+from labelsieve.datasets.formats import any_format as formats
 from labelsieve.features.previews.plots import window_plot
 from labelsieve.features.sensor.dataset import make_sensor_dataset
 from labelsieve.features.sensor.features import SensorFeatures

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageOps
 
-from labelsieve.datasets.reader import read_tables
+from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.features.video.dataset import VideoPlan, make_video_dataset
 from labelsieve.features.video.encoder import resized
 from labelsieve.features.video.features import VideoFeatures

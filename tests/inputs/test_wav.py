@@ -7,7 +7,7 @@ import wave
 import numpy as np
 import pytest
 
-from labelsieve.datasets.wav import wav_chunks
+from labelsieve.datasets.formats.wav import wav_chunks
 from labelsieve.schemas.errors import LabelsieveError
 
 COUNT = 1_001

@@ -12,8 +12,8 @@ from labelsieve.ledger.stores.extraction import SqlExtraction
 from labelsieve.ledger.stores.streams import SqlStreams
 from labelsieve.schemas.codecs import arrow_ipc
 from labelsieve.schemas.codecs.raw import decode_raw
+from labelsieve.schemas.elements import Heartbeat
 from labelsieve.schemas.errors import Outage
-from labelsieve.schemas.events import Heartbeat
 from labelsieve.schemas.records import Topic
 from labelsieve.stages.extract.stage import ExtractStage
 from tests.operators.support import as_json, command, words

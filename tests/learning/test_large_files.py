@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from labelsieve import Predictor, Sieve
-from labelsieve.datasets.linked_parts import with_predictions
+from labelsieve.datasets.samples.linked_parts import with_predictions
 from labelsieve.schemas.samples import feature_column
 from tests.learning.worlds import points
 

@@ -4,7 +4,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from labelsieve import Predictor
 from labelsieve.pipelines.sieve import Sieve
-from labelsieve.schemas.events import Batch, Piece
+from labelsieve.schemas.elements import Batch, Piece
 from labelsieve.schemas.sample_input import to_samples
 from labelsieve.transforms import ScoreSamples, SelectSamples
 from tests.learning.worlds import points

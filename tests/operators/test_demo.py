@@ -21,8 +21,8 @@ from labelsieve.pipelines.demo.comparison import Comparison
 from labelsieve.pipelines.demo.digits import Digits
 from labelsieve.pipelines.demo.home import STREAM, claim_home
 from labelsieve.pipelines.demo.live import Moment, demo_settings
+from labelsieve.schemas.elements import Message
 from labelsieve.schemas.errors import LabelsieveError
-from labelsieve.schemas.events import Message
 from labelsieve.schemas.records import Answer, Topic
 from labelsieve.schemas.settings import Settings
 from tests.operators.support import ROOT, process, program, teach

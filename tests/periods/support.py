@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow.parquet as pq
 
-from labelsieve.messaging.editor import Editor
+from labelsieve.messaging.edits.editor import Editor
 from labelsieve.schemas.records import Topic
 from labelsieve.stages.edits import periods
 from tests.operators.support import command

@@ -15,8 +15,8 @@ from labelsieve.schemas import limits
 from labelsieve.schemas.codecs.answers import decode_answer
 from labelsieve.schemas.codecs.outputs import dead_letter_message, prediction_messages, request_message
 from labelsieve.schemas.codecs.samples import decode_samples, row_letters
+from labelsieve.schemas.elements import Record
 from labelsieve.schemas.errors import BadRecord
-from labelsieve.schemas.events import Record
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Topic
 

@@ -10,7 +10,7 @@ import pytest
 from labelsieve.schemas import limits
 from labelsieve.schemas.codecs import arrow_ipc
 from labelsieve.schemas.codecs.samples import decode_samples, encode_samples
-from labelsieve.schemas.events import Record
+from labelsieve.schemas.elements import Record
 from labelsieve.schemas.identity import content_keys, parse_request_id, request_id, text_key, text_keys
 from labelsieve.schemas.json_schemas import FOLDER, RECORDS, json_schema
 from labelsieve.schemas.partition import Partition

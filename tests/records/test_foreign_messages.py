@@ -13,8 +13,8 @@ from google.protobuf import descriptor_pb2, text_format
 
 from labelsieve.messaging.wire_formats import WireFormats
 from labelsieve.schemas.codecs.avro import AvroCodec
+from labelsieve.schemas.elements import Record, Unreadable
 from labelsieve.schemas.errors import LabelsieveError
-from labelsieve.schemas.events import Record, Unreadable
 from labelsieve.schemas.partition import FIRST_EXTERNAL, Partition
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings

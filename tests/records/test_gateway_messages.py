@@ -15,8 +15,8 @@ from labelsieve.messaging.router import Router
 from labelsieve.messaging.source import Poll
 from labelsieve.messaging.wire_formats import WireFormats
 from labelsieve.schemas.codecs.raw import decode_raw, own_values
+from labelsieve.schemas.elements import Record
 from labelsieve.schemas.errors import LabelsieveError
-from labelsieve.schemas.events import Record
 from labelsieve.schemas.partition import FIRST_EXTERNAL, Partition
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings, load_settings

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labelsieve.schemas.codecs.raw import decode_raw
-from labelsieve.schemas.events import Raw, Record
+from labelsieve.schemas.elements import Raw, Record
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Topic
 from tests.support.gateways import TIME, cells

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from typer.testing import CliRunner
 
 from labelsieve.cli.main import app
-from labelsieve.datasets.reader import read_tables
+from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.outputs import rows_of

@@ -20,7 +20,7 @@ import typer
 
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
-from labelsieve.schemas.events import Message
+from labelsieve.schemas.elements import Message
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
 from tools.benchmarks.faults.job_copy import Copy

@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from threadpoolctl import threadpool_limits
 
 from labelsieve import Predictor, Publisher, Sieve
-from labelsieve.datasets.reader import read_tables
+from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.learning.data.storage import pack
 from tools.benchmarks.commands import labelsieve
 from tools.benchmarks.workload import Workload

@@ -8,7 +8,7 @@ from labelsieve.schemas.codecs.avro import AvroCodec
 from labelsieve.schemas.codecs.mapping import own_message
 from labelsieve.schemas.codecs.protobuf import ProtobufCodec
 from labelsieve.schemas.codecs.samples import decode_samples
-from labelsieve.schemas.events import Record
+from labelsieve.schemas.elements import Record
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.registry_schemas import avro_schema, protobuf_schema

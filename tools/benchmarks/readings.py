@@ -17,7 +17,7 @@ from pydantic_core import to_json
 
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.raw import encode_readings
-from labelsieve.schemas.events import Message
+from labelsieve.schemas.elements import Message
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.settings import Settings
 from tools.benchmarks.job import stream_stats

@@ -23,7 +23,7 @@ from pyarrow import csv
 from labelsieve import SensorFeatures, Settings
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.raw import encode_readings
-from labelsieve.schemas.events import Message
+from labelsieve.schemas.elements import Message
 from labelsieve.schemas.records import Topic
 
 COMMAND = [sys.executable, "-m", "labelsieve.cli"]

@@ -21,7 +21,7 @@ from labelsieve.ledger.stores.shards import SqlShards
 from labelsieve.messaging.retry import STOPPING
 from labelsieve.pipelines.beam_import import import_beam
 from labelsieve.schemas.codecs.samples import decode_samples
-from labelsieve.schemas.events import Batch, Record
+from labelsieve.schemas.elements import Batch, Record
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Topic
 from labelsieve.stages.score.stage import ScoreStage

@@ -17,7 +17,7 @@ from labelsieve.ledger.database.tables import shortlists, streams
 from labelsieve.messaging.topics import open_topics
 from labelsieve.pipelines.beam_import import import_beam
 from labelsieve.schemas.codecs.samples import encode_samples
-from labelsieve.schemas.events import Message
+from labelsieve.schemas.elements import Message
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.sample_input import to_samples
 

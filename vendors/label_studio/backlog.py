@@ -14,8 +14,8 @@ from ...messaging.topics.interface import Topics
 from ...schemas.clock import seconds_of
 from ...schemas.codecs.answers import answer_message
 from ...schemas.codecs.samples import parse_json
+from ...schemas.elements import Record
 from ...schemas.errors import BadRecord, describe
-from ...schemas.events import Record
 from ...schemas.identity import request_id, text_key
 from ...schemas.records import Answer, DeadLetter, LabelRequest, Topic, VersionNote
 from ..follower import Follower

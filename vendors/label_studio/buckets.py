@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 import httpx
 
-from ...datasets.paths import bucket_of
+from ...datasets.storage.paths import bucket_of
 from ...schemas.errors import Outage
 from .client import Client, Refused
 from .pictures import WillNotShow

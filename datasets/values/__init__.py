@@ -1,0 +1,1 @@
+"""What the cells of a column mean: numbers, times, labels and vectors as people and programs write them."""

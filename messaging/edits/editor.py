@@ -1,0 +1,65 @@
+"""How a command edits a job's streams."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Self, TypeVar
+
+from ...ledger.ledger import Ledger
+from ...ledger.stores.streams import SqlStreams
+from ...schemas.errors import EditsMissing, LabelsieveError, NotAuthorized
+from ...schemas.records import INPUT_TOPICS
+from ...stages.edits.apply import Proposal, make_edit
+from ..outbox_sender import OutboxSender
+from ..recovery import recover
+from ..topics import open_topics
+from ..topics.interface import Topics
+from .journal import send_edits
+
+_Result = TypeVar("_Result")
+
+
+class Editor:
+    """It first takes back what a restored ledger lacks. If `topics` is None, `problem` says why."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.streams = ledger, SqlStreams(ledger)
+        self.topics: Topics | None = None
+        self.problem = ""
+        try:
+            self.topics = open_topics(ledger.settings, ledger, create=False)
+            if not ledger.reads(self.topics.partitions(*INPUT_TOPICS)):
+                raise LabelsieveError("the job has never read these topics; check --bootstrap-servers and topic_prefix")
+            with suppress(NotAuthorized):
+                recover(self.topics, self.streams, 1, must_read=False)
+        except EditsMissing:
+            self.__exit__()
+            raise
+        except LabelsieveError as error:
+            self._give_up(error)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.topics:
+            self.topics.close()
+
+    def edit(self, stream: str, propose: Proposal[_Result]) -> _Result:
+        return self.edit_together({stream: propose})[stream]
+
+    def edit_together(self, proposals: Mapping[str, Proposal[_Result]]) -> dict[str, _Result]:
+        """In one transaction. What cannot be sent afterwards waits in the ledger for the job."""
+        results = self.streams.run_together({name: partial(make_edit, propose=own) for name, own in proposals.items()})
+        try:
+            if self.topics:
+                send_edits(self.ledger, self.topics)
+                with suppress(NotAuthorized):
+                    OutboxSender(self.topics, self.ledger).deliver_now(self.streams.take_entries())
+        except LabelsieveError as error:
+            self._give_up(error)
+        return results
+
+    def _give_up(self, error: LabelsieveError) -> None:
+        self.__exit__()
+        self.topics, self.problem = None, str(error)
