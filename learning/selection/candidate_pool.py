@@ -54,6 +54,10 @@ def utility_of(probabilities: Floats, model: TaskModel) -> Floats:
     return np.asarray(1 - model.kind.margin(probabilities), np.float32)
 
 
+def _first_of_each_task(segment: Candidates) -> Candidates:
+    return segment.take(np.sort([members[0] for members in segment.rows.members.values()]))
+
+
 class CandidatePool:
     """Made of immutable `segments`, so that only new ones are stored. No two rows have the same features."""
 
@@ -114,9 +118,11 @@ class CandidatePool:
         # Segment by segment, since joining them first would double the pool's memory.
         kept: list[Candidates] = []
         most_rows = len(self) // len(in_pieces(len(self), self.nbytes))
+        # Joined with these, a segment gets the blocks that only others have, so `nbytes` is what a pick will hold.
+        examples = Candidates.concat([_first_of_each_task(each) for each in self.segments])
         for segment, own in zip(self.segments, self._by_segment(wanted), strict=True):
             if own.any():
-                rest = segment if own.all() else segment.take(np.flatnonzero(own))
+                rest = Candidates.concat([segment, examples]).take(np.flatnonzero(own))
                 kept = appended(kept, rest, Candidates.concat, most_rows)
         self.segments, self._joined, self.status = kept, None, self.status[wanted]
 
