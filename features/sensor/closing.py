@@ -179,7 +179,7 @@ def _interrupted(
     """Return which windows are not usable yet, and lie at the end of a run that further readings may continue.
 
     That is the run of the reading that came last, or one of the last two runs if it lies after the recording's
-    highest usable window. The second to last counts because the last may be a wild stamp.
+    highest usable window. Lone readings, which may be wild stamps, count as no runs here.
     """
     owners = windows.owners
     highest = np.array([each.made.highest for each in recordings])
@@ -188,9 +188,10 @@ def _interrupted(
     lasts = timeline.run_lasts[runs]
     is_at_end = (timeline.owners[lasts] == owners) & (windows.ends > timeline.stamps[lasts] - timeline.grid.window)
     came_last = runs == timeline.runs_of(heads)[owners]
-    is_among_last_two = runs + 1 >= timeline.runs_of(timeline.last_rows)[owners]
-    has_several_readings = lasts > timeline.run_firsts[runs]
-    is_recent = is_among_last_two & has_several_readings & (windows.numbers > highest[owners])
+    has_several_readings = timeline.run_lasts > timeline.run_firsts
+    runs_so_far = has_several_readings.cumsum()
+    later_runs = runs_so_far[timeline.runs_of(timeline.last_rows)[owners]] - runs_so_far[runs]
+    is_recent = (later_runs <= 1) & has_several_readings[runs] & (windows.numbers > highest[owners])
     return np.asarray(~is_usable & is_at_end & (came_last | is_recent))
 
 

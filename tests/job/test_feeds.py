@@ -291,6 +291,16 @@ def test_a_pause_in_mid_window_loses_nothing_even_after_a_wild_stamp(sensor_job,
     assert status(job)["readings_left_out"] == ({"alone": 1} if ahead else {})
 
 
+def test_a_pause_in_mid_window_loses_nothing_after_several_wild_stamps(sensor_job):
+    job, messages = sensor_job(), rows(*signal(20))
+    job.send(Topic.READINGS, *messages[:57], *(messages[57] | {"time": START + 1e6 * n} for n in (1, 2, 3)))
+    job.live(1_000)
+    job.live(1_000)
+    job.send(Topic.READINGS, *messages[57:])
+    job.live(10)
+    assert made(job) == in_python(*signal(20))
+
+
 def test_a_slow_sensors_window_waits_for_its_last_reading_and_then_closes_at_once(sensor_job):
     job, (times, values) = sensor_job(window=60), signal(120, step=10, start=START + 7)
     values[[5, 11], 0] = 9_000
@@ -386,7 +396,8 @@ def test_steady_minutes_without_on_change_are_counted_and_the_setting_is_named(s
     times = np.r_[0, 600, 1_200 + np.arange(0, 122, 2), 1_920, 2_520] + START
     job.send(Topic.READINGS, burst(times, np.ones((len(times), 2))))
     job.run()
-    assert (status(job)["samples"], status(job)["windows_left_out"]) == (2, 40)
+    # The pause after the last busy minute is not counted, as its window is still open.
+    assert (status(job)["samples"], status(job)["windows_left_out"]) == (2, 30)
     assert "sensor.on_change = true" in words(job, "status")
 
 

@@ -20,7 +20,8 @@ def test_a_change_of_meaning_raises_spending_and_sets_old_labels_aside(meaning):
     before = spend(sieve, range(12), spread=0.8)
     during = spend(sieve, range(12, 26), meaning=meaning, spread=0.8)
     features, labels = points(500, 99, spread=0.8)
-    assert max(during) > 1.5 * max(before[-4:])
+    # A calm stream has bursts too, whenever an audit is missed.
+    assert np.median(during[:7]) > 2 * np.median(before[5:])
     assert sieve.stats.drifts
     nearest = np.square(features[:, None] - CENTRES[:3]).sum(axis=2).argmin(axis=1)
     best_possible = np.mean(np.take(meaning, nearest) == np.take(meaning, labels))

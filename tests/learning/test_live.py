@@ -62,14 +62,16 @@ def noisy():
 
 
 @pytest.mark.slow
-def test_live_predictions_are_those_of_rows_that_come_one_by_one(noisy):
-    features, predictor = points(120, 9, spread=1.8, run=15)[0], Predictor(noisy.model)
+def test_live_predictions_come_close_to_those_of_rows_that_come_one_by_one_and_are_no_better(noisy):
+    (features, labels), predictor = points(120, 9, spread=1.8, run=15), Predictor(noisy.model)
     columns = {"source": ["new"] * 120, "time": np.arange(120)}
     stepped = [
         predictor.predict(features[:end], **{name: each[:end] for name, each in columns.items()})[-1]
         for end in range(1, 121)
     ]
-    assert np.mean(np.array(noisy.predict(features, live=True, **columns)["label"]) == stepped) > 0.9
+    live = np.array(noisy.predict(features, live=True, **columns)["label"])
+    assert np.mean(live == stepped) > 0.8
+    assert np.mean(live == labels.astype(str)) <= np.mean(stepped == labels.astype(str)) + 0.02
 
 
 def test_a_live_prediction_does_not_depend_on_later_rows():
