@@ -68,6 +68,8 @@ class StreamReadings:
             if ours is None or has_read_more(stored.read, ours.read):
                 self._sources[stored.name] = Source.from_stored(stored)
                 self._changed.discard(stored.name)
+                if self._tally:
+                    self._tally.note_counted(self._sources[stored.name].recordings.values())
 
     def follow(self, rules: Rules) -> None:
         """Forget what has been erased or removed."""

@@ -53,6 +53,12 @@ class ChannelTally:
                     self.unsaved[name] += len(windows - self._met[name])
                     self._met[name] |= windows
 
+    def note_counted(self, recordings: Iterable[Recording]) -> None:
+        """Take over stored recordings, whose open windows have been counted already."""
+        for recording in recordings:
+            for name in recording.held.channels:
+                self._met[name].add((recording.source, recording.head // self._seconds))
+
     def side_by_side(self) -> set[str]:
         """Return the names that are spelt alike, as `P1` and `p1` are, but are two channels, as they share windows."""
         spellings: defaultdict[str, list[str]] = defaultdict(list)
