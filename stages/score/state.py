@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ...learning.data.rows import Rows
+from ...learning.data.segments import KeySegment
 from ...learning.data.storage import stored
 from ...learning.data.validation import WidthCounts
 from ...learning.events.tracker import Tracker
@@ -63,3 +64,5 @@ class ShardState:
     tracker: Tracker = field(default_factory=Tracker)
     next_silence: float = math.inf
     """When the silence of a source would end an event."""
+    followed_backlog: list[KeySegment] = field(default_factory=list)
+    """The ids of the backlog's rows that have made their events, while more of it is to come. It is not stored."""

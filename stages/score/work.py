@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...learning.data.rows import Rows
+from ...learning.data.segments import look_up, remember
 from ...learning.events.tracker import BACKLOG
 from ...learning.models.event_evidence import with_evidence
 from ...schemas.arrays import Indices
@@ -27,6 +28,7 @@ from .spans import Span, add_span, with_widths
 _ROWS_TOGETHER = 8_192
 _BYTES_TOGETHER = 8 * 2**20
 """Scoring rows with their neighbours takes some twenty times their size."""
+_BACKLOG_IDS_KEPT = 1_000_000
 
 
 class ShardWork:
@@ -151,10 +153,16 @@ class ShardWork:
             table = with_evidence(predictions, result.evidence)
             if read_again is not None:
                 table = table.filter(pc.invert(pc.is_in(table["id"], read_again)))
-            self._first_predictions.append(
-                table.append_column("recording", pa.repeat(BACKLOG, len(table))) if is_backlog else table
-            )
+            self._first_predictions.append(self._as_backlog(table) if is_backlog else table)
         self._has_served_backlog |= is_backlog
+
+    def _as_backlog(self, predictions: pa.Table) -> pa.Table:
+        """Mark predictions as a backlog's, and leave out a sample that was sent twice and is now read again twice."""
+        state, keys = self._shard.state, text_keys(predictions["id"].combine_chunks())
+        is_new = ~look_up(state.followed_backlog, keys)[0]
+        no_values = np.zeros(is_new.sum(), np.int8)
+        state.followed_backlog = remember(state.followed_backlog, keys[is_new], no_values, _BACKLOG_IDS_KEPT)
+        return predictions.filter(is_new).append_column("recording", pa.repeat(BACKLOG, len(no_values)))
 
     def _ids_in_backlog(self, pieces: Sequence[Piece], samples: Samples) -> pa.Array | None:
         """Return the ids of rows that lie among those which waited for a model, as in a batch that closed late."""
@@ -179,6 +187,7 @@ class ShardWork:
         ):
             tracker, ended = tracker.ended(name, settings, tracker.is_backlog)
             records += ended
+            state.followed_backlog = []
         tracker, ended = tracker.within_limit(name, settings)
         records += ended
         if self._listening_since is not None:

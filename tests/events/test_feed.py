@@ -163,6 +163,18 @@ def test_a_batch_that_closes_amid_a_backlog_makes_its_events_once(make_job):
     assert (labels.count("b"), labels.count("c")) == (1, 1)
 
 
+def test_a_backlog_that_was_sent_twice_makes_its_events_once(make_job):
+    job = make_job(**PLAIN)
+    job.publish(rows("aabbaacc"), "first")
+    # Enough of another stream that the copy is read again by a later poll.
+    job.publish([{"id": str(n), "features": [0.123456789] * 4_000} for n in range(180)], stream="other")
+    job.publish(rows("aabbaaccaa"), "again")
+    job.run()
+    job.publish(lessons(), "lessons")
+    job.run()
+    assert spans(job.rows(Topic.EVENTS)) == [(0, 1, "a"), (2, 3, "b"), (4, 5, "a"), (6, 7, "c"), (8, None, "a")]
+
+
 def test_loose_samples_of_a_recording_do_not_wait_for_their_batch(make_job):
     job = working(make_job)
     job.send(Topic.SAMPLES, *({"stream": "s"} | each for each in rows("aab")))
