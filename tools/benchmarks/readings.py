@@ -87,10 +87,13 @@ class Fleet:
 
 def send(address, topic, messages):
     producer = Producer({"bootstrap.servers": address, "linger.ms": 50, "message.max.bytes": 2**21})
-    for number, (key, value) in enumerate(messages):
+    queued_bytes = 0
+    for key, value in messages:
         producer.produce(topic, value, key)
-        if number % 50_000 == 0 or len(value) > 2**16:
+        queued_bytes += len(value)
+        if queued_bytes > 2**23:
             producer.flush()
+            queued_bytes = 0
     producer.flush()
 
 
