@@ -51,7 +51,7 @@ class Samples:
 class Readings:
     """Bursts of one second from 100 machines with six channels at 1 kHz, under a model."""
 
-    fleet, seconds = readings.Fleet(hertz=1_000), 200
+    fleet, seconds = readings.Fleet(hertz=1_000), 120
     count, parallelisms = fleet.machines * seconds // readings.WINDOW, (1, 2)
     settings = SENSOR
 
@@ -64,7 +64,7 @@ class Readings:
 class Frames:
     """Pictures from 50 cameras, through the default encoder."""
 
-    count, parallelisms, settings = 400, (1, 2), {"video": {"every": 1}}
+    count, parallelisms, settings = 300, (1, 2), {"video": {"every": 1}}
 
     def prepare(self, settings, stack):
         rng = np.random.default_rng(0)

@@ -29,6 +29,10 @@ def upgrade() -> None:
     connection = op.get_bind()
     _add_periods()
     _add_money_by_day()
+    if connection.dialect.name == "postgresql":
+        # Readings hardly compress, and trying takes as much CPU time as the whole job.
+        for table, column in ("chunks", "data"), ("sources", "state"):
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN {column} SET STORAGE EXTERNAL")
     for name, stored, settings in connection.execute(sql.select(_STREAMS)).all():
         stats = json.loads(stored)
         stats["periods"] = {"covers_time": _make_windows_periods(connection, name)}
