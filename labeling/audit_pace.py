@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ..schemas.settings import StreamSettings
 from .audits import AUDITS_KEPT, accuracy_of, answered, wilson
 from .history import AUDIT
-from .stats import Levels, StreamStats, Watch
+from .stats import StreamStats
+from .stats.audits import Levels, Watch
 
 FULL_SHARE = 0.02
 """Of the samples, while audits are wanted."""
@@ -106,13 +107,13 @@ def watching(stats: StreamStats, settings: StreamSettings, levels: Sequence[floa
         max(now, high) if has_risen or not is_settled else high for now, high in zip(recent, watch.highest, strict=True)
     ]
     highest = [min(high, now + kept * (high - now)) for now, high in zip(recent, highest, strict=True)]
-    watch = watch.but(recent=recent, highest=Levels(*highest), is_settled=is_settled)
+    watch = watch.levels_measured(recent, Levels(*highest), is_settled=is_settled)
     return changed(watch, stats) if has_risen else watch
 
 
 def changed(watch: Watch, stats: StreamStats) -> Watch:
     """Return the watch of a stream whose data has just changed."""
-    return watch.but(audits_at_change=stats.purchases.reasons.get(AUDIT, 0), samples_at_change=stats.intake.samples)
+    return watch.data_changed(audits=stats.purchases.reasons.get(AUDIT, 0), samples=stats.intake.samples)
 
 
 def _bought_since_change(stats: StreamStats) -> int:

@@ -7,7 +7,9 @@ from itertools import accumulate
 from statistics import NormalDist, covariance, fmean, variance
 from typing import Any, NamedTuple
 
-from .stats import Audit, ClassGrowth, StreamStats
+from .stats import StreamStats
+from .stats.audits import Audit
+from .stats.train import ClassGrowth
 from .targets import ClassId
 
 AUDITS_KEPT = 400

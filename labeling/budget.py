@@ -1,23 +1,16 @@
 """How many labels a stream may buy now, and how many of those that its strategy wants are still worth buying."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from fractions import Fraction
 
 from ..schemas.settings import StreamSettings
 from .audit_pace import awaits_audits, is_suspicious
-from .stats import Blocker, Pace, StreamStats
+from .stats import StreamStats
+from .stats.decide import MOST_OPEN, Blocker
 from .worth import forecast_of
 
 Caps = dict[Blocker, int]
-
-_FEWEST_OPEN = 10
-"""One round of answers is then still enough for a fit."""
-_MOST_OPEN = 1_000
-"""A longer queue fills with the picks of a model that is out of date by the time they are answered."""
-_SHRINK = 0.9
-_SHRINK_SECONDS = 60
-"""While requests wait, the open limit loses a tenth each minute."""
 
 _LABELS_A_TASK = 200
 _LABELS_A_CLASS = 100
@@ -61,30 +54,7 @@ def blocked_by(stats: StreamStats, settings: StreamSettings, shared: Mapping[Blo
 def open_limit(stats: StreamStats, settings: StreamSettings) -> int:
     if settings.max_open is not None:
         return settings.max_open
-    return min(int(stats.pace.limit) + stats.pace.passed_over, _MOST_OPEN)
-
-
-def follow_vendor(pace: Pace, pending: int, now: float) -> Pace:
-    """Allow twice what the vendor clears between picks, and less for each minute that requests wait.
-
-    Most of the queue counts as all of it: otherwise a few requests that nobody answers would fill every slot.
-    """
-    if pace.cleared >= max(pending - pace.passed_over, 1):
-        pace = pace.but(limit=min(max(pace.limit, 2 * pace.cleared), _MOST_OPEN))
-        pace = pace if pending == pace.passed_over else pace.but(passed_over=pending, cleared_at=now)
-    if pending <= pace.passed_over:
-        return pace.but(waiting_since=None)
-    if pace.waiting_since is None:
-        return pace.but(waiting_since=now)
-    if now - pace.waiting_since >= _SHRINK_SECONDS:
-        return pace.but(limit=max(pace.limit * _SHRINK, _FEWEST_OPEN), waiting_since=now)
-    return pace
-
-
-def after_expiry(pace: Pace, requested_at: Sequence[float]) -> Pace:
-    """Each request that was paid for in vain takes two slots away, as an answered one can add two."""
-    silent = pace.silent or pace.last_answer_at is None or pace.last_answer_at < max(requested_at)
-    return pace.but(limit=max(pace.limit - 2 * len(requested_at), _FEWEST_OPEN), cleared=0, silent=silent)
+    return min(int(stats.pace.limit) + stats.pace.passed_over, MOST_OPEN)
 
 
 def tie_break_room(stats: StreamStats, settings: StreamSettings, caps: Caps) -> int:

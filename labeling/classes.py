@@ -6,14 +6,15 @@ it was meant at any time.
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..schemas import limits
 from ..schemas.errors import BadRecord
 from ..schemas.label_sets import is_set
 from ..schemas.settings import StreamSettings
 from .names import Spellings
-from .stats import ClassEntry, ClassTable, StreamStats, added
+from .stats import StreamStats
+from .stats.classes import ClassEntry, ClassTable
 from .targets import ClassId, bits_of
 
 LATEST = 2**62
@@ -117,7 +118,7 @@ class Classes:
     def add(self, name: str, at: float) -> ClassId:
         # Earlier editions keep their meaning of a name that comes back.
         since = 0 if self._spellings(LATEST).exactly(name) is None else self._editions[-1]
-        self._change(entries=(*self.table.entries, ClassEntry(((since, name),), at)))
+        self._store(self.table.with_entries([*self.table.entries, ClassEntry(((since, name),), at)]))
         class_id = len(self.table.entries) - 1
         if since:
             self._index()
@@ -143,23 +144,21 @@ class Classes:
             self.settle_kind(self._setting is not False and 2 * sets >= sum(labels.values()))
 
     def settle_kind(self, multi_label: bool) -> None:
-        single = len(self.table.entries) if self.table.multi_label is False else 0
-        self._change(multi_label=multi_label, single_classes=single)
+        self._store(self.table.kind_settled(multi_label=multi_label))
 
     def count(self, labels: int, by_class: Mapping[ClassId, int]) -> None:
         """Add to the numbers of labels that stand."""
-        counts = added(self.table.counts, by_class)
-        self._change(labels=self.table.labels + labels, counts={each: n for each, n in counts.items() if n})
+        self._store(self.table.labels_counted(labels, by_class))
 
     def note_outside(self, name: str, class_id: ClassId) -> None:
-        self._change(outside=self.table.outside | {name: class_id})
+        self._store(self.table.outside_name_met(name, class_id))
 
     def note_named(self, annotator: str, ids: Iterable[ClassId]) -> int:
         """Returns the bits of the classes up to the latest that this annotator has ever named."""
         named = self.table.named
         count = max([named.get(annotator, 0), *(each + 1 for each in ids)])
         if count > named.get(annotator, 0) and (annotator in named or len(named) < limits.ANNOTATORS):
-            self._change(named=named | {annotator: count})
+            self._store(self.table.classes_named(annotator, count))
         return (1 << count) - 1
 
     def _check_new(self, name: str, *, confirmed: bool) -> None:
@@ -174,7 +173,7 @@ class Classes:
     def _follow_edit(self) -> None:
         """The labels must then be counted again."""
         outside = {name: self.meaning(each) for name, each in self.table.outside.items() if not self.is_dropped(each)}
-        self._change(outside=outside, labels=0, counts={})
+        self._store(self.table.edited(outside))
         self._index()
 
     def _index(self) -> None:
@@ -203,11 +202,12 @@ class Classes:
         return self._by_edition[edition]
 
     def _change_entries(self, changed: Mapping[ClassId, ClassEntry]) -> None:
-        self._change(entries=tuple(changed.get(each, entry) for each, entry in enumerate(self.table.entries)))
+        entries = (changed.get(class_id, entry) for class_id, entry in enumerate(self.table.entries))
+        self._store(self.table.with_entries(entries))
 
-    def _change(self, **values: Any) -> None:
-        self.table = self.table.but(**values)
-        self._keep(self.table)
+    def _store(self, table: ClassTable) -> None:
+        self.table = table
+        self._keep(table)
 
 
 def classes_of(task: str, stats: StreamStats, settings: StreamSettings) -> Classes:

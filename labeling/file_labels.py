@@ -7,9 +7,9 @@ from ..schemas.errors import LabelsieveError
 from ..schemas.label_sets import is_set, set_text
 from ..schemas.settings import StreamSettings
 from .classes import Classes, Naming
-from .kinds import TaskKind, kind_of
+from .kinds import TaskKind, task_kind
 from .names import not_classes
-from .stats import ClassTable
+from .stats.classes import ClassTable
 
 
 def blank_kinds(
@@ -23,7 +23,7 @@ def blank_kinds(
     for task, counts in by_task.items():
         classes = Classes(ClassTable(), settings.fixed_classes(task), settings.is_multi_label(task))
         classes.meet(counts)
-        found[task] = kind_of(classes), counts
+        found[task] = task_kind(classes), counts
     return found
 
 

@@ -11,7 +11,7 @@ from ..schemas.errors import BadRecord
 from ..schemas.label_sets import is_set, set_text
 from .classes import LATEST, Classes, Naming
 from .names import split
-from .targets import ClassId, ClassSet, Target, bits_of, classes_in, ids_in
+from .targets import ClassBits, ClassId, Target, bits_of, classes_in, ids_in
 
 Ballot = dict[str, ClassId | None]
 """Each annotator's choice on one question: which class it is, or in a set whether one class is there."""
@@ -81,7 +81,7 @@ class TaskKind(ABC):
         return found
 
 
-class OneClass(TaskKind):
+class SingleLabel(TaskKind):
     def names_in(self, given: str) -> list[str]:
         return [given]
 
@@ -114,7 +114,7 @@ class OneClass(TaskKind):
         return self.classes.names(classes_in(target))[0]
 
 
-class SeveralClasses(TaskKind):
+class MultiLabel(TaskKind):
     def names_in(self, given: str) -> list[str]:
         return split(given, self.classes.knows)
 
@@ -123,16 +123,16 @@ class SeveralClasses(TaskKind):
         names = [name for name in self.names_in(given) if not self._was_dropped(name, naming)]
         if any(not name.strip() or "\0" in name or len(name.encode()) > limits.NAME_BYTES for name in names):
             raise BadRecord("bad_field", f"a class must have 1 to {limits.NAME_BYTES} bytes, and no NUL")
-        return ClassSet(bits_of([self.classes.take(name, naming) for name in names]))
+        return ClassBits(bits_of([self.classes.take(name, naming) for name in names]))
 
     def of_ids(self, ids: Collection[ClassId]) -> Target | None:
-        return ClassSet(bits_of(ids))
+        return ClassBits(bits_of(ids))
 
     def ruling_out(self, target: Target, known: int, unknown: Iterable[str] = ()) -> Target:
         if left_open := {self.classes.exactly(name) for name in unknown}:
             known = bits_of(each for each in ids_in(known) if self.classes.meaning(each) not in left_open)
         present = self._as_set(target).present
-        return ClassSet(present, known & ~present)
+        return ClassBits(present, known & ~present)
 
     def current(self, target: Target | None) -> Target | None:
         return None if target is None else self._in_edition(target, LATEST)
@@ -146,7 +146,7 @@ class SeveralClasses(TaskKind):
 
     def consensus(self, winners: list[ClassId | None], votes: Iterable[Target]) -> Target | None:
         known = bits_of(each for vote in votes for each in ids_in(sum(self._as_set(vote))))
-        return self.ruling_out(ClassSet(bits_of(each for each in winners if each is not None)), known)
+        return self.ruling_out(ClassBits(bits_of(each for each in winners if each is not None)), known)
 
     def text(self, target: Target) -> str:
         return set_text(self.classes.names(classes_in(target)))
@@ -155,13 +155,13 @@ class SeveralClasses(TaskKind):
         told = sum(self._as_set(target))
         return [each for each in self.classes.live if not told >> each & 1]
 
-    def _as_set(self, target: Target) -> ClassSet:
+    def _as_set(self, target: Target) -> ClassBits:
         """A class from before the task took sets rules out the others that there were."""
-        if isinstance(target, ClassSet):
+        if isinstance(target, ClassBits):
             return target
-        return ClassSet(1 << target, ((1 << self.classes.table.single_classes) - 1) & ~(1 << target))
+        return ClassBits(1 << target, ((1 << self.classes.table.single_classes) - 1) & ~(1 << target))
 
-    def _in_edition(self, target: Target, edition: int) -> ClassSet:
+    def _in_edition(self, target: Target, edition: int) -> ClassBits:
         """A merged class is there if any of its parts is, and ruled out only if all of them are."""
         present, absent = self._as_set(target)
         # A part is merged into an earlier class, so going backwards settles each before the class that took it.
@@ -171,7 +171,7 @@ class SeveralClasses(TaskKind):
                     present |= (present >> each & 1) << entry.into
                     absent &= ~((~absent >> each & 1) << entry.into)
                 present, absent = present & ~(1 << each), absent & ~(1 << each)
-        return ClassSet(present, absent & ~present)
+        return ClassBits(present, absent & ~present)
 
     def _was_dropped(self, name: str, naming: Naming) -> bool:
         """Raises BadRecord for a name outside the fixed classes, before any other has been added."""
@@ -183,5 +183,5 @@ class SeveralClasses(TaskKind):
         return False
 
 
-def kind_of(classes: Classes) -> TaskKind:
-    return SeveralClasses(classes) if classes.table.multi_label else OneClass(classes)
+def task_kind(classes: Classes) -> TaskKind:
+    return MultiLabel(classes) if classes.table.multi_label else SingleLabel(classes)

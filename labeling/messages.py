@@ -8,7 +8,7 @@ from ..schemas.records import LabelRequest
 from ..schemas.settings import StreamSettings
 from .classes import classes_of
 from .history import AUDIT, Sample, latest_votes, standing_votes
-from .kinds import kind_of
+from .kinds import task_kind
 from .requests import TIE_BREAK, Request, TieBreak
 from .stats import StreamStats
 
@@ -20,7 +20,7 @@ class RequestWriter:
         self._stream = stream
         self._expire_after = settings.expire_after
         self._edition = stats.controls.edition
-        self._kind = cache(lambda task: kind_of(classes_of(task, stats, settings)))
+        self._kind = cache(lambda task: task_kind(classes_of(task, stats, settings)))
         self._offered = cache(lambda task: self._kind(task).classes.names(self._kind(task).classes.offered))
         self._timestamp = cache(rfc3339)
 

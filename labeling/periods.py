@@ -31,7 +31,7 @@ from .history import (
 )
 from .kinds import TaskKind
 from .requests import Request
-from .stats import Annotator
+from .stats.labels import Annotator
 from .targets import ClassId, Target, classes_in
 from .votes import bought_label, count_votes
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 from operator import attrgetter
 
 from .history import Act, History, latest_votes, standing_votes
-from .stats import Status
+from .stats.labels import Status
 from .targets import Target
 
 TIE_BREAK = "tie_break"

@@ -7,14 +7,14 @@ from typing import NamedTuple
 ClassId = int
 
 
-class ClassSet(NamedTuple):
+class ClassBits(NamedTuple):
     """A bit for each class id. Of a class that is neither `present` nor `absent`, the label says nothing."""
 
     present: int
     absent: int = 0
 
 
-Target = ClassId | ClassSet
+Target = ClassId | ClassBits
 
 
 def bits_of(ids: Iterable[ClassId]) -> int:
@@ -26,12 +26,12 @@ def ids_in(bits: int) -> tuple[ClassId, ...]:
 
 
 def classes_in(target: Target) -> tuple[ClassId, ...]:
-    return ids_in(target.present) if isinstance(target, ClassSet) else (target,)
+    return ids_in(target.present) if isinstance(target, ClassBits) else (target,)
 
 
 def encode(target: Target | None) -> str | None:
     """As the ledger stores it."""
-    if isinstance(target, ClassSet):
+    if isinstance(target, ClassBits):
         return f"{target.present:x}/{target.absent:x}"
     return None if target is None else str(target)
 
@@ -41,4 +41,4 @@ def decode(text: str | None) -> Target | None:
     if text is None:
         return None
     present, is_set, absent = text.partition("/")
-    return ClassSet(int(present, 16), int(absent, 16)) if is_set else int(text)
+    return ClassBits(int(present, 16), int(absent, 16)) if is_set else int(text)

@@ -8,8 +8,8 @@ from .classes import LATEST
 from .history import AUDIT, BOUGHT, Act, Entry, History, Label, latest_votes, standing_votes
 from .kinds import Ballot, TaskKind
 from .requests import Request
-from .stats import Annotator
-from .targets import ClassId, ClassSet, Target
+from .stats.labels import Annotator
+from .targets import ClassBits, ClassId, Target
 
 
 def count_votes(
@@ -38,7 +38,7 @@ def bought_label(request: Request, history: History, kind: TaskKind) -> Label:
     if request.label is None:
         return Label()
     votes = standing_votes(history)
-    if len(votes) > 1 and not (isinstance(request.label, ClassSet) and request.votes_wanted > 1):
+    if len(votes) > 1 and not (isinstance(request.label, ClassBits) and request.votes_wanted > 1):
         votes = {who: vote for who, vote in votes.items() if kind.choice(vote.target) == kind.choice(request.label)}
     origin, at = AUDIT if request.reason == AUDIT else BOUGHT, max(vote.given[0] for vote in votes.values())
     return Label(request.label, origin, ", ".join(filter(None, votes)) or None, len(votes), at)

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 from .audit_pace import AFTER_A_CHANGE, audits_since_change, is_suspicious
 from .audits import accuracy_of
-from .stats import Gain, StreamStats
+from .stats import StreamStats
+from .stats.train import Gain
 
 _Z = 1.96
 _BELIEF_WORTH = 25

@@ -11,14 +11,15 @@ import sqlalchemy as sql
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
-from ..labeling.stats import Intake, StreamStats
+from ..labeling.stats import StreamStats
+from ..labeling.stats.intake import Intake
 from ..schemas.errors import LabelsieveError, NoModelYet
 from ..schemas.partition import NO_STREAM, Partition, Shard
 from ..schemas.raw_recipe import RawRecipe
 from ..schemas.records import LabelRequest, VersionNote
 from ..schemas.settings import SECRETS, Settings, StreamSettings
 from ..schemas.tasks import TaskKey
-from ..stages.score.spans import Span
+from ..stages.score.offset_ranges import OffsetRange
 from .database.connections import Database
 from .database.memory import MemoryDatabase
 from .database.tables import IS_PENDING, partitions, requests, streams
@@ -154,9 +155,9 @@ class Ledger:
         with self.database.writing() as connection:
             sharding.reshard(connection, stream, count, linked=linked)
 
-    def owed_spans(self) -> list[tuple[str, Span]]:
+    def owed_ranges(self) -> list[tuple[str, OffsetRange]]:
         with self.database.reading() as connection:
-            return sharding.owed_spans(connection)
+            return sharding.owed_ranges(connection)
 
     def choose_stream(self, stream: str | None) -> str:
         """The named stream, or the only one."""

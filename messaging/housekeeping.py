@@ -49,9 +49,9 @@ class Housekeeping:
         offsets = {partition.topic: offset for partition, offset in kept.items()}
         # A few rows of a stray task would never get a model, and would hold the topic for nothing.
         owed = [
-            span.first
-            for _, span in ledger.owed_spans()
-            if span.kind != "other_width" and not 0 < span.rows < FEWEST_REAL
+            offset_range.first
+            for _, offset_range in ledger.owed_ranges()
+            if offset_range.kind != "other_width" and not 0 < offset_range.rows < FEWEST_REAL
         ]
         if owed:
             topics.trim(

@@ -13,7 +13,7 @@ from ..schemas.elements import Heartbeat, Piece
 from ..schemas.errors import RetentionGap
 from ..schemas.partition import Partition, Shard
 from ..schemas.records import Topic
-from ..stages.score.spans import Span
+from ..stages.score.offset_ranges import OffsetRange
 from ..stages.score.stage import ScoreStage
 from ..stages.score.work import ShardWork
 from .retry import STOPPING
@@ -50,7 +50,9 @@ class Rereader:
             return False
         starts = {str(each): at for each, at in self._topics.starts(self._topics.partitions(Topic.SAMPLES)).items()}
         self._check = False
-        lost = [shard for shard, spans in owed.items() if any(_is_lost(span, starts) for span in spans)]
+        lost = [
+            shard for shard, ranges in owed.items() if any(_is_lost(offset_range, starts) for offset_range in ranges)
+        ]
         for shard in lost:
             self._score.run(shard, partial(ShardWork.drop_lost, starts=starts))
         if due and not lost:
@@ -62,20 +64,25 @@ class Rereader:
             self._reader.close()
         self._reader = None
 
-    def _owed(self, heartbeat: Heartbeat) -> tuple[dict[Shard, list[Span]], dict[Shard, list[Span]]]:
-        """Each shard's spans, and those that can be served now."""
+    def _owed(self, heartbeat: Heartbeat) -> tuple[dict[Shard, list[OffsetRange]], dict[Shard, list[OffsetRange]]]:
+        """Each shard's ranges, and those that can be served now."""
         owed = self._score.shards.owed(heartbeat.shards)
         due = {
-            shard: ready for shard, (spans, tasks) in owed.items() if (ready := [s for s in spans if s.is_due(tasks)])
+            shard: ready for shard, (ranges, tasks) in owed.items() if (ready := [s for s in ranges if s.is_due(tasks)])
         }
-        return {shard: spans for shard, (spans, _) in owed.items()}, due
+        return {shard: ranges for shard, (ranges, _) in owed.items()}, due
 
-    def _read(self, due: dict[Shard, list[Span]]) -> None:
-        first = min((span for spans in due.values() for span in spans), key=lambda span: (span.partition, span.first))
+    def _read(self, due: dict[Shard, list[OffsetRange]]) -> None:
+        first = min(
+            (offset_range for ranges in due.values() for offset_range in ranges),
+            key=lambda offset_range: (offset_range.partition, offset_range.first),
+        )
         due = {
-            shard: own for shard, spans in due.items() if (own := [s for s in spans if s.partition == first.partition])
+            shard: own
+            for shard, ranges in due.items()
+            if (own := [s for s in ranges if s.partition == first.partition])
         }
-        spans = [span for own in due.values() for span in own]
+        ranges = [offset_range for own in due.values() for offset_range in own]
         partition = Partition.parse(first.partition)
 
         reader = self._reader = self._reader or self._topics.reader()
@@ -87,7 +94,9 @@ class Rereader:
             return
         until = reader.positions()[partition]
         offsets = np.array([record.offset for record in records], np.int64)
-        wanted = np.any([(offsets >= span.first) & (offsets < span.end) for span in spans], axis=0)
+        wanted = np.any(
+            [(offsets >= offset_range.first) & (offsets < offset_range.end) for offset_range in ranges], axis=0
+        )
 
         by_stream = defaultdict(list)
         for shard in due:
@@ -100,14 +109,14 @@ class Rereader:
                 for shard in wanting:
                     pieces[shard].append(shares[shard.number])
                 if (size := size + piece.samples.nbytes) > _BYTES_A_COMMIT:
-                    # A poll can unpack to far more than fits in memory. The spans stay until all of it is done.
+                    # A poll can unpack to far more than fits in memory. The ranges stay until all of it is done.
                     for shard, held in pieces.items():
                         self._score.run(shard, partial(ShardWork.serve, due=due[shard], pieces=held, until=0))
                     pieces, size = defaultdict(list), 0
-        for shard, own_spans in due.items():
-            if any(span.first < until for span in own_spans):
-                self._score.run(shard, partial(ShardWork.serve, due=own_spans, pieces=pieces[shard], until=until))
+        for shard, own_ranges in due.items():
+            if any(offset_range.first < until for offset_range in own_ranges):
+                self._score.run(shard, partial(ShardWork.serve, due=own_ranges, pieces=pieces[shard], until=until))
 
 
-def _is_lost(span: Span, starts: dict[str, int]) -> bool:
-    return span.first < starts.get(span.partition, span.end)
+def _is_lost(offset_range: OffsetRange, starts: dict[str, int]) -> bool:
+    return offset_range.first < starts.get(offset_range.partition, offset_range.end)

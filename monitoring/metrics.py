@@ -13,7 +13,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from ..labeling.audits import Share
-from ..labeling.stats import Blocker, Histogram
+from ..labeling.stats.decide import Blocker
+from ..labeling.stats.record import Histogram
 from ..ledger.ledger import Ledger
 from ..schemas.errors import LabelsieveError
 from ..schemas.problems import ProblemKind

@@ -7,7 +7,8 @@ from typing import Literal
 
 from ..labeling import budget
 from ..labeling.audits import Accuracy, accuracy_of, target_is_met
-from ..labeling.stats import Blocker, StreamStats
+from ..labeling.stats import StreamStats
+from ..labeling.stats.decide import Blocker
 from ..ledger.ledger import Ledger, StreamRow
 from ..ledger.queries.activity import Activity, read_activity
 from ..schemas.errors import LabelsieveError

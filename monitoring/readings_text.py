@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 
-from ..labeling.stats import SensorState
+from ..labeling.stats.extract import SensorState
 from ..schemas import limits
 from ..schemas import reading_counts as outcomes
 from ..schemas.extract_settings import SensorSettings

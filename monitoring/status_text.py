@@ -1,7 +1,7 @@
 """A job's state in sentences, which `status` and the report share."""
 
 from ..labeling.audits import Share, favour_rival
-from ..labeling.stats import Gain
+from ..labeling.stats.train import Gain
 from ..labeling.worth import doubt_about_stopping, forecast_for
 from .overview import Overview, StreamOverview
 

@@ -26,7 +26,7 @@ from ..labeling.history import (
 )
 from ..labeling.periods import covered_time, standing_periods
 from ..labeling.requests import Request, cancel, follow_votes
-from ..labeling.stats import Annotator, Status, added
+from ..labeling.stats.labels import Annotator, Status
 from ..labeling.targets import Target
 from ..learning.selection.candidate_pool import Status as PoolStatus
 from ..learning.selection.candidates import Candidates
@@ -175,8 +175,8 @@ class LabelUpdate:
         had, covered = sample.periods, (sample.covers_from, sample.covers_to)
         covers = covered_time(sample, request, vendor_marks_periods=work.stats.periods.vendor_marks_periods)
         sample.covers_from, sample.covers_to = covers or (None, None)
-        if sample.covers_to is not None and not work.stats.periods.covers_time:
-            work.stats.periods = work.stats.periods.but(covers_time=True)
+        if sample.covers_to is not None:
+            work.stats.periods = work.stats.periods.time_covered()
         own = own_entries(sample.history)
         annotators = work.stats.requests.annotators
         sample.periods = len(standing_periods(sample, request, self._kind(sample.task), annotators)) if own else 0
@@ -212,7 +212,7 @@ class LabelUpdate:
             samples = map(self.samples.__getitem__, self._with_features)
             came_back = added & {each.source for each in samples if each.label.target is not None}
             still = tuple(each for each in counts.without_channels if each not in came_back)
-            work.stats.periods = counts.but(without_channels=still)
+            work.stats.periods = counts.lacking_channels(still)
             kept.count_without_readings(work)
 
     def _count_annotators(self) -> None:
@@ -230,7 +230,7 @@ class LabelUpdate:
                             total = records.get(who, Annotator())
                             records[who] = Annotator._make(map(add if sign > 0 else sub, total, part))
         if records is not None:
-            stats.requests = stats.requests.but(annotators=records)
+            stats.requests = stats.requests.annotators_tallied(records)
 
     def _count_requests(self) -> None:
         stats, statuses = self._work.stats, Counter[Status]()
@@ -243,9 +243,8 @@ class LabelUpdate:
                     disputed, tie_breaks = disputed + sign * request.tied, tie_breaks + sign * request.is_open_tie_break
             if before and before.status == "pending" != after.status:
                 left_behind += before.requested_at <= stats.pace.cleared_at
-        counts = stats.requests.plus(disputed=disputed, open_tie_breaks=tie_breaks)
-        stats.requests = counts.but(statuses=added(counts.statuses, statuses))
-        stats.pace = stats.pace.but(passed_over=max(stats.pace.passed_over - left_behind, 0))
+        stats.requests = stats.requests.statuses_changed(statuses, disputed=disputed, open_tie_breaks=tie_breaks)
+        stats.pace = stats.pace.passed_over_closed(left_behind)
 
     def _count_labels(self, samples: list[Sample]) -> None:
         """Also keeps the audits, and tells Train what has changed."""
@@ -266,16 +265,15 @@ class LabelUpdate:
                 unfitted[sample.label.origin] += 1
         for task, own in steps.items():
             count_labels(work, task, own.items())
-        stats.periods = stats.periods.plus(windows=from_periods) if from_periods else stats.periods
+        stats.periods = stats.periods.windows_labelled(from_periods)
         stats.audits = stats.audits | audited if audited else stats.audits
         if unfitted:
-            stats.changes = stats.changes.but(revision=revision)
+            stats.changes = stats.changes.revised()
         if any(each.label.origin == HELD_OUT and each.key in self._with_features for each in samples):
             # A version is scored on the holdout set as it is published, and the last one could not be on these.
             work.fit_soon()
         if count := unfitted.total() - unfitted[None] - unfitted[HELD_OUT]:
-            backlog = stats.backlog.plus(unfitted=count, published=unfitted[PUBLISHED])
-            stats.backlog = backlog.but(since=work.now if backlog.since is None else backlog.since)
+            stats.backlog = stats.backlog.labels_arrived(count, published=unfitted[PUBLISHED], now=work.now)
 
 
 def label_covered(work: StreamWork, met: Candidates) -> None:
@@ -319,7 +317,7 @@ def _follow_periods(work: StreamWork, source: str, samples: Sequence[Sample], me
     for candidates in met:
         update.add_features(candidates)
     update.save()
-    work.stats.intake = work.stats.intake.plus(labelled_samples=imported)
+    work.stats.intake = work.stats.intake.labelled_for_free(imported)
     work.candidates.pool.mark(np.array(list(update.samples), np.int64), PoolStatus.LABELLED)
     work.count_candidates()
 

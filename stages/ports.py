@@ -26,7 +26,7 @@ from ..schemas.tasks import TaskKey
 from .edits.rules import Rules
 from .periods.chunks import Chunk
 from .progress import Progress
-from .score.spans import Span
+from .score.offset_ranges import OffsetRange
 from .score.state import ShardState, Shortlist
 
 _Result = TypeVar("_Result")
@@ -234,7 +234,7 @@ class ColumnStore(Protocol):
 
 class StoredShard(Protocol):
     progress: Progress
-    spans: list[Span]
+    owed_ranges: list[OffsetRange]
 
     @property
     def state(self) -> ShardState: ...
@@ -319,8 +319,8 @@ class Shards(Protocol):
         No other commit saves those, since most of a fast stream's are soon forgotten.
         """
 
-    def owed(self, shards: Collection[Shard]) -> dict[Shard, tuple[list[Span], Collection[TaskKey]]]:
-        """Their spans, if any, and the tasks that have a model."""
+    def owed(self, shards: Collection[Shard]) -> dict[Shard, tuple[list[OffsetRange], Collection[TaskKey]]]:
+        """Their ranges, if any, and the tasks that have a model."""
 
     def silent(self, now: float) -> list[Shard]:
         """Those in which the silence of a source may have ended an event."""

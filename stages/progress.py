@@ -11,21 +11,21 @@ from ..schemas.arrays import Indices, Mask
 from ..schemas.partition import Partition
 from ..schemas.records import Topic
 
-_NO_SPANS = np.empty((0, 2), np.int64)
+_NO_RANGES = np.empty((0, 2), np.int64)
 
 
 class Progress:
-    """In each partition, all below the committed offset is done, and so are the [first, end) spans in `done`.
+    """In each partition, all below the committed offset is done, and so are the [first, end) ranges in `done`.
 
     A high-water mark would not do: batches close out of order, and a crash would lose the open ones.
     """
 
     def __init__(self, committed: str, done: str) -> None:
         self._committed: dict[str, int] = json.loads(committed)
-        self._done = {name: np.array(spans, np.int64) for name, spans in json.loads(done).items()}
+        self._done = {name: np.array(ranges, np.int64) for name, ranges in json.loads(done).items()}
 
     def has(self, partition: Partition, offsets: Indices) -> Mask:
-        edges = self._done.get(str(partition), _NO_SPANS).ravel()
+        edges = self._done.get(str(partition), _NO_RANGES).ravel()
         within = np.searchsorted(edges, offsets, side="right") % 2 == 1
         return np.asarray(within | (offsets < self._committed.get(str(partition), 0)))
 
@@ -66,14 +66,14 @@ class Progress:
         for partition, position in positions.items():
             name = str(partition)
             start = self._committed[name] = max(position, self._committed.get(name, 0))
-            done = self._done.pop(name, _NO_SPANS)
+            done = self._done.pop(name, _NO_RANGES)
             if len(above := done[done[:, 1] > start]):
                 self._done[name] = above
 
     def end(self, partition: Partition) -> int:
         """The offset just past the last one that is committed."""
         name = str(partition)
-        return max(self._committed.get(name, 0), int(self._done.get(name, _NO_SPANS).max(initial=0)))
+        return max(self._committed.get(name, 0), int(self._done.get(name, _NO_RANGES).max(initial=0)))
 
     def ends(self) -> dict[str, int]:
         """The same for each partition of the samples topic."""
@@ -87,20 +87,20 @@ class Progress:
         """Forget `offset` and all above it."""
         name = str(partition)
         self._committed[name] = min(self._committed.get(name, 0), offset)
-        done = self._done.pop(name, _NO_SPANS)
+        done = self._done.pop(name, _NO_RANGES)
         if len(below := done[done[:, 0] < offset].clip(max=offset)):
             self._done[name] = below
 
     def columns(self) -> dict[str, str]:
         return {
             "committed": json.dumps(self._committed),
-            "done": json.dumps({name: spans.tolist() for name, spans in self._done.items()}),
+            "done": json.dumps({name: ranges.tolist() for name, ranges in self._done.items()}),
         }
 
-    def _add(self, name: str, spans: Indices) -> None:
-        if len(spans):
-            spans = np.concatenate([self._done.get(name, _NO_SPANS), spans])
-            spans = spans[np.argsort(spans[:, 0], kind="stable")]
-            ends = np.maximum.accumulate(spans[:, 1])
-            breaks = np.flatnonzero(spans[1:, 0] > ends[:-1])
-            self._done[name] = np.column_stack([spans[np.append(0, breaks + 1), 0], ends[np.append(breaks, -1)]])
+    def _add(self, name: str, ranges: Indices) -> None:
+        if len(ranges):
+            ranges = np.concatenate([self._done.get(name, _NO_RANGES), ranges])
+            ranges = ranges[np.argsort(ranges[:, 0], kind="stable")]
+            ends = np.maximum.accumulate(ranges[:, 1])
+            breaks = np.flatnonzero(ranges[1:, 0] > ends[:-1])
+            self._done[name] = np.column_stack([ranges[np.append(0, breaks + 1), 0], ends[np.append(breaks, -1)]])

@@ -82,9 +82,7 @@ def recover_requests(work: StreamWork, found: Sequence[LabelRequest]) -> int:
     work.candidates.pool.mark(keys, Status.ASKED)
     work.count_candidates()
     work.expect_features()
-    work.stats.purchases = work.stats.purchases.plus(
-        recovered_requests=sum(each.reason != TIE_BREAK for each in requests)
-    )
+    work.stats.purchases = work.stats.purchases.recovered(sum(each.reason != TIE_BREAK for each in requests))
     return len(requests)
 
 

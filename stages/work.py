@@ -6,8 +6,9 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 from ..labeling.classes import NO_CLASSES, Classes, classes_of
-from ..labeling.kinds import TaskKind, kind_of
-from ..labeling.stats import StreamStats, added
+from ..labeling.kinds import TaskKind, task_kind
+from ..labeling.stats import StreamStats
+from ..labeling.stats.record import added
 from ..learning.columns.task_columns import TaskColumns
 from ..learning.data.validation import commonest_widths
 from ..schemas.codecs.outputs import problem_events, without_source
@@ -75,7 +76,7 @@ class StreamWork:
         return held
 
     def kind(self, task: str) -> TaskKind:
-        return kind_of(self.classes(task))
+        return task_kind(self.classes(task))
 
     def refuse(self, letters: Sequence[DeadLetter]) -> None:
         if letters:
@@ -99,17 +100,18 @@ class StreamWork:
         self.sources.delete(keys)
 
     def count_candidates(self) -> None:
-        self.stats.picking = self.stats.picking.but(candidates=int(self.candidates.pool.free.sum()))
+        self.stats.picking = self.stats.picking.candidates_counted(int(self.candidates.pool.free.sum()))
 
     def fit_soon(self) -> None:
-        self.stats.backlog = self.stats.backlog.plus(urgent=1)
+        self.stats.backlog = self.stats.backlog.fit_wanted()
 
     def note_removal(self, *, must_serve: bool = False) -> None:
         """Void the fit that may be under way, and have the next begin at once."""
-        self.stats.changes = self.stats.changes.plus(removals=1)
-        self.stats.backlog = self.stats.backlog.but(must_serve=must_serve or self.stats.backlog.must_serve)
-        self.stats.review = self.stats.review.but(gain=None, suspect=None, holdout_samples=len(self.labels.held_out()))
+        self.stats.changes = self.stats.changes.labels_removed()
+        if must_serve:
+            self.stats.backlog = self.stats.backlog.serving_outdated()
+        self.stats.review = self.stats.review.labels_removed(holdout_samples=len(self.labels.held_out()))
         self.fit_soon()
 
     def expect_features(self) -> None:
-        self.stats.changes = self.stats.changes.but(awaits_features=True)
+        self.stats.changes = self.stats.changes.features_awaited()

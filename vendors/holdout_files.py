@@ -15,7 +15,7 @@ from ..datasets.output.writer import write_tables
 from ..datasets.samples.reader import read_tables
 from ..labeling.classes import classes_of
 from ..labeling.history import Act, Entry
-from ..labeling.kinds import kind_of
+from ..labeling.kinds import task_kind
 from ..labeling.names import split
 from ..labeling.periods import INSTANT, StandingPeriod, window_entries
 from ..labeling.stats import StreamStats
@@ -28,7 +28,7 @@ from ..schemas.settings import StreamSettings
 from .answer_files import read_file_labels
 
 _Period = tuple[float, float, str]
-_ONE_CLASS = kind_of(classes_of(DEFAULT_TASK, StreamStats(), StreamSettings()))
+_ONE_CLASS = task_kind(classes_of(DEFAULT_TASK, StreamStats(), StreamSettings()))
 
 
 def labelled_samples(raw: Path, folder: Path, log: Path | None, columns: Columns, *, takes_sets: bool) -> Path:

@@ -15,7 +15,7 @@ from ..datasets.columns import Columns
 from ..labeling import history as histories
 from ..labeling.classes import LATEST, Classes
 from ..labeling.history import Act, Sample, latest_votes, standing_votes, with_vote
-from ..labeling.kinds import TaskKind, kind_of
+from ..labeling.kinds import TaskKind, task_kind
 from ..labeling.periods import INSTANT
 from ..labeling.requests import Request
 from ..ledger.ledger import Ledger
@@ -79,7 +79,7 @@ class _Asked(NamedTuple):
 
     @property
     def kind(self) -> TaskKind:
-        return kind_of(self.classes)
+        return task_kind(self.classes)
 
     @property
     def window(self) -> Shown:

@@ -63,7 +63,7 @@ shards = Table(
     # Modulo the job's parallelism, the worker that runs it.
     Column("slot", Integer, nullable=False),
     Column("sequence", BigInteger, nullable=False),
-    # JSON: the Progress on the samples topic, the ShardState with its parts by name, and the Spans to read again.
+    # JSON: the Progress on the samples topic, the ShardState with its parts by name, and the OffsetRanges it owes.
     Column("committed", Text, nullable=False),
     Column("done", Text, nullable=False),
     Column("state", Text, nullable=False),

@@ -46,8 +46,8 @@ class Activity(NamedTuple):
 
 def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Activity:
     unpredicted = Counter[str]()
-    for stream, span in ledger.owed_spans():
-        unpredicted[stream] += span.rows * (span.kind == "unpredicted")
+    for stream, offset_range in ledger.owed_ranges():
+        unpredicted[stream] += offset_range.rows * (offset_range.kind == "unpredicted")
     oldest = sql.select(requests.c.requested_at).where(IS_PENDING).order_by(requests.c.due_at).limit(1)
     with ledger.database.reading() as connection:
         return Activity(

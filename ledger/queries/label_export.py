@@ -9,8 +9,8 @@ import pyarrow as pa
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from ...labeling import kinds
 from ...labeling.classes import classes_of
+from ...labeling.kinds import task_kind
 from ...labeling.stats import StreamStats
 from ...labeling.targets import decode
 from ...learning.columns.task_columns import TaskColumns
@@ -54,7 +54,7 @@ def labels_of(
     """Each with the features of the newest extractor that has them. With `lacking`, those that the newest lacks."""
     counts, kind_of_task = (
         stream.stats.intake.widths,
-        cache(lambda task: kinds.kind_of(classes_of(task, stream.stats, stream.settings))),
+        cache(lambda task: task_kind(classes_of(task, stream.stats, stream.settings))),
     )
     columns = ledger.columns(stream)
     newest = {task.extractor: age for age, task in enumerate(counts)}

@@ -9,7 +9,7 @@ import sqlalchemy as sql
 
 from ...labeling.audits import first_with_all_classes, wilson
 from ...labeling.classes import classes_of
-from ...labeling.kinds import kind_of
+from ...labeling.kinds import task_kind
 from ...labeling.stats import StreamStats
 from ...labeling.targets import decode
 from ...schemas.problems import Problem
@@ -58,7 +58,7 @@ def read_sources(ledger: Ledger, stream: str, stats: StreamStats, settings: Stre
     readings = {name: each.counts for name, each in stored.items()}
     problems = {name: [each for each in own.problems if each.end is None] for name, own in stored.items()}
     kind, answered, right = (
-        cache(lambda task: kind_of(classes_of(task, stats, settings))),
+        cache(lambda task: task_kind(classes_of(task, stats, settings))),
         Counter[str](),
         Counter[str](),
     )

@@ -20,8 +20,9 @@ _DATA = sql.select(shortlists.c.data).where(shortlists.c.number == sql.bindparam
 def put_shortlist(connection: Connection, stream: str, shortlist: Shortlist) -> None:
     """Its candidates are stored as parts, so that the pool need not write them again."""
     parts = Parts(stream, [])
-    data = pack(replace(shortlist, candidates=[], parts=parts.save(connection, shortlist.candidates)), npz=False)
-    row = {"stream": stream, "samples": shortlist.samples, "bytes": len(data) + parts.written, "data": data}
+    parts_bytes = parts.save(connection, shortlist.candidates)
+    data = pack(replace(shortlist, candidates=[], parts=parts.names), npz=False)
+    row = {"stream": stream, "samples": shortlist.samples, "bytes": len(data) + parts_bytes, "data": data}
     connection.execute(shortlists.insert(), row)
 
 

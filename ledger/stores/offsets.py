@@ -12,7 +12,7 @@ from ...schemas.records import Topic
 from ...stages.progress import Progress
 from ..database.tables import extracted, outputs, partitions, shards, streams
 from ..ledger import Ledger
-from .sharding import read_spans
+from .sharding import read_ranges
 from .sources import rewind_sources
 
 RECOVERED_TOPICS = Topic.LABEL_REQUESTS, Topic.MODEL_VERSIONS, Topic.EDITS
@@ -73,11 +73,15 @@ def accept(ledger: Ledger, gap: Gap) -> None:
                 progress.rewind(gap.partition, gap.first)
                 values = progress.columns() | {"sequence": row.sequence + 1}
                 if table is shards:
-                    spans = [
-                        span._replace(end=min(span.end, gap.first)) if span.partition == str(gap.partition) else span
-                        for span in read_spans(row.spans)
+                    ranges = [
+                        offset_range._replace(end=min(offset_range.end, gap.first))
+                        if offset_range.partition == str(gap.partition)
+                        else offset_range
+                        for offset_range in read_ranges(row.spans)
                     ]
-                    values["spans"] = json.dumps([span for span in spans if span.first < span.end])
+                    values["spans"] = json.dumps(
+                        [offset_range for offset_range in ranges if offset_range.first < offset_range.end]
+                    )
                 connection.execute(table.update().where(*(each == getattr(row, each.name) for each in key)), values)
 
 

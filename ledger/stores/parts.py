@@ -20,8 +20,6 @@ class Parts:
 
     def __init__(self, stream: str, names: Sequence[str]) -> None:
         self.names = list(names)
-        self.written = 0
-        """Bytes, by the last save."""
         self._ours = parts.c.stream == stream
         self._stream = stream
         self._held: dict[str, Any] = {}
@@ -50,18 +48,18 @@ class Parts:
         self.names, self._held = [*self.names, *names], self._held | others._held
         return found
 
-    def save(self, connection: Connection, current: Sequence[Any]) -> list[str]:
-        """Write the parts that are new, and delete those that are gone."""
+    def save(self, connection: Connection, current: Sequence[Any]) -> int:
+        """Write the parts that are new, and delete those that are gone. Return the bytes that were written."""
         stored = {id(part): name for name, part in self._held.items()}
         held = {stored.get(id(part)) or uuid.uuid4().hex: part for part in current}
         if gone := set(self.names) - held.keys():
             connection.execute(parts.delete().where(self._ours, parts.c.name.in_(gone)))
-        self.written = 0
+        written = 0
         # One at a time, since a pool's parts are large and packing copies them.
         for name in [name for name in held if name not in self._held]:
             data = pack(held[name], npz=False)
             connection.execute(parts.insert(), {"stream": self._stream, "name": name, "data": data})
-            self.written += len(data)
+            written += len(data)
         _in_use.update(held)
         self.names, self._held = list(held), held
-        return self.names
+        return written

@@ -18,7 +18,7 @@ from ...stages.score.seen import SeenIds
 from ...stages.score.state import ShardState
 from ..database.tables import shards
 from .parts import Parts
-from .sharding import lock_shards, read_spans
+from .sharding import lock_shards, read_ranges
 
 _UPDATE = shards.update().where(shards.c.stream == sql.bindparam("which"), shards.c.number == sql.bindparam("shard"))
 
@@ -30,8 +30,8 @@ class ShardRow:
         self.connection = connection
         self.sequence: int = row.sequence
         self.progress = Progress(row.committed, row.done)
-        self.spans = read_spans(row.spans)
-        self._first_spans = list(self.spans)
+        self.owed_ranges = read_ranges(row.spans)
+        self._first_ranges = list(self.owed_ranges)
         self.unsaved = False
         self.stored = json.loads(row.state)
         self._key = {"which": row.stream, "shard": row.number}
@@ -64,11 +64,7 @@ class ShardRow:
 
     @property
     def is_touched(self) -> bool:
-        return self._state is not None or self.spans != self._first_spans
-
-    @property
-    def recent_written(self) -> int:
-        return self._recent.written
+        return self._state is not None or self.owed_ranges != self._first_ranges
 
     @property
     def held(self) -> ShardState | None:
@@ -87,30 +83,35 @@ class ShardRow:
         found: list[Tracker] = self._tracker.load(self.connection)
         return found[0] if found else Tracker()
 
-    def save(self, *, with_recent: bool) -> None:
+    def save(self, *, with_recent: bool) -> int:
+        """Write the row and its new parts. Return the bytes of recent rows that this wrote."""
+        recent_bytes = 0
         if state := self._state:
             self.stored |= {"widths": state.widths, "intake": state.intake, "offered": state.offered, "hot": state.hot}
-            by_kind = {"seen": state.seen.latest, "earlier": state.seen.earlier}
-            names = iter(
-                self._seen.save(
-                    self.connection, [part for each in by_kind.values() for own in each.values() for part in own]
-                )
-            )
-            self.stored |= {
-                kind: {task: list(islice(names, len(own))) for task, own in each.items()}
-                for kind, each in by_kind.items()
-            }
+            self._save_seen(state.seen)
             tracked = [state.tracker] if len(state.tracker.series) else []
-            self.stored |= {"tracker": self._tracker.save(self.connection, tracked), "next_silence": state.next_silence}
+            self._tracker.save(self.connection, tracked)
+            self.stored |= {"tracker": self._tracker.names, "next_silence": state.next_silence}
             if with_recent:
-                self.stored["recent"] = self._recent.save(self.connection, state.recent)
+                recent_bytes = self._recent.save(self.connection, state.recent)
+                self.stored["recent"] = self._recent.names
         self.sequence, self.unsaved = self.sequence + 1, not with_recent
         row: dict[str, Any] = {
             "state": json.dumps(self.stored),
-            "spans": json.dumps(self.spans),
+            "spans": json.dumps(self.owed_ranges),
             "sequence": self.sequence,
         }
         self.connection.execute(_UPDATE, self._key | row | self.progress.columns())
+        return recent_bytes
+
+    def _save_seen(self, seen: SeenIds) -> None:
+        """Save all segments of ids as one list of parts, and note which of those each task has."""
+        by_kind = {"seen": seen.latest, "earlier": seen.earlier}
+        parts = [part for by_task in by_kind.values() for segments in by_task.values() for part in segments]
+        self._seen.save(self.connection, parts)
+        names = iter(self._seen.names)
+        for kind, by_task in by_kind.items():
+            self.stored[kind] = {task: list(islice(names, len(segments))) for task, segments in by_task.items()}
 
 
 class SqlStreamShards:

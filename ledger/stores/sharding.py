@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.records import Topic
 from ...schemas.tasks import TaskKey
-from ...stages.score.spans import Span
+from ...stages.score.offset_ranges import OffsetRange
 from ..database.tables import extracted, partitions, parts, shards, streams
 
 EMPTY_STATE = json.dumps(
@@ -24,8 +24,8 @@ EMPTY_STATE = json.dumps(
 )
 
 
-def read_spans(stored: str) -> list[Span]:
-    return [Span(kind, TaskKey(task), *rest) for kind, task, *rest in json.loads(stored)]
+def read_ranges(stored: str) -> list[OffsetRange]:
+    return [OffsetRange(kind, TaskKey(task), *rest) for kind, task, *rest in json.loads(stored)]
 
 
 def layout(connection: Connection, only: str | None = None) -> dict[str, list[tuple[Shard, int]]]:
@@ -98,7 +98,7 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
 
     ends = [_done_until(json.loads(row.committed), json.loads(row.done)) for row in old]
     committed = {name: min(each.get(name, 0) for each in ends) for name in ends[0]}
-    spans = {span[:-1]: span.rows for row in old for span in read_spans(row.spans)}
+    ranges = {offset_range[:-1]: offset_range.rows for row in old for offset_range in read_ranges(row.spans)}
     connection.execute(shards.delete().where(ours))
     add_shards(connection, stream, count, old[0].slot, json.dumps(committed))
     recent = _in_turn([state["recent"] for state in states])
@@ -114,7 +114,7 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
         tracked = {"tracker": trackers[number], "next_silence": due}
         values = {
             "state": json.dumps(states[0] | own | {"recent": copies(recent), "linked": linked} | tracked),
-            "spans": json.dumps([[*span, rows * len(old) // count] for span, rows in spans.items()]),
+            "spans": json.dumps([[*offset_range, rows * len(old) // count] for offset_range, rows in ranges.items()]),
         }
         connection.execute(shards.update().where(ours, shards.c.number == number), values)
 
@@ -124,14 +124,17 @@ def _divided_trackers(connection: Connection, stream: str, names: Sequence[str],
     from ...learning.events.tracker import Tracker
     from .parts import Parts
 
-    whole = Tracker.joined((old := Parts(stream, names)).load(connection))
+    old = Parts(stream, names)
+    whole = Tracker.joined(old.load(connection))
     old.save(connection, [])
-    own = (whole.keeping(whole.series["source"] % count == number) for number in range(count))
-    return [Parts(stream, []).save(connection, [each]) for each in own]
+    divided = [Parts(stream, []) for _ in range(count)]
+    for number, of_shard in enumerate(divided):
+        of_shard.save(connection, [whole.keeping(whole.series["source"] % count == number)])
+    return [of_shard.names for of_shard in divided]
 
 
 def _done_until(committed: dict[str, int], done: dict[str, list[list[int]]]) -> dict[str, int]:
-    return committed | {name: spans[0][1] for name, spans in done.items() if spans[0][0] <= committed.get(name, 0)}
+    return committed | {name: ranges[0][1] for name, ranges in done.items() if ranges[0][0] <= committed.get(name, 0)}
 
 
 def _in_turn(names: Sequence[list[str]]) -> list[str]:
@@ -148,7 +151,9 @@ def _copies(connection: Connection, stream: str, names: Sequence[str]) -> list[s
     return copies
 
 
-def owed_spans(connection: Connection) -> list[tuple[str, Span]]:
+def owed_ranges(connection: Connection) -> list[tuple[str, OffsetRange]]:
     """Each with its stream."""
     query = sql.select(shards.c.stream, shards.c.spans).where(shards.c.spans != "[]")
-    return [(stream, span) for stream, spans in connection.execute(query) for span in read_spans(spans)]
+    return [
+        (stream, offset_range) for stream, ranges in connection.execute(query) for offset_range in read_ranges(ranges)
+    ]

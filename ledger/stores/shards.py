@@ -20,7 +20,7 @@ from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.tasks import TaskKey
 from ...stages.edits.rules import Rules
 from ...stages.ports import ChunkStore, ColumnStore, LabelStore, ShardOutput, StoredShard, StreamView
-from ...stages.score.spans import Span
+from ...stages.score.offset_ranges import OffsetRange
 from ..database.rows import is_in
 from ..database.tables import labels, shards, streams, versions
 from ..ledger import Ledger
@@ -33,7 +33,7 @@ from .labels import SqlLabels
 from .memory import MemoryBudget
 from .outbox import OutboxEntry
 from .shard_rows import ShardRow
-from .sharding import read_spans
+from .sharding import read_ranges
 from .versions import LoadedModels
 
 _Result = TypeVar("_Result")
@@ -147,20 +147,21 @@ class SqlShards:
         ]
         if not due:
             return 0
+        recent_bytes = 0
         with self._ledger.database.writing() as connection:
             locked = {shard: stored for shard in sorted(due) if (stored := self._lock(connection, shard))}
             for shard, stored in locked.items():
                 stored.progress.advance(positions[shard])
-                stored.save(with_recent=True)
+                recent_bytes += stored.save(with_recent=True)
         self._cache |= locked
-        return sum(stored.recent_written for stored in locked.values())
+        return recent_bytes
 
-    def owed(self, wanted: Collection[Shard]) -> dict[Shard, tuple[list[Span], Collection[TaskKey]]]:
+    def owed(self, wanted: Collection[Shard]) -> dict[Shard, tuple[list[OffsetRange], Collection[TaskKey]]]:
         ours = {(shard.stream, shard.number, shard.generation): shard for shard in wanted}
         query = sql.select(shards.c.stream, shards.c.number, shards.c.generation, shards.c.spans)
         with self._ledger.database.reading() as connection:
             return {
-                shard: (read_spans(row.spans), self._view(shard.stream).refresh(connection).model.tasks)
+                shard: (read_ranges(row.spans), self._view(shard.stream).refresh(connection).model.tasks)
                 for row in connection.execute(query.where(shards.c.spans != "[]")).all()
                 if (shard := ours.get(tuple(row[:3])))
             }

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...labeling.classes import classes_of
-from ...labeling.kinds import kind_of
-from ...labeling.stats import Histogram
+from ...labeling.kinds import task_kind
+from ...labeling.stats.record import Histogram
 from ...ledger.queries.totals import Outcome
 from ...schemas.label_sets import NONE_OF_THESE, members
 from ..overview import StreamOverview
@@ -24,7 +24,7 @@ class TaskClasses:
 
 def classes_by_task(outcomes: Sequence[Outcome], stream: StreamOverview) -> dict[str, TaskClasses]:
     kinds = {
-        task: kind_of(classes_of(task, stream.stats, stream.settings)) for task in {each.task for each in outcomes}
+        task: task_kind(classes_of(task, stream.stats, stream.settings)) for task in {each.task for each in outcomes}
     }
     named = [(each, (text := kinds[each.task].current_text)(each.label), text(each.predicted)) for each in outcomes]
     tasks: dict[str, TaskClasses] = {}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...labeling import budget, requests
+from ...labeling import requests
 from ...labeling.classes import LATEST, Naming
 from ...labeling.history import Act, Entry, Period, Sample, latest_votes, with_vote
 from ...labeling.kinds import TaskKind
@@ -73,12 +73,11 @@ def apply_replies(work: StreamWork, replies: Sequence[Reply]) -> list[tuple[Repl
             _count_periods(work, vote)
             waits += [] if latest_votes(before) else [max(vote.given[0] - request.requested_at, 0)]
     update.save()
-    counts = stats.requests.plus(answers=applied, repeated_answers=len(replies) - len(refused) - applied)
-    stats.requests = counts.but(vendor_seconds=counts.vendor_seconds.observed(waits))
+    stats.requests = stats.requests.answers_taken(applied, repeated=len(replies) - len(refused) - applied, waits=waits)
     if applied:
         cleared = sum(request.status != "pending" for request in were_open)
-        stats.pace = stats.pace.plus(cleared=cleared).but(last_answer_at=work.now, silent=False)
-    stats.pace = budget.follow_vendor(stats.pace, stats.requests.pending, work.now)
+        stats.pace = stats.pace.vendor_answered(cleared, work.now)
+    stats.pace = stats.pace.following_vendor(stats.requests.pending, work.now)
     return refused
 
 
@@ -125,9 +124,9 @@ def _within_stretch(reply: Reply, request: Request, sample: Sample) -> list[Name
 def _count_periods(work: StreamWork, vote: Entry) -> None:
     counts = work.stats.periods
     if vote.periods:
-        work.stats.periods = counts.plus(answers=1, drawn=len(vote.periods)).but(plain_answers=0)
+        work.stats.periods = counts.answered_with_periods(len(vote.periods))
     elif vote.target is not None and work.settings.shown_each_way:
-        work.stats.periods = counts.plus(plain_answers=1)
+        work.stats.periods = counts.answered_plainly()
 
 
 def expire(work: StreamWork, until: float) -> None:
@@ -138,7 +137,7 @@ def expire(work: StreamWork, until: float) -> None:
             history = update.change(key).history
             requests.expire(update.requests[key], history)
         update.save()
-        work.stats.pace = budget.after_expiry(work.stats.pace, [each.requested_at for each in update.requests.values()])
+        work.stats.pace = work.stats.pace.requests_expired([each.requested_at for each in update.requests.values()])
 
 
 def _read(work: StreamWork, update: LabelUpdate, reply: Reply) -> tuple[Request, Said] | None:

@@ -9,7 +9,8 @@ import numpy as np
 from ...labeling.audits import target_is_met
 from ...labeling.budget import Caps
 from ...labeling.kinds import TaskKind
-from ...labeling.stats import LastPick, StreamStats
+from ...labeling.stats import StreamStats
+from ...labeling.stats.decide import LastPick
 from ...labeling.targets import Target
 from ...learning.graph.context import BELIEF, PRIOR
 from ...learning.models.model import Model
@@ -106,7 +107,7 @@ def pick_is_due(stats: StreamStats, caps: Caps, *, fitting: bool) -> bool:
     if stats.intake.batches != last.batches:
         # An urgent fit may bring a first model for a new recipe.
         return not fitting or (version > 0 and not stats.backlog.urgent)
-    closed = requests.requested - requests.pending
+    closed = requests.closed
     return not fitting and (version != last.version or closed != last.closed or stats.picking.held_by is not None)
 
 
@@ -138,7 +139,7 @@ class Decider:
         note_levels(self.work, candidates, scores)
         skips = self._likely_skips(scores)
         met = target_is_met(stats, settings.target_accuracy, settings.votes)
-        stats.picking = stats.picking.but(target_met=settings.target_accuracy if met else None)
+        stats.picking = stats.picking.target_checked(settings.target_accuracy, is_met=met)
         while True:
             plan = plan_round(
                 pool, scores, pool.free & unlike, caps, stats, settings, paced=self.paced, likely_skips=skips
@@ -162,11 +163,11 @@ class Decider:
             samples=stats.intake.samples,
             batches=stats.intake.batches,
             version=model.version,
-            closed=stats.requests.requested - stats.requests.pending,
+            closed=stats.requests.closed,
             bought=min(last.bought + len(rows), len(pool)) if cut_short else 0,
             wanted=len(rows) > len(picks.get(AUDIT, ())),
         )
-        stats.picking = stats.picking.but(held_by=held_by, last_pick=this, candidates=int(pool.free.sum()))
+        stats.picking = stats.picking.picked(this, held_by, int(pool.free.sum()))
         samples = {why: _picked(candidates, scores, own) for why, own in picks.items() if len(own)}
         return Picks(samples, model, _confidence_offsets(scores, plan, picks.get(AUDIT, no_indices())))
 

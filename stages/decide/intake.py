@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from ...labeling.classes import Naming
 from ...labeling.history import Act, Entry, History, Sample, with_publication
 from ...labeling.names import is_measurement, not_classes, split
-from ...labeling.stats import added
+from ...labeling.stats.record import added
 from ...labeling.targets import Target
 from ...learning.data.validation import add_widths
 from ...learning.selection.candidate_pool import Status
@@ -24,9 +24,6 @@ from ..label_update import LabelUpdate, label_covered, samples_of
 from ..score.state import Shortlist
 from ..work import StreamWork
 
-_BATCHES_KEPT = 100
-"""Shards commit within seconds of each other."""
-_RECENT_SAMPLES = 1_000
 _Given = tuple[str, str, int]
 """A task, a label as it was published, and the edition of its names."""
 
@@ -48,43 +45,33 @@ def take_shortlists(work: StreamWork) -> bool:
         for samples in (*shortlist.candidates, *shortlist.labelled):
             _meet_outside_classes(work, samples)
     if taken:
-        work.stats.intake = work.stats.intake.plus(intakes=1)
+        work.stats.intake = work.stats.intake.shortlists_taken()
         work.count_candidates()
     return taken
 
 
 def _count(work: StreamWork, shortlist: Shortlist) -> None:
-    stats, shared = work.stats, shortlist.shared_batches
-    latest = dict.fromkeys([*stats.intake.latest_batches, *shared])
-    stats.intake = stats.intake.plus(
-        samples=shortlist.samples,
-        labelled_samples=shortlist.labelled_samples,
-        reextracted_samples=shortlist.reextracted,
-        repeated_samples=shortlist.repeats,
-        unpredicted_samples=shortlist.unpredicted,
-        predicted_samples=shortlist.predicted,
-        unknown_samples=shortlist.unknown,
-        batches=shortlist.batches,
-        split_batches=len(stats.intake.latest_batches) + len(shared) - len(latest),
-    ).but(
-        latest_batches=list(latest)[-max(_BATCHES_KEPT, len(shared)) :],
-        last_batch_at=work.now if shortlist.batches else stats.intake.last_batch_at,
-        step_seconds=stats.intake.step_seconds.observed(shortlist.seconds),
+    stats = work.stats
+    intake = stats.intake.samples_arrived(
+        shortlist.samples,
+        labelled=shortlist.labelled_samples,
+        reextracted=shortlist.reextracted,
+        repeated=shortlist.repeats,
     )
-    if shortlist.predicted:
-        weight = shortlist.predicted / min(stats.intake.predicted_samples, shortlist.predicted + _RECENT_SAMPLES)
-        change = weight * (shortlist.unknown / shortlist.predicted - stats.intake.unknown_share)
-        stats.intake = stats.intake.plus(unknown_share=change)
+    intake = intake.batches_arrived(shortlist.batches, shortlist.shared_batches, shortlist.seconds, work.now)
+    stats.intake = intake.predictions_made(
+        shortlist.predicted, unknown=shortlist.unknown, unpredicted=shortlist.unpredicted
+    )
     stats.dead_letters = added(stats.dead_letters, shortlist.dead_letters)
     if shortlist.samples:
-        stats.controls = stats.controls.but(removed=False)
+        stats.controls = stats.controls.stream_revived()
 
 
 def _add_candidates(work: StreamWork, shortlist: Shortlist) -> None:
     before, pool = work.widths, work.candidates.pool
     counts = {task: dict(own) for task, own in work.stats.intake.widths.items()}
     add_widths(counts, shortlist.widths, work.final_widths)
-    work.stats.intake = work.stats.intake.but(widths=counts)
+    work.stats.intake = work.stats.intake.widths_counted(counts)
     widths = work.widths
     if any(before.get(task, width) != width for task, width in widths.items()):
         # Samples that were asked about at the wrong width may come again at the right one.
@@ -162,7 +149,7 @@ def _take_labelled(
     update.add_features(samples)
     update.save()
     work.refuse(refused)
-    work.stats.intake = work.stats.intake.plus(labelled_samples=repaid)
+    work.stats.intake = work.stats.intake.labelled_for_free(repaid)
     work.candidates.pool.mark(np.array(list(update.samples), np.int64), Status.LABELLED)
 
 

@@ -11,7 +11,7 @@ from ...labeling.messages import RequestWriter
 from ...labeling.requests import TIE_BREAK, Request, open_tie_break
 from ...labeling.sharing import Shares
 from ...labeling.spending import DAY, Claim, Demand
-from ...labeling.stats import Audit, added
+from ...labeling.stats.audits import Audit
 from ...learning.selection.candidates import Candidates
 from ...learning.selection.strategies.protocol import Strategy
 from ...schemas.arrays import Keys, Mask
@@ -53,10 +53,10 @@ def buy(work: StreamWork, decider: Decider, strategy: Strategy, shares: Shares, 
         _ask(work, decider.pick(strategy, caps, work.requests.newest_open_keys(), taken))
     elif pick_is_due(stats, {}, fitting=False):
         held_by = next((cap for cap, left in caps.items() if not left), stats.picking.held_by)
-        stats.picking, waits = stats.picking.but(held_by=held_by), all(caps.values())
+        stats.picking, waits = stats.picking.held(held_by), all(caps.values())
     if stats.purchases is not before.purchases:
-        stats.pace = stats.pace.but(cleared=0)
-    stats.pace = budget.follow_vendor(stats.pace, stats.requests.pending, work.now)
+        stats.pace = stats.pace.requests_opened()
+    stats.pace = stats.pace.following_vendor(stats.requests.pending, work.now)
     own_caps = less_bought(spending.of_stream(work.name, settings)).values()
     most = max(min([stats.picking.candidates * settings.votes, *own_caps]), 0)
     work.spending.demand = _demand(work, most, waits=waits)
@@ -88,10 +88,9 @@ def open_requests(
         sample.price = None if request.price is None else (sample.price or 0) + request.price * request.votes_wanted
         paid[request.requested_at - request.requested_at % DAY, request.price] += request.votes_wanted
     for (day, price), labels in paid.items():
-        priced = labels * (price is not None)
-        stats.purchases = stats.purchases.plus(spent=labels, priced=priced, cost=labels * (price or 0))
+        stats.purchases = stats.purchases.paid(labels, price)
         work.spending.pay(day, labels, labels * (price or 0), capped=not recovered)
-    stats.purchases = stats.purchases.but(reasons=added(stats.purchases.reasons, Counter(each.reason for each in new)))
+    stats.purchases = stats.purchases.opened(request.reason for request in new)
     if not recovered:
         writer = RequestWriter(work.name, stats, work.settings)
         for key in (each.key for each in new):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...labeling.audit_pace import watching
-from ...labeling.stats import Levels
+from ...labeling.stats.audits import Levels
 from ...learning.models.scores import Scores
 from ...learning.selection.candidates import Candidates
 from ..work import StreamWork
@@ -21,7 +21,7 @@ def note_levels(work: StreamWork, candidates: Candidates, scores: Scores) -> Non
     weights[np.isnan(doubt)] = 0
     latest = weights * (candidates.seen_at >= stats.intake.samples - _LATEST_SAMPLES)
     if scores.model.version != last.version and latest.any():
-        stats.intake = stats.intake.but(unknown_share=float(np.average(scores.unknown, weights=latest)))
+        stats.intake = stats.intake.unknown_share_measured(float(np.average(scores.unknown, weights=latest)))
     has_arrived = candidates.seen_at >= last.samples
     if (new := weights * has_arrived).any():
         is_of_new_source = ~np.isin(candidates.rows.sources, candidates.rows.sources[~has_arrived])

@@ -62,7 +62,7 @@ def _prepare(work: StreamWork) -> None:
 def _apply(work: StreamWork, edit: Edit, *, sent: bool) -> None:
     edit = edit.model_copy(update={"number": max(edit.number, work.stats.controls.edition + 1)})
     work.journal.add(edit, sent=sent)
-    work.stats.controls = work.stats.controls.but(edition=edit.number)
+    work.stats.controls = work.stats.controls.edited(edit.number)
     match change := edit.change:
         case ClassChange():
             classes.apply(work, edit, change)
@@ -79,7 +79,7 @@ def _apply(work: StreamWork, edit: Edit, *, sent: bool) -> None:
         case Removal():
             removal.apply(work, change)
         case Pause():
-            work.stats.controls = work.stats.controls.but(paused=change.paused)
+            work.stats.controls = work.stats.controls.with_pause(change.paused)
         case Rollback():
             controls.apply_rollback(work, change)
         case Promotion():

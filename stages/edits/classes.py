@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import TypeAdapter, ValidationError
 
 from ...labeling.names import Spellings
-from ...labeling.stats import Audit
+from ...labeling.stats.audits import Audit
 from ...labeling.targets import ClassId
 from ...schemas.edits import ClassChange, Edit
 from ...schemas.errors import LabelsieveError

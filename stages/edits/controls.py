@@ -4,7 +4,7 @@ import logging
 
 from ...schemas.edits import Promotion, Rollback
 from ...schemas.errors import LabelsieveError
-from ..score.spans import with_all
+from ..score.offset_ranges import with_all
 from ..train.versions import serve_again
 from ..work import StreamWork
 
@@ -29,7 +29,8 @@ def resume(work: StreamWork) -> tuple[list[Rollback], bool]:
 def apply_rollback(work: StreamWork, change: Rollback) -> None:
     stats = work.stats
     if change.version is None:
-        was_pinned, stats.controls = stats.controls.pinned, stats.controls.but(pinned=None)
+        was_pinned = stats.controls.pinned
+        stats.controls = stats.controls.rollback_ended()
         # The newest version is the one that was rolled back, so it serves again only if there is nothing to learn.
         if stats.backlog.unfitted or stats.backlog.urgent:
             work.fit_soon()
@@ -38,7 +39,7 @@ def apply_rollback(work: StreamWork, change: Rollback) -> None:
     elif kept := [number for number in work.versions.kept() if number <= change.version]:
         # A restored ledger lacks the weights that were fitted since its backup.
         serve_again(work, kept[-1])
-        stats.controls = stats.controls.but(pinned=work.versions.note(kept[-1]).get("weights_of", kept[-1]))
+        stats.controls = stats.controls.rolled_back(work.versions.note(kept[-1]).get("weights_of", kept[-1]))
     else:
         _log.warning("stream %r: the rollback to version %d ends, as its weights are lost", work.name, change.version)
 
@@ -52,8 +53,8 @@ def promote(work: StreamWork, version: int) -> tuple[list[Promotion], bool]:
 
 def apply_promotion(work: StreamWork, change: Promotion) -> None:
     stats = work.stats
-    stats.controls = stats.controls.but(pinned=None)
-    stats.review = stats.review.but(kept_back=None)
+    stats.controls = stats.controls.rollback_ended()
+    stats.review = stats.review.promoted()
     if change.version not in work.versions.kept():
         # A restored ledger lacks its weights, and fits their like again.
         work.note_removal(must_serve=True)
@@ -71,4 +72,4 @@ def apply_backfill(work: StreamWork) -> None:
     if 0 < (serving := work.stats.controls.serving) < work.versions.last_number():
         serve_again(work, serving)
     for shard in work.shards.lock():
-        shard.spans = with_all(shard.spans, "backfill", shard.progress.ends())
+        shard.owed_ranges = with_all(shard.owed_ranges, "backfill", shard.progress.ends())

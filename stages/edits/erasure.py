@@ -86,7 +86,7 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
     trained |= _drop_from_training(work, keys, _drop_context(work, neighbours))
     if trained:
         # A version's weights can hold rows that it was fitted on.
-        work.stats.backlog = work.stats.backlog.but(relearn=True, prune_weights=True)
+        work.stats.backlog = work.stats.backlog.learnt_samples_erased()
     redaction = Redaction(work.name, change)
 
     def redacted(message: Message) -> Message | None:

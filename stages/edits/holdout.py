@@ -59,7 +59,7 @@ def apply(work: StreamWork, edit: Edit, change: Holdout) -> None:
         )
     update.save()
     if was_learnt:
-        work.stats.backlog = work.stats.backlog.but(relearn=True)
+        work.stats.backlog = work.stats.backlog.labels_withdrawn()
     work.note_removal()
 
 

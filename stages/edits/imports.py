@@ -21,7 +21,7 @@ from ...schemas.errors import BadRecord, LabelsieveError
 from ...schemas.identity import text_key
 from ...schemas.label_sets import is_set
 from ..label_update import LabelUpdate, samples_of
-from ..score.spans import with_all
+from ..score.offset_ranges import with_all
 from ..work import StreamWork
 from .chunks import in_chunks
 from .remembered import remembered
@@ -96,7 +96,7 @@ def apply(work: StreamWork, edit: Edit, change: Import | Holdout) -> None:
     for candidates in held:
         update.add_features(candidates)
     update.save()
-    work.stats.intake = work.stats.intake.plus(labelled_samples=len(new))
+    work.stats.intake = work.stats.intake.labelled_for_free(len(new))
     _find_features(work, new)
     work.fit_soon()
 
@@ -165,4 +165,4 @@ def _find_features(work: StreamWork, keys: Keys) -> None:
     if len(np.setdiff1d(keys, pool.all.rows.keys) if len(pool) else keys):
         work.expect_features()
         for shard in work.shards.lock():
-            shard.spans = with_all(shard.spans, "labelled", shard.progress.ends())
+            shard.owed_ranges = with_all(shard.owed_ranges, "labelled", shard.progress.ends())

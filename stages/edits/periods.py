@@ -14,7 +14,7 @@ from ...schemas.edits import Edit, ImportedPeriod, PeriodImport
 from ...schemas.errors import BadRecord, LabelsieveError
 from ...schemas.identity import text_key
 from ..label_update import LabelUpdate
-from ..score.spans import with_all
+from ..score.offset_ranges import with_all
 from ..work import StreamWork
 from . import imports
 from .chunks import in_chunks
@@ -75,7 +75,7 @@ def apply(work: StreamWork, edit: Edit, change: PeriodImport) -> None:
     update.save()
     work.expect_features()
     for shard in work.shards.lock():
-        shard.spans = with_all(shard.spans, "labelled", shard.progress.ends())
+        shard.owed_ranges = with_all(shard.owed_ranges, "labelled", shard.progress.ends())
     work.fit_soon()
 
 

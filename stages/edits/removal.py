@@ -4,7 +4,8 @@ import numpy as np
 
 from ...labeling.history import AUDIT, BOUGHT
 from ...labeling.spending import Demand
-from ...labeling.stats import Backlog, Review, SensorState
+from ...labeling.stats.extract import SensorState
+from ...labeling.stats.train import Backlog, Review
 from ...learning.data.rows import Rows
 from ...learning.training.state import TrainState
 from ...schemas.arrays import Mask
@@ -41,18 +42,17 @@ def apply(work: StreamWork, change: Removal) -> None:
     work.chunks.rewrite(KeptSamples, lambda chunk: ~removed(chunk.samples.rows))
     if task in (None, DEFAULT_TASK):
         work.chunks.rewrite(KeptReadings, lambda chunk: np.zeros(len(chunk.times), bool))
-        stats.periods = stats.periods.but(without_readings=0)
+        stats.periods = stats.periods.lacking_readings(0)
     for shard in work.shards.lock():
         for key in [key for key in shard.state.seen.latest if not stays(key)]:
             shard.state.seen.forget(key)
         shard.state.widths = {key: counts for key, counts in shard.state.widths.items() if stays(key)}
-        shard.spans = [span for span in shard.spans if stays(span.task)]
+        shard.owed_ranges = [offset_range for offset_range in shard.owed_ranges if stays(offset_range.task)]
     end_events(work, lambda series: (series["task"] == text_key(task or "")) | (task is None))
     work.columns.change(lambda known: known.without([key for key in known.by_task if not stays(key)]))
-    stats.intake = stats.intake.but(widths={key: counts for key, counts in stats.intake.widths.items() if stays(key)})
-    stats.training = stats.training.but(
-        final_widths={key: n for key, n in stats.training.final_widths.items() if stays(key)}
-    )
+    removed_tasks = {key for key in (*stats.intake.widths, *stats.training.final_widths) if not stays(key)}
+    stats.intake = stats.intake.tasks_removed(removed_tasks)
+    stats.training = stats.training.tasks_removed(removed_tasks)
     stats.classes = {name: table for name, table in stats.classes.items() if stays(TaskKey(name))}
     work.note_removal(must_serve=True)
     if task is None:
@@ -69,10 +69,8 @@ def _remove_stream(work: StreamWork) -> None:
     work.versions.save_training(TrainState())
     work.versions.prune(work.versions.kept())
     work.spending.demand = Demand()
-    stats.training = stats.training.but(
-        model_version=0, human_labels=0, pseudo_labels=0, fit_error=None, drifting=False
-    )
-    stats.controls = stats.controls.but(serving=0, pinned=None, removed=True)
+    stats.training = stats.training.stream_removed()
+    stats.controls = stats.controls.stream_removed()
     work.erase_sources()
     stats.review, stats.sensor = Review(), SensorState(counts_before=stats.readings)
-    stats.intake, stats.backlog = stats.intake.but(offered_at_start=0), Backlog()
+    stats.intake, stats.backlog = stats.intake.stream_removed(), Backlog()

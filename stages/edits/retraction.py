@@ -46,7 +46,7 @@ def propose(work: StreamWork, annotator: str | None, keys: Collection[int] | Non
 def apply(work: StreamWork, edit: Edit, change: Retraction) -> None:
     stats, update = work.stats, LabelUpdate(work, {text_key(row.id) for row in change.labels})
     if len(change.labels) > _RELEARN_SHARE * stats.labels:
-        stats.backlog = stats.backlog.but(relearn=True)
+        stats.backlog = stats.backlog.labels_withdrawn()
     for row in change.labels:
         if (key := text_key(row.id)) not in update.samples:
             work.expect_features()
@@ -57,7 +57,7 @@ def apply(work: StreamWork, edit: Edit, change: Retraction) -> None:
         entry = Entry(row.act, target, row.annotator, row.given, row.given[0], row.edition)
         sample.history = with_retraction(sample.history, entry, edit.number, edit.at)
     update.save()
-    stats.requests = stats.requests.plus(retracted_answers=sum(row.act == Act.VOTE for row in change.labels))
+    stats.requests = stats.requests.answers_retracted(sum(row.act == Act.VOTE for row in change.labels))
     work.note_removal()
 
 

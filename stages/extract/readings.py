@@ -11,7 +11,7 @@ from ...features.sensor.cutter import Cutter
 from ...features.sensor.recording import Recording
 from ...features.sensor.recording_tags import first_in_recipe
 from ...features.sensor.samples import Describer
-from ...labeling.stats import SensorState
+from ...labeling.stats.extract import SensorState
 from ...schemas.elements import Heartbeat, RawReadings
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.identity import text_key
@@ -272,8 +272,7 @@ class StreamReadings:
         work.sources.put(each.to_stored() for each in saved if each.name not in self._dropped)
         work.sources.delete([text_key(each.name) for each in saved if each.name in self._dropped])
         work.stats.readings = totals
-        if work.stats.sensor.first_step is None:
-            work.stats.sensor = work.stats.sensor.but(first_step=totals.step)
+        work.stats.sensor = work.stats.sensor.step_measured(totals.step)
         return later
 
 

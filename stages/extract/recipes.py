@@ -10,7 +10,7 @@ import numpy as np
 from ...features.sensor.recording import Recording
 from ...features.sensor.samples import channels_name, extractor_name
 from ...features.sensor.sketch import Sketch
-from ...labeling.stats import SensorState
+from ...labeling.stats.extract import SensorState
 from ...schemas import limits
 from ...schemas.extract_settings import Recipe, SensorSettings
 from ...schemas.extraction import window_seconds
@@ -68,39 +68,40 @@ class ChannelTally:
 
 
 def settle_recipe(work: StreamWork, settings: SensorSettings, tally: ChannelTally) -> SensorState:
-    """Store the stream's recipe, and return what was stored."""
-    state = work.stats.sensor
-    is_in_use = bool(work.stats.labels or work.stats.requests.pending)
-    if settings.channels:
-        channels: Sequence[str] = settings.channels
-        is_final = True
-    elif state.recipe and (state.is_final or is_in_use):
-        channels, is_final = state.recipe.channels, True
-    else:
-        windows = Counter(state.windows_by_channel) + tally.unsaved
-        kept = dict(windows.most_common(2 * limits.CHANNELS))
-        side_by_side = tally.side_by_side().union(state.side_by_side).intersection(kept)
-        state = state.but(
-            windows_by_channel={name: count for name, count in windows.items() if name in kept},
-            side_by_side=tuple(sorted(side_by_side)),
-        )
-        channels = (is_in_use and _labelled_channels(work, windows)) or _commonest_channels(windows, side_by_side)
-        is_final = is_in_use or max(windows.values(), default=0) >= _ENOUGH_WINDOWS
+    """Store the stream's recipe, and return what was stored. Labelled readings are cut anew if it has changed."""
+    before, channels, is_final = _choose_channels(work, settings, tally)
     if not channels:
-        return state
-    if is_final:
-        state = state.but(windows_by_channel={}, side_by_side=())
+        return before
     recipe = settings.recipe(channels)
-    grids = tuple(dict.fromkeys([*state.grids, (recipe.window, recipe.hop)]))
-    # A stream of format 3 has labels and no recipe, and only its extractors and its grid tell what that was.
-    is_other = grids != state.grids or all(task.extractor != extractor_name(recipe) for task in work.widths)
-    has_changed = state.recipe != recipe and (state.recipe is not None or is_other)
-    if state.recipe and has_changed:
-        state = state.but(counts_before=work.stats.readings)
-    work.stats.sensor = state.but(recipe=recipe, is_final=is_final, grids=grids)
+    work.stats.sensor = before.recipe_settled(recipe, work.stats.readings, is_final=is_final)
+    if before.recipe:
+        has_changed = before.recipe != recipe
+    else:
+        # A stream of format 3 has labels and no recipe, and only its extractors and its grid tell what that was.
+        is_new_extractor = all(task.extractor != extractor_name(recipe) for task in work.widths)
+        has_changed = work.stats.sensor.grids != before.grids or is_new_extractor
     if has_changed:
         cut_anew(work, recipe)
     return work.stats.sensor
+
+
+def _choose_channels(
+    work: StreamWork, settings: SensorSettings, tally: ChannelTally
+) -> tuple[SensorState, Sequence[str], bool]:
+    """Return the state with the tally added to it, the recipe's channels, and whether those are final."""
+    state = work.stats.sensor
+    if settings.channels:
+        return state, settings.channels, True
+    is_in_use = bool(work.stats.labels or work.stats.requests.pending)
+    if state.recipe and (state.is_final or is_in_use):
+        return state, state.recipe.channels, True
+    windows = Counter(state.windows_by_channel) + tally.unsaved
+    kept = dict(windows.most_common(2 * limits.CHANNELS))
+    side_by_side = tally.side_by_side().union(state.side_by_side).intersection(kept)
+    state = state.channels_counted({name: count for name, count in windows.items() if name in kept}, side_by_side)
+    labelled_channels = _labelled_channels(work, windows) if is_in_use else None
+    is_final = is_in_use or max(windows.values(), default=0) >= _ENOUGH_WINDOWS
+    return state, labelled_channels or _commonest_channels(windows, side_by_side), is_final
 
 
 def awaits_first_model(work: StreamWork) -> bool:

@@ -202,7 +202,7 @@ class ExtractStage:
 
 
 def _note(work: StreamWork, frames: int, letters: Sequence[DeadLetter]) -> None:
-    work.stats.intake = work.stats.intake.plus(frames=frames)
+    work.stats.intake = work.stats.intake.frames_read(frames)
     work.refuse([work.journal.rules().redacted(letter) for letter in letters])
 
 
@@ -210,7 +210,7 @@ def _add_text_fields(work: StreamWork, names: set[str]) -> list[str]:
     """Store the names for `status`, and return those that are new."""
     known = work.stats.sensor.text_fields
     new = sorted(names.difference(known))[: MOST_NAMES - len(known)]
-    work.stats.sensor = work.stats.sensor.but(text_fields=(*known, *new))
+    work.stats.sensor = work.stats.sensor.text_fields_met(new)
     return new
 
 

@@ -107,7 +107,7 @@ def _in_groups(chunks: Iterable[_Chunk]) -> Iterator[list[_Chunk]]:
 def count_without_readings(work: StreamWork) -> int:
     """Note and return how many labelled periods have no readings from which this recipe could cut a window."""
     missing = work.chunks.periods_without_readings(work.stats.periods.without_channels)
-    work.stats.periods = work.stats.periods.but(without_readings=missing)
+    work.stats.periods = work.stats.periods.lacking_readings(missing)
     return missing
 
 

@@ -43,7 +43,7 @@ def cut_anew(work: StreamWork, recipe: Recipe) -> None:
             samples = work.journal.rules().without_erased(to_samples(table)[0])
             if len(samples):
                 _label(work, source, samples)
-    work.stats.periods = work.stats.periods.but(without_channels=tuple(sorted(with_readings - with_channels)))
+    work.stats.periods = work.stats.periods.lacking_channels(sorted(with_readings - with_channels))
     missing = count_without_readings(work)
     work.fit_soon()
     if missing:
@@ -84,7 +84,7 @@ def _label(work: StreamWork, source: str, samples: Samples) -> None:
     [(task, features)] = rows.features.items()
     counts = {each: dict(own) for each, own in work.stats.intake.widths.items()}
     add_widths(counts, {task: {features.shape[1]: len(rows)}}, work.final_widths)
-    work.stats.intake = work.stats.intake.but(widths=counts)
+    work.stats.intake = work.stats.intake.widths_counted(counts)
 
     ones, seen_at = np.ones(len(rows), np.float32), _seen_at(work, source, rows)
     fields = {"source": samples["source"], "uri": samples["uri"], "text": pa.nulls(len(rows), pa.string())}

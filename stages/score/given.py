@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...labeling.classes import LATEST, Classes, Naming
-from ...labeling.kinds import TaskKind, kind_of
-from ...labeling.stats import ClassTable
+from ...labeling.kinds import TaskKind, task_kind
+from ...labeling.stats.classes import ClassTable
 from ...labeling.targets import Target
 from ...learning.graph.graph import Graph
 from ...learning.models.model import Model
@@ -99,4 +99,4 @@ def _published(given: Samples, kind: TaskKind, edition: int) -> Sequence[Target 
 
 
 def _kind_with(names: Sequence[str], *, multi_label: bool) -> TaskKind:
-    return kind_of(Classes(ClassTable(), names, multi_label))
+    return task_kind(Classes(ClassTable(), names, multi_label))

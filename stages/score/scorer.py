@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...labeling.classes import LATEST, classes_of
-from ...labeling.kinds import kind_of
+from ...labeling.kinds import task_kind
 from ...learning.columns.stream_columns import StreamColumns, Widths
 from ...learning.data import validation
 from ...learning.data.rows import Rows
@@ -95,7 +95,7 @@ class Scorer:
         self.shortlist = Shortlist()
         self._final = final_widths(self.model, self.settings)
         self._columns = stream.columns.read()
-        self._kinds = cache(lambda task: kind_of(classes_of(task, self.stats, self.settings)))
+        self._kinds = cache(lambda task: task_kind(classes_of(task, self.stats, self.settings)))
         if state.intake != self.stats.intake.intakes:
             state.hot = state.offered > min(self.settings.pool_rows / shards, state.room)
             state.intake, state.offered = self.stats.intake.intakes, 0

@@ -21,8 +21,8 @@ from ...schemas.identity import text_keys
 from ...schemas.records import DeadLetter
 from ...schemas.samples import Fault, Samples, concat, rows_by_task, widths
 from ..ports import ShardOutput, StoredShard, StreamView
+from .offset_ranges import OffsetRange, add_range, with_widths
 from .scorer import BatchScores, Scorer
-from .spans import Span, add_span, with_widths
 
 _ROWS_TOGETHER = 8_192
 _BYTES_TOGETHER = 8 * 2**20
@@ -51,17 +51,21 @@ class ShardWork:
             self.outputs.letters += [letter for piece in pieces for letter in piece.rejects]
             self.outputs.letters += self._score(pieces, samples)
 
-    def serve(self, due: Sequence[Span], pieces: Sequence[Piece], until: int) -> None:
+    def serve(self, due: Sequence[OffsetRange], pieces: Sequence[Piece], until: int) -> None:
         """With records that were read again, up to an offset.
 
-        Another copy of the job may have served the spans meanwhile, and this one may have added to them.
+        Another copy of the job may have served the ranges meanwhile, and this one may have added to them.
         """
-        kinds, start = {span[:4] for span in due}, min(span.first for span in due)
-        spans = [span for span in self._shard.spans if span[:4] in kinds]
-        self._shard.spans = [
+        kinds, start = {offset_range[:4] for offset_range in due}, min(offset_range.first for offset_range in due)
+        ranges = [offset_range for offset_range in self._shard.owed_ranges if offset_range[:4] in kinds]
+        self._shard.owed_ranges = [
             rest
-            for span in self._shard.spans
-            if (rest := span.after(until) if span[:4] in kinds and span.first >= start else span)
+            for offset_range in self._shard.owed_ranges
+            if (
+                rest := offset_range.after(until)
+                if offset_range[:4] in kinds and offset_range.first >= start
+                else offset_range
+            )
         ]
         by_batch = defaultdict(list)
         for piece in pieces:
@@ -73,7 +77,7 @@ class ShardWork:
         )
         for own in _together(named):
             for kind in ("accepted", "unpredicted", "backfill", "labelled"):
-                if of_kind := [span for span in spans if span.kind == kind]:
+                if of_kind := [offset_range for offset_range in ranges if offset_range.kind == kind]:
                     rows = [self._rows_in(self._stream.rules.admitted(piece), of_kind) for piece in own]
                     samples = concat([piece.samples for piece in rows])
                     # Accepted rows are new to the stream. Only those whose width was overruled lack a dead letter.
@@ -85,19 +89,19 @@ class ShardWork:
     def drop_lost(self, starts: dict[str, int]) -> None:
         """Give up what the topic no longer holds."""
         kept = []
-        for span in self._shard.spans:
-            rest = span.after(starts.get(span.partition, span.end))
-            if span.kind == "unpredicted":
-                self.scorer.shortlist.unpredicted += span.rows - (rest.rows if rest else 0)
+        for offset_range in self._shard.owed_ranges:
+            rest = offset_range.after(starts.get(offset_range.partition, offset_range.end))
+            if offset_range.kind == "unpredicted":
+                self.scorer.shortlist.unpredicted += offset_range.rows - (rest.rows if rest else 0)
             kept += [rest] if rest else []
-        self._shard.spans = kept
+        self._shard.owed_ranges = kept
 
     def end_silent_events(self, listening_since: float) -> None:
         self._listening_since = listening_since
 
     def finish(self) -> ShardOutput:
         self._follow_sources()
-        self._shard.spans = with_widths(self._shard.spans, self.scorer.widths, self.scorer.model.tasks)
+        self._shard.owed_ranges = with_widths(self._shard.owed_ranges, self.scorer.widths, self.scorer.model.tasks)
         self.scorer.shortlist.dead_letters = dict(Counter(letter["reason"] for letter in self.outputs.letters))
         return ShardOutput(self.scorer.take_shortlist(), self.outputs)
 
@@ -123,9 +127,9 @@ class ShardWork:
         self.outputs.predictions.append(result.predictions)
         self._note_first(result, read_again=self._ids_in_backlog(pieces, samples))
         for task, rows in result.unpredicted.items():
-            self._owe(Span("unpredicted", task, self.scorer.widths[task], "", 0, 0, 0), pieces, rows)
+            self._owe(OffsetRange("unpredicted", task, self.scorer.widths[task], "", 0, 0, 0), pieces, rows)
         for (task, width), rows in result.other_widths.items():
-            self._owe(Span("other_width", task, width, "", 0, 0, 0), pieces, rows)
+            self._owe(OffsetRange("other_width", task, width, "", 0, 0, 0), pieces, rows)
         count = len({piece.batch for piece in pieces})
         self.scorer.shortlist.seconds += [(time.perf_counter() - started) / count] * count
         return _letters(pieces, result)
@@ -158,16 +162,18 @@ class ShardWork:
 
     def _ids_in_backlog(self, pieces: Sequence[Piece], samples: Samples) -> pa.Array | None:
         """Return the ids of rows that lie among those which waited for a model, as in a batch that closed late."""
-        if not (spans := [span for span in self._shard.spans if span.kind == "unpredicted"]):
+        if not (
+            ranges := [offset_range for offset_range in self._shard.owed_ranges if offset_range.kind == "unpredicted"]
+        ):
             return None
         offsets, by_task = np.concatenate([piece.offsets for piece in pieces]), rows_by_task(samples)
         places = np.repeat(np.arange(len(pieces)), [len(piece.offsets) for piece in pieces])
         partitions = np.array([str(piece.partition) for piece in pieces])
         is_inside = np.zeros(len(offsets), bool)
-        for span in spans:
-            if span.task and (rows := by_task.get(span.task)) is not None:
-                rows = rows[(offsets[rows] >= span.first) & (offsets[rows] < span.end)]
-                is_inside[rows[partitions[places[rows]] == span.partition]] = True
+        for offset_range in ranges:
+            if offset_range.task and (rows := by_task.get(offset_range.task)) is not None:
+                rows = rows[(offsets[rows] >= offset_range.first) & (offsets[rows] < offset_range.end)]
+                is_inside[rows[partitions[places[rows]] == offset_range.partition]] = True
         return pa.array(samples["id"].filter(is_inside), pa.string()) if is_inside.any() else None
 
     def _follow_sources(self) -> None:
@@ -175,7 +181,8 @@ class ShardWork:
         state, name, settings = self._shard.state, self._stream.name, self._stream.settings
         tracker, records = state.tracker.add(self._first_predictions, name, settings, self._now)
         if self._has_served_backlog and not any(
-            span.kind == "unpredicted" and span.is_due(self.scorer.model.tasks) for span in self._shard.spans
+            offset_range.kind == "unpredicted" and offset_range.is_due(self.scorer.model.tasks)
+            for offset_range in self._shard.owed_ranges
         ):
             tracker, ended = tracker.ended(name, settings, tracker.is_backlog)
             records += ended
@@ -199,23 +206,27 @@ class ShardWork:
         }
         return {name: pa.array(each) for name, each in origin.items()}
 
-    def _owe(self, span: Span, pieces: Sequence[Piece], rows: Indices) -> None:
+    def _owe(self, offset_range: OffsetRange, pieces: Sequence[Piece], rows: Indices) -> None:
         starts = np.cumsum([0, *(len(piece.samples) for piece in pieces)])
         for piece, start, own in zip(pieces, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False):
             if len(offsets := piece.offsets[own - start]):
                 where = str(piece.partition), int(offsets.min()), int(offsets.max()) + 1
-                add_span(self._shard.spans, Span(*span[:3], *where, len(offsets)))
+                add_range(self._shard.owed_ranges, OffsetRange(*offset_range[:3], *where, len(offsets)))
 
-    def _rows_in(self, piece: Piece, spans: Sequence[Span]) -> Piece:
+    def _rows_in(self, piece: Piece, ranges: Sequence[OffsetRange]) -> Piece:
         keys, width = text_keys(piece.samples["id"]), widths(self.scorer.encoded(piece.samples)[0])
         wanted, handled = np.zeros(len(keys), bool), self._shard.progress.has(piece.partition, piece.offsets)
         for task, rows in rows_by_task(piece.samples).items():
             # After a stream was divided anew, a shard remembers rows that it has yet to read again, and will then drop.
             handled[rows] |= self.scorer.state.seen.has(keys[rows], task.extractor)
-            for span in spans:
-                inside = (piece.offsets[rows] >= span.first) & (piece.offsets[rows] < span.end)
-                wanted[rows] |= inside & (span.task == task) & (width[rows] == span.width) if span.task else inside
-        if spans[0].kind == "labelled":
+            for offset_range in ranges:
+                inside = (piece.offsets[rows] >= offset_range.first) & (piece.offsets[rows] < offset_range.end)
+                wanted[rows] |= (
+                    inside & (offset_range.task == task) & (width[rows] == offset_range.width)
+                    if offset_range.task
+                    else inside
+                )
+        if ranges[0].kind == "labelled":
             wanted &= self._stream.has_samples(keys) | self.scorer.covered(
                 Rows.places_of(piece.samples), piece.samples["source"]
             )

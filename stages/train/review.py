@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from ...labeling.stats import Gain, Review, Suspect
+from ...labeling.stats.train import Gain, Review, Suspect
 from ...labeling.worth import Differences, gain_of
 from ...learning.data.validation import contents_of
 from ...learning.events.quality import EventQuality

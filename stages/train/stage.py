@@ -7,7 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ...labeling.stats import Review, StreamStats
+from ...labeling.stats import StreamStats
+from ...labeling.stats.train import Review
 from ...labeling.votes import count_votes
 from ...learning.models.model import Model
 from ...learning.train import Fit, FitInput, fit
@@ -174,5 +175,5 @@ def _finish(work: StreamWork, outcome: _Outcome) -> bool:
     if outcome.result:
         publish(work, start.stats, start.at, outcome.result, outcome.seconds, outcome.review)
     else:
-        stats.training = stats.training.plus(fit_failures=1).but(fit_error=outcome.error)
+        stats.training = stats.training.fit_failed(outcome.error)
     return True

@@ -6,9 +6,11 @@ import numpy as np
 
 from ...labeling import audit_pace
 from ...labeling.audits import OUTDATED, accuracy_fell, accuracy_of
-from ...labeling.stats import ClassGrowth, Review, StreamStats
+from ...labeling.stats import StreamStats
+from ...labeling.stats.train import ClassGrowth, Review
 from ...labeling.targets import ClassId
 from ...learning.models.model import Model
+from ...learning.models.task_model import TaskModel
 from ...learning.train import Fit
 from ...schemas.arrays import no_indices
 from ...schemas.clock import rfc3339
@@ -36,14 +38,12 @@ def publish(
     stats, previous = work.stats, work.versions.newest()
     if stats.review.kept_back:
         _note_rival(work, previous)
-    backlog = stats.backlog.plus(
-        **{name: -getattr(start.backlog, name) for name in ("unfitted", "published", "urgent")}
-    )
-    stats.backlog = backlog.but(since=started_at if backlog.unfitted else None, relearn=False, must_serve=False)
+    stats.backlog = stats.backlog.fitted(start.backlog, started_at)
     stats.review, accuracy = review
     work.versions.save_training(replace(result.state, revision=start.changes.revision, edition=result.model.edition))
     _note_audits(work, result, start.labels)
-    _note_fit(work, previous, result)
+    _note_fit(work, result)
+    _note_surprises(work, previous, result.model)
     if result.model.tasks or previous.tasks:
         note = _note(work, result.model)
         if accuracy is not None:
@@ -51,11 +51,9 @@ def publish(
         if stats.review.kept_back:
             note["kept_back"], note["audit_accuracy"], note["audit_answers"] = stats.review.kept_back, None, 0
         _add(work, note, result.model)
-        stats.training = stats.training.but(
-            model_version=result.model.version, fit_seconds=stats.training.fit_seconds.observed([seconds])
-        )
+        stats.training = stats.training.version_added(result.model.version, seconds)
         _prune(work, 1 if stats.backlog.prune_weights else work.settings.keep_versions)
-        stats.backlog = stats.backlog.but(prune_weights=False)
+        stats.backlog = stats.backlog.weights_pruned()
 
 
 def _prune(work: StreamWork, newest: int) -> None:
@@ -79,9 +77,7 @@ def serve_again(work: StreamWork, number: int) -> None:
     note["version"], note["parent"], note["created_at"] = model.version, work.stats.controls.serving, rfc3339(work.now)
     note["weights_of"] = old.get("weights_of", number)
     note.pop("kept_back", None)
-    work.stats.review = work.stats.review.but(
-        holdout_accuracy=note.get("holdout_accuracy"), holdout_events=holdout_events(work, model)
-    )
+    work.stats.review = work.stats.review.served_again(note.get("holdout_accuracy"), holdout_events(work, model))
     _add(work, note, model)
 
 
@@ -89,7 +85,7 @@ def _add(work: StreamWork, note: VersionNote, model: Model) -> None:
     work.versions.add(note, model)
     work.outbox.outputs.versions.append(note)
     if "kept_back" not in note:
-        work.stats.controls = work.stats.controls.but(serving=model.version)
+        work.stats.controls = work.stats.controls.version_served(model.version)
 
 
 def _note(work: StreamWork, model: Model) -> VersionNote:
@@ -154,25 +150,47 @@ def _class_growth(work: StreamWork, model: Model) -> dict[str, dict[ClassId, Cla
     return growth
 
 
-def _note_fit(work: StreamWork, previous: Model, result: Fit) -> None:
-    stats, model, state = work.stats, result.model, result.state
-    pairs = [(previous.tasks[task], each) for task, each in model.tasks.items() if task in previous.tasks]
-    changed = [new for old, new in pairs if new.drift.changes > old.drift.changes]
-    grown = len(pairs) < len(model.tasks) or any(len(new.classes) > len(old.classes) for old, new in pairs)
-    fell = accuracy_fell(stats)
-    stats.training = stats.training.plus(
-        fits=1, drifts=len(changed), pseudo_labels_checked=result.checked, pseudo_labels_right=result.right
-    ).but(
-        fit_error=None,
-        final_widths={task: each.width for task, each in model.tasks.items()},
-        human_labels=len(np.unique(np.concatenate([no_indices(), *(each.keys for each in state.human.values())]))),
+def _note_fit(work: StreamWork, result: Fit) -> None:
+    """Record what a fit has learnt from."""
+    state = result.state
+    human_keys = np.concatenate([no_indices(), *(examples.keys for examples in state.human.values())])
+    training = work.stats.training.pseudo_labels_compared(result.checked, result.right)
+    work.stats.training = training.fitted(
+        widths={task: task_model.width for task, task_model in result.model.tasks.items()},
+        human_labels=len(np.unique(human_keys)),
         pseudo_labels=sum(map(len, state.pseudo.values())),
-        drifting=fell or bool(changed) or any(new.drift.suspicious for _, new in pairs),
-        surprised_at=stats.requests.replied if fell or changed or grown else stats.training.surprised_at,
-        class_growth=_class_growth(work, model),
+        class_growth=_class_growth(work, result.model),
     )
-    if changed or grown:
+
+
+def _note_surprises(work: StreamWork, previous: Model, model: Model) -> None:
+    """Record drift, new classes and a fall in accuracy, after which spending and audits start afresh."""
+    stats, pairs = work.stats, _shared_tasks(previous, model)
+    drifted = [new for old, new in pairs if new.drift.changes > old.drift.changes]
+    has_data_changed = bool(drifted) or _has_new_classes(previous, model)
+    has_fallen = accuracy_fell(stats)
+    is_drifting = has_fallen or bool(drifted) or any(new.drift.suspicious for _, new in pairs)
+    stats.training = stats.training.drift_checked(len(drifted), drifting=is_drifting)
+    if has_fallen or has_data_changed:
+        stats.training = stats.training.surprised(stats.requests.replied)
+    if has_data_changed:
         stats.watch = audit_pace.changed(stats.watch, stats)
-    if changed and len(pool := work.candidates.pool):
-        pool.keep(pool.all.seen_at >= max(int(each.drift.changed_at.max()) for each in changed))
+    _drop_stale_candidates(work, drifted)
+
+
+def _shared_tasks(previous: Model, model: Model) -> list[tuple[TaskModel, TaskModel]]:
+    """Return the old and the new model of each task that both versions have."""
+    return [(previous.tasks[task], new) for task, new in model.tasks.items() if task in previous.tasks]
+
+
+def _has_new_classes(previous: Model, model: Model) -> bool:
+    pairs = _shared_tasks(previous, model)
+    return len(pairs) < len(model.tasks) or any(len(new.classes) > len(old.classes) for old, new in pairs)
+
+
+def _drop_stale_candidates(work: StreamWork, drifted: list[TaskModel]) -> None:
+    """Drop the candidates from before the latest drift."""
+    if drifted and len(work.candidates.pool):
+        pool = work.candidates.pool
+        pool.keep(pool.all.seen_at >= max(int(each.drift.changed_at.max()) for each in drifted))
         work.count_candidates()

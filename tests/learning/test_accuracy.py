@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from labelsieve.labeling.audits import accuracy_fell, accuracy_of, wilson
-from labelsieve.labeling.stats import Annotator, Audit, ClassEntry, ClassTable, StreamStats
+from labelsieve.labeling.stats import StreamStats
+from labelsieve.labeling.stats.audits import Audit
+from labelsieve.labeling.stats.classes import ClassEntry, ClassTable
+from labelsieve.labeling.stats.labels import Annotator
 from labelsieve.pipelines.sieve import Sieve
 from tests.learning.worlds import accuracy, learn, points
 
@@ -40,14 +43,14 @@ def test_a_clear_fall_shows_within_50_audits_and_a_wobble_does_not():
 
 def test_a_pinned_version_is_judged_by_its_own_audits():
     stats = audited([True, True, False, False], versions=[1, 1, 2, 2])
-    stats.controls = stats.controls.but(pinned=1)
+    stats.controls = stats.controls.rolled_back(1)
     assert accuracy_of(stats, 1).overall.estimate == 1
 
 
 def test_disagreeing_votes_correct_the_estimate():
     stats = audited([number % 10 > 0 for number in range(200)])
     # Two annotators who are right 85% of the time agree in 74.5% of cases, and their majority of three errs in 6.1%.
-    stats.requests = stats.requests.but(annotators={"ann": Annotator(agreed=745, compared=1_000)})
+    stats.requests = stats.requests.annotators_tallied({"ann": Annotator(agreed=745, compared=1_000)})
     assert accuracy_of(stats, 3).overall.estimate == pytest.approx((0.9 - 0.061) / (1 - 2 * 0.061), abs=0.002)
     assert (accuracy_of(stats, 3).corrected, accuracy_of(stats, 1).corrected) == (True, False)
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from labelsieve.cli.main import app
 from labelsieve.labeling.classes import classes_of
-from labelsieve.labeling.kinds import kind_of
+from labelsieve.labeling.kinds import task_kind
 from labelsieve.labeling.targets import decode
 from labelsieve.ledger.database.tables import requests
 from labelsieve.schemas.errors import LabelsieveError
@@ -29,7 +29,7 @@ def labels_held(job, stream="s"):
     query = sql.select(requests.c.sample_id, requests.c.task, requests.c.label).where(requests.c.stream == stream)
     with job.ledger.database.reading() as connection:
         held = {
-            sample: kind_of(classes_of(task, row.stats, row.settings)).current_text(decode(label))
+            sample: task_kind(classes_of(task, row.stats, row.settings)).current_text(decode(label))
             for sample, task, label in connection.execute(query)
         }
     return {sample: label for sample, label in held.items() if label is not None}

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import httpx
 
-from labelsieve.labeling.stats import ClassEntry, ClassTable, StreamStats
+from labelsieve.labeling.stats import StreamStats
+from labelsieve.labeling.stats.classes import ClassEntry, ClassTable
 
 ANSWERS = 1_000_000
 VERSIONS = DEAD_LETTERS = 10_000
@@ -54,9 +55,12 @@ def enlarge(ledger, answers):
         if (newest := stats.training.model_version) < VERSIONS:
             database.execute(_COUNT + _VERSIONS, shared | {"first": newest + 1, "end": VERSIONS + 1})
             database.execute(_COUNT + _LETTERS, shared | {"first": 0, "end": DEAD_LETTERS})
-        stats.purchases, stats.intake = stats.purchases.but(spent=answers), stats.intake.but(samples=10 * answers)
-        stats.requests = stats.requests.but(answers=answers, statuses=stats.requests.statuses | {"answered": answers})
-        stats.training, stats.dead_letters = stats.training.but(model_version=VERSIONS), {"wrong_width": DEAD_LETTERS}
+        stats.purchases = stats.purchases.model_copy(update={"spent": answers})
+        stats.intake = stats.intake.model_copy(update={"samples": 10 * answers})
+        statuses = stats.requests.statuses | {"answered": answers}
+        stats.requests = stats.requests.model_copy(update={"answers": answers, "statuses": statuses})
+        stats.training = stats.training.model_copy(update={"model_version": VERSIONS})
+        stats.dead_letters = {"wrong_width": DEAD_LETTERS}
         entries = tuple(ClassEntry(((0, f"class {each}"),)) for each in range(20))
         counts = dict.fromkeys(range(20), answers // 20)
         stats.classes = {"default": ClassTable(entries=entries, labels=answers, counts=counts, multi_label=False)}

@@ -17,10 +17,12 @@ from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Integer,
 from labelsieve.labeling import votes
 from labelsieve.labeling.classes import Classes
 from labelsieve.labeling.history import Act, Entry, History
-from labelsieve.labeling.kinds import TaskKind, kind_of
+from labelsieve.labeling.kinds import TaskKind, task_kind
 from labelsieve.labeling.requests import Request
-from labelsieve.labeling.stats import Annotator, ClassEntry, ClassTable, StreamStats
-from labelsieve.labeling.targets import ClassSet, Target, bits_of, classes_in, encode
+from labelsieve.labeling.stats import StreamStats
+from labelsieve.labeling.stats.classes import ClassEntry, ClassTable
+from labelsieve.labeling.stats.labels import Annotator
+from labelsieve.labeling.targets import ClassBits, Target, bits_of, classes_in, encode
 from labelsieve.learning.data.storage import pack, unpack
 from labelsieve.ledger.stores.records import write_history
 from labelsieve.schemas import limits
@@ -111,7 +113,7 @@ class _Task:
 
     @property
     def table(self) -> ClassTable:
-        return self._table.but(entries=tuple(self._entries))
+        return self._table.with_entries(self._entries)
 
     @property
     def kind(self) -> TaskKind:
@@ -120,7 +122,7 @@ class _Task:
             or self._classes.table.multi_label != self._table.multi_label
         ):
             self._classes = Classes(self.table)
-        return kind_of(self._classes)
+        return task_kind(self._classes)
 
     def known(self, arrival: int) -> int:
         return bits_of(each for each, own in enumerate(self._arrivals) if own <= arrival)
@@ -129,7 +131,7 @@ class _Task:
         if label is None or not self._table.multi_label:
             return None if label is None else self._id(label)
         present = bits_of(map(self._id, members(label)))
-        return ClassSet(present, self.known(arrival) & ~present)
+        return ClassBits(present, self.known(arrival) & ~present)
 
     def ids(self, label: str | None) -> tuple[int, ...] | None:
         return None if (target := self.target(label)) is None else classes_in(target)
