@@ -34,7 +34,9 @@ def check_labels(labels: Iterable[tuple[str, str | None]], settings: StreamSetti
             continue
         if reason := not_classes(kind.name_counts(counts)):
             raise LabelsieveError(f"{reason}, or name another column with --label-column")
-        for label in () if kind.classes.table.multi_label else sorted(counts, key=len):
+        if kind.classes.table.multi_label:
+            continue
+        for label in sorted(counts, key=len):
             if not is_set(label):
                 kind.parse(label, Naming(match_case=True))
 

@@ -216,19 +216,27 @@ def standing_label(history: History, kind: TaskKind, consensus: Label) -> Label:
     if held_out_label(history) is not None:
         return Label(origin=HELD_OUT)
     entries = standing_entries(history)
-    if imported := last_import(entries):
-        if kind.current(imported.target) is not None:
-            return _label(imported, IMPORTED)
-        classes = kind.classes
-        dropped = classes.table.entries[classes.meaning(classes_in(imported.target or 0)[0])]
-        entries = [each for each in entries if each.act not in _IMPORTS and each.arrived > dropped.ended_at]
+    imported = last_import(entries)
+    if imported is None:
+        return _label_without_imports(entries, history, kind, consensus) or NO_LABEL
+    if kind.current(imported.target) is not None:
+        return _label(imported, IMPORTED)
+    dropped = kind.classes.table.entries[kind.classes.meaning(classes_in(imported.target or 0)[0])]
+    since_drop = [each for each in entries if each.act not in _IMPORTS and each.arrived > dropped.ended_at]
+    return _label_without_imports(since_drop, history, kind, consensus) or _label(imported, IMPORTED)
+
+
+def _label_without_imports(entries: list[Entry], history: History, kind: TaskKind, consensus: Label) -> Label | None:
+    """Return the label that the votes, the last publication or a period give, or None if there is none of them."""
     votes = [entry for entry in entries if entry.act == Act.VOTE and consensus.target is not None]
     published, period = _last(entries, Act.PUBLICATION), _last(entries, Act.IN_PERIOD)
-    if period and not votes and not (published and published.arrived >= period.arrived):
+    if votes:
+        if published and _overrules(published, votes, history, kind, consensus):
+            return _label(published, PUBLISHED)
+        return consensus
+    if period and not (published and published.arrived >= period.arrived):
         return _label(period, PERIOD)
-    if published and (not votes or _overrules(published, votes, history, kind, consensus)):
-        return _label(published, PUBLISHED)
-    return consensus if votes else _label(imported, IMPORTED) if imported else NO_LABEL
+    return _label(published, PUBLISHED) if published else None
 
 
 def last_import(entries: Iterable[Entry]) -> Entry | None:

@@ -57,11 +57,16 @@ class RequestWriter:
         if kind.classes.table.multi_label:
             message["multi_label"], message["suggested"], message["suggested_labels"] = True, None, names
         if tie_break:
-            disputed = [
-                each for vote in standing_votes(sample.history).values() for each in kind.current_ids(vote.target) or ()
-            ]
-            message["classes"] = list(dict.fromkeys([*message["classes"], *kind.classes.names(disputed)]))
-            message["requested_at"] = self._timestamp(request.due_at - self._expire_after)
-            message["reason"], message["votes"] = TIE_BREAK, 1
-            message["answered_by"] = sorted(latest_votes(sample.history))
+            self._make_tie_break(message, request, sample)
         return message
+
+    def _make_tie_break(self, message: LabelRequest, request: Request, sample: Sample) -> None:
+        """Ask for one more vote, with the disputed classes on offer, from someone who has not voted yet."""
+        kind = self._kind(request.task)
+        disputed = [
+            each for vote in standing_votes(sample.history).values() for each in kind.current_ids(vote.target) or ()
+        ]
+        message["classes"] = list(dict.fromkeys([*message["classes"], *kind.classes.names(disputed)]))
+        message["requested_at"] = self._timestamp(request.due_at - self._expire_after)
+        message["reason"], message["votes"] = TIE_BREAK, 1
+        message["answered_by"] = sorted(latest_votes(sample.history))

@@ -89,12 +89,17 @@ def standing_periods(
         return periods
     label = standing_label(history, kind, bought_label(request, history, kind) if request else Label())
     if label.target is not None and not (periods and label.origin in (BOUGHT, AUDIT)):
-        act = Act.IN_IMPORTED_PERIOD if label.origin == IMPORTED else Act.IN_PERIOD
-        latest = last_import(entries) if label.origin == IMPORTED else None
-        entry = (latest or max(entries, key=lambda each: each.arrived))._replace(who=label.annotator or "")
         window = Period(sample.time, sample.end_time, label.target)
-        periods.append(_standing(window, act, entry, sample)._replace(is_window=True))
+        periods.append(_window_period(window, label, entries, sample))
     return periods
+
+
+def _window_period(window: Period, label: Label, entries: list[Entry], sample: Sample) -> StandingPeriod:
+    """Return a window's own label as a period, which ranks as the entry that gave the label does."""
+    act, entry = Act.IN_PERIOD, max(entries, key=lambda each: each.arrived)
+    if label.origin == IMPORTED:
+        act, entry = Act.IN_IMPORTED_PERIOD, last_import(entries) or entry
+    return _standing(window, act, entry._replace(who=label.annotator or ""), sample)._replace(is_window=True)
 
 
 def covered_time(sample: Sample, request: Request | None, *, vendor_marks_periods: bool) -> tuple[float, float] | None:
@@ -107,9 +112,8 @@ def covered_time(sample: Sample, request: Request | None, *, vendor_marks_period
         return None
     periods = [period for entry in sample.history for period in entry.periods]
     stays_covered = ("pending", "skipped") if vendor_marks_periods else ("pending",)
-    is_freed = request and not periods and request.status not in stays_covered
-    if request and request.shown_from is not None and request.shown_to is not None and not is_freed:
-        return request.shown_from, request.shown_to
+    if request and request.stretch and (periods or request.status in stays_covered):
+        return request.stretch
     if periods:
         return min(each.start for each in periods), max(each.end for each in periods)
     if sample.end_time is not None and (request or own_entries(sample.history)):

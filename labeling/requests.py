@@ -56,6 +56,11 @@ class Request:
     def is_open_tie_break(self) -> bool:
         return self.status == "pending" and self.tie_break == TieBreak.BOUGHT
 
+    @property
+    def stretch(self) -> tuple[float, float] | None:
+        """The start and end of the time that it shows, if it shows any."""
+        return None if self.shown_from is None or self.shown_to is None else (self.shown_from, self.shown_to)
+
     def copy(self) -> "Request":
         return Request(*request_values(self))
 
@@ -78,6 +83,10 @@ def follow_votes(request: Request, before: History, history: History, *, labelle
         request.status = "pending"
     elif complete or request.status in ("answered", "skipped") or (request.status == "expired" and latest_votes(news)):
         request.status = "answered" if standing_votes(history) else "skipped"
+    _want_tie_break(request, undecided=undecided)
+
+
+def _want_tie_break(request: Request, *, undecided: bool) -> None:
     if request.tie_break != TieBreak.BOUGHT:
         request.tie_break = TieBreak.WANTED if undecided and request.status != "pending" else TieBreak.NONE
 

@@ -111,9 +111,9 @@ class LabelUpdate:
                 if (request := self.request_of(key)) and request.content is None:
                     request.content = contents[key]
             for task, members in candidates.rows.members.items():
-                for key in (
-                    new.intersection(candidates.rows.keys[members].tolist()) if window_seconds(task.extractor) else ()
-                ):
+                if not window_seconds(task.extractor):
+                    continue
+                for key in new.intersection(candidates.rows.keys[members].tolist()):
                     if (time := self.samples[key].time) is not None:
                         self.samples[key].end_time = time + window_seconds(task.extractor)
 
@@ -172,20 +172,38 @@ class LabelUpdate:
         has_periods = any(entry.periods for entry in (*before.history, *sample.history))
         if not (has_periods or request or sample.end_time is not None):
             return
-        had, covered = sample.periods, (sample.covers_from, sample.covers_to)
-        covers = covered_time(sample, request, vendor_marks_periods=work.stats.periods.vendor_marks_periods)
+        periods_before, covered_before = sample.periods, (sample.covers_from, sample.covers_to)
+        self._refresh_periods(sample, request)
+        if (
+            (periods_before or sample.periods)
+            and self._says_otherwise(sample, periods_before)
+            and (has_periods or has_several_recipes(work))
+        ):
+            self._note_changed_time(source, *covered_before)
+            self._note_changed_time(source, sample.covers_from, sample.covers_to)
+
+    def _refresh_periods(self, sample: Sample, request: Request | None) -> None:
+        """Work out the time that a sample covers, and how many periods stand because of it."""
+        stats = self._work.stats
+        covers = covered_time(sample, request, vendor_marks_periods=stats.periods.vendor_marks_periods)
         sample.covers_from, sample.covers_to = covers or (None, None)
-        if sample.covers_to is not None:
-            work.stats.periods = work.stats.periods.time_covered()
-        own = own_entries(sample.history)
-        annotators = work.stats.requests.annotators
-        sample.periods = len(standing_periods(sample, request, self._kind(sample.task), annotators)) if own else 0
-        is_same = own == own_entries(before.history) and had == sample.periods
-        is_same = is_same and (request and request.label) == (before.request and before.request.label)
-        if not is_same and (had or sample.periods) and (has_periods or has_several_recipes(work)):
-            for start, end in covered, (sample.covers_from, sample.covers_to):
-                if start is not None and end is not None:
-                    self._changed_times[source].append((start, end))
+        if covers:
+            stats.periods = stats.periods.time_covered()
+        if own_entries(sample.history):
+            sample.periods = len(standing_periods(sample, request, self._kind(sample.task), stats.requests.annotators))
+        else:
+            sample.periods = 0
+
+    def _says_otherwise(self, sample: Sample, periods_before: int) -> bool:
+        """Return whether this update has changed what people say of a sample's time."""
+        before, request = self._before[sample.key], self.request_of(sample.key)
+        if own_entries(sample.history) != own_entries(before.history) or periods_before != sample.periods:
+            return True
+        return (request and request.label) != (before.request and before.request.label)
+
+    def _note_changed_time(self, source: str, start: float | None, end: float | None) -> None:
+        if start is not None and end is not None:
+            self._changed_times[source].append((start, end))
 
     def _note_retracted_time(self, sample: Sample, source: str) -> None:
         """What is taken back for one window goes for those of other recipes too."""
@@ -199,38 +217,49 @@ class LabelUpdate:
             self._changed_times[source].append((sample.time, sample.end_time))
 
     def _keep_readings(self) -> None:
-        """Keep those of the windows that have just got their features, so that they can be cut anew."""
-        work, margin, times = self._work, kept.readings_margin(self._work), defaultdict(list)
-        for sample in map(self.samples.__getitem__, self._with_features if margin else ()):
+        """Keep the readings of the windows that have just got their features, so that they can be cut anew."""
+        margin = kept.readings_margin(self._work)
+        if not margin:
+            return
+        samples, times = [self.samples[key] for key in self._with_features], defaultdict(list)
+        for sample in samples:
             if sample.source is not None and sample.time is not None and sample.end_time is not None:
                 times[sample.source].append((sample.time - margin, sample.end_time + margin))
-        added = {
-            source for source, own in times.items() for each in merged(own) if kept.keep_readings(work, source, *each)
-        }
-        if added and (counts := work.stats.periods).without_readings:
+        with_new_readings = set()
+        for source, ranges in times.items():
+            for start, end in merged(ranges):
+                if kept.keep_readings(self._work, source, start, end):
+                    with_new_readings.add(source)
+        self._note_readings_back(with_new_readings, samples)
+
+    def _note_readings_back(self, sources: set[str], samples: list[Sample]) -> None:
+        """Count the periods without readings again, now that more readings of these sources are kept."""
+        counts = self._work.stats.periods
+        if sources and counts.without_readings:
             # New requests keep readings too, but only a period's bring labels back.
-            samples = map(self.samples.__getitem__, self._with_features)
-            came_back = added & {each.source for each in samples if each.label.target is not None}
-            still = tuple(each for each in counts.without_channels if each not in came_back)
-            work.stats.periods = counts.lacking_channels(still)
-            kept.count_without_readings(work)
+            came_back = sources & {each.source for each in samples if each.label.target is not None}
+            still_lacking = [source for source in counts.without_channels if source not in came_back]
+            self._work.stats.periods = counts.lacking_channels(still_lacking)
+            kept.count_without_readings(self._work)
 
     def _count_annotators(self) -> None:
-        stats, records = self._work.stats, None
+        """Take each request's old part out of the annotators' records, and put its new part in."""
+        stats = self._work.stats
+        records = dict(stats.requests.annotators)
         for key in self._asked():
             before = self._before[key]
-            for request, history, sign in (
-                (before.request, before.history, -1),
-                (self.requests[key], self.samples[key].history, 1),
-            ):
-                if request and history and not request.cancelled:
-                    records = dict(stats.requests.annotators) if records is None else records
-                    for who, part in votes.tally(request, history, self._kind(request.task)).items():
-                        if who in records or (sign > 0 and len(records) < limits.ANNOTATORS):
-                            total = records.get(who, Annotator())
-                            records[who] = Annotator._make(map(add if sign > 0 else sub, total, part))
-        if records is not None:
-            stats.requests = stats.requests.annotators_tallied(records)
+            for who, part in self._tally(before.request, before.history).items():
+                if who in records:
+                    records[who] = Annotator._make(map(sub, records[who], part))
+            for who, part in self._tally(self.requests[key], self.samples[key].history).items():
+                if who in records or len(records) < limits.ANNOTATORS:
+                    records[who] = Annotator._make(map(add, records.get(who, Annotator()), part))
+        stats.requests = stats.requests.annotators_tallied(records)
+
+    def _tally(self, request: Request | None, history: History) -> dict[str, Annotator]:
+        if request and history and not request.cancelled:
+            return votes.tally(request, history, self._kind(request.task))
+        return {}
 
     def _count_requests(self) -> None:
         stats, statuses = self._work.stats, Counter[Status]()
@@ -254,7 +283,9 @@ class LabelUpdate:
         for sample in samples:
             before, after = self._before[sample.key].label, sample.label.target
             from_periods += _is_from_period(sample.label) - _is_from_period(before)
-            if changed := (was := before.target if before else None) != after:
+            was = before.target if before else None
+            changed = was != after
+            if changed:
                 steps[sample.task][was] -= 1
                 steps[sample.task][after] += 1
                 if sample.key in stats.audits:
@@ -267,6 +298,11 @@ class LabelUpdate:
             count_labels(work, task, own.items())
         stats.periods = stats.periods.windows_labelled(from_periods)
         stats.audits = stats.audits | audited if audited else stats.audits
+        self._tell_train(samples, unfitted)
+
+    def _tell_train(self, samples: list[Sample], unfitted: Counter[str | None]) -> None:
+        """Raise the revision and add to the backlog. `unfitted` counts the changed samples by their labels' origin."""
+        work, stats = self._work, self._work.stats
         if unfitted:
             stats.changes = stats.changes.revised()
         if any(each.label.origin == HELD_OUT and each.key in self._with_features for each in samples):
@@ -297,7 +333,8 @@ def label_by_periods(work: StreamWork, source: str, start: float, end: float, ot
     if len(pool):
         rows = pool.all.rows
         is_inside = (rows.sources == text_key(source)) & (rows.times >= start) & (rows.times <= end)
-        met += [pool.all.take(np.flatnonzero(is_inside))] if is_inside.any() else []
+        if is_inside.any():
+            met.append(pool.all.take(np.flatnonzero(is_inside)))
     met += [kept.with_context(work, series) for series in kept.kept_samples(work, source, start, end)]
     stored = [each for each in work.labels.between(source, start, end) if not each.is_imported_period]
     _follow_periods(work, source, [*(each for own in met for each in samples_of(own)), *others, *stored], met)

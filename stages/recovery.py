@@ -42,39 +42,50 @@ def recover_requests(work: StreamWork, found: Sequence[LabelRequest]) -> int:
     missing = {message["request_id"]: message for message in found if _is_missing(update, message)}
     if not missing:
         return 0
-    held, gone = (
-        set(update.samples),
-        {text_key(each["sample_id"]) for each in missing.values() if work.journal.rules().is_gone(each)},
-    )
-    requests: list[Request] = []
-    for message in missing.values():
-        key, is_gone = text_key(message["sample_id"]), text_key(message["sample_id"]) in gone
-        sample = update.add(Sample(key, message["sample_id"], message["task"], work.stats.intake.samples))
-        if not is_gone:
-            sample.source, sample.time, sample.uri, sample.text = (
-                message["source"],
-                message["time"],
-                message["uri"],
-                message["text"],
-            )
-            if (stretch := message.get("stretch")) and stretch["window_end"] != sample.time:
-                sample.end_time = stretch["window_end"]
-        requests.append(_request(work, message, with_classes=not is_gone))
-    # A tie-break has another id, so its partition may be read before that of the first request, which it then implies.
-    first = {*update.requests, *(each.key for each in requests if each.reason != TIE_BREAK)}
-    implied = [
-        replace(each, reason=INFORMATIVE, votes_wanted=work.settings.votes)
-        for each in requests
-        if each.key not in first
-    ]
-    requests = sorted([*implied, *requests], key=lambda each: each.reason == TIE_BREAK)
+    held = set(update.samples)
+    gone = {text_key(each["sample_id"]) for each in missing.values() if work.journal.rules().is_gone(each)}
+    requests = [_restore(work, update, each, is_gone=text_key(each["sample_id"]) in gone) for each in missing.values()]
+    requests = _with_implied(requests, update, work.settings.votes)
     open_requests(work, update, requests, recovered=True)
+    _cancel_gone(update, gone, held)
+    _await_answers(work, update, requests, gone)
+    return len(requests)
+
+
+def _restore(work: StreamWork, update: LabelUpdate, message: LabelRequest, *, is_gone: bool) -> Request:
+    """Add a message's sample to the update, and return its request. Of one that `is_gone`, only the id is kept."""
+    sample_id = message["sample_id"]
+    sample = update.add(Sample(text_key(sample_id), sample_id, message["task"], work.stats.intake.samples))
+    if not is_gone:
+        sample.source, sample.time = message["source"], message["time"]
+        sample.uri, sample.text = message["uri"], message["text"]
+        stretch = message.get("stretch")
+        if stretch and stretch["window_end"] != sample.time:
+            sample.end_time = stretch["window_end"]
+    return _request(work, message, with_classes=not is_gone)
+
+
+def _with_implied(requests: list[Request], update: LabelUpdate, votes: int) -> list[Request]:
+    """Return the requests, tie-breaks last, with a first request for each tie-break that lacks one.
+
+    A tie-break has another id, so its partition may be read before that of the first request.
+    """
+    with_first = {*update.requests, *(each.key for each in requests if each.reason != TIE_BREAK)}
+    implied = [replace(each, reason=INFORMATIVE, votes_wanted=votes) for each in requests if each.key not in with_first]
+    return sorted([*implied, *requests], key=lambda each: each.reason == TIE_BREAK)
+
+
+def _cancel_gone(update: LabelUpdate, gone: set[int], held: set[int]) -> None:
     for key in gone:
         # A sample that is held came after the removal, and only shares the id.
         if key not in held:
             update.delete(key)
         if key in update.requests:
             cancel(update.requests[key])
+
+
+def _await_answers(work: StreamWork, update: LabelUpdate, requests: list[Request], gone: set[int]) -> None:
+    """Save the requests with the features that are at hand, and take their samples out of the free candidates."""
     keys = np.array([each.key for each in requests if each.key not in gone], np.int64)
     for candidates in remembered(work, keys):
         update.add_features(candidates)
@@ -83,7 +94,6 @@ def recover_requests(work: StreamWork, found: Sequence[LabelRequest]) -> int:
     work.count_candidates()
     work.expect_features()
     work.stats.purchases = work.stats.purchases.recovered(sum(each.reason != TIE_BREAK for each in requests))
-    return len(requests)
 
 
 def _is_missing(update: LabelUpdate, message: LabelRequest) -> bool:

@@ -45,9 +45,18 @@ class Database:
         # Set in each transaction, as a pooler keeps no session. The URL's own `options` beat ours.
         limits = [name for name in _LIMITS if name not in str(url.query.get("options"))]
         self._set_limits = "SELECT " + ", ".join(f"set_config('{name}', '{_LIMITS[name]}', true)" for name in limits)
+        self._check_format(create=create, migrate=migrate)
+
+    def _stored_revision(self) -> str | None:
         with self.reading() as connection:
-            exists = sql.inspect(connection).has_table("alembic_version")
-            revision = connection.scalar(sql.text("SELECT version_num FROM alembic_version")) if exists else None
+            if not sql.inspect(connection).has_table("alembic_version"):
+                return None
+            revision: str | None = connection.scalar(sql.text("SELECT version_num FROM alembic_version"))
+            return revision
+
+    def _check_format(self, *, create: bool, migrate: bool) -> None:
+        """Create or migrate the tables where that is allowed, and refuse any other format than today's."""
+        revision = self._stored_revision()
         if revision is None and not create:
             raise self._no_job()
         if revision and revision > REVISION:

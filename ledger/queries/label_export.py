@@ -42,8 +42,9 @@ def schema_for(streams: Iterable[StreamStats], *, named: bool = False) -> pa.Sch
     """Sets are lists, with their `unknown_classes`. Beside single labels, they are the lists' JSON."""
     multi = {bool(each.multi_label) for stats in streams for each in stats.classes.values() if each.labels}
     schema = SCHEMA.append(pa.field("unknown_classes", pa.list_(pa.string()))) if True in multi else SCHEMA
-    for name, kind in _NAMED.items() if named else ():
-        schema = schema.append(pa.field(name, kind))
+    if named:
+        for name, kind in _NAMED.items():
+            schema = schema.append(pa.field(name, kind))
     place = SCHEMA.get_field_index("label")
     return schema.set(place, pa.field("label", pa.list_(pa.string()))) if multi == {True} else schema
 
@@ -81,8 +82,9 @@ def labels_of(
                 best = {each.key: each for each in sorted(held, key=lambda each: newest.get(each.extractor, -1))}
                 yield _in_schema(_table(found, texts, [best.get(row.key) for row in found]), schema, unknown, columns)
             page = connection.execute(query.where(labels.c.key > page[-1].key)).all()
-        for table in _pseudo_labels(connection, stream.name) if pseudo else ():
-            yield _in_schema(table, schema, [[]] * len(table), columns)
+        if pseudo:
+            for table in _pseudo_labels(connection, stream.name):
+                yield _in_schema(table, schema, [[]] * len(table), columns)
 
 
 def _in_schema(

@@ -49,7 +49,9 @@ class SqlLabels:
         upsert(self._connection, labels, ["stream", *SAMPLE_COLUMNS], rows)
 
     def delete(self, keys: Collection[int]) -> None:
-        for table in (labels, features) if keys else ():
+        if not keys:
+            return
+        for table in labels, features:
             gone = table.c.stream == self._stream, is_in(self._connection, table.c.key, keys)
             self._connection.execute(table.delete().where(*gone))
 

@@ -127,7 +127,9 @@ class SqlStreamShards:
 
     def have_seen(self, keys: Keys) -> Mask:
         found = np.zeros(len(keys), bool)
-        for shard in self._rows() if len(keys) else ():
+        if not len(keys):
+            return found
+        for shard in self._rows():
             for extractor in {task.extractor for task in shard.state.seen.latest}:
                 found |= shard.state.seen.has(keys, extractor)
         return found

@@ -5,7 +5,7 @@ import math
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -96,27 +96,44 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
             connection.execute(shards.update().where(ours).values(state=state, sequence=shards.c.sequence + 1))
         return
 
-    ends = [_done_until(json.loads(row.committed), json.loads(row.done)) for row in old]
-    committed = {name: min(each.get(name, 0) for each in ends) for name in ends[0]}
-    ranges = {offset_range[:-1]: offset_range.rows for row in old for offset_range in read_ranges(row.spans)}
     connection.execute(shards.delete().where(ours))
-    add_shards(connection, stream, count, old[0].slot, json.dumps(committed))
+    add_shards(connection, stream, count, old[0].slot, json.dumps(_lowest_offsets(old)))
+    ranges = _divided_ranges(old, count)
+    for number, state in enumerate(_divided_states(connection, stream, states, count)):
+        values = {"state": json.dumps(state | {"linked": linked}), "spans": json.dumps(ranges)}
+        connection.execute(shards.update().where(ours, shards.c.number == number), values)
+
+
+def _lowest_offsets(old: Sequence[Any]) -> dict[str, int]:
+    """Return, by partition, the offset below which all these shards have done everything."""
+    ends = [_done_until(json.loads(row.committed), json.loads(row.done)) for row in old]
+    return {name: min(each.get(name, 0) for each in ends) for name in ends[0]}
+
+
+def _divided_ranges(old: Sequence[Any], count: int) -> list[list[Any]]:
+    """Return the offset ranges that each new shard owes: all the old ones', with its share of their rows."""
+    rows_by_range = {owed[:-1]: owed.rows for row in old for owed in read_ranges(row.spans)}
+    return [[*owed, rows * len(old) // count] for owed, rows in rows_by_range.items()]
+
+
+def _divided_states(connection: Connection, stream: str, states: list[Any], count: int) -> Iterator[dict[str, Any]]:
+    """Yield each new shard's state. The first takes over the old parts, and the others get copies."""
     recent = _in_turn([state["recent"] for state in states])
-    by_task = {
-        kind: {task: _in_turn([s[kind].get(task, []) for s in states]) for task in {t for s in states for t in s[kind]}}
-        for kind in ("seen", "earlier")
-    }
+    ids = {kind: _joined_ids([state[kind] for state in states]) for kind in ("seen", "earlier")}
     trackers = _divided_trackers(connection, stream, [name for s in states for name in s.get("tracker", [])], count)
-    due = min(state.get("next_silence", math.inf) for state in states)
+    next_silence = min(state.get("next_silence", math.inf) for state in states)
     for number in range(count):
         copies = partial(_copies, connection, stream) if number else list
-        own = {kind: {task: copies(names) for task, names in each.items()} for kind, each in by_task.items()}
-        tracked = {"tracker": trackers[number], "next_silence": due}
-        values = {
-            "state": json.dumps(states[0] | own | {"recent": copies(recent), "linked": linked} | tracked),
-            "spans": json.dumps([[*offset_range, rows * len(old) // count] for offset_range, rows in ranges.items()]),
-        }
-        connection.execute(shards.update().where(ours, shards.c.number == number), values)
+        state = states[0] | {"recent": copies(recent), "tracker": trackers[number], "next_silence": next_silence}
+        for kind, by_task in ids.items():
+            state[kind] = {task: copies(names) for task, names in by_task.items()}
+        yield state
+
+
+def _joined_ids(by_shard: list[dict[str, list[str]]]) -> dict[str, list[str]]:
+    """Return, by task, the names of all the shards' parts of ids."""
+    tasks = {task for by_task in by_shard for task in by_task}
+    return {task: _in_turn([by_task.get(task, []) for by_task in by_shard]) for task in tasks}
 
 
 def _divided_trackers(connection: Connection, stream: str, names: Sequence[str], count: int) -> list[list[str]]:

@@ -31,22 +31,24 @@ class Said(NamedTuple):
 
 def take_replies(work: StreamWork, replies: Sequence[Reply]) -> None:
     """Records that are already committed are left out, so any may come again."""
+    refused = apply_replies(work, _claim(work, replies))
+    letters = []
+    for reply, error in refused:
+        if record := reply.record:
+            letters.append(
+                dead_letter(error.reason, error.detail, record.partition, record.offset, record.value, stream=work.name)
+            )
+    work.refuse(letters)
+
+
+def _claim(work: StreamWork, replies: Sequence[Reply]) -> list[Reply]:
+    """Mark the replies' records as done, and return the replies whose records were not yet."""
     records = [reply.record for reply in replies if reply.record]
-    new = {
-        (partition, offset)
-        for partition in {record.partition for record in records}
-        for offset in work.progress.claim(
-            partition, np.array([record.offset for record in records if record.partition == partition])
-        ).tolist()
-    }
-    unhandled = {reply.record[:2]: reply for reply in replies if reply.record and reply.record[:2] in new}
-    work.refuse(
-        [
-            dead_letter(error.reason, error.detail, record.partition, record.offset, record.value, stream=work.name)
-            for reply, error in apply_replies(work, list(unhandled.values()))
-            if (record := reply.record)
-        ]
-    )
+    new = set()
+    for partition in {record.partition for record in records}:
+        offsets = np.array([record.offset for record in records if record.partition == partition])
+        new.update([(partition, offset) for offset in work.progress.claim(partition, offsets).tolist()])
+    return list({reply.record[:2]: reply for reply in replies if reply.record and reply.record[:2] in new}.values())
 
 
 def apply_replies(work: StreamWork, replies: Sequence[Reply]) -> list[tuple[Reply, BadRecord]]:
@@ -71,7 +73,8 @@ def apply_replies(work: StreamWork, replies: Sequence[Reply]) -> list[tuple[Repl
         if len(sample.history) > len(before):
             applied += 1
             _count_periods(work, vote)
-            waits += [] if latest_votes(before) else [max(vote.given[0] - request.requested_at, 0)]
+            if not latest_votes(before):
+                waits.append(max(vote.given[0] - request.requested_at, 0))
     update.save()
     stats.requests = stats.requests.answers_taken(applied, repeated=len(replies) - len(refused) - applied, waits=waits)
     if applied:
@@ -106,9 +109,7 @@ def _within_stretch(reply: Reply, request: Request, sample: Sample) -> list[Name
     if sample.source is None or sample.time is None:
         raise BadRecord("bad_answer", "this sample has no source and time, so it takes a label and no periods")
     window = sample.time, sample.time + (sample.seconds or INSTANT)
-    first, last = (
-        window if request.shown_from is None or request.shown_to is None else (request.shown_from, request.shown_to)
-    )
+    first, last = request.stretch or window
     periods = []
     for start, end, label in reply.periods:
         # A sheet rounds its times, which must not leave a sliver at an edge unlabelled.

@@ -154,9 +154,10 @@ class Decider:
         left_over = (pool.free & unlike).any()
         held_by = next((cap for cap, left in caps.items() if left <= len(rows) and left_over), None)
         cut_short = held_by not in (None, "rate") or (len(rows) >= plan.quota.limit and not plan.quota.fill)
-        for task in () if cut_short else scores.probabilities:
-            members = candidates.rows.members[task]
-            pool.status[members[(pool.status[members] == Status.NEW) & ~is_covered[members]]] = Status.PASSED
+        if not cut_short:
+            for task in scores.probabilities:
+                members = candidates.rows.members[task]
+                pool.status[members[(pool.status[members] == Status.NEW) & ~is_covered[members]]] = Status.PASSED
         last = stats.picking.last_pick
         this = LastPick(
             number=last.number + 1,

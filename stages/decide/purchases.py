@@ -92,14 +92,21 @@ def open_requests(
         work.spending.pay(day, labels, labels * (price or 0), capped=not recovered)
     stats.purchases = stats.purchases.opened(request.reason for request in new)
     if not recovered:
-        writer = RequestWriter(work.name, stats, work.settings)
-        for key in (each.key for each in new):
-            message = writer.message(update.requests[key], update.samples[key])
-            if periods := (suggested or {}).get(key):
-                message["suggested_periods"] = periods
-            if stretch := shown_stretch(work, update.requests[key], update.samples[key]):
-                message["stretch"] = stretch
-            work.outbox.outputs.requests.append(message)
+        _send(work, update, new, suggested or {})
+
+
+def _send(
+    work: StreamWork, update: LabelUpdate, new: Sequence[Request], suggested: Mapping[int, list[SuggestedPeriod] | None]
+) -> None:
+    """Put each request's message, with its stretch, into the outbox."""
+    writer = RequestWriter(work.name, work.stats, work.settings)
+    for key in (each.key for each in new):
+        message = writer.message(update.requests[key], update.samples[key])
+        if periods := suggested.get(key):
+            message["suggested_periods"] = periods
+        if stretch := shown_stretch(work, update.requests[key], update.samples[key]):
+            message["stretch"] = stretch
+        work.outbox.outputs.requests.append(message)
 
 
 def _request(work: StreamWork, sample: Sample, reason: str, votes: int) -> Request:

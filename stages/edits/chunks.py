@@ -13,7 +13,8 @@ _Item = TypeVar("_Item")
 def in_chunks(items: Sequence[_Item], reserved_bytes: int = 0) -> Iterator[list[_Item]]:
     parts = len(to_json(items)) // max(limits.PART_BYTES - reserved_bytes, 1) + 1
     if parts == 1 or len(items) == 1:
-        yield from [list(items)] if items else []
+        if items:
+            yield list(items)
         return
     size = -(-len(items) // parts)
     for start in range(0, len(items), size):

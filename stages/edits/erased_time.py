@@ -18,27 +18,46 @@ from ..work import StreamWork
 from . import periods
 from .rules import in_erased_time, readings_in_erased_time
 
+_Place = tuple[int, float, float]
+"""The key of a source, a start and an end."""
+
 
 def times_of(work: StreamWork, ids: Collection[str], held: Sequence[Rows]) -> list[ErasedTime]:
     """Return when these samples were, as far as the stream still knows. `held` are its rows without a label."""
     keys = np.array(list(map(text_key, ids)), np.int64)
     places = {each: place for each in ids if (place := _place_in_id(work, each))}
-    for rows in [*held, *_kept_rows(work)] if len(keys) else ():
-        for task, members in rows.members.items():
+    if len(keys):
+        for rows in [*held, *_kept_rows(work)]:
+            places |= _places_in_rows(work, rows, keys)
+    places |= _places_of_labelled(work, keys)
+    return [_erased_time(work, sample_id, place) for sample_id, place in places.items() if not np.isnan(place[1])]
+
+
+def _places_in_rows(work: StreamWork, rows: Rows, keys: Keys) -> dict[str, _Place]:
+    places = {}
+    for task, members in rows.members.items():
+        seconds = window_seconds(task.extractor)
+        if seconds or work.settings.shown_each_way:
             for row in members[np.isin(rows.keys[members], keys) & (rows.sources[members] != NO_KEY)].tolist():
-                if seconds := window_seconds(task.extractor) or work.settings.shown_each_way:
-                    start = float(rows.times[row])
-                    end = start + seconds * bool(window_seconds(task.extractor))
-                    places[rows.ids[row].as_py()] = int(rows.sources[row]), start, end
-    for sample in work.labels.find(keys.tolist()).values():
-        if sample.source and sample.time is not None and sample.seconds and not sample.is_imported_period:
-            places[sample.sample_id] = text_key(sample.source), sample.time, sample.time + sample.seconds
-    times = []
-    for sample_id, (source, start, end) in places.items():
-        [recording] = recordings_of(work.chunks, [(sample_id, end if end > start else None)])
-        tags = {recording, window_tag(sample_id), *work.chunks.tags_of(recording)} if recording else ()
-        times += [] if np.isnan(start) else [ErasedTime(source, start, end, tuple(sorted(tags)))]
-    return times
+                start = float(rows.times[row])
+                places[rows.ids[row].as_py()] = int(rows.sources[row]), start, start + seconds
+    return places
+
+
+def _places_of_labelled(work: StreamWork, keys: Keys) -> dict[str, _Place]:
+    return {
+        sample.sample_id: (text_key(sample.source), sample.time, sample.time + sample.seconds)
+        for sample in work.labels.find(keys.tolist()).values()
+        if sample.source and sample.time is not None and sample.seconds and not sample.is_imported_period
+    }
+
+
+def _erased_time(work: StreamWork, sample_id: str, place: _Place) -> ErasedTime:
+    """Return a sample's time, with the tags that its recording has under every recipe."""
+    source, start, end = place
+    [recording] = recordings_of(work.chunks, [(sample_id, end if end > start else None)])
+    tags = {recording, window_tag(sample_id), *work.chunks.tags_of(recording)} if recording else ()
+    return ErasedTime(source, start, end, tuple(sorted(tags)))
 
 
 def keys_within(work: StreamWork, times: Sequence[ErasedTime], held: Sequence[Rows]) -> set[int]:
@@ -46,6 +65,10 @@ def keys_within(work: StreamWork, times: Sequence[ErasedTime], held: Sequence[Ro
     if not any(each.end > each.start for each in times):
         return set()
     keys = {key for rows in [*held, *_kept_rows(work)] for key in rows.keys[_is_within(rows, times)].tolist()}
+    return keys | _labelled_within(work, times)
+
+
+def _labelled_within(work: StreamWork, times: Sequence[ErasedTime]) -> set[int]:
     sources = {each.source for each in times}
     labelled = [key for key, source, _ in work.labels.places() if source and text_key(source) in sources]
     windows = [each for each in work.labels.find(labelled).values() if each.seconds and not each.is_imported_period]
@@ -55,7 +78,7 @@ def keys_within(work: StreamWork, times: Sequence[ErasedTime], held: Sequence[Ro
         np.array([each.end_time for each in windows], np.float64),
     )
     within = in_erased_time(times, *columns, lambda row: windows[row].sample_id)
-    return keys | {windows[row].key for row in np.flatnonzero(within).tolist()}
+    return {windows[row].key for row in np.flatnonzero(within).tolist()}
 
 
 def surviving_periods(work: StreamWork, keys: Collection[int]) -> list[PeriodImport]:
@@ -74,9 +97,8 @@ def surviving_periods(work: StreamWork, keys: Collection[int]) -> list[PeriodImp
                 place, tag = (sample.source or "", period.start, period.end), window_tag(sample.sample_id) * is_undated
                 unknown = tuple(kind.classes.names(kind.unknown_in(kind.current(period.target) or 0)))
                 rows.append(ImportedPeriod(*place, sample.task, text, period.entry.who, len(rows), unknown, tag))
-                classes |= (
-                    {sample.task: kind.classes.names(kind.classes.live)} if kind.classes.table.multi_label else {}
-                )
+                if kind.classes.table.multi_label:
+                    classes[sample.task] = kind.classes.names(kind.classes.live)
     return periods.as_changes(rows, classes)
 
 
@@ -107,7 +129,7 @@ def _kept_rows(work: StreamWork) -> Iterator[Rows]:
     return (chunk.samples.rows.without_features() for chunk in work.chunks.every(KeptSamples))
 
 
-def _place_in_id(work: StreamWork, sample_id: str) -> tuple[int, float, float] | None:
+def _place_in_id(work: StreamWork, sample_id: str) -> _Place | None:
     """Where times are dates, a window's id tells its place, also after the stream has forgotten all else of it."""
     if parts := window_id_parts(sample_id):
         for window, hop in work.stats.sensor.grids:

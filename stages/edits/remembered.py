@@ -15,8 +15,11 @@ def remembered(work: StreamWork, keys: Keys) -> list[Candidates]:
     found, pool = [], work.candidates.pool
     if len(pool) and len(rows := np.flatnonzero(np.isin(pool.all.rows.keys, keys))):
         found.append(pool.all.take(rows))
-    for segment in work.shards.recent_rows() if len(keys) else ():
-        if count := len(own := segment.take(np.flatnonzero(np.isin(segment.keys, keys)))):
+    if not len(keys):
+        return found
+    for segment in work.shards.recent_rows():
+        own = segment.take(np.flatnonzero(np.isin(segment.keys, keys)))
+        if count := len(own):
             fields = dict.fromkeys(("source", "uri", "text"), pa.nulls(count, pa.string()))
             ones, seen_at = np.ones(count, np.float32), np.full(count, work.stats.intake.samples)
             context: dict[TaskKey, dict[str, Floats]] = {task: {} for task in own.members}

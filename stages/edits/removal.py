@@ -26,42 +26,60 @@ def paid_labels(work: StreamWork, task: str | None) -> int:
 
 
 def apply(work: StreamWork, change: Removal) -> None:
-    """Its samples may come again, also under another task, as if for the first time."""
-    stats, task = work.stats, change.task
+    """Remove a task, or the whole stream. Its samples may come again, under any task, as if for the first time."""
+    _remove_samples(work, change.task)
+    _remove_from_shards(work, change.task)
+    _remove_widths_and_classes(work, change.task)
+    work.note_removal(must_serve=True)
+    if change.task is None:
+        _remove_stream(work)
+    else:
+        _remove_from_versions(work, change.task)
 
-    def stays(key: TaskKey) -> bool:
-        return task not in (None, key.task)
 
+def _is_removed(key: TaskKey, task: str | None) -> bool:
+    return task in (None, key.task)
+
+
+def _remove_samples(work: StreamWork, task: str | None) -> None:
     def removed(rows: Rows) -> Mask:
-        return np.isin(
-            np.arange(len(rows)), [row for key, own in rows.members.items() if not stays(key) for row in own]
-        )
+        is_removed = np.zeros(len(rows), bool)
+        for key, members in rows.members.items():
+            is_removed[members] = _is_removed(key, task)
+        return is_removed
 
     delete_samples(work, work.labels.keys_of(task=task))
     drop_rows(work, removed)
     work.chunks.rewrite(KeptSamples, lambda chunk: ~removed(chunk.samples.rows))
     if task in (None, DEFAULT_TASK):
         work.chunks.rewrite(KeptReadings, lambda chunk: np.zeros(len(chunk.times), bool))
-        stats.periods = stats.periods.lacking_readings(0)
+        work.stats.periods = work.stats.periods.lacking_readings(0)
+
+
+def _remove_from_shards(work: StreamWork, task: str | None) -> None:
     for shard in work.shards.lock():
-        for key in [key for key in shard.state.seen.latest if not stays(key)]:
-            shard.state.seen.forget(key)
-        shard.state.widths = {key: counts for key, counts in shard.state.widths.items() if stays(key)}
-        shard.owed_ranges = [offset_range for offset_range in shard.owed_ranges if stays(offset_range.task)]
+        for key in list(shard.state.seen.latest):
+            if _is_removed(key, task):
+                shard.state.seen.forget(key)
+        shard.state.widths = {key: counts for key, counts in shard.state.widths.items() if not _is_removed(key, task)}
+        shard.owed_ranges = [owed for owed in shard.owed_ranges if not _is_removed(owed.task, task)]
     end_events(work, lambda series: (series["task"] == text_key(task or "")) | (task is None))
-    work.columns.change(lambda known: known.without([key for key in known.by_task if not stays(key)]))
-    removed_tasks = {key for key in (*stats.intake.widths, *stats.training.final_widths) if not stays(key)}
-    stats.intake = stats.intake.tasks_removed(removed_tasks)
-    stats.training = stats.training.tasks_removed(removed_tasks)
-    stats.classes = {name: table for name, table in stats.classes.items() if stays(TaskKey(name))}
-    work.note_removal(must_serve=True)
-    if task is None:
-        _remove_stream(work)
-    else:
-        work.versions.save_training(work.versions.training().without(task))
-        for model in map(work.versions.get, work.versions.kept()):
-            if not all(map(stays, model.tasks)):
-                work.versions.rewrite(model.without(task))
+
+
+def _remove_widths_and_classes(work: StreamWork, task: str | None) -> None:
+    stats = work.stats
+    work.columns.change(lambda known: known.without([key for key in known.by_task if _is_removed(key, task)]))
+    removed = {key for key in (*stats.intake.widths, *stats.training.final_widths) if _is_removed(key, task)}
+    stats.intake = stats.intake.tasks_removed(removed)
+    stats.training = stats.training.tasks_removed(removed)
+    stats.classes = {name: table for name, table in stats.classes.items() if not _is_removed(TaskKey(name), task)}
+
+
+def _remove_from_versions(work: StreamWork, task: str) -> None:
+    work.versions.save_training(work.versions.training().without(task))
+    for model in map(work.versions.get, work.versions.kept()):
+        if any(key.task == task for key in model.tasks):
+            work.versions.rewrite(model.without(task))
 
 
 def _remove_stream(work: StreamWork) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ...datasets.readings.clocks import First
 from ...features.sensor.grid import recording_name
 from ...schemas.arrays import Doubles, Indices, Keys, Mask
-from ...schemas.edits import Edit, ErasedTime, Erasure, Holdout, Removal
+from ...schemas.edits import Change, Edit, ErasedTime, Erasure, Holdout, Removal
 from ...schemas.elements import Piece
 from ...schemas.extraction import window_seconds, window_tag
 from ...schemas.identity import text_key, text_keys
@@ -32,18 +32,11 @@ class Rules:
         self._edits = edits
         self._removals = {each.change.task: each.number for each in edits if isinstance(each.change, Removal)}
         self._erasures = [(each, each.change) for each in edits if isinstance(each.change, Erasure)]
+        self._sources = {source: edit.number for edit, erasure in self._erasures for source in erasure.sources}
         # A stream that starts afresh may use its ids for other samples.
-        keys = [own.keys for each, own in self._erasures if each.number > self._removals.get(None, 0)]
-        self._keys = np.unique(np.array([key for own in keys for key in own], np.int64))
-        self._sources = {source: each.number for each, own in self._erasures for source in own.sources}
-        self.erased_times = [
-            time for each, own in self._erasures if each.number > self._removals.get(None, 0) for time in own.times
-        ]
-        held: set[int] = set()
-        for edit in edits:
-            if isinstance(change := edit.change, Holdout) and edit.number > self._removals.get(None, 0):
-                held = held.union(text_key(row.id) for row in change.labels).difference(change.released)
-        self.held_out = np.fromiter(held, np.int64, len(held))
+        in_force = [edit.change for edit in edits if edit.number > self._removals.get(None, 0)]
+        self._keys, self.erased_times = _erased_by(in_force)
+        self.held_out = _held_out_by(in_force)
         """The keys of the holdout set, whose rows must be no one's neighbours or pseudo-labels."""
         self._ends = cache(self._ends_in)
 
@@ -94,8 +87,8 @@ class Rules:
             gone = gone | (editions < erased_at[np.asarray(sources.indices)])
             for task, rows in rows_by_task(samples).items():
                 gone[rows] |= editions[rows] < self.removed_at(task.task)
-        for edit, erasure in self._erasures if piece.rejects else ():
-            if _came_before(edit, piece.partition, min(letter["offset"] for letter in piece.rejects)):
+        for edit, erasure in self._erasures:
+            if piece.rejects and _came_before(edit, piece.partition, min(letter["offset"] for letter in piece.rejects)):
                 piece = replace(piece, rejects=tuple(map(Redaction(edit.stream, erasure).letter, piece.rejects)))
         return piece.keeping(~gone) if gone.any() else piece
 
@@ -117,6 +110,21 @@ class Rules:
     def _ends_in(self, partition: str) -> tuple[Indices, Indices]:
         ends = [2**62 if each.ends is None else each.ends.get(partition, 0) for each in self._edits]
         return np.array([0, *(each.number for each in self._edits)]), np.maximum.accumulate(np.array(ends, np.int64))
+
+
+def _erased_by(changes: Sequence[Change]) -> tuple[Keys, list[ErasedTime]]:
+    """Return the keys, in order, and the times that these changes erase."""
+    erasures = [change for change in changes if isinstance(change, Erasure)]
+    keys = np.array([key for erasure in erasures for key in erasure.keys], np.int64)
+    return np.unique(keys), [time for erasure in erasures for time in erasure.times]
+
+
+def _held_out_by(changes: Sequence[Change]) -> Keys:
+    held: set[int] = set()
+    for change in changes:
+        if isinstance(change, Holdout):
+            held = held.union(text_key(row.id) for row in change.labels).difference(change.released)
+    return np.fromiter(held, np.int64, len(held))
 
 
 def in_erased_time(

@@ -46,7 +46,8 @@ class FrameEmbedder:
                 letters.append((frame.partition, letter))
                 continue
             pending += self._features.prepare_frame(image, frame.source, frame.time, frame.boxes, frame.label)
-            taken |= {name: None} if name else {}
+            if name:
+                taken[name] = None
         self._taken |= taken
         if len(self._taken) > 2 * _NAMES_KEPT:
             self._taken = dict.fromkeys(list(self._taken)[-_NAMES_KEPT:])

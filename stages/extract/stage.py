@@ -154,7 +154,8 @@ class ExtractStage:
         table, letters = embedder.embed(
             [each for each in some if rules.edition(each.partition, each.offset) >= rules.ended_at(each.source)]
         )
-        self._unsent += [(stream, table, rules.latest)] if table else []
+        if table:
+            self._unsent.append((stream, table, rules.latest))
         for partition, letter in letters:
             self._refuse(stream, partition, letter)
         for _ in some:

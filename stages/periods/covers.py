@@ -81,7 +81,9 @@ def _groups(chunks: ChunkStore, rows: Rows, covers: Sequence[Cover]) -> Iterator
     named = recordings_of(chunks, [(each.sample_id, each.end_time) for each in covers])
     for recording, cover in zip(named, covers, strict=True):
         by_place[cover.task, text_key(cover.source)].append((recording, cover))
-    for task, members in rows.members.items() if covers else ():
+    if not covers:
+        return
+    for task, members in rows.members.items():
         members = members[~np.isnan(rows.times[members])]
         members = members[np.argsort(rows.sources[members], kind="stable")]
         keys, firsts = np.unique(rows.sources[members], return_index=True)

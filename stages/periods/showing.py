@@ -10,6 +10,7 @@ from ...features.sensor.grid import recording_name
 from ...features.sensor.sketch import Sketch
 from ...labeling.history import Sample
 from ...labeling.requests import Request
+from ...schemas.extract_settings import Recipe
 from ...schemas.records import Stretch
 from ..work import StreamWork
 from .covers import recordings_of
@@ -23,18 +24,34 @@ def shown_stretch(work: StreamWork, request: Request, sample: Sample) -> Stretch
         return None
     window = sample.time, sample.time + sample.seconds
     if sample.seconds and (recipe := work.stats.sensor.recipe):
-        [recording] = recordings_of(work.chunks, [(sample.sample_id, sample.end_time)])
-        # A value that is logged only when it changes may have been read long before.
-        chunks = kept_readings(work, sample.source, start - recipe.hold, end)
-        parts = (part for chunk in chunks for part in chunk.parts() if recording_name(part.series.first) == recording)
-        every = ((part.series.channels, part.times, part.values) for part in parts)
-        readings = list(every) if recipe.hold else [thinned(each, (start, end), window) for each in every]
-        if any((times >= start - recipe.hold).any() and times.min() < window[1] for _, times, _ in readings):
-            return sensor_outline(recipe.channels, readings, (start, end), window, is_held=bool(recipe.hold))
+        outline = _outline_of_readings(work, recipe, sample.source, sample, (start, end), window)
+        if outline is not None:
+            return outline
     pictures = _pictures(work, sample.source, sample, start, end)
     if sample.seconds:
         return _outline_of_sketches(pictures, (start, end), window)
     return frame_strip(pictures, sample.time)
+
+
+def _outline_of_readings(
+    work: StreamWork,
+    recipe: Recipe,
+    source: str,
+    sample: Sample,
+    shown: tuple[float, float],
+    window: tuple[float, float],
+) -> Stretch | None:
+    """Return the outline of the readings in the `shown` time, or None if none are kept up to the window's end."""
+    [recording] = recordings_of(work.chunks, [(sample.sample_id, sample.end_time)])
+    # A value that is logged only when it changes may have been read long before.
+    earliest = shown[0] - recipe.hold
+    chunks = kept_readings(work, source, earliest, shown[1])
+    parts = (part for chunk in chunks for part in chunk.parts() if recording_name(part.series.first) == recording)
+    every = ((part.series.channels, part.times, part.values) for part in parts)
+    readings = list(every) if recipe.hold else [thinned(each, shown, window) for each in every]
+    if any((times >= earliest).any() and times.min() < window[1] for _, times, _ in readings):
+        return sensor_outline(recipe.channels, readings, shown, window, is_held=bool(recipe.hold))
+    return None
 
 
 def _pictures(work: StreamWork, source: str, sample: Sample, start: float, end: float) -> dict[float, str]:

@@ -24,6 +24,11 @@ class OffsetRange(NamedTuple):
     end: int
     rows: int
 
+    @property
+    def subject(self) -> tuple[str, TaskKey, int, str]:
+        """What two ranges must share to be joined or served together."""
+        return self.kind, self.task, self.width, self.partition
+
     def is_due(self, modelled: Collection[str]) -> bool:
         if self.kind == "unpredicted":
             return self.task in modelled
@@ -38,7 +43,7 @@ class OffsetRange(NamedTuple):
 
 
 def add_range(ranges: list[OffsetRange], offset_range: OffsetRange) -> None:
-    place = next((n for n in reversed(range(len(ranges))) if ranges[n][:4] == offset_range[:4]), None)
+    place = next((n for n in reversed(range(len(ranges))) if ranges[n].subject == offset_range.subject), None)
     if place is not None and (offset_range.first - ranges[place].end <= _NEAR_RANGES or len(ranges) >= _MOST_RANGES):
         last = ranges[place]
         first, end = min(last.first, offset_range.first), max(last.end, offset_range.end)

@@ -157,7 +157,8 @@ class Scorer:
         """Predict and offer rows that were taken in before. Nothing is counted, and their labels were applied then."""
         given, result = self._checked(samples, origin, again=True)
         seen = self.state.seen.meet(given.rows, given.contents)
-        if len((given := given.keeping(~(seen.twice | seen.reused))).rows):
+        given = given.keeping(~(seen.twice | seen.reused))
+        if len(given.rows):
             known, batches = self.stream.has_samples(given.rows.keys), batches.take(given.numbers)
             scores, candidates = self._predict(batches, given, known, result)
             self._offer(batches, candidates, scores, ~(given.labelled | known))
@@ -241,11 +242,11 @@ class Scorer:
         faults = [unfit.get(fault.row, fault) for fault in faults]
         sound = sound_rows(len(samples), faults)
         samples, numbers = keep(samples, sound), np.flatnonzero(sound)
-        if (
-            foreign := foreign_probabilities(samples, self.stats.classes, Counter() if again else self.state.named)
-        ).any():
+        foreign = foreign_probabilities(samples, self.stats.classes, Counter() if again else self.state.named)
+        if foreign.any():
             samples = without_probabilities(samples, foreign)
-            faults += [] if again else [Fault(row, "unknown_class", _FOREIGN) for row in numbers[foreign].tolist()]
+            if not again:
+                faults += [Fault(row, "unknown_class", _FOREIGN) for row in numbers[foreign].tolist()]
         rows = Rows.of(samples)
         return _Input(samples, rows, validation.contents_of(rows), numbers, origin), BatchScores(faults, other_widths)
 
@@ -352,8 +353,10 @@ class Scorer:
         shortlist.repeats += int(forgotten.sum())
         shortlist.reextracted += int((reextracted & ~forgotten).sum())
         shortlist.labelled_samples += int(((new.labelled | reextracted) & ~forgotten).sum())
-        shortlist.batches += len(names := batches.unique())
-        shortlist.shared_batches += text_keys(names).tolist() if self.shards > 1 else []
+        names = batches.unique()
+        shortlist.batches += len(names)
+        if self.shards > 1:
+            shortlist.shared_batches += text_keys(names).tolist()
 
     def _remember_recent(self, rows: Rows) -> None:
         if len(held_out := self.stream.rules.held_out):

@@ -52,39 +52,36 @@ class ShardWork:
             self.outputs.letters += self._score(pieces, samples)
 
     def serve(self, due: Sequence[OffsetRange], pieces: Sequence[Piece], until: int) -> None:
-        """With records that were read again, up to an offset.
+        """Score the records that were read again for the `due` ranges, which are then settled up to an offset.
 
         Another copy of the job may have served the ranges meanwhile, and this one may have added to them.
         """
-        kinds, start = {offset_range[:4] for offset_range in due}, min(offset_range.first for offset_range in due)
-        ranges = [offset_range for offset_range in self._shard.owed_ranges if offset_range[:4] in kinds]
-        self._shard.owed_ranges = [
-            rest
-            for offset_range in self._shard.owed_ranges
-            if (
-                rest := offset_range.after(until)
-                if offset_range[:4] in kinds and offset_range.first >= start
-                else offset_range
-            )
-        ]
-        by_batch = defaultdict(list)
-        for piece in pieces:
-            if len(piece.offsets):
-                by_batch[piece.batch].append(piece)
-        named = (
-            [replace(piece, batch=batch or f"{own[0].partition.number}-{own[0].offsets[0]}") for piece in own]
-            for batch, own in by_batch.items()
-        )
-        for own in _together(named):
+        ranges = self._settle_ranges(due, until)
+        for group in _together(_by_batch(pieces)):
             for kind in ("accepted", "unpredicted", "backfill", "labelled"):
-                if of_kind := [offset_range for offset_range in ranges if offset_range.kind == kind]:
-                    rows = [self._rows_in(self._stream.rules.admitted(piece), of_kind) for piece in own]
-                    samples = concat([piece.samples for piece in rows])
-                    # Accepted rows are new to the stream. Only those whose width was overruled lack a dead letter.
-                    letters = (
-                        self._score(rows, samples) if kind == "accepted" else self._score_again(rows, samples, kind)
-                    )
-                    self.outputs.letters += letters if kind == "unpredicted" else []
+                if of_kind := [owed for owed in ranges if owed.kind == kind]:
+                    self._serve_kind(group, kind, of_kind)
+
+    def _settle_ranges(self, due: Sequence[OffsetRange], until: int) -> list[OffsetRange]:
+        """Return the shard's ranges that are like the `due` ones, and leave it only what lies past `until` of them."""
+        subjects, start = {owed.subject for owed in due}, min(owed.first for owed in due)
+        served, left = [], []
+        for owed in self._shard.owed_ranges:
+            if owed.subject in subjects:
+                served.append(owed)
+            rest = owed.after(until) if owed.subject in subjects and owed.first >= start else owed
+            if rest:
+                left.append(rest)
+        self._shard.owed_ranges = left
+        return served
+
+    def _serve_kind(self, pieces: Sequence[Piece], kind: str, ranges: Sequence[OffsetRange]) -> None:
+        wanted = [self._rows_in(self._stream.rules.admitted(piece), ranges) for piece in pieces]
+        samples = concat([piece.samples for piece in wanted])
+        # Accepted rows are new to the stream. Only those whose width was overruled lack a dead letter.
+        letters = self._score(wanted, samples) if kind == "accepted" else self._score_again(wanted, samples, kind)
+        if kind == "unpredicted":
+            self.outputs.letters += letters
 
     def drop_lost(self, starts: dict[str, int]) -> None:
         """Give up what the topic no longer holds."""
@@ -93,7 +90,8 @@ class ShardWork:
             rest = offset_range.after(starts.get(offset_range.partition, offset_range.end))
             if offset_range.kind == "unpredicted":
                 self.scorer.shortlist.unpredicted += offset_range.rows - (rest.rows if rest else 0)
-            kept += [rest] if rest else []
+            if rest:
+                kept.append(rest)
         self._shard.owed_ranges = kept
 
     def end_silent_events(self, listening_since: float) -> None:
@@ -231,6 +229,16 @@ class ShardWork:
                 Rows.places_of(piece.samples), piece.samples["source"]
             )
         return piece.keeping(wanted & handled)
+
+
+def _by_batch(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+    """Yield the pieces of each batch. One without a name is named for its first record."""
+    by_name = defaultdict(list)
+    for piece in pieces:
+        if len(piece.offsets):
+            by_name[piece.batch].append(piece)
+    for name, batch in by_name.items():
+        yield [replace(piece, batch=name or f"{batch[0].partition.number}-{batch[0].offsets[0]}") for piece in batch]
 
 
 def _together(batches: Iterable[list[Piece]]) -> Iterator[list[Piece]]:

@@ -74,13 +74,7 @@ def compare(work: StreamWork, first: int, second: int) -> Comparison:
             before, after = (", ".join(names[each[task].named[row]]) or "(none)" for each in (one, other))
             changes[task.task, before, after] += 1
 
-    keys = [*work.labels.held_out(), *(key for key, _ in work.labels.annotators(_LABELS_LOOKED_AT))]
-    wrong: list[Mask] = [np.empty((2, 0), bool)]
-    for own in labelled(work, keys, tasks):
-        learnt = np.concatenate([text_keys(each.tasks[own.task].trained_on.ids) for each in models])
-        both = np.stack([own.mistakes(said_by(work, each, own.rows)[own.task]).any(axis=1) for each in models])
-        wrong.append(both[:, ~np.isin(own.rows.keys, learnt)])
-    first_wrong, second_wrong = np.hstack(wrong)
+    first_wrong, second_wrong = _mistakes_on_unlearnt(work, models, tasks)
     return Comparison(
         count,
         changes,
@@ -89,3 +83,14 @@ def compare(work: StreamWork, first: int, second: int) -> Comparison:
         int((first_wrong & ~second_wrong).sum()),
         [holdout_events(work, each) for each in models],
     )
+
+
+def _mistakes_on_unlearnt(work: StreamWork, models: tuple[Model, Model], tasks: list[TaskKey]) -> Mask:
+    """Return (2, samples): where each version is wrong, among the labelled samples that neither has learnt."""
+    keys = [*work.labels.held_out(), *(key for key, _ in work.labels.annotators(_LABELS_LOOKED_AT))]
+    wrong: list[Mask] = [np.empty((2, 0), bool)]
+    for own in labelled(work, keys, tasks):
+        learnt = np.concatenate([text_keys(each.tasks[own.task].trained_on.ids) for each in models])
+        both = np.stack([own.mistakes(said_by(work, each, own.rows)[own.task]).any(axis=1) for each in models])
+        wrong.append(both[:, ~np.isin(own.rows.keys, learnt)])
+    return np.hstack(wrong)

@@ -10,9 +10,11 @@ from scipy.special import bdtr
 
 from ...labeling.stats.train import Gain, Review, Suspect
 from ...labeling.worth import Differences, gain_of
+from ...learning.data.marks import ABSENT, PRESENT
 from ...learning.data.validation import contents_of
 from ...learning.events.quality import EventQuality
 from ...learning.models.model import Model
+from ...learning.models.task_model import TaskModel
 from ...learning.train import Fit
 from ...learning.training.contradictions import contradiction
 from ...schemas.arrays import Doubles, Floats, Mask, find, no_indices
@@ -20,7 +22,7 @@ from ...schemas.event_counts import EventCounts
 from ...schemas.identity import content_keys, text_keys
 from ...schemas.tasks import TaskKey
 from ..work import StreamWork
-from .comparing import Labelled, labelled, recent_rows, said_by
+from .comparing import Labelled, Said, labelled, recent_rows, said_by
 from .holdout_events import event_quality, recordings_among
 
 _CHANCE = 0.025
@@ -35,17 +37,17 @@ _LABELS_COMPARED = 1_500
 
 def review(work: StreamWork, result: Fit, labels: int) -> tuple[Review, float | None]:
     """The stream's review if this fit of so many `labels` is published, and the fit's accuracy on the holdout set."""
-    held, found = work.labels.held_out(), work.stats.review
-    new, serving, worse = _on_holdout(work, result, held)
+    holdout, found = _HoldoutSet(work, list(result.model.tasks)), work.stats.review
+    new, serving, worse = _on_holdout(work, result, holdout)
     worse = None if work.stats.backlog.must_serve else worse
     will_serve = serving if worse else new
     is_fresh = found.gain and found.gain.after <= labels < _GROWTH * found.gain.after
     return Review(
-        holdout_samples=len(held),
+        holdout_samples=len(holdout.keys),
         holdout_accuracy=will_serve.accuracy,
         holdout_events=will_serve.events.by_class if will_serve.events else {},
         kept_back=worse,
-        gain=found.gain if is_fresh else _gain(work, result.model, labels, held),
+        gain=found.gain if is_fresh else _gain(work, result.model, labels, holdout),
         suspect=_suspect(work, result),
     ), new.accuracy
 
@@ -55,28 +57,60 @@ class _HoldoutResult(NamedTuple):
     events: EventQuality | None = None
 
 
-def _on_holdout(work: StreamWork, result: Fit, held: list[int]) -> tuple[_HoldoutResult, _HoldoutResult, str | None]:
+class _HoldoutSet:
+    """Holds the held-out samples of some tasks, so that one review reads them once and each version predicts once."""
+
+    def __init__(self, work: StreamWork, tasks: list[TaskKey]) -> None:
+        self.keys = work.labels.held_out()
+        self.by_task = list(labelled(work, self.keys, tasks))
+        self._work = work
+        self._said: dict[tuple[int, TaskKey], Said | None] = {}
+
+    def said_by(self, model: Model, samples: Labelled) -> Said | None:
+        key = model.version, samples.task
+        if key not in self._said:
+            self._said[key] = said_by(self._work, model, samples.rows).get(samples.task)
+        return self._said[key]
+
+
+def _on_holdout(
+    work: StreamWork, result: Fit, holdout: _HoldoutSet
+) -> tuple[_HoldoutResult, _HoldoutResult, str | None]:
     """Return how the new version and the serving one do, and why the new one is worse, if it is."""
-    model, right, compared = result.model, [], []
-    serving = work.versions.serving() if held else model
-    held_out = list(labelled(work, held, list(model.tasks)))
-    for own in held_out:
-        if (said := said_by(work, model, own.rows).get(own.task)) is not None:
-            right.append(~(mistakes := own.mistakes(said)).any(axis=1))
-            if (before := said_by(work, serving, own.rows).get(own.task)) is not None:
-                fair = ~_was_learnt(serving, own, result)
-                compared += [(own.task, mistakes[fair], own.mistakes(before)[fair])] if fair.any() else []
-    recordings = list(recordings_among(work, held_out))
+    model = result.model
+    serving = work.versions.serving() if holdout.keys else model
+    right, compared = _mistakes_on_holdout(holdout, result, serving)
+    recordings = list(recordings_among(work, holdout.by_task))
     new = _HoldoutResult(float(np.concatenate(right).mean()) if right else None, event_quality(work, model, recordings))
     if not compared:
         return new, _HoldoutResult(), None
-    new_wrong = np.concatenate([own.any(axis=1) for _, own, _ in compared])
-    old_wrong = np.concatenate([other.any(axis=1) for _, _, other in compared])
+    new_wrong = np.concatenate([mistakes.any(axis=1) for _, mistakes, _ in compared])
+    old_wrong = np.concatenate([mistakes.any(axis=1) for _, _, mistakes in compared])
     old = _HoldoutResult(1 - float(old_wrong.mean()), event_quality(work, serving, recordings))
     reasons = _shortfalls(work, new_wrong, old_wrong, compared)
-    if len(old_wrong) >= _UNLEARNT_SHARE * sum(len(each.rows) for each in held_out):
+    if len(old_wrong) >= _UNLEARNT_SHARE * sum(len(each.rows) for each in holdout.by_task):
         reasons = chain(reasons, _event_shortfalls(new.events, old.events))
     return new, old, next(reasons, None)
+
+
+def _mistakes_on_holdout(
+    holdout: _HoldoutSet, result: Fit, serving: Model
+) -> tuple[list[Mask], list[tuple[TaskKey, Mask, Mask]]]:
+    """Return, by task, which rows the new version gets right, and both versions' mistakes on the unlearnt rows."""
+    right, compared = [], []
+    for samples in holdout.by_task:
+        new_said = holdout.said_by(result.model, samples)
+        if new_said is None:
+            continue
+        mistakes = samples.mistakes(new_said)
+        right.append(~mistakes.any(axis=1))
+        old_said = holdout.said_by(serving, samples)
+        if old_said is None:
+            continue
+        is_unlearnt = ~_was_learnt(serving, samples, result)
+        if is_unlearnt.any():
+            compared.append((samples.task, mistakes[is_unlearnt], samples.mistakes(old_said)[is_unlearnt]))
+    return right, compared
 
 
 def _was_learnt(serving: Model, held_out: Labelled, result: Fit) -> Mask:
@@ -121,7 +155,7 @@ def _chance_of_so_many(new: Mask, old: Mask) -> Doubles:
     return np.asarray(bdtr((old & ~new).sum(axis=0), (new != old).sum(axis=0), 0.5))
 
 
-def _gain(work: StreamWork, model: Model, labels: int, held: list[int]) -> Gain | None:
+def _gain(work: StreamWork, model: Model, labels: int, holdout: _HoldoutSet) -> Gain | None:
     """Since the kept version that is nearest to half as many labels."""
     versions = work.versions
     earlier = {
@@ -134,14 +168,14 @@ def _gain(work: StreamWork, model: Model, labels: int, held: list[int]) -> Gain 
     new_said, old_said = said_by(work, model, rows), said_by(work, old, rows)
     leads, doubts, count = [np.empty(0)], [], 0
     for task in new_said.keys() & old_said.keys():
-        probabilities, sets = new_said[task].probabilities, model.tasks[task].multi_label
-        sure, other = (_chance(probabilities, each[task].named, sets=sets) for each in (new_said, old_said))
+        probabilities, task_model = new_said[task].probabilities, model.tasks[task]
+        sure, other = (_probability_of(each[task].named, probabilities, task_model) for each in (new_said, old_said))
         leads.append((sure - other)[(new_said[task].named != old_said[task].named).any(axis=1)])
         doubts.append(1 - sure)
         count += len(sure)
     if not count:
         return None
-    lead, outcomes = np.concatenate(leads), list(_outcomes(work, model, old, held))
+    lead, outcomes = np.concatenate(leads), list(_outcomes(work, model, old, holdout))
     found = Differences(
         count, len(lead), float(lead.mean()) if len(lead) else 0, len(outcomes), outcomes.count(1), outcomes.count(-1)
     )
@@ -149,30 +183,42 @@ def _gain(work: StreamWork, model: Model, labels: int, held: list[int]) -> Gain 
     return gain_of(found, before, labels, float(np.concatenate(doubts).mean()))._replace(bought=bought)
 
 
-def _chance(probabilities: Floats, named: Mask, *, sets: bool) -> Floats:
-    return np.asarray(
-        np.where(named, probabilities, 1 - probabilities).prod(axis=1) if sets else (probabilities * named).sum(axis=1)
-    )
+def _probability_of(named: Mask, probabilities: Floats, model: TaskModel) -> Floats:
+    """Return the probability of the label that each row names. It is 0 for a class that has been dropped."""
+    if model.multi_label:
+        return model.kind.chance(probabilities, np.where(named, PRESENT, ABSENT))
+    return np.asarray(model.kind.chance(probabilities, named.argmax(axis=1)) * named.any(axis=1))
 
 
-def _outcomes(work: StreamWork, model: Model, old: Model, held: list[int]) -> Iterator[int]:
-    """For random labelled samples on which the two differ: 1 if the new one is right, -1 if the old one is, or 0.
+def _outcomes(work: StreamWork, model: Model, old: Model, holdout: _HoldoutSet) -> Iterator[int]:
+    """Yield, for random labelled samples on which the two differ, 1 if the new one is right, -1 if the old is, or 0."""
+    for samples in holdout.by_task:
+        if samples.task in old.tasks:
+            yield from _wins(samples, holdout.said_by(model, samples), holdout.said_by(old, samples), old)
+    yield from _audit_outcomes(work, model, old)
 
-    The new one has learnt the audits, so their stored predictions stand in for its own.
-    """
+
+def _audit_outcomes(work: StreamWork, model: Model, old: Model) -> Iterator[int]:
+    """Yield the same for the audits. The new version has learnt them, so their stored predictions stand for it."""
     audits = {
         key: each for key, each in work.stats.audits.items() if each.label is not None and each.version > old.version
     }
-    for own in labelled(work, [*held, *audits], [task for task in model.tasks if task in old.tasks]):
-        new, before = (said_by(work, each, own.rows).get(own.task) for each in (model, old))
-        if new is None or before is None:
-            continue
-        live = work.classes(own.task.task).live
-        for row in np.flatnonzero(np.isin(own.rows.keys, list(audits))).tolist():
-            new.named[row] = np.isin(live, audits[own.rows.keys[row]].predicted or ())
-        unlearnt = ~np.isin(own.rows.keys, text_keys(old.tasks[own.task].trained_on.ids))
-        scores = own.mistakes(before).any(axis=1).astype(int) - own.mistakes(new).any(axis=1)
-        yield from scores[unlearnt & (new.named != before.named).any(axis=1)].tolist()
+    for samples in labelled(work, list(audits), [task for task in model.tasks if task in old.tasks]):
+        new_said, old_said = (said_by(work, each, samples.rows).get(samples.task) for each in (model, old))
+        if new_said is not None:
+            live = work.classes(samples.task.task).live
+            for row, key in enumerate(samples.rows.keys.tolist()):
+                new_said.named[row] = np.isin(live, audits[key].predicted or ())
+        yield from _wins(samples, new_said, old_said, old)
+
+
+def _wins(samples: Labelled, new_said: Said | None, old_said: Said | None, old: Model) -> list[int]:
+    """Return the outcome of each row on which the two differ, and which the `old` version has not learnt."""
+    if new_said is None or old_said is None:
+        return []
+    is_unlearnt = ~np.isin(samples.rows.keys, text_keys(old.tasks[samples.task].trained_on.ids))
+    outcomes = samples.mistakes(old_said).any(axis=1).astype(int) - samples.mistakes(new_said).any(axis=1)
+    return list(outcomes[is_unlearnt & (new_said.named != old_said.named).any(axis=1)].tolist())
 
 
 def _suspect(work: StreamWork, result: Fit) -> Suspect | None:
@@ -180,7 +226,9 @@ def _suspect(work: StreamWork, result: Fit) -> Suspect | None:
         return None
     keys, names = list(zip(*work.labels.annotators(_LABELS_COMPARED), strict=True)) or ((), ())
     people, numbers = np.unique(names, return_inverse=True)
-    for task, examples in result.state.human.items() if len(people) > 1 else ():
+    if len(people) < 2:
+        return None
+    for task, examples in result.state.human.items():
         if task in result.model.tasks and examples.marks is None:
             rows, own = find(examples.keys, np.array(keys, np.int64)), result.model.tasks[task]
             scaled = own.encoder.own.apply(examples.own[rows[rows >= 0]])
