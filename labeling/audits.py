@@ -31,7 +31,7 @@ _FEWEST_COMPARISONS = 50
 
 
 class Share(NamedTuple):
-    """With its 95% interval, and the number of answers behind it."""
+    """Holds an estimated share, its 95% interval, and the number of answers behind it."""
 
     estimate: float
     low: float
@@ -40,7 +40,7 @@ class Share(NamedTuple):
 
 
 class Accuracy(NamedTuple):
-    """`recall` is by task and class, and None for a class that no audit has met.
+    """Holds a version's accuracy `overall`, and its `recall` by task and class, or None where no audit has met one.
 
     All measure agreement with the annotators, but `overall` may be `corrected` for their mistakes.
     """
@@ -51,9 +51,13 @@ class Accuracy(NamedTuple):
 
     @property
     def recall_by_name(self) -> dict[str, Share | None]:
-        """With several tasks, a name is `task/class`."""
+        """The recall by class name. With several tasks, a name is `task/class`."""
         several = len(self.recall) > 1
-        return {f"{task}/{n}" if several else n: each for task, own in self.recall.items() for n, each in own.items()}
+        return {
+            f"{task}/{n}" if several else n: each
+            for task, by_class in self.recall.items()
+            for n, each in by_class.items()
+        }
 
     def as_dict(self) -> dict[str, Any]:
         overall, recall = self.overall or Share(math.nan, 0, 1, 0), self.recall_by_name
@@ -66,13 +70,14 @@ class Accuracy(NamedTuple):
 
 
 def wilson(right: float, total: float) -> tuple[float, float]:
-    """The 95% Wilson score interval, which holds up for few answers and for shares near 0 or 1."""
+    """Return the 95% Wilson score interval, which holds up for few answers and for shares near 0 or 1."""
     centre = (right + _Z**2 / 2) / (total + _Z**2)
     reach = _Z * math.sqrt(max(right * (total - right), 0) / total + _Z**2 / 4) / (total + _Z**2)
     return max(centre - reach, 0), min(centre + reach, 1)
 
 
 def with_audits(audits: Mapping[int, Audit], new: Mapping[int, Audit]) -> dict[int, Audit]:
+    """Return the latest `AUDITS_KEPT` of the old and the new audits."""
     return dict(list({**audits, **new}.items())[-AUDITS_KEPT:])
 
 
@@ -81,33 +86,41 @@ def answered(stats: StreamStats) -> list[Audit]:
 
 
 def accuracy_of(stats: StreamStats, votes: int) -> Accuracy:
-    audits, by_class = _current(stats), defaultdict(list)
-    for audit in audits:
-        for each in audit.label or ():
-            if audit.version >= _growth(stats, audit.task, each).version:
-                by_class[audit.task, each].append(each in (audit.predicted or ()))
-    recall = {
-        task: {own.entries[each].name: _share(by_class[task, each]) for each in own.in_use}
-        for task, own in stats.classes.items()
-    }
+    """Return the serving version's accuracy. With several `votes` a request, it allows for annotators' mistakes."""
+    audits = _current(stats)
+    recall = _recall(audits, stats)
     overall = _prediction_powered(audits) if len(audits) >= _FEWEST else _share([audit.right for audit in audits])
     if overall and (chances := _label_chances(stats, votes)):
         right, each_wrong = chances
-        ends = (min(max((each - each_wrong) / (right - each_wrong), 0), 1) for each in overall[:3])
-        return Accuracy(Share(next(ends), next(ends), next(ends), overall.answers), recall, True)
-    return Accuracy(overall, recall, False)
+        estimate, low, high = (min(max((share - each_wrong) / (right - each_wrong), 0), 1) for share in overall[:3])
+        return Accuracy(Share(estimate, low, high, overall.answers), recall, corrected=True)
+    return Accuracy(overall, recall, corrected=False)
+
+
+def _recall(audits: Sequence[Audit], stats: StreamStats) -> dict[str, dict[str, Share | None]]:
+    """Return the recall by task and class name, from the audits of versions that had enough of that class."""
+    hits = defaultdict(list)
+    for audit in audits:
+        for class_id in audit.label or ():
+            if audit.version >= _growth(stats, audit.task, class_id).version:
+                hits[audit.task, class_id].append(class_id in (audit.predicted or ()))
+    return {
+        task: {table.entries[class_id].name: _share(hits[task, class_id]) for class_id in table.in_use}
+        for task, table in stats.classes.items()
+    }
 
 
 def accuracy_fell(stats: StreamStats) -> bool:
-    """Whether the latest audits are worse than the earlier ones by more than chance."""
+    """Return whether the latest audits are worse than the earlier ones by more than chance."""
     right = [audit.right for audit in answered(stats)]
     start = _last_change(right)
     return start > 0 and len(right) - start <= _JUST_NOW and fmean(right[start:]) < fmean(right[:start])
 
 
 def favour_rival(stats: StreamStats) -> tuple[int, int] | None:
-    """On how many of the latest audits only the version that is kept back is right, and on how many only the serving
-    one, if the first leads by more than chance.
+    """Return the wins and losses of the version that is kept back, if it leads by more than chance.
+
+    A win is one of the latest audits on which only it is right, and a loss one on which only the serving version is.
     """
     judged = [each for each in answered(stats) if each.rival is not None][-2 * _JUST_NOW :]
     wins = sum(each.rival == each.label and not each.right for each in judged)
@@ -116,7 +129,11 @@ def favour_rival(stats: StreamStats) -> tuple[int, int] | None:
 
 
 def target_is_met(stats: StreamStats, target: float | None, votes: int) -> bool:
-    """From when the interval's low end reaches the target until the estimate falls under it, so it does not flicker."""
+    """Return whether the serving version is accurate enough.
+
+    That holds from when the interval's low end reaches the target until the estimate falls under it, so that it does
+    not flicker.
+    """
     if target is None or not (overall := accuracy_of(stats, votes).overall):
         return False
     return (overall.estimate if stats.picking.target_met == target else overall.low) >= target
@@ -129,7 +146,7 @@ def first_with_all_classes(stats: StreamStats) -> int:
 
 
 def _current(stats: StreamStats) -> list[Audit]:
-    """The audits that stand for the serving version, and for the stream as it is now."""
+    """Return the audits that stand for the serving version, and for the stream as it is now."""
     audits = answered(stats)
     if pinned := stats.controls.pinned:
         audits = [each for each in audits if each.version == pinned]
@@ -142,25 +159,26 @@ def _current(stats: StreamStats) -> list[Audit]:
 def _since_new_class(audits: list[Audit], stats: StreamStats) -> list[Audit]:
     """Leave out the audits of versions that did not know a class, if that class makes up many of them."""
     firsts = [
-        max((_growth(stats, each.task, own).first_version for own in each.label or ()), default=0) for each in audits
+        max((_growth(stats, audit.task, class_id).first_version for class_id in audit.label or ()), default=0)
+        for audit in audits
     ]
-    unknown = [first for each, first in zip(audits, firsts, strict=True) if each.version < first]
-    return [each for each in audits if each.version >= max(unknown)] if len(unknown) > _FEW * len(audits) else audits
+    unknown = [first for audit, first in zip(audits, firsts, strict=True) if audit.version < first]
+    return [audit for audit in audits if audit.version >= max(unknown)] if len(unknown) > _FEW * len(audits) else audits
 
 
 def _growth(stats: StreamStats, task: str, class_id: ClassId) -> ClassGrowth:
-    """An older version may be serving, of which later growth says nothing."""
+    """Return a class's growth, or none if an older version serves, of which later growth says nothing."""
     is_newest = not (stats.controls.pinned or stats.review.kept_back)
     return (stats.training.class_growth.get(task, {}) if is_newest else {}).get(class_id, ClassGrowth(0, 0, 0))
 
 
 def _last_change(right: Sequence[bool]) -> int:
-    """Where the share that is right last changed, by binary segmentation, or 0."""
+    """Return where the share that is right last changed, by binary segmentation, or 0."""
     sums = [0, *accumulate(right)]
 
     def fit(start: int, end: int) -> float:
         hits, count = sums[end] - sums[start], end - start
-        return sum(each * math.log(each / count) for each in (hits, count - hits) if each)
+        return sum(outcomes * math.log(outcomes / count) for outcomes in (hits, count - hits) if outcomes)
 
     start, end = 0, len(right)
     while splits := range(start + _FEWEST, end - _FEWEST + 1):
@@ -176,7 +194,7 @@ def _share(right: Sequence[bool]) -> Share | None:
 
 
 def _prediction_powered(audits: Sequence[Audit]) -> Share | None:
-    """Takes out the luck of having drawn samples of which the model is more or less sure than of the rest.
+    """Return the accuracy, less the luck of having drawn samples of which the model is unusually sure or unsure.
 
     The slope is fitted (Angelopoulos, Duchi and Zrnic, 2023), so a confidence that says nothing changes nothing.
     """
@@ -193,7 +211,10 @@ def _prediction_powered(audits: Sequence[Audit]) -> Share | None:
 
 
 def _label_chances(stats: StreamStats, votes: int) -> tuple[float, float] | None:
-    """That a majority names the true class, and a given wrong one, if annotators err independently and evenly."""
+    """Return the chances that a majority names the true class, and a given wrong one, where they can be told.
+
+    Annotators are taken to err independently, and evenly among the classes.
+    """
     agreed = sum(each.agreed for each in stats.requests.annotators.values())
     compared = sum(each.compared for each in stats.requests.annotators.values())
     classes = max((len(each.counts) for each in stats.classes.values()), default=0)

@@ -22,7 +22,7 @@ _LEAST_SHARE = 0.02
 
 
 def room(stats: StreamStats, settings: StreamSettings, shared: Mapping[Blocker, int], *, paced: bool = True) -> Caps:
-    """What each cap in force still allows, the most lasting first. `shared` are those kept outside the stream.
+    """Return what each cap in force still allows, the most lasting first. `shared` are kept outside the stream.
 
     The caps on open requests count requests, and the others labels. With `paced` off, only `max_open` limits them.
     """
@@ -42,43 +42,53 @@ def room(stats: StreamStats, settings: StreamSettings, shared: Mapping[Blocker, 
 
 
 def in_requests(caps: Caps, votes: int) -> Caps:
+    """Return the caps as numbers of requests, of so many `votes` each."""
     return {cap: left if cap in ("vendor_silent", "max_open") else left // votes for cap, left in caps.items()}
 
 
 def blocked_by(stats: StreamStats, settings: StreamSettings, shared: Mapping[Blocker, int]) -> Blocker | None:
-    """The cap that would stop a request if a batch came now. A rate earns more with each batch, unless it is 0."""
+    """Return the cap that would stop a request if a batch came now. A rate earns more with each batch, unless 0."""
     caps = in_requests(room(stats, settings, shared), settings.votes)
     return next((cap for cap, count in caps.items() if not count and (cap != "rate" or not settings.rate)), None)
 
 
 def open_limit(stats: StreamStats, settings: StreamSettings) -> int:
+    """Return how many requests may be open: by the settings, or else by the vendor's pace."""
     if settings.max_open is not None:
         return settings.max_open
     return min(int(stats.pace.limit) + stats.pace.passed_over, MOST_OPEN)
 
 
 def tie_break_room(stats: StreamStats, settings: StreamSettings, caps: Caps) -> int:
-    """Tie-breaks take at most half the open slots, since there may be nobody who is allowed to answer them."""
+    """Return how many tie-breaks may be bought.
+
+    They take at most half the open limit, since there may be nobody who is allowed to answer them.
+    """
     if "max_open" not in caps:
         return min(caps.values())
     return max(min(*caps.values(), max(open_limit(stats, settings) // 2, 1) - stats.requests.open_tie_breaks), 0)
 
 
 def spending_share(stats: StreamStats, *, follows_gain: bool) -> float:
-    """Falls from 1 as replies pile up without drift or a new class, and if it `follows_gain`, as labels stop paying."""
+    """Return the share of what the strategy wants that is worth buying.
+
+    It falls from 1 as replies pile up without drift or a new class, and if it `follows_gain`, as labels stop paying.
+    """
     if stats.training.drifting:
         return 1
-    classes = [
-        sum(entry.ended is None for entry in each.entries) for each in stats.classes.values() if each.entries
-    ] or [0]
-    enough = sum(_LABELS_A_TASK + _LABELS_A_CLASS * count for count in classes)
+    tables = [table for table in stats.classes.values() if table.entries]
+    live_classes = sum(entry.ended is None for table in tables for entry in table.entries)
+    enough = _LABELS_A_TASK * max(len(tables), 1) + _LABELS_A_CLASS * live_classes
     calm = stats.requests.replied - stats.training.surprised_at
     by_gain = _share_by_gain(stats) if follows_gain and not awaits_audits(stats) else 1
     return max(min((enough / max(calm, enough)) ** 2, by_gain), _LEAST_SHARE)
 
 
 def _share_by_gain(stats: StreamStats) -> float:
-    """A skip costs as much as a label, and gains nothing. A gain that reaches back past a change says nothing."""
+    """Return the share that the forecast gain of more labels is worth.
+
+    A skip costs as much as a label, and gains nothing. A gain that reaches back past a change says nothing.
+    """
     gain, requests = stats.review.gain, stats.requests
     if not gain or requests.replied - stats.training.surprised_at < gain.bought or is_suspicious(stats):
         return 1

@@ -5,7 +5,7 @@ it was meant at any time.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..schemas import limits
@@ -68,13 +68,13 @@ class Classes:
         return [self.table.entries[each].name for each in ids]
 
     def old_names(self, class_id: ClassId) -> list[str]:
-        """Those that still mean this class."""
-        own = [entry for each, entry in enumerate(self.table.entries) if self.meaning(each) == class_id]
-        names = dict.fromkeys(name for entry in own for _, name in entry.names)
-        return [name for name in names if name != own[0].name and self.exactly(name) == class_id]
+        """Return the earlier names that still mean this class."""
+        parts = [entry for each, entry in enumerate(self.table.entries) if self.meaning(each) == class_id]
+        names = dict.fromkeys(name for entry in parts for _, name in entry.names)
+        return [name for name in names if name != parts[0].name and self.exactly(name) == class_id]
 
     def meaning(self, class_id: ClassId, edition: int = LATEST) -> ClassId:
-        """The class that it had been merged into by then, which may since have been dropped."""
+        """Return the class that one had been merged into by an edition, or itself. That may since have been dropped."""
         while (entry := self.table.entries[class_id]).into is not None and entry.has_ended(edition):
             class_id = entry.into
         return class_id
@@ -83,39 +83,46 @@ class Classes:
         return self.table.entries[self.meaning(class_id, edition)].has_ended(edition)
 
     def known_by(self, time: float) -> int:
-        """The bits of the classes that had come by then."""
-        return bits_of(each for each, entry in enumerate(self.table.entries) if entry.arrived <= time)
+        """Return the bits of the classes that had come by then."""
+        return bits_of(class_id for class_id, entry in enumerate(self.table.entries) if entry.arrived <= time)
+
+    def bits_meaning(self, ids: Collection[ClassId], edition: int = LATEST) -> int:
+        """Return the bits of these classes, and of all that had been merged into them by an edition."""
+        return bits_of(part for part in range(len(self.table.entries)) if self.meaning(part, edition) in ids)
 
     def knows(self, name: str) -> bool:
+        """Return whether any class has ever had this name, in any spelling."""
         return self._spellings(LATEST).find(name) is not None
 
     def exactly(self, name: str, edition: int = LATEST) -> ClassId | None:
-        """Today's class for a name that a model or the settings spelt in some edition. None if it is gone."""
-        found = self._spellings(edition).exactly(name)
-        return None if found is None or self.is_dropped(found) else self.meaning(found)
+        """Return today's class for a name that a model or the settings spelt in some edition. None if it is gone."""
+        class_id = self._spellings(edition).exactly(name)
+        return None if class_id is None or self.is_dropped(class_id) else self.meaning(class_id)
 
     def find(self, name: str, naming: Naming) -> ClassId | None:
-        """The class that a name means, or None if it is new. Raises BadRecord if it is not allowed."""
+        """Return the class that a name means, or None if it is new. Raises BadRecord if it is not allowed."""
         match_case = naming.match_case and not self.fixed
-        found = self._spellings(naming.offered).find(name, match_case=match_case)
-        if found is not None and self.is_dropped(found, naming.sent):
-            if (found := self.exactly(self.table.entries[found].name)) is None and not naming.revive:
+        class_id = self._spellings(naming.offered).find(name, match_case=match_case)
+        if class_id is not None and self.is_dropped(class_id, naming.sent):
+            class_id = self.exactly(self.table.entries[class_id].name)
+            if class_id is None and not naming.revive:
                 raise BadRecord("unknown_class", f"the class {name!r} was dropped")
-            return found
-        if self.fixed and (found is None or not (self.meaning(found) in self.fixed or self.is_dropped(found))):
+            return class_id
+        if self.fixed and (class_id is None or not (self.meaning(class_id) in self.fixed or self.is_dropped(class_id))):
             raise BadRecord("unknown_class", f"the label {name!r} is not among the classes in the settings")
-        return found
+        return class_id
 
     def take(self, name: str, naming: Naming) -> ClassId:
-        """Like `find`, and adds a class that is new."""
-        if (found := self.find(name, naming)) is None:
+        """Return the class that a name means, as `find` does, and add it if it is new."""
+        if (class_id := self.find(name, naming)) is None:
             self._check_new(name, confirmed=naming.confirmed)
             return self.add(name.strip(), naming.at)
-        if naming.at < self.table.entries[found].arrived:
-            self._change_entries({found: self.table.entries[found]._replace(arrived=naming.at)})
-        return found
+        if naming.at < self.table.entries[class_id].arrived:
+            self._change_entries({class_id: self.table.entries[class_id]._replace(arrived=naming.at)})
+        return class_id
 
     def add(self, name: str, at: float) -> ClassId:
+        """Add a class that arrived `at` a time, and return its id."""
         # Earlier editions keep their meaning of a name that comes back.
         since = 0 if self._spellings(LATEST).exactly(name) is None else self._editions[-1]
         self._store(self.table.with_entries([*self.table.entries, ClassEntry(((since, name),), at)]))
@@ -138,10 +145,14 @@ class Classes:
         self._follow_edit()
 
     def meet(self, labels: Mapping[str, int]) -> None:
-        """Unless the settings say, most of a task's first labels tell its kind. `labels` has their counts."""
+        """Settle the task's kind by most of its first labels, unless it is known. `labels` has their counts."""
         if self.table.multi_label is None and labels:
             sets = sum(count for label, count in labels.items() if is_set(label))
             self.settle_kind(self._setting is not False and 2 * sets >= sum(labels.values()))
+
+    def meet_set(self) -> None:
+        """Settle the task's kind as a label that is a set would."""
+        self.meet({"[]": 1})
 
     def settle_kind(self, multi_label: bool) -> None:
         self._store(self.table.kind_settled(multi_label=multi_label))
@@ -151,10 +162,11 @@ class Classes:
         self._store(self.table.labels_counted(labels, by_class))
 
     def note_outside(self, name: str, class_id: ClassId) -> None:
+        """Record the class that a name in samples' own `probabilities` means."""
         self._store(self.table.outside_name_met(name, class_id))
 
     def note_named(self, annotator: str, ids: Iterable[ClassId]) -> int:
-        """Returns the bits of the classes up to the latest that this annotator has ever named."""
+        """Record that an annotator has named these. Return the bits of all up to the latest that they ever have."""
         named = self.table.named
         count = max([named.get(annotator, 0), *(each + 1 for each in ids)])
         if count > named.get(annotator, 0) and (annotator in named or len(named) < limits.ANNOTATORS):
@@ -162,21 +174,23 @@ class Classes:
         return (1 << count) - 1
 
     def _check_new(self, name: str, *, confirmed: bool) -> None:
+        """Raise BadRecord if a name cannot be a class, or the task has too many."""
         if not name.strip() or is_set(name.strip()):
             raise BadRecord("bad_field", f"{name!r} cannot name a class: it is blank, or a list")
-        if len(self.table.entries) < limits.CLASSES or (held := len(self.live)) < limits.CLASSES:
+        if len(self.table.entries) < limits.CLASSES or (live_count := len(self.live)) < limits.CLASSES:
             return
-        real = sum(count > 1 for count in self.table.counts.values())
-        if not (confirmed and held < 2 * limits.CLASSES and real < limits.CLASSES):
+        repeated_count = sum(count > 1 for count in self.table.counts.values())
+        if not (confirmed and live_count < 2 * limits.CLASSES and repeated_count < limits.CLASSES):
             raise BadRecord("too_many_classes", f"{name!r} would pass the limit of {limits.CLASSES:,} classes a task")
 
     def _follow_edit(self) -> None:
-        """The labels must then be counted again."""
+        """Bring the table up to date after a merge or a drop. The labels must then be counted again."""
         outside = {name: self.meaning(each) for name, each in self.table.outside.items() if not self.is_dropped(each)}
         self._store(self.table.edited(outside))
         self._index()
 
     def _index(self) -> None:
+        """Work out the editions in which names changed, and the `ended` and the `fixed` classes."""
         entries = self.table.entries
         self._editions = sorted({0, *(n for entry in entries for n in (entry.ended or 0, *dict(entry.names)))})
         self._by_edition: dict[int, Spellings] = {}
@@ -184,11 +198,11 @@ class Classes:
         for name in self._fixed_names:
             if self._spellings(LATEST).exactly(name) is None:
                 self.add(name, 0)
-        found = dict.fromkeys(self.exactly(name) for name in self._fixed_names)
-        self.fixed = [each for each in found if each is not None]
+        fixed_ids = dict.fromkeys(self.exactly(name) for name in self._fixed_names)
+        self.fixed = [each for each in fixed_ids if each is not None]
 
     def _spellings(self, edition: int) -> Spellings:
-        """The names of that edition come first, then today's, and then all others, the newest first."""
+        """Return the classes by name: that edition's names first, then today's, then all others from the newest."""
         edition = self._editions[bisect_right(self._editions, edition) - 1]
         if edition not in self._by_edition:
             spellings, entries = self._by_edition.setdefault(edition, Spellings()), list(enumerate(self.table.entries))
@@ -211,7 +225,7 @@ class Classes:
 
 
 def classes_of(task: str, stats: StreamStats, settings: StreamSettings) -> Classes:
-    """Their changes go into `stats`."""
+    """Return a task's classes, whose changes go into `stats`."""
 
     def keep(table: ClassTable) -> None:
         stats.classes = stats.classes | {task: table}

@@ -15,16 +15,16 @@ from .stats.classes import ClassTable
 def blank_kinds(
     labels: Iterable[tuple[str, str | None]], settings: StreamSettings
 ) -> dict[str, tuple[TaskKind, Counter[str]]]:
-    """For each task of these (task, label) pairs, the kind that they give it, and the counts of its labels."""
+    """Return, for each task of these (task, label) pairs, the kind that they give it and the counts of its labels."""
     by_task: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for (task, label), count in Counter(labels).items():
         by_task[task].update({} if label is None else {label: count})
-    found = {}
+    kinds = {}
     for task, counts in by_task.items():
         classes = Classes(ClassTable(), settings.fixed_classes(task), settings.is_multi_label(task))
         classes.meet(counts)
-        found[task] = task_kind(classes), counts
-    return found
+        kinds[task] = task_kind(classes), counts
+    return kinds
 
 
 def check_labels(labels: Iterable[tuple[str, str | None]], settings: StreamSettings) -> None:
@@ -42,7 +42,7 @@ def check_labels(labels: Iterable[tuple[str, str | None]], settings: StreamSetti
 
 
 def with_sets(tasks: Sequence[str], labels: Sequence[str | None], settings: StreamSettings) -> list[str | None]:
-    """A file's labels, in which those of its multi-label tasks are sets however they were written."""
+    """Return a file's labels with those of its multi-label tasks as sets, however they were written."""
     kinds = blank_kinds(zip(tasks, labels, strict=True), settings)
     sets = {task: kind for task, (kind, _) in kinds.items() if kind.classes.table.multi_label}
     return [

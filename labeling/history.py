@@ -1,4 +1,8 @@
-"""What people did to a sample, and the label that stands because of it."""
+"""What people did to a sample, and the label that stands because of it.
+
+A history is a sample's entries in the order in which they were applied. `standing_label` is the rule of precedence
+among them, and the `with_` functions return a history with one more act.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,7 +21,7 @@ _FUTURE_TIMES_KEPT = 20
 
 
 class Act(IntEnum):
-    """Ledgers and the journal store these numbers."""
+    """The kinds of entry. Ledgers and the journal store these numbers."""
 
     VOTE = 0
     WITHDRAWAL = 1
@@ -83,7 +87,10 @@ Meaning = tuple[_Choice, tuple[tuple[float, float, _Choice], ...]]
 
 
 class Label(NamedTuple):
-    """`target` is in the ids that it was given in. Its classes may have been merged or dropped since."""
+    """Holds the label that stands for a sample, and where it came from.
+
+    `target` is in the ids that it was given in. Its classes may have been merged or dropped since.
+    """
 
     target: Target | None = None
     origin: str | None = None
@@ -149,24 +156,27 @@ def with_period_entry(history: History, entry: Entry | None) -> History:
 
 
 def latest_votes(history: History) -> dict[str, Entry]:
-    """Each annotator's last word, in the order in which they first spoke."""
+    """Return each annotator's last vote, skip or withdrawal, in the order in which they first spoke."""
     return {entry.who: entry for entry in history if entry.act <= Act.WITHDRAWAL}
 
 
 def standing_votes(history: History) -> dict[str, Entry]:
+    """Return each annotator's last vote, unless it is a skip or was withdrawn or retracted."""
     return {who: vote for who, vote in latest_votes(history).items() if vote.stands}
 
 
 def with_vote(history: History, vote: Entry, kind: TaskKind, sent: int = LATEST) -> History:
-    """The history is no longer than before if the vote repeats its annotator's last, or is older than that.
+    """Return the history with a vote. It does not grow if the vote repeats its annotator's last, or is older.
 
     Labels are compared by the classes of the edition in which it was `sent`, so it matters not when it is read.
     """
     if (last := latest_votes(history).get(vote.who)) is None:
         return (*history, vote)
     same = (last.act, last.meaning(kind, sent)) == (vote.act, vote.meaning(kind, sent))
-    said = (each.meaning(kind) for each in history if each.who == vote.who and set(each.future) & {*vote.future})
-    if vote.given <= (last.repeated or last.given) or vote.meaning(kind) in said:
+    claimed_before = (
+        each.meaning(kind) for each in history if each.who == vote.who and set(each.future) & {*vote.future}
+    )
+    if vote.given <= (last.repeated or last.given) or vote.meaning(kind) in claimed_before:
         return history
     if same:
         repeat = last._replace(repeated=vote.given, future=(*last.future, *vote.future)[-_FUTURE_TIMES_KEPT:])
@@ -175,7 +185,10 @@ def with_vote(history: History, vote: Entry, kind: TaskKind, sent: int = LATEST)
 
 
 def with_publication(history: History, publication: Entry, kind: TaskKind) -> History:
-    """An old file that is sent again must not undo a fix, and nor must a record from before a retraction."""
+    """Return the history with a label that came with its sample, unless that repeats the last such.
+
+    An old file that is sent again must not undo a fix, and nor must a record from before a retraction.
+    """
     if last := _last(history, Act.PUBLICATION):
         too_old = last.retracted is not None and publication.edition < last.retracted[0]
         same = kind.choice(last.target, publication.edition) == kind.choice(publication.target, publication.edition)
@@ -185,7 +198,10 @@ def with_publication(history: History, publication: Entry, kind: TaskKind) -> Hi
 
 
 def with_retraction(history: History, entry: Entry, edition: int, at: float) -> History:
-    """The entry stays, so that the same label sent again does not come back. After a restore it may be new here."""
+    """Return the history with an entry marked as retracted by the edit numbered `edition`.
+
+    The entry stays, so that the same label sent again does not come back. After a restore it may be new here.
+    """
     place = next((n for n, each in enumerate(history) if is_same_act(each, entry)), None)
     if place is None:
         return (*history, entry._replace(retracted=(edition, at)))
@@ -193,21 +209,24 @@ def with_retraction(history: History, entry: Entry, edition: int, at: float) -> 
 
 
 def standing_entries(history: History) -> list[Entry]:
-    """All that could give the label: any import or period, the last publication, and each annotator's last vote."""
+    """Return all that could give the label: any import or period, the last publication, and each last vote."""
     imports = [entry for entry in history if entry.act == Act.IMPORT or entry.act in FROM_PERIODS]
     others = _last(history, Act.PUBLICATION), *latest_votes(history).values()
     return [entry for entry in (*imports, *others) if entry and entry.stands]
 
 
 def held_out_label(history: History) -> Target | None:
-    """That of a sample in the holdout set. A later import corrects it."""
-    if not ((held := _last(history, Act.HOLDOUT)) and held.stands):
+    """Return the label of a sample in the holdout set, or None for any other. A later import corrects it."""
+    holdout = _last(history, Act.HOLDOUT)
+    if not (holdout and holdout.stands):
         return None
-    return next(each.target for each in reversed(history) if each is held or (each.act == Act.IMPORT and each.stands))
+    return next(
+        entry.target for entry in reversed(history) if entry is holdout or (entry.act == Act.IMPORT and entry.stands)
+    )
 
 
 def standing_label(history: History, kind: TaskKind, consensus: Label) -> Label:
-    """The last import, or else the later of the last publication and the `consensus` of the votes.
+    """Return the last import, or else the later of the last publication and the `consensus` of the votes.
 
     An imported period counts as an import. Any other period counts as votes, for a sample that has none of its own.
     Dropping a class uncovers nothing that lay beneath: only what is said after the drop can label the sample again.
@@ -250,6 +269,8 @@ def is_same_act(one: Entry, other: Entry) -> bool:
 
 
 def _overrules(published: Entry, votes: Iterable[Entry], history: History, kind: TaskKind, consensus: Label) -> bool:
+    """Return whether a publication differs from the votes' consensus, and came after all of them."""
+
     def order(entry: Entry) -> tuple[float, int]:
         return entry.arrived, history.index(entry)
 

@@ -20,43 +20,51 @@ _HOW_TO_ALLOW = "if a sample can have several, set `multi_label` for its task or
 
 @dataclass(frozen=True)
 class TaskKind(ABC):
+    """Reads, compares and counts one task's labels. `task_kind` returns the subclass that the task needs.
+
+    A label is `given` as text, and held as a `Target`.
+    """
+
     classes: Classes
 
     @abstractmethod
-    def names_in(self, given: str) -> list[str]: ...
+    def names_in(self, given: str) -> list[str]:
+        """Return the class names in a label's text."""
 
     @abstractmethod
     def parse(self, given: str, naming: Naming) -> Target:
-        """Adds the classes that are new. A set rules out nothing yet. Raises BadRecord."""
+        """Return the target that a text means, and add any new class. A set rules out nothing yet. Raises BadRecord."""
 
     @abstractmethod
-    def of_ids(self, ids: Collection[ClassId]) -> Target | None: ...
+    def of_ids(self, ids: Collection[ClassId]) -> Target | None:
+        """Return the target that names these classes."""
 
     @abstractmethod
     def ruling_out(self, target: Target, known: int, unknown: Iterable[str] = ()) -> Target:
-        """As a label from someone who knew the classes whose bits are given, less the `unknown` ones."""
+        """Return a label as from someone who knew the classes whose bits are given, less the `unknown` ones."""
 
     @abstractmethod
     def current(self, target: Target | None) -> Target | None:
-        """What is left of a label after all merges and drops."""
+        """Return what is left of a label after all merges and drops."""
 
     @abstractmethod
-    def ballots(self, votes: Mapping[str, Target], edition: int) -> list[Ballot]: ...
+    def ballots(self, votes: Mapping[str, Target], edition: int) -> list[Ballot]:
+        """Return the questions that these votes answer, by the classes of an edition."""
 
     @abstractmethod
     def consensus(self, winners: list[ClassId | None], votes: Iterable[Target]) -> Target | None:
-        """From the winner of each ballot."""
+        """Return the label that the winners of the ballots make up."""
 
     @abstractmethod
     def text(self, target: Target) -> str:
-        """A class's name, or a set's as a JSON list."""
+        """Return a class's name, or a set's names as a JSON list."""
 
     def unknown_in(self, target: Target) -> list[ClassId]:
-        """The classes of which a current label says nothing."""
+        """Return the classes of which a current label says nothing."""
         return []
 
     def choice(self, target: Target | None, edition: int = LATEST) -> frozenset[ClassId] | None:
-        """By which labels are compared: the classes that one names, as they were merged by then."""
+        """Return the classes that a label names, as they were merged by an edition. Labels are compared by this."""
         return None if target is None else frozenset(self.classes.meaning(each, edition) for each in classes_in(target))
 
     def current_ids(self, target: Target | None) -> tuple[ClassId, ...] | None:
@@ -66,22 +74,24 @@ class TaskKind(ABC):
         return None if (left := self.current(target)) is None else self.text(left)
 
     def find(self, given: str, naming: Naming) -> Target | None:
-        """A label as far as its classes are known. Nothing is added."""
-        found = []
+        """Return a label as far as its classes are known. Nothing is added."""
+        ids = []
         for name in self.names_in(given):
             with suppress(BadRecord):
-                found.append(self.classes.find(name, naming))
-        return self.of_ids([each for each in found if each is not None])
+                ids.append(self.classes.find(name, naming))
+        return self.of_ids([each for each in ids if each is not None])
 
     def name_counts(self, labels: Mapping[str, int]) -> Counter[str]:
-        """From counts of labels as they were given to counts of the names in them."""
-        found = Counter[str]()
+        """Return how often each name occurs, from the counts of labels as they were given."""
+        counts = Counter[str]()
         for label, count in labels.items():
-            found.update(dict.fromkeys(self.names_in(label), count))
-        return found
+            counts.update(dict.fromkeys(self.names_in(label), count))
+        return counts
 
 
 class SingleLabel(TaskKind):
+    """A task in which each sample has one class. Its targets are class ids."""
+
     def names_in(self, given: str) -> list[str]:
         return [given]
 
@@ -91,9 +101,9 @@ class SingleLabel(TaskKind):
             raise BadRecord("multi_label", f"the label is a list, but the task takes one class; {_HOW_TO_ALLOW}")
         if not knows(given) and len(parts := split(given, knows)) > 1 and all(map(knows, parts)):
             raise BadRecord("multi_label", f"the label {given!r} joins {len(parts)} classes; {_HOW_TO_ALLOW}")
-        found = self.classes.take(given, naming)
+        class_id = self.classes.take(given, naming)
         self.classes.meet({given: 1})
-        return found
+        return class_id
 
     def of_ids(self, ids: Collection[ClassId]) -> Target | None:
         return next(iter(ids), None)
@@ -115,6 +125,8 @@ class SingleLabel(TaskKind):
 
 
 class MultiLabel(TaskKind):
+    """A task in which each sample has a set of classes. Its targets are `ClassBits`."""
+
     def names_in(self, given: str) -> list[str]:
         return split(given, self.classes.knows)
 
@@ -140,8 +152,12 @@ class MultiLabel(TaskKind):
     def ballots(self, votes: Mapping[str, Target], edition: int) -> list[Ballot]:
         sets = {who: self._in_edition(vote, edition) for who, vote in votes.items()}
         return [
-            {who: n if own.present >> n & 1 else None for who, own in sets.items() if sum(own) >> n & 1}
-            for n in {n for own in sets.values() for n in ids_in(own.present)}
+            {
+                who: class_id if bits.present >> class_id & 1 else None
+                for who, bits in sets.items()
+                if sum(bits) >> class_id & 1
+            }
+            for class_id in {class_id for bits in sets.values() for class_id in ids_in(bits.present)}
         ]
 
     def consensus(self, winners: list[ClassId | None], votes: Iterable[Target]) -> Target | None:
@@ -156,25 +172,28 @@ class MultiLabel(TaskKind):
         return [each for each in self.classes.live if not told >> each & 1]
 
     def _as_set(self, target: Target) -> ClassBits:
-        """A class from before the task took sets rules out the others that there were."""
+        """Return a label as a set. A class from before the task took sets rules out the others that there were."""
         if isinstance(target, ClassBits):
             return target
         return ClassBits(1 << target, ((1 << self.classes.table.single_classes) - 1) & ~(1 << target))
 
     def _in_edition(self, target: Target, edition: int) -> ClassBits:
-        """A merged class is there if any of its parts is, and ruled out only if all of them are."""
+        """Return a set after the merges and drops up to an edition.
+
+        A merged class is there if any of its parts is, and ruled out only if all of them are.
+        """
         present, absent = self._as_set(target)
         # A part is merged into an earlier class, so going backwards settles each before the class that took it.
-        for each in reversed(self.classes.ended):
-            if (entry := self.classes.table.entries[each]).has_ended(edition):
+        for ended in reversed(self.classes.ended):
+            if (entry := self.classes.table.entries[ended]).has_ended(edition):
                 if entry.into is not None:
-                    present |= (present >> each & 1) << entry.into
-                    absent &= ~((~absent >> each & 1) << entry.into)
-                present, absent = present & ~(1 << each), absent & ~(1 << each)
+                    present |= (present >> ended & 1) << entry.into
+                    absent &= ~((~absent >> ended & 1) << entry.into)
+                present, absent = present & ~(1 << ended), absent & ~(1 << ended)
         return ClassBits(present, absent & ~present)
 
     def _was_dropped(self, name: str, naming: Naming) -> bool:
-        """Raises BadRecord for a name outside the fixed classes, before any other has been added."""
+        """Return whether a name is that of a dropped class. Raises BadRecord for one outside the fixed classes."""
         try:
             self.classes.find(name, naming)
         except BadRecord:

@@ -14,7 +14,7 @@ from .stats import StreamStats
 
 
 class RequestWriter:
-    """For many requests of one stream, which share their classes and times."""
+    """Writes the messages for many requests of one stream, which share their classes and times."""
 
     def __init__(self, stream: str, stats: StreamStats, settings: StreamSettings) -> None:
         self._stream = stream
@@ -25,7 +25,7 @@ class RequestWriter:
         self._timestamp = cache(rfc3339)
 
     def message(self, request: Request, sample: Sample) -> LabelRequest:
-        """With the classes as they are now."""
+        """Return a request's message, with the classes as they are now."""
         tie_break, kind = request.tie_break == TieBreak.BOUGHT, self._kind(request.task)
         # A suggestion would bias the very answers that measure the model, or that settle a dispute.
         guess = None if request.reason == AUDIT or tie_break else kind.current_ids(request.predicted)

@@ -21,16 +21,17 @@ _LONGEST_NAME = 40
 
 
 def plain(label: str) -> str:
-    """A label without what typing and spreadsheets add: outer or doubled spaces, and a trailing `.0`."""
+    """Return a label without what typing and spreadsheets add: outer or doubled spaces, and a trailing `.0`."""
     return _WHOLE_NUMBER.sub(r"\1", " ".join(unicodedata.normalize("NFC", label).split()))
 
 
 def is_measurement(label: str) -> bool:
+    """Return whether a label is a number with a fraction, perhaps with a unit."""
     return bool(_FRACTION.fullmatch(label))
 
 
 def not_classes(counts: Mapping[str, int]) -> str | None:
-    """Why labels with these counts look like free text or measurements, if they do."""
+    """Return why labels with these counts look like free text or measurements, or None if they pass for classes."""
     total, distinct = sum(counts.values()), len(counts)
     measured = distinct >= _FEWEST_TO_JUDGE and 2 * sum(map(is_measurement, counts)) > distinct
     if distinct <= limits.CLASSES and not measured and (distinct < _FEWEST_TO_JUDGE or 2 * distinct <= total):
@@ -46,7 +47,7 @@ def not_classes(counts: Mapping[str, int]) -> str | None:
 
 
 def split(label: str, is_class: Callable[[str], bool]) -> list[str]:
-    """The names in a list, or in a cell such as `a;b` or `a, b`. The name of a class is never split."""
+    """Return the names in a list, or in a cell such as `a;b` or `a, b`. The name of a class is never split."""
     if is_set(label.strip()):
         return list(members(label.strip()))
     if is_class(label):
@@ -77,7 +78,8 @@ class Spellings:
         return self._exact.get(name)
 
     def find(self, name: str, *, match_case: bool = False) -> int | None:
-        if (found := self._exact.get(name, self._exact.get(name.strip()))) is not None:
-            return found
+        """Return the class of a name: as it is, or else tidied, or else in any case unless `match_case`."""
+        if (class_id := self._exact.get(name, self._exact.get(name.strip()))) is not None:
+            return class_id
         tidy = plain(name)
         return self._plain.get(tidy, None if match_case else self._folded.get(tidy.casefold()))

@@ -168,13 +168,16 @@ def window_entries(
     entries = timeline.majority_entries(starts, seconds)
     for window, short in timeline.short_periods(starts, seconds).items():
         entries[window] = _with_short_periods(entries[window], short, kind)
-    return [found and found.entry for found in entries]
+    return [period and period.entry for period in entries]
 
 
 def _with_short_periods(
     majority: StandingPeriod | None, short: list[StandingPeriod], kind: TaskKind
 ) -> StandingPeriod | None:
-    """A short period overrules a long one only if they were given together, as an exception and its rule are."""
+    """Return the period that labels a window, given that of its `majority` and the short ones in it.
+
+    A short period overrules a long one only if they were given together, as an exception and its rule are.
+    """
     last = short[-1]
     if kind.classes.table.multi_label:
         targets = [each.target for each in (*short, majority) if each]
@@ -203,20 +206,22 @@ class _Timeline:
         """Return, for each window, the period that most of it lies in, with the classes that cover over half of it."""
         classes = sorted({each for target in set(self.targets) if target is not None for each in classes_in(target)})
         holds = [[target is not None and each in classes_in(target) for target in self.targets] for each in classes]
-        wins = np.array([self._covers_most(own, starts, seconds) for own in (*holds, (self._tops >= 0).tolist())]).T
+        wins = np.array(
+            [self._covers_most(is_chosen, starts, seconds) for is_chosen in (*holds, (self._tops >= 0).tolist())]
+        ).T
         is_labelled = wins[:, -1] if self._kind.classes.table.multi_label else wins[:, :-1].any(axis=1)
-        middles, found = self.segments_at(starts + seconds / 2), list[StandingPeriod | None]([None]) * len(starts)
+        middles, by_window = self.segments_at(starts + seconds / 2), list[StandingPeriod | None]([None]) * len(starts)
         made: dict[tuple[int, bytes], StandingPeriod] = {}
         for window in np.flatnonzero(is_labelled).tolist():
             if (key := (middles[window], wins[window].tobytes())) not in made:
                 winners = [each for each, won in zip(classes, wins[window], strict=False) if won]
                 made[key] = self._period_near(int(middles[window]), winners)
-            found[window] = made[key]
-        return found
+            by_window[window] = made[key]
+        return by_window
 
     def short_periods(self, starts: Doubles, seconds: float) -> dict[int, list[StandingPeriod]]:
         """Return, by window, the periods that are shorter than it and have their midpoint in it."""
-        order, found = np.argsort(starts), defaultdict(list)
+        order, by_window = np.argsort(starts), defaultdict(list)
         ascending = starts[order]
         for period in self._periods:
             if period.end - period.start < seconds - INSTANT and not period.is_cut:
@@ -225,8 +230,8 @@ class _Timeline:
                 if top is period or (self._kind.classes.table.multi_label and top.statement == period.statement):
                     first, stop = np.searchsorted(ascending, [middle - seconds, middle], side="right")
                     for window in order[first:stop].tolist():
-                        found[window].append(period)
-        return found
+                        by_window[window].append(period)
+        return by_window
 
     def segments_at(self, times: Doubles) -> Indices:
         """Return the segment that holds each time. That of any time outside them all has no target."""
@@ -263,12 +268,13 @@ class _Timeline:
 
 
 def _union(sets: Sequence[Target], kind: TaskKind) -> Target | None:
-    return kind.consensus([each for own in sets for each in classes_in(own)], sets)
+    return kind.consensus([each for target in sets for each in classes_in(target)], sets)
 
 
 def _standing(period: Period, act: Act, entry: Entry, sample: Sample) -> StandingPeriod:
-    given = Entry(act, period.target, entry.who, entry.given, entry.arrived, entry.edition)
-    return StandingPeriod(period.start, period.end, given, sample.sample_id)
+    """Return a period of a sample's entry, with the entry that it gives the windows inside it."""
+    in_period = Entry(act, period.target, entry.who, entry.given, entry.arrived, entry.edition)
+    return StandingPeriod(period.start, period.end, in_period, sample.sample_id)
 
 
 def _periods_of(vote: Entry, sample: Sample, request: Request) -> list[StandingPeriod]:
@@ -296,7 +302,7 @@ def _agreed_periods(
     agreed: list[Period] = []
     for start, end in pairwise(np.unique(np.concatenate([each.edges for each in timelines])).tolist()):
         targets = [each.targets[each.segments_at(np.array(start))] for each in timelines]
-        ballots = tuple(vote._replace(target=own, periods=()) for vote, own in zip(votes, targets, strict=True))
+        ballots = tuple(vote._replace(target=target, periods=()) for vote, target in zip(votes, targets, strict=True))
         if (winner := count_votes(request, ballots, kind, annotators)[0]) is None:
             continue
         if agreed and (agreed[-1].end, agreed[-1].target) == (start, winner):

@@ -21,7 +21,9 @@ class TieBreak(IntEnum):
 
 @dataclass(slots=True)
 class Request:
-    """`number` counts a stream's requests from 0, and `content` is the key of the features that were picked.
+    """Records the purchase of a label for one sample.
+
+    `number` counts a stream's requests from 0, and `content` is the key of the features that were picked.
 
     Its vendor saw the class names of `edition`, and in a set the classes whose bits are `offered`. `label` and `tied`
     are what its votes give. It shows the time from `shown_from` to `shown_to`.
@@ -71,6 +73,7 @@ request_values = attrgetter(*REQUEST_FIELDS)
 
 
 def votes_given(history: History) -> int:
+    """Return how many annotators have voted or skipped, and not withdrawn."""
     return sum(vote.act == Act.VOTE for vote in latest_votes(history).values())
 
 
@@ -92,17 +95,19 @@ def _want_tie_break(request: Request, *, undecided: bool) -> None:
 
 
 def open_tie_break(request: Request, history: History, extra: Request) -> None:
+    """Open a tied request again for one more vote, on the terms of the `extra` request."""
     request.status, request.tie_break = "pending", TieBreak.BOUGHT
     request.due_at, request.edition, request.price = extra.due_at, extra.edition, extra.price
     request.votes_wanted = max(request.votes_wanted, votes_given(history)) + 1
 
 
 def expire(request: Request, history: History) -> None:
-    """Free the slot. A request that has some of its votes counts as answered."""
+    """Close a request that is overdue. One that has some of its votes counts as answered."""
     request.status = "answered" if standing_votes(history) else "expired"
 
 
 def cancel(request: Request) -> None:
+    """Close a request whose sample is gone, and leave of it only the record of a purchase."""
     request.status = "skipped" if request.status != "expired" else request.status
     request.cancelled, request.tied, request.label, request.predicted = True, False, None, None
     request.shown_from = request.shown_to = None

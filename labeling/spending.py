@@ -46,22 +46,24 @@ class Spending:
     gap: bool
 
     def of_job(self, job: Settings, price: float | None) -> Caps:
-        """The labels at this price that the job's caps leave to all streams together."""
+        """Return the labels at this price that the job's caps leave to all streams together."""
         month = self._month(job.max_spend_per_month, self.this_month, price)
         return month | {"max_per_day": job.max_per_day - self.today}
 
     def of_stream(self, stream: str, settings: StreamSettings) -> Caps:
-        """The labels that a stream's own daily and monthly caps leave it."""
-        own = self._month(settings.max_spend_per_month, self.money.get(stream, 0), settings.price)
+        """Return the labels that a stream's own daily and monthly caps leave it."""
+        caps = self._month(settings.max_spend_per_month, self.money.get(stream, 0), settings.price)
         if settings.max_per_day is not None:
-            own["max_per_day"] = settings.max_per_day - self.labels.get(stream, 0)
-        return own
+            caps["max_per_day"] = settings.max_per_day - self.labels.get(stream, 0)
+        return caps
 
     def caps(self, stream: str, settings: StreamSettings, of_job: Caps, *, paused: bool) -> Caps:
-        """The caps that are kept outside a stream's own counts."""
-        caps: Caps = {cap: 0 for cap, held in (("paused", paused), ("restore_gap", self.gap)) if held}  # type: ignore[misc]
-        own = self.of_stream(stream, settings)
-        return caps | {cap: min(each[cap] for each in (own, of_job) if cap in each) for cap in {**of_job, **own}}
+        """Return the caps that are kept outside a stream's own counts, each the lower of the stream's and the job's."""
+        caps: Caps = {cap: 0 for cap, applies in (("paused", paused), ("restore_gap", self.gap)) if applies}  # type: ignore[misc]
+        of_stream = self.of_stream(stream, settings)
+        return caps | {
+            cap: min(each[cap] for each in (of_stream, of_job) if cap in each) for cap in {**of_job, **of_stream}
+        }
 
     def _month(self, budget: float | None, spent: float, price: float | None) -> Caps:
         labels = None if budget is None else paced_labels(budget, spent, price or 0, self.now)
@@ -69,7 +71,10 @@ class Spending:
 
 
 def paced_labels(budget: float, spent: float, price: float, now: float) -> int | None:
-    """The labels that a month's money allows now: by the end of each day, that share of the month. None if free."""
+    """Return the labels that a month's money allows now, or None if they are free.
+
+    By the end of each day, that day's share of the month may have been spent.
+    """
     if not price:
         return None
     today = datetime.fromtimestamp(now, UTC)

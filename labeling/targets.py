@@ -8,7 +8,10 @@ ClassId = int
 
 
 class ClassBits(NamedTuple):
-    """A bit for each class id. Of a class that is neither `present` nor `absent`, the label says nothing."""
+    """The label of a multi-label task, with a bit for each class id.
+
+    Of a class that is neither `present` nor `absent`, the label says nothing.
+    """
 
     present: int
     absent: int = 0
@@ -18,6 +21,7 @@ Target = ClassId | ClassBits
 
 
 def bits_of(ids: Iterable[ClassId]) -> int:
+    """Return the number in which the bits of these class ids are set. `ids_in` undoes it."""
     return sum({1 << each for each in ids})
 
 
@@ -26,11 +30,12 @@ def ids_in(bits: int) -> tuple[ClassId, ...]:
 
 
 def classes_in(target: Target) -> tuple[ClassId, ...]:
+    """Return the classes that a label names."""
     return ids_in(target.present) if isinstance(target, ClassBits) else (target,)
 
 
 def encode(target: Target | None) -> str | None:
-    """As the ledger stores it."""
+    """Return a label as the ledger stores it. `decode` undoes it."""
     if isinstance(target, ClassBits):
         return f"{target.present:x}/{target.absent:x}"
     return None if target is None else str(target)

@@ -15,7 +15,7 @@ from .targets import ClassBits, ClassId, Target
 def count_votes(
     request: Request, history: History, kind: TaskKind, annotators: Mapping[str, Annotator]
 ) -> tuple[Target | None, bool]:
-    """The label with most weight, and whether the votes are tied, which gives none.
+    """Return the label with most weight, and whether the votes are tied, which gives none.
 
     Votes count by the classes that they were cast among, so no later edit changes the winner; a merge can only end a
     tie. Where one vote was asked for, a second is a reviewer's: all weigh the same, and the later one stands.
@@ -34,7 +34,7 @@ def count_votes(
 
 
 def bought_label(request: Request, history: History, kind: TaskKind) -> Label:
-    """The request's label, with the votes behind it. A set may be put together from votes none of which equals it."""
+    """Return a request's label, with the votes behind it. A set may come from votes none of which equals it."""
     if request.label is None:
         return Label()
     votes = standing_votes(history)
@@ -45,7 +45,7 @@ def bought_label(request: Request, history: History, kind: TaskKind) -> Label:
 
 
 def tally(request: Request, history: History, kind: TaskKind) -> dict[str, Annotator]:
-    """This request's part in each annotator's record."""
+    """Return this request's part in each annotator's record."""
     first_at = {entry.who: entry.given[0] for entry in reversed(history) if entry.act == Act.VOTE}
     records = {
         who: Annotator(
@@ -77,7 +77,7 @@ def _is_tied(ballot: Ballot) -> bool:
 
 
 def _winner(ballot: Ballot, annotators: Mapping[str, Annotator]) -> ClassId | None:
-    """A vote weighs the odds that its annotator agrees with others."""
+    """Return the choice with most weight. A vote weighs by the odds that its annotator agrees with others."""
     weights: defaultdict[ClassId | None, float] = defaultdict(float)
     for who, choice in ballot.items():
         record = annotators.get(who, Annotator())

@@ -47,16 +47,20 @@ class Forecast(NamedTuple):
     advice: Advice
 
 
-def gain_of(found: Differences, before: int, after: int, doubt: float) -> Gain:
-    """Accuracy can change only where the two differ, so that share bounds the gain."""
-    share, weight = found.differ / found.rows, _BELIEF_WORTH + found.labelled
-    lead = (_BELIEF_WORTH * found.lead + found.wins - found.losses) / weight
-    sampled = (found.differ + 1) / found.rows**2
+def gain_of(differences: Differences, before: int, after: int, doubt: float) -> Gain:
+    """Return the gain in accuracy from a model of `before` labels to one of `after`.
+
+    Accuracy can change only where the two differ, so that share bounds the gain.
+    """
+    share, weight = differences.differ / differences.rows, _BELIEF_WORTH + differences.labelled
+    lead = (_BELIEF_WORTH * differences.lead + differences.wins - differences.losses) / weight
+    sampled = (differences.differ + 1) / differences.rows**2
     reach = _Z * math.sqrt(share**2 / weight + sampled)
     return Gain(before, after, share * lead, share * lead - reach, share * lead + reach, doubt)
 
 
 def forecast_of(gain: Gain) -> Forecast:
+    """Return what the next doubling of the labels would gain, given what the last ones did."""
     doublings = math.log2(gain.after / gain.before)
     # From the gain over those doublings to that of the next one.
     scale = _NEXT_DOUBLING**doublings * (1 - _NEXT_DOUBLING) / (1 - _NEXT_DOUBLING**doublings)

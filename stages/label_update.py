@@ -1,4 +1,8 @@
-"""The one way in which labels and requests change."""
+"""The one way in which labels and requests change.
+
+Answers, published labels and edits all add to samples' histories through a `LabelUpdate`. Its `save` works out what
+follows: each standing label and request status, the stream's counts, and the labels of windows under changed periods.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -40,7 +44,7 @@ from .work import StreamWork
 
 
 class _Before(NamedTuple):
-    """A sample that is new has no `label`."""
+    """Holds a sample's state before the update. One that is new has no `label`."""
 
     label: Label | None
     history: History
@@ -51,7 +55,10 @@ _NEW = _Before(None, (), None)
 
 
 class LabelUpdate:
-    """Some samples and their requests. Take one with `change` before touching either; `save` works out what follows."""
+    """Loads some samples and their requests by key, for changing.
+
+    Take a sample with `change` or `add` before touching it or its request, and call `save` once at the end.
+    """
 
     def __init__(self, work: StreamWork, keys: Collection[int]) -> None:
         self.samples = work.labels.find(keys)
@@ -67,11 +74,12 @@ class LabelUpdate:
         self._settled: dict[tuple[str, History, str | None], Label] = {}
 
     def request_of(self, key: int) -> Request | None:
-        """One that was cancelled is about a sample which is gone, whatever has its id now."""
+        """Return a sample's request, unless it was cancelled: that one is about an earlier sample with this id."""
         request = self.requests.get(key)
         return request if request and not request.cancelled else None
 
     def change(self, key: int) -> Sample:
+        """Return a loaded sample, and remember how it and its request stand, so that `save` can count the change."""
         sample = self.samples[key]
         if key not in self._before:
             request = self.requests.get(key)
@@ -79,7 +87,7 @@ class LabelUpdate:
         return sample
 
     def add(self, sample: Sample) -> Sample:
-        """Returns the sample that is held under its key, which is this one if there was none."""
+        """Add a sample unless its key is taken, and return the one that has the key, ready for changing."""
         if self.samples.setdefault(sample.key, sample) is sample:
             request = self.requests.get(sample.key)
             self._before[sample.key] = _Before(None, (), request.copy()) if request else _NEW
@@ -88,36 +96,46 @@ class LabelUpdate:
 
     def describe(self, sample: Sample) -> None:
         """Let a label that was imported by id alone learn what its sample looks like."""
-        held = self.samples.get(sample.key)
-        if held and not (held.source or held.uri or held.text) and (sample.source or sample.uri or sample.text):
-            self.change(held.key)
-            held.source, held.time, held.uri, held.text = sample.source, sample.time, sample.uri, sample.text
+        stored = self.samples.get(sample.key)
+        if stored and not (stored.source or stored.uri or stored.text) and (sample.source or sample.uri or sample.text):
+            self.change(stored.key)
+            stored.source, stored.time, stored.uri, stored.text = sample.source, sample.time, sample.uri, sample.text
 
     def delete(self, key: int) -> None:
-        """Its request stays, so that the id is not bought again."""
+        """Delete a sample.
+
+        Its request stays, so that the id is not bought again.
+        """
         self.change(key).history = ()
         self._deleted.add(key)
         if request := self.request_of(key):
             cancel(request)
 
     def add_features(self, candidates: Candidates) -> None:
-        """Give the samples those that they lack, so that Train takes them up."""
-        if new := self._work.labels.add_features(candidates, self.samples.keys(), self._stored | self._with_features):
-            self._with_features |= new
-            for key in sorted(new - self._before.keys()):
-                self.change(key)
-            contents = dict(zip(candidates.rows.keys.tolist(), candidates.contents.tolist(), strict=True))
-            for key in new & self.requests.keys():
-                if (request := self.request_of(key)) and request.content is None:
-                    request.content = contents[key]
-            for task, members in candidates.rows.members.items():
-                if not window_seconds(task.extractor):
-                    continue
-                for key in new.intersection(candidates.rows.keys[members].tolist()):
-                    if (time := self.samples[key].time) is not None:
-                        self.samples[key].end_time = time + window_seconds(task.extractor)
+        """Store the candidates' features for the samples that lack them, so that Train takes those up."""
+        new = self._work.labels.add_features(candidates, self.samples.keys(), self._stored | self._with_features)
+        if not new:
+            return
+        self._with_features |= new
+        for key in sorted(new - self._before.keys()):
+            self.change(key)
+        contents = dict(zip(candidates.rows.keys.tolist(), candidates.contents.tolist(), strict=True))
+        for key in new & self.requests.keys():
+            request = self.request_of(key)
+            if request and request.content is None:
+                request.content = contents[key]
+        for task, members in candidates.rows.members.items():
+            if seconds := window_seconds(task.extractor):
+                self._set_end_times(new.intersection(candidates.rows.keys[members].tolist()), seconds)
+
+    def _set_end_times(self, keys: Iterable[int], seconds: float) -> None:
+        for key in keys:
+            sample = self.samples[key]
+            if sample.time is not None:
+                sample.end_time = sample.time + seconds
 
     def save(self) -> None:
+        """Work out the changed samples' labels and requests, count the changes, and store it all."""
         if not self._before:
             return
         work, samples = self._work, [self.samples[key] for key in self._before]
@@ -138,10 +156,11 @@ class LabelUpdate:
                 label_by_periods(work, source, start, end)
 
     def _asked(self) -> Iterator[int]:
-        """The changed samples that have a request."""
+        """Return the keys of the changed samples that have a request."""
         return filter(self.requests.__contains__, self._before)
 
     def _settle(self, sample: Sample) -> None:
+        """Bring a sample's label and request into line with its history. Samples that are alike share the work."""
         request, consensus = self.request_of(sample.key), Label()
         alike = sample.task, sample.history, sample.label.origin
         if not request and (label := self._settled.get(alike)):
@@ -154,12 +173,11 @@ class LabelUpdate:
             )
             consensus = votes.bought_label(request, sample.history, kind)
         label = standing_label(sample.history, kind, consensus) if sample.history else Label()
-        # Train takes a label back by the origin that it had.
-        sample.label = (
-            label
-            if label.origin
-            else Label(origin=IMPORTED if sample.label.origin == HELD_OUT else sample.label.origin)
-        )
+        if label.origin:
+            sample.label = label
+        else:
+            # Train takes a label back by the origin that it had.
+            sample.label = Label(origin=IMPORTED if sample.label.origin == HELD_OUT else sample.label.origin)
         if request:
             labelled = kind.current(label.target) is not None or label.origin == HELD_OUT
             follow_votes(request, self._before[sample.key].history, sample.history, labelled=labelled)
@@ -206,7 +224,7 @@ class LabelUpdate:
             self._changed_times[source].append((start, end))
 
     def _note_retracted_time(self, sample: Sample, source: str) -> None:
-        """What is taken back for one window goes for those of other recipes too."""
+        """Note a window whose label from a period was taken back, since that goes for other recipes' windows too."""
         if not (retracted := retracted_period_entries(sample.history)):
             return
         # After a restore the retraction comes first, and the window's time only with its features.
@@ -262,6 +280,7 @@ class LabelUpdate:
         return {}
 
     def _count_requests(self) -> None:
+        """Move each changed request from the counts of its old state to those of its new one."""
         stats, statuses = self._work.stats, Counter[Status]()
         disputed = tie_breaks = left_behind = 0
         for key in self._asked():
@@ -276,9 +295,9 @@ class LabelUpdate:
         stats.pace = stats.pace.passed_over_closed(left_behind)
 
     def _count_labels(self, samples: list[Sample]) -> None:
-        """Also keeps the audits, and tells Train what has changed."""
+        """Move each changed label between the classes' counts, give audits their labels, and tell Train."""
         work, stats, revision = self._work, self._work.stats, self._work.stats.changes.revision + 1
-        steps: defaultdict[str, Counter[Target | None]] = defaultdict(Counter)
+        count_changes: defaultdict[str, Counter[Target | None]] = defaultdict(Counter)
         unfitted, audited, from_periods = Counter[str | None](), {}, 0
         for sample in samples:
             before, after = self._before[sample.key].label, sample.label.target
@@ -286,16 +305,16 @@ class LabelUpdate:
             was = before.target if before else None
             changed = was != after
             if changed:
-                steps[sample.task][was] -= 1
-                steps[sample.task][after] += 1
+                count_changes[sample.task][was] -= 1
+                count_changes[sample.task][after] += 1
                 if sample.key in stats.audits:
                     label = work.kind(sample.task).current_ids(after)
                     audited[sample.key] = stats.audits[sample.key]._replace(label=label)
             if changed or before is None or sample.key in self._with_features:
                 sample.revision = revision
                 unfitted[sample.label.origin] += 1
-        for task, own in steps.items():
-            count_labels(work, task, own.items())
+        for task, by_target in count_changes.items():
+            count_labels(work, task, by_target.items())
         stats.periods = stats.periods.windows_labelled(from_periods)
         stats.audits = stats.audits | audited if audited else stats.audits
         self._tell_train(samples, unfitted)
@@ -316,11 +335,11 @@ def label_covered(work: StreamWork, met: Candidates) -> None:
     """Give samples that have just been met the labels of the periods over them. Keep the others for later answers."""
     names, keys = met.fields["source"], met.rows.sources
     for key in np.unique(keys).tolist():
-        own = met.take(rows := np.flatnonzero(keys == key))
+        of_source = met.take(rows := np.flatnonzero(keys == key))
         source = names[rows[0]].as_py()
-        _follow_periods(work, source, list(samples_of(own)), [own])
-        if work.settings.shown_each_way and not (is_held := work.labels.among(own.rows.keys)).all():
-            kept.keep_samples(work, source, own.take(np.flatnonzero(~is_held)))
+        _follow_periods(work, source, list(samples_of(of_source)), [of_source])
+        if work.settings.shown_each_way and not (is_stored := work.labels.among(of_source.rows.keys)).all():
+            kept.keep_samples(work, source, of_source.take(np.flatnonzero(~is_stored)))
 
 
 def label_by_periods(work: StreamWork, source: str, start: float, end: float, others: Sequence[Sample] = ()) -> None:
@@ -337,11 +356,13 @@ def label_by_periods(work: StreamWork, source: str, start: float, end: float, ot
             met.append(pool.all.take(np.flatnonzero(is_inside)))
     met += [kept.with_context(work, series) for series in kept.kept_samples(work, source, start, end)]
     stored = [each for each in work.labels.between(source, start, end) if not each.is_imported_period]
-    _follow_periods(work, source, [*(each for own in met for each in samples_of(own)), *others, *stored], met)
+    _follow_periods(
+        work, source, [*(each for candidates in met for each in samples_of(candidates)), *others, *stored], met
+    )
 
 
 def _follow_periods(work: StreamWork, source: str, samples: Sequence[Sample], met: Sequence[Candidates]) -> None:
-    """`met` has features for some of the samples."""
+    """Write what the periods now say into the samples' histories. `met` has features for some of them."""
     if not (by_key := {each.key: each for each in samples}):
         return
     update, entries = LabelUpdate(work, by_key), period_entries(work, source, list(by_key.values()))
@@ -374,15 +395,13 @@ def count_labels(work: StreamWork, task: str, counts: Iterable[tuple[Target | No
 
 
 def samples_of(candidates: Candidates) -> Iterator[Sample]:
-    """Still with no history."""
+    """Return a `Sample` for each candidate, still with no history."""
+    rows, fields = candidates.rows, candidates.fields
     tasks, ends = np.empty(len(candidates), object), np.full(len(candidates), np.nan)
-    for task, members in candidates.rows.members.items():
+    for task, members in rows.members.items():
         tasks[members] = task.task
-        ends[members] = candidates.rows.times[members] + (window_seconds(task.extractor) or np.nan)
-    fields, (times, ends) = (
-        candidates.fields,
-        (pa.array(each, from_pandas=True) for each in (candidates.rows.times, ends)),
-    )
-    shown = (each.to_pylist() for each in (fields["source"], times, fields["uri"], fields["text"]))
-    keys, ids = candidates.rows.keys.tolist(), candidates.rows.ids.to_pylist()
-    return map(Sample, keys, ids, tasks, candidates.seen_at.tolist(), *shown, ends.to_pylist())
+        ends[members] = rows.times[members] + (window_seconds(task.extractor) or np.nan)
+    # This turns NaN into None.
+    times, end_times = pa.array(rows.times, from_pandas=True), pa.array(ends, from_pandas=True)
+    described = (column.to_pylist() for column in (fields["source"], times, fields["uri"], fields["text"], end_times))
+    return map(Sample, rows.keys.tolist(), rows.ids.to_pylist(), tasks, candidates.seen_at.tolist(), *described)

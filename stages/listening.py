@@ -17,6 +17,7 @@ class Listening:
         """The length and end of each that no later one has outlasted, so the longest comes first."""
 
     def note(self, heartbeat: Heartbeat) -> None:
+        """Record the break that ended with this heartbeat, which is mostly of no length."""
         longer = [each for each in self._breaks[:_MOST_BREAKS] if each[0] > heartbeat.break_seconds]
         self._breaks = [*longer, (heartbeat.break_seconds, heartbeat.now)]
 

@@ -1,4 +1,7 @@
-"""What the stages need of storage. `ledger.stores` has one store for each."""
+"""What the stages need of storage, as protocols. `ledger.stores` has one store for each.
+
+A store belongs to one transaction on one stream. A `key` is the 64-bit hash of a sample's id or a source's name.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
@@ -76,39 +79,49 @@ class HeldOutSample(NamedTuple):
 class LabelStore(Protocol):
     """The samples that have had a request or a label, and their features."""
 
-    def find(self, keys: Collection[int]) -> dict[int, Sample]: ...
+    def find(self, keys: Collection[int]) -> dict[int, Sample]:
+        """Return the samples that have these keys, by key."""
+
     def put(self, samples: Iterable[Sample]) -> None: ...
     def delete(self, keys: Collection[int]) -> None: ...
-    def among(self, keys: Keys) -> Mask: ...
-    def keys_of(self, *, task: str | None = None, sources: Collection[str] | None = None) -> list[int]: ...
+    def among(self, keys: Keys) -> Mask:
+        """Return which of these keys are stored."""
+
+    def keys_of(self, *, task: str | None = None, sources: Collection[str] | None = None) -> list[int]:
+        """Return the keys of all samples, or of those of a task or of some sources."""
+
     def places(self) -> Iterable[tuple[int, str | None, float | None]]:
-        """Each sample's key, source and time."""
+        """Return each sample's key, source and time."""
 
     def between(self, source: str, start: float, end: float) -> list[Sample]:
         """Return the samples whose `time` lies in this range, ends included."""
 
     def covers(self, sources: Collection[str], start: float, end: float) -> list[Cover]:
-        """Return those that touch this range."""
+        """Return the covered times of these sources that touch this range."""
 
-    def held_out(self) -> list[int]: ...
+    def held_out(self) -> list[int]:
+        """Return the keys of the holdout set."""
+
     def held_out_samples(self) -> Sequence[HeldOutSample]:
-        """Return those whose features have come."""
+        """Return the samples of the holdout set whose features have come."""
 
     def standing(self) -> Iterable[tuple[int, str, Target]]:
         """Return the key, task and label of each labelled sample that has a source."""
 
     def annotators(self, most: int) -> list[tuple[int, str]]:
-        """The keys of the latest labels, oldest first, with who gave each."""
+        """Return the keys of the latest labels, oldest first, with who gave each."""
 
     def extractors(self) -> list[tuple[str, str | None]]:
         """Return the extractors, the one with most labels first, each with the `uri` of one of its samples."""
 
-    def own_features(self, keys: list[int], extractor: str) -> dict[int, Floats]: ...
+    def own_features(self, keys: list[int], extractor: str) -> dict[int, Floats]:
+        """Return, by key, the samples' features under one extractor, without their context."""
+
     def touched_by(self, annotator: str) -> list[int]:
-        """The keys of the samples that may have this name in their history."""
+        """Return the keys of the samples that may have this name in their history."""
 
     def counts(self, task: str | None) -> Iterable[tuple[Target, str, int]]:
-        """How many samples have each label and origin."""
+        """Return each label and origin, with how many samples have them."""
 
     def add_features(self, samples: Candidates, keys: Collection[int], may_have: Collection[int]) -> set[int]:
         """Store what these keys lack, and return those that lacked any. Those not in `may_have` lack all."""
@@ -117,22 +130,28 @@ class LabelStore(Protocol):
         """Leave these samples only their own features."""
 
     def changes(self, after: int, until: int) -> Iterator[LabelRows]:
-        """Those between two revisions, a few at a time."""
+        """Yield the samples that changed between two revisions, a few at a time."""
 
 
 class RequestStore(Protocol):
+    """A stream's requests, by the keys of their samples."""
+
     def find(self, keys: Collection[int]) -> dict[int, Request]: ...
     def put(self, requests: Iterable[Request]) -> None: ...
     def were_made(self, keys: Keys, contents: Keys) -> Mask:
-        """Which of these samples have been asked about, by their id or their vector."""
+        """Return which of these samples have been asked about, by their id or their vector."""
 
     def newest_open_keys(self) -> Keys: ...
-    def next_due(self) -> float | None: ...
-    def overdue(self, now: float) -> list[int]: ...
+    def next_due(self) -> float | None:
+        """Return when the first open request expires, if any is open."""
+
+    def overdue(self, now: float) -> list[int]:
+        """Return the keys of some of the open requests that were due by then."""
+
     def tied(self) -> list[int]: ...
     def wanting_tie_break(self, limit: int) -> list[int]: ...
     def of_several_votes(self, first_number: int) -> list[int]:
-        """The labelled requests from that one on whose votes could be split."""
+        """Return the keys of the labelled requests from that one on whose votes could be split."""
 
 
 class StoredSource(NamedTuple):
@@ -149,7 +168,7 @@ class SourceStore(Protocol):
     """The sources of readings, by the keys of their names. Without keys, a method is about all of them."""
 
     def of_slot(self, slot: int, slots: int) -> list[StoredSource]:
-        """Return those that fall to one of several workers."""
+        """Return the sources that fall to the worker number `slot` out of `slots`."""
 
     def progress(self, keys: Collection[int] | None = None) -> dict[str, StoredSource]:
         """Return them by name, without their `state`."""
@@ -193,29 +212,37 @@ class ChunkStore(Protocol):
 
 
 class CandidateStore(Protocol):
+    """The pool of candidates that a stream picks from, and the shortlists that wait to join it."""
+
     @property
     def pool(self) -> CandidatePool: ...
     def take_shortlists(self) -> Iterator[Shortlist]:
-        """Each is given once."""
+        """Yield the waiting shortlists and delete them, so that each is taken once."""
 
 
 class VersionStore(Protocol):
+    """A stream's model versions, each with a note and perhaps still its weights, and the state of its last fit."""
+
     def serving(self) -> Model: ...
     def newest(self) -> Model: ...
     def get(self, number: int) -> Model: ...
     def note(self, number: int) -> VersionNote: ...
     def last_number(self) -> int: ...
     def kept(self) -> list[int]:
-        """The numbers of those that still have weights."""
+        """Return the numbers of the versions that still have weights, in order."""
 
     def add(self, note: VersionNote, model: Model | None) -> None: ...
     def rewrite(self, model: Model) -> None: ...
-    def prune(self, numbers: Collection[int]) -> None: ...
+    def prune(self, numbers: Collection[int]) -> None:
+        """Drop these versions' weights. Their notes stay."""
+
     def training(self) -> TrainState: ...
     def save_training(self, state: TrainState) -> None: ...
 
 
 class SpendingStore(Protocol):
+    """What has been bought by day, across all streams, which the daily and monthly caps limit."""
+
     demand: Demand
     """The stream's, which the commit stores."""
 
@@ -223,16 +250,23 @@ class SpendingStore(Protocol):
         """Return what the job and this stream have spent."""
 
     def pay(self, at: float, labels: int, money: float, *, capped: bool) -> None:
-        """If others have used up a cap meanwhile, a `capped` payment makes the transaction start again."""
+        """Record a purchase.
+
+        If others have used up a cap meanwhile, a `capped` payment makes the transaction start again.
+        """
 
 
 class ColumnStore(Protocol):
+    """The names and categories of the columns of a stream's tables, which all its shards share."""
+
     def read(self) -> StreamColumns: ...
     def change(self, change: Callable[[StreamColumns], StreamColumns]) -> StreamColumns:
-        """From what they are once no other shard is changing them. Others then wait for the commit."""
+        """Apply a change once no other shard is making one, and return the result. Others wait for the commit."""
 
 
 class StoredShard(Protocol):
+    """One shard's row: the samples records that are done, those to read again, and what it remembers."""
+
     progress: Progress
     owed_ranges: list[OffsetRange]
 
@@ -244,19 +278,26 @@ class ShardStore(Protocol):
     """A stream's shards, as its own transaction sees them."""
 
     def recent_rows(self) -> list[Rows]: ...
-    def have_seen(self, keys: Keys) -> Mask: ...
+    def have_seen(self, keys: Keys) -> Mask:
+        """Return which of these samples any shard remembers."""
+
     def has_had_links(self) -> bool: ...
     def lock(self) -> Sequence[StoredShard]:
-        """Score waits until the commit, which stores their changes."""
+        """Return the shards for changing. Score waits until the commit, which stores their changes."""
 
 
 class Journal(Protocol):
+    """A stream's edits, in order."""
+
     def rules(self) -> Rules: ...
     def has(self, edit: Edit) -> bool: ...
-    def add(self, edit: Edit, *, sent: bool) -> None: ...
+    def add(self, edit: Edit, *, sent: bool) -> None:
+        """Store an edit. Unless it was `sent` already, it still has to go to the edits topic."""
 
 
 class Outbox(Protocol):
+    """The messages that are committed with a transaction, and sent to their topics afterwards."""
+
     outputs: Outputs
     """What this transaction has to send."""
 
@@ -264,7 +305,7 @@ class Outbox(Protocol):
         """Change or drop what was committed earlier, and has not been sent yet."""
 
     def drop_letters(self, unwanted: Callable[[DeadLetter], bool]) -> None:
-        """From the dead letters that the ledger keeps."""
+        """Delete some of the dead letters that the ledger keeps."""
 
 
 class Extraction(Protocol):
@@ -297,10 +338,10 @@ class StreamView(Protocol):
     chunks: ChunkStore
 
     def has_samples(self, keys: Keys) -> Mask:
-        """Which have a label or a request."""
+        """Return which of these samples have a label or a request."""
 
     def standing_labels(self, keys: Keys) -> dict[int, Target | None]:
-        """For those of them that have a history."""
+        """Return, by key, the label of those samples that have a history."""
 
 
 class ShardOutput(NamedTuple):
@@ -314,16 +355,19 @@ class Shards(Protocol):
     def run(self, shard: Shard, act: Callable[[StreamView, StoredShard], ShardOutput]) -> None: ...
     def read(self, shard: Shard, act: Callable[[StreamView, StoredShard], _Result]) -> _Result: ...
     def save(self, positions: Mapping[Shard, Mapping[Partition, int]]) -> int:
-        """With their offsets raised, and with their recent rows, whose bytes it returns.
+        """Save the shards' recent rows and raise their offsets. Return the bytes of rows that were written.
 
-        No other commit saves those, since most of a fast stream's are soon forgotten.
+        No other commit saves recent rows, since most of a fast stream's are soon forgotten.
         """
 
     def owed(self, shards: Collection[Shard]) -> dict[Shard, tuple[list[OffsetRange], Collection[TaskKey]]]:
-        """Their ranges, if any, and the tasks that have a model."""
+        """Return, for each shard that has records to read again, their ranges and the tasks that have a model."""
 
     def silent(self, now: float) -> list[Shard]:
-        """Those in which the silence of a source may have ended an event."""
+        """Return the shards in which the silence of a source may have ended an event."""
 
-    def held(self) -> list[Shard]: ...
-    def forget_older(self, current: Collection[Shard]) -> None: ...
+    def held(self) -> list[Shard]:
+        """Return the shards whose state this worker has in memory."""
+
+    def forget_older(self, current: Collection[Shard]) -> None:
+        """Drop from memory the shards of streams that have since been divided anew."""

@@ -15,7 +15,7 @@ _NO_RANGES = np.empty((0, 2), np.int64)
 
 
 class Progress:
-    """In each partition, all below the committed offset is done, and so are the [first, end) ranges in `done`.
+    """Tracks the records that are done: by partition, all below the committed offset, and some [first, end) ranges.
 
     A high-water mark would not do: batches close out of order, and a crash would lose the open ones.
     """
@@ -25,6 +25,7 @@ class Progress:
         self._done = {name: np.array(ranges, np.int64) for name, ranges in json.loads(done).items()}
 
     def has(self, partition: Partition, offsets: Indices) -> Mask:
+        """Return which of these offsets are done."""
         edges = self._done.get(str(partition), _NO_RANGES).ravel()
         within = np.searchsorted(edges, offsets, side="right") % 2 == 1
         return np.asarray(within | (offsets < self._committed.get(str(partition), 0)))
@@ -53,6 +54,7 @@ class Progress:
         return [claimed[place] for place in range(len(records))]
 
     def lags(self, positions: Mapping[Partition, int]) -> bool:
+        """Return whether any committed offset is below its position."""
         return any(position > self._committed.get(str(partition), 0) for partition, position in positions.items())
 
     def pass_over(self, positions: Mapping[Partition, int]) -> None:
@@ -71,12 +73,12 @@ class Progress:
                 self._done[name] = above
 
     def end(self, partition: Partition) -> int:
-        """The offset just past the last one that is committed."""
+        """Return the offset just past the last one that is done."""
         name = str(partition)
         return max(self._committed.get(name, 0), int(self._done.get(name, _NO_RANGES).max(initial=0)))
 
     def ends(self) -> dict[str, int]:
-        """The same for each partition of the samples topic."""
+        """Return the `end` of each partition of the samples topic, by name."""
         return {
             name: self.end(Partition.parse(name))
             for name in self._committed | self._done
@@ -92,12 +94,14 @@ class Progress:
             self._done[name] = below
 
     def columns(self) -> dict[str, str]:
+        """Return the JSON that the ledger stores, by column. The constructor reads it."""
         return {
             "committed": json.dumps(self._committed),
             "done": json.dumps({name: ranges.tolist() for name, ranges in self._done.items()}),
         }
 
     def _add(self, name: str, ranges: Indices) -> None:
+        """Mark (ranges, 2) offsets as done, joining the ranges that touch."""
         if len(ranges):
             ranges = np.concatenate([self._done.get(name, _NO_RANGES), ranges])
             ranges = ranges[np.argsort(ranges[:, 0], kind="stable")]

@@ -9,7 +9,6 @@ import numpy as np
 from ..labeling.classes import Naming
 from ..labeling.history import Sample
 from ..labeling.requests import TIE_BREAK, Request, TieBreak, cancel
-from ..labeling.targets import bits_of
 from ..learning.selection.candidate_pool import Status
 from ..learning.selection.select import INFORMATIVE
 from ..schemas.clock import seconds_of
@@ -24,10 +23,13 @@ from .label_update import LabelUpdate
 from .work import StreamWork
 
 
-def recover_versions(work: StreamWork, found: Sequence[VersionNote]) -> int:
-    """Their weights are lost, but their numbers are never used again. Returns how many the ledger lacked."""
+def recover_versions(work: StreamWork, notes: Sequence[VersionNote]) -> int:
+    """Add the versions that their topic has and the ledger lacks, and return how many.
+
+    Their weights are lost, but their numbers are never used again.
+    """
     last = work.versions.last_number()
-    missing = {note["version"]: note for note in found if note["version"] > last}
+    missing = {note["version"]: note for note in notes if note["version"] > last}
     for note in missing.values():
         work.versions.add(note, None)
     if missing:
@@ -35,19 +37,22 @@ def recover_versions(work: StreamWork, found: Sequence[VersionNote]) -> int:
     return len(missing)
 
 
-def recover_requests(work: StreamWork, found: Sequence[LabelRequest]) -> int:
-    """Returns how many the ledger lacked. Their answers count at once, and are fitted when the features come."""
+def recover_requests(work: StreamWork, messages: Sequence[LabelRequest]) -> int:
+    """Add the requests that their topic has and the ledger lacks, and return how many.
+
+    Their answers count at once, and are fitted when the features come.
+    """
     take_shortlists(work)
-    update = LabelUpdate(work, [text_key(message["sample_id"]) for message in found])
-    missing = {message["request_id"]: message for message in found if _is_missing(update, message)}
+    update = LabelUpdate(work, [text_key(message["sample_id"]) for message in messages])
+    missing = {message["request_id"]: message for message in messages if _is_missing(update, message)}
     if not missing:
         return 0
-    held = set(update.samples)
+    already_stored = set(update.samples)
     gone = {text_key(each["sample_id"]) for each in missing.values() if work.journal.rules().is_gone(each)}
     requests = [_restore(work, update, each, is_gone=text_key(each["sample_id"]) in gone) for each in missing.values()]
     requests = _with_implied(requests, update, work.settings.votes)
     open_requests(work, update, requests, recovered=True)
-    _cancel_gone(update, gone, held)
+    _cancel_gone(update, gone, already_stored)
     _await_answers(work, update, requests, gone)
     return len(requests)
 
@@ -75,10 +80,10 @@ def _with_implied(requests: list[Request], update: LabelUpdate, votes: int) -> l
     return sorted([*implied, *requests], key=lambda each: each.reason == TIE_BREAK)
 
 
-def _cancel_gone(update: LabelUpdate, gone: set[int], held: set[int]) -> None:
+def _cancel_gone(update: LabelUpdate, gone: set[int], already_stored: set[int]) -> None:
     for key in gone:
-        # A sample that is held came after the removal, and only shares the id.
-        if key not in held:
+        # A sample that is already stored came after the removal, and only shares the id.
+        if key not in already_stored:
             update.delete(key)
         if key in update.requests:
             cancel(update.requests[key])
@@ -102,40 +107,40 @@ def _is_missing(update: LabelUpdate, message: LabelRequest) -> bool:
 
 
 def _request(work: StreamWork, message: LabelRequest, *, with_classes: bool) -> Request:
-    """Requests of format 2 carry no price."""
-    at, due_at, edition = (
-        seconds_of(message["requested_at"]),
-        seconds_of(message["due_at"]),
-        message.get("class_version", 0),
-    )
-    price = message.get("price") if "class_version" in message else work.settings.price
+    """Return the request that a message was written from."""
     request = Request(
-        text_key(message["sample_id"]),
-        message["sample_id"],
-        message["task"],
-        message["reason"],
-        at,
-        due_at,
-        message["votes"],
-        price,
-        edition,
-    )
-    request.batch, request.confidence, request.model_version = (
-        message["batch"],
-        message["confidence"],
-        message["model_version"],
+        key=text_key(message["sample_id"]),
+        sample_id=message["sample_id"],
+        task=message["task"],
+        reason=message["reason"],
+        requested_at=seconds_of(message["requested_at"]),
+        due_at=seconds_of(message["due_at"]),
+        votes_wanted=message["votes"],
+        # Requests of format 2 carry no price.
+        price=message.get("price") if "class_version" in message else work.settings.price,
+        edition=message.get("class_version", 0),
+        batch=message["batch"],
+        confidence=message["confidence"],
+        model_version=message["model_version"],
     )
     if with_classes:
         request.shown_from, request.shown_to = message.get("start"), message.get("end")
-        classes, naming, offered = work.classes(request.task), Naming(edition, edition, at, match_case=True), set()
-        classes.meet({"[]": 1} if message.get("multi_label") else {})
-        for name in message["classes"]:
-            with suppress(BadRecord):
-                offered.add(classes.meaning(classes.take(name, naming), edition))
-        if classes.table.multi_label:
-            request.offered = bits_of(
-                n for n in range(len(classes.table.entries)) if classes.meaning(n, edition) in offered
-            )
-        if (guess := label_text(message.get("suggested_labels")) or message["suggested"]) is not None:
-            request.predicted = work.kind(request.task).find(guess, naming)
+        _restore_classes(work, request, message)
     return request
+
+
+def _restore_classes(work: StreamWork, request: Request, message: LabelRequest) -> None:
+    """Add the classes that a message offered to its task, and give the request those and the model's suggestion."""
+    classes, edition = work.classes(request.task), request.edition
+    naming = Naming(edition, edition, request.requested_at, match_case=True)
+    if message.get("multi_label"):
+        classes.meet_set()
+    offered = set()
+    for name in message["classes"]:
+        with suppress(BadRecord):
+            offered.add(classes.meaning(classes.take(name, naming), edition))
+    if classes.table.multi_label:
+        request.offered = classes.bits_meaning(offered, edition)
+    guess = label_text(message.get("suggested_labels")) or message["suggested"]
+    if guess is not None:
+        request.predicted = work.kind(request.task).find(guess, naming)

@@ -17,21 +17,23 @@ class Streams(Protocol):
 
     clock: Callable[[], float]
 
-    def run(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result: ...
+    def run(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result:
+        """Call `act` in a transaction that locks the stream, and commit. After a conflict it is called again."""
+
     def read(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result:
-        """With no lock, and storing nothing. Any thread may call it."""
+        """Call `act` with no lock, and store nothing. Any thread may do so."""
 
     def last_seen(self, name: str) -> tuple[int, StreamStats, StreamSettings] | None:
-        """As this worker's last transaction left it. The number rises with each change."""
+        """Return the stream as this worker's last transaction left it, after a number that rises with each change."""
 
     def sequences(self) -> dict[str, int]:
-        """Those numbers as they are now."""
+        """Return that number for each stream, as the ledger has it now."""
 
     def waiting(self) -> dict[str, tuple[int, int]]:
-        """The samples that each stream's shortlists stand for, and their bytes."""
+        """Return, by stream, the samples that its waiting shortlists stand for, and their bytes."""
 
     def claims(self, now: float) -> dict[str, Claim]:
-        """Return those of all the job's streams that may buy, whichever worker has them."""
+        """Return the claim on the job's caps of each stream that may buy, whichever worker has it."""
 
     def advance(self, positions: Mapping[str, Mapping[Partition, int]]) -> None:
         """Raise these streams' committed offsets on the labels topic."""

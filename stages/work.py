@@ -4,13 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
 
 from ..labeling.classes import NO_CLASSES, Classes, classes_of
 from ..labeling.kinds import TaskKind, task_kind
 from ..labeling.stats import StreamStats
 from ..labeling.stats.record import added
 from ..learning.columns.task_columns import TaskColumns
-from ..learning.data.validation import commonest_widths
+from ..learning.data.validation import WidthCounts, add_widths, commonest_widths
+from ..schemas.arrays import Keys
 from ..schemas.codecs.outputs import problem_events, without_source
 from ..schemas.extraction import FIRST_DATE
 from ..schemas.reading_counts import ERASED
@@ -31,11 +35,16 @@ from .ports import (
     VersionStore,
 )
 from .progress import Progress
+from .score.offset_ranges import with_all
 
 
 @dataclass
 class StreamWork:
-    """`job` has the job's settings, and `progress` is that on the labels topic."""
+    """Holds one stream's state and stores for the length of a transaction, which commits all changes or none.
+
+    `now` is the transaction's time in seconds. `job` has the job's settings and `settings` the stream's. `progress`
+    says which records of the labels topic are done.
+    """
 
     name: str
     now: float
@@ -63,22 +72,27 @@ class StreamWork:
 
     @property
     def widths(self) -> dict[TaskKey, int]:
+        """Each task's number of features: the final one, or else the commonest so far."""
         return commonest_widths(self.stats.intake.widths) | self.final_widths
 
     @property
     def task_columns(self) -> dict[TaskKey, TaskColumns]:
+        """The named columns of each task whose samples come as tables."""
         return self.columns.read().at(self.widths)
 
     def classes(self, task: str) -> Classes:
+        """Return a task's classes. Changes to them go into `stats`."""
         held = self._classes.get(task)
         if held is None or held.table is not self.stats.classes.get(task, NO_CLASSES):
             held = self._classes[task] = classes_of(task, self.stats, self.settings)
         return held
 
     def kind(self, task: str) -> TaskKind:
+        """Return what reads and compares a task's labels, which are single classes or sets."""
         return task_kind(self.classes(task))
 
     def refuse(self, letters: Sequence[DeadLetter]) -> None:
+        """Send dead letters with the commit, and count them by reason."""
         if letters:
             self.outbox.outputs.letters += letters
             self.stats.dead_letters = added(self.stats.dead_letters, Counter(each["reason"] for each in letters))
@@ -100,9 +114,11 @@ class StreamWork:
         self.sources.delete(keys)
 
     def count_candidates(self) -> None:
+        """Record how many candidates are free to be picked. Call it after changing the pool."""
         self.stats.picking = self.stats.picking.candidates_counted(int(self.candidates.pool.free.sum()))
 
     def fit_soon(self) -> None:
+        """Have the next fit begin at once, however few labels are new."""
         self.stats.backlog = self.stats.backlog.fit_wanted()
 
     def note_removal(self, *, must_serve: bool = False) -> None:
@@ -114,4 +130,21 @@ class StreamWork:
         self.fit_soon()
 
     def expect_features(self) -> None:
+        """Have Score look out for samples whose label or request is stored without their features."""
         self.stats.changes = self.stats.changes.features_awaited()
+
+    def count_widths(self, more: WidthCounts) -> None:
+        """Add to the stream's counts of samples by task and width."""
+        counts = {task: dict(by_width) for task, by_width in self.stats.intake.widths.items()}
+        add_widths(counts, more, self.final_widths)
+        self.stats.intake = self.stats.intake.widths_counted(counts)
+
+    def read_samples_again(self, purpose: Literal["backfill", "labelled"]) -> None:
+        """Have every shard go through all the records that it has read of the samples topic once more."""
+        for shard in self.shards.lock():
+            shard.owed_ranges = with_all(shard.owed_ranges, purpose, shard.progress.ends())
+
+    def labelled_places(self) -> tuple[Keys, Sequence[str | None], Sequence[float | None]]:
+        """Return the keys, the sources and the times of the samples that have a label or a request."""
+        keys, sources, times = list(zip(*self.labels.places(), strict=True)) or ((), (), ())
+        return np.array(keys, np.int64), sources, times

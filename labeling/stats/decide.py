@@ -68,7 +68,7 @@ class Pace(Record):
     def following_vendor(self, pending: int, now: float) -> Self:
         """Allow twice what the vendor clears between picks, and less for each minute that requests wait.
 
-        Most of the queue counts as all of it: otherwise a few requests that nobody answers would fill every slot.
+        Most of the queue counts as all of it: otherwise a few requests that nobody answers would use up the limit.
         """
         pace = self
         if pace.cleared >= max(pending - pace.passed_over, 1):

@@ -21,7 +21,7 @@ from ..label_update import LabelUpdate
 from ..work import StreamWork
 
 
-class Said(NamedTuple):
+class ParsedAnswer(NamedTuple):
     """An answer's `target` for its sample, its `periods`, and the `edition` of the names that its annotator saw."""
 
     target: Target | None
@@ -30,7 +30,7 @@ class Said(NamedTuple):
 
 
 def take_replies(work: StreamWork, replies: Sequence[Reply]) -> None:
-    """Records that are already committed are left out, so any may come again."""
+    """Apply records of the labels topic, and refuse the bad ones. Those already committed are left out."""
     refused = apply_replies(work, _claim(work, replies))
     letters = []
     for reply, error in refused:
@@ -52,29 +52,20 @@ def _claim(work: StreamWork, replies: Sequence[Reply]) -> list[Reply]:
 
 
 def apply_replies(work: StreamWork, replies: Sequence[Reply]) -> list[tuple[Reply, BadRecord]]:
-    """Returns the replies that were refused."""
+    """Add each reply to its sample's history as a vote. Return those that were refused, with the reasons."""
     if not replies:
         return []
     update, stats = LabelUpdate(work, {reply.key for reply in replies}), work.stats
     were_open = [request for request in update.requests.values() if request.status == "pending"]
-    read, refused = [], []
+    # All are read before any is applied, so that the classes which they bring are known to all of them.
+    answers, refused = [], []
     for reply in replies:
         try:
-            if found := _read(work, update, reply):
-                read.append((reply, *found))
+            if parsed := _read(work, update, reply):
+                answers.append((reply, *parsed))
         except BadRecord as error:
             refused.append((reply, error))
-    # Classes that these answers bring are known to all of them.
-    applied, waits, first = 0, [], stats.requests.answers + stats.requests.repeated_answers
-    for number, (reply, request, said) in enumerate(read, first):
-        sample, kind = update.change(reply.key), work.kind(request.task)
-        vote = _vote(work, reply, request, said, number)
-        before, sample.history = sample.history, with_vote(sample.history, vote, kind, _sent(work, reply))
-        if len(sample.history) > len(before):
-            applied += 1
-            _count_periods(work, vote)
-            if not latest_votes(before):
-                waits.append(max(vote.given[0] - request.requested_at, 0))
+    applied, waits = _add_votes(work, update, answers)
     update.save()
     stats.requests = stats.requests.answers_taken(applied, repeated=len(replies) - len(refused) - applied, waits=waits)
     if applied:
@@ -84,22 +75,53 @@ def apply_replies(work: StreamWork, replies: Sequence[Reply]) -> list[tuple[Repl
     return refused
 
 
-def read_label(reply: Reply, request: Request, sample: Sample, kind: TaskKind, sent: int) -> Said:
-    """Return what an answer means. Raises BadRecord."""
+def _add_votes(
+    work: StreamWork, update: LabelUpdate, answers: Sequence[tuple[Reply, Request, ParsedAnswer]]
+) -> tuple[int, list[float]]:
+    """Return how many votes were new, and the seconds that each request waited for its first."""
+    applied, waits = 0, []
+    first_number = work.stats.requests.answers + work.stats.requests.repeated_answers
+    for number, (reply, request, answer) in enumerate(answers, first_number):
+        sample, kind = update.change(reply.key), work.kind(request.task)
+        vote = _vote(work, reply, request, answer, number)
+        before = sample.history
+        sample.history = with_vote(before, vote, kind, _sent(work, reply))
+        if len(sample.history) > len(before):
+            applied += 1
+            _count_periods(work, vote)
+            if not latest_votes(before):
+                waits.append(max(vote.given[0] - request.requested_at, 0))
+    return applied, waits
+
+
+def read_label(reply: Reply, request: Request, sample: Sample, kind: TaskKind, sent: int) -> ParsedAnswer:
+    """Return what an answer means, given the edition in which it was `sent`. Raises BadRecord."""
     votes = latest_votes(sample.history)
-    last = votes.get(reply.annotator)
-    offered = reply.class_version if reply.class_version is not None else last.edition if last else request.edition
-    naming, shown = Naming(offered, sent, reply.arrived), _within_stretch(reply, request, sample)
-    periods = tuple(Period(start, end, kind.parse(label, naming)) for start, end, label in shown)
+    last_vote = votes.get(reply.annotator)
+    offered = reply.class_version
+    if offered is None:
+        offered = last_vote.edition if last_vote else request.edition
+    naming = Naming(offered, sent, reply.arrived)
+    named_periods = _within_stretch(reply, request, sample)
+    periods = tuple(Period(start, end, kind.parse(label, naming)) for start, end, label in named_periods)
     if periods:
         target = target_of_answer(periods, sample, request, kind)
     else:
         target = None if reply.label is None else kind.parse(reply.label, naming)
-    first_voter = reply.annotator in list(votes)[: request.votes_wanted - 1]
-    unmoved = last and not reply.withdrawn and kind.choice(target) in (None, kind.choice(last.target))
-    if reply.tie_break and request.is_open_tie_break and first_voter and unmoved:
+    if reply.tie_break and request.is_open_tie_break:
+        _check_tie_breaker(reply, request, votes, target, kind)
+    return ParsedAnswer(target, periods, offered)
+
+
+def _check_tie_breaker(
+    reply: Reply, request: Request, votes: dict[str, Entry], target: Target | None, kind: TaskKind
+) -> None:
+    """Refuse an answer to a tie-break from one of those who tied, unless it changes or withdraws their vote."""
+    voted_in_tie = reply.annotator in list(votes)[: request.votes_wanted - 1]
+    if not voted_in_tie or reply.withdrawn:
+        return
+    if kind.choice(target) in (None, kind.choice(votes[reply.annotator].target)):
         raise BadRecord("bad_answer", f"{reply.annotator!r} voted in this tie, so someone else must break it")
-    return Said(target, periods, offered)
 
 
 def _within_stretch(reply: Reply, request: Request, sample: Sample) -> list[NamedPeriod]:
@@ -113,8 +135,11 @@ def _within_stretch(reply: Reply, request: Request, sample: Sample) -> list[Name
     periods = []
     for start, end, label in reply.periods:
         # A sheet rounds its times, which must not leave a sliver at an edge unlabelled.
-        start, end = (first if start < first + INSTANT else start), max(end, start + INSTANT)
-        end = last if end > last - INSTANT else end
+        end = max(end, start + INSTANT)
+        if start < first + INSTANT:
+            start = first
+        if end > last - INSTANT:
+            end = last
         if start >= end:
             shown = " to ".join(rfc3339(each) if each >= FIRST_DATE else f"{each:g}" for each in (first, last))
             raise BadRecord("bad_answer", f"the period of {label!r:.80} lies outside the request's stretch, {shown}")
@@ -131,7 +156,7 @@ def _count_periods(work: StreamWork, vote: Entry) -> None:
 
 
 def expire(work: StreamWork, until: float) -> None:
-    """Free the slots of the open requests that were due by then."""
+    """Close the open requests that were due by then, which makes room for new ones."""
     while overdue := work.requests.overdue(until):
         update = LabelUpdate(work, overdue)
         for key in overdue:
@@ -141,8 +166,8 @@ def expire(work: StreamWork, until: float) -> None:
         work.stats.pace = work.stats.pace.requests_expired([each.requested_at for each in update.requests.values()])
 
 
-def _read(work: StreamWork, update: LabelUpdate, reply: Reply) -> tuple[Request, Said] | None:
-    """None for an answer about a sample that is gone, if it is nobody's mistake."""
+def _read(work: StreamWork, update: LabelUpdate, reply: Reply) -> tuple[Request, ParsedAnswer] | None:
+    """Return a reply's request and meaning, or None if its sample is gone by nobody's mistake. Raises BadRecord."""
     if (request := update.requests.get(reply.key)) is None:
         raise unknown_request()
     sent = _sent(work, reply)
@@ -154,22 +179,40 @@ def _read(work: StreamWork, update: LabelUpdate, reply: Reply) -> tuple[Request,
 
 
 def _sent(work: StreamWork, reply: Reply) -> int:
-    """The edition in which an answer was published."""
+    """Return the edition in which an answer was published."""
     return work.journal.rules().edition(reply.record.partition, reply.record.offset) if reply.record else LATEST
 
 
-def _vote(work: StreamWork, reply: Reply, request: Request, said: Said, number: int) -> Entry:
-    """An annotator can rule out the classes on offer, and those that they have named since.
+def _vote(work: StreamWork, reply: Reply, request: Request, answer: ParsedAnswer, number: int) -> Entry:
+    """Return an answer as an entry of a history. `number` orders the answers that came by no topic."""
+    kind = work.kind(request.task)
+    if kind.classes.table.multi_label:
+        answer = _with_absent_classes(answer, reply.annotator, request, kind)
+    return Entry(
+        act=Act.WITHDRAWAL if reply.withdrawn else Act.VOTE,
+        target=answer.target,
+        who=reply.annotator,
+        given=(min(reply.at, work.now), reply.record.offset if reply.record else number),
+        arrived=reply.arrived,
+        edition=answer.edition,
+        future=() if reply.future_at is None else (reply.future_at,),
+        periods=answer.periods,
+    )
 
-    Where none was on offer, they were asked to name every class that they see.
+
+def _with_absent_classes(answer: ParsedAnswer, annotator: str, request: Request, kind: TaskKind) -> ParsedAnswer:
+    """Return an answer whose sets rule out the other classes that its annotator knew of.
+
+    Those are the classes on offer, and any that they have named since. Where none was on offer, they were asked to
+    name every class that they see.
     """
-    kind, (target, periods, edition) = work.kind(request.task), said
-    targets = [each.target for each in periods] or ([] if target is None else [target])
-    if targets and kind.classes.table.multi_label:
-        named = kind.classes.note_named(reply.annotator, [each for own in targets for each in classes_in(own)])
-        known = request.offered | named if request.offered else kind.classes.known_by(np.inf)
-        target = None if target is None else kind.ruling_out(target, known)
-        periods = tuple(each._replace(target=kind.ruling_out(each.target, known)) for each in periods)
-    given = min(reply.at, work.now), reply.record.offset if reply.record else number
-    act, future = Act.WITHDRAWAL if reply.withdrawn else Act.VOTE, () if reply.future_at is None else (reply.future_at,)
-    return Entry(act, target, reply.annotator, given, reply.arrived, edition, future=future, periods=periods)
+    target, periods, edition = answer
+    sets = [period.target for period in periods] or ([] if target is None else [target])
+    if not sets:
+        return answer
+    named = kind.classes.note_named(annotator, [class_id for each in sets for class_id in classes_in(each)])
+    known = request.offered | named if request.offered else kind.classes.known_by(np.inf)
+    if target is not None:
+        target = kind.ruling_out(target, known)
+    periods = tuple(period._replace(target=kind.ruling_out(period.target, known)) for period in periods)
+    return ParsedAnswer(target, periods, edition)

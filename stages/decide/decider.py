@@ -1,4 +1,4 @@
-"""Picks among a stream's candidates."""
+"""Picks among a stream's candidates, within the caps that `purchases` has worked out. Nothing is bought here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ...labeling.audits import target_is_met
 from ...labeling.budget import Caps
 from ...labeling.kinds import TaskKind
 from ...labeling.stats import StreamStats
-from ...labeling.stats.decide import LastPick
+from ...labeling.stats.decide import Blocker, LastPick
 from ...labeling.targets import Target
 from ...learning.graph.context import BELIEF, PRIOR
 from ...learning.models.model import Model
@@ -47,26 +47,26 @@ class Picks(NamedTuple):
 
 
 def _confidence_offsets(scores: Scores, plan: Plan, audits: Indices) -> dict[int, float]:
+    """Return, by key, each audit's confidence less the mean of the rows that it was drawn from."""
     if not len(audits):
         return {}
     confidence, weights = np.zeros(len(plan.free)), np.zeros(len(plan.free))
     for task, probabilities in scores.probabilities.items():
         members = scores.graph.rows.members[task]
-        confidence[members], weights[members] = (
-            scores.model.tasks[task].kind.confidence(probabilities),
-            (plan.weights * plan.free)[members],
-        )
+        confidence[members] = scores.model.tasks[task].kind.confidence(probabilities)
+        weights[members] = (plan.weights * plan.free)[members]
     offsets = confidence[audits] - np.average(confidence, weights=weights)
     return dict(zip(scores.graph.rows.keys[audits].tolist(), offsets.round(3).tolist(), strict=True))
 
 
 def _picked(candidates: Candidates, scores: Scores, rows: Indices) -> Candidates:
-    """With the newest model's view of them.
+    """Return the candidates at these rows, with the serving model's view of them in their context.
 
     Where a batch was shortlisted whole, the pool holds a row's neighbours. Otherwise their messages from when it was
     scored have to serve.
     """
-    taken = candidates.take(rows := np.sort(rows))
+    rows = np.sort(rows)
+    taken = candidates.take(rows)
     for task in taken.context.keys() & scores.probabilities.keys():
         blocks, members = taken.context[task], taken.rows.members[task]
         places = scores.graph.places[rows[members]]
@@ -76,8 +76,9 @@ def _picked(candidates: Candidates, scores: Scores, rows: Indices) -> Candidates
             messages = np.ones_like(prior)
             messages[:, :shared] = (kind.odds(blocks[BELIEF]) / kind.odds(blocks[PRIOR]))[:, :shared]
             blocks[BELIEF] = kind.tilted(prior, messages)
-        if (whole := taken.odds[members] >= 1).any() and scores.inference.edges:
-            blocks[BELIEF] = np.where(whole[:, None], scores.beliefs[task][places], blocks.get(BELIEF, np.nan))
+        has_neighbours = taken.odds[members] >= 1
+        if has_neighbours.any() and scores.inference.edges:
+            blocks[BELIEF] = np.where(has_neighbours[:, None], scores.beliefs[task][places], blocks.get(BELIEF, np.nan))
         blocks[PRIOR] = prior
     return taken
 
@@ -85,7 +86,7 @@ def _picked(candidates: Candidates, scores: Scores, rows: Indices) -> Candidates
 def suggestions(
     samples: Candidates, model: Model, kinds: Callable[[str], TaskKind]
 ) -> tuple[list[Target | None], list[float | None]]:
-    """The label and confidence that Score would now give each of the picked samples."""
+    """Return the label and confidence that Score would now give each of the picked samples."""
     guesses: dict[int, Target | None] = {}
     confidences = np.full(len(samples), None)
     for task, blocks in samples.context.items():
@@ -100,7 +101,7 @@ def suggestions(
 
 
 def pick_is_due(stats: StreamStats, caps: Caps, *, fitting: bool) -> bool:
-    """Whether picking again could give anything. While a fit is due, only new samples are worth not waiting for it."""
+    """Return whether picking again could give anything. While `fitting`, only new samples are worth a pick."""
     last, version, requests = stats.picking.last_pick, stats.controls.serving, stats.requests
     if not stats.picking.candidates or min(caps.values(), default=1) < 1:
         return False
@@ -113,64 +114,77 @@ def pick_is_due(stats: StreamStats, caps: Caps, *, fitting: bool) -> bool:
 
 @dataclass
 class Decider:
-    """With `paced`, rounds follow the vendor's speed."""
+    """Picks from one stream's pool, within one transaction. With `paced`, rounds follow the vendor's speed."""
 
     work: StreamWork
     paced: bool = True
 
     def trim(self, *, before_pick: bool) -> None:
-        """A large shortlist is kept for a pick that only waits for a fit."""
+        """Cut the pool back to its size. It may stay larger `before_pick`, when a pick only waits for a fit."""
         settings, pool = self.work.settings, self.work.candidates.pool
         pool.trim(settings.pool_rows * (_WAITING_POOLS if before_pick else 1), uniform=settings.strategy == "random")
         self.work.count_candidates()
 
     def pick(self, strategy: Strategy, caps: Caps, open_keys: Keys, taken: Callable[[Keys, Keys], Mask]) -> Picks:
-        """`caps` count requests. `taken` tells which keys or content keys have had a request or a label already."""
-        pool, stats, settings, model = (
-            self.work.candidates.pool,
-            self.work.stats,
-            self.work.settings,
-            self.work.versions.serving(),
-        )
+        """Return one round's picks, and mark them in the pool as asked.
+
+        `caps` count requests, and `open_keys` are the samples that await an answer. `taken` tells, from keys and
+        content keys, which samples have had a request or a label already.
+        """
+        work = self.work
+        pool, stats, settings, model = work.candidates.pool, work.stats, work.settings, work.versions.serving()
         scores, candidates = pool.scores(model), pool.all
-        unlike = ~duplicates.near(scores, np.isin(candidates.rows.keys, open_keys), pool.free)
+        is_eligible = ~duplicates.near(scores, np.isin(candidates.rows.keys, open_keys), pool.free)
         is_covered = self._covered(candidates)
-        unlike &= ~(is_covered | holdout_copies(self.work, candidates.rows, candidates.contents))
-        note_levels(self.work, candidates, scores)
+        is_eligible &= ~(is_covered | holdout_copies(work, candidates.rows, candidates.contents))
+        note_levels(work, candidates, scores)
         skips = self._likely_skips(scores)
-        met = target_is_met(stats, settings.target_accuracy, settings.votes)
-        stats.picking = stats.picking.target_checked(settings.target_accuracy, is_met=met)
+        is_met = target_is_met(stats, settings.target_accuracy, settings.votes)
+        stats.picking = stats.picking.target_checked(settings.target_accuracy, is_met=is_met)
         while True:
-            plan = plan_round(
-                pool, scores, pool.free & unlike, caps, stats, settings, paced=self.paced, likely_skips=skips
-            )
+            free = pool.free & is_eligible
+            plan = plan_round(pool, scores, free, caps, stats, settings, paced=self.paced, likely_skips=skips)
             picks = self._select(scores, strategy, plan)
             rows = np.concatenate([no_indices(), *picks.values()])
             if not taken(candidates.rows.keys[rows], candidates.contents[rows]).any():
                 break
             # The pool forgets, but the record of requests does not.
             pool.status[pool.free & taken(candidates.rows.keys, candidates.contents)] = Status.LABELLED
+
         pool.mark(candidates.rows.keys[rows], Status.ASKED)
-        left_over = (pool.free & unlike).any()
-        held_by = next((cap for cap, left in caps.items() if left <= len(rows) and left_over), None)
-        cut_short = held_by not in (None, "rate") or (len(rows) >= plan.quota.limit and not plan.quota.fill)
-        if not cut_short:
-            for task in scores.probabilities:
-                members = candidates.rows.members[task]
-                pool.status[members[(pool.status[members] == Status.NEW) & ~is_covered[members]]] = Status.PASSED
-        last = stats.picking.last_pick
-        this = LastPick(
+        held_by = None
+        if (pool.free & is_eligible).any():
+            held_by = next((cap for cap, left in caps.items() if left <= len(rows)), None)
+        is_cut_short = held_by not in (None, "rate") or (len(rows) >= plan.quota.limit and not plan.quota.fill)
+        if not is_cut_short:
+            self._pass_over_new(candidates, scores, is_covered)
+        self._record_pick(picks, model.version, held_by, is_cut_short=is_cut_short)
+        samples = {reason: _picked(candidates, scores, chosen) for reason, chosen in picks.items() if len(chosen)}
+        return Picks(samples, model, _confidence_offsets(scores, plan, picks.get(AUDIT, no_indices())))
+
+    def _pass_over_new(self, candidates: Candidates, scores: Scores, is_covered: Mask) -> None:
+        """Mark the new candidates that the strategy has seen with a model and not wanted."""
+        status = self.work.candidates.pool.status
+        for task in scores.probabilities:
+            members = candidates.rows.members[task]
+            status[members[(status[members] == Status.NEW) & ~is_covered[members]]] = Status.PASSED
+
+    def _record_pick(
+        self, picks: dict[str, Indices], version: int, held_by: Blocker | None, *, is_cut_short: bool
+    ) -> None:
+        """Store how things stand after this pick, by which `pick_is_due` judges the next."""
+        stats, pool = self.work.stats, self.work.candidates.pool
+        last, count = stats.picking.last_pick, sum(map(len, picks.values()))
+        pick = LastPick(
             number=last.number + 1,
             samples=stats.intake.samples,
             batches=stats.intake.batches,
-            version=model.version,
+            version=version,
             closed=stats.requests.closed,
-            bought=min(last.bought + len(rows), len(pool)) if cut_short else 0,
-            wanted=len(rows) > len(picks.get(AUDIT, ())),
+            bought=min(last.bought + count, len(pool)) if is_cut_short else 0,
+            wanted=count > len(picks.get(AUDIT, ())),
         )
-        stats.picking = stats.picking.picked(this, held_by, int(pool.free.sum()))
-        samples = {why: _picked(candidates, scores, own) for why, own in picks.items() if len(own)}
-        return Picks(samples, model, _confidence_offsets(scores, plan, picks.get(AUDIT, no_indices())))
+        stats.picking = stats.picking.picked(pick, held_by, int(pool.free.sum()))
 
     def _covered(self, candidates: Candidates) -> Mask:
         """Return which candidates lie in a stretch that is open or labelled."""
@@ -180,15 +194,17 @@ class Decider:
         return free_time(work.labels, work.chunks, candidates.rows, candidates.fields["source"]).is_covered
 
     def _likely_skips(self, scores: Scores) -> Mask:
+        """Return the candidates that look more like those which the vendor skipped than those it answered."""
         pool, keys = self.work.candidates.pool, scores.graph.rows.keys
         if not self.work.stats.requests.statuses["skipped"]:
             return np.zeros(len(pool), bool)
         requests = self.work.requests.find(keys[pool.status == Status.ASKED].tolist()).values()
-        skipped, answered = ([each.key for each in requests if each.status == own] for own in ("skipped", "answered"))
+        skipped = [request.key for request in requests if request.status == "skipped"]
+        answered = [request.key for request in requests if request.status == "answered"]
         return likely_skips(scores, np.isin(keys, skipped), np.isin(keys, answered))
 
     def _select(self, scores: Scores, strategy: Strategy, plan: Plan) -> dict[str, Indices]:
-        """Picks are spaced out for a vendor who may label whole stretches."""
+        """Return the strategy's picks by reason, spaced out in time if the vendor may label whole stretches."""
         stats, settings, rows = self.work.stats, self.work.settings, scores.graph.rows
         rng = np.random.default_rng([settings.seed, stats.picking.last_pick.number])
         if not settings.shown_each_way or stats.periods.vendor_labels_windows:

@@ -1,4 +1,7 @@
-"""Takes the shards' shortlists into a stream: their counts, their candidates, and the labels that came with samples."""
+"""Takes the shards' shortlists into a stream: their counts, their candidates, and the labels that came with samples.
+
+A shortlist is what one commit of Score leaves for Decide. An intake is one transaction that takes in all that wait.
+"""
 
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -12,7 +15,6 @@ from ...labeling.history import Act, Entry, History, Sample, with_publication
 from ...labeling.names import is_measurement, not_classes, split
 from ...labeling.stats.record import added
 from ...labeling.targets import Target
-from ...learning.data.validation import add_widths
 from ...learning.selection.candidate_pool import Status
 from ...learning.selection.candidates import Candidates
 from ...schemas.elements import dead_letter
@@ -24,12 +26,12 @@ from ..label_update import LabelUpdate, label_covered, samples_of
 from ..score.state import Shortlist
 from ..work import StreamWork
 
-_Given = tuple[str, str, int]
+_PublishedLabel = tuple[str, str, int]
 """A task, a label as it was published, and the edition of its names."""
 
 
 def take_shortlists(work: StreamWork) -> bool:
-    """Returns whether there were any."""
+    """Take in all of the stream's waiting shortlists, and return whether there were any."""
     taken = False
     for shortlist in work.candidates.take_shortlists():
         taken = True
@@ -38,8 +40,8 @@ def take_shortlists(work: StreamWork) -> bool:
         # A file names its classes row by row, so all are read before a set rules any out.
         meanings = [_meanings(work, samples) for samples in shortlist.labelled]
         latest = max((float(np.max(samples.fields["arrived"])) for samples in shortlist.labelled), default=0)
-        for samples, own in zip(shortlist.labelled, meanings, strict=True):
-            _take_labelled(work, samples, own, latest)
+        for samples, by_label in zip(shortlist.labelled, meanings, strict=True):
+            _take_labelled(work, samples, by_label, latest)
         for samples in shortlist.covered:
             _take_covered(work, samples)
         for samples in (*shortlist.candidates, *shortlist.labelled):
@@ -68,10 +70,9 @@ def _count(work: StreamWork, shortlist: Shortlist) -> None:
 
 
 def _add_candidates(work: StreamWork, shortlist: Shortlist) -> None:
+    """Count the shortlist's widths, and add its candidates of the right width to the pool."""
     before, pool = work.widths, work.candidates.pool
-    counts = {task: dict(own) for task, own in work.stats.intake.widths.items()}
-    add_widths(counts, shortlist.widths, work.final_widths)
-    work.stats.intake = work.stats.intake.widths_counted(counts)
+    work.count_widths(shortlist.widths)
     widths = work.widths
     if any(before.get(task, width) != width for task, width in widths.items()):
         # Samples that were asked about at the wrong width may come again at the right one.
@@ -82,41 +83,56 @@ def _add_candidates(work: StreamWork, shortlist: Shortlist) -> None:
             pool.add(fitting)
 
 
-def _meanings(work: StreamWork, samples: Candidates) -> dict[_Given, Target | BadRecord]:
-    found: dict[_Given, Target | BadRecord] = {}
+def _meanings(work: StreamWork, samples: Candidates) -> dict[_PublishedLabel, Target | BadRecord]:
+    """Return what each distinct label of these samples means, or why it is refused. New classes are added."""
     by_task: defaultdict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
     for key, members in samples.rows.members.items():
-        given = zip(*(samples.fields[name].take(members).to_pylist() for name in ("label", "edition")), strict=True)
-        by_task[key.task].update(each for each in given if each[0] is not None)
-    for task, own in by_task.items():
-        counts = Counter[str]()
-        for (label, _), count in own.items():
-            counts[label] += count
-        work.classes(task).meet(counts)
-        kind, arrived = work.kind(task), float(np.min(samples.fields["arrived"]))
-        names = kind.name_counts(counts)
-        junk = None if kind.classes.fixed else not_classes(names)
-        # A label that joins classes is only seen to once they are known.
-        for label, edition in sorted(own, key=lambda each: len(split(each[0], kind.classes.knows)) > 1):
-            named = kind.names_in(label)
-            naming = Naming(edition, edition, arrived, match_case=True, confirmed=all(names[n] > 1 for n in named))
-            try:
-                if junk and any(
-                    (names[name] < 3 or is_measurement(name)) and kind.classes.find(name, naming) is None
-                    for name in named
-                ):
-                    raise BadRecord("too_many_classes", junk)
-                found[task, label, edition] = kind.parse(label, naming)
-            except BadRecord as error:
-                found[task, label, edition] = error
-    return found
+        labels, editions = (samples.fields[name].take(members).to_pylist() for name in ("label", "edition"))
+        by_task[key.task].update(pair for pair in zip(labels, editions, strict=True) if pair[0] is not None)
+    meanings: dict[_PublishedLabel, Target | BadRecord] = {}
+    for task, counts in by_task.items():
+        meanings |= _meanings_in_task(work, task, counts, float(np.min(samples.fields["arrived"])))
+    return meanings
+
+
+def _meanings_in_task(
+    work: StreamWork, task: str, counts: Counter[tuple[str, int]], arrived: float
+) -> dict[_PublishedLabel, Target | BadRecord]:
+    """Do the same for one task, whose samples `counts` has by label and edition."""
+    label_counts = Counter[str]()
+    for (label, _), count in counts.items():
+        label_counts[label] += count
+    work.classes(task).meet(label_counts)
+    kind = work.kind(task)
+    name_counts = kind.name_counts(label_counts)
+    junk_reason = None if kind.classes.fixed else not_classes(name_counts)
+
+    def is_junk(name: str, naming: Naming) -> bool:
+        return (name_counts[name] < 3 or is_measurement(name)) and kind.classes.find(name, naming) is None
+
+    meanings: dict[_PublishedLabel, Target | BadRecord] = {}
+    # A label that joins classes is only seen to once they are known.
+    for label, edition in sorted(counts, key=lambda pair: len(split(pair[0], kind.classes.knows)) > 1):
+        names = kind.names_in(label)
+        is_confirmed = all(name_counts[name] > 1 for name in names)
+        naming = Naming(edition, edition, arrived, match_case=True, confirmed=is_confirmed)
+        try:
+            if junk_reason and any(is_junk(name, naming) for name in names):
+                raise BadRecord("too_many_classes", junk_reason)
+            meanings[task, label, edition] = kind.parse(label, naming)
+        except BadRecord as error:
+            meanings[task, label, edition] = error
+    return meanings
 
 
 def _take_labelled(
-    work: StreamWork, samples: Candidates, meanings: dict[_Given, Target | BadRecord], latest: float
+    work: StreamWork, samples: Candidates, meanings: dict[_PublishedLabel, Target | BadRecord], latest: float
 ) -> None:
-    """A set rules out the classes that had come by the time `latest`."""
-    update, refused, repaid = LabelUpdate(work, samples.rows.keys.tolist()), [], 0
+    """Add published labels to their samples' histories, and store the features that samples lack.
+
+    A set rules out the classes that had come by the time `latest`.
+    """
+    update, refused, late_labels = LabelUpdate(work, samples.rows.keys.tolist()), [], 0
     kinds = cache(work.kind)
     known = cache(lambda task: kinds(task).classes.known_by(latest))
 
@@ -124,7 +140,7 @@ def _take_labelled(
     def published(
         before: History, task: str, meaning: Target, unknown: tuple[str, ...], arrived: float, offset: int, edition: int
     ) -> History:
-        """A message's rows of one class share one history."""
+        """Return a history with a publication. It is cached, as a message's rows of one class share one."""
         target = kinds(task).ruling_out(meaning, known(task), unknown)
         entry = Entry(Act.PUBLICATION, target, "", (arrived, offset), arrived, edition)
         return with_publication(before, entry, kinds(task))
@@ -134,27 +150,31 @@ def _take_labelled(
     for row, (sample, label, unknown, edition, arrived, offset, repeat) in enumerate(
         zip(samples_of(samples), *columns, strict=True)
     ):
-        held = update.samples.get(sample.key)
+        stored = update.samples.get(sample.key)
         update.describe(sample)
-        if label is None or (held and held.task != sample.task):
+        if label is None or (stored and stored.task != sample.task):
             continue
-        if isinstance(meaning := meanings[sample.task, label, edition], BadRecord):
+        meaning = meanings[sample.task, label, edition]
+        if isinstance(meaning, BadRecord):
             refused.append(_letter(work.name, samples, row, sample, meaning))
             continue
-        before = held.history if held else ()
+        before = stored.history if stored else ()
         history = published(before, sample.task, meaning, tuple(unknown or ()), arrived, offset, edition)
         if history != before:
             update.add(sample).history = history
-            repaid += repeat and not held
+            late_labels += repeat and not stored
     update.add_features(samples)
     update.save()
     work.refuse(refused)
-    work.stats.intake = work.stats.intake.labelled_for_free(repaid)
+    work.stats.intake = work.stats.intake.labelled_for_free(late_labels)
     work.candidates.pool.mark(np.array(list(update.samples), np.int64), Status.LABELLED)
 
 
 def _take_covered(work: StreamWork, samples: Candidates) -> None:
-    """Labels that come this way to a task without a model are fitted before it would buy a cold start."""
+    """Label the samples that lie in time which has been asked about or labelled.
+
+    Labels that come this way to a task without a model are fitted before it would buy a cold start.
+    """
     revision = work.stats.changes.revision
     if len(fitting := samples.of_widths(work.widths)):
         label_covered(work, fitting)
@@ -163,9 +183,12 @@ def _take_covered(work: StreamWork, samples: Candidates) -> None:
 
 
 def _letter(stream: str, samples: Candidates, row: int, sample: Sample, error: BadRecord) -> DeadLetter:
-    """The sample itself has been taken in, so its payload needs only what tells that it is the same one."""
+    """Return the dead letter for a sample's label.
+
+    The sample itself has been taken in, so its payload needs only what tells that it is the same one.
+    """
     partition, offset, place, label = (samples.fields[n][row].as_py() for n in ("partition", "offset", "row", "label"))
-    task, members = next((task, own) for task, own in samples.rows.members.items() if row in own)
+    task, members = next((task, rows) for task, rows in samples.rows.members.items() if row in rows)
     features = samples.rows.features[task][np.searchsorted(members, row)].tolist()
     fields = {name: getattr(sample, name) for name in ("task", "source", "time", "uri", "text")}
     fields |= {"extractor": task.extractor or None, "label": label_value(label), "features": features}
@@ -177,7 +200,10 @@ def _letter(stream: str, samples: Candidates, row: int, sample: Sample, error: B
 
 
 def _meet_outside_classes(work: StreamWork, samples: Candidates) -> None:
-    """Samples that bring probabilities make a first version at once, with no label."""
+    """Add the classes that samples' own `probabilities` name.
+
+    Samples that bring probabilities make a first version at once, with no label.
+    """
     for name, column in samples.rows.outside.items():
         for task, members in samples.rows.members.items():
             classes = work.classes(task.task)

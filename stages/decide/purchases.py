@@ -1,4 +1,8 @@
-"""The one place where labels are bought."""
+"""The one place where labels are bought.
+
+`buy` works out the caps and has the decider pick within them. `open_requests` records each request, its cost and its
+message in the same transaction, so no vendor sees a request that the ledger lacks.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -28,7 +32,7 @@ SHARED_CAPS = ("paused", "restore_gap", "max_spend_per_month", "max_per_day")
 
 
 def buy(work: StreamWork, decider: Decider, strategy: Strategy, shares: Shares, *, fitting: bool) -> bool:
-    """Settle ties first, then pick. Returns whether a pick is only waiting for the fit that is due."""
+    """Buy what the caps allow: tie-breaks first, then picks. Return whether a pick only waits for a fit."""
     stats, settings, before = work.stats, work.settings, work.stats.model_copy()
     if not (stats.picking.candidates or stats.requests.disputed):
         shares.note_decided(work.name)
@@ -57,8 +61,8 @@ def buy(work: StreamWork, decider: Decider, strategy: Strategy, shares: Shares, 
     if stats.purchases is not before.purchases:
         stats.pace = stats.pace.requests_opened()
     stats.pace = stats.pace.following_vendor(stats.requests.pending, work.now)
-    own_caps = less_bought(spending.of_stream(work.name, settings)).values()
-    most = max(min([stats.picking.candidates * settings.votes, *own_caps]), 0)
+    stream_caps = less_bought(spending.of_stream(work.name, settings)).values()
+    most = max(min([stats.picking.candidates * settings.votes, *stream_caps]), 0)
     work.spending.demand = _demand(work, most, waits=waits)
     bought_today = spending.labels.get(work.name, 0) + stats.purchases.spent - before.purchases.spent
     shares.note(work.name, Claim(bought_today, work.spending.demand))
@@ -84,7 +88,9 @@ def open_requests(
         if request.reason == TIE_BREAK:
             open_tie_break(update.requests[request.key], sample.history, request)
         else:
-            update.requests[request.key], request.number, number = request, number, number + 1
+            update.requests[request.key] = request
+            request.number = number
+            number += 1
         sample.price = None if request.price is None else (sample.price or 0) + request.price * request.votes_wanted
         paid[request.requested_at - request.requested_at % DAY, request.price] += request.votes_wanted
     for (day, price), labels in paid.items():
@@ -110,24 +116,24 @@ def _send(
 
 
 def _request(work: StreamWork, sample: Sample, reason: str, votes: int) -> Request:
-    due_at, edition = work.now + work.settings.expire_after, work.stats.controls.edition
+    """Return a new request for a sample, at today's price and with today's classes on offer."""
     table = work.classes(sample.task).table
-    offered = (1 << len(table.entries)) - 1 if table.multi_label else 0
     return Request(
-        sample.key,
-        sample.sample_id,
-        sample.task,
-        reason,
-        work.now,
-        due_at,
-        votes,
-        work.settings.price,
-        edition,
-        offered,
+        key=sample.key,
+        sample_id=sample.sample_id,
+        task=sample.task,
+        reason=reason,
+        requested_at=work.now,
+        due_at=work.now + work.settings.expire_after,
+        votes_wanted=votes,
+        price=work.settings.price,
+        edition=work.stats.controls.edition,
+        offered=(1 << len(table.entries)) - 1 if table.multi_label else 0,
     )
 
 
 def _break_ties(work: StreamWork, most: int) -> None:
+    """Buy one more vote for at `most` so many tied requests."""
     if tied := work.requests.wanting_tie_break(most):
         update = LabelUpdate(work, tied)
         open_requests(work, update, [_request(work, update.samples[key], TIE_BREAK, 1) for key in tied])
@@ -135,6 +141,7 @@ def _break_ties(work: StreamWork, most: int) -> None:
 
 
 def _ask(work: StreamWork, picks: Picks) -> None:
+    """Open a request for each pick, store its features, and note the audits among them."""
     stats, update, new, audits = work.stats, LabelUpdate(work, ()), [], {}
     version, labels = stats.controls.pinned or picks.model.version, stats.fitted_labels
     for reason, picked in picks.samples.items():
@@ -146,7 +153,8 @@ def _ask(work: StreamWork, picks: Picks) -> None:
         for sample, batch, content, guess, confidence in zip(samples_of(picked), *columns, strict=True):
             # The same sample may be a candidate under two extractors.
             if update.add(sample) is sample:
-                new.append(request := _request(work, sample, reason, work.settings.votes))
+                request = _request(work, sample, reason, work.settings.votes)
+                new.append(request)
                 request.batch, request.content, request.model_version = batch, content, picks.model.version
                 request.predicted, request.confidence = guess, confidence
                 if (offset := picks.confidence_offsets.get(sample.key)) is not None:
@@ -154,7 +162,8 @@ def _ask(work: StreamWork, picks: Picks) -> None:
                     audits[sample.key] = Audit(sample.task, version, labels, ids, offset)
         update.add_features(picked)
     if new:
-        if len({key.task for key in work.widths}) < len(work.widths):
+        has_several_extractors = len({key.task for key in work.widths}) < len(work.widths)
+        if has_several_extractors:
             update.add_features(work.candidates.pool.all)
         stats.audits = with_audits(stats.audits, audits)
         open_requests(work, update, new, _show_stretches(work, picks, new))
@@ -178,10 +187,10 @@ def _show_stretches(work: StreamWork, picks: Picks, new: Sequence[Request]) -> d
 def _demand(work: StreamWork, most: int, *, waits: bool) -> Demand:
     """Return how much of the job's allowance the others should leave to this stream, which could buy `most` today."""
     stats, held_by, today = work.stats, work.stats.picking.held_by, work.now - work.now % DAY
-    wanting = waits or held_by in ("max_per_day", "max_spend_per_month")
+    wants_now = waits or held_by in ("max_per_day", "max_spend_per_month")
     # A stream that waits for its vendor will be back today, and one that is content will be back tomorrow.
-    cold = not stats.controls.serving and stats.picking.candidates > 10 * stats.requests.pending
-    back_today = (held_by == "max_open" or cold) and most and held_by != "rate"
-    lasting = held_by == "max_labels" or work.settings.rate == 0
-    until = 0 if lasting else (stats.intake.last_batch_at or 0) + DAY
-    return Demand(most if wanting else 0, today if back_today else today + DAY, until)
+    is_in_cold_start = not stats.controls.serving and stats.picking.candidates > 10 * stats.requests.pending
+    back_today = (held_by == "max_open" or is_in_cold_start) and most and held_by != "rate"
+    has_stopped = held_by == "max_labels" or work.settings.rate == 0
+    until = 0 if has_stopped else (stats.intake.last_batch_at or 0) + DAY
+    return Demand(most if wants_now else 0, today if back_today else today + DAY, until)

@@ -24,21 +24,21 @@ def spaced(rows: Rows, plan: Plan, select: Callable[[Plan], dict[str, Indices]],
     Those that are too close are replaced only under a rate. Otherwise the strategy's count was one of windows, and
     one stretch answers for many of those.
     """
-    series, taken = _series_numbers(rows), dict[str, Indices]()
+    series, accepted = _series_numbers(rows), dict[str, Indices]()
     is_near = np.zeros(len(rows), bool)
     for _ in range(_MOST_TURNS):
         picks, dropped = select(plan), 0
         for reason in sorted(picks, key=lambda each: each != AUDIT):
             apart = _take_apart(picks[reason], rows, series, is_near, seconds)
-            taken[reason] = np.concatenate([taken.get(reason, no_indices()), apart])
+            accepted[reason] = np.concatenate([accepted.get(reason, no_indices()), apart])
             dropped += len(picks[reason]) - len(apart)
         if not (dropped and plan.quota.fill and (plan.free & ~is_near).any()):
             break
         asked = plan.asked.copy()
-        asked[np.concatenate(list(taken.values()))] = True
+        asked[np.concatenate(list(accepted.values()))] = True
         free, cold = plan.free & ~is_near, plan.cold & ~is_near
         plan = replace(plan, quota=Quota(dropped, fill=True), free=free, cold=cold, asked=asked, audit_share=0)
-    return taken
+    return accepted
 
 
 def _take_apart(picks: Indices, rows: Rows, series: Indices, is_near: Mask, seconds: float) -> Indices:

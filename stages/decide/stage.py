@@ -45,7 +45,10 @@ class _Look(NamedTuple):
 
 
 class DecideStage:
-    """A `live` job decides whenever it has the time. Any other decides once its input is used up."""
+    """Gives a worker's streams their turns, on its heartbeats.
+
+    A `live` job decides whenever it has the time. Any other decides once its input is used up.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class DecideStage:
         self._advanced_at = 0.0
 
     def is_worth_taking(self, stream: str, rows: int) -> bool:
-        """For labelled rows, while more are coming."""
+        """Return whether so many labelled rows are worth an intake, while more are coming."""
         seen = self._streams.last_seen(stream)
         return not seen or rows >= _LEAST_GROWTH * seen[1].labels
 
@@ -94,7 +97,8 @@ class DecideStage:
         def act(work: StreamWork) -> float:
             stats, decider = work.stats, Decider(work, self._paced)
             # A pick makes several copies of the pool.
-            if (taken := take_shortlists(work)) and work.candidates.pool.nbytes > POOL_BYTES:
+            taken = take_shortlists(work)
+            if taken and work.candidates.pool.nbytes > POOL_BYTES:
                 decider.trim(before_pick=True)
             if stats.requests.pending:
                 expire(work, answered_until)
@@ -112,21 +116,22 @@ class DecideStage:
             self._looks[stream] = _Look(sequence, self._streams.clock(), next_due, held)
 
     def on_heartbeat(self, heartbeat: Heartbeat) -> None:
+        """Give the streams that are due their turn, and set how long Decide then leaves the worker to Score."""
         self._advance(heartbeat)
         due, started = self._due(heartbeat), time.monotonic()
         self.decide(due, heartbeat.labels_until, hurry=heartbeat.drain)
         now = time.monotonic()
+        worked = now - started
         if not due:
             self._rest_until = min(self._rest_until, math.inf if heartbeat.behind else now + _BURST_SECONDS)
         elif heartbeat.behind:
-            self._rest_until = now + min(
-                max(_REST_WHEN_BEHIND * (now - started), _SHORTEST_REST_WHEN_BEHIND), _LONGEST_REST
-            )
+            self._rest_until = now + min(max(_REST_WHEN_BEHIND * worked, _SHORTEST_REST_WHEN_BEHIND), _LONGEST_REST)
         else:
-            until = max(self._rest_until, now - _BURST_SECONDS) + _REST * (now - started)
+            until = max(self._rest_until, now - _BURST_SECONDS) + _REST * worked
             self._rest_until = min(until, now + _LONGEST_REST)
 
     def _due(self, heartbeat: Heartbeat) -> list[str]:
+        """Return the streams that have anything to decide. During a rest, only those whose shortlists are too large."""
         waiting = self._streams.waiting()
         if heartbeat.finish or heartbeat.last or (self.live and time.monotonic() >= self._rest_until):
             sequences = self._streams.sequences()
@@ -135,6 +140,7 @@ class DecideStage:
         return [name for name in heartbeat.streams if name in full]
 
     def _has_changed(self, stream: str, sequence: int | None, heartbeat: Heartbeat) -> bool:
+        """Return whether a stream has changed since the last look, has an overdue request, or may be free of a cap."""
         look = self._looks.get(stream, _Look())
         rested = heartbeat.finish or heartbeat.now - look.at >= _QUIET_SECONDS
         return look.sequence != sequence or look.next_due <= heartbeat.labels_until or (look.held and rested)
@@ -145,7 +151,7 @@ class DecideStage:
         for name in heartbeat.streams:
             self._positions[name] = self._positions.get(name, {}) | positions
         if heartbeat.finish or heartbeat.last or heartbeat.now - self._advanced_at >= _QUIET_SECONDS:
-            self._streams.advance({n: own for n, own in self._positions.items() if own != self._committed.get(n)})
+            self._streams.advance({n: read for n, read in self._positions.items() if read != self._committed.get(n)})
             self._committed, self._advanced_at = dict(self._positions), heartbeat.now
 
     def _strategy(self, work: StreamWork) -> Strategy:

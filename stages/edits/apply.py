@@ -30,6 +30,7 @@ Proposal = Callable[[StreamWork], tuple[Sequence[Change], _Result]]
 
 
 def make_edit(work: StreamWork, propose: Proposal[_Result]) -> _Result:
+    """Check a proposal, journal and apply each of its changes, and return what it has to tell the user."""
     _prepare(work)
     changes, result = propose(work)
     for change in changes:
@@ -37,15 +38,16 @@ def make_edit(work: StreamWork, propose: Proposal[_Result]) -> _Result:
     return result
 
 
-def recover_edits(work: StreamWork, found: Iterable[Edit], *, may_skip: bool = False) -> int:
-    """Return how many the ledger lacked. A gap in their numbers raises EditsMissing, unless it `may_skip` that.
+def recover_edits(work: StreamWork, edits: Iterable[Edit], *, may_skip: bool = False) -> int:
+    """Apply the edits that the ledger lacks, and return how many. A gap raises EditsMissing, unless it `may_skip`.
 
     All apply at once. Each is about the records below its offsets, and knows those when they are read again.
     """
     count = 0
-    for edit in found:
+    for edit in edits:
         if not work.journal.has(edit):
-            if (missing := edit.number - work.stats.controls.edition - 1) > 0 and not may_skip:
+            missing = edit.number - work.stats.controls.edition - 1
+            if missing > 0 and not may_skip:
                 raise EditsMissing(f"{missing:,} of the edits of the stream {work.name!r}")
             _prepare(work)
             _apply(work, edit, sent=True)

@@ -15,31 +15,34 @@ from ..label_update import LabelUpdate, count_labels
 from ..work import StreamWork
 
 Proposed = tuple[list[ClassChange], int]
-"""With the number of labels that have the old classes."""
+"""The change, and the number of labels that have the old classes."""
 
 
 def rename(work: StreamWork, task: str | None, old: str, new: str) -> Proposed:
-    task, [found] = _find(work, task, [old])
+    """Propose a new name for a class. Without a `task`, it is the only one that has the class."""
+    task, [class_id] = _find(work, task, [old])
     classes, new = work.classes(task), _checked(new)
-    if classes.names([found]) == [new]:
+    if classes.names([class_id]) == [new]:
         raise LabelsieveError(f"the class is already called {new!r}")
     if new in classes.names(classes.table.counts):
         raise LabelsieveError(f"there is already a class {new!r}; `classes merge` joins the two")
-    return _proposed(work, task, [found], new)
+    return _proposed(work, task, [class_id], new)
 
 
 def merge(work: StreamWork, task: str | None, old: Sequence[str], into: str) -> Proposed:
+    """Propose that some classes become one, under a name that is new or is another class's."""
     if not old:
         raise LabelsieveError("name the classes to merge")
     return _proposed(work, *_find(work, task, old), _checked(into))
 
 
 def drop(work: StreamWork, task: str | None, old: str) -> Proposed:
-    """Its samples lose their labels, and are not bought again. A set only loses the class."""
+    """Propose to drop a class. Its samples lose their labels, and are not bought again. A set only loses the class."""
     return _proposed(work, *_find(work, task, [old]), None)
 
 
 def apply(work: StreamWork, edit: Edit, change: ClassChange) -> None:
+    """Change the class table, and bring the counts, the audits and the tied requests into line with it."""
     classes = work.classes(change.task)
     live = dict(zip(classes.names(classes.live), classes.live, strict=True))
     # After a restore, the labels that brought a class may not have been read again yet.
@@ -60,6 +63,7 @@ def apply(work: StreamWork, edit: Edit, change: ClassChange) -> None:
 
 
 def _proposed(work: StreamWork, task: str, ids: list[ClassId], new: str | None) -> Proposed:
+    """Return the change that gives these classes the `new` name, and merges them with any class that has it."""
     classes, kind = work.classes(task), work.kind(task)
     staying = [each for each in classes.live if classes.names([each]) == [new]]
     moving = set(ids) - set(staying)
@@ -68,6 +72,7 @@ def _proposed(work: StreamWork, task: str, ids: list[ClassId], new: str | None) 
 
 
 def _current(work: StreamWork, audit: Audit) -> Audit:
+    """Return an audit in today's classes."""
     kind = work.kind(audit.task)
     predicted, rival, label = (
         None if ids is None else kind.current_ids(kind.of_ids(ids))
@@ -77,6 +82,7 @@ def _current(work: StreamWork, audit: Audit) -> Audit:
 
 
 def _checked(name: str) -> str:
+    """Return a name without its outer spaces, or raise if no class may have it."""
     if is_set(name.strip()):
         raise LabelsieveError(f"{name!r:.80} cannot name a class: it would be read as a list of classes")
     try:
@@ -86,26 +92,28 @@ def _checked(name: str) -> str:
 
 
 def _find(work: StreamWork, task: str | None, wanted: Sequence[str]) -> tuple[str, list[ClassId]]:
-    """The one task that has all these classes, and their ids."""
+    """Return the one task that has all these classes, and their ids."""
     if task is not None and task not in work.stats.classes:
         raise LabelsieveError(f"the stream {work.name!r} has no task {task!r} with classes")
-    by_task = {
-        each: [_class(work, each, name) for name in wanted] for each in ([task] if task else list(work.stats.classes))
-    }
-    found = {each: [n for n in ids if n is not None] for each, ids in by_task.items() if None not in ids}
-    if len(found) > 1:
-        raise LabelsieveError(f"the tasks {', '.join(map(repr, found))} all have that class; name one with --task")
-    if not found:
-        unknown = (name for n, name in enumerate(wanted) if all(ids[n] is None for ids in by_task.values()))
-        raise LabelsieveError(
-            f"the stream {work.name!r} has no class {next(unknown, wanted[0])!r:.80}; `classes list` shows them"
-        )
-    return next(iter(found.items()))
+    tasks = [task] if task else list(work.stats.classes)
+    ids_by_task = {name: [_class(work, name, class_name) for class_name in wanted] for name in tasks}
+    matching = [name for name, ids in ids_by_task.items() if None not in ids]
+    if len(matching) > 1:
+        raise LabelsieveError(f"the tasks {', '.join(map(repr, matching))} all have that class; name one with --task")
+    if not matching:
+        unknown = _first_unknown(wanted, list(ids_by_task.values()))
+        raise LabelsieveError(f"the stream {work.name!r} has no class {unknown!r:.80}; `classes list` shows them")
+    return matching[0], [class_id for class_id in ids_by_task[matching[0]] if class_id is not None]
+
+
+def _first_unknown(names: Sequence[str], ids_by_task: list[list[ClassId | None]]) -> str:
+    """Return the first name that no task knows, or the first of all if each is known to some task."""
+    return next((name for n, name in enumerate(names) if all(ids[n] is None for ids in ids_by_task)), names[0])
 
 
 def _class(work: StreamWork, task: str, name: str) -> ClassId | None:
-    """An old name still takes answers, but is no longer a class."""
+    """Return the class that has this name today. An old name still takes answers, but is no longer a class."""
     classes, spellings = work.classes(task), Spellings()
-    for each, own in zip(classes.live, classes.names(classes.live), strict=True):
-        spellings.add(own, each)
+    for class_id, spelling in zip(classes.live, classes.names(classes.live), strict=True):
+        spellings.add(spelling, class_id)
     return spellings.find(name)

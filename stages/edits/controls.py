@@ -4,7 +4,6 @@ import logging
 
 from ...schemas.edits import Promotion, Rollback
 from ...schemas.errors import LabelsieveError
-from ..score.offset_ranges import with_all
 from ..train.versions import serve_again
 from ..work import StreamWork
 
@@ -12,7 +11,7 @@ _log = logging.getLogger(__name__)
 
 
 def roll_back(work: StreamWork, version: int | None) -> tuple[list[Rollback], int]:
-    """To a version, by default the one that served before today's weights were fitted."""
+    """Propose a rollback to a version, by default the one that served before today's weights were fitted."""
     if version is None and (serving := work.stats.controls.serving):
         version = work.versions.note(work.versions.note(serving).get("weights_of", serving))["parent"]
     if not version:
@@ -22,11 +21,12 @@ def roll_back(work: StreamWork, version: int | None) -> tuple[list[Rollback], in
 
 
 def resume(work: StreamWork) -> tuple[list[Rollback], bool]:
-    """With whether there is a rollback to end."""
+    """Propose to end a rollback, and return with that whether there is one."""
     return ([Rollback(version=None)], True) if work.stats.controls.pinned else ([], False)
 
 
 def apply_rollback(work: StreamWork, change: Rollback) -> None:
+    """Serve a version's weights and stop fitting, or end that if the change names no version."""
     stats = work.stats
     if change.version is None:
         was_pinned = stats.controls.pinned
@@ -45,13 +45,14 @@ def apply_rollback(work: StreamWork, change: Rollback) -> None:
 
 
 def promote(work: StreamWork, version: int) -> tuple[list[Promotion], bool]:
-    """With whether anything changes."""
+    """Propose that a version serves, and return with that whether anything changes."""
     work.versions.get(version)
     serves = version == work.stats.controls.serving and not work.stats.controls.pinned
     return [] if serves else [Promotion(version=version)], not serves
 
 
 def apply_promotion(work: StreamWork, change: Promotion) -> None:
+    """Serve a version's weights. If it is the one that was kept back, the audits take its predictions."""
     stats = work.stats
     stats.controls = stats.controls.rollback_ended()
     stats.review = stats.review.promoted()
@@ -61,15 +62,15 @@ def apply_promotion(work: StreamWork, change: Promotion) -> None:
         return
     serve_again(work, change.version)
     if change.version == stats.training.model_version:
-        own = {"version": stats.controls.serving, "labels": stats.fitted_labels, "rival": None}
+        promoted = {"version": stats.controls.serving, "labels": stats.fitted_labels, "rival": None}
         stats.audits = {
-            key: each if each.rival is None else each._replace(predicted=each.rival, **own)  # type: ignore[arg-type]
-            for key, each in stats.audits.items()
+            key: audit if audit.rival is None else audit._replace(predicted=audit.rival, **promoted)  # type: ignore[arg-type]
+            for key, audit in stats.audits.items()
         }
 
 
 def apply_backfill(work: StreamWork) -> None:
+    """Have all samples that their topic still holds predicted again, under the highest version number."""
     if 0 < (serving := work.stats.controls.serving) < work.versions.last_number():
         serve_again(work, serving)
-    for shard in work.shards.lock():
-        shard.owed_ranges = with_all(shard.owed_ranges, "backfill", shard.progress.ends())
+    work.read_samples_again("backfill")

@@ -22,12 +22,12 @@ _Place = tuple[int, float, float]
 """The key of a source, a start and an end."""
 
 
-def times_of(work: StreamWork, ids: Collection[str], held: Sequence[Rows]) -> list[ErasedTime]:
-    """Return when these samples were, as far as the stream still knows. `held` are its rows without a label."""
+def times_of(work: StreamWork, ids: Collection[str], unlabelled: Sequence[Rows]) -> list[ErasedTime]:
+    """Return when these samples were, as far as their ids, the ledger or the `unlabelled` rows still tell."""
     keys = np.array(list(map(text_key, ids)), np.int64)
     places = {each: place for each in ids if (place := _place_in_id(work, each))}
     if len(keys):
-        for rows in [*held, *_kept_rows(work)]:
+        for rows in [*unlabelled, *_kept_rows(work)]:
             places |= _places_in_rows(work, rows, keys)
     places |= _places_of_labelled(work, keys)
     return [_erased_time(work, sample_id, place) for sample_id, place in places.items() if not np.isnan(place[1])]
@@ -60,15 +60,16 @@ def _erased_time(work: StreamWork, sample_id: str, place: _Place) -> ErasedTime:
     return ErasedTime(source, start, end, tuple(sorted(tags)))
 
 
-def keys_within(work: StreamWork, times: Sequence[ErasedTime], held: Sequence[Rows]) -> set[int]:
+def keys_within(work: StreamWork, times: Sequence[ErasedTime], unlabelled: Sequence[Rows]) -> set[int]:
     """Return the keys of all windows that share a reading with these times."""
     if not any(each.end > each.start for each in times):
         return set()
-    keys = {key for rows in [*held, *_kept_rows(work)] for key in rows.keys[_is_within(rows, times)].tolist()}
+    keys = {key for rows in [*unlabelled, *_kept_rows(work)] for key in rows.keys[_is_within(rows, times)].tolist()}
     return keys | _labelled_within(work, times)
 
 
 def _labelled_within(work: StreamWork, times: Sequence[ErasedTime]) -> set[int]:
+    """Return the keys of the windows with a label or a request that overlap these times."""
     sources = {each.source for each in times}
     labelled = [key for key, source, _ in work.labels.places() if source and text_key(source) in sources]
     windows = [each for each in work.labels.find(labelled).values() if each.seconds and not each.is_imported_period]
@@ -86,19 +87,19 @@ def surviving_periods(work: StreamWork, keys: Collection[int]) -> list[PeriodImp
     samples, rows, classes = work.labels.find(keys), list[ImportedPeriod](), dict[str, list[str]]()
     for key, request in work.requests.find(samples).items():
         sample, kind = samples[key], work.kind(request.task)
+        if request.cancelled:
+            continue
         is_undated = sample.end_time is not None and sample.end_time < FIRST_DATE
-        standing = [] if request.cancelled else standing_periods(sample, request, kind, work.stats.requests.annotators)
-        for period in standing:
-            if (
-                period.entry.act == Act.IN_PERIOD
-                and not period.is_window
-                and (text := kind.current_text(period.target))
-            ):
-                place, tag = (sample.source or "", period.start, period.end), window_tag(sample.sample_id) * is_undated
-                unknown = tuple(kind.classes.names(kind.unknown_in(kind.current(period.target) or 0)))
-                rows.append(ImportedPeriod(*place, sample.task, text, period.entry.who, len(rows), unknown, tag))
-                if kind.classes.table.multi_label:
-                    classes[sample.task] = kind.classes.names(kind.classes.live)
+        for period in standing_periods(sample, request, kind, work.stats.requests.annotators):
+            label = kind.current_text(period.target)
+            if period.entry.act != Act.IN_PERIOD or period.is_window or not label:
+                continue
+            place = sample.source or "", period.start, period.end
+            tag = window_tag(sample.sample_id) if is_undated else ""
+            unknown = tuple(kind.classes.names(kind.unknown_in(kind.current(period.target) or 0)))
+            rows.append(ImportedPeriod(*place, sample.task, label, period.entry.who, len(rows), unknown, tag))
+            if kind.classes.table.multi_label:
+                classes[sample.task] = kind.classes.names(kind.classes.live)
     return periods.as_changes(rows, classes)
 
 
@@ -130,7 +131,7 @@ def _kept_rows(work: StreamWork) -> Iterator[Rows]:
 
 
 def _place_in_id(work: StreamWork, sample_id: str) -> _Place | None:
-    """Where times are dates, a window's id tells its place, also after the stream has forgotten all else of it."""
+    """Return the place that a window's id tells, if its times are dates. That outlasts all else that is known of it."""
     if parts := window_id_parts(sample_id):
         for window, hop in work.stats.sensor.grids:
             if id_tag(window, hop, None) == parts["tag"]:

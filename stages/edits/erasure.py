@@ -22,17 +22,19 @@ from ...schemas.records import Topic
 from ..label_update import LabelUpdate
 from ..work import StreamWork
 from . import erased_time
-from .chunks import in_chunks
 from .redaction import Redaction
+from .splitting import message_sized
 
+_KEY_BYTES = 22
+"""The most that one key takes in JSON."""
 _Neighbours = Callable[[Keys, Doubles], Mask]
 """Tells by their sources and times which rows may have taken features from the erased ones."""
 
 
 def unknown_names(work: StreamWork, ids: Collection[str], sources: Collection[str]) -> tuple[list[str], list[str]]:
-    """The ids and the sources of which the ledger has no sign."""
+    """Return the ids and the sources of which the ledger has no sign."""
     keys, rules = np.array(list(map(text_key, ids)), np.int64), work.journal.rules()
-    held = (
+    is_known = (
         work.labels.among(keys)
         | work.requests.were_made(keys, keys[:0])
         | work.shards.have_seen(keys)
@@ -44,7 +46,7 @@ def unknown_names(work: StreamWork, ids: Collection[str], sources: Collection[st
         for each in sources
         if not (each in with_readings or rules.erased_at(text_key(each)) or _keys_of(work, [each]))
     ]
-    return [each for each, known in zip(ids, held, strict=True) if not known], unknown
+    return [each for each, known in zip(ids, is_known, strict=True) if not known], unknown
 
 
 def refuse_unknown(stream: str, ids: Sequence[str], sources: Sequence[str]) -> None:
@@ -55,23 +57,25 @@ def refuse_unknown(stream: str, ids: Sequence[str], sources: Sequence[str]) -> N
 
 
 def propose(work: StreamWork, ids: Collection[str], sources: Collection[str]) -> tuple[list[Change], set[int]]:
-    """With the keys of the samples that the ledger knows to be meant. A window takes all that share its time along."""
-    held, of_sources = _held_rows(work), _keys_of(work, sources)
-    times = erased_time.times_of(work, ids, held)
-    keys = {*map(text_key, ids), *of_sources, *erased_time.keys_within(work, times, held)}
-    first, *others = list(in_chunks(sorted(keys), 22 * len(sources))) or [[]]
-    erasures = [Erasure(keys=first, sources=list(map(text_key, sources))), *(Erasure(keys=own) for own in others)]
-    if (
-        len(chunks := list(in_chunks(times))) == 1
-        and len(erasures[0].model_dump_json()) + len(to_json(times)) < limits.PART_BYTES
-    ):
+    """Return the changes that erase these samples and sources, and the keys that the ledger knows to be meant.
+
+    A window takes along all windows that share its time.
+    """
+    unlabelled, of_sources = _unlabelled_rows(work), _keys_of(work, sources)
+    times = erased_time.times_of(work, ids, unlabelled)
+    keys = {*map(text_key, ids), *of_sources, *erased_time.keys_within(work, times, unlabelled)}
+    first, *others = list(message_sized(sorted(keys), _KEY_BYTES * len(sources))) or [[]]
+    erasures = [Erasure(keys=first, sources=list(map(text_key, sources))), *(Erasure(keys=part) for part in others)]
+    time_parts = list(message_sized(times))
+    if len(time_parts) == 1 and len(erasures[0].model_dump_json()) + len(to_json(times)) < limits.PART_BYTES:
         erasures[0].times = times
     else:
-        erasures += [Erasure(keys=[], times=own) for own in chunks]
+        erasures += [Erasure(keys=[], times=part) for part in time_parts]
     return [*erasures, *erased_time.surviving_periods(work, keys - of_sources)], keys
 
 
 def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
+    """Take the erased samples and sources out of all that the ledger holds, and have the model fitted without them."""
     keys = np.array(change.keys, np.int64)
 
     def erased(rows: Rows) -> Mask:
@@ -91,12 +95,9 @@ def apply(work: StreamWork, edit: Edit, change: Erasure) -> None:
 
     def redacted(message: Message) -> Message | None:
         value = redaction.message(message.topic, message.value, edit.number)
-        is_request = message.topic == Topic.LABEL_REQUESTS
-        return (
-            None
-            if is_request and redaction.erases_request(message.value, edit.number)
-            else message._replace(value=value)
-        )
+        if message.topic == Topic.LABEL_REQUESTS and redaction.erases_request(message.value, edit.number):
+            return None
+        return message._replace(value=value)
 
     work.outbox.rewrite(redacted)
     work.outbox.drop_letters(lambda letter: redaction.letter(letter) != letter)
@@ -117,7 +118,7 @@ def end_events(work: StreamWork, unwanted: Callable[[Series], Mask], *, are_name
 
 
 def delete_samples(work: StreamWork, keys: Collection[int]) -> bool:
-    """With their features. Their requests are cancelled. Returns whether any had ever had a label."""
+    """Delete samples and their features, and cancel their requests. Return whether any has ever had a label."""
     update = LabelUpdate(work, keys)
     labelled = any(sample.label.origin for sample in update.samples.values())
     for key in update.samples:
@@ -128,61 +129,70 @@ def delete_samples(work: StreamWork, keys: Collection[int]) -> bool:
 
 
 def drop_rows(work: StreamWork, unwanted: Callable[[Rows], Mask]) -> None:
-    """From the candidates, and from each shard's recent rows."""
+    """Drop the unwanted rows from the candidates, and from each shard's recent rows."""
     if len(pool := work.candidates.pool):
         pool.keep(~unwanted(pool.all.rows))
         work.count_candidates()
     for shard in work.shards.lock():
-        shard.state.recent = [
-            rows.take(np.flatnonzero(~gone)) if gone.any() else rows
-            for rows in shard.state.recent
-            if not (gone := unwanted(rows)).all()
-        ]
+        kept = []
+        for rows in shard.state.recent:
+            is_gone = unwanted(rows)
+            if not is_gone.all():
+                kept.append(rows.take(np.flatnonzero(~is_gone)) if is_gone.any() else rows)
+        shard.state.recent = kept
 
 
-def _held_rows(work: StreamWork) -> list[Rows]:
+def _unlabelled_rows(work: StreamWork) -> list[Rows]:
+    """Return the rows that the stream holds outside its labels: the shards' recent rows, and the pool."""
     pool = work.candidates.pool
     return [*work.shards.recent_rows(), *([pool.all.rows] if len(pool) else [])]
 
 
 def _keys_of(work: StreamWork, sources: Collection[str]) -> set[int]:
+    """Return the keys of all samples of these sources that the stream holds."""
     hashes = list(map(text_key, sources))
-    held = (rows.keys[np.isin(rows.sources, hashes)].tolist() for rows in _held_rows(work))
-    return set(work.labels.keys_of(sources=sources)).union(*held) if sources else set()
+    unlabelled_keys = (rows.keys[np.isin(rows.sources, hashes)].tolist() for rows in _unlabelled_rows(work))
+    return set(work.labels.keys_of(sources=sources)).union(*unlabelled_keys) if sources else set()
 
 
 def _places(work: StreamWork) -> tuple[Keys, Keys, Doubles]:
-    """The key, source and time of each sample with a label or a request."""
-    keys, sources, times = list(zip(*work.labels.places(), strict=True)) or ((), (), ())
-    return np.array(keys, np.int64), text_keys(pa.array(sources, pa.string())), np.array(times, np.float64)
+    """Return the key, the source's key and the time of each sample with a label or a request."""
+    keys, sources, times = work.labelled_places()
+    return keys, text_keys(pa.array(sources, pa.string())), np.array(times, np.float64)
 
 
 def _neighbours(work: StreamWork, keys: Keys, erased_sources: list[int]) -> _Neighbours:
-    """Those nearby in the same source. With links, or if a sample's place has been forgotten, any row may be one."""
-    held = _held_rows(work)
-    parts = [_places(work), *((rows.keys, rows.sources, rows.times) for rows in held)]
+    """Return the test for the erased samples' neighbours, which are those nearby in the same source.
+
+    With links, or if a sample's place has been forgotten, any row may be one.
+    """
+    unlabelled = _unlabelled_rows(work)
+    parts = [_places(work), *((rows.keys, rows.sources, rows.times) for rows in unlabelled)]
     known, sources, times = map(np.concatenate, zip(*parts, strict=True))
     erased = np.isin(known, keys) & (sources != NO_KEY) & ~np.isnan(times)
     forgotten = work.shards.have_seen(np.setdiff1d(keys, known[erased])).any()
-    if forgotten or work.shards.has_had_links() or any(rows.has_links for rows in held):
+    if forgotten or work.shards.has_had_links() or any(rows.has_links for rows in unlabelled):
         return lambda sources, _: np.ones(len(sources), bool)
     recent, ranges = work.shards.recent_rows(), []
     for source in np.setdiff1d(sources[erased], erased_sources).tolist():
-        own = times[erased & (sources == source)]
+        erased_times = times[erased & (sources == source)]
         reach = reach_in_seconds(np.concatenate([[], *(rows.times[rows.sources == source] for rows in recent)]))
-        ranges.append((source, own.min() - reach, own.max() + reach))
+        ranges.append((source, erased_times.min() - reach, erased_times.max() + reach))
 
     def near(sources: Keys, times: Doubles) -> Mask:
-        found = np.zeros(len(sources), bool)
+        is_near = np.zeros(len(sources), bool)
         for source, first, last in ranges:
-            found |= (sources == source) & (times >= first) & (times <= last)
-        return found
+            is_near |= (sources == source) & (times >= first) & (times <= last)
+        return is_near
 
     return near
 
 
 def _drop_context(work: StreamWork, neighbours: _Neighbours) -> Keys:
-    """Returns the keys of the labelled neighbours. The next fit gives new context to those that are still recent."""
+    """Drop what the neighbours took from other rows, and return the keys of those with a label or a request.
+
+    The next fit gives new context to those that are still recent.
+    """
     if len(pool := work.candidates.pool):
         pool.forget_neighbours(neighbours(pool.all.rows.sources, pool.all.rows.times))
     keys, sources, times = _places(work)
@@ -192,13 +202,12 @@ def _drop_context(work: StreamWork, neighbours: _Neighbours) -> Keys:
 
 
 def _drop_from_training(work: StreamWork, keys: Keys, neighbours: Keys) -> bool:
-    """Returns whether the last fit had features that may have come from the erased samples."""
-    state = work.versions.training()
-    human = {
-        task: replace(kept, blocks=without_neighbours(kept.blocks, np.isin(kept.keys, neighbours)))
-        for task, own in state.human.items()
-        if len(kept := own.take(np.flatnonzero(~np.isin(own.keys, keys))))
-    }
+    """Take the erased samples out of the last fit's state. Return whether it had features that may be from them."""
+    state, human = work.versions.training(), {}
+    for task, examples in state.human.items():
+        kept = examples.take(np.flatnonzero(~np.isin(examples.keys, keys)))
+        if len(kept):
+            human[task] = replace(kept, blocks=without_neighbours(kept.blocks, np.isin(kept.keys, neighbours)))
     work.versions.save_training(replace(state, human=human, pseudo={}))
-    with_context = (own for own in state.human.values() if any(map(is_from_neighbours, own.blocks)))
-    return bool(state.pseudo) or any(np.isin(own.keys, neighbours).any() for own in with_context)
+    with_context = (examples for examples in state.human.values() if any(map(is_from_neighbours, examples.blocks)))
+    return bool(state.pseudo) or any(np.isin(examples.keys, neighbours).any() for examples in with_context)

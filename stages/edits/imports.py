@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from ...labeling.classes import Naming
 from ...labeling.history import Act, Entry, Sample
 from ...labeling.names import not_classes
-from ...labeling.targets import Target, bits_of
+from ...labeling.targets import Target
 from ...learning.selection.candidate_pool import Status
 from ...schemas import limits
 from ...schemas.arrays import Keys
@@ -21,17 +21,16 @@ from ...schemas.errors import BadRecord, LabelsieveError
 from ...schemas.identity import text_key
 from ...schemas.label_sets import is_set
 from ..label_update import LabelUpdate, samples_of
-from ..score.offset_ranges import with_all
 from ..work import StreamWork
-from .chunks import in_chunks
 from .remembered import remembered
+from .splitting import message_sized
 
 _ANNOTATOR_BYTES = 16 * limits.NAME_BYTES
 """An export joins the names of all who voted for a label."""
 
 
 class GivenLabel(NamedTuple):
-    """`place` says where it stands in its file."""
+    """Holds one row of a file of labels. `place` says where it stands, for error messages."""
 
     place: str
     sample_id: str
@@ -42,19 +41,32 @@ class GivenLabel(NamedTuple):
 
 
 def propose(work: StreamWork, given: Sequence[GivenLabel]) -> tuple[list[Import], int]:
-    """With the number of labels that change. Any bad row is an error, so that the transaction changes nothing."""
+    """Return the changes that import these labels, and how many labels change. Any bad row refuses them all."""
     rows = by_key(given)
-    held = work.labels.find(rows)
-    return changes_for(work, rows, _tasks(work, rows, held), held)
+    stored = work.labels.find(rows)
+    return changes_for(work, rows, _tasks(work, rows, stored), stored)
 
 
 def changes_for(
-    work: StreamWork, rows: dict[int, GivenLabel], tasks: dict[int, str], held: dict[int, Sample]
+    work: StreamWork, rows: dict[int, GivenLabel], tasks: dict[int, str], stored: dict[int, Sample]
 ) -> tuple[list[Import], int]:
-    """Without the labels that the `held` samples already have."""
+    """Return the changes for the labels that the `stored` samples lack, and how many. All arguments are by key."""
     for task in set(tasks.values()):
         _check_classes(work, task, [row for key, row in rows.items() if tasks[key] == task])
-    kinds, changes = cache(work.kind), []
+    labels = _changed_labels(work, rows, tasks, stored)
+    classes_of_sets = {}
+    for task in set(tasks.values()):
+        classes = work.classes(task)
+        if classes.table.multi_label:
+            classes_of_sets[task] = classes.names(classes.live)
+    parts = message_sized(labels, len(to_json(classes_of_sets)))
+    return [Import(labels=part, classes=classes_of_sets) for part in parts], len(labels)
+
+
+def _changed_labels(
+    work: StreamWork, rows: dict[int, GivenLabel], tasks: dict[int, str], stored: dict[int, Sample]
+) -> list[ImportedLabel]:
+    kinds, labels = cache(work.kind), []
     parse = cache(lambda task, label: kinds(task).parse(label, Naming(at=work.now, revive=True)))
     for key, row in rows.items():
         try:
@@ -62,22 +74,19 @@ def changes_for(
         except BadRecord as error:
             raise LabelsieveError(f"{row.place}: {error}") from None
         # Confirming a label leaves its record as it is, so that an export can be imported again.
-        if key not in held or kind.current_ids(held[key].label.target) != kind.current_ids(target):
-            changes.append(
-                ImportedLabel(
-                    row.sample_id, tasks[key], kind.current_text(target) or "", row.annotator or "", row.unknown_classes
-                )
-            )
-    sets = {task: own.names(own.live) for task in set(tasks.values()) if (own := work.classes(task)).table.multi_label}
-    return [Import(labels=some, classes=sets) for some in in_chunks(changes, len(to_json(sets)))], len(changes)
+        if key not in stored or kind.current_ids(stored[key].label.target) != kind.current_ids(target):
+            text = kind.current_text(target) or ""
+            labels.append(ImportedLabel(row.sample_id, tasks[key], text, row.annotator or "", row.unknown_classes))
+    return labels
 
 
 def apply(work: StreamWork, edit: Edit, change: Import | Holdout) -> None:
+    """Add the labels to their samples' histories, with the features that are at hand, and look for the others'."""
     rows = {text_key(row.id): row for row in change.labels}
     update, naming = LabelUpdate(work, rows), Naming(at=edit.at, match_case=True, revive=True)
     new = np.array([key for key in rows if key not in update.samples], np.int64)
-    held = remembered(work, new)
-    for sample in (sample for candidates in held for sample in samples_of(candidates)):
+    at_hand = remembered(work, new)
+    for sample in (sample for candidates in at_hand for sample in samples_of(candidates)):
         update.add(sample)
     known = {task: take_classes(work, task, names, edit.at) for task, names in change.classes.items()}
 
@@ -93,7 +102,7 @@ def apply(work: StreamWork, edit: Edit, change: Import | Holdout) -> None:
         sample = update.add(Sample(key, row.id, row.task, work.stats.intake.samples))
         target = target_of(sample.task, row.label, row.unknown)
         sample.history += (Entry(act, target, row.annotator, (edit.at, edit.number), edit.at, edit.number),)
-    for candidates in held:
+    for candidates in at_hand:
         update.add_features(candidates)
     update.save()
     work.stats.intake = work.stats.intake.labelled_for_free(len(new))
@@ -102,6 +111,7 @@ def apply(work: StreamWork, edit: Edit, change: Import | Holdout) -> None:
 
 
 def by_key(given: Sequence[GivenLabel]) -> dict[int, GivenLabel]:
+    """Return the rows by their samples' keys. Raises for a text that is too long, or two labels for one sample."""
     rows: dict[int, GivenLabel] = {}
     for row in given:
         most = limits.SET_BYTES if is_set(row.label) else limits.NAME_BYTES
@@ -109,17 +119,18 @@ def by_key(given: Sequence[GivenLabel]) -> dict[int, GivenLabel]:
             raise LabelsieveError(f"{row.place}: a label may have {most:,} bytes and no NUL character")
         if row.annotator and ("\0" in row.annotator or len(row.annotator.encode()) > _ANNOTATOR_BYTES):
             raise LabelsieveError(f"{row.place}: an annotator may have {_ANNOTATOR_BYTES:,} bytes and no NUL character")
-        if (first := rows.setdefault(text_key(row.sample_id), row)).label != row.label:
+        first = rows.setdefault(text_key(row.sample_id), row)
+        if first.label != row.label:
             raise LabelsieveError(
                 f"{row.place}: {row.sample_id!r:.80} already has the label {first.label!r} in {first.place}"
             )
     return rows
 
 
-def _tasks(work: StreamWork, rows: dict[int, GivenLabel], held: dict[int, Sample]) -> dict[int, str]:
-    """Each sample's task. Of an id that only the shards remember, the row must give it if there are several."""
-    tasks, choices = {key: sample.task for key, sample in held.items()}, work.stats.intake.tasks
-    others = np.array([key for key in rows if key not in held], np.int64)
+def _tasks(work: StreamWork, rows: dict[int, GivenLabel], stored: dict[int, Sample]) -> dict[int, str]:
+    """Return each sample's task, by key. Raises for a sample that is erased, unknown, or of another task."""
+    tasks, choices = {key: sample.task for key, sample in stored.items()}, work.stats.intake.tasks
+    others = np.array([key for key in rows if key not in stored], np.int64)
     for candidates in remembered(work, others):
         tasks |= {sample.key: sample.task for sample in samples_of(candidates)}
     erased, seen = work.journal.rules().is_erased(others), work.shards.have_seen(others)
@@ -127,20 +138,26 @@ def _tasks(work: StreamWork, rows: dict[int, GivenLabel], held: dict[int, Sample
         row = rows[key]
         if is_erased:
             raise LabelsieveError(f"{row.place}: the sample {row.sample_id!r:.80} was erased")
-        if key not in tasks and not was_seen:
+        if key in tasks:
+            continue
+        if not was_seen:
             raise LabelsieveError(f"{row.place}: the stream {work.name!r} remembers no sample {row.sample_id!r:.80}")
-        if key not in tasks and row.task not in choices and len(choices) > 1:
-            raise LabelsieveError(
-                f"{row.place}: give {row.sample_id!r:.80} a `task`, one of {', '.join(sorted(choices))}"
-            )
-        tasks.setdefault(key, row.task if row.task and row.task in choices else min(choices))
+        tasks[key] = _task_in_row(row, choices)
     for key, row in rows.items():
         if row.task not in (None, tasks[key]):
             raise LabelsieveError(f"{row.place}: {row.sample_id!r:.80} is of the task {tasks[key]!r}, not {row.task!r}")
     return tasks
 
 
+def _task_in_row(row: GivenLabel, choices: set[str]) -> str:
+    """Return the task of a sample of which only the id is remembered. The row must name it if there are several."""
+    if row.task not in choices and len(choices) > 1:
+        raise LabelsieveError(f"{row.place}: give {row.sample_id!r:.80} a `task`, one of {', '.join(sorted(choices))}")
+    return row.task if row.task and row.task in choices else min(choices)
+
+
 def _check_classes(work: StreamWork, task: str, rows: Sequence[GivenLabel]) -> None:
+    """Raise if the labels that are new to a task look like free text or measurements."""
     counts = Counter(row.label for row in rows)
     work.classes(task).meet(counts)
     kind = work.kind(task)
@@ -150,19 +167,20 @@ def _check_classes(work: StreamWork, task: str, rows: Sequence[GivenLabel]) -> N
 
 
 def take_classes(work: StreamWork, task: str, names: Sequence[str], at: float) -> int:
-    """Returns the bits of these classes of a multi-label task, and of all that were merged into them."""
-    classes = work.classes(task)
-    classes.meet({"[]": 1})
-    ids = {found if (found := classes.exactly(name)) is not None else classes.add(name, at) for name in names}
-    return bits_of(each for each in range(len(classes.table.entries)) if classes.meaning(each) in ids)
+    """Return the bits of these classes of a multi-label task, and of all merged into them. New ones are added."""
+    classes, ids = work.classes(task), set()
+    classes.meet_set()
+    for name in names:
+        class_id = classes.exactly(name)
+        ids.add(classes.add(name, at) if class_id is None else class_id)
+    return classes.bits_meaning(ids)
 
 
 def _find_features(work: StreamWork, keys: Keys) -> None:
-    """Samples that are no longer candidates are read from their topic again."""
+    """Mark these samples as labelled in the pool. If any is not there, have their topic read again."""
     pool = work.candidates.pool
     pool.mark(keys, Status.LABELLED)
     work.count_candidates()
     if len(np.setdiff1d(keys, pool.all.rows.keys) if len(pool) else keys):
         work.expect_features()
-        for shard in work.shards.lock():
-            shard.owed_ranges = with_all(shard.owed_ranges, "labelled", shard.progress.ends())
+        work.read_samples_again("labelled")

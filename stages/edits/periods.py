@@ -14,10 +14,9 @@ from ...schemas.edits import Edit, ImportedPeriod, PeriodImport
 from ...schemas.errors import BadRecord, LabelsieveError
 from ...schemas.identity import text_key
 from ..label_update import LabelUpdate
-from ..score.offset_ranges import with_all
 from ..work import StreamWork
 from . import imports
-from .chunks import in_chunks
+from .splitting import message_sized
 
 
 class GivenPeriod(NamedTuple):
@@ -40,7 +39,8 @@ def propose(work: StreamWork, given: Sequence[GivenPeriod]) -> tuple[list[Period
     changes, _ = imports.changes_for(work, by_key, {key: row.task or "" for key, row in by_key.items()}, {})
     periods = []
     for checked in (label for change in changes for label in change.labels):
-        row = given[number := int(checked.id)]
+        number = int(checked.id)
+        row = given[number]
         if not row.start <= row.end:
             raise LabelsieveError(f"{row.place}: the period ends before it starts")
         place = row.source, row.start, max(row.end, row.start + INSTANT)
@@ -50,7 +50,7 @@ def propose(work: StreamWork, given: Sequence[GivenPeriod]) -> tuple[list[Period
 
 def as_changes(periods: Sequence[ImportedPeriod], classes: dict[str, list[str]]) -> list[PeriodImport]:
     """Return the periods as edits that each fit in a message."""
-    return [PeriodImport(labels=some, classes=classes) for some in in_chunks(periods, len(to_json(classes)))]
+    return [PeriodImport(labels=some, classes=classes) for some in message_sized(periods, len(to_json(classes)))]
 
 
 def apply(work: StreamWork, edit: Edit, change: PeriodImport) -> None:
@@ -74,12 +74,11 @@ def apply(work: StreamWork, edit: Edit, change: PeriodImport) -> None:
             sample.history = (*(each for each in sample.history if each.retracted or each.who != entry.who), entry)
     update.save()
     work.expect_features()
-    for shard in work.shards.lock():
-        shard.owed_ranges = with_all(shard.owed_ranges, "labelled", shard.progress.ends())
+    work.read_samples_again("labelled")
     work.fit_soon()
 
 
 def _id_of(row: ImportedPeriod) -> str:
-    """The id ends as a window's does if the period is of one recording, which that tag then names."""
+    """Return an id made from a period's content. If it is of one recording, it has that tag, as a window's id has."""
     key = text_key(to_json([row.source, row.start, row.end, row.task, row.label]).decode()) % 2**64
     return f"period-{row.tag}-{key}" if row.tag else f"period-{key:016x}"

@@ -27,7 +27,11 @@ _UNQUOTED = (rb'[^,;\t\r\n"]+', rb"[^\s,;:=\"'{}\[\]]+")
 
 
 class Redaction:
-    """`found` gathers the keys of the samples that were met."""
+    """Rewrites the values of messages so that they tell nothing of one erasure's samples.
+
+    `message` chooses the method for a topic. Each returns its value unchanged if that has nothing to hide. `found`
+    gathers the keys of the erased samples that were met.
+    """
 
     def __init__(self, stream: str, erasure: Erasure) -> None:
         self.found: set[int] = set()
@@ -36,14 +40,20 @@ class Redaction:
         self._times = erasure.times
 
     def samples(self, value: bytes) -> bytes:
-        """A message that cannot be read goes whole if it names an erased sample, or is not even text."""
+        """Return a message of samples without the erased ones.
+
+        A message that cannot be read goes whole if it names an erased sample, or is not even text.
+        """
         try:
             return self._in_arrow(value) if arrow_ipc.is_arrow(value) else self._in_json(value)
         except (BadRecord, pa.ArrowException):
             return ERASED if value.decode(errors="replace").encode() != value or self._mentions(value) else value
 
     def request(self, value: bytes, edition: int) -> bytes:
-        """It stays on its topic, since it tells what was spent. One from a later `edition` is for a new sample."""
+        """Return a request without what it shows of erased samples or time.
+
+        It stays on its topic, since it tells what was spent. One from a later `edition` is for a new sample.
+        """
         if self.erases_request(value, edition):
             request = {name: each for name, each in parse_json(value).items() if name not in _OF_STRETCH}
             return to_json(request | dict.fromkeys(_SHOWN))
@@ -60,24 +70,28 @@ class Redaction:
         return False
 
     def answer(self, value: bytes) -> bytes:
-        """A vendor may send back all that the request held."""
+        """Return an answer without what it may repeat of its request. One about an erased sample becomes a skip."""
         try:
             answer = parse_json(value)
         except BadRecord:
             return ERASED if self._mentions(value) else value
-        tag, key = parse_request_id(str(answer.get("request_id"))) or (None, None)
-        if (tag == stream_tag(self._stream) and key in self._keys) or (
-            not tag and self._is_ours(answer) and self._is_erased(answer)
-        ):
+        if self._answers_erased(answer):
             kept = {name: answer[name] for name in ("request_id", "stream", "sample_id") if name in answer}
             return to_json(kept | {"status": "skipped"})
         # An answer need not say whose time its copy of the stretch shows, and the job never reads that copy.
         if self._times and "stretch" in answer and self._is_ours(answer):
-            return to_json({name: each for name, each in answer.items() if name != "stretch"})
+            return to_json({name: field for name, field in answer.items() if name != "stretch"})
         return value
 
+    def _answers_erased(self, answer: Any) -> bool:
+        """Return whether an answer is about an erased sample: by its request id, or without one by its fields."""
+        tag, key = parse_request_id(str(answer.get("request_id"))) or (None, None)
+        if tag == stream_tag(self._stream) and key in self._keys:
+            return True
+        return not tag and self._is_ours(answer) and self._is_erased(answer)
+
     def letter(self, letter: DeadLetter) -> DeadLetter:
-        """The `detail` may quote the record too."""
+        """Return a dead letter about an erased sample without its payload and `detail`, which may quote the record."""
         if not self._is_ours(letter):
             return letter
         payload = letter.get("payload", "").encode()
@@ -90,13 +104,16 @@ class Redaction:
         return blank
 
     def raw(self, value: bytes) -> bytes:
-        """Readings or frames. Of an Arrow message with several sources, the others' rows stay."""
+        """Return readings or frames without the erased sources. In an Arrow message, other sources' rows stay."""
         if not arrow_ipc.is_arrow(value):
             try:
                 message = parse_json(value)
             except BadRecord:
                 return ERASED if self._mentions(value) else value
             return ERASED if self._is_ours(message) and self._is_erased(message) else value
+        return self._in_raw_arrow(value)
+
+    def _in_raw_arrow(self, value: bytes) -> bytes:
         try:
             table = arrow_ipc.read(value)
         except BadRecord:
@@ -109,10 +126,15 @@ class Redaction:
             return value
         if "source" not in table.column_names:
             return ERASED if self._is_erased(shared) else value
-        return arrow_ipc.write(table.filter(~gone)) if (gone := self._erased_rows(table)).any() else value
+        return self._without_erased_rows(table, value)
+
+    def _without_erased_rows(self, table: pa.Table, value: bytes) -> bytes:
+        """Return the message `value`, which holds this table, less its erased rows."""
+        is_gone = self._erased_rows(table)
+        return arrow_ipc.write(table.filter(~is_gone)) if is_gone.any() else value
 
     def predictions(self, value: bytes) -> bytes:
-        """They stay on their topic, without the `source` and `time` that they took from their samples."""
+        """Return predictions in which the erased samples' rows have no `source` and `time`. The rows stay."""
         if not arrow_ipc.is_arrow(value):
             rows = parse_json(value)["predictions"]
             blanked = [self._without_place(row) for row in rows]
@@ -128,11 +150,13 @@ class Redaction:
         return arrow_ipc.write(table)
 
     def event(self, value: bytes) -> bytes:
+        """Return an event without its source, if that is erased."""
         event = parse_json(value)
         erased = event["stream"] == self._stream and text_key(event["source"] or "") in self._sources
         return to_json(event | {"source": None}) if erased else value
 
     def message(self, topic: Topic, value: bytes, edition: int) -> bytes:
+        """Return a message of any topic, redacted. `edition` is the erasure's number."""
         if topic == Topic.DEAD_LETTERS:
             with suppress(BadRecord, KeyError):
                 letter: Any = parse_json(value)
@@ -164,7 +188,7 @@ class Redaction:
         table = arrow_ipc.read(value, SCHEMA.names)
         if (table.schema.metadata or {}).get(b"stream", b"") not in (b"", self._stream.encode()):
             return value
-        return arrow_ipc.write(table.filter(~gone)) if (gone := self._erased_rows(table)).any() else value
+        return self._without_erased_rows(table, value)
 
     def _erased_rows(self, table: pa.Table) -> Mask:
         ids, sources = (
@@ -191,17 +215,20 @@ class Redaction:
         return value if len(kept) == len(rows) else to_json(envelope | {"samples": kept})
 
     def _is_ours(self, record: Any) -> bool:
-        """A record that names no stream could be of any."""
+        """Return whether a record may be of this stream. One that names no stream could be of any."""
         stream = record.get("stream")
         return not stream or not isinstance(stream, str | int) or str(stream) == self._stream
 
     def _is_erased(self, record: Any) -> bool:
+        """Return whether a record names an erased sample or source, and note its key if so."""
         key, source = text_key(str(record.get("sample_id", record.get("id")))), record.get("source")
-        if erased := key in self._keys or (source is not None and text_key(str(source)) in self._sources):
-            self.found |= {key} if record.keys() & {"id", "sample_id"} else set()
-        return erased
+        is_erased = key in self._keys or (source is not None and text_key(str(source)) in self._sources)
+        if is_erased and record.keys() & {"id", "sample_id"}:
+            self.found.add(key)
+        return is_erased
 
     def _mentions(self, value: bytes) -> bool:
+        """Return whether any word, cell or quoted text of an unreadable record is an erased id or source."""
         words = {word.decode(errors="replace").strip() for each in _UNQUOTED for word in re.findall(each, value)}
         for quoted in set(_QUOTED.findall(value)):
             with suppress(ValueError):

@@ -3,25 +3,22 @@
 import numpy as np
 import pyarrow as pa
 
-from ...learning.data.validation import contents_of
 from ...learning.selection.candidates import Candidates
-from ...schemas.arrays import Floats, Keys
-from ...schemas.tasks import TaskKey
+from ...schemas.arrays import Keys
+from ..unscored import unscored_candidates
 from ..work import StreamWork
 
 
 def remembered(work: StreamWork, keys: Keys) -> list[Candidates]:
-    """Those of these samples that are candidates, and then those among the recent rows, which have no fields."""
-    found, pool = [], work.candidates.pool
-    if len(pool) and len(rows := np.flatnonzero(np.isin(pool.all.rows.keys, keys))):
-        found.append(pool.all.take(rows))
+    """Return those of these samples that are in the pool, and then those in the recent rows, which have no fields."""
+    parts, pool = [], work.candidates.pool
+    if len(pool) and len(in_pool := np.flatnonzero(np.isin(pool.all.rows.keys, keys))):
+        parts.append(pool.all.take(in_pool))
     if not len(keys):
-        return found
+        return parts
     for segment in work.shards.recent_rows():
-        own = segment.take(np.flatnonzero(np.isin(segment.keys, keys)))
-        if count := len(own):
-            fields = dict.fromkeys(("source", "uri", "text"), pa.nulls(count, pa.string()))
-            ones, seen_at = np.ones(count, np.float32), np.full(count, work.stats.intake.samples)
-            context: dict[TaskKey, dict[str, Floats]] = {task: {} for task in own.members}
-            found.append(Candidates(own, context, fields, contents_of(own), seen_at, ones, ones, ones))
-    return found
+        rows = segment.take(np.flatnonzero(np.isin(segment.keys, keys)))
+        if len(rows):
+            fields = dict.fromkeys(("source", "uri", "text"), pa.nulls(len(rows), pa.string()))
+            parts.append(unscored_candidates(rows, fields, seen_at=np.full(len(rows), work.stats.intake.samples)))
+    return parts

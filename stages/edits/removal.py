@@ -20,6 +20,7 @@ from .erasure import delete_samples, drop_rows, end_events
 
 
 def paid_labels(work: StreamWork, task: str | None) -> int:
+    """Return how many bought labels a removal of this task, or of the whole stream, would lose."""
     if task is not None and task not in {*work.stats.intake.tasks, *work.stats.classes}:
         raise LabelsieveError(f"the stream {work.name!r} has no task {task!r}")
     return sum(count for _, origin, count in work.labels.counts(task) if origin in (BOUGHT, AUDIT))

@@ -21,29 +21,29 @@ from ...schemas.errors import BadRecord
 from ...schemas.identity import text_key
 from ..label_update import LabelUpdate
 from ..work import StreamWork
-from .chunks import in_chunks
+from .splitting import message_sized
 
 _RELEARN_SHARE = 0.1
 """A warm start forgets a few labels within a fit. Past this share, the old weights and mixture would linger."""
 
 
 def propose(work: StreamWork, annotator: str | None, keys: Collection[int] | None) -> tuple[list[Retraction], int]:
-    """The labels of an annotator, of some samples, or of that annotator on those, and their number."""
+    """Return the changes that retract the labels of an annotator, of some samples, or of both, and their number."""
     samples = work.labels.find(work.labels.touched_by(annotator or "") if keys is None else keys)
     labels = []
     for sample in samples.values():
         kind = work.kind(sample.task)
-        for entry in (
-            _standing(sample, kind) if annotator is None else _given_by(sample, annotator, by_id=keys is not None)
-        ):
+        entries = _standing(sample, kind) if annotator is None else _given_by(sample, annotator, by_id=keys is not None)
+        for entry in entries:
             text = kind.text(kind.of_ids(kind.choice(entry.target) or ()) or 0)
             labels.append(
                 RetractedLabel(sample.sample_id, sample.task, text, entry.act, entry.who, entry.given, entry.edition)
             )
-    return [Retraction(labels=some) for some in in_chunks(labels)], len(labels)
+    return [Retraction(labels=some) for some in message_sized(labels)], len(labels)
 
 
 def apply(work: StreamWork, edit: Edit, change: Retraction) -> None:
+    """Mark the entries as retracted. After a restore an entry may not be here yet, and is then added as retracted."""
     stats, update = work.stats, LabelUpdate(work, {text_key(row.id) for row in change.labels})
     if len(change.labels) > _RELEARN_SHARE * stats.labels:
         stats.backlog = stats.backlog.labels_withdrawn()
@@ -62,7 +62,10 @@ def apply(work: StreamWork, edit: Edit, change: Retraction) -> None:
 
 
 def _given_by(sample: Sample, annotator: str, *, by_id: bool) -> list[Entry]:
-    """An empty name means the answers that name nobody. What periods gave a window goes with those, or `by_id`."""
+    """Return an annotator's entries that stand.
+
+    An empty name means the answers that name nobody. What periods gave a window goes with those, or `by_id`.
+    """
     return [
         each
         for each in standing_entries(sample.history if by_id else own_entries(sample.history))
@@ -71,7 +74,7 @@ def _given_by(sample: Sample, annotator: str, *, by_id: bool) -> list[Entry]:
 
 
 def _standing(sample: Sample, kind: TaskKind) -> list[Entry]:
-    """All that gives the sample its label. A label that an import or a publication overruled then stands again."""
+    """Return the entries that give a sample its label. Without them, any that they overruled stands again."""
     entries, label = standing_entries(sample.history), kind.choice(sample.label.target)
     if sample.label.origin == IMPORTED and label is not None:
         return [each for each in [last_import(entries)] if each]

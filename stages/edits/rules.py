@@ -24,7 +24,11 @@ KINDS = ("classes", "retraction", "erasure", "removal", "holdout")
 
 
 class Rules:
-    """From a stream's edits of those kinds, in order. The reserved stream has every stream's erasures."""
+    """Tells in which edition a record was published, and whether what it holds has been erased or removed since.
+
+    It is made from a stream's edits of those `KINDS`, in order. The reserved stream has every stream's erasures. The
+    rules are `settled` once each edit has its `ends`: the topics' end offsets when it was made.
+    """
 
     def __init__(self, edits: Sequence[Edit]) -> None:
         self.settled = all(edit.ends is not None for edit in edits)
@@ -41,7 +45,7 @@ class Rules:
         self._ends = cache(self._ends_in)
 
     def editions(self, partition: Partition, offsets: Indices) -> Indices:
-        """The last of these edits that was made before each record was published, or 0."""
+        """Return the number of the last of these edits that was made before each record was published, or 0."""
         numbers, ends = self._ends(str(partition))
         return np.asarray(numbers[np.searchsorted(ends, offsets, side="right")])
 
@@ -49,19 +53,21 @@ class Rules:
         return int(self.editions(partition, np.array(offset))) if self._edits else 0
 
     def removed_at(self, task: str) -> int:
+        """Return the number of the last edit that removed a task or its whole stream, or 0."""
         return max(self._removals.get(None, 0), self._removals.get(task, 0))
 
     def is_erased(self, keys: Keys) -> Mask:
-        """An erased id stays so, whenever it is published."""
+        """Return which of these samples are erased. An erased id stays so, whenever it is published."""
         if not len(self._keys):
             return np.zeros(len(keys), bool)
         return np.asarray(self._keys[np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)] == keys)
 
     def erased_at(self, source: int) -> int:
+        """Return the number of the last edit that erased the source with this key, or 0."""
         return self._sources.get(source, 0)
 
     def ended_at(self, source: str) -> int:
-        """The last edit that erased a source, or removed its whole stream."""
+        """Return the number of the last edit that erased a source or removed its whole stream, or 0."""
         return max(self._removals.get(None, 0), self._sources.get(text_key(source), 0)) if self._edits else 0
 
     def redacted(self, letter: DeadLetter) -> DeadLetter:
@@ -70,27 +76,38 @@ class Rules:
         return letter
 
     def is_gone(self, request: LabelRequest) -> bool:
-        """Whether its sample was erased or removed after it was asked about."""
+        """Return whether a request's sample was erased or removed after it was asked about."""
         source, key = request["source"], text_key(request["sample_id"])
         later = max(self.removed_at(request["task"]), 0 if source is None else self.erased_at(text_key(source)))
         return request.get("class_version", 0) < later or bool(self.is_erased(np.array([key])))
 
     def admitted(self, piece: Piece) -> Piece:
-        """Without the samples that were erased or removed. Every row that enters a shard comes through here."""
+        """Return a piece without what was erased or removed. Every row that enters a shard comes through here."""
         if not (self._erasures or self._removals):
             return piece
         samples, editions = piece.samples, self.editions(piece.partition, piece.offsets)
-        gone = self._erased_samples(samples)
+        is_gone = self._erased_samples(samples)
         if len(samples) and piece.stream != NO_STREAM and editions.min() < self._edits[-1].number:
-            sources = samples["source"].dictionary_encode(null_encoding="encode")
-            erased_at = np.array([self.erased_at(each) for each in text_keys(sources.dictionary).tolist()])
-            gone = gone | (editions < erased_at[np.asarray(sources.indices)])
-            for task, rows in rows_by_task(samples).items():
-                gone[rows] |= editions[rows] < self.removed_at(task.task)
+            is_gone = is_gone | self._ended_since(samples, editions)
+        if piece.rejects:
+            piece = self._with_redacted_rejects(piece)
+        return piece.keeping(~is_gone) if is_gone.any() else piece
+
+    def _ended_since(self, samples: Samples, editions: Indices) -> Mask:
+        """Return the samples whose source was erased, or whose task was removed, after they were published."""
+        sources = samples["source"].dictionary_encode(null_encoding="encode")
+        erased_at = np.array([self.erased_at(key) for key in text_keys(sources.dictionary).tolist()])
+        has_ended: Mask = editions < erased_at[np.asarray(sources.indices)]
+        for task, rows in rows_by_task(samples).items():
+            has_ended[rows] |= editions[rows] < self.removed_at(task.task)
+        return has_ended
+
+    def _with_redacted_rejects(self, piece: Piece) -> Piece:
+        first_offset = min(letter["offset"] for letter in piece.rejects)
         for edit, erasure in self._erasures:
-            if piece.rejects and _came_before(edit, piece.partition, min(letter["offset"] for letter in piece.rejects)):
+            if _came_before(edit, piece.partition, first_offset):
                 piece = replace(piece, rejects=tuple(map(Redaction(edit.stream, erasure).letter, piece.rejects)))
-        return piece.keeping(~gone) if gone.any() else piece
+        return piece
 
     def without_erased(self, samples: Samples) -> Samples:
         """Return the samples whose ids and times have not been erased."""
@@ -108,6 +125,7 @@ class Rules:
         return gone | in_erased_time(self.erased_times, sources, starts, ends, lambda row: samples["id"][row].as_py())
 
     def _ends_in(self, partition: str) -> tuple[Indices, Indices]:
+        """Return the edits' numbers after a 0, and the offset of a partition from which each edit had been made."""
         ends = [2**62 if each.ends is None else each.ends.get(partition, 0) for each in self._edits]
         return np.array([0, *(each.number for each in self._edits)]), np.maximum.accumulate(np.array(ends, np.int64))
 
@@ -120,33 +138,33 @@ def _erased_by(changes: Sequence[Change]) -> tuple[Keys, list[ErasedTime]]:
 
 
 def _held_out_by(changes: Sequence[Change]) -> Keys:
-    held: set[int] = set()
+    held_out: set[int] = set()
     for change in changes:
         if isinstance(change, Holdout):
-            held = held.union(text_key(row.id) for row in change.labels).difference(change.released)
-    return np.fromiter(held, np.int64, len(held))
+            held_out = held_out.union(text_key(row.id) for row in change.labels).difference(change.released)
+    return np.fromiter(held_out, np.int64, len(held_out))
 
 
 def in_erased_time(
     erased: Sequence[ErasedTime], sources: Keys, starts: Doubles, ends: Doubles, id_of: Callable[[int], str]
 ) -> Mask:
     """Return which windows overlap an erased one. Samples without a length, such as frames, overlap nothing."""
-    found, present = np.zeros(len(sources), bool), set(np.unique(sources).tolist())
+    overlaps, present = np.zeros(len(sources), bool), set(np.unique(sources).tolist())
     for source, start, end, tags in erased:
         if source in present and end > start:
             is_over = (sources == source) & (ends > starts) & (starts < end - _ROUNDING) & (ends > start + _ROUNDING)
             for row in np.flatnonzero(is_over).tolist():
-                found[row] |= not tags or window_tag(id_of(row)) in tags
-    return found
+                overlaps[row] |= not tags or window_tag(id_of(row)) in tags
+    return overlaps
 
 
 def readings_in_erased_time(erased: Sequence[ErasedTime], source: str, first: First, times: Doubles) -> Mask:
     """Return which of one recording's readings were in an erased window."""
-    found, key = np.zeros(len(times), bool), text_key(source)
-    for each in erased:
-        if each.source == key and (not each.tags or recording_name(first) in each.tags):
-            found |= (times >= each.start - _ROUNDING) & (times < each.end - _ROUNDING)
-    return found
+    is_inside, key = np.zeros(len(times), bool), text_key(source)
+    for window in erased:
+        if window.source == key and (not window.tags or recording_name(first) in window.tags):
+            is_inside |= (times >= window.start - _ROUNDING) & (times < window.end - _ROUNDING)
+    return is_inside
 
 
 def _came_before(edit: Edit, partition: Partition, offset: int) -> bool:

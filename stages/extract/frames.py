@@ -21,6 +21,8 @@ _NAMES_KEPT = 100_000
 
 
 class FrameEmbedder:
+    """Turns a stream's frames into samples. It takes one frame of a source for each `every` seconds."""
+
     def __init__(self, settings: VideoSettings) -> None:
         self._features = VideoFeatures(
             settings.model, device=settings.device, precision=settings.precision, every=settings.every
@@ -31,11 +33,12 @@ class FrameEmbedder:
         """The latest stretches of time that have their frame."""
 
     def embed(self, frames: Sequence[RawFrame]) -> tuple[pa.Table | None, list[tuple[Partition, DeadLetter]]]:
-        """Raises Outage while a store is away."""
+        """Return the frames' samples, and dead letters for the bad ones. Raises Outage while a store is away."""
         pending: list[Pending] = []
         letters, taken = [], dict[str, None]()
         for frame in frames:
-            if (name := self._features.name_on_clock(frame.source, frame.time)) in self._taken or name in taken:
+            name = self._features.name_on_clock(frame.source, frame.time)
+            if name in self._taken or name in taken:
                 continue
             try:
                 image = _decoded(frame.image or self._fetched(frame.uri or ""))
@@ -54,6 +57,7 @@ class FrameEmbedder:
         return self._features.samples(pending) if pending else None, letters
 
     def _fetched(self, uri: str) -> bytes:
+        """Return the picture at a uri, which must lie under one of the stream's prefixes."""
         prefix = next((each for each in self._prefixes if uri.startswith(each)), None)
         if prefix is None or ".." in uri.split("/") or not uri.isprintable() or "?" in uri:
             raise BadRecord("bad_picture", "the uri lies under none of the stream's video.prefixes")

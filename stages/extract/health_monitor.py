@@ -23,7 +23,10 @@ _CHECK_SECONDS = 1
 
 
 class HealthMonitor:
-    """For one stream. The job's own absence is no silence of a source, so it notes since when it has been listening."""
+    """Follows the health of one stream's sources.
+
+    The job's own absence is no silence of a source, so it notes since when it has been listening.
+    """
 
     def __init__(self, settings: SensorSettings, event_gap: float) -> None:
         self.has_news = False
@@ -35,6 +38,19 @@ class HealthMonitor:
 
     def on_heartbeat(self, heartbeat: Heartbeat, sources: Iterable[Source]) -> list[str]:
         """Return the sources that have just fallen silent."""
+        self._note_listening(heartbeat)
+        if heartbeat.now < self._check_at or self._read_until - self._listening_since < self._shortest_silence:
+            return []
+        self._check_at = heartbeat.now + _CHECK_SECONDS
+        heard_by = self._read_until - self._shortest_silence
+        silent = [source for source in sources if source.heard_at <= heard_by and self._has_fallen_silent(source)]
+        for source in silent:
+            source.health.fall_silent()
+            self.has_news = True
+        return [source.name for source in silent]
+
+    def _note_listening(self, heartbeat: Heartbeat) -> None:
+        """Work out since when readings have been read as they came, with no break. While they lag, that is never."""
         if heartbeat.to_drain or heartbeat.now - heartbeat.raw_until > _MOST_LAG:
             self._listening_since = math.inf
         elif self._listening_since == math.inf or heartbeat.raw_until - self._read_until > _LONGEST_BREAK:
@@ -42,18 +58,9 @@ class HealthMonitor:
         self._listening.note(heartbeat)
         self._listening_since = max(self._listening_since, self._listening.since(self._shortest_silence))
         self._read_until = heartbeat.raw_until
-        if heartbeat.now < self._check_at or self._read_until - self._listening_since < self._shortest_silence:
-            return []
-        self._check_at = heartbeat.now + _CHECK_SECONDS
-        heard_by = self._read_until - self._shortest_silence
-        silent = [each for each in sources if each.heard_at <= heard_by and self._has_fallen_silent(each)]
-        for source in silent:
-            source.health.fall_silent()
-            self.has_news = True
-        return [each.name for each in silent]
 
     def note_readings(self, source: Source, part: RawReadings, now: float) -> None:
-        """Call it before the source's `heard_at` moves on."""
+        """Tell a source's health of new readings. Call it before the source's `heard_at` moves on."""
         was_listening = source.heard_at >= self._listening_since and now - self._read_until <= _LONGEST_BREAK
         health = source.health
         health.note_readings(part.times, part.values, self._window)
@@ -82,11 +89,18 @@ class HealthMonitor:
 
 
 def announce_problems(work: StreamWork, sources: Sequence[Source]) -> None:
-    """Send the news of sources that this transaction stores. A new rate is no problem once it has a label."""
-    for source in (each for each in sources if each.health.problems):
-        if problem := source.health.open_problem("rate"):
-            since = work.labels.between(source.name, problem.start, math.inf)
-            if any(each.label.target is not None for each in since):
-                source.health.accept_rate()
-    if work.settings.events and (news := [(source.name, each) for source in sources for each in source.health.news]):
+    """Send the problems that have begun or ended, of sources that this transaction stores."""
+    for source in sources:
+        if source.health.problems:
+            _accept_labelled_rate(work, source)
+    news = [(source.name, problem) for source in sources for problem in source.health.news]
+    if work.settings.events and news:
         work.outbox.outputs.events.append(problem_events(work.name, news))
+
+
+def _accept_labelled_rate(work: StreamWork, source: Source) -> None:
+    """End the problem of a new rate once a window at that rate has a label."""
+    if problem := source.health.open_problem("rate"):
+        since = work.labels.between(source.name, problem.start, math.inf)
+        if any(sample.label.target is not None for sample in since):
+            source.health.accept_rate()

@@ -64,8 +64,8 @@ class StreamReadings:
     def load(self) -> None:
         """Take over each stored source that has got further than ours, as it has if another worker had it."""
         for stored in self._streams.read(self._stream, lambda work: work.sources.of_slot(*self._share)):
-            ours = self._sources.get(stored.name)
-            if ours is None or has_read_more(stored.read, ours.read):
+            in_memory = self._sources.get(stored.name)
+            if in_memory is None or has_read_more(stored.read, in_memory.read):
                 self._sources[stored.name] = Source.from_stored(stored)
                 self._changed.discard(stored.name)
                 if self._tally:
@@ -137,6 +137,7 @@ class StreamReadings:
         return not self._changed
 
     def _take(self, part: RawReadings, rules: Rules, now: float, counted_until: int) -> Source:
+        """Add readings to their recording, and return their source."""
         if part.source not in self._sources:
             self._sources[part.source] = Source(part.source, rules.edition(part.partition, int(part.offsets.min())))
         source = self._sources[part.source]
@@ -171,6 +172,7 @@ class StreamReadings:
         return due
 
     def _samples(self, recordings: list[Recording], now: float, lateness: float) -> Iterable[pa.Table]:
+        """Cut these recordings once the recipe is known, and return their samples, which are made as they are taken."""
         if not recordings:
             return []
         if self._tally and not self._settle_recipe(self._tally, recordings, may_wait=now < math.inf):
@@ -206,6 +208,7 @@ class StreamReadings:
             self._end_longest_silent([each for each in self._sources.values() if each.recordings])
 
     def _follow_settings(self, work: StreamWork) -> None:
+        """Settle the recipe of a stream that has labelled time, which cuts that anew if the settings have changed."""
         if work.stats.sensor.recipe and work.stats.periods.covers_time:
             settle_recipe(work, self._settings, ChannelTally(self._settings))
 
@@ -219,7 +222,7 @@ class StreamReadings:
         return self._sources[source].edition if source in self._sources else -1
 
     def _settle_recipe(self, tally: ChannelTally, recordings: list[Recording], *, may_wait: bool) -> bool:
-        """Return False while windows must wait, because the model of a new recipe is about to be fitted."""
+        """Settle the recipe in the ledger. Return False while windows must wait for the model of a new recipe."""
         if not self._settings.channels:
             tally.note(recordings)
 

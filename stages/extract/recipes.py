@@ -29,7 +29,7 @@ _MOST_TRIES = 20_000
 
 
 class ChannelTally:
-    """Counts the windows in which a worker has met each channel. Under `on_change` it counts spans of `hold`."""
+    """Counts the windows in which a worker has met each channel. Under `on_change` it counts times of `hold`."""
 
     def __init__(self, settings: SensorSettings) -> None:
         self._seconds = max(settings.window, settings.hold if settings.on_change else 0)

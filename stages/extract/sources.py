@@ -46,9 +46,14 @@ class Source:
     def to_stored(self) -> StoredSource:
         """Return a line of JSON, followed by the readings of all recordings. Numbers are little-endian doubles."""
         described, contents = [], list[bytes]()
-        for key, each in self.recordings.items():
-            waits, held = (each.wait_from, each.is_at_limit, each.order.waits_left), _write_held(each.held, contents)
-            described.append([key, each.first, each.made.ranges, each.made_under, each.head, waits, held])
+        for key, recording in self.recordings.items():
+            waits, held = (
+                (recording.wait_from, recording.is_at_limit, recording.order.waits_left),
+                _write_held(recording.held, contents),
+            )
+            described.append(
+                [key, recording.first, recording.made.ranges, recording.made_under, recording.head, waits, held]
+            )
         ahead = self.ahead and [(max(stamp for stamp, _ in self.ahead), min(time for _, time in self.ahead))]
         health = _HEALTH.dump_python(self.health, exclude={"problems", "news"})
         state = b"".join([to_json([self.edition, self.heard_at, health, ahead, described]), b"\n", *contents])
@@ -56,6 +61,7 @@ class Source:
 
     @classmethod
     def from_stored(cls, stored: StoredSource) -> Self:
+        """Undo `to_stored`."""
         state = BytesIO(stored.state)
         edition, heard_at, health, ahead, described = from_json(state.readline())
         health = _HEALTH.validate_python(health | {"problems": stored.problems})

@@ -85,6 +85,7 @@ class ExtractStage:
         self._attempts = attempts
 
     def add(self, raw: Raw) -> None:
+        """Take in one poll's readings, frames and dead letters. No sample is made yet."""
         by_stream: defaultdict[str, list[RawReadings]] = defaultdict(list)
         for part in raw.readings:
             by_stream[part.stream].append(part)
@@ -100,6 +101,7 @@ class ExtractStage:
             self._frame_counts[frame.stream] += frame.offset >= self._counted_from(frame.partition)
 
     def embed_frames(self) -> None:
+        """Embed the frames that wait, and send their samples."""
         for stream, frames in self._frames.items():
             while frames:
                 self._send_samples()
@@ -107,18 +109,24 @@ class ExtractStage:
         self._send_samples()
 
     def on_heartbeat(self, heartbeat: Heartbeat) -> None:
+        """Cut and send the windows that are due. Now and then, store the open ones and the offsets."""
         for stream, readings in self._readings.items():
             self._send_samples()
             edition = self._rules(stream).latest
             self._unmade = zip(repeat(stream), readings.cut(heartbeat), repeat(edition))
         self._send_samples()
         self._positions |= {each: at for each, at in heartbeat.positions.items() if each.topic in RAW_TOPICS}
-        has_news = any(each.has_news for each in self._readings.values()) and heartbeat.now >= self._news_at
-        if self._positions and (heartbeat.finish or heartbeat.last or heartbeat.now >= self._save_at or has_news):
+        if self._positions and self._is_save_due(heartbeat):
             started = time.monotonic()
             self._save()
             self._news_at = heartbeat.now + (time.monotonic() - started) / _SAVING_SHARE
             self._save_at = max(heartbeat.now + _SAVE_SECONDS, self._news_at)
+
+    def _is_save_due(self, heartbeat: Heartbeat) -> bool:
+        if heartbeat.finish or heartbeat.last or heartbeat.now >= self._save_at:
+            return True
+        # A problem's event is sent by the save, so it brings that forward.
+        return heartbeat.now >= self._news_at and any(readings.has_news for readings in self._readings.values())
 
     def _readings_of(self, stream: str) -> "StreamReadings | None":
         if stream not in self._readings and (settings := self._settings_of(stream).sensor):
@@ -145,20 +153,21 @@ class ExtractStage:
             known |= names
 
     def _embed_some(self, stream: str, frames: deque[RawFrame]) -> None:
+        """Embed one batch of a stream's frames. They leave the queue last, so that an outage loses none."""
         from .frames import FrameEmbedder
 
         if stream not in self._embedders and (settings := self._settings_of(stream).video):
             self._embedders[stream] = FrameEmbedder(settings)
         rules, embedder = self._rules(stream), self._embedders[stream]
-        some = [frames[n] for n in range(min(len(frames), embedder.batch_size))]
+        batch = [frames[n] for n in range(min(len(frames), embedder.batch_size))]
         table, letters = embedder.embed(
-            [each for each in some if rules.edition(each.partition, each.offset) >= rules.ended_at(each.source)]
+            [frame for frame in batch if rules.edition(frame.partition, frame.offset) >= rules.ended_at(frame.source)]
         )
         if table:
             self._unsent.append((stream, table, rules.latest))
         for partition, letter in letters:
             self._refuse(stream, partition, letter)
-        for _ in some:
+        for _ in batch:
             frames.popleft()
 
     def _send_samples(self) -> None:
@@ -168,10 +177,14 @@ class ExtractStage:
             self._send_unsent()
 
     def _send_unsent(self) -> None:
-        """All of a worker's samples of a stream share a key, so that each source's stay in order."""
+        """Send the samples that have been made, less any that have been erased meanwhile.
+
+        All of a worker's samples of a stream share a key, so that each source's stay in order.
+        """
         while self._unsent:
             stream, table, edition = self._unsent[0]
-            if len(table := table.filter(~_gone_since(table, edition, self._rules(stream)))):
+            table = table.filter(~_gone_since(table, edition, self._rules(stream)))
+            if len(table):
                 samples, _ = to_samples(table)
                 batch = f"{text_key(samples['id'][0].as_py()) % 2**48:012x}-{len(samples)}"
                 key = f"{stream}/{self._store.slot}".encode()
@@ -191,6 +204,7 @@ class ExtractStage:
             self._letters[stream].append(letter)
 
     def _save(self) -> None:
+        """Store the counts, the dead letters and the sources, and then the offsets if all that is stored."""
         for stream in {*self._frame_counts, *self._letters}:
             if self._frame_counts[stream] or self._letters[stream]:
                 note = partial(_note, frames=self._frame_counts[stream], letters=self._letters[stream])
@@ -216,6 +230,7 @@ def _add_text_fields(work: StreamWork, names: set[str]) -> list[str]:
 
 
 def _gone_since(samples: pa.Table, edition: int, rules: Rules) -> Mask:
+    """Return which samples' sources have been erased or removed since the `edition` in which they were made."""
     if edition == rules.latest:
         return np.zeros(len(samples), bool)
     return np.array([edition < rules.ended_at(source) for source in samples["source"].to_pylist()], bool)

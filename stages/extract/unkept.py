@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from ...features.sensor.recording_tags import recording_tags
+from ...schemas.edits import ErasedTime
 from ...schemas.elements import RawReadings
 from ..edits.rules import readings_in_erased_time
 from ..periods.chunks import KeptReadings, ReadingsPart, Series
@@ -41,10 +42,7 @@ class UnkeptReadings:
             if not rules.ended_at(source) or editions(source) >= rules.ended_at(source):
                 parts += _joined(self._parts[source])
         if rules.erased_times:
-            masks = [~readings_in_erased_time(rules.erased_times, *each.series[:2], each.times) for each in parts]
-            parts = [
-                ReadingsPart(s, t[kept], v[kept]) for (s, t, v), kept in zip(parts, masks, strict=True) if kept.any()
-            ]
+            parts = _without_erased(parts, rules.erased_times)
         if parts:
             work.chunks.add_recent(KeptReadings.of(parts))
         if recipe := work.stats.sensor.recipe:
@@ -59,12 +57,21 @@ class UnkeptReadings:
             self._undated = {}
 
 
+def _without_erased(parts: list[ReadingsPart], erased: list[ErasedTime]) -> list[ReadingsPart]:
+    left = []
+    for series, times, values in parts:
+        is_kept = ~readings_in_erased_time(erased, series.source, series.first, times)
+        if is_kept.any():
+            left.append(ReadingsPart(series, times[is_kept], values[is_kept]))
+    return left
+
+
 def _joined(parts: list[RawReadings]) -> list[ReadingsPart]:
     """Return one part for each recording and set of channels."""
     by_series: defaultdict[Series, list[RawReadings]] = defaultdict(list)
     for part in parts:
         by_series[Series(part.source, part.first, part.channels)].append(part)
     return [
-        ReadingsPart(series, np.concatenate([p.times for p in own]), np.concatenate([p.values for p in own]))
-        for series, own in by_series.items()
+        ReadingsPart(series, np.concatenate([p.times for p in same]), np.concatenate([p.values for p in same]))
+        for series, same in by_series.items()
     ]

@@ -71,8 +71,10 @@ class KeptSamples(Chunk):
         return type(self)(self.samples.take(rows))
 
     def is_among(self, others: Sequence[Self]) -> Mask:
-        held = [each.samples.rows.keys ^ each.samples.contents for each in others]
-        return np.isin(self.samples.rows.keys ^ self.samples.contents, np.concatenate([np.empty(0, np.int64), *held]))
+        other_keys = [each.samples.rows.keys ^ each.samples.contents for each in others]
+        return np.isin(
+            self.samples.rows.keys ^ self.samples.contents, np.concatenate([np.empty(0, np.int64), *other_keys])
+        )
 
 
 def has_surroundings(rows: Rows) -> Mask:
@@ -141,16 +143,16 @@ class KeptReadings(Chunk):
         first_cells = (self.counts * widths).cumsum() - self.counts * widths
         values, at = [np.empty(0)], 0
         for part in np.flatnonzero(counts).tolist():
-            own = rows[at : at + counts[part]] - (ends[part] - self.counts[part])
+            part_rows = rows[at : at + counts[part]] - (ends[part] - self.counts[part])
             cells = self.all_values[first_cells[part] : first_cells[part] + self.counts[part] * widths[part]]
-            values.append(cells.reshape(self.counts[part], widths[part]).take(own, axis=0).ravel())
+            values.append(cells.reshape(self.counts[part], widths[part]).take(part_rows, axis=0).ravel())
             at += counts[part]
         series = [self.series[part] for part in np.flatnonzero(counts).tolist()]
         return type(self)(series, counts[counts > 0], self.all_times[rows], np.concatenate(values))
 
     def is_among(self, others: Sequence[Self]) -> Mask:
-        held: dict[Series, list[Doubles]] = {}
+        by_series: dict[Series, list[Doubles]] = {}
         for part in (part for each in others for part in each.parts()):
-            held.setdefault(part.series, []).append(part.times)
-        times = {series: np.concatenate(own) for series, own in held.items()}
+            by_series.setdefault(part.series, []).append(part.times)
+        times = {series: np.concatenate(arrays) for series, arrays in by_series.items()}
         return np.concatenate([np.isin(part.times, times.get(part.series, ())) for part in self.parts()])

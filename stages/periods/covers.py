@@ -37,11 +37,11 @@ def free_time(labels: LabelStore, chunks: ChunkStore, rows: Rows, sources: pa.Ar
     if not np.isnan(rows.times).all():
         first, last = np.nanmin(rows.times) - reach, np.nanmax(rows.times + lengths) + reach
         covers = labels.covers(sources.unique().drop_null().to_pylist(), float(first), float(last))
-        for own, covering in _groups(chunks, rows, covers):
+        for group, covering in _groups(chunks, rows, covers):
             lows, highs = np.array(merged([(each.covers_from, each.covers_to) for each in covering])).T
-            after = np.searchsorted(lows, middles[own] - _ROUNDING)
-            starts[own], ends[own] = np.append(-np.inf, highs)[after], np.append(lows, np.inf)[after]
-            is_covered[own] = starts[own] > middles[own] + _ROUNDING
+            after = np.searchsorted(lows, middles[group] - _ROUNDING)
+            starts[group], ends[group] = np.append(-np.inf, highs)[after], np.append(lows, np.inf)[after]
+            is_covered[group] = starts[group] > middles[group] + _ROUNDING
     touches = (starts > rows.times + _ROUNDING) | (ends < rows.times + lengths - _ROUNDING)
     return FreeTime(is_covered, touches, starts, ends)
 
@@ -78,22 +78,29 @@ def recordings_of(chunks: ChunkStore, windows: Sequence[tuple[str, float | None]
 def _groups(chunks: ChunkStore, rows: Rows, covers: Sequence[Cover]) -> Iterator[tuple[Indices, list[Cover]]]:
     """Yield the rows of each task, source and recording that has covers, with those."""
     by_place: defaultdict[tuple[str, int], list[tuple[str, Cover]]] = defaultdict(list)
-    named = recordings_of(chunks, [(each.sample_id, each.end_time) for each in covers])
-    for recording, cover in zip(named, covers, strict=True):
+    recordings = recordings_of(chunks, [(cover.sample_id, cover.end_time) for cover in covers])
+    for recording, cover in zip(recordings, covers, strict=True):
         by_place[cover.task, text_key(cover.source)].append((recording, cover))
     if not covers:
         return
     for task, members in rows.members.items():
         members = members[~np.isnan(rows.times[members])]
         members = members[np.argsort(rows.sources[members], kind="stable")]
-        keys, firsts = np.unique(rows.sources[members], return_index=True)
-        for source, own in zip(keys.tolist(), np.split(members, firsts[1:]), strict=False):
-            if not (found := by_place.get((task.task, source))):
-                continue
-            recordings = np.full(len(own), "")
-            if window_seconds(task.extractor) and any(recording for recording, _ in found):
-                windows = zip(rows.ids.take(own).to_pylist(), rows.times[own].tolist(), strict=True)
-                recordings = np.array(recordings_of(chunks, list(windows)))
-            for recording in np.unique(recordings).tolist():
-                if covering := [cover for its, cover in found if its in ("", recording)]:
-                    yield own[recordings == recording], covering
+        sources, firsts = np.unique(rows.sources[members], return_index=True)
+        for source, of_source in zip(sources.tolist(), np.split(members, firsts[1:]), strict=False):
+            if source_covers := by_place.get((task.task, source)):
+                are_windows = bool(window_seconds(task.extractor))
+                yield from _by_recording(chunks, rows, of_source, source_covers, are_windows=are_windows)
+
+
+def _by_recording(
+    chunks: ChunkStore, rows: Rows, places: Indices, covers: list[tuple[str, Cover]], *, are_windows: bool
+) -> Iterator[tuple[Indices, list[Cover]]]:
+    """Do the same for one source's rows, which are at `places`. Each of its `covers` comes after its recording."""
+    recordings = np.full(len(places), "")
+    if are_windows and any(recording for recording, _ in covers):
+        windows = zip(rows.ids.take(places).to_pylist(), rows.times[places].tolist(), strict=True)
+        recordings = np.array(recordings_of(chunks, list(windows)))
+    for recording in np.unique(recordings).tolist():
+        if covering := [cover for its_recording, cover in covers if its_recording in ("", recording)]:
+            yield places[recordings == recording], covering

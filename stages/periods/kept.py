@@ -31,7 +31,8 @@ def kept_samples(work: StreamWork, source: str, start: float, end: float) -> Ite
 
 def series_in(work: StreamWork, parts: list[Candidates]) -> Iterator[Candidates]:
     """Yield one source's samples once each, grouped as `kept_samples` does, and without the holdout set's."""
-    if not (parts := [own for each in parts if len(own := each.of_widths(work.widths))]):
+    parts = list(filter(len, (part.of_widths(work.widths) for part in parts)))
+    if not parts:
         return
     samples = Candidates.concat(parts)
     ids, is_held_out = samples.rows.ids.to_pylist(), np.isin(samples.rows.keys, work.journal.rules().held_out)
@@ -55,7 +56,9 @@ def with_context(work: StreamWork, series: Candidates) -> Candidates:
         return series
     graph = graph_of(series)
     blocks = {task: blocks_of(graph, task) for task in series.rows.members}
-    return replace(series, context={task: {n: own[n] for n in own if n != OWN} for task, own in blocks.items()})
+    return replace(
+        series, context={task: {n: by_name[n] for n in by_name if n != OWN} for task, by_name in blocks.items()}
+    )
 
 
 def kept_readings(work: StreamWork, source: str, start: float, end: float) -> Iterator[KeptReadings]:
@@ -68,8 +71,8 @@ def kept_readings(work: StreamWork, source: str, start: float, end: float) -> It
 def keep_samples(work: StreamWork, source: str, samples: Candidates) -> None:
     """Keep one source's samples until an answer may need them."""
     times = samples.rows.times
-    held = list(work.chunks.labelled(KeptSamples, source, float(times.min()), float(times.max())))
-    for chunk in _not_among(held, [KeptSamples.of(samples)]):
+    kept = list(work.chunks.labelled(KeptSamples, source, float(times.min()), float(times.max())))
+    for chunk in _not_among(kept, [KeptSamples.of(samples)]):
         work.chunks.add_labelled(source, chunk)
 
 
@@ -119,12 +122,12 @@ def readings_margin(work: StreamWork) -> float:
     return margin + (sensor.hold if sensor.on_change else 0)
 
 
-def _not_among(held: list[_Chunk], chunks: list[_Chunk]) -> list[_Chunk]:
-    """Return the rows of the chunks that are neither `held` nor in an earlier one of them."""
+def _not_among(kept: list[_Chunk], chunks: list[_Chunk]) -> list[_Chunk]:
+    """Return the rows of the chunks that are neither `kept` nor in an earlier one of them."""
     new: list[_Chunk] = []
     for chunk in chunks:
         first, last = chunk.times.min(), chunk.times.max()
-        near = [each for each in (*held, *new) if each.times.min() <= last and each.times.max() >= first]
+        near = [each for each in (*kept, *new) if each.times.min() <= last and each.times.max() >= first]
         if len(rows := np.flatnonzero(~chunk.is_among(near))):
             new.append(chunk if len(rows) == len(chunk.times) else chunk.take(rows))
     return new

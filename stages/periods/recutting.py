@@ -12,14 +12,13 @@ from ...features.sensor.recording import Recording
 from ...features.sensor.recording_tags import first_in_recipe, recording_tags
 from ...features.sensor.samples import Describer
 from ...learning.data.rows import Rows
-from ...learning.data.validation import add_widths, contents_of
-from ...learning.selection.candidates import Candidates
 from ...schemas.extract_settings import Recipe
 from ...schemas.extraction import window_seconds
 from ...schemas.reading_counts import ReadingCounts
 from ...schemas.sample_input import to_samples
 from ...schemas.samples import Samples
 from ..label_update import label_covered
+from ..unscored import unscored_candidates
 from ..work import StreamWork
 from .chunks import KeptReadings, ReadingsPart
 from .covers import free_time
@@ -53,20 +52,21 @@ def cut_anew(work: StreamWork, recipe: Recipe) -> None:
 
 
 def _labelled_readings(work: StreamWork) -> Iterator[tuple[str, list[ReadingsPart]]]:
-    """Yield each source's, in several turns if they are many."""
-    held: list[ReadingsPart] = []
+    """Yield each source with its labelled readings, in several turns if they are many."""
+    parts: list[ReadingsPart] = []
     size = 0
     for source, chunk in work.chunks.all_labelled(KeptReadings):
-        if held and (source != held[0].series.source or size > _BYTES_AT_ONCE):
-            yield held[0].series.source, held
-            held, size = [], 0
-        held += chunk.parts()
+        if parts and (source != parts[0].series.source or size > _BYTES_AT_ONCE):
+            yield parts[0].series.source, parts
+            parts, size = [], 0
+        parts += chunk.parts()
         size += chunk.nbytes
-    if held:
-        yield held[0].series.source, held
+    if parts:
+        yield parts[0].series.source, parts
 
 
 def _recordings(work: StreamWork, source: str, parts: list[ReadingsPart], recipe: Recipe) -> list[Recording]:
+    """Return the readings as ended recordings, whose windows get the ids that Extract would give them."""
     recordings: dict[tuple[float, ...] | None, Recording] = {}
     is_named = bool(work.settings.sensor and work.settings.sensor.channels)
     for (_, first, channels), times, values in parts:
@@ -80,15 +80,12 @@ def _recordings(work: StreamWork, source: str, parts: list[ReadingsPart], recipe
 
 
 def _label(work: StreamWork, source: str, samples: Samples) -> None:
+    """Store those of a source's new windows that touch labelled time, with the labels of the periods over them."""
     rows = Rows.of(samples)
     [(task, features)] = rows.features.items()
-    counts = {each: dict(own) for each, own in work.stats.intake.widths.items()}
-    add_widths(counts, {task: {features.shape[1]: len(rows)}}, work.final_widths)
-    work.stats.intake = work.stats.intake.widths_counted(counts)
-
-    ones, seen_at = np.ones(len(rows), np.float32), _seen_at(work, source, rows)
+    work.count_widths({task: {features.shape[1]: len(rows)}})
     fields = {"source": samples["source"], "uri": samples["uri"], "text": pa.nulls(len(rows), pa.string())}
-    made = Candidates(rows, {task: {}}, fields, contents_of(rows), seen_at, ones, ones, ones)
+    made = unscored_candidates(rows, fields, _seen_at(work, source, rows))
     for series in series_in(work, [made]):
         touches = free_time(work.labels, work.chunks, series.rows, series.fields["source"]).touches
         if touches.any():
@@ -96,7 +93,7 @@ def _label(work: StreamWork, source: str, samples: Samples) -> None:
 
 
 def _seen_at(work: StreamWork, source: str, rows: Rows) -> np.ndarray:
-    """Each window is as old as the labelled sample nearest to it, which tells what a drift has made stale."""
+    """Return each window's age: that of the next labelled sample. It tells what a drift has made stale."""
     margin = readings_margin(work)
     near = work.labels.between(source, float(rows.times.min()) - margin, float(rows.times.max()) + margin)
     if not near:

@@ -80,8 +80,13 @@ def suggested_periods(work: StreamWork, model: Model, stretch: ChosenStretch) ->
     borders = borders_between(
         stretch.samples.rows.times[order], window_seconds(task.extractor), stretch.start, stretch.end
     )
+    return _runs(names, borders)
+
+
+def _runs(names: list[list[str]], borders: list[float]) -> list[SuggestedPeriod]:
+    """Return each run of rows that name a class. A row has its `names`, and lasts from one border to the next."""
     periods = []
-    for name in sorted({name for own in names for name in own}):
+    for name in sorted({name for of_row in names for name in of_row}):
         for has_name, run in groupby(range(len(names)), lambda row, name=name: name in names[row]):  # type: ignore[misc]
             if has_name and (rows := list(run)):
                 periods.append(SuggestedPeriod(start=borders[rows[0]], end=borders[rows[-1] + 1], label=name))

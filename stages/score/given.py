@@ -32,9 +32,10 @@ def with_labels(
     standing: Mapping[int, Target | None] | None = None,
     edition: int = LATEST,
 ) -> Graph:
-    """With the labels of `samples`, its first rows: that which is `standing` for a key, or else the one it came with.
+    """Return the graph with labels for `samples`, which are its first rows.
 
-    Those are in the names of `edition`. Without `kinds`, the classes are the model's.
+    A row gets the label that is `standing` for its key, or else the one that it came with, in the names of `edition`.
+    Without `kinds`, the classes are the model's.
     """
     if not standing and samples["label"].null_count == len(samples):
         return graph
@@ -54,7 +55,7 @@ def with_labels(
 
 
 def foreign_probabilities(samples: Samples, tables: Mapping[str, ClassTable], named: Counter[tuple[str, str]]) -> Mask:
-    """The rows whose `probabilities` mostly name classes that neither their task nor other rows know.
+    """Return the rows whose `probabilities` mostly name classes that neither their task nor other rows know.
 
     `named` counts the rows that have named each unknown class so far.
     """
@@ -80,21 +81,23 @@ def foreign_probabilities(samples: Samples, tables: Mapping[str, ClassTable], na
 
 
 def without_probabilities(samples: Samples, rows: Mask) -> Samples:
+    """Return the samples with no `probabilities` in these rows."""
     place = samples.schema.get_field_index("probabilities")
     return samples.set_column(
         place, "probabilities", pc.take(samples[place], pa.array(np.arange(len(rows)), mask=rows))
     )
 
 
-def _published(given: Samples, kind: TaskKind, edition: int) -> Sequence[Target | None]:
+def _published(samples: Samples, kind: TaskKind, edition: int) -> Sequence[Target | None]:
+    """Return the label that each row came with, as far as its classes are known."""
     naming, known = Naming(edition, edition, match_case=True), kind.classes.known_by(np.inf)
-    coded = given["label"].dictionary_encode()
-    found = [kind.find(label, naming) for label in coded.dictionary.to_pylist()]
-    distinct = [*(None if each is None else kind.ruling_out(each, known) for each in found), None]
+    coded = samples["label"].dictionary_encode()
+    parsed = [kind.find(label, naming) for label in coded.dictionary.to_pylist()]
+    distinct = [*(None if each is None else kind.ruling_out(each, known) for each in parsed), None]
     targets = [distinct[code] for code in coded.indices.fill_null(-1).to_pylist()]
-    for row in np.flatnonzero(pc.list_value_length(given["unknown_classes"]).fill_null(0)).tolist():
+    for row in np.flatnonzero(pc.list_value_length(samples["unknown_classes"]).fill_null(0)).tolist():
         if (target := targets[row]) is not None:
-            targets[row] = kind.ruling_out(target, known, given["unknown_classes"][row].as_py())
+            targets[row] = kind.ruling_out(target, known, samples["unknown_classes"][row].as_py())
     return targets
 
 

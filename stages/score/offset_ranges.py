@@ -30,12 +30,13 @@ class OffsetRange(NamedTuple):
         return self.kind, self.task, self.width, self.partition
 
     def is_due(self, modelled: Collection[str]) -> bool:
+        """Return whether its records are worth reading again now, given the tasks that have a model."""
         if self.kind == "unpredicted":
             return self.task in modelled
         return bool(modelled) if self.kind == "backfill" else self.kind != "other_width"
 
     def after(self, offset: int) -> "OffsetRange | None":
-        """What is left from an offset on. The rows are taken to be evenly spread."""
+        """Return what is left from an offset on, if anything. The rows are taken to be evenly spread."""
         if offset >= self.end:
             return None
         first = max(self.first, offset)
@@ -43,6 +44,7 @@ class OffsetRange(NamedTuple):
 
 
 def add_range(ranges: list[OffsetRange], offset_range: OffsetRange) -> None:
+    """Add a range to the list. It joins the last of its subject if that is near, or if the list is full."""
     place = next((n for n in reversed(range(len(ranges))) if ranges[n].subject == offset_range.subject), None)
     if place is not None and (offset_range.first - ranges[place].end <= _NEAR_RANGES or len(ranges) >= _MOST_RANGES):
         last = ranges[place]
@@ -55,20 +57,23 @@ def add_range(ranges: list[OffsetRange], offset_range: OffsetRange) -> None:
 def with_widths(
     ranges: list[OffsetRange], widths: Mapping[TaskKey, int], modelled: Collection[TaskKey]
 ) -> list[OffsetRange]:
-    """Rows are accepted once their width is the commonest, and given up once a model has fixed another."""
-    return [
-        offset_range._replace(kind="accepted")
-        if offset_range.kind == "other_width" and widths[offset_range.task] == offset_range.width
-        else offset_range
-        for offset_range in ranges
-        if not offset_range.task
-        or (offset_range.task in widths and not (offset_range.kind == "other_width" and offset_range.task in modelled))
-    ]
+    """Return the ranges that are still owed, given each task's width and the tasks that have a model.
+
+    Rows of another width are accepted once theirs is the commonest, and given up once a model has fixed the width.
+    """
+    left = []
+    for owed in ranges:
+        is_other_width = owed.kind == "other_width"
+        if owed.task and (owed.task not in widths or (is_other_width and owed.task in modelled)):
+            continue
+        is_accepted = is_other_width and widths[owed.task] == owed.width
+        left.append(owed._replace(kind="accepted") if is_accepted else owed)
+    return left
 
 
 def with_all(
     ranges: list[OffsetRange], kind: Literal["backfill", "labelled"], ends: Mapping[str, int]
 ) -> list[OffsetRange]:
-    """With every record below `ends`."""
+    """Return the ranges with those of one kind replaced by every record below the partitions' `ends`."""
     whole = [OffsetRange(kind, TaskKey(), 0, partition, 0, end, 0) for partition, end in ends.items() if end]
     return [*(offset_range for offset_range in ranges if offset_range.kind != kind), *whole]

@@ -50,7 +50,10 @@ _FOREIGN = "its probabilities name classes that no other sample or label does, s
 
 @dataclass
 class BatchScores:
-    """Rows count through the samples given. `unpredicted` has those that met no model."""
+    """Holds what scoring some samples gave. Row numbers count through those samples.
+
+    `other_widths` has the rows that were refused for their width, and `unpredicted` those that met no model.
+    """
 
     faults: list[Fault]
     other_widths: dict[tuple[TaskKey, int], Indices]
@@ -82,12 +85,12 @@ class _Input:
 
 
 def final_widths(model: Model, settings: StreamSettings) -> dict[TaskKey, int]:
-    """The widths that no count of samples can overrule."""
+    """Return the widths that no count of samples can overrule."""
     return model.widths | settings.fixed_widths
 
 
 class Scorer:
-    """For one of a stream's `shards`."""
+    """Scores rows for one of a stream's `shards`, and gathers its shortlist. It changes `state` as it goes."""
 
     def __init__(self, stream: StreamView, state: ShardState, shards: int) -> None:
         self.stream, self.state, self.shards = stream, state, shards
@@ -111,13 +114,12 @@ class Scorer:
         return any(each.multi_label for each in self.stats.classes.values()) or any(by_settings)
 
     def count_widths(self, samples: Samples) -> None:
-        """Call it for new samples before they are scored."""
+        """Count the widths of new samples. Call it before they are scored."""
         self._meet_columns(samples)
         samples, unfit = self.encoded(samples)
-        counts, before = (
-            validation.count_widths(keep(samples, widths_of(samples) > 0) if unfit else samples),
-            self.widths,
-        )
+        if unfit:
+            samples = keep(samples, widths_of(samples) > 0)
+        counts, before = validation.count_widths(samples), self.widths
         validation.add_widths(self.state.widths, counts, self._final)
         validation.add_widths(self.shortlist.widths, counts, self._final)
         widths = self.widths
@@ -127,19 +129,22 @@ class Scorer:
         self._forget_other_widths()
 
     def encoded(self, samples: Samples) -> tuple[Samples, dict[int, Fault]]:
-        """As bare vectors, with a fault for each row that lacks its task's columns."""
+        """Return the samples as bare vectors, and a fault for each row that lacks its task's columns."""
         return self._columns.encoded(samples, self._known_widths)
 
     def score(self, batches: pa.Array, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
-        """Take in new records. `batches` and the columns of `origin` say where each row came from."""
-        given, result = self._checked(samples, origin)
-        seen = self.state.seen.meet(given.rows, given.contents)
-        result.faults += [Fault(row, "id_reused", _REUSED) for row in given.numbers[seen.reused].tolist()]
-        new, known = ~(seen.remembered | seen.twice), self._lacks_features(given.rows)
+        """Drop the repeats among new records, and predict and shortlist the rest.
+
+        `batches` has each row's batch name, and the columns of `origin` say which record it came from.
+        """
+        checked, result = self._checked(samples, origin)
+        seen = self.state.seen.meet(checked.rows, checked.contents)
+        result.faults += [Fault(row, "id_reused", _REUSED) for row in checked.numbers[seen.reused].tolist()]
+        new, known = ~(seen.remembered | seen.twice), self._lacks_features(checked.rows)
         repeats = ~new & ~seen.reused
         self.shortlist.repeats += int(repeats.sum())
         if new.any():
-            fresh = given.keeping(new)
+            fresh = checked.keeping(new)
             batches = batches.take(fresh.numbers)
             scores, candidates = self._predict(batches, fresh, known[new], result)
             self._offer(batches, candidates, scores, ~(fresh.labelled | known[new]))
@@ -147,25 +152,27 @@ class Scorer:
             self._pass_on_covered(fresh, candidates, scores)
             self._keep(candidates)
             self._remember(batches, fresh, seen.forgotten[new])
-        if (relabelled := repeats & (given.labelled | known)).any():
-            scores = Scores(NO_MODEL, Graph(given.rows, Edges.none(), np.full(len(given.rows), UNLABELLED)))
-            candidates = self._candidates(scores, given.samples, given.rows, given.contents)
-            self._pass_on(given, candidates, scores, relabelled, given.samples["label"], repeat=True)
+        # A repeat is not predicted again, but it may bring a label, or the features that one lacks.
+        relabelled = repeats & (checked.labelled | known)
+        if relabelled.any():
+            scores = Scores(NO_MODEL, Graph(checked.rows, Edges.none(), np.full(len(checked.rows), UNLABELLED)))
+            candidates = self._candidates(scores, checked.samples, checked.rows, checked.contents)
+            self._pass_on(checked, candidates, scores, relabelled, checked.samples["label"], repeat=True)
         return result
 
     def score_again(self, batches: pa.Array, samples: Samples, origin: Mapping[str, pa.Array]) -> BatchScores:
         """Predict and offer rows that were taken in before. Nothing is counted, and their labels were applied then."""
-        given, result = self._checked(samples, origin, again=True)
-        seen = self.state.seen.meet(given.rows, given.contents)
-        given = given.keeping(~(seen.twice | seen.reused))
-        if len(given.rows):
-            known, batches = self.stream.has_samples(given.rows.keys), batches.take(given.numbers)
-            scores, candidates = self._predict(batches, given, known, result)
-            self._offer(batches, candidates, scores, ~(given.labelled | known))
+        checked, result = self._checked(samples, origin, again=True)
+        seen = self.state.seen.meet(checked.rows, checked.contents)
+        checked = checked.keeping(~(seen.twice | seen.reused))
+        if len(checked.rows):
+            known, batches = self.stream.has_samples(checked.rows.keys), batches.take(checked.numbers)
+            scores, candidates = self._predict(batches, checked, known, result)
+            self._offer(batches, candidates, scores, ~(checked.labelled | known))
             self._pass_on(
-                given, candidates, scores, self._lacks_features(given.rows), pa.nulls(len(known), pa.string())
+                checked, candidates, scores, self._lacks_features(checked.rows), pa.nulls(len(known), pa.string())
             )
-            self._pass_on_covered(given, candidates, scores)
+            self._pass_on_covered(checked, candidates, scores)
             self.state.offered += len(known)
         return result
 
@@ -178,14 +185,17 @@ class Scorer:
         *,
         live: bool = False,
     ) -> Scores:
-        """The model's view of some rows, which come first in its graph. Nothing is remembered.
+        """Return the model's view of some rows, which come first in its graph. Nothing is remembered.
 
         `labelled` are the same rows, with any labels that came with them. The ledger's stand for the `known` keys.
         """
         fitting = [
-            each
-            for each in self.state.recent
-            if all(own.shape[1] == rows.features.get(task, own).shape[1] for task, own in each.features.items())
+            segment
+            for segment in self.state.recent
+            if all(
+                features.shape[1] == rows.features.get(task, features).shape[1]
+                for task, features in segment.features.items()
+            )
         ]
         joined, edges = recent.with_neighbours(fitting, rows) if self.settings.context else (rows, Edges.none())
         labels = self.model.known_labels(joined) if len(joined) > len(rows) else np.full(len(rows), UNLABELLED)
@@ -203,23 +213,30 @@ class Scorer:
         return free_time(self.stream.labels, self.stream.chunks, rows, sources).touches
 
     def restore_recent(self, samples: Samples) -> None:
-        """For rows that were committed before a crash, which may have come before the recent rows were saved."""
-        given, _ = self._checked(samples, {}, again=True)
-        seen = self.state.seen.meet(given.rows, given.contents)
-        held = np.isin(given.rows.keys, np.concatenate([no_indices(), *(each.keys for each in self.state.recent)]))
-        self._remember_recent(given.rows.take(np.flatnonzero(seen.remembered & ~(seen.twice | seen.reused | held))))
+        """Put rows that were committed before a crash back among the recent rows, which are saved less often."""
+        checked, _ = self._checked(samples, {}, again=True)
+        seen = self.state.seen.meet(checked.rows, checked.contents)
+        is_recent = np.isin(
+            checked.rows.keys, np.concatenate([no_indices(), *(each.keys for each in self.state.recent)])
+        )
+        self._remember_recent(
+            checked.rows.take(np.flatnonzero(seen.remembered & ~(seen.twice | seen.reused | is_recent)))
+        )
 
     def take_shortlist(self) -> Shortlist:
+        """Return the shortlist so far, less candidates of an overruled width, and begin a new one."""
         shortlist, self.shortlist = self.shortlist, Shortlist()
-        fitting = [own for each in shortlist.candidates if len(own := each.of_widths(self.widths))]
+        fitting = list(filter(len, (part.of_widths(self.widths) for part in shortlist.candidates)))
         return replace(shortlist, candidates=Candidates.concat(fitting).split() if fitting else [])
 
     @property
     def _known_widths(self) -> Widths:
-        """Other shards may have met a task that this one has not."""
+        """The widths that any shard has met, as others may know a task that this one does not."""
         return Widths(self._final, self.stats.intake.widths | self.state.widths)
 
     def _meet_columns(self, samples: Samples) -> None:
+        """Store any column names and categories that these samples are the first to bring."""
+
         def meeting(known: StreamColumns) -> StreamColumns:
             return known.meeting(samples, self._known_widths)
 
@@ -237,6 +254,7 @@ class Scorer:
     def _checked(
         self, samples: Samples, origin: Mapping[str, pa.Array], *, again: bool = False
     ) -> tuple[_Input, BatchScores]:
+        """Return the rows that can be scored, and a result with the others' faults. `again`, nothing is counted."""
         samples, unfit = self.encoded(samples)
         faults, other_widths = validation.misfits(samples, self.widths, self._final)
         faults = [unfit.get(fault.row, fault) for fault in faults]
@@ -250,33 +268,37 @@ class Scorer:
         rows = Rows.of(samples)
         return _Input(samples, rows, validation.contents_of(rows), numbers, origin), BatchScores(faults, other_widths)
 
-    def _predict(self, batches: pa.Array, given: _Input, known: Mask, result: BatchScores) -> tuple[Scores, Candidates]:
-        edition = given.origin["edition"][given.numbers[-1]].as_py()
-        scores = self.scores(given.rows, given.samples, given.rows.keys[known], edition)
-        result.predictions = scores.table(self.stream.name, batches, given.samples, with_sets=self.takes_sets)
-        if given.samples["source"].null_count < len(given.samples):
-            result.evidence = evidence_of(scores, len(given.samples))
-        members = given.rows.members.items()
-        result.unpredicted = {task: given.numbers[own] for task, own in members if task not in scores.probabilities}
-        return scores, self._candidates(scores, given.samples, given.rows, given.contents)
+    def _predict(
+        self, batches: pa.Array, checked: _Input, known: Mask, result: BatchScores
+    ) -> tuple[Scores, Candidates]:
+        """Put the rows' predictions into `result`, and return their scores and the rows as candidates."""
+        edition = checked.origin["edition"][checked.numbers[-1]].as_py()
+        scores = self.scores(checked.rows, checked.samples, checked.rows.keys[known], edition)
+        result.predictions = scores.table(self.stream.name, batches, checked.samples, with_sets=self.takes_sets)
+        if checked.samples["source"].null_count < len(checked.samples):
+            result.evidence = evidence_of(scores, len(checked.samples))
+        members = checked.rows.members.items()
+        result.unpredicted = {task: checked.numbers[rows] for task, rows in members if task not in scores.probabilities}
+        return scores, self._candidates(scores, checked.samples, checked.rows, checked.contents)
 
     def _lacks_features(self, rows: Rows) -> Mask:
-        """The rows that may give a label or a request its features. Looking costs time, and mostly none can."""
+        """Return the rows that may give a label or a request its features. Mostly none can, which saves looking."""
         keys = {*self.stats.intake.widths, *self.state.widths}
         if self.stats.changes.awaits_features or len({key.task for key in keys}) < len(keys):
             return self.stream.has_samples(rows.keys)
         return np.zeros(len(rows), bool)
 
     def _under_another_extractor(self, rows: Rows) -> Mask:
-        found = np.zeros(len(rows), bool)
+        """Return the rows whose ids the shard has seen before, with another extractor's features."""
+        was_seen = np.zeros(len(rows), bool)
         for task, members in rows.members.items():
             for other in self.state.widths:
                 if other != task and other.task == task.task:
-                    found[members] |= self.state.seen.has(rows.keys[members], other.extractor)
-        return found
+                    was_seen[members] |= self.state.seen.has(rows.keys[members], other.extractor)
+        return was_seen
 
     def _candidates(self, scores: Scores, samples: Samples, rows: Rows, contents: Keys) -> Candidates:
-        """Every row, still without its context."""
+        """Return every row as a candidate, still without its context."""
         utility = np.zeros(len(scores.graph), np.float32)
         for task, probabilities in scores.probabilities.items():
             model, members = self.model.tasks[task], scores.graph.rows.members[task]
@@ -294,7 +316,10 @@ class Scorer:
         )
 
     def _offer(self, batches: pa.Array, candidates: Candidates, scores: Scores, free: Mask) -> None:
-        """All rows while they would fit the pool. Then a falling share, as in reservoir sampling."""
+        """Shortlist `free` rows for the pool: all while they would fit, then a falling share, as in reservoir sampling.
+
+        Half of that share is drawn at random, and half is the rows of most utility, where there is a model to tell.
+        """
         context_blocks = max(sum(map(is_from_neighbours, blocks)) for blocks in scores.blocks.values())
         row_bytes = candidates.nbytes / len(candidates) * (1 + context_blocks)
         self.state.room = min(self.settings.pool_rows, POOL_BYTES / row_bytes) / self.shards
@@ -316,7 +341,7 @@ class Scorer:
 
     def _pass_on(
         self,
-        given: _Input,
+        checked: _Input,
         candidates: Candidates,
         scores: Scores,
         wanted: Mask,
@@ -324,16 +349,22 @@ class Scorer:
         *,
         repeat: bool = False,
     ) -> None:
-        """The first label of a `repeat` takes back the credit that its sample earned."""
+        """Shortlist the `wanted` rows for their labels or features.
+
+        The first label of a `repeat` takes back the credit that its sample earned.
+        """
         if len(rows := np.flatnonzero(wanted)):
             taken = candidates.take(rows)
-            fields = taken.fields | {name: column.take(given.numbers[rows]) for name, column in given.origin.items()}
-            fields |= {"label": labels.take(rows), "unknown_classes": given.samples["unknown_classes"].take(rows)}
+            fields = taken.fields | {
+                name: column.take(checked.numbers[rows]) for name, column in checked.origin.items()
+            }
+            fields |= {"label": labels.take(rows), "unknown_classes": checked.samples["unknown_classes"].take(rows)}
             fields["repeat"] = pa.repeat(repeat, len(rows))
             self.shortlist.labelled.append(replace(taken, context=context_of(scores, rows), fields=fields))
 
-    def _pass_on_covered(self, given: _Input, candidates: Candidates, scores: Scores) -> None:
-        if len(rows := np.flatnonzero(self.covered(given.rows, given.samples["source"]))):
+    def _pass_on_covered(self, checked: _Input, candidates: Candidates, scores: Scores) -> None:
+        """Shortlist the rows that lie in time which has been asked about or labelled."""
+        if len(rows := np.flatnonzero(self.covered(checked.rows, checked.samples["source"]))):
             self.shortlist.covered.append(replace(candidates.take(rows), context=context_of(scores, rows)))
 
     def _keep(self, candidates: Candidates) -> None:
@@ -344,7 +375,10 @@ class Scorer:
             )
 
     def _remember(self, batches: pa.Array, new: _Input, forgotten: Mask) -> None:
-        """The ids of an old batch would push out those that come after them, which are about to come again too."""
+        """Count new rows, and remember their ids and features.
+
+        The ids of `forgotten` rows, from an old batch, would push out those that are about to come again too.
+        """
         reextracted, shortlist = self._under_another_extractor(new.rows), self.shortlist
         self.state.seen.add(new.rows, new.contents, ~forgotten)
         self.state.offered += len(new.rows)
@@ -366,10 +400,10 @@ class Scorer:
             self.state.recent = recent.remember(self.state.recent, rows, -(-self.settings.recent_rows // self.shards))
 
     def _forget_other_widths(self) -> None:
-        """A model may also fix another width than was this shard's commonest."""
+        """Drop the recent rows of overruled widths. A model may fix another than this shard's commonest."""
         widths = self.widths
         self.state.recent = [
             rows
             for rows in self.state.recent
-            if all(widths.get(task) == own.shape[1] for task, own in rows.features.items())
+            if all(widths.get(task) == features.shape[1] for task, features in rows.features.items())
         ]

@@ -39,17 +39,19 @@ class SeenIds:
     earlier: dict[TaskKey, list[KeySegment]] = field(default_factory=dict)
 
     def has(self, keys: Keys, extractor: str) -> Mask:
+        """Return which of these samples are among the latest of an extractor."""
         return look_up(_of_extractor(self.latest, extractor), seen_keys(keys, extractor))[0]
 
     def meet(self, rows: Rows, contents: Keys) -> Sightings:
+        """Return what is known of each row's id. Nothing is remembered until `add`."""
         keys, first_content = rows.keys.copy(), np.zeros(len(rows), np.int64)
         remembered, forgotten = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
         for task, members in rows.members.items():
-            own = keys[members] = seen_keys(rows.keys[members], task.extractor)
-            remembered[members], first_content[members] = look_up(_of_extractor(self.latest, task.extractor), own)
+            task_keys = keys[members] = seen_keys(rows.keys[members], task.extractor)
+            remembered[members], first_content[members] = look_up(_of_extractor(self.latest, task.extractor), task_keys)
             if earlier := _of_extractor(self.earlier, task.extractor):
-                found = look_up(earlier, own[~remembered[members] & (own % _SAMPLED == 0)])[0]
-                forgotten[members] = 2 * found.sum() > len(found)
+                are_sampled = look_up(earlier, task_keys[~remembered[members] & (task_keys % _SAMPLED == 0)])[0]
+                forgotten[members] = 2 * are_sampled.sum() > len(are_sampled)
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         first_content = np.where(remembered, first_content, contents[first[group]])
         reused = first_content.astype(np.int32) != contents.astype(np.int32)
@@ -60,12 +62,13 @@ class SeenIds:
         return Sightings(remembered, first[group] != np.arange(len(keys)), reused, forgotten & ~remembered)
 
     def add(self, rows: Rows, contents: Keys, wanted: Mask) -> None:
+        """Remember the `wanted` rows' ids. Of those that this pushes out, a sample is kept."""
         for task, members in rows.members.items():
-            own = members[wanted[members]]
-            segment = KeySegment.of(seen_keys(rows.keys[own], task.extractor), contents[own].astype(np.int32))
-            held = appended(self.latest.get(task, []), segment, KeySegment.merge, IDS_KEPT // 8)
-            self.latest[task] = newest(held, IDS_KEPT)
-            for old in held[: len(held) - len(self.latest[task])]:
+            added = members[wanted[members]]
+            segment = KeySegment.of(seen_keys(rows.keys[added], task.extractor), contents[added].astype(np.int32))
+            segments = appended(self.latest.get(task, []), segment, KeySegment.merge, IDS_KEPT // 8)
+            self.latest[task] = newest(segments, IDS_KEPT)
+            for old in segments[: len(segments) - len(self.latest[task])]:
                 kept = old.keys % _SAMPLED == 0
                 sample = KeySegment(old.keys[kept], old.values[kept])
                 earlier = appended(self.earlier.get(task, []), sample, KeySegment.merge, _SAMPLED_KEPT // 8)
@@ -77,5 +80,5 @@ class SeenIds:
 
 
 def _of_extractor(by_task: dict[TaskKey, list[KeySegment]], extractor: str) -> list[KeySegment]:
-    """An id is unique in its stream, whatever its task."""
-    return [segment for task, own in by_task.items() if task.extractor == extractor for segment in own]
+    """Return an extractor's segments of all tasks, since an id is unique in its stream whatever its task."""
+    return [segment for task, segments in by_task.items() if task.extractor == extractor for segment in segments]

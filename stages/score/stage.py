@@ -27,6 +27,8 @@ _LONGEST_SAVE_SECONDS = 60
 
 
 class ScoreStage:
+    """Holds a worker's closed batches until their shards commit, so that small batches share a transaction."""
+
     def __init__(self, shards: Shards, clock: Callable[[], float]) -> None:
         self.shards = shards
         self._clock = clock
@@ -53,7 +55,7 @@ class ScoreStage:
         return [shard] if size["rows"] >= _ROWS_A_COMMIT or size["bytes"] >= _BYTES_A_COMMIT else []
 
     def note(self, heartbeat: Heartbeat) -> list[Shard]:
-        """Returns the shards that are due a commit."""
+        """Note how far the topics have been read, and return the shards that are due a commit."""
         of_samples = heartbeat.sample_positions
         for shard in heartbeat.shards:
             # The reserved stream takes the records that were refused on either topic.
@@ -84,7 +86,7 @@ class ScoreStage:
             by_shard.pop(shard, None)
 
     def run(self, shard: Shard, act: Callable[[ShardWork], None]) -> None:
-        """One transaction."""
+        """Call `act` in a transaction of its own on a shard."""
         self._run(shard, act, self._passed(shard))
 
     def save(self, heartbeat: Heartbeat) -> None:
@@ -98,19 +100,20 @@ class ScoreStage:
         self._save(shard for shard in self.shards.held() if shard.stream == stream)
 
     def look(self, shard: Shard, act: Callable[[Scorer], _Result]) -> _Result:
-        """For scoring rows without taking them in."""
+        """Call `act` with a scorer whose work is not stored, to score rows without taking them in."""
         return self.shards.read(shard, lambda stream, stored: act(Scorer(stream, stored.state, shard.of)))
 
     def _run(self, shard: Shard, act: Callable[[ShardWork], None], positions: dict[Partition, int]) -> None:
         def transaction(stream: StreamView, stored: StoredShard) -> ShardOutput:
-            act(work := ShardWork(stream, stored, shard.of, self._clock()))
+            work = ShardWork(stream, stored, shard.of, self._clock())
+            act(work)
             stored.progress.pass_over(positions)
             return work.finish()
 
         self.shards.run(shard, transaction)
 
     def _passed(self, shard: Shard) -> dict[Partition, int]:
-        """The positions hold only once the batches that came before them are committed."""
+        """Return the offsets that a shard is done up to. It has none while batches from before them wait."""
         return {} if shard in self._waiting else self._positions.get(shard, {})
 
     def _save(self, shards: Iterable[Shard]) -> int:

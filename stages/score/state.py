@@ -48,7 +48,10 @@ class Shortlist:
 
 @dataclass
 class ShardState:
-    """`offered` counts rows since Decide's intake number `intake`."""
+    """Holds what a shard remembers between commits: ids, recent rows, widths and open events.
+
+    `offered` counts its rows since Decide last took in shortlists, which was that stream's intake number `intake`.
+    """
 
     seen: SeenIds = field(default_factory=SeenIds)
     recent: list[Rows] = field(default_factory=list)

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from ...schemas.elements import Batch, Outputs, Piece
 from ...schemas.identity import text_keys
 from ...schemas.records import DeadLetter
 from ...schemas.samples import Fault, Samples, concat, rows_by_task, widths
+from ...schemas.tasks import TaskKey
 from ..ports import ShardOutput, StoredShard, StreamView
 from .offset_ranges import OffsetRange, add_range, with_widths
 from .scorer import BatchScores, Scorer
@@ -32,6 +34,8 @@ _BACKLOG_IDS_KEPT = 1_000_000
 
 
 class ShardWork:
+    """Gathers one commit of a shard. Call any of its methods, and then `finish`."""
+
     def __init__(self, stream: StreamView, shard: StoredShard, shards: int, now: float) -> None:
         self.scorer = Scorer(stream, shard.state, shards)
         self.outputs = Outputs()
@@ -44,7 +48,7 @@ class ShardWork:
         self._has_served_backlog = False
 
     def take(self, batches: Sequence[Batch]) -> None:
-        """Records that are already committed are left out, so any batch may come again."""
+        """Score closed batches. Records that are already committed are left out, so any batch may come again."""
         groups = list(_together(self._claim(batches)))
         joined = [concat([piece.samples for piece in pieces]) for pieces in groups]
         for samples in joined:
@@ -97,9 +101,11 @@ class ShardWork:
         self._shard.owed_ranges = kept
 
     def end_silent_events(self, listening_since: float) -> None:
+        """Have `finish` end the events of sources that have been silent while the job has been listening."""
         self._listening_since = listening_since
 
     def finish(self) -> ShardOutput:
+        """Work out the events, and return all that the commit stores and sends."""
         self._follow_sources()
         self._shard.owed_ranges = with_widths(self._shard.owed_ranges, self.scorer.widths, self.scorer.model.tasks)
         self.scorer.shortlist.dead_letters = dict(Counter(letter["reason"] for letter in self.outputs.letters))
@@ -120,6 +126,7 @@ class ShardWork:
         return list(by_batch.values())
 
     def _score(self, pieces: Sequence[Piece], samples: Samples) -> list[DeadLetter]:
+        """Score rows for the first time, note those to read again, and return the dead letters."""
         if not len(samples):
             return []
         started = time.perf_counter()
@@ -127,9 +134,9 @@ class ShardWork:
         self.outputs.predictions.append(result.predictions)
         self._note_first(result, read_again=self._ids_in_backlog(pieces, samples))
         for task, rows in result.unpredicted.items():
-            self._owe(OffsetRange("unpredicted", task, self.scorer.widths[task], "", 0, 0, 0), pieces, rows)
+            self._owe("unpredicted", task, self.scorer.widths[task], pieces, rows)
         for (task, width), rows in result.other_widths.items():
-            self._owe(OffsetRange("other_width", task, width, "", 0, 0, 0), pieces, rows)
+            self._owe("other_width", task, width, pieces, rows)
         count = len({piece.batch for piece in pieces})
         self.scorer.shortlist.seconds += [(time.perf_counter() - started) / count] * count
         return _letters(pieces, result)
@@ -144,7 +151,7 @@ class ShardWork:
         return _letters(pieces, result)
 
     def _note_first(self, result: BatchScores, *, is_backlog: bool = False, read_again: pa.Array | None = None) -> None:
-        """Only a row's first prediction with a label counts, so a backfill makes no events.
+        """Count rows' first predictions, and keep them for the events. So a backfill makes none.
 
         The ids that will be `read_again` with a backlog make their events then.
         """
@@ -168,9 +175,8 @@ class ShardWork:
 
     def _ids_in_backlog(self, pieces: Sequence[Piece], samples: Samples) -> pa.Array | None:
         """Return the ids of rows that lie among those which waited for a model, as in a batch that closed late."""
-        if not (
-            ranges := [offset_range for offset_range in self._shard.owed_ranges if offset_range.kind == "unpredicted"]
-        ):
+        ranges = [owed for owed in self._shard.owed_ranges if owed.kind == "unpredicted"]
+        if not ranges:
             return None
         offsets, by_task = np.concatenate([piece.offsets for piece in pieces]), rows_by_task(samples)
         places = np.repeat(np.arange(len(pieces)), [len(piece.offsets) for piece in pieces])
@@ -183,7 +189,7 @@ class ShardWork:
         return pa.array(samples["id"].filter(is_inside), pa.string()) if is_inside.any() else None
 
     def _follow_sources(self) -> None:
-        """Once for all the commit's batches, since small ones would each cost as much."""
+        """Turn the commit's first predictions into events, all at once, since each small batch would cost as much."""
         state, name, settings = self._shard.state, self._stream.name, self._stream.settings
         tracker, records = state.tracker.add(self._first_predictions, name, settings, self._now)
         if self._has_served_backlog and not any(
@@ -203,6 +209,7 @@ class ShardWork:
             self.outputs.events += records
 
     def _origin(self, pieces: Sequence[Piece]) -> dict[str, pa.Array]:
+        """Return columns that say of each row which record it came from, when, and in which edition."""
         sizes, editions = [len(piece.samples) for piece in pieces], self._stream.rules.editions
         origin = {
             "partition": np.repeat([piece.partition.number for piece in pieces], sizes),
@@ -213,14 +220,26 @@ class ShardWork:
         }
         return {name: pa.array(each) for name, each in origin.items()}
 
-    def _owe(self, offset_range: OffsetRange, pieces: Sequence[Piece], rows: Indices) -> None:
+    def _owe(
+        self,
+        kind: Literal["unpredicted", "other_width"],
+        task: TaskKey,
+        width: int,
+        pieces: Sequence[Piece],
+        rows: Indices,
+    ) -> None:
+        """Note that the records of these rows must be read again. `rows` count through all the pieces."""
         starts = np.cumsum([0, *(len(piece.samples) for piece in pieces)])
-        for piece, start, own in zip(pieces, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False):
-            if len(offsets := piece.offsets[own - start]):
-                where = str(piece.partition), int(offsets.min()), int(offsets.max()) + 1
-                add_range(self._shard.owed_ranges, OffsetRange(*offset_range[:3], *where, len(offsets)))
+        rows_by_piece = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        for piece, start, piece_rows in zip(pieces, starts, rows_by_piece, strict=False):
+            offsets = piece.offsets[piece_rows - start]
+            if len(offsets):
+                first, end = int(offsets.min()), int(offsets.max()) + 1
+                owed = OffsetRange(kind, task, width, str(piece.partition), first, end, len(offsets))
+                add_range(self._shard.owed_ranges, owed)
 
     def _rows_in(self, piece: Piece, ranges: Sequence[OffsetRange]) -> Piece:
+        """Return the rows that these ranges, all of one kind, are for, if the shard has handled them before."""
         keys, width = text_keys(piece.samples["id"]), widths(self.scorer.encoded(piece.samples)[0])
         wanted, handled = np.zeros(len(keys), bool), self._shard.progress.has(piece.partition, piece.offsets)
         for task, rows in rows_by_task(piece.samples).items():
@@ -228,11 +247,9 @@ class ShardWork:
             handled[rows] |= self.scorer.state.seen.has(keys[rows], task.extractor)
             for offset_range in ranges:
                 inside = (piece.offsets[rows] >= offset_range.first) & (piece.offsets[rows] < offset_range.end)
-                wanted[rows] |= (
-                    inside & (offset_range.task == task) & (width[rows] == offset_range.width)
-                    if offset_range.task
-                    else inside
-                )
+                if offset_range.task:
+                    inside &= (offset_range.task == task) & (width[rows] == offset_range.width)
+                wanted[rows] |= inside
         if ranges[0].kind == "labelled":
             wanted &= self._stream.has_samples(keys) | self.scorer.covered(
                 Rows.places_of(piece.samples), piece.samples["source"]
@@ -251,7 +268,7 @@ def _by_batch(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
 
 
 def _together(batches: Iterable[list[Piece]]) -> Iterator[list[Piece]]:
-    """Small batches that wait side by side are scored as one, since each scoring costs as much as 500 rows.
+    """Yield the pieces to score as one. Small batches are joined, since each scoring costs as much as 500 rows.
 
     Labels are read as of their own batch, and the limit on links holds for one.
     """
@@ -271,15 +288,16 @@ def _together(batches: Iterable[list[Piece]]) -> Iterator[list[Piece]]:
 
 
 def _batches(pieces: Sequence[Piece]) -> pa.Array:
-    """Each row's."""
+    """Return the batch name of each row."""
     places = np.repeat(np.arange(len(pieces)), [len(piece.samples) for piece in pieces])
     return pa.array([piece.batch for piece in pieces], pa.string()).take(places)
 
 
 def _letters(pieces: Sequence[Piece], result: BatchScores) -> list[DeadLetter]:
+    """Return a dead letter for each of the result's faults."""
     starts = np.cumsum([0, *(len(piece.samples) for piece in pieces)]).tolist()
     by_piece: defaultdict[int, list[Fault]] = defaultdict(list)
     for fault in sorted(result.faults, key=lambda fault: fault.row):
         place = bisect_right(starts, fault.row) - 1
         by_piece[place].append(replace(fault, row=fault.row - starts[place]))
-    return [letter for place, own in by_piece.items() for letter in row_letters(pieces[place], own)]
+    return [letter for place, faults in by_piece.items() for letter in row_letters(pieces[place], faults)]

@@ -1,12 +1,14 @@
 """What versions say of the same rows, in today's classes."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ...labeling.history import held_out_label
+from ...labeling.history import Sample, held_out_label
+from ...labeling.kinds import TaskKind
+from ...labeling.targets import Target
 from ...learning.data.marks import PRESENT, UNKNOWN, Marks
 from ...learning.data.rows import Rows
 from ...learning.graph.graph import Graph
@@ -36,40 +38,43 @@ class Labelled(NamedTuple):
     marks: Marks
 
     def mistakes(self, said: Said) -> Mask:
-        """By row and class. A row that gets another's class is a mistake in both."""
+        """Return (rows, live classes): where a version is wrong. A row that gets another class is wrong in both."""
         return np.asarray((said.named != (self.marks == PRESENT)) & (self.marks != UNKNOWN))
 
 
 def said_by(work: StreamWork, model: Model, rows: Rows) -> dict[TaskKey, Said]:
-    scores, found = Scores(model, Graph.of(rows)), {}
+    """Return what a version says of the rows, for each task that it knows."""
+    scores, said = Scores(model, Graph.of(rows)), {}
     for task in scores.probabilities:
-        classes, own, probabilities = work.classes(task.task), model.tasks[task], scores.predicted(task)
-        today = [classes.exactly(name, model.edition) for name in own.classes]
+        classes, task_model, probabilities = work.classes(task.task), model.tasks[task], scores.predicted(task)
+        today = [classes.exactly(name, model.edition) for name in task_model.classes]
         regrouping = np.array([[each == live for live in classes.live] for each in today], np.float32)
-        decided = own.kind.decide(probabilities)
+        decided = task_model.kind.decide(probabilities)
         named = regrouping[decided] if decided.ndim == 1 else decided @ regrouping
-        found[task] = Said(named > 0, probabilities @ regrouping)
-    return found
+        said[task] = Said(named > 0, probabilities @ regrouping)
+    return said
 
 
 def todays_names(work: StreamWork, model: Model) -> dict[tuple[str, str], str]:
     """Return, by task and old name, the classes that have been renamed or merged since a version was fitted."""
     names = {}
-    for task, own in model.tasks.items():
+    for task, task_model in model.tasks.items():
         classes = work.classes(task.task)
-        for name in own.classes:
-            if (found := classes.exactly(name, model.edition)) is not None and classes.names([found]) != [name]:
-                [names[task.task, name]] = classes.names([found])
+        for name in task_model.classes:
+            if (class_id := classes.exactly(name, model.edition)) is not None and classes.names([class_id]) != [name]:
+                [names[task.task, name]] = classes.names([class_id])
     return names
 
 
 def recent_rows(work: StreamWork) -> Rows | None:
-    """The latest that the shards remember, or else the candidates that were drawn at random."""
+    """Return the latest rows that the shards remember, or else the candidates that were drawn at random."""
     widths, parts = work.widths, work.shards.recent_rows()
     if not parts and len(pool := work.candidates.pool):
         parts = [pool.all.rows.take(np.flatnonzero(pool.all.draws < pool.all.odds))]
-    parts = [each for each in parts if all(widths.get(task) == own.shape[1] for task, own in each.features.items())]
-    sizes = np.cumsum([len(each) for each in reversed(parts)])
+    parts = [
+        part for part in parts if all(widths.get(task) == features.shape[1] for task, features in part.features.items())
+    ]
+    sizes = np.cumsum([len(part) for part in reversed(parts)])
     if not (len(sizes) and sizes[-1]):
         return None
     rows = Rows.concat(parts[-1 - int(np.searchsorted(sizes, _RECENT_ROWS)) :])
@@ -77,25 +82,33 @@ def recent_rows(work: StreamWork) -> Rows | None:
 
 
 def labelled(work: StreamWork, keys: Collection[int], tasks: Sequence[TaskKey]) -> Iterator[Labelled]:
-    """Those of the samples that have a label, held out or not, and the features of these tasks."""
+    """Yield, for each of these tasks, the samples that have its features and a label, held out or not."""
     samples, widths = work.labels.find(keys).values(), work.widths
-    for task in (each for each in tasks if each in widths):
+    for task in tasks:
+        if task not in widths:
+            continue
         kind = work.kind(task.task)
-        targets = {
-            each.key: target
-            for each in samples
-            if each.task == task.task
-            and (target := kind.current(each.label.target if (held := held_out_label(each.history)) is None else held))
-            is not None
-        }
+        targets = _current_labels((sample for sample in samples if sample.task == task.task), kind)
         stored = work.labels.own_features(list(targets), task.extractor)
-        if own := {key: row for key, row in stored.items() if len(row) == widths[task]}:
-            _, marks = as_arrays([targets[key] for key in own], kind, kind.classes.live, multi_label=True)
-            rows = lone_rows(task, np.array(list(own), np.int64), np.stack(list(own.values())))
+        if features := {key: row for key, row in stored.items() if len(row) == widths[task]}:
+            _, marks = as_arrays([targets[key] for key in features], kind, kind.classes.live, multi_label=True)
+            rows = lone_rows(task, np.array(list(features), np.int64), np.stack(list(features.values())))
             yield Labelled(task, rows, np.asarray(marks))
 
 
+def _current_labels(samples: Iterable[Sample], kind: TaskKind) -> dict[int, Target]:
+    """Return, by key, the label in today's classes of each sample that has one, held out or not."""
+    targets = {}
+    for sample in samples:
+        held_out = held_out_label(sample.history)
+        target = kind.current(sample.label.target if held_out is None else held_out)
+        if target is not None:
+            targets[sample.key] = target
+    return targets
+
+
 def lone_rows(task: TaskKey, keys: Keys, features: Floats) -> Rows:
+    """Return (rows, width) features as rows with no ids, sources or times, which so have no neighbours."""
     none, times = np.full(len(keys), NO_KEY), np.full(len(keys), np.nan)
     members = {task: np.arange(len(keys))}
     return Rows(

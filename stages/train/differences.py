@@ -20,8 +20,10 @@ _LABELS_LOOKED_AT = 5_000
 
 
 class Comparison(NamedTuple):
-    """`changes` counts the samples by task and each version's label. Of the `labelled` ones that neither has learnt,
-    only the first or only the second is right on some.
+    """Holds how two versions differ on so many recent `samples`.
+
+    `changes` counts those by task and each version's label. Of the `labelled` samples that neither has learnt, only the
+    first is right on `first_right`, and only the second on `second_right`.
     """
 
     samples: int
@@ -34,7 +36,7 @@ class Comparison(NamedTuple):
 
     @property
     def second_share(self) -> tuple[float, float] | None:
-        """The 95% interval of the second's share of those."""
+        """The 95% interval of the second's share of the samples on which only one is right."""
         decided = self.first_right + self.second_right
         return wilson(self.second_right, decided) if decided else None
 
@@ -50,9 +52,10 @@ class Alone(NamedTuple):
 
 
 def alone(work: StreamWork, model: Model, task: TaskKey) -> Alone:
+    """Return how a version does on a task's rows without their neighbours, as an exported model sees them."""
     accuracy = agreement = estimate = None
-    for own in labelled(work, work.labels.held_out(), [task]):
-        accuracy = 1 - float(own.mistakes(said_by(work, model, own.rows)[task]).any(axis=1).mean())
+    for held_out in labelled(work, work.labels.held_out(), [task]):
+        accuracy = 1 - float(held_out.mistakes(said_by(work, model, held_out.rows)[task]).any(axis=1).mean())
     if (rows := recent_rows(work)) is not None and task in (together := said_by(work, model, rows)):
         single = said_by(work, model, lone_rows(task, rows.keys[rows.members[task]], rows.features[task]))
         agreement = float((single[task].named == together[task].named).all(axis=1).mean())
@@ -61,6 +64,7 @@ def alone(work: StreamWork, model: Model, task: TaskKey) -> Alone:
 
 
 def compare(work: StreamWork, first: int, second: int) -> Comparison:
+    """Compare two versions, given by number. Raises LabelsieveError if there is nothing to compare them on."""
     models = work.versions.get(first), work.versions.get(second)
     if (rows := recent_rows(work)) is None:
         raise LabelsieveError(f"the stream {work.name!r} holds no recent samples to compare them on")
@@ -89,8 +93,10 @@ def _mistakes_on_unlearnt(work: StreamWork, models: tuple[Model, Model], tasks: 
     """Return (2, samples): where each version is wrong, among the labelled samples that neither has learnt."""
     keys = [*work.labels.held_out(), *(key for key, _ in work.labels.annotators(_LABELS_LOOKED_AT))]
     wrong: list[Mask] = [np.empty((2, 0), bool)]
-    for own in labelled(work, keys, tasks):
-        learnt = np.concatenate([text_keys(each.tasks[own.task].trained_on.ids) for each in models])
-        both = np.stack([own.mistakes(said_by(work, each, own.rows)[own.task]).any(axis=1) for each in models])
-        wrong.append(both[:, ~np.isin(own.rows.keys, learnt)])
+    for samples in labelled(work, keys, tasks):
+        learnt = np.concatenate([text_keys(model.tasks[samples.task].trained_on.ids) for model in models])
+        both = np.stack(
+            [samples.mistakes(said_by(work, model, samples.rows)[samples.task]).any(axis=1) for model in models]
+        )
+        wrong.append(both[:, ~np.isin(samples.rows.keys, learnt)])
     return np.hstack(wrong)

@@ -44,14 +44,16 @@ def holdout_events(work: StreamWork, model: Model) -> dict[str, EventCounts]:
 def recordings_among(work: StreamWork, held_out: list[Labelled]) -> Iterator[HeldOutRecordings]:
     """Yield the tasks whose held-out samples are recordings."""
     for task, rows, _ in held_out:
-        found = work.labels.find(rows.keys.tolist())
-        samples, kind = [found[key] for key in rows.keys.tolist()], work.kind(task.task)
-        sources = pa.array([_recording(each.source, each.sample_id, each.time) for each in samples], pa.string())
-        times = np.array([each.time for each in samples], np.float64)
-        labels = pa.array([kind.current_text(held_out_label(each.history)) for each in samples], pa.string())
+        by_key = work.labels.find(rows.keys.tolist())
+        samples, kind = [by_key[key] for key in rows.keys.tolist()], work.kind(task.task)
+        sources = pa.array(
+            [_recording(sample.source, sample.sample_id, sample.time) for sample in samples], pa.string()
+        )
+        times = np.array([sample.time for sample in samples], np.float64)
+        labels = pa.array([kind.current_text(held_out_label(sample.history)) for sample in samples], pa.string())
         truth = LabelledRecordings.of(sources, times, window_seconds(task.extractor), labels, work.settings.event_gap)
         if truth:
-            ids = pa.array([each.sample_id for each in samples])
+            ids = pa.array([sample.sample_id for sample in samples])
             yield HeldOutRecordings(
                 task, replace(rows, ids=ids, sources=text_keys(sources), times=times), sources, truth
             )

@@ -27,31 +27,33 @@ from .comparing import lone_rows
 
 
 def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
-    """`state` is that of the last fit."""
+    """Return all that the next fit needs, given the `previous` version and the `state` that its fit left."""
     stats, widths = work.stats, work.widths
     state = _with_places(work, state)
     classes = {task: _task_classes(work.classes(task.task), work.settings.class_weights) for task in widths}
     # A task that is new to training, or whose width was overruled, needs its older labels too.
-    whole = any(state.widths.get(task) != width for task, width in widths.items() if classes[task].names)
+    needs_all_labels = any(state.widths.get(task) != width for task, width in widths.items() if classes[task].names)
     human, new = state.updated(
-        _changes(work, 0 if whole else state.revision), classes, widths, work.settings.training_rows
+        _changes(work, 0 if needs_all_labels else state.revision), classes, widths, work.settings.training_rows
     )
     audited = Audited({key: each.labels for key, each in stats.audits.items() if each.label is not None}, stats.labels)
     recent, seen, relearn = work.shards.recent_rows(), stats.intake.samples, stats.backlog.relearn
     families = {task: families_of(task.extractor, width) for task, width in widths.items()}
     left_out = {task: _copies_of_held_out(work, task, each) for task, each in human.items()}
     relearn |= any(
-        np.isin(left_out.get(task, []), own.trained_on.human.keys).any() for task, own in previous.tasks.items()
+        np.isin(left_out.get(task, []), task_model.trained_on.human.keys).any()
+        for task, task_model in previous.tasks.items()
     )
-    given = previous, state, human, new, recent, widths, classes, audited, seen, relearn
-    return FitInput(*given, work.settings, work.task_columns, families, left_out)
+    arguments = previous, state, human, new, recent, widths, classes, audited, seen, relearn
+    return FitInput(*arguments, work.settings, work.task_columns, families, left_out)
 
 
 def _copies_of_held_out(work: StreamWork, task: TaskKey, examples: TrainingSet) -> Keys:
+    """Return the keys of the examples that are held out in all but their ids, which a fit must leave out."""
     if not (work.stats.review.holdout_samples and len(examples)):
         return no_indices()
-    keys, sources, times = list(zip(*work.labels.places(), strict=True)) or ((), (), ())
-    places = find(np.array(keys, np.int64), examples.keys)
+    keys, sources, times = work.labelled_places()
+    places = find(keys, examples.keys)
     sources_by_row = text_keys(pa.array([*sources, None], pa.string()))[places]
     rows = lone_rows(task, examples.keys, examples.own)
     rows = replace(rows, ids=examples.ids, sources=sources_by_row, times=np.array([*times, None], np.float64)[places])
@@ -62,10 +64,10 @@ def _with_places(work: StreamWork, state: TrainState) -> TrainState:
     """Return the state with its rows' sources and times, which were not kept in it before format 4."""
     if all(examples.places is not None for examples in state.human.values()):
         return state
-    keys, sources, times = list(zip(*work.labels.places(), strict=True)) or ((), (), ())
+    keys, sources, times = work.labelled_places()
     # A row that has been erased since is not found, and gets the last place, which is unknown.
-    places, known = _places([*sources, None], [*times, None]), np.array(keys, np.int64)
-    human = {task: replace(each, places=places[find(known, each.keys)]) for task, each in state.human.items()}
+    places = _places([*sources, None], [*times, None])
+    human = {task: replace(each, places=places[find(keys, each.keys)]) for task, each in state.human.items()}
     return replace(state, human=human)
 
 
@@ -76,6 +78,7 @@ def _places(sources: Sequence[str | None], times: Sequence[float | None]) -> Dou
 
 
 def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses:
+    """Return a task's live classes as the maths numbers them, with the settings' class `weights`."""
     live = classes.live
     places: dict[int | None, int] = {each: number for number, each in enumerate(live)}
 
@@ -93,6 +96,7 @@ def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses
 
 
 def _changes(work: StreamWork, after: int) -> Iterator[tuple[TaskKey, TrainingSet]]:
+    """Yield, by task and a few at a time, the examples that have changed `after` a revision."""
     widths, origins = work.widths, {origin.name.lower(): origin for origin in Origin}
     # Such a row has no label here, which takes back any that it had.
     origins[HELD_OUT] = Origin.PUBLISHED
@@ -105,6 +109,6 @@ def _changes(work: StreamWork, after: int) -> Iterator[tuple[TaskKey, TrainingSe
                 blocks = {name: block for name, block in blocks.items() if name not in (PRIOR, BELIEF)}
             labels, marks = as_arrays(rows.targets, kind, live, multi_label=bool(kind.classes.table.multi_label))
             keys, seen_at = np.array(rows.keys, np.int64), np.array(rows.seen_at, np.int64)
-            given = np.array([origins[each] for each in rows.origins], np.int64)
+            origin_codes = np.array([origins[each] for each in rows.origins], np.int64)
             ids, places = pa.array(rows.ids, pa.string()), _places(rows.sources, rows.times)
-            yield rows.task, TrainingSet(ids, keys, labels, given, seen_at, blocks, marks, places)
+            yield rows.task, TrainingSet(ids, keys, labels, origin_codes, seen_at, blocks, marks, places)

@@ -36,18 +36,18 @@ _LABELS_COMPARED = 1_500
 
 
 def review(work: StreamWork, result: Fit, labels: int) -> tuple[Review, float | None]:
-    """The stream's review if this fit of so many `labels` is published, and the fit's accuracy on the holdout set."""
-    holdout, found = _HoldoutSet(work, list(result.model.tasks)), work.stats.review
+    """Return the stream's review if this fit of so many `labels` is published, and the fit's holdout accuracy."""
+    holdout, last_review = _HoldoutSet(work, list(result.model.tasks)), work.stats.review
     new, serving, worse = _on_holdout(work, result, holdout)
     worse = None if work.stats.backlog.must_serve else worse
     will_serve = serving if worse else new
-    is_fresh = found.gain and found.gain.after <= labels < _GROWTH * found.gain.after
+    is_fresh = last_review.gain and last_review.gain.after <= labels < _GROWTH * last_review.gain.after
     return Review(
         holdout_samples=len(holdout.keys),
         holdout_accuracy=will_serve.accuracy,
         holdout_events=will_serve.events.by_class if will_serve.events else {},
         kept_back=worse,
-        gain=found.gain if is_fresh else _gain(work, result.model, labels, holdout),
+        gain=last_review.gain if is_fresh else _gain(work, result.model, labels, holdout),
         suspect=_suspect(work, result),
     ), new.accuracy
 
@@ -126,41 +126,45 @@ def _was_learnt(serving: Model, held_out: Labelled, result: Fit) -> Mask:
 
 
 def _event_shortfalls(new: EventQuality | None, old: EventQuality | None) -> Iterator[str]:
-    """A short fault is a few samples, so a version may lose it and be as accurate."""
+    """Yield the ways in which the new version's events are worse by more than chance.
+
+    A short fault is a few samples, so a version may lose it and be as accurate.
+    """
     if not (new and old and new.by_class):
         return
-    ours, theirs = (EventCounts.total(each.by_class.values()) for each in (new, old))
+    now, before = (EventCounts.total(each.by_class.values()) for each in (new, old))
     if 2 * _chance_of_so_many(~new.is_found, ~old.is_found) < _CHANCE:
-        yield f"it misses {ours.missed:,} events of the holdout set, and the serving version {theirs.missed:,}"
-    if 2 * bdtr(theirs.false, ours.false + theirs.false, 0.5) < _CHANCE:
-        yield f"it gives {ours.false:,} false events on the holdout set, and the serving version {theirs.false:,}"
+        yield f"it misses {now.missed:,} events of the holdout set, and the serving version {before.missed:,}"
+    if 2 * bdtr(before.false, now.false + before.false, 0.5) < _CHANCE:
+        yield f"it gives {now.false:,} false events on the holdout set, and the serving version {before.false:,}"
 
 
 def _shortfalls(work: StreamWork, new: Mask, old: Mask, by_task: list[tuple[TaskKey, Mask, Mask]]) -> Iterator[str]:
-    """From the mistakes of both versions."""
+    """Yield the ways in which the new version is worse by more than chance, from both versions' mistakes."""
     if _chance_of_so_many(new, old) < _CHANCE:
         yield f"it gets {1 - new.mean():.1%} of the holdout set right, and the serving version {1 - old.mean():.1%}"
-    tests = sum(int((own | other).any(axis=0).sum()) for _, own, other in by_task)
-    for task, own, other in by_task:
-        chances, classes = _chance_of_so_many(own, other), work.classes(task.task)
-        if chances[worst := int(chances.argmin())] * max(tests, 1) < _CHANCE:
+    tests = sum(int((new_mistakes | old_mistakes).any(axis=0).sum()) for _, new_mistakes, old_mistakes in by_task)
+    for task, new_mistakes, old_mistakes in by_task:
+        chances, classes = _chance_of_so_many(new_mistakes, old_mistakes), work.classes(task.task)
+        worst = int(chances.argmin())
+        if chances[worst] * max(tests, 1) < _CHANCE:
+            name = classes.names(classes.live)[worst]
             yield (
-                f"it makes {own[:, worst].sum():,} mistakes about the class {classes.names(classes.live)[worst]!r}"
-                f" on the holdout set, and the serving version {other[:, worst].sum():,}"
+                f"it makes {new_mistakes[:, worst].sum():,} mistakes about the class {name!r}"
+                f" on the holdout set, and the serving version {old_mistakes[:, worst].sum():,}"
             )
 
 
 def _chance_of_so_many(new: Mask, old: Mask) -> Doubles:
-    """McNemar's exact test, one-sided, of each column."""
+    """Return each column's p-value for the new version making more mistakes: McNemar's exact test, one-sided."""
     return np.asarray(bdtr((old & ~new).sum(axis=0), (new != old).sum(axis=0), 0.5))
 
 
 def _gain(work: StreamWork, model: Model, labels: int, holdout: _HoldoutSet) -> Gain | None:
-    """Since the kept version that is nearest to half as many labels."""
+    """Return the gain in accuracy since the kept version that is nearest to half as many labels, if there is one."""
     versions = work.versions
-    earlier = {
-        count: n for n in versions.kept() if 0 < _FEWEST_GROWTH * (count := versions.note(n)["human_labels"]) <= labels
-    }
+    by_labels = {versions.note(number)["human_labels"]: number for number in versions.kept()}
+    earlier = {count: number for count, number in by_labels.items() if 0 < _FEWEST_GROWTH * count <= labels}
     if not earlier or (rows := recent_rows(work)) is None:
         return None
     before = min(earlier, key=lambda count: abs(math.log(2 * count / labels)))
@@ -176,11 +180,11 @@ def _gain(work: StreamWork, model: Model, labels: int, holdout: _HoldoutSet) -> 
     if not count:
         return None
     lead, outcomes = np.concatenate(leads), list(_outcomes(work, model, old, holdout))
-    found = Differences(
+    differences = Differences(
         count, len(lead), float(lead.mean()) if len(lead) else 0, len(outcomes), outcomes.count(1), outcomes.count(-1)
     )
     bought = work.stats.purchases.spent - versions.note(earlier[before])["labels_bought"]
-    return gain_of(found, before, labels, float(np.concatenate(doubts).mean()))._replace(bought=bought)
+    return gain_of(differences, before, labels, float(np.concatenate(doubts).mean()))._replace(bought=bought)
 
 
 def _probability_of(named: Mask, probabilities: Floats, model: TaskModel) -> Floats:
@@ -222,6 +226,7 @@ def _wins(samples: Labelled, new_said: Said | None, old_said: Said | None, old: 
 
 
 def _suspect(work: StreamWork, result: Fit) -> Suspect | None:
+    """Return an annotator whose labels contradict the others' on similar samples, where no votes can show that."""
     if not any(work.stats.requests.annotators) or work.settings.votes > 1:
         return None
     keys, names = list(zip(*work.labels.annotators(_LABELS_COMPARED), strict=True)) or ((), ())
@@ -229,12 +234,16 @@ def _suspect(work: StreamWork, result: Fit) -> Suspect | None:
     if len(people) < 2:
         return None
     for task, examples in result.state.human.items():
-        if task in result.model.tasks and examples.marks is None:
-            rows, own = find(examples.keys, np.array(keys, np.int64)), result.model.tasks[task]
-            scaled = own.encoder.own.apply(examples.own[rows[rows >= 0]])
-            found = contradiction(scaled, examples.labels[rows[rows >= 0]], numbers[rows >= 0]) if len(scaled) else None
-            if found and people[found.annotator]:
-                classes = work.classes(task.task)
-                given, expected = (None if n is None else classes.exactly(own.classes[n]) for n in found[1:3])
-                return Suspect(str(people[found.annotator]), task.task, given, expected)
+        if task not in result.model.tasks or examples.marks is not None:
+            continue
+        rows, task_model = find(examples.keys, np.array(keys, np.int64)), result.model.tasks[task]
+        is_example = rows >= 0
+        scaled = task_model.encoder.own.apply(examples.own[rows[is_example]])
+        if not len(scaled):
+            continue
+        finding = contradiction(scaled, examples.labels[rows[is_example]], numbers[is_example])
+        if finding and people[finding.annotator]:
+            classes = work.classes(task.task)
+            given, expected = (None if n is None else classes.exactly(task_model.classes[n]) for n in finding[1:3])
+            return Suspect(str(people[finding.annotator]), task.task, given, expected)
     return None

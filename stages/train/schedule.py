@@ -11,9 +11,10 @@ _UNFITTED_SHARE = 0.1
 def fit_is_due(
     stats: StreamStats, settings: StreamSettings, now: float, *, hurry: bool = False, more_coming: bool = True
 ) -> bool:
-    """While there may be `more_coming`, published labels wait until they double those of the last fit.
+    """Return whether enough labels are unfitted, or have waited long enough. In a `hurry`, one is enough.
 
-    A version for each batch of a large file would prune all those from before it.
+    While there may be `more_coming`, published labels wait until they double those of the last fit. A version for each
+    batch of a large file would prune all those from before it.
     """
     backlog = stats.backlog
     if backlog.urgent or backlog.since is None:

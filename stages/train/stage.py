@@ -57,7 +57,10 @@ class _Outcome:
 
 
 class TrainStage:
-    """In the `background`, one fit at a time runs on a thread of its own. `save_recent` is called before each."""
+    """Fits a worker's streams when they are due. `save_recent` is called with the stream before each fit.
+
+    In the `background`, one fit at a time runs on a thread of its own. Otherwise fits run in line.
+    """
 
     def __init__(self, streams: Streams, save_recent: Callable[[str], None], *, background: bool) -> None:
         self._streams = streams
@@ -74,6 +77,7 @@ class TrainStage:
         return bool(self._running)
 
     def on_heartbeat(self, heartbeat: Heartbeat) -> None:
+        """Publish the fits that have finished, and begin those that are due."""
         for stream, running in list(self._running.items()):
             if running.done():
                 # After an outage the fit is simply begun again.
@@ -87,34 +91,40 @@ class TrainStage:
         self._started |= first
 
     def fit_if_due(self, stream: str, *, hurry: bool = False, more_coming: bool = True) -> None:
+        """Begin a stream's fit if one is due. `fit_is_due` explains `hurry` and `more_coming`."""
         if hurry and self._streams.last_seen(stream) is None:
             self._streams.run(stream, lambda _: None)
-        if (
-            not (seen := self._streams.last_seen(stream))
-            or stream in self._running
-            or len(self._running) >= _MOST_QUEUED
-        ):
+        seen = self._streams.last_seen(stream)
+        if not seen or stream in self._running or len(self._running) >= _MOST_QUEUED:
             return
         (_, stats, settings), now = seen, self._streams.clock()
-        retry_at, _, failed = self._retries.get(stream, (0, 0, -1))
-        if stats.controls.pinned or (now < retry_at and not (hurry and stats.changes.revision != failed)):
+        if stats.controls.pinned or self._awaits_retry(stream, stats, now, hurry=hurry):
             return
-        if fit_is_due(
-            stats, settings, now, hurry=hurry or stats.training.fit_error is not None, more_coming=more_coming
-        ):
-            self._save_recent(stream)
-            start = self._streams.run(stream, _start)
-            if self._thread:
-                self._begun_at[stream] = now
-                self._running[stream] = self._thread.submit(self._fit, start)
-            else:
-                self._finish(self._fit(start))
+        has_failed = stats.training.fit_error is not None
+        if fit_is_due(stats, settings, now, hurry=hurry or has_failed, more_coming=more_coming):
+            self._begin(stream, now)
+
+    def _awaits_retry(self, stream: str, stats: StreamStats, now: float, *, hurry: bool) -> bool:
+        """Return whether it is too soon after a failure. In a `hurry`, new labels end the wait."""
+        retry_at, _, failed_revision = self._retries.get(stream, (0, 0, -1))
+        return now < retry_at and not (hurry and stats.changes.revision != failed_revision)
+
+    def _begin(self, stream: str, now: float) -> None:
+        self._save_recent(stream)
+        start = self._streams.run(stream, _start)
+        if self._thread:
+            self._begun_at[stream] = now
+            self._running[stream] = self._thread.submit(self._fit, start)
+        else:
+            self._finish(self._fit(start))
 
     def close(self) -> None:
         if self._thread:
             self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _fit(self, start: _Start) -> _Outcome:
+        """Fit and review a version, with no lock. Any error but an outage goes into the outcome."""
+
         def read(work: StreamWork) -> FitInput:
             return fit_input(replace(work, stats=start.stats.model_copy()), start.previous, start.state)
 
@@ -126,14 +136,15 @@ class TrainStage:
             result = fit(self._streams.read(start.stream, read))
             model = replace(result.model, version=start.number, edition=start.stats.controls.edition)
             result = replace(result, model=model)
-            found = self._streams.read(start.stream, judge)
+            reviewed = self._streams.read(start.stream, judge)
         except Outage:
             raise
         except Exception as error:
             return _Outcome(start, failure=error)
-        return _Outcome(start, result, time.perf_counter() - began, review=found)
+        return _Outcome(start, result, time.perf_counter() - began, review=reviewed)
 
     def _finish(self, outcome: _Outcome) -> None:
+        """Publish a fit, or log its failure and double the wait for the next try."""
         start, now = outcome.start, self._streams.clock()
         stands = self._streams.run(start.stream, partial(_finish, outcome=outcome))
         wait = self._retries.pop(start.stream, (0, 0, 0))[1]
@@ -156,7 +167,7 @@ def _start(work: StreamWork) -> _Start:
 
 
 def _weigh_votes_again(work: StreamWork) -> None:
-    """Split votes follow their annotators' agreement as it now stands."""
+    """Change the labels of split votes to follow their annotators' agreement as it now stands."""
     update = LabelUpdate(work, work.requests.of_several_votes(work.stats.requests.requested - _DISPUTES_WATCHED))
     for key, request in update.requests.items():
         history, annotators = update.samples[key].history, work.stats.requests.annotators
@@ -166,7 +177,7 @@ def _weigh_votes_again(work: StreamWork) -> None:
 
 
 def _finish(work: StreamWork, outcome: _Outcome) -> bool:
-    """Returns False for a fit that was overtaken by another, by a rollback or by a removal."""
+    """Publish a fit or record its failure. Return False if another fit, a rollback or a removal has overtaken it."""
     stats, start = work.stats, outcome.start
     if stats.controls.pinned or work.versions.last_number() >= start.number:
         return False

@@ -34,7 +34,10 @@ def publish(
     seconds: float,
     review: tuple[Review, float | None],
 ) -> None:
-    """For a fit of the stream as it stood at the `start`, with its review and its accuracy on the holdout set."""
+    """Store a fit as the next version, which serves unless its review keeps it back.
+
+    The fit is of the stream as it stood at the `start`. `review` comes with the fit's accuracy on the holdout set.
+    """
     stats, previous = work.stats, work.versions.newest()
     if stats.review.kept_back:
         _note_rival(work, previous)
@@ -71,7 +74,7 @@ def _prune(work: StreamWork, newest: int) -> None:
 
 
 def serve_again(work: StreamWork, number: int) -> None:
-    """Old weights under a new number, so that their predictions are the ones that stand."""
+    """Serve old weights under a new number, so that their predictions are the ones that stand."""
     model, old = replace(work.versions.get(number), version=work.versions.last_number() + 1), work.versions.note(number)
     note = old.copy()
     note["version"], note["parent"], note["created_at"] = model.version, work.stats.controls.serving, rfc3339(work.now)
@@ -89,6 +92,7 @@ def _add(work: StreamWork, note: VersionNote, model: Model) -> None:
 
 
 def _note(work: StreamWork, model: Model) -> VersionNote:
+    """Return the record that tells of a new version on its topic."""
     stats, accuracy = work.stats, accuracy_of(work.stats, work.settings.votes).overall
     offered = {task: set(work.classes(task.task).names(work.classes(task.task).offered)) for task in model.tasks}
     fixed = {task: classes.names(classes.fixed) for task in model.tasks if (classes := work.classes(task.task)).fixed}
@@ -102,8 +106,8 @@ def _note(work: StreamWork, model: Model) -> VersionNote:
         labels_bought=stats.purchases.spent,
         samples_seen=stats.intake.samples,
         classes={
-            task.task: fixed.get(task) or [n for n in own.classes if n in offered[task]]
-            for task, own in model.tasks.items()
+            task.task: fixed.get(task) or [n for n in task_model.classes if n in offered[task]]
+            for task, task_model in model.tasks.items()
         },
         audit_accuracy=accuracy.estimate if accuracy else None,
         audit_answers=accuracy.answers if accuracy else 0,
@@ -111,22 +115,26 @@ def _note(work: StreamWork, model: Model) -> VersionNote:
 
 
 def _note_rival(work: StreamWork, rival: Model) -> None:
-    """What a version that was kept back says of the audits that have been answered since it was fitted."""
+    """Record what a version that was kept back says of the audits that have been answered since it was fitted."""
     audits = dict(work.stats.audits)
-    for own in labelled(work, [key for key, each in audits.items() if each.rival is None], list(rival.tasks)):
-        if said := said_by(work, rival, own.rows).get(own.task):
-            live = np.array(work.classes(own.task.task).live)
-            for row in np.flatnonzero(~np.isin(own.rows.keys, text_keys(rival.tasks[own.task].trained_on.ids))):
-                key = int(own.rows.keys[row])
+    for samples in labelled(work, [key for key, audit in audits.items() if audit.rival is None], list(rival.tasks)):
+        if said := said_by(work, rival, samples.rows).get(samples.task):
+            live = np.array(work.classes(samples.task.task).live)
+            for row in np.flatnonzero(~np.isin(samples.rows.keys, text_keys(rival.tasks[samples.task].trained_on.ids))):
+                key = int(samples.rows.keys[row])
                 audits[key] = audits[key]._replace(rival=tuple(live[said.named[row]].tolist()))
     work.stats.audits = audits
 
 
 def _note_audits(work: StreamWork, result: Fit, labels: int) -> None:
+    """Give the audits the fit's held-out predictions, as the rival's if it is kept back.
+
+    An audit that the serving fit could not judge without having learnt it is dropped.
+    """
     audits, model = dict(work.stats.audits), result.model
     for key in result.audits.keys() & audits.keys():
-        if found := result.audits[key]:
-            task, numbers = found
+        if judged := result.audits[key]:
+            task, numbers = judged
             ids = (work.classes(task.task).exactly(model.tasks[task].classes[n], model.edition) for n in numbers)
             predicted = tuple(each for each in ids if each is not None)
             as_served = audits[key]._replace(predicted=predicted, version=model.version, labels=labels, rival=None)
@@ -137,12 +145,13 @@ def _note_audits(work: StreamWork, result: Fit, labels: int) -> None:
 
 
 def _class_growth(work: StreamWork, model: Model) -> dict[str, dict[ClassId, ClassGrowth]]:
-    growth = {task: dict(own) for task, own in work.stats.training.class_growth.items()}
+    """Return, by task and class, the version that first knew it and the one at which its labels last tripled."""
+    growth = {task: dict(by_class) for task, by_class in work.stats.training.class_growth.items()}
     # A stream of format 3 has versions and no record of this, so its classes count as always known.
     version = model.version if growth or not work.stats.training.model_version else 0
-    for task, own in model.tasks.items():
+    for task, task_model in model.tasks.items():
         known = growth.setdefault(task.task, {})
-        for name, labels in zip(own.classes, own.label_counts.tolist(), strict=True):
+        for name, labels in zip(task_model.classes, task_model.label_counts.tolist(), strict=True):
             if (class_id := work.classes(task.task).exactly(name, model.edition)) is not None:
                 before = known.setdefault(class_id, ClassGrowth(version, version, labels))
                 if labels >= OUTDATED * max(before.labels, 1) and before.labels < _WELL_KNOWN:
