@@ -39,7 +39,7 @@ _LISTED = ~streams.c.removed
 
 
 class StreamRow(NamedTuple):
-    """`job` has the settings that the job last ran with, and `settings` this stream's."""
+    """Holds a stream as the ledger has it. `job` has the settings that the job last ran with."""
 
     name: str
     updated_at: float
@@ -48,13 +48,17 @@ class StreamRow(NamedTuple):
     stats: StreamStats
 
     def serving_version(self) -> int:
+        """Return the number of the version that serves. Raises NoModelYet."""
         if not self.stats.controls.serving:
             raise NoModelYet(f"the stream {self.name!r} has no model yet; it needs labels of two classes")
         return self.stats.controls.serving
 
 
 class Ledger:
-    """Only the job passes `create`, which also migrates. For anything else a missing or older ledger is a mistake."""
+    """Opens a job's ledger. Use it as a context manager.
+
+    Only the job passes `create`, which also migrates. For anything else a missing or older ledger is a mistake.
+    """
 
     def __init__(
         self, settings: Settings, *, create: bool = False, migrate: bool = False, in_memory: bool = False
@@ -77,7 +81,7 @@ class Ledger:
         self.database.close()
 
     def register(self, stream: str, shard_count: int = 1, samples: int = 0, *, force: bool = False) -> bool:
-        """Make sure that a stream exists, unless there are too many. It has offered this many `samples`.
+        """Add a stream that has offered so many `samples`, unless there are too many. Return whether it is there.
 
         It starts at the job's lowest committed offsets. Decode calls this before it lets any heartbeat pass the
         stream's first record, so that record is above them.
@@ -107,6 +111,7 @@ class Ledger:
             return True
 
     def _has_room(self, connection: Connection, stream: str, samples: int, count: int) -> bool:
+        """Return whether a stream may join `count` others. Strays do not keep out one that is clearly meant."""
         most = self.settings.max_streams
         if count < most:
             return True
@@ -120,15 +125,16 @@ class Ledger:
         return real < most
 
     def stream_names(self) -> list[str]:
-        """With the reserved stream."""
+        """Return the names of the streams that are not removed, with the reserved one."""
         with self.database.reading() as connection:
             return list(connection.scalars(sql.select(streams.c.name).where(_LISTED).order_by(streams.c.name)))
 
     def named_streams(self) -> list[str]:
+        """Return the same without the reserved stream."""
         return [name for name in self.stream_names() if name != NO_STREAM]
 
     def streams(self) -> list[StreamRow]:
-        """With the reserved stream, which comes first."""
+        """Return the streams that are not removed. The reserved one comes first."""
         with self.database.reading() as connection:
             rows = connection.execute(
                 sql.select(streams.c.name, streams.c.updated_at, streams.c.settings, streams.c.stats).where(_LISTED)
@@ -140,10 +146,11 @@ class Ledger:
         ]
 
     def layout(self) -> dict[str, list[tuple[Shard, int]]]:
-        """Each stream's shards in order, with their slots. Removed streams are among them."""
+        """Return each stream's shards in order, with their slots. Removed streams are among them."""
         with self.database.reading() as connection:
             # It is asked for at every heartbeat, and seldom changes.
-            if self._layout[0] != (digest := sharding.layout_digest(connection)):
+            digest = sharding.layout_digest(connection)
+            if self._layout[0] != digest:
                 self._layout = digest, sharding.layout(connection)
             return self._layout[1]
 
@@ -156,11 +163,12 @@ class Ledger:
             sharding.reshard(connection, stream, count, linked=linked)
 
     def owed_ranges(self) -> list[tuple[str, OffsetRange]]:
+        """Return all that shards have yet to read again, each range after its stream."""
         with self.database.reading() as connection:
             return sharding.owed_ranges(connection)
 
     def choose_stream(self, stream: str | None) -> str:
-        """The named stream, or the only one."""
+        """Return the name given, or that of the only stream. Raises if it is unknown or there are several."""
         names = self.named_streams()
         if stream in names or (stream is None and len(names) == 1):
             return stream or names[0]
@@ -170,23 +178,23 @@ class Ledger:
         raise LabelsieveError(f"{problem}; the job has {', '.join(map(repr, names))}")
 
     def stream(self, stream: str | None) -> StreamRow:
-        """The named stream, or the only one."""
+        """Return the named stream, or the only one."""
         name = self.choose_stream(stream)
         return next(row for row in self.streams() if row.name == name)
 
     def has_met(self, wanted: Sequence[Partition]) -> bool:
-        """Whether the job has ever read any of these partitions."""
+        """Return whether the job has ever read any of these partitions."""
         query = sql.select(partitions.c.name).where(partitions.c.name.in_([str(each) for each in wanted]))
         with self.database.reading() as connection:
             return connection.scalar(query.limit(1)) is not None
 
     def reads(self, wanted: Sequence[Partition]) -> bool:
-        """Whether these may be the job's partitions: it has read them, or none at all yet."""
+        """Return whether these may be the job's partitions: it has read them, or none at all yet."""
         with self.database.reading() as connection:
             return connection.scalar(sql.select(partitions.c.name).limit(1)) is None or self.has_met(wanted)
 
     def read_until(self, wanted: Sequence[Partition]) -> float:
-        """The last time at which the job reported having read all of these partitions to their ends."""
+        """Return the last time at which the job reported having read all of these partitions to their ends."""
         query = sql.select(partitions.c.read_at, partitions.c.lag).where(partitions.c.name.in_(list(map(str, wanted))))
         with self.database.reading() as connection:
             return min((0 if lag else at for at, lag in connection.execute(query)), default=0)
@@ -202,12 +210,13 @@ class Ledger:
                 connection.execute(self.database.insert(partitions).on_conflict_do_nothing(), row)
 
     def committed_offsets(self, wanted: Sequence[Partition]) -> dict[Partition, int]:
-        """The offset in each partition below which every stream has committed everything."""
+        """Return the offset in each partition below which every stream has committed everything."""
         with self.database.reading() as connection:
             offsets = committed_offsets(connection)
         return {each: offsets.get(str(each), 0) for each in wanted}
 
     def note_lag(self, lag: Mapping[Partition, int], now: float) -> None:
+        """Record each partition's unread records, which also shows that the job is running."""
         with self.database.writing() as connection:
             for each, behind in lag.items():
                 connection.execute(
@@ -224,7 +233,7 @@ class Ledger:
             )
 
     def lag(self) -> tuple[dict[Partition, int], float | None]:
-        """Unread records by partition, and when the job last reported them."""
+        """Return the unread records by partition, and when the job last reported them."""
         with self.database.reading() as connection:
             rows = connection.execute(sql.select(partitions).order_by(partitions.c.read_at)).all()
         # A topic that was made anew replaces its namesake.
@@ -239,7 +248,7 @@ class Ledger:
         return oldest
 
     def open_requests(self, stream: str | None = None) -> Iterator[LabelRequest]:
-        """With the classes as they are now."""
+        """Yield the open requests of one stream or of all, with the classes as they are now."""
         from .queries.requests import open_requests
 
         for row in self.streams():
@@ -248,7 +257,7 @@ class Ledger:
                     yield from open_requests(connection, row.name, row.stats, row.settings)
 
     def versions(self, stream: str, newest: int | None = None) -> list[tuple[VersionNote, bool]]:
-        """Each version, or the `newest` few, oldest first, and whether its weights are still kept."""
+        """Return each version, or the `newest` few, oldest first, and whether its weights are still kept."""
         with self.database.reading() as connection:
             return notes_of(connection, stream, newest)
 
@@ -261,7 +270,7 @@ class Ledger:
             return weights_of(connection, stream, version)
 
     def columns(self, row: StreamRow) -> dict[TaskKey, "TaskColumns"]:
-        """Of the stream's tasks that have named features."""
+        """Return the columns of the stream's tasks that have named features."""
         from ..learning.data.validation import commonest_widths
         from .stores.columns import SqlColumns
 
@@ -270,6 +279,7 @@ class Ledger:
             return SqlColumns(self.database, connection, row.name).read().at(widths)
 
     def model(self, stream: str, version: int) -> "Model":
+        """Return a version with the columns and the recipe that it needs to predict outside the job."""
         from ..learning.data.storage import unpack
         from ..learning.models.model import Model
 
@@ -280,6 +290,6 @@ class Ledger:
 
 
 def stored_settings(settings: Settings, stream: str) -> str:
-    """The job's settings and one stream's overrides, as JSON. Addresses and secrets stay out of the ledger."""
-    own = {name: values for name, values in settings.streams.items() if name == stream}
-    return to_json(settings.model_dump(mode="json", exclude=_NOT_STORED) | {"streams": own}).decode()
+    """Return the job's settings and one stream's overrides as JSON, without addresses and secrets."""
+    overrides = {name: values for name, values in settings.streams.items() if name == stream}
+    return to_json(settings.model_dump(mode="json", exclude=_NOT_STORED) | {"streams": overrides}).decode()

@@ -17,9 +17,11 @@ _EXPORTED = "model.npz"
 def load_model(
     source: str | os.PathLike[str] | Settings | None = None, *, stream: str | None = None, version: int | None = None
 ) -> Predictor:
-    """`source` is an exported file or folder, a job's home folder, or a job's settings (by default, the commands').
+    """Return a `Predictor` for an exported model, or for one in a job's ledger.
 
-    From a job comes the version that `stream` is serving, unless `version` names another.
+    `source` is an exported file or folder, a job's home folder, or a job's settings (by default, the commands'). From a
+    job comes the version that `stream` is serving, unless `version` names another. A job that has one stream needs no
+    `stream`.
     """
     if source is None or isinstance(source, Settings):
         return _from_ledger(source or load_settings(), stream, version)

@@ -33,9 +33,9 @@ from .publisher import Publisher
 
 
 class Sent(NamedTuple):
-    """One batch. `faults` says where each bad row stands and what is wrong; `labels` counts those in the file.
+    """Tells of one batch that was sent. `faults` says where each bad row stands and what is wrong with it.
 
-    `names` are the columns that it gives to tasks which had none.
+    `labels` counts those in the file, and `names` are the columns that it gives to tasks which had none.
     """
 
     rows: int
@@ -71,10 +71,10 @@ class _Batch(NamedTuple):
         return list(self.table.select([PLACE, FAULT, ORIGINAL]).filter(self.table[FAULT].is_valid()).to_pylist())
 
     def described(self, faults: list[Fault]) -> list[str]:
-        """With the unreadable rows, in the file's order."""
-        found = [(self.readable[PLACE][each.row].as_py(), each.detail) for each in faults]
-        found += [(row[PLACE], row[FAULT]) for row in self.unreadable]
-        return [f"{place}: {detail}" for place, detail in sorted(found, key=lambda each: int(each[0].split()[-1]))]
+        """Return a line for each of the faults and each unreadable row, in the file's order."""
+        problems = [(self.readable[PLACE][each.row].as_py(), each.detail) for each in faults]
+        problems += [(row[PLACE], row[FAULT]) for row in self.unreadable]
+        return [f"{place}: {detail}" for place, detail in sorted(problems, key=lambda each: int(each[0].split()[-1]))]
 
 
 def publish_file(
@@ -90,8 +90,10 @@ def publish_file(
     tasks: Tasks,
     take_labels: Callable[[pa.Table], None] | None = None,
 ) -> Iterator[Sent]:
-    """`extractor` replaces the file's own. With `take_labels`, a batch's sound rows go to it, and only then to the
-    job, without their labels.
+    """Send a file's samples in named batches, and yield a `Sent` for each.
+
+    `extractor` replaces the file's own, and `split` keeps only the rows of that split. With `take_labels`, a batch's
+    sound rows go to it, and only then to the job, without their labels.
     """
     columns = replace(columns, known=known_of(tasks.columns, tasks.widths, extractor), uses_labels=with_labels)
     tables = with_extractor(read_rows(path, columns), extractor)
@@ -100,21 +102,24 @@ def publish_file(
     # Many small batches are checked and sent at once, since each check and each sending has a fixed cost.
     for run in runs_of_batches(_of_split(tables, split, path) if split else tables, batch_size):
         messages, sent = [], []
-        for batch, own in zip(_checked(run, settings, with_labels), names, strict=False):
+        for batch, batch_name in zip(_checked(run, settings, with_labels), names, strict=False):
             misfits, adopted = _misfits(batch.samples, batch.faults, tasks)
             if misfits and len(misfits) == len(batch.samples) and misfits[0].reason == MISSING_COLUMN:
                 raise LabelsieveError(f"{path}: {misfits[0].detail}")
             if take_labels:
                 take_labels(batch.readable.filter(sound_rows(len(batch.readable), [*batch.faults, *misfits])))
                 [batch] = _checked([batch.table], settings, with_labels=False)
-            messages += publisher.messages(batch.samples, batch.faults, own, partial(as_given, batch.readable, {}))
-            messages += publisher.raw_messages([_original(row[ORIGINAL]) for row in batch.unreadable], own)
+            messages += publisher.messages(
+                batch.samples, batch.faults, batch_name, partial(as_given, batch.readable, {})
+            )
+            messages += publisher.raw_messages([_original(row[ORIGINAL]) for row in batch.unreadable], batch_name)
             sent.append(Sent(len(batch.table), batch.labels, batch.described([*batch.faults, *misfits]), adopted))
         publisher.send(messages)
         yield from sent
 
 
 def _checked(run: list[pa.Table], settings: StreamSettings, with_labels: bool) -> Iterator[_Batch]:
+    """Check the tables of several batches at once, and yield each as a batch."""
     readable = pa.concat_tables(run)
     if readable[FAULT].null_count < len(readable):
         readable = readable.filter(readable[FAULT].is_null())
@@ -127,32 +132,36 @@ def _checked(run: list[pa.Table], settings: StreamSettings, with_labels: bool) -
     by_row = {each.row: each for each in faults}
     for table in run:
         rows = table[FAULT].null_count
-        own = [replace(by_row[start + row], row=row) for row in range(rows) if start + row in by_row] if faults else []
-        yield _Batch(table, readable.slice(start, rows), samples.slice(start, rows), own)
+        in_batch = [row for row in range(rows) if start + row in by_row] if faults else []
+        batch_faults = [replace(by_row[start + row], row=row) for row in in_batch]
+        yield _Batch(table, readable.slice(start, rows), samples.slice(start, rows), batch_faults)
         start += rows
 
 
 def check_file_labels(path: Path, columns: Columns, settings: StreamSettings) -> bool:
-    """Read a file through before any is sent, since junk labels would be hard to take back. False if it has none."""
-    found = False
+    """Raise if a file's labels are no classes, and return whether it has any.
+
+    The file is read through before any of it is sent, since junk labels would be hard to take back.
+    """
+    has_labels = False
 
     def labels() -> Iterator[tuple[str, str | None]]:
-        nonlocal found
+        nonlocal has_labels
         for table in read_rows(path, columns):
             if "label" not in table.column_names:
                 continue
-            found |= table["label"].null_count < len(table)
+            has_labels |= table["label"].null_count < len(table)
             yield from zip(*_tasks_and_labels(table), strict=True)
 
     try:
         check_labels(labels(), settings)
     except LabelsieveError as error:
         raise LabelsieveError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
-    return found
+    return has_labels
 
 
 def known_tasks(settings: Settings, stream: str, publisher: Publisher) -> Tasks:
-    """As far as the settings tell, and the ledger if it is within reach and belongs to these topics."""
+    """Return what the settings tell of a stream's tasks, and the ledger if it is in reach and has these topics."""
     fixed = settings.for_stream(stream).fixed_widths
     with suppress(LabelsieveError), Ledger(settings) as ledger:
         if ledger.has_met(publisher.partitions()):
@@ -171,7 +180,7 @@ def _tasks_and_labels(table: pa.Table) -> tuple[list[str], list[str | None]]:
 
 
 def _misfits(samples: Samples, faults: list[Fault], tasks: Tasks) -> tuple[list[Fault], dict[TaskKey, list[str]]]:
-    """What the job will make of sound rows: those that it refuses, and the names that it takes."""
+    """Return what the job will make of sound rows: those that it refuses, and the column names that it takes."""
     if not tasks.widths or not len(samples):
         return [], {}
     sound = sound_rows(len(samples), faults)
@@ -180,7 +189,7 @@ def _misfits(samples: Samples, faults: list[Fault], tasks: Tasks) -> tuple[list[
     vectors, unfit = columns.encoded(samples, widths)
     rows = np.flatnonzero(sound).tolist()
     refused = (unfit.get(each.row, each) for each in wrong_widths(vectors, tasks.final))
-    names = {task: own.names for task, own in columns.at(tasks.widths).items() if task not in tasks.columns}
+    names = {task: adopted.names for task, adopted in columns.at(tasks.widths).items() if task not in tasks.columns}
     return sorted((replace(each, row=rows[each.row]) for each in refused), key=lambda each: each.row), names
 
 

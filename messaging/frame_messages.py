@@ -35,7 +35,7 @@ def frame_message(fields: dict[str, Any], image: Any, most_bytes: int) -> bytes:
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
-    """An upright 8-bit picture is converted plainly, as the ids in ledgers have it."""
+    """Return a picture upright and in RGB. One that is upright and 8-bit is converted plainly, so its id stays."""
     return upright_rgb(image) if is_deep(image) or orientation_of(image) != 1 else image.convert("RGB")
 
 

@@ -11,24 +11,27 @@ from .topics.interface import Reader, Topics
 
 
 def find_gaps(topics: Topics, ledger: Ledger, positions: Mapping[Partition, int]) -> list[Gap]:
-    """What a reader that goes on from `positions` would miss."""
+    """Return what a reader that goes on from `positions` would miss."""
     wanted = list(positions)
     # Asked in this order, a job that commits meanwhile cannot look like a truncation.
     handled = handled_ends(ledger, wanted)
     epoch_ends = topics.epoch_ends(stored_epochs(ledger, wanted))
     ends, starts = topics.ends(wanted), topics.starts(wanted)
     gaps = []
-    for each, position in positions.items():
-        intact, read = min(ends[each], epoch_ends.get(each, ends[each])), max(position, handled[each])
+    for partition, position in positions.items():
+        intact, read = (
+            min(ends[partition], epoch_ends.get(partition, ends[partition])),
+            max(position, handled[partition]),
+        )
         if intact < read:
-            gaps.append(Gap(each, intact, read, truncated=True))
-        if min(position, intact) < starts[each]:
-            gaps.append(Gap(each, min(position, intact), starts[each]))
+            gaps.append(Gap(partition, intact, read, truncated=True))
+        if min(position, intact) < starts[partition]:
+            gaps.append(Gap(partition, min(position, intact), starts[partition]))
     return gaps
 
 
 class GapCheck:
-    """Raises RetentionGap or LogTruncated, with the offsets and the way on.
+    """Checks a reader for gaps, and raises RetentionGap or LogTruncated with the offsets and the way on.
 
     A truncated log may have grown back by the time that the job looks. Only the leader epoch shows that, so each
     new epoch is stored before any of its records is passed on.
@@ -40,7 +43,7 @@ class GapCheck:
         self._epochs: dict[Partition, int] = {}
 
     def check(self, positions: Mapping[Partition, int]) -> None:
-        """For partitions that are about to be read from `positions`."""
+        """Raise if partitions that are about to be read from `positions` have a gap."""
         if not (gaps := find_gaps(self._topics, self._ledger, positions)):
             return
         others = len({gap.partition for gap in gaps if gap.truncated == gaps[0].truncated}) - 1
@@ -55,7 +58,7 @@ class GapCheck:
         )
 
     def poll(self, reader: Reader, timeout: float) -> list[Record]:
-        """`reader.poll`, checked. If it raises, the reader is where it was."""
+        """Poll a reader, and check any partition that is in a new epoch. If it raises, the reader is where it was."""
         before = reader.positions()
         records = reader.poll(timeout)
         if new := {each: epoch for each, epoch in reader.epochs().items() if epoch != self._epochs.get(each)}:

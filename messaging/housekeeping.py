@@ -18,6 +18,8 @@ _RETRY_SECONDS = 60
 
 
 class Housekeeping:
+    """Does a round every few seconds, on the worker that has the reserved stream."""
+
     def __init__(self, topics: Topics, ledger: Ledger) -> None:
         self._topics = topics
         self._ledger = ledger
@@ -33,7 +35,7 @@ class Housekeeping:
             self._round_at = heartbeat.now
 
     def _finish_erasures(self, now: float) -> None:
-        """Also those that a command finished while this job ran, and may have been sending a request."""
+        """Finish the erasures that are new to this job. It may have been sending a request when a command did so."""
         if now >= self._retry_at and (new := erasure_ids(self._ledger).keys() - self._finished):
             try:
                 finish_erasures(self._ledger, self._topics, new)
@@ -43,6 +45,7 @@ class Housekeeping:
                 self._retry_at = now + _RETRY_SECONDS
 
     def _trim(self) -> None:
+        """Apply retention to the local topics, but keep what is uncommitted, to be read again, or still open."""
         ledger, topics = self._ledger, self._topics
         kept = ledger.committed_offsets(topics.partitions(*INPUT_TOPICS))
         kept |= known_offsets(ledger, topics.partitions(*RECOVERED_TOPICS))

@@ -18,7 +18,7 @@ _ROUND_SECONDS = 5
 
 
 class OutboxSender:
-    """Delivery is at least once: an entry leaves the outbox only after its topics have acknowledged it."""
+    """Sends outbox entries at least once: each leaves the outbox only after its topics have acknowledged it."""
 
     def __init__(self, topics: Topics, ledger: Ledger) -> None:
         self._topics = topics
@@ -30,7 +30,7 @@ class OutboxSender:
         self._acknowledged_at = self._round_at = 0.0
 
     def deliver(self, entry: OutboxEntry) -> None:
-        """After an outage it is read from the ledger again, since its samples may have been erased meanwhile."""
+        """Send an entry. After an outage it is read from the ledger again, as samples may have been erased since."""
         entry = outbox.as_stored(self._ledger, entry) if self._interrupted else entry
         self._interrupted = True
         ends = self._topics.send(entry.messages)
@@ -41,12 +41,13 @@ class OutboxSender:
             self._acknowledge()
 
     def deliver_now(self, entries: Iterable[OutboxEntry]) -> None:
+        """Send entries, and delete them from the outbox at once."""
         for entry in entries:
             self.deliver(entry)
         self._acknowledge()
 
     def on_heartbeat(self, heartbeat: Heartbeat) -> None:
-        """One worker also sends what a crash left in the outbox."""
+        """Delete the entries that have been sent. One worker also sends what a crash left in the outbox."""
         now = heartbeat.now
         if heartbeat.last or now - self._acknowledged_at >= _ACKNOWLEDGE_SECONDS:
             self._acknowledge()

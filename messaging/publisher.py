@@ -89,6 +89,7 @@ class Publisher:
         return Receipt(samples["id"], faults)
 
     def batch_name(self, batch: str | None) -> str | None:
+        """Return a batch's name as the job will read it. Raises LabelsieveError if it is not allowed."""
         return _envelope(self._stream, batch).batch
 
     def messages(
@@ -98,7 +99,7 @@ class Publisher:
         batch: str | None,
         given: Callable[[list[int]], list[dict[str, Any]]],
     ) -> list[Message]:
-        """For one batch of checked samples. `given` has some rows as they were before the check."""
+        """Return the messages for one batch of checked samples. `given` returns rows as they were before the check."""
         # A value of the wrong type cannot stand in a column, so its row travels as JSON.
         still_seen = set(check(samples)[1]) if faults else set()
         blanked = [fault for fault in faults if fault not in still_seen]
@@ -107,20 +108,20 @@ class Publisher:
             originals = [{"id": samples["id"][row].as_py()} | each for row, each in zip(rows, given(rows), strict=True)]
             samples = keep(samples, sound_rows(len(samples), blanked))
         too_large = any(fault.reason == "too_large" for fault in faults)
-        values = (
-            encode_samples(self._stream, batch, _just_too_large(samples) if too_large else samples)
-            if len(samples)
-            else []
-        )
+        values = []
+        if len(samples):
+            values = encode_samples(self._stream, batch, _just_too_large(samples) if too_large else samples)
         key = self._key(samples)
         return [Message(Topic.SAMPLES, key, value) for value in values] + self.raw_messages(originals, batch)
 
     def raw_messages(self, rows: Sequence[Mapping[str, Any] | str], batch: str | None) -> list[Message]:
+        """Return a JSON message for each unchecked row, cut to the size that the broker takes."""
         envelope = {"stream": self._stream, "batch": batch}
         values = [row.encode() if isinstance(row, str) else to_json({**row, **envelope}, fallback=str) for row in rows]
         return [Message(Topic.SAMPLES, self._stream.encode(), value[: limits.PART_BYTES]) for value in values]
 
     def send(self, messages: Sequence[Message]) -> None:
+        """Send messages, and return once they are durable."""
         if messages:
             self._topics.send(messages)
 
@@ -133,8 +134,9 @@ class Publisher:
         source: str = "sensor",
         first: Sequence[float] | None = None,
     ) -> None:
-        """For a stream with `sensor` settings: seconds or datetime64, and (readings, channels) values.
+        """Send one source's readings to a stream with `sensor` settings.
 
+        `times` are (readings,) seconds or datetime64, and `values` are (readings, channels), named by `channels`.
         Times that are no dates count from `first`, the time and values of the recording's first reading. By default
         that is the first which this publisher was given for the source, or the first since its clock started again.
         """
@@ -148,8 +150,8 @@ class Publisher:
             recordings = [
                 (run.first, rows) for run, rows in self._clocks[source].split(tuple(channels), seconds, matrix)
             ]
-        for own_first, rows in recordings:
-            messages = encode_readings(self._stream, source, channels, seconds[rows], matrix[rows], own_first)
+        for recording_first, rows in recordings:
+            messages = encode_readings(self._stream, source, channels, seconds[rows], matrix[rows], recording_first)
             self._put_raw(Topic.READINGS, source, messages)
 
     def publish_frame(
@@ -161,9 +163,10 @@ class Publisher:
         boxes: Sequence[Sequence[Any]] = (),
         label: str | None = None,
     ) -> None:
-        """For a stream with `video` settings: an encoded picture, a Pillow image, an array or a uri.
+        """Send one frame to a stream with `video` settings: an encoded picture, a Pillow image, an array or a uri.
 
-        An array holds RGB bytes, or a number of any depth for each pixel. Boxes lie on the upright picture.
+        An array holds RGB bytes, or a number of any depth for each pixel. `time` is in seconds. Each of the `boxes`
+        starts with x, y, width and height, and lies on the upright picture.
         A picture that is too large to send is made smaller, together with its boxes.
         """
         from .frame_messages import frame_message
@@ -189,7 +192,10 @@ class Publisher:
         self._topics.close()
 
     def _key(self, samples: Samples) -> bytes | None:
-        """Samples whose order can matter share a partition. Any others are spread, so that all readers have work."""
+        """Return the Kafka key for some samples.
+
+        Samples whose order can matter share a partition. Any others are spread, so that all readers have work.
+        """
         if any(samples[name].null_count < len(samples) for name in ("label", "links", "parent")):
             return self._stream.encode()
         if samples["source"].null_count == len(samples):

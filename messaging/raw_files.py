@@ -106,7 +106,7 @@ def _frames_of(medium: Medium, every: float) -> Iterator[tuple[bytes | Image.Ima
         return
     last = None
     for frame in read_frames(medium.path):
-        stretch = round(frame.time, 6) // every if every else frame.number
-        if stretch != last:
+        interval = round(frame.time, 6) // every if every else frame.number
+        if interval != last:
             yield frame.image(), medium.name, frame.time
-        last = stretch
+        last = interval

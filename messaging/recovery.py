@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from ..ledger.ledger import Ledger
 from ..ledger.stores import offsets, outbox
 from ..ledger.stores.streams import SqlStreams
 from ..schemas.edits import Edit
@@ -18,17 +19,23 @@ from ..schemas.partition import Partition
 from ..schemas.records import LabelRequest, Topic, VersionNote
 from ..stages.edits.apply import recover_edits
 from ..stages.recovery import recover_requests, recover_versions
+from ..stages.work import StreamWork
 from .topics.interface import Topics
 
 _log = logging.getLogger(__name__)
 _REQUEST, _NOTE = TypeAdapter(LabelRequest), TypeAdapter(VersionNote)
+_Offsets = Mapping[Partition, int]
+_Parse = Callable[[bytes], tuple[str, Any] | None]
+"""Returns a record's stream and content, or None if the job did not write it."""
+_TakeBack = Callable[[StreamWork, list[Any]], int]
 
 
 def recover(
     topics: Topics, streams: SqlStreams, shard_count: int, *, must_read: bool = True, may_lack_edits: bool = False
 ) -> None:
-    """The ledger notes how far it knows these topics, so there is nothing to read unless it crashed or was restored.
+    """Take back into the ledger the versions, edits and requests that their topics have and it lacks.
 
+    The ledger notes how far it knows these topics, so there is nothing to read unless it crashed or was restored.
     With `must_read`, requests that this user may not read count as lost. Otherwise it raises NotAuthorized.
     Edits that are lost raise EditsMissing, unless it `may_lack_edits`.
     """
@@ -37,43 +44,72 @@ def recover(
     if known == ends:
         return
     starts = topics.starts(partitions)
-    if truncated := [each for each, at in known.items() if at > ends[each]]:
-        offsets.forget_known(ledger, truncated)
-        known = {each: at for each, at in known.items() if each not in truncated}
-    dropped_edits = sum(max(starts[each] - known[each], 0) for each in known if each.topic == Topic.EDITS)
+    known = _without_truncated(ledger, known, ends)
+    dropped_edits = sum(_unknown_below(starts, known, Topic.EDITS).values())
     if dropped_edits and not may_lack_edits:
         raise EditsMissing(f"up to {dropped_edits:,} edits")
     # A version that is lost costs no money.
-    bought = [each for each in known if each.topic == Topic.LABEL_REQUESTS]
-    lost = {each: max(starts[each] - known[each], 0) for each in bought}
-    positions = {each: at for each in partitions if (at := max(known.get(each, 0), starts[each])) < ends[each]}
-    found: Counter[Topic] = Counter()
-    # A rollback needs the version numbers, and a request needs to know what was erased after it.
-    for topic, parse, take_back in _STEPS:
-        options = {"may_skip": may_lack_edits} if topic == Topic.EDITS else {}
+    lost_requests = _unknown_below(starts, known, Topic.LABEL_REQUESTS)
+    firsts = {partition: max(known.get(partition, 0), starts[partition]) for partition in partitions}
+
+    taken_back: Counter[Topic] = Counter()
+    for topic, parse, take_back in _steps(may_lack_edits=may_lack_edits):
         try:
-            polls = _read(topics, {p: at for p, at in positions.items() if p.topic == topic}, ends, parse)
-            is_spread = topic == Topic.EDITS and sum(each.topic == topic for each in partitions) > 1
-            for stream, records in _in_order(polls) if is_spread else polls:
-                ledger.register(stream, ledger.settings_of(stream).shards or shard_count, force=True)
-                found[topic] += streams.run(stream, partial(take_back, found=records, **options))
+            for stream, records in _unknown_records(topics, topic, firsts, ends, parse):
+                taken_back[topic] += _take_back(streams, stream, shard_count, take_back, records)
         except NotAuthorized:
             if topic == Topic.EDITS or not must_read:
                 raise
             # Messages that were sent just before a crash are still in the outbox, and explain the difference.
             if topic == Topic.LABEL_REQUESTS and not outbox.unsent(ledger, streams.clock()):
-                lost = {each: ends[each] - known[each] for each in bought}
-    offsets.note_known(ledger, ends, lost)
-    _report(found, sum(lost.values()))
+                lost_requests = _unknown_below(ends, known, topic)
+    offsets.note_known(ledger, ends, lost_requests)
+    _report(taken_back, sum(lost_requests.values()))
 
 
-def _read(
-    topics: Topics,
-    positions: Mapping[Partition, int],
-    ends: Mapping[Partition, int],
-    parse: Callable[[bytes], tuple[str, Any] | None],
+def _steps(*, may_lack_edits: bool) -> list[tuple[Topic, _Parse, _TakeBack]]:
+    """Return each topic with what reads its records and what takes them back.
+
+    The order matters: a rollback needs the version numbers, and a request needs to know what was erased after it.
+    """
+    return [
+        (Topic.MODEL_VERSIONS, _note, recover_versions),
+        (Topic.EDITS, _edit, partial(recover_edits, may_skip=may_lack_edits)),
+        (Topic.LABEL_REQUESTS, _request, recover_requests),
+    ]
+
+
+def _without_truncated(ledger: Ledger, known: _Offsets, ends: _Offsets) -> dict[Partition, int]:
+    """Forget how far the ledger knew the partitions that now end earlier, and return the offsets of the others."""
+    truncated = [partition for partition, offset in known.items() if offset > ends[partition]]
+    if truncated:
+        offsets.forget_known(ledger, truncated)
+    return {partition: offset for partition, offset in known.items() if partition not in truncated}
+
+
+def _unknown_below(limits: _Offsets, known: _Offsets, topic: Topic) -> dict[Partition, int]:
+    """Return, by partition of a topic, how many records below the `limits` the ledger does not know."""
+    return {partition: max(limits[partition] - at, 0) for partition, at in known.items() if partition.topic == topic}
+
+
+def _unknown_records(
+    topics: Topics, topic: Topic, firsts: _Offsets, ends: _Offsets, parse: _Parse
 ) -> Iterator[tuple[str, list[Any]]]:
-    """A poll's records at a time, by stream. What is not the job's own is passed over."""
+    """Yield a topic's records from the offsets `firsts` to the `ends`, some of one stream at a time."""
+    partitions = [partition for partition in firsts if partition.topic == topic]
+    positions = {partition: firsts[partition] for partition in partitions if firsts[partition] < ends[partition]}
+    polls = _read(topics, positions, ends, parse)
+    return _in_order(polls) if topic == Topic.EDITS and len(partitions) > 1 else polls
+
+
+def _take_back(streams: SqlStreams, stream: str, shard_count: int, take_back: _TakeBack, records: list[Any]) -> int:
+    """Give records to their stream, which the ledger may lack too. Return how many were new to it."""
+    streams.ledger.register(stream, streams.ledger.settings_of(stream).shards or shard_count, force=True)
+    return streams.run(stream, lambda work: take_back(work, records))
+
+
+def _read(topics: Topics, positions: _Offsets, ends: _Offsets, parse: _Parse) -> Iterator[tuple[str, list[Any]]]:
+    """Yield a poll's records at a time, by stream. What is not the job's own is passed over."""
     if not positions:
         return
     with closing(topics.reader()) as reader:
@@ -112,18 +148,11 @@ def _request(value: bytes) -> tuple[str, LabelRequest] | None:
     return (request["stream"], request) if parse_request_id(request["request_id"]) == target else None
 
 
-_STEPS: list[tuple[Topic, Callable[[bytes], tuple[str, Any] | None], Callable[..., int]]] = [
-    (Topic.MODEL_VERSIONS, _note, recover_versions),
-    (Topic.EDITS, _edit, recover_edits),
-    (Topic.LABEL_REQUESTS, _request, recover_requests),
-]
-
-
-def _report(found: Counter[Topic], lost: int) -> None:
-    if found.total():
+def _report(taken_back: Counter[Topic], lost: int) -> None:
+    if taken_back.total():
         _log.warning(
             "the ledger is older than its topics: took back %d requests, %d version numbers and %d edits",
-            *(found[topic] for topic in offsets.RECOVERED_TOPICS),
+            *(taken_back[topic] for topic in offsets.RECOVERED_TOPICS),
         )
     if lost:
         _log.warning(

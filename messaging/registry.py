@@ -31,7 +31,7 @@ class Schema(NamedTuple):
 
 
 class Registry:
-    """Raises Outage while the registry is away, and LabelsieveError if it refuses."""
+    """Reads and registers schemas. Raises Outage while the registry is away, and LabelsieveError if it refuses."""
 
     def __init__(self, kafka: KafkaSettings) -> None:
         try:
@@ -52,16 +52,16 @@ class Registry:
         )
 
     def schema(self, key: int | UUID, subject: str) -> Schema:
-        """By its id in the context that has `subject`, or by its GUID. Raises BadRecord if there is none."""
+        """Return a schema by its id in the context that has `subject`, or by its GUID. Raises BadRecord if unknown."""
         path, query = (
             (f"schemas/guids/{key}", {}) if isinstance(key, UUID) else (f"schemas/ids/{key}", {"subject": subject})
         )
         try:
             # A schema may be registered under its record's name, and not its topic's.
-            found = self._schema_at(path, **query) or (query and self._schema_at(path))
-            if found:
-                context = self._context(found, path, query) if found.get("references") else ""
-                return Schema(found.get("schemaType") or "AVRO", found["schema"], self._references(found, context, {}))
+            entry = self._schema_at(path, **query) or (query and self._schema_at(path))
+            if entry:
+                context = self._context(entry, path, query) if entry.get("references") else ""
+                return Schema(entry.get("schemaType") or "AVRO", entry["schema"], self._references(entry, context, {}))
         except Forbidden:
             self._check_reach()
             raise
@@ -69,25 +69,28 @@ class Registry:
         raise BadRecord("unknown_schema", f"the schema registry has no schema with the id {key}")
 
     def register(self, subject: str, kind: str, text: str) -> int:
-        """The schema's id. If it is registered already, the right to read is enough."""
+        """Register a schema and return its id. If it is registered already, the right to read is enough."""
         path, body = f"subjects/{quote(subject, safe='')}", {"schema": text, "schemaType": kind}
-        found = self._call("POST", path, json=body) or self._call("POST", f"{path}/versions", json=body)
-        if found is None:
+        entry = self._call("POST", path, json=body) or self._call("POST", f"{path}/versions", json=body)
+        if entry is None:
             raise LabelsieveError(f"{self._where} is not there; check the path in kafka.registry_url")
-        return int(found["id"])
+        return int(entry["id"])
 
     def close(self) -> None:
         self._client.close()
 
     def _schema_at(self, path: str, **query: str) -> Any:
-        found = self._call("GET", path, params=query)
-        if found and found.get("schemaType") == "PROTOBUF":
+        entry = self._call("GET", path, params=query)
+        if entry and entry.get("schemaType") == "PROTOBUF":
             # Where the registry offers descriptors, no compiler is needed.
             return self._call("GET", path, params=query | {"format": "serialized"})
-        return found
+        return entry
 
     def _check_reach(self) -> None:
-        """A wrong URL answers "not found" to all, and a gateway may forbid all. Neither may make dead letters."""
+        """Raise unless a registry answers at the URL.
+
+        A wrong URL answers "not found" to all, and a gateway may forbid all. Neither may make dead letters.
+        """
         fault = f"{self._where} is not there; check the path in kafka.registry_url"
         for path in ("schemas/types", "subjects"):
             try:
@@ -98,7 +101,7 @@ class Registry:
         raise LabelsieveError(fault)
 
     def _context(self, schema: dict[str, Any], path: str, query: dict[str, str]) -> str:
-        """Not every registry says which subject it found the schema under, unless it is asked."""
+        """Return a schema's context. Not every registry says under which subject it found one, unless asked."""
         if not (subject := schema.get("subject")) and query:
             with suppress(Forbidden):
                 versions = self._call("GET", f"{path}/versions", params=query | {"deleted": "true"})
@@ -106,18 +109,19 @@ class Registry:
         return _context_of(subject or "")
 
     def _references(self, schema: dict[str, Any], context: str, texts: dict[str, str]) -> dict[str, str]:
+        """Add the texts of all that a schema imports to `texts`, and return those."""
         for each in schema.get("references") or ():
             if each["name"] not in texts:
                 subject = each["subject"] if _context_of(each["subject"]) else context + each["subject"]
                 path = f"subjects/{quote(subject, safe='')}/versions/{int(each['version'])}"
-                if (found := self._schema_at(path, deleted="true")) is None:
+                if (entry := self._schema_at(path, deleted="true")) is None:
                     raise BadRecord("unknown_schema", f"the schema registry lacks {each['name']}, which a schema uses")
-                self._references(found, _context_of(subject), texts)
-                texts[each["name"]] = found["schema"]
+                self._references(entry, _context_of(subject), texts)
+                texts[each["name"]] = entry["schema"]
         return texts
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
-        """The answer's JSON, or None for "not found"."""
+        """Return the answer's JSON, or None for "not found"."""
         try:
             answer = self._client.request(method, path, **options)
         except httpx.HTTPError as error:

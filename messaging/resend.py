@@ -22,7 +22,7 @@ _LETTERS_A_SEND = 200
 
 
 def resend(ledger: Ledger, topics: Topics, letters: Sequence[KeptLetter], now: float) -> list[KeptLetter]:
-    """Returns the letters that could not be sent, because their record is gone or still cannot be read.
+    """Send the letters' records again. Return the letters whose record is gone, or still cannot be read.
 
     A letter is marked only after it is sent. Sending one twice is harmless, as the job knows repeats.
     """
@@ -56,6 +56,7 @@ class _Originals:
         self._decoded: tuple[Record | None, list[dict[str, Any]]] = None, []
 
     def record(self, letter: DeadLetter) -> Record | None:
+        """Return the record that a letter points to, or None if its topic no longer holds it."""
         offset = letter["offset"]
         partition = next((each for each in self._ends if each[:2] == (letter["topic"], letter["partition"])), None)
         if partition is None or offset >= self._ends[partition]:
@@ -69,6 +70,7 @@ class _Originals:
         return self._polled.get((partition, offset))
 
     def row(self, record: Record, number: int) -> dict[str, Any] | None:
+        """Return one row of a record of samples, or None if it cannot be read or has no such row."""
         if self._decoded[0] is not record:
             self._decoded = record, []
             with suppress(BadRecord):
@@ -87,24 +89,32 @@ def _values(kept: KeptLetter, originals: _Originals) -> list[bytes] | None:
 
 
 def _value(kept: KeptLetter, originals: _Originals) -> bytes | None:
+    """Return the one message for a letter: its payload if it has one, or else its record or its row of that."""
     letter = kept.letter
     payload = letter["payload"].encode() if "payload" in letter else None
     if payload is not None and letter["topic"] == Topic.SAMPLES:
         return payload
     record = originals.record(letter)
     if letter["topic"] == Topic.LABELS:
-        value = record.value if payload is None and record else payload
-        return value and _dated(value, record.timestamp if record else kept.created_at)
-    if record is None or letter["row"] is None:
-        return record and record.value
-    if (row := originals.row(record, letter["row"])) is None:
+        return _answer(payload, record, kept.created_at)
+    if record is None:
+        return None
+    if letter["row"] is None:
+        return record.value
+    row = originals.row(record, letter["row"])
+    if row is None:
         return None
     # Its batch has closed, so it goes as a sample on its own.
-    return to_json({name: each for name, each in row.items() if name not in ("batch", "part", "parts")}, fallback=str)
+    return to_json({name: cell for name, cell in row.items() if name not in ("batch", "part", "parts")}, fallback=str)
+
+
+def _answer(payload: bytes | None, record: Record | None, refused_at: float) -> bytes | None:
+    value = record.value if payload is None and record else payload
+    return value and _dated(value, record.timestamp if record else refused_at)
 
 
 def _dated(answer: bytes, first_sent_at: float) -> bytes:
-    """An answer keeps its first time, or it would overrule a correction that was made since."""
+    """Return an answer with its first time in it, or it would overrule a correction that was made since."""
     try:
         fields = parse_json(answer)
     except BadRecord:

@@ -39,7 +39,9 @@ _REFUSED_NAMES_KEPT = 10_000
 
 
 class Router:
-    """Keys are not trusted: a sample goes by its envelope and its fields, and an answer by its request id.
+    """Addresses one reader's records to the job's `slots` workers, and registers new streams in the ledger.
+
+    Keys are not trusted: a sample goes by its envelope and its fields, and an answer by its request id.
 
     Once a stream has been divided anew, the router is `stale`: it passes nothing on, and reading must start again.
     """
@@ -58,7 +60,7 @@ class Router:
         self._refresh()
 
     def route(self, poll: Poll) -> Iterator[Routed]:
-        """A new stream is in the ledger before anything of it is yielded. A heartbeat goes to every slot."""
+        """Yield a poll's events with their slots. A new stream is in the ledger before anything of it is yielded."""
         self._since = poll.since
         by_topic: defaultdict[Topic, list[Record]] = defaultdict(list)
         for partition, records in by_partition(poll.records).items():
@@ -67,26 +69,35 @@ class Router:
         yield from self._samples(by_topic[Topic.SAMPLES])
         yield from self._raw(by_topic[Topic.READINGS] + by_topic[Topic.FRAMES])
         if poll.heartbeat:
-            self._refresh()
-            by_slot = defaultdict(list)
-            for shard, slot in (each for own in self._layout.values() for each in own):
+            yield from self._to_all_slots(poll.heartbeat)
+
+    def _to_all_slots(self, heartbeat: Heartbeat) -> Iterator[Routed]:
+        """Yield a heartbeat for each slot, which names the shards that fall to it."""
+        self._refresh()
+        if self.stale:
+            return
+        by_slot = defaultdict(list)
+        for shards in self._layout.values():
+            for shard, slot in shards:
                 by_slot[slot % self._slots].append(shard)
-            for slot in () if self.stale else range(self._slots):
-                yield slot, replace(poll.heartbeat, shards=tuple(by_slot[slot]))
+        for slot in range(self._slots):
+            yield slot, replace(heartbeat, shards=tuple(by_slot[slot]))
 
     def _refresh(self) -> None:
+        """Read all streams' shards from the ledger, and become `stale` if any that were known have changed."""
         layout, listed = with_retries(lambda: (self._ledger.layout(), self._ledger.stream_names()))
-        self.stale |= any(layout.get(stream) != own for stream, own in self._layout.items())
+        self.stale |= any(layout.get(stream) != shards for stream, shards in self._layout.items())
         self._layout, self._listed = layout, set(listed) & layout.keys()
         self._by_tag = {stream_tag(name): name for name in layout}
 
     def _meet(self, stream: str) -> None:
-        """Reading all the streams again for each new one would be quadratic."""
+        """Read one new stream's shards. Reading all the streams again for each new one would be quadratic."""
         if stream not in self._layout:
             self._layout = self._layout | {stream: with_retries(partial(self._ledger.shards_of, stream))}
             self._by_tag[stream_tag(stream)] = stream
 
     def _answers(self, records: list[Record]) -> Iterator[Routed]:
+        """Yield each stream's answers for the worker of its first shard, which decides for it."""
         by_tag: defaultdict[str, list[Reply]] = defaultdict(list)
         bad = []
         for record in records:
@@ -113,15 +124,15 @@ class Router:
                 yield from self._to_shards(piece)
             else:
                 offsets = set(piece.message_offsets().tolist())
-                own = [each for each in records if each.offset in offsets and each.partition == piece.partition]
+                messages = [each for each in records if each.offset in offsets and each.partition == piece.partition]
                 bad += [
                     refused(record, BadRecord("too_many_streams", self._too_many_streams), piece.stream)
-                    for record in own
+                    for record in messages
                 ]
         yield from self._together(bad)
 
     def _raw(self, records: list[Record]) -> Iterator[Routed]:
-        """A source's readings and frames all go to one worker, and what was refused or passed over to the first."""
+        """Yield readings and frames: a source's all go to one worker, and what was refused to the first."""
         raw, by_slot = decode_raw(records), defaultdict[int, Raw](Raw)
         parts: list[RawReadings | RawFrame] = [*raw.readings, *raw.frames]
         # One message can be in several parts, and gets one letter.
@@ -140,9 +151,11 @@ class Router:
             by_slot[0].letters = raw.letters
         if text_fields := {stream: names for stream, names in raw.text_fields.items() if stream in self._layout}:
             by_slot[0].text_fields = text_fields
-        yield from () if self.stale else by_slot.items()
+        if not self.stale:
+            yield from by_slot.items()
 
     def _refusal(self, part: RawReadings | RawFrame) -> tuple[str, str] | None:
+        """Return the reason and detail if the part's stream cannot take it. A new stream is registered."""
         job, table = self._ledger.settings, "video" if isinstance(part, RawFrame) else "sensor"
         settings = self._ledger.settings_of(part.stream) if part.stream in job.streams else job
         if not getattr(settings, table):
@@ -162,45 +175,54 @@ class Router:
         )
 
     def _to_shards(self, piece: Piece) -> Iterator[Routed]:
+        """Yield each shard's share of a piece."""
         # Producers' clocks are not trusted to close a batch.
-        piece, own = replace(piece, timestamp=self._clock(), arrived=self._arrival(piece)), self._layout[piece.stream]
-        for (shard, slot), share in zip(own, split_by_shard(piece, len(own)), strict=True):
+        piece, shards = (
+            replace(piece, timestamp=self._clock(), arrived=self._arrival(piece)),
+            self._layout[piece.stream],
+        )
+        for (shard, slot), share in zip(shards, split_by_shard(piece, len(shards)), strict=True):
             # Every shard counts a batch's parts, whether or not it has rows in them.
             if not self.stale and (len(share.samples) or share.rejects or (piece.parts or 1) > 1):
                 yield slot % self._slots, replace(share, shard=shard)
 
     def _admit(self, piece: Piece) -> bool:
+        """Return whether the job takes the piece's stream. A stream's first link makes it a single shard."""
         stream = piece.stream
-        linked = stream not in self._linked and link_count(piece.samples) > 0
-        if stream not in self._listed:
-            if len(self._refused) >= _REFUSED_NAMES_KEPT:
-                self._refused.clear()
-            before = self._refused[stream]
-            offered = before + len(piece.samples)
-            hopeless = len(self._listed) > self._ledger.settings.max_streams and (
-                offered < FEWEST_REAL and stream not in self._ledger.settings.streams
-            )
-            count = 1 if linked else self._ledger.settings_of(stream).shards or self._slots
-            if hopeless or not with_retries(lambda: self._ledger.register(stream, count, offered)):
-                self._refused[stream] = offered
-                return False
-            self._meet(stream)
-            self._listed.add(stream)
-        if linked:
+        has_first_link = stream not in self._linked and link_count(piece.samples) > 0
+        if stream not in self._listed and not self._register(stream, len(piece.samples), is_linked=has_first_link):
+            return False
+        if has_first_link:
             # An explicit link can join any two samples, so they must all meet on one shard.
             with_retries(lambda: self._ledger.reshard(stream, 1, linked=True))
             self._linked.add(stream)
             self._refresh()
         return True
 
+    def _register(self, stream: str, samples: int, *, is_linked: bool) -> bool:
+        """Return whether there is room for a new stream. The samples that were refused before count towards it."""
+        if len(self._refused) >= _REFUSED_NAMES_KEPT:
+            self._refused.clear()
+        offered, job = self._refused[stream] + samples, self._ledger.settings
+        is_hopeless = len(self._listed) > job.max_streams and offered < FEWEST_REAL and stream not in job.streams
+        count = 1 if is_linked else self._ledger.settings_of(stream).shards or self._slots
+        if is_hopeless or not with_retries(lambda: self._ledger.register(stream, count, offered)):
+            self._refused[stream] = offered
+            return False
+        self._meet(stream)
+        self._listed.add(stream)
+        return True
+
     def _arrival(self, read: Record | Piece) -> float:
-        """A producer's clock counts only between now and when the topic was last seen without the record."""
+        """Return when a record came: its producer's time, kept between when the topic last lacked it and now."""
         return min(max(read.timestamp, self._since.get(read.partition.topic, 0)), self._clock())
 
     def _together(self, pieces: list[Piece]) -> Iterator[Routed]:
-        """Refused messages as one piece a partition, so that a flood of them costs few commits."""
+        """Yield refused messages as one piece a partition, so that a flood of them costs few commits."""
         groups = defaultdict(list)
         for piece in pieces:
             groups[piece.partition].append(piece)
-        for own in groups.values():
-            yield from self._to_shards(replace(own[0], rejects=tuple(each for piece in own for each in piece.rejects)))
+        for group in groups.values():
+            yield from self._to_shards(
+                replace(group[0], rejects=tuple(each for piece in group for each in piece.rejects))
+            )

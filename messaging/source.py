@@ -51,6 +51,7 @@ class Source:
         self._stamps: dict[Partition, float] = {}
         self._read_before: dict[Topic, float] = {}
         self._samples_held = True
+        """Whether only the labels topic is read as yet."""
         self._reported: dict[Partition, int] = {}
         self._interval = _HEARTBEAT_SECONDS
         self._just_beat = False
@@ -59,7 +60,10 @@ class Source:
         """When the last heartbeat was begun, on the monotonic clock."""
 
     def poll(self, timeout: float, until: Until = None) -> Poll:
-        """With `until`, each heartbeat after the last record says to finish. Raises RetentionGap, or Outage."""
+        """Return the next records, or a heartbeat if one is due. Raises RetentionGap, LogTruncated or Outage.
+
+        With `until`, each heartbeat after the last record says to finish.
+        """
         if self._reader is None:
             self._reader = self._open()
         now = self._clock()
@@ -69,33 +73,40 @@ class Source:
         if now - self._discovered_at >= _DISCOVERY_SECONDS:
             self._discover(self._reader)
         # The heartbeat is made before the poll and passed on alone, so an outage in between cannot lose records.
-        reached = until and all(self._reached(ends) for _, ends in self._goals.values())
-        if reached:
+        is_at_end = until and all(self._reached(ends) for _, ends in self._goals.values())
+        if is_at_end:
             # The end of a topic that was deleted and made anew is not the end of the input.
             self._discover(self._reader)
-        if reached or now - self._beat_at >= self._interval:
+        if is_at_end or now - self._beat_at >= self._interval:
             return Poll(self._name, [], self._heartbeat(self._reader, until))
+        return self._poll_records(self._reader, min(timeout, max(self._beat_at + self._interval - now, 0)))
+
+    def _poll_records(self, reader: Reader, timeout: float) -> Poll:
         try:
-            records = self._gaps.poll(self._reader, min(timeout, max(self._beat_at + self._interval - now, 0)))
+            records = self._gaps.poll(reader, timeout)
         except (RetentionGap, LogTruncated):
-            self._positions |= self._reader.positions()
+            self._positions |= reader.positions()
             if set(self._own_partitions()) >= set(self._positions):
                 self._gaps.check(self._positions)
                 raise
             # The topic was deleted and made anew, which starts new partitions.
-            self._discover(self._reader)
+            self._discover(reader)
             return Poll(self._name, [])
-        for partition, own in by_partition(records).items():
-            self._positions[partition], self._stamps[partition] = own[-1].offset + 1, own[-1].timestamp
-        # Once all that was known of is read, a heartbeat at once lets Decide pick with no delay.
-        goals = [self._goals[Topic.LABELS]] if self._samples_held else self._goals.values()
-        if (records or self._samples_held) and all(self._reached(ends) for _, ends in goals):
-            self._interval = 0 if self._samples_held else _SHORTEST_SECONDS * self._count**2
-        since = {topic: until or self._read_before.get(topic, 0) for topic, until in self._read_until.items()}
+        for partition, read in by_partition(records).items():
+            self._positions[partition], self._stamps[partition] = read[-1].offset + 1, read[-1].timestamp
+        if records or self._samples_held:
+            self._hasten_heartbeat()
+        since = {topic: moment or self._read_before.get(topic, 0) for topic, moment in self._read_until.items()}
         return Poll(self._name, records, since=since)
 
+    def _hasten_heartbeat(self) -> None:
+        """Bring the next heartbeat forward if all that was known of is read, so that Decide picks with no delay."""
+        goals = [self._goals[Topic.LABELS]] if self._samples_held else self._goals.values()
+        if all(self._reached(ends) for _, ends in goals):
+            self._interval = 0 if self._samples_held else _SHORTEST_SECONDS * self._count**2
+
     def last_heartbeat(self) -> Heartbeat:
-        """Ends a run without closing batches. It asks nothing of the broker."""
+        """Return the heartbeat that ends a run without closing batches. It asks nothing of the broker."""
         until = self._read_until
         return Heartbeat(
             self._clock(),
@@ -132,20 +143,23 @@ class Source:
         ]
 
     def _discover(self, reader: Reader) -> None:
-        own = self._own_partitions()
-        if new := [each for each in own if each not in self._positions]:
+        """Begin to read any partitions that are new, from the ledger's committed offsets."""
+        mine = self._own_partitions()
+        if new := [each for each in mine if each not in self._positions]:
             self._ledger.meet(self._topics.starts(new))
             committed = self._ledger.committed_offsets(new)
             self._gaps.check(committed)
-            self._read_before = {t: self._ledger.read_until([p for p in own if p.topic == t]) for t in self._read_until}
-            self._positions = {each: (self._positions | committed)[each] for each in own}
+            self._read_before = {
+                t: self._ledger.read_until([p for p in mine if p.topic == t]) for t in self._read_until
+            }
+            self._positions = {each: (self._positions | committed)[each] for each in mine}
             self._goals = {}
             self._beat_at = 0
             self._seek(reader)
         self._discovered_at = self._clock()
 
     def _seek(self, reader: Reader) -> None:
-        """Answers that came while the job was down are all read before any sample."""
+        """Point the reader at its positions. Answers that came while the job was down are read before any sample."""
         reader.seek(
             {each: at for each, at in self._positions.items() if each.topic == Topic.LABELS or not self._samples_held}
         )
@@ -154,32 +168,56 @@ class Source:
         return all(self._positions[each] >= end for each, end in ends.items())
 
     def _heartbeat(self, reader: Reader, until: Until) -> Heartbeat:
+        """Ask where the topics end, and return a heartbeat that says how far they have been read."""
         now, awake_at = self._clock(), time.monotonic()
         # The reader may be past the last record that it returned: transaction markers take up offsets.
         self._positions |= reader.positions()
         ends = self._topics.ends(list(self._positions))
-        for topic in self._read_until:
-            latest = now, {each: end for each, end in ends.items() if each.topic == topic}
-            for moment, goal in (self._goals.setdefault(topic, latest), latest):
-                if self._reached(goal):
-                    self._read_until[topic], self._goals[topic] = moment, latest
+        self._advance_goals(ends, now)
         if self._samples_held and self._read_until[Topic.LABELS]:
             self._samples_held = False
             self._seek(reader)
-        lag = {each: max(end - self._positions[each], 0) for each, end in ends.items()}
-        idle = bool(until) and not any(lag.values()) and set(self._own_partitions()) <= set(self._positions)
-        if (idle and self._reported != self._positions) or now - self._reported_at >= _REPORT_SECONDS:
-            self._ledger.note_lag(lag, now)
-            reader.show_progress()
-            self._reported_at, self._reported = now, dict(self._positions)
-        ending = {"to_drain": until == "idle", "finish": idle, "drain": idle and until == "idle"}
-        lagging = (each for each, behind in lag.items() if behind and each.topic == Topic.READINGS)
-        stamp = min((self._stamps.get(each, -math.inf) for each in lagging), default=math.inf)
-        heartbeat = replace(self.last_heartbeat(), now=now, last=False, raw_stamp=stamp, **ending)  # type: ignore[arg-type]
-        raw_lags = (now - moment for topic, moment in self._read_until.items() if topic in RAW_TOPICS)
-        heartbeat = replace(heartbeat, break_seconds=max([awake_at - self._awake_at, *raw_lags]))
+
+        lag = {partition: max(end - self._positions[partition], 0) for partition, end in ends.items()}
+        is_idle = bool(until) and not any(lag.values()) and set(self._own_partitions()) <= set(self._positions)
+        self._report_lag(reader, lag, now, is_idle=is_idle)
+        heartbeat = replace(
+            self.last_heartbeat(),
+            now=now,
+            last=False,
+            to_drain=until == "idle",
+            finish=is_idle,
+            drain=is_idle and until == "idle",
+            raw_stamp=self._raw_stamp(lag),
+            break_seconds=self._break_seconds(now, awake_at),
+        )
         self._awake_at = awake_at
         # In a backlog each worker gets no more heartbeats from many readers than it would from one.
         readers = self._count if heartbeat.behind and any(lag.values()) else 1
         self._beat_at, self._just_beat, self._interval = now, True, min(_HEARTBEAT_SECONDS * readers, _REPORT_SECONDS)
         return heartbeat
+
+    def _advance_goals(self, ends: dict[Partition, int], now: float) -> None:
+        """Note the moment up to which each topic is read. One that has reached its goal gets today's `ends` as next."""
+        for topic in self._read_until:
+            latest = now, {partition: end for partition, end in ends.items() if partition.topic == topic}
+            for moment, goal in (self._goals.setdefault(topic, latest), latest):
+                if self._reached(goal):
+                    self._read_until[topic], self._goals[topic] = moment, latest
+
+    def _report_lag(self, reader: Reader, lag: dict[Partition, int], now: float, *, is_idle: bool) -> None:
+        """Tell the ledger and the broker how far the job is: now and then, and when a run has reached its end."""
+        if (is_idle and self._reported != self._positions) or now - self._reported_at >= _REPORT_SECONDS:
+            self._ledger.note_lag(lag, now)
+            reader.show_progress()
+            self._reported_at, self._reported = now, dict(self._positions)
+
+    def _raw_stamp(self, lag: dict[Partition, int]) -> float:
+        """Return the record timestamp that all the lagging partitions of readings have reached."""
+        lagging = (partition for partition, behind in lag.items() if behind and partition.topic == Topic.READINGS)
+        return min((self._stamps.get(partition, -math.inf) for partition in lagging), default=math.inf)
+
+    def _break_seconds(self, now: float, awake_at: float) -> float:
+        """Return the time since the last heartbeat, or how far readings and frames are behind if that is more."""
+        raw_lags = (now - moment for topic, moment in self._read_until.items() if topic in RAW_TOPICS)
+        return max([awake_at - self._awake_at, *raw_lags])

@@ -40,6 +40,8 @@ _Decode = Callable[[bytes], Any]
 
 
 class WireFormats:
+    """Reads Avro, Protobuf, Kafka Connect's JSON and others' messages as ours, and writes `output_format`."""
+
     def __init__(self, settings: Settings) -> None:
         if settings.output_format and not settings.kafka.registry_url:
             raise LabelsieveError(f"output_format = {settings.output_format!r} needs kafka.registry_url")
@@ -54,18 +56,19 @@ class WireFormats:
         self._encoders: dict[Topic, tuple[bytes, Callable[[dict[str, Any]], bytes]]] = {}
 
     def read(self, records: list[Record]) -> list[Record]:
-        """Tombstones are left out, and what cannot be translated is `Unreadable`. Raises Outage."""
+        """Return records in our own format, less tombstones. A bad one is `Unreadable`. Raises Outage."""
         translated = []
         for record in records:
             try:
-                own = self._translate(record) if _needs_translating(record) else record
+                result = self._translate(record) if _needs_translating(record) else record
             except BadRecord as error:
-                own = Record(*record[:3], Unreadable(record.value, error.with_traceback(None)))
-            if own is not None:
-                translated.append(own)
+                result = Record(*record[:3], Unreadable(record.value, error.with_traceback(None)))
+            if result is not None:
+                translated.append(result)
         return translated
 
     def write(self, message: Message) -> Message:
+        """Return a message as it goes on the wire. Only outputs are translated."""
         if not self._settings.output_format or message.topic in INPUT_TOPICS:
             return message
         header, encode = self._encoders.get(message.topic) or self._register(message.topic)
@@ -138,6 +141,7 @@ class WireFormats:
         return key, headers, record.timestamp if record.timestamp > 0 else ABSENT
 
     def _decoder(self, topic: Topic, source: InputSettings | None, frame: bytes, part: str = "value") -> _Decode:
+        """Return what decodes a key or a value that starts with this `frame`, which names its schema."""
         key = f"{source.topic if source else self._settings.topic_prefix + topic}-{part}", frame
         if decoder := self._decoders.get(key):
             return decoder
@@ -173,6 +177,7 @@ class WireFormats:
             raise BadRecord("unknown_schema", detail) from None
 
     def _register(self, topic: Topic) -> tuple[bytes, Callable[[dict[str, Any]], bytes]]:
+        """Register an output topic's schema, and return the header and the encoder for its messages."""
         from ..schemas.codecs.avro import AvroCodec
         from ..schemas.codecs.protobuf import ProtobufCodec
         from ..schemas.registry_schemas import avro_schema, protobuf_schema
@@ -186,7 +191,7 @@ class WireFormats:
 
 
 def _frame_size(value: bytes) -> int:
-    """Of what names the schema before the content, or 0."""
+    """Return the length of what names the schema before the content, or 0."""
     size = _FRAME_BYTES.get(value[:1], 0)
     return size if len(value) >= size else 0
 
@@ -212,7 +217,7 @@ def _text_content(data: bytes) -> Any:
 
 
 def _without_registry(data: bytes) -> Any:
-    """JSON needs no schema to be read."""
+    """Read a framed message as JSON, which needs no schema. Raises BadRecord for anything else."""
     with suppress(BadRecord):
         return parse_any_json(data)
     raise BadRecord("undecodable", "neither JSON nor Arrow; for Avro or Protobuf, set kafka.registry_url")
@@ -235,6 +240,7 @@ def _decoder_for(schema: "Schema", optional: list[str], optional_lists: list[str
 
 
 def _own_output(topic: Topic, content: Any) -> bytes:
+    """Return a decoded record of an output topic as the JSON that the job would have written."""
     from ..schemas.registry_schemas import record_schema
 
     if not isinstance(content, dict):
@@ -254,7 +260,10 @@ def _without_empty_lists(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_written(record: dict[str, Any], required: dict[str, None]) -> dict[str, Any]:
-    """The codecs leave nulls out, and Protobuf reads an optional list that was left out as empty."""
+    """Return a decoded record with the fields that it was written with.
+
+    The codecs leave nulls out, and Protobuf reads an optional list that was left out as empty.
+    """
     record = required | {name: value for name, value in record.items() if value != [] or name in required}
     for one, several in (("label", "labels"), ("suggested", "suggested_labels")):
         if one in required and record[one] is None and record.get("confidence") is not None:

@@ -19,7 +19,7 @@ class Element:
 
 
 def _reduce_samples(samples: Samples) -> Any:
-    """Arrow's own pickling goes column by column and repeats the schema, which costs more than copying the rows."""
+    """Pickle samples as one buffer. Arrow's own way, column by column with the schema, costs more than the rows."""
     names = samples["feature_names"]
     plain = samples.set_column(_NAMES, "feature_names", names.indices)
     return _read_samples, (pickle.PickleBuffer(plain.serialize()), names.dictionary.to_pylist())

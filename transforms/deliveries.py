@@ -35,6 +35,7 @@ class DeliveryCheck:
         return sum(map(bool, self._expected.values()))
 
     def admit(self, delivery: Delivery) -> bool:
+        """Return whether a delivery is the next of its attempt. Raises if a live reader's keep being dropped."""
         attempt, number, event = delivery
         if attempt not in self._dropped and number == self._expected[attempt]:
             self._expected[attempt] += 1

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from ..schemas import limits
 from ..schemas.elements import Batch, Heartbeat, Piece, Raw, Replies
-from ..schemas.partition import Shard
+from ..schemas.partition import Partition, Shard
 from ..schemas.samples import Samples, link_count
 from ..schemas.settings import StreamSettings
 from .deliveries import Delivery, DeliveryCheck
@@ -29,6 +29,8 @@ class Bag(Protocol):
 
 @dataclass
 class OpenBatch:
+    """Sums up the pieces that wait in one batch. Beam's state stores it as JSON."""
+
     name: str
     opened_at: float
     parts_seen: str = "0"
@@ -44,7 +46,7 @@ class OpenBatch:
 
 @dataclass
 class OpenBatches:
-    """One stream's or shard's. Pieces wait in `bag`, and `index` sums them up.
+    """Holds one stream's or shard's open batches. Pieces wait in `bag`, and `index` sums them up.
 
     A batch closes when all its parts have come, when it has no parts and `batch_size` samples, or at a size limit.
     Pieces that come later form a follow-up batch.
@@ -56,6 +58,7 @@ class OpenBatches:
     index: dict[str, OpenBatch] = field(default_factory=dict)
 
     def add(self, piece: Piece) -> Iterator[Batch]:
+        """Add a piece, and yield the batches that close because of it."""
         key = json.dumps([piece.batch, piece.parts])
         for share in self._cut_to_size(piece, lambda: self.index[key].rows if key in self.index else 0):
             links = link_count(share.samples)
@@ -70,26 +73,33 @@ class OpenBatches:
             if whole or (not piece.parts and entry.rows >= self.batch_size):
                 yield from self.close([key])
 
+        yield from self._close_over_limits()
+
+    def _close_over_limits(self) -> Iterator[Batch]:
+        """Close the oldest batch if too many are open, and the largest if they take too much memory."""
         if len(self.index) > _MOST_OPEN:
             yield from self.close([next(iter(self.index))])
         if sum(entry.bytes for entry in self.index.values()) > _MOST_BYTES:
             yield from self.close([max(self.index, key=lambda each: self.index[each].bytes)], keep_parts=True)
 
     def close(self, keys: list[str], *, keep_parts: bool = False) -> Iterator[Batch]:
-        """With `keep_parts`, the follow-up batch knows which parts have come, and need not wait for them."""
+        """Yield the batches that have these keys.
+
+        With `keep_parts`, the follow-up batch knows which parts have come, and need not wait for them.
+        """
         if not keys:
             return
-        held = list(self.bag.read())
+        waiting = list(self.bag.read())
         self.bag.clear()
-        for each in held:
-            if each[0] not in keys:
-                self.bag.add(each)
+        for key, piece in waiting:
+            if key not in keys:
+                self.bag.add((key, piece))
         for key in keys:
             entry = self.index.pop(key)
             if keep_parts and entry.parts_seen != "0":
                 self.index[key] = replace(entry, rows=0, bytes=0, links=0, oldest={})
-            if own := sorted((piece for its, piece in held if its == key), key=lambda piece: piece.part or 0):
-                yield Batch(self.stream, entry.name, tuple(own))
+            if pieces := sorted((piece for its, piece in waiting if its == key), key=lambda piece: piece.part or 0):
+                yield Batch(self.stream, entry.name, tuple(pieces))
 
     def _cut_to_size(self, piece: Piece, rows_held: Callable[[], int]) -> Iterator[Piece]:
         """Cut a run of small messages where a batch fills. A message is never cut, as it is committed whole."""
@@ -103,6 +113,7 @@ class OpenBatches:
         yield piece
 
     def _note(self, key: str, piece: Piece, links: int) -> OpenBatch:
+        """Add a piece to its batch's sums, and return those."""
         offsets = piece.message_offsets()
         if key not in self.index:
             name = piece.batch or f"{piece.partition.number}-{offsets[0] if len(offsets) else 0}"
@@ -121,9 +132,9 @@ class OpenBatches:
 
 
 def _are_placed(samples: Samples) -> bool:
-    return not (samples["source"].null_count or samples["time"].null_count) and samples["parent"].null_count == len(
-        samples
-    )
+    """Return whether every sample has a source and a time, and none has a parent."""
+    has_places = not (samples["source"].null_count or samples["time"].null_count)
+    return has_places and samples["parent"].null_count == len(samples)
 
 
 class _ListBag(list[tuple[str, Piece]]):
@@ -144,9 +155,11 @@ class SlotWindows:
         self._heartbeats: dict[int, Heartbeat] = {}
 
     def take(self, delivery: Delivery) -> Iterator[Batch | Replies | Raw | Heartbeat]:
+        """Yield what a delivery gives the stages: the batches that it closes, and any event but a piece."""
         if not self.deliveries.admit(delivery):
             return
-        if isinstance(event := delivery.event, Piece):
+        event = delivery.event
+        if isinstance(event, Piece):
             shard = event.shard or Shard(event.stream)
             if shard not in self._open:
                 self._open[shard] = OpenBatches(shard.stream, self._settings_of(shard.stream).batch_size, _ListBag())
@@ -159,30 +172,41 @@ class SlotWindows:
     def _on_heartbeat(self, heartbeat: Heartbeat) -> Iterator[Batch | Heartbeat]:
         """Close what is due, then pass the heartbeat on with its positions lowered to the oldest record still held."""
         self._heartbeats[heartbeat.reader] = heartbeat
-        # A part or an answer may be waiting in any partition, so time has passed only once it has for every reader.
-        every = [self._heartbeats.get(number) for number in range(heartbeat.readers)]
-        samples_until = min(each.samples_until if each else 0 for each in every)
-        labels_until = min(each.labels_until if each else 0 for each in every)
-
+        slowest = self._as_slowest_reader(heartbeat)
         for shard, batches in self._open.items():
-            settings = self._settings_of(shard.stream)
-            # An event must not wait for a batch to fill. A recording's earlier rows give context all the same.
-            is_prompt = settings.events and not (settings.neighbours or heartbeat.to_drain or heartbeat.behind)
-            due = [
-                key
-                for key, entry in batches.index.items()
-                if heartbeat.drain
-                or entry.opened_at <= samples_until - settings.batch_timeout
-                or (is_prompt and entry.is_of_recordings)
-            ]
-            yield from batches.close(due)
+            yield from batches.close(self._due(shard, heartbeat, slowest.samples_until))
         self._open = {shard: batches for shard, batches in self._open.items() if batches.index}
-        held = [entry.oldest for batches in self._open.values() for entry in batches.index.values()]
-        positions = {
-            partition: min([position, *(oldest.get(str(partition), position) for oldest in held)])
-            for partition, position in heartbeat.positions.items()
+        yield replace(slowest, positions=self._below_open_batches(heartbeat.positions))
+
+    def _as_slowest_reader(self, heartbeat: Heartbeat) -> Heartbeat:
+        """Return the heartbeat with the times that all readers have reached, as a record may wait in any partition."""
+        if any(number not in self._heartbeats for number in range(heartbeat.readers)):
+            return replace(heartbeat, samples_until=0, labels_until=0, raw_until=0, raw_stamp=-math.inf)
+        latest = [self._heartbeats[number] for number in range(heartbeat.readers)]
+        return replace(
+            heartbeat,
+            samples_until=min(each.samples_until for each in latest),
+            labels_until=min(each.labels_until for each in latest),
+            raw_until=min(each.raw_until for each in latest),
+            raw_stamp=min(each.raw_stamp for each in latest),
+        )
+
+    def _due(self, shard: Shard, heartbeat: Heartbeat, samples_until: float) -> list[str]:
+        """Return the keys of the shard's batches that close now."""
+        settings = self._settings_of(shard.stream)
+        # An event must not wait for a batch to fill. A recording's earlier rows give context all the same.
+        is_prompt = settings.events and not (settings.neighbours or heartbeat.to_drain or heartbeat.behind)
+        return [
+            key
+            for key, entry in self._open[shard].index.items()
+            if heartbeat.drain
+            or entry.opened_at <= samples_until - settings.batch_timeout
+            or (is_prompt and entry.is_of_recordings)
+        ]
+
+    def _below_open_batches(self, positions: dict[Partition, int]) -> dict[Partition, int]:
+        first_offsets = [entry.oldest for batches in self._open.values() for entry in batches.index.values()]
+        return {
+            partition: min([position, *(oldest.get(str(partition), position) for oldest in first_offsets)])
+            for partition, position in positions.items()
         }
-        raw_until = min(each.raw_until if each else 0 for each in every)
-        raw_stamp = min(each.raw_stamp if each else -math.inf for each in every)
-        heartbeat = replace(heartbeat, raw_until=raw_until, raw_stamp=raw_stamp)
-        yield replace(heartbeat, positions=positions, samples_until=samples_until, labels_until=labels_until)

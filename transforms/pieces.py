@@ -1,4 +1,7 @@
-"""ToPieces: a user's samples, in the form that WindowByBatch takes."""
+"""ToPieces: a user's samples, in the form that WindowByBatch takes.
+
+A piece is some samples of one stream and batch that travel together. WindowByBatch gathers pieces into batches.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Read: one polling splittable DoFn over both input topics, shaped to run live in process and on Flink."""
+"""Read: one polling splittable DoFn over all input topics, shaped to run live in process and on Flink."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from ..messaging.retry import STOPPING, with_retries
 from ..messaging.router import Router
 from ..messaging.source import Poll, Source, Until
 from .coders import Element
-from .worker import Reader, Worker, WorkerHandle
+from .worker import ReadAttempt, Worker, WorkerHandle
 
 _NEVER = 2**62
 
@@ -78,22 +78,21 @@ class _PollFn(beam.DoFn):
 
     @beam.DoFn.unbounded_per_element()
     def process(self, name: str, tracker: Any = beam.DoFn.RestrictionParam(_TOKENS)) -> Iterator[Poll]:
+        """Yield one bundle's polls. The `tracker` claims a token, by which the next bundle knows that it follows."""
         worker, reading = self._worker.get(), self._reading
         start = tracker.current_restriction().start
         # The clock makes a token that no other worker or attempt has used.
         token = max(start, time.time_ns() // 1_000)
         if not tracker.try_claim(token):
             return
-        reader = worker.readers.get(name)
-        # In process nothing can be lost between bundles, as any failure ends the run.
-        if reader is None or (self._worker.remote and reader.token != start):
-            reader = _restarted(worker, name)
+        reader = self._resumed(worker, name, start)
         reader.token = -1
 
         deadline = time.monotonic() + reading.bundle_seconds
         ending = False
         while not (ending or STOPPING.is_set()):
-            reader = _restarted(worker, name) if reader.router.stale else reader
+            if reader.router.stale:
+                reader = _restarted(worker, name)
             poll = with_retries(partial(reader.source.poll, max(deadline - time.monotonic(), 0.001), reading.until))
             commits = worker.commits
             if poll.records or poll.heartbeat:
@@ -108,10 +107,19 @@ class _PollFn(beam.DoFn):
         yield Poll(name, [], reader.source.last_heartbeat())
         tracker.try_claim(_NEVER)
 
+    def _resumed(self, worker: Worker, name: str, token: int) -> ReadAttempt:
+        """Return the attempt that the last bundle left with this token, or else begin a new one."""
+        reader = worker.readers.get(name)
+        # In process nothing can be lost between bundles, as any failure ends the run.
+        if reader is None or (self._worker.remote and reader.token != token):
+            return _restarted(worker, name)
+        return reader
 
-def _restarted(worker: Worker, name: str) -> Reader:
+
+def _restarted(worker: Worker, name: str) -> ReadAttempt:
+    """Begin a new attempt of a reader, from the ledger's offsets."""
     if name in worker.readers:
         worker.readers[name].source.close()
     source = Source(worker.topics, worker.ledger, name, worker.clock)
-    worker.readers[name] = Reader(source, Router(worker.ledger, worker.slot_count, worker.clock))
+    worker.readers[name] = ReadAttempt(source, Router(worker.ledger, worker.slot_count, worker.clock))
     return worker.readers[name]

@@ -40,7 +40,7 @@ class Scored:
     scores: Scores
 
     def predictions(self) -> list[dict[str, Any]]:
-        """`stream`, `batch`, `id`, `task`, `label`, `confidence` and `model_version` for each sample.
+        """Return a dict for each sample: `stream`, `batch`, `id`, `task`, `label`, `confidence`, `model_version`.
 
         Refused samples come last, with a null label. A model with a multi-label task adds `labels`.
         """
@@ -68,9 +68,9 @@ class ScoreSamples(beam.PTransform):
     def following(
         cls, source: str | os.PathLike[str] | None = None, *, stream: str | None = None, every: float = 10
     ) -> Self:
-        """Scores with the newest version, as `load_model(source, stream=stream)` finds it on each worker.
+        """Return a transform that scores with the version that `load_model(source, stream=stream)` finds.
 
-        It looks `every` so many seconds.
+        Each worker looks again `every` so many seconds.
         """
         made = cls()
         made._handler = _Handler(pack(NO_MODEL), (source, stream, every))
@@ -122,15 +122,15 @@ class _Handler(ModelHandler):
 
 
 def _score(batch: Batch, model: Model) -> Scored:
-    given = model.assign_task(batch.samples)
+    received = model.assign_task(batch.samples)
     # A task that has no model yet takes its columns from the batch.
     known = Widths(model.widths)
-    columns = StreamColumns.of(model.columns).meeting(given.filter(_lacks_model(given, model)), known)
-    given, unfit = columns.encoded(given, known)
-    fitting = (widths(given) == model.wanted_widths(given)) & sound_rows(len(given), list(unfit.values()))
-    samples = keep(given, fitting)
+    columns = StreamColumns.of(model.columns).meeting(received.filter(_lacks_model(received, model)), known)
+    received, unfit = columns.encoded(received, known)
+    fitting = (widths(received) == model.wanted_widths(received)) & sound_rows(len(received), list(unfit.values()))
+    samples = keep(received, fitting)
     graph = with_labels(Graph.of(Rows.of(samples)), samples, model)
-    return Scored(batch, samples, given.filter(~fitting), Scores(model, graph))
+    return Scored(batch, samples, received.filter(~fitting), Scores(model, graph))
 
 
 def _lacks_model(samples: Samples, model: Model) -> Mask:

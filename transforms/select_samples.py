@@ -56,6 +56,7 @@ class _OnceFn(beam.DoFn):
 
 
 def _select(scored: Scored, strategy: Strategy, settings: StreamSettings) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield a batch's picks, each after the key by which its vector is picked only once."""
     batch, scores, samples = scored.batch, scored.scores, scored.samples
     contents, labelled = contents_of(scores.graph.rows), np.asarray(samples["label"].is_valid())
     free, rate = distinct(contents, ~labelled), settings.rate

@@ -49,6 +49,8 @@ def _decode(poll: Any, handle: WorkerHandle) -> Iterator[tuple[str, Any]]:
 
 
 class _Stage(beam.PTransform):
+    """A transform that passes each event to `handle`, with the state of its slot."""
+
     handle: Callable[[Slot, Any], Iterator[_Element]]
 
     def __init__(self, worker: WorkerHandle) -> None:
@@ -98,7 +100,10 @@ class Score(_Stage):
 
 
 def _score_batch(slot: Slot, batch: Batch) -> Iterator[_Element]:
-    """A run that ends learns from a stream's labels before it scores the batch that follows them."""
+    """Give a batch to Score, and yield what that commits.
+
+    A run that ends learns from a stream's labels before it scores the batch that follows them.
+    """
     shard, waiting = batch.shard, slot.labels_waiting
     labelled = not slot.decide.live and batch.has_labels
     if not labelled and shard in waiting:

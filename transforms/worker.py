@@ -46,7 +46,10 @@ def lend_secrets(settings: Settings) -> None:
 
 
 class Slot:
-    """The stages' state for the shards and streams that fall to one of the job's parallel workers."""
+    """Holds the stages' state for the shards and streams that fall to one of the job's parallel workers.
+
+    A job of parallelism n has n slots, as on Flink. One process may run several, which then share a `Worker`.
+    """
 
     def __init__(self, worker: "Worker", number: int) -> None:
         ledger, memory = worker.ledger, MemoryBudget(worker.ledger.settings.worker_memory_mb)
@@ -66,7 +69,7 @@ class Slot:
 
 
 @dataclass
-class Reader:
+class ReadAttempt:
     """One pass over a reader's partitions from the committed offsets. `sent` counts its events by slot."""
 
     source: Source
@@ -77,7 +80,10 @@ class Reader:
 
 
 class Worker:
-    """A `live` worker fits in the background. Any other fits in line, so that the same input gives the same result."""
+    """Holds one process's ledger, topics, readers and slots. Opening it takes back what a restored ledger lacks.
+
+    A `live` worker fits in the background. Any other fits in line, so that the same input gives the same result.
+    """
 
     def __init__(self, settings: Settings, slots: int, clock: Callable[[], float], *, live: bool) -> None:
         self.slot_count, self.clock, self.live = slots, clock, live
@@ -85,15 +91,18 @@ class Worker:
             self.ledger = undo.enter_context(Ledger(settings, create=True))
             self.topics = undo.enter_context(open_topics(settings, self.ledger))
             for topic in settings.raw_topics:
-                # A job that reads someone else's topic may have no right to one of its own.
-                with suppress(*[NotAuthorized] * (topic in settings.inputs)):
+                try:
                     self.topics.create(topic)
+                except NotAuthorized:
+                    # A job that reads someone else's topic may have no right to one of its own.
+                    if topic not in settings.inputs:
+                        raise
             recover(self.topics, SqlStreams(self.ledger, clock, as_job=True), slots)
             send_edits(self.ledger, self.topics)
             self.housekeeping = Housekeeping(self.topics, self.ledger)
             undo.pop_all()
         self.finished = False
-        self.readers: dict[str, Reader] = {}
+        self.readers: dict[str, ReadAttempt] = {}
         self._slots: dict[str, Slot] = {}
 
     def slot(self, name: str) -> Slot:
@@ -101,6 +110,7 @@ class Worker:
 
     @property
     def commits(self) -> int:
+        """How much work all stages have done. A run ends once a heartbeat leaves it unchanged."""
         return sum(slot.extract.sends + slot.shards.commits + slot.streams.commits for slot in self._slots.values())
 
     @property
@@ -134,12 +144,12 @@ class WorkerHandle:
 
     @classmethod
     def without_secrets(cls, settings: Settings, slots: tuple[str, ...]) -> Self:
-        """For a cluster, which stores and shows its job graph. Each worker supplies the secrets itself."""
+        """Return a handle for a cluster, which stores and shows its job graph. Each worker supplies the secrets."""
         blank = Settings()
         return cls(settings.model_copy(update={name: getattr(blank, name) for name in SECRETS}), slots, remote=True)
 
     def open(self, clock: Callable[[], float] | None = None) -> Worker:
-        """Raises Outage where `get` would wait."""
+        """Return this process's Worker, opening it if need be. Raises Outage where `get` would wait."""
         with _lock:
             if self.name not in _workers:
                 settings = self._with_own_secrets() if self.remote else self.settings
@@ -149,6 +159,7 @@ class WorkerHandle:
             return _workers[self.name]
 
     def get(self) -> Worker:
+        """Return this process's Worker, waiting out any outage while it is opened."""
         return _workers.get(self.name) or with_retries(self.open)
 
     def close(self) -> None:
@@ -156,7 +167,7 @@ class WorkerHandle:
             worker.close()
 
     def _with_own_secrets(self) -> Settings:
-        own = _lent or load_settings()
-        if own.ledger is None:
+        local = _lent or load_settings()
+        if local.ledger is None:
             raise LabelsieveError("a worker has no ledger; set LABELSIEVE_LEDGER where the workers run")
-        return self.settings.model_copy(update={name: getattr(own, name) for name in SECRETS})
+        return self.settings.model_copy(update={name: getattr(local, name) for name in SECRETS})

@@ -73,12 +73,13 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        """Yield a connection that takes no lock. Errors become Outage if they can pass, or else LabelsieveError."""
         with self._outages(), self._engine.connect() as connection:
             yield connection
 
     @contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[Connection]:
-        """One transaction. With `alone`, it waits for others that asked the same; on SQLite all writers do."""
+        """Yield a transaction. With `alone`, it waits for others that asked the same; on SQLite all writers do."""
         with self._outages(), self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else self._set_limits)
             if alone and not self.is_sqlite:
@@ -86,7 +87,7 @@ class Database:
             yield connection
 
     def insert(self, table: Table) -> Any:
-        """An INSERT that takes ON CONFLICT clauses."""
+        """Return an INSERT that takes ON CONFLICT clauses."""
         if self.is_sqlite:
             from sqlalchemy.dialects.sqlite import insert as insert_in_sqlite
 
@@ -110,7 +111,10 @@ class Database:
         )
 
     def _wait_for_old_job(self) -> None:
-        """A job of any release notes every five seconds that it is reading. One that was killed just stops doing so."""
+        """Raise if a job of an earlier release is running, which may take some seconds to tell.
+
+        A job of any release notes every five seconds that it is reading. One that was killed just stops doing so.
+        """
 
         def last_sign() -> float:
             with self.reading() as connection:
@@ -155,6 +159,7 @@ class Database:
 
 
 def _can_pass(error: sql.exc.DBAPIError) -> bool:
+    """Return whether an error of PostgreSQL's may be gone at the next try."""
     if error.connection_invalidated:
         return True
     if state := getattr(error.orig, "sqlstate", None):
@@ -164,6 +169,7 @@ def _can_pass(error: sql.exc.DBAPIError) -> bool:
 
 
 def ledger_url(settings: Settings) -> sql.URL:
+    """Return the ledger's URL, by default that of `ledger.db` under `home`. Raises for one that is not usable."""
     if settings.ledger is None:
         return sql.URL.create("sqlite", database=str(settings.home / "ledger.db"))
     try:
@@ -179,7 +185,7 @@ def ledger_url(settings: Settings) -> sql.URL:
 
 
 def _parsed_url(text: str) -> sql.URL:
-    """SQLAlchemy takes several hosts only as parameters, where libpq also has `//one:5432,other:5433/`."""
+    """Parse a URL. SQLAlchemy takes several hosts only as parameters; libpq also has `//one:5432,two:5433/`."""
     if not (several := _SEVERAL_HOSTS.match(text)):
         return sql.make_url(text)
     places = [sql.make_url(f"postgresql://{each}") for each in several["hosts"].split(",")]
@@ -195,7 +201,7 @@ def _sqlite_engine(path: Path) -> Engine:
 
 
 def _postgres_engine(url: sql.URL) -> Engine:
-    """The URL's own parameters beat ours."""
+    """Return an engine with our time-outs, unless the URL has its own."""
     url = url.set(drivername="postgresql+psycopg", query={**_CONNECTION, **url.query})
     try:
         engine = sql.create_engine(url, hide_parameters=True, isolation_level="READ COMMITTED")
@@ -206,7 +212,10 @@ def _postgres_engine(url: sql.URL) -> Engine:
 
 
 def _prepare_only_if_direct(connection: Any, _: object) -> None:
-    """A prepared statement stays with one server process. A pooler shows itself by making up a process id."""
+    """Turn prepared statements off behind a connection pooler.
+
+    A prepared statement stays with one server process. A pooler shows itself by making up a process id.
+    """
     if connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid:
         connection.prepare_threshold = None
     connection.rollback()

@@ -12,7 +12,10 @@ _JSON_VALUES = sql.text("SELECT value FROM json_each(:keys)").columns(sql.column
 
 
 def is_in(connection: Connection, column: Any, keys: Iterable[int]) -> Any:
-    """With the keys as one parameter, which has no limit, and is several times as quick. A statement can have one."""
+    """Return the condition that a column has one of the keys. A statement can have only one such.
+
+    The keys are a single parameter, which has no limit and is several times as quick.
+    """
     listed = sorted(keys)
     if connection.dialect.name == "sqlite":
         return column.in_(_JSON_VALUES.bindparams(keys=to_json(listed).decode()))
@@ -20,12 +23,12 @@ def is_in(connection: Connection, column: Any, keys: Iterable[int]) -> Any:
 
 
 def scalars_in(connection: Connection, query: Any, column: Any, keys: Iterable[int]) -> Sequence[Any]:
-    """The query's one column, for the rows whose `column` has one of the keys."""
+    """Return the query's one column, for the rows whose `column` has one of the keys."""
     return connection.scalars(query.where(is_in(connection, column, keys))).all()
 
 
 def upsert(connection: Connection, table: Table, names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:
-    """Rows are tuples of the named columns: building and binding a dict for each takes as long as storing it."""
+    """Insert or replace rows, as tuples of the named columns. A dict for each would take as long as storing it."""
     if not rows:
         return
     columns, mark = list(zip(*rows, strict=True)), "?" if connection.dialect.paramstyle == "qmark" else "%s"

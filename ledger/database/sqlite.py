@@ -23,7 +23,7 @@ _PASSING = (
 
 
 def can_pass(error: BaseException | None) -> bool:
-    """A locked file or a full disk can pass; a statement that SQLite cannot run or a read-only file cannot."""
+    """Return whether an error can pass, as a locked file or a full disk can, and a read-only file cannot."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING
 
 
@@ -39,7 +39,7 @@ def is_writable(path: Path) -> bool:
     reraise=True,
 )
 def connect(path: Path) -> sqlite3.Connection:
-    """A connection whose commits survive a power cut, and whose readers never block a writer. BEGIN is explicit."""
+    """Return a connection whose commits survive a power cut, and whose readers block no writer. BEGIN is explicit."""
     if not is_writable(path):
         # With no write-ahead log nobody has the file open, and a reader could not make one.
         mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
@@ -69,13 +69,13 @@ def outages(path: Path) -> Iterator[None]:
 
 
 def stream_names(path: Path) -> set[str]:
-    """Those of a ledger of any format."""
+    """Return the names of the streams in a ledger of any format."""
     with outages(path), closing(connect(path)) as database:
         return {name for (name,) in database.execute("SELECT name FROM streams")}
 
 
 def compact(connection: sqlite3.Connection, path: Path) -> None:
-    """The old pages stay in the file for as long as any reader may still want them."""
+    """Rewrite a file without what was deleted. Raises CopiesRemain while another reader may want the old pages."""
     connection.execute("VACUUM")
     connection.execute(f"PRAGMA busy_timeout = {_READER_SECONDS * 1_000}")
     blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]

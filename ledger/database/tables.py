@@ -90,7 +90,7 @@ shortlists = Table(
     Index("shortlists_by_stream", "stream"),
 )
 
-# Immutable pieces of the stages' states.
+# Immutable parts of the stages' states.
 parts = Table(
     "parts",
     metadata,

@@ -32,7 +32,10 @@ _ROUNDING = 1e-5
 
 
 class Activity(NamedTuple):
-    """`unpredicted` counts each stream's samples that wait for a model."""
+    """Holds what `status` shows beside the stats. The dicts are by stream.
+
+    `unpredicted` counts the samples that wait for a model, and `without_features` the labels that no fit can use.
+    """
 
     spending: Spending
     unpredicted: Counter[str]
@@ -67,10 +70,12 @@ def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Acti
 
 
 def _open_problems(connection: Connection, stream: str) -> list[tuple[str, Problem]]:
-    """Return each with its source, by name."""
+    """Return a stream's open problems, each after its source, in the order of their names."""
     query = sql.select(sources.c.name, sources.c.problems).where(sources.c.stream == stream, sources.c.has_problem)
     rows = connection.execute(query.order_by(sources.c.name))
-    return [(name, each) for name, own in rows for each in map(Problem._make, json.loads(own)) if each.end is None]
+    return [
+        (name, each) for name, stored in rows for each in map(Problem._make, json.loads(stored)) if each.end is None
+    ]
 
 
 def _other_rates(connection: Connection, row: StreamRow) -> list[tuple[str, float]]:
@@ -83,7 +88,7 @@ def _other_rates(connection: Connection, row: StreamRow) -> list[tuple[str, floa
 
 
 def lacks_newest(stats: StreamStats) -> Any:
-    """The labels that have no features from their task's newest extractor, and have not been cut anew for it."""
+    """Return the condition that a label has no features of its task's newest extractor, and was not cut anew."""
     newest = {key.task: key.extractor for key in stats.intake.widths}
     wanted = sql.case(newest, value=labels.c.task, else_="") if newest else ""
     lacks = ~sql.exists().where(SAME_KEY, features.c.extractor == wanted)
@@ -94,7 +99,7 @@ def lacks_newest(stats: StreamStats) -> Any:
 
 
 def _was_cut_anew(seconds: float) -> Any:
-    """The windows of an old recipe whose time has a labelled window of this length, or whose readings are kept."""
+    """Return the condition that an old window's time has a labelled one of this length, or kept readings."""
     other = labels.alias("other")
     has_successor = sql.exists().where(
         other.c.stream == labels.c.stream,

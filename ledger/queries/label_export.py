@@ -39,7 +39,10 @@ _COLUMNS = [labels.c["sample_id" if name == "id" else name] for name in SCHEMA.n
 
 
 def schema_for(streams: Iterable[StreamStats], *, named: bool = False) -> pa.Schema:
-    """Sets are lists, with their `unknown_classes`. Beside single labels, they are the lists' JSON."""
+    """Return the schema for these streams' labels. With `named`, it has columns for features by name.
+
+    Sets are lists, with their `unknown_classes`. Beside single labels, they are the lists' JSON.
+    """
     multi = {bool(each.multi_label) for stats in streams for each in stats.classes.values() if each.labels}
     schema = SCHEMA.append(pa.field("unknown_classes", pa.list_(pa.string()))) if True in multi else SCHEMA
     if named:
@@ -52,20 +55,14 @@ def schema_for(streams: Iterable[StreamStats], *, named: bool = False) -> pa.Sch
 def labels_of(
     ledger: Ledger, stream: StreamRow, schema: pa.Schema, *, lacking: bool = False, pseudo: bool = False
 ) -> Iterator[pa.Table]:
-    """Each with the features of the newest extractor that has them. With `lacking`, those that the newest lacks."""
-    counts, kind_of_task = (
-        stream.stats.intake.widths,
-        cache(lambda task: task_kind(classes_of(task, stream.stats, stream.settings))),
-    )
-    columns = ledger.columns(stream)
-    newest = {task.extractor: age for age, task in enumerate(counts)}
-    size = min(
-        max(_VALUES_A_TABLE // max((width for own in counts.values() for width in own), default=1), 1), _MOST_ROWS
-    )
+    """Yield a stream's labels, each with the features of the newest extractor that has any.
+
+    With `lacking`, only those that the newest lacks. With `pseudo`, the last fit's pseudo-labels follow.
+    """
+    kind_of_task = cache(lambda task: task_kind(classes_of(task, stream.stats, stream.settings)))
+    columns, size = ledger.columns(stream), _rows_a_table(stream.stats)
     query = sql.select(labels.c.key, *_COLUMNS).where(labels.c.stream == stream.name, labels.c.label.is_not(None))
     query = (query.where(lacks_newest(stream.stats)) if lacking else query).order_by(labels.c.key).limit(size)
-    stored = sql.select(features.c.key, features.c.extractor, features.c.width, features.c.data)
-    stored = stored.where(features.c.stream == stream.name)
 
     @cache
     def named(task: str, label: str) -> tuple[str, list[str]] | None:
@@ -77,14 +74,27 @@ def labels_of(
         page = connection.execute(query).all()
         while page:
             if rows := [(row, *names) for row in page if (names := named(row.task, row.label))]:
-                found, texts, unknown = zip(*rows, strict=True)
-                held = connection.execute(stored.where(features.c.key.in_([row.key for row in found])))
-                best = {each.key: each for each in sorted(held, key=lambda each: newest.get(each.extractor, -1))}
-                yield _in_schema(_table(found, texts, [best.get(row.key) for row in found]), schema, unknown, columns)
+                samples, texts, unknown = zip(*rows, strict=True)
+                stored = _newest_features(connection, stream, [sample.key for sample in samples])
+                yield _in_schema(_table(samples, texts, stored), schema, unknown, columns)
             page = connection.execute(query.where(labels.c.key > page[-1].key)).all()
         if pseudo:
             for table in _pseudo_labels(connection, stream.name):
                 yield _in_schema(table, schema, [[]] * len(table), columns)
+
+
+def _rows_a_table(stats: StreamStats) -> int:
+    widest = max((width for counts in stats.intake.widths.values() for width in counts), default=1)
+    return min(max(_VALUES_A_TABLE // widest, 1), _MOST_ROWS)
+
+
+def _newest_features(connection: Connection, stream: StreamRow, keys: list[int]) -> list[Any]:
+    """Return each sample's row of `features` from the newest extractor that has one, or None."""
+    order = {task.extractor: number for number, task in enumerate(stream.stats.intake.widths)}
+    query = sql.select(features.c.key, features.c.extractor, features.c.width, features.c.data)
+    rows = connection.execute(query.where(features.c.stream == stream.name, features.c.key.in_(keys)))
+    newest = {row.key: row for row in sorted(rows, key=lambda row: order.get(row.extractor, -1))}
+    return [newest.get(key) for key in keys]
 
 
 def _in_schema(
@@ -99,23 +109,25 @@ def _in_schema(
 
 
 def _by_name(table: pa.Table, named: Mapping[TaskKey, TaskColumns]) -> dict[str, pa.Array]:
-    """Features as they were published, since another job would give their categories other slots."""
+    """Return the columns of features as they were published, since another job would encode categories otherwise."""
     [samples] = table.combine_chunks().to_batches()
     parts = [{"features": samples["features"]} | {name: pa.nulls(len(table), kind) for name, kind in _NAMED.items()}]
     places, done = np.arange(len(table)), len(table)
     for task, rows in rows_by_task(samples).items():
-        if task in named and len(rows := rows[widths(samples)[rows] == named[task].width]):
-            own = {"categories": pa.nulls(len(rows), _NAMED["categories"])} | named[task].decoded(
-                feature_matrix(samples, rows)
-            )
-            parts.append(
-                own | {"feature_names": pa.repeat(pa.scalar(named[task].numbers, _NAMED["feature_names"]), len(rows))}
-            )
+        if task not in named:
+            continue
+        rows = rows[widths(samples)[rows] == named[task].width]
+        if len(rows):
+            part = {"categories": pa.nulls(len(rows), _NAMED["categories"])}
+            part |= named[task].decoded(feature_matrix(samples, rows))
+            part["feature_names"] = pa.repeat(pa.scalar(named[task].numbers, _NAMED["feature_names"]), len(rows))
+            parts.append(part)
             places[rows], done = done + np.arange(len(rows)), done + len(rows)
     return {name: pa.concat_arrays([part[name] for part in parts]).take(places) for name in parts[0]}
 
 
 def _table(rows: Sequence[Any], texts: Sequence[str], stored: Sequence[Any]) -> pa.Table:
+    """Return rows of `labels` in SCHEMA, given each one's label as text and its row of `features`."""
     columns = dict(zip(SCHEMA.names, list(zip(*rows, strict=True))[1:], strict=False))
     values = np.frombuffer(b"".join(each.data[: 4 * each.width] for each in stored if each), "<f4")
     offsets = np.cumsum([0, *(each.width if each else 0 for each in stored)], dtype=np.int32)
@@ -134,9 +146,9 @@ def _table(rows: Sequence[Any], texts: Sequence[str], stored: Sequence[Any]) -> 
 def _pseudo_labels(connection: Connection, stream: str) -> Iterator[pa.Table]:
     name = connection.scalar(sql.select(streams.c.training).where(streams.c.name == stream))
     [state] = Parts(stream, [name] if name else []).load(connection) or [TrainState()]
-    for task, own in state.pseudo.items():
+    for task, examples in state.pseudo.items():
         shared = {"stream": stream, "task": task.task, "origin": "pseudo", "extractor": task.extractor or None}
-        given = {"id": own.ids, "label": kind_of(own.targets).texts(own.targets, state.classes[task])}
-        given |= {name: pa.repeat(pa.scalar(value, pa.string()), len(own)) for name, value in shared.items()}
-        given["features"] = feature_column(own.own)
-        yield pa.table([given.get(each.name, pa.nulls(len(own), each.type)) for each in SCHEMA], schema=SCHEMA)
+        columns = {"id": examples.ids, "label": kind_of(examples.targets).texts(examples.targets, state.classes[task])}
+        columns |= {name: pa.repeat(pa.scalar(value, pa.string()), len(examples)) for name, value in shared.items()}
+        columns["features"] = feature_column(examples.own)
+        yield pa.table([columns.get(each.name, pa.nulls(len(examples), each.type)) for each in SCHEMA], schema=SCHEMA)

@@ -42,15 +42,7 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
     if taken and _MODEL not in taken:
         raise LabelsieveError(f"{folder / taken[0]} is not from an earlier export; choose another --out")
     model = ledger.model(stream, version)
-    with ledger.database.reading() as connection:
-        store = SqlLabels(connection, stream)
-        labels = pa.Table.from_batches([_labelled(task, each, store) for task, each in model.tasks.items()], _SCHEMA)
-    if model.tasks and all(each.multi_label for each in model.tasks.values()):
-        sets = pa.array(map(members, labels["label"].to_pylist()), pa.list_(pa.string()))
-        labels = labels.set_column(_SCHEMA.get_field_index("label"), "label", sets)
-    if model.multi_label:
-        unknown = [own for each in model.tasks.values() for own in _unknown_classes(each)]
-        labels = labels.append_column("unknown_classes", pa.array(unknown, pa.list_(pa.string())))
+    labels = _labelled_set(ledger, stream, model)
     write_file(folder / _MODEL, pack(model))
     row = ledger.stream(stream)
     inputs = [inputs_of(model, task, row) for task in model.tasks]
@@ -60,16 +52,32 @@ def export_version(ledger: Ledger, stream: str, version: int, folder: Path) -> p
     return labels
 
 
+def _labelled_set(ledger: Ledger, stream: str, model: Model) -> pa.Table:
+    """Return the rows that a version was fitted on. The labels are lists if all its tasks take sets."""
+    with ledger.database.reading() as connection:
+        store = SqlLabels(connection, stream)
+        labels = pa.Table.from_batches([_labelled(task, each, store) for task, each in model.tasks.items()], _SCHEMA)
+    if model.tasks and all(each.multi_label for each in model.tasks.values()):
+        sets = pa.array(map(members, labels["label"].to_pylist()), pa.list_(pa.string()))
+        labels = labels.set_column(_SCHEMA.get_field_index("label"), "label", sets)
+    if model.multi_label:
+        unknown = [names for each in model.tasks.values() for names in _unknown_classes(each)]
+        labels = labels.append_column("unknown_classes", pa.array(unknown, pa.list_(pa.string())))
+    return labels
+
+
 def inputs_of(model: Model, task: TaskKey, row: StreamRow) -> dict[str, Any]:
-    """What a task's samples hold, and how the job makes them if it does. What is not known is None."""
+    """Return what a task's samples hold, and how the job makes them if it does. What is not known is None."""
     settings, columns, recipe = row.settings, model.columns.get(task), None
     names = list(columns.numbers) if columns else None
     if task.extractor and settings.video:
         recipe = {"video": settings.video.model_dump(include={"model", "every"})}
-    if task.extractor and (sensor := settings.sensor):
+    sensor = settings.sensor
+    if task.extractor and sensor:
         recipe = {"sensor": sensor.model_dump(exclude={"lateness"})}
         stored = sensor.recipe(sensor.channels) if sensor.channels else row.stats.sensor.recipe
-        if stored and (describer := Describer(stored)).extractor == task.extractor:
+        describer = Describer(stored) if stored else None
+        if stored and describer and describer.extractor == task.extractor:
             names, recipe["sensor"]["channels"] = describer.names, sensor.channels or stored.channels
     return {
         "task": task.task,
@@ -102,10 +110,10 @@ def _unknown_classes(model: TaskModel) -> list[list[str]]:
 
 
 def _features(keys: list[int], task: TaskKey, width: int, labels: SqlLabels) -> pa.Array:
-    """The ledger keeps the features of every sample with a human label; the others are null."""
-    held = labels.own_features(keys, task.extractor)
+    """Return the samples' features, which the ledger keeps for those with a human label. The others are null."""
+    stored = labels.own_features(keys, task.extractor)
     matrix = np.zeros((len(keys), width), np.float32)
-    found = np.array([len(held.get(key, ())) == width for key in keys], bool)
-    for place in np.flatnonzero(found).tolist():
-        matrix[place] = held[keys[place]]
-    return feature_column(matrix).take(pa.array(np.arange(len(keys)), mask=~found))
+    is_stored = np.array([len(stored.get(key, ())) == width for key in keys], bool)
+    for place in np.flatnonzero(is_stored).tolist():
+        matrix[place] = stored[keys[place]]
+    return feature_column(matrix).take(pa.array(np.arange(len(keys)), mask=~is_stored))

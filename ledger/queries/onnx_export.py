@@ -14,7 +14,7 @@ from .model_export import inputs_of
 
 
 def export_onnx(ledger: Ledger, row: StreamRow, version: int, task: str | None, path: Path) -> Alone | None:
-    """If the version reads a sample's neighbours, also how it does without them."""
+    """Write one task of a version to `path`. If it reads a sample's neighbours, return how it does without them."""
     needed("onnx", "onnx", "this format")
     from ...learning.export.onnx_model import to_onnx
 
@@ -24,10 +24,15 @@ def export_onnx(ledger: Ledger, row: StreamRow, version: int, task: str | None, 
         choices = ", ".join(key.description for key in model.tasks)
         raise LabelsieveError(f"a file holds one task, so name it or its extractor with --task; there are {choices}")
     [key] = chosen
-    own = model.tasks[key]
-    about = {"stream": row.name, "version": version, "classes": own.classes, "multi_label": own.multi_label}
+    task_model = model.tasks[key]
+    about = {
+        "stream": row.name,
+        "version": version,
+        "classes": task_model.classes,
+        "multi_label": task_model.multi_label,
+    }
     metadata = {name: json.dumps(value) for name, value in (about | inputs_of(model, key, row)).items()}
-    write_file(path, to_onnx(own, model.columns.get(key), metadata).SerializeToString())
-    if set(own.encoder.scalers) == {OWN}:
+    write_file(path, to_onnx(task_model, model.columns.get(key), metadata).SerializeToString())
+    if set(task_model.encoder.scalers) == {OWN}:
         return None
     return SqlStreams(ledger).read(row.name, lambda work: alone(work, model, key))

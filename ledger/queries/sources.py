@@ -6,16 +6,18 @@ from functools import cache
 from typing import NamedTuple
 
 import sqlalchemy as sql
+from sqlalchemy import Connection
 
 from ...labeling.audits import first_with_all_classes, wilson
 from ...labeling.classes import classes_of
 from ...labeling.kinds import task_kind
 from ...labeling.stats import StreamStats
 from ...labeling.targets import decode
+from ...learning.events.tracker import Tracker
 from ...schemas.problems import Problem
 from ...schemas.reading_counts import ReadingCounts
 from ...schemas.settings import StreamSettings
-from ..database.tables import labels, requests
+from ..database.tables import SAME_SAMPLE, labels, requests
 from ..ledger import Ledger
 from ..stores.shard_rows import SqlStreamShards
 from ..stores.sources import SqlSources
@@ -48,44 +50,44 @@ class Source(NamedTuple):
 
 def read_sources(ledger: Ledger, stream: str, stats: StreamStats, settings: StreamSettings) -> list[Source]:
     """Return the sources, worst first."""
-    same = (labels.c.stream == requests.c.stream) & (labels.c.key == requests.c.key)
-    kinds = labels.c.source, requests.c.task, requests.c.label, guess_since(first_with_all_classes(stats))
-    query = sql.select(*kinds, sql.func.count()).join_from(requests, labels, same).group_by(*kinds)
-    query = query.where(requests.c.stream == stream, *(each.is_not(None) for each in kinds))
     with ledger.database.reading() as connection:
-        tracker, outcomes = SqlStreamShards(connection, stream).tracker(), connection.execute(query).all()
+        tracker = SqlStreamShards(connection, stream).tracker()
+        answered, right = _answers_by_source(connection, stream, stats, settings)
         stored = SqlSources(connection, stream).progress()
-    readings = {name: each.counts for name, each in stored.items()}
-    problems = {name: [each for each in own.problems if each.end is None] for name, own in stored.items()}
-    kind, answered, right = (
-        cache(lambda task: task_kind(classes_of(task, stats, settings))),
-        Counter[str](),
-        Counter[str](),
-    )
-    for source, task, label, guess, count in outcomes:
-        if (ids := kind(task).current_ids(decode(label))) is not None:
+    sums = _sums_by_source(tracker)
+    sources = []
+    for name in {*answered, *stored, *sums}:
+        samples, unknown, recent = sums.get(name, (0, 0, 0))
+        source = Source(name, int(samples), unknown / (recent or 1), answered[name], right[name])
+        if name in stored:
+            counts, problems = stored[name].counts, [each for each in stored[name].problems if each.end is None]
+            # Before there is a model, only Extract knows of a source's windows.
+            source = source._replace(samples=int(samples or counts.windows), readings=counts, problems=problems)
+        sources.append(source)
+    return sorted(sources, key=lambda source: (-source.trouble, source.name))
+
+
+def _answers_by_source(
+    connection: Connection, stream: str, stats: StreamStats, settings: StreamSettings
+) -> tuple[Counter[str], Counter[str]]:
+    """Return, by source, how many requests that had a guess were answered, and how many of the guesses were right."""
+    columns = labels.c.source, requests.c.task, requests.c.label, guess_since(first_with_all_classes(stats))
+    query = sql.select(*columns, sql.func.count()).join_from(requests, labels, SAME_SAMPLE).group_by(*columns)
+    query = query.where(requests.c.stream == stream, *(column.is_not(None) for column in columns))
+    kind = cache(lambda task: task_kind(classes_of(task, stats, settings)))
+    answered, right = Counter[str](), Counter[str]()
+    for source, task, label, guess, count in connection.execute(query).all():
+        ids = kind(task).current_ids(decode(label))
+        if ids is not None:
             answered[source] += count
             right[source] += count * (ids == kind(task).current_ids(decode(guess)))
-    sums: defaultdict[str, list[float]] = defaultdict(
-        lambda: [0, 0, 0], {name: [0, 0, 0] for name in (*answered, *readings)}
-    )
-    for name, own in zip(
-        tracker.sources.to_pylist(), tracker.series[["samples", "recent_unknown", "recent"]].tolist(), strict=True
-    ):
-        sums[name] = [held + more for held, more in zip(sums[name], own, strict=True)]
-    # Before there is a model, only Extract knows of a source's windows.
-    for name, counts in readings.items():
-        sums[name][0] = sums[name][0] or counts.windows
-    sources = [
-        Source(
-            name,
-            int(samples),
-            unknown / (recent or 1),
-            answered[name],
-            right[name],
-            readings.get(name),
-            problems.get(name, ()),
-        )
-        for name, (samples, unknown, recent) in sums.items()
-    ]
-    return sorted(sources, key=lambda each: (-each.trouble, each.name))
+    return answered, right
+
+
+def _sums_by_source(tracker: Tracker) -> dict[str, list[float]]:
+    """Return each source's samples, recent unknown samples and recent samples, summed over its series."""
+    sums: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0, 0])
+    by_series = tracker.series[["samples", "recent_unknown", "recent"]].tolist()
+    for name, counts in zip(tracker.sources.to_pylist(), by_series, strict=True):
+        sums[name] = [total + more for total, more in zip(sums[name], counts, strict=True)]
+    return sums

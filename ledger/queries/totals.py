@@ -18,7 +18,7 @@ _IS_AUDIT = requests.c.reason == "audit"
 
 
 class Purchase(NamedTuple):
-    """The labels bought in a short stretch that ends `at`."""
+    """The labels bought in a short interval that ends `at`."""
 
     at: float
     labels: int
@@ -57,10 +57,10 @@ def read_totals(ledger: Ledger, stream: str, newest_version: int, first_version:
     spaced = range(newest_version, 0, -(newest_version // _VERSIONS_PLOTTED + 1))
     notes = sql.select(versions.c.note).where(versions.c.stream == stream, versions.c.version.in_(spaced))
     with ledger.database.reading() as connection:
-        found = map(json.loads, connection.scalars(notes.order_by(versions.c.version)).all())
+        parsed = map(json.loads, connection.scalars(notes.order_by(versions.c.version)).all())
         return Totals(
             _purchases(connection, stream),
-            [note for note in found if note["audit_answers"]],
+            [note for note in parsed if note["audit_answers"]],
             [
                 Outcome(task, decode(label), decode(guess), *counts)
                 for task, label, guess, *counts in connection.execute(outcomes)
@@ -69,7 +69,7 @@ def read_totals(ledger: Ledger, stream: str, newest_version: int, first_version:
 
 
 def read_days(ledger: Ledger, newest: int) -> list[tuple[str, int]]:
-    """The labels that the whole job bought on each UTC day with any, newest first."""
+    """Return the labels that the whole job bought on each UTC day with any, newest first."""
     with ledger.database.reading() as connection:
         rows = connection.execute(sql.select(days).order_by(days.c.day.desc()).limit(newest))
         return [(row.day, row.spent) for row in rows]
@@ -83,13 +83,16 @@ def _purchases(connection: Connection, stream: str) -> list[Purchase]:
     )
     if first is None or last is None:
         return []
-    stretch = sql.cast((at - first) / max(abs(last - first) / _TIME_STEPS, 0.001), sql.BigInteger)
+    interval = sql.cast((at - first) / max(abs(last - first) / _TIME_STEPS, 0.001), sql.BigInteger)
     query = sql.select(sql.func.max(at), sql.func.sum(requests.c.votes_wanted))
-    return sorted(Purchase(*row) for row in connection.execute(query.where(ours).group_by(stretch)))
+    return sorted(Purchase(*row) for row in connection.execute(query.where(ours).group_by(interval)))
 
 
 def _in_stored_order(stream: str) -> Any:
-    """The bound on `number` makes SQLite walk the primary key. By the index of hashes it would jump about the file."""
+    """Return the condition for a stream's requests.
+
+    The bound on `number` makes SQLite walk the primary key. By the index of hashes it would jump about the file.
+    """
     return (requests.c.stream == stream) & (requests.c.number >= 0)
 
 

@@ -18,7 +18,7 @@ _DATA = sql.select(shortlists.c.data).where(shortlists.c.number == sql.bindparam
 
 
 def put_shortlist(connection: Connection, stream: str, shortlist: Shortlist) -> None:
-    """Its candidates are stored as parts, so that the pool need not write them again."""
+    """Store a shortlist for Decide. Its candidates are parts, so that the pool need not write them again."""
     parts = Parts(stream, [])
     parts_bytes = parts.save(connection, shortlist.candidates)
     data = pack(replace(shortlist, candidates=[], parts=parts.names), npz=False)
@@ -27,7 +27,7 @@ def put_shortlist(connection: Connection, stream: str, shortlist: Shortlist) -> 
 
 
 class StoredPool:
-    """Loaded when first used, and kept between transactions."""
+    """Holds a stream's pool as parts. It is loaded when first used, and kept between transactions."""
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
@@ -42,12 +42,14 @@ class StoredPool:
         return self._pool
 
     def take_over(self, connection: Connection, names: Sequence[str]) -> list[Candidates]:
+        """Return a shortlist's candidates, whose parts the next `save` keeps or deletes with the pool's."""
         self.load(connection)
-        self._saved = None if names else self._saved
+        if names:
+            self._saved = None
         return self.parts.take_over(connection, names)
 
     def save(self, connection: Connection) -> bool:
-        """Returns whether it had changed."""
+        """Store the pool if it has changed, and return whether it had."""
         if (pool := self._pool) is None:
             return False
         pool.release()
@@ -70,7 +72,8 @@ class SqlCandidates:
 
     def take_shortlists(self) -> Iterator[Shortlist]:
         query = sql.select(shortlists.c.number).where(shortlists.c.stream == self._stream).order_by(shortlists.c.number)
-        for number in (numbers := self._connection.scalars(query).all()):
+        numbers = self._connection.scalars(query).all()
+        for number in numbers:
             shortlist: Shortlist = unpack(self._connection.execute(_DATA, {"number": number}).scalar_one())
             shortlist.candidates += self._pool.take_over(self._connection, shortlist.parts)
             yield shortlist

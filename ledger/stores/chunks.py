@@ -27,7 +27,10 @@ _COLUMNS = chunks.c.keys()[1:]
 
 
 class SqlChunks:
-    """`untrimmed` counts, by stream and by whether they are recent, the bytes written since the limit was checked."""
+    """Implements `ChunkStore`.
+
+    `untrimmed` counts, by stream and by whether they are recent, the bytes written since the limit was checked.
+    """
 
     def __init__(
         self, connection: Connection, stream: str, settings: StreamSettings, untrimmed: dict[tuple[str, bool], float]
@@ -87,12 +90,12 @@ class SqlChunks:
 
     def periods_without_readings(self, unusable: Collection[str]) -> int:
         query = sql.select(chunks.c.source, chunks.c.first_time, chunks.c.last_time)
-        held: dict[str, list[tuple[float, float]]] = {}
+        kept_times: dict[str, list[tuple[float, float]]] = {}
         for source, first, last in self._connection.execute(
             query.where(self._ours, chunks.c.kind == KeptReadings.kind, ~chunks.c.is_recent)
         ):
-            held.setdefault(source, []).append((first, last))
-        ranges = {source: np.array(own).T for source, own in held.items() if source not in unusable}
+            kept_times.setdefault(source, []).append((first, last))
+        ranges = {source: np.array(times).T for source, times in kept_times.items() if source not in unusable}
         owners = sql.select(labels.c.source, labels.c.covers_from, labels.c.covers_to, labels.c.periods)
         owners = owners.where(labels.c.stream == self._stream, labels.c.covers_to.is_not(None), labels.c.periods > 0)
         return sum(
@@ -118,17 +121,18 @@ class SqlChunks:
         upsert(self._connection, recordings, recordings.c.keys(), [(self._stream, *each) for each in by_tag.items()])
 
     def _add(self, chunk: Chunk, rows: Indices, bucket: int, source: str | None) -> None:
-        pieces = math.ceil(chunk.nbytes * len(rows) / len(chunk.times) / _CHUNK_BYTES)
+        """Store some rows of a chunk, a megabyte or so to a row of the table. Without a `source` they are recent."""
+        count = math.ceil(chunk.nbytes * len(rows) / len(chunk.times) / _CHUNK_BYTES)
         values = [
-            (self._stream, chunk.kind, source is None, bucket, source, *_contents(chunk.take(piece)))
-            for piece in np.array_split(rows, min(max(pieces, 1), len(rows)))
+            (self._stream, chunk.kind, source is None, bucket, source, *_contents(chunk.take(part)))
+            for part in np.array_split(rows, min(max(count, 1), len(rows)))
         ]
         upsert(self._connection, chunks, _COLUMNS, values)
         key = self._stream, source is None
         self._untrimmed[key] = self._untrimmed.get(key, math.inf) + sum(len(each[-1]) for each in values)
 
     def _trim(self, *, is_recent: bool) -> None:
-        """Of recent chunks the oldest go. Of labelled ones the largest go, so that as many periods as can keep some."""
+        """Delete chunks over the limit: the oldest recent ones, or the largest labelled, so most periods keep some."""
         limit = 2**20 * (self._settings.keep_recent_mb if is_recent else self._settings.keep_labelled_mb)
         if self._untrimmed[self._stream, is_recent] < _TRIM_SHARE * limit:
             return
@@ -160,5 +164,6 @@ class SqlChunks:
 
 
 def _contents(chunk: Chunk) -> tuple[float, float, int, bytes]:
+    """Return a chunk's values for the last four columns of its table."""
     data = pack(chunk, npz=False)
     return float(chunk.times.min()), float(chunk.times.max()), len(data), data

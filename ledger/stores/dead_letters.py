@@ -25,7 +25,7 @@ class KeptLetter(NamedTuple):
 def find_letters(
     ledger: Ledger, stream: str | None = None, reason: str | None = None, *, with_resent: bool = False
 ) -> list[KeptLetter]:
-    """Oldest first."""
+    """Return the kept letters, oldest first, perhaps only those of one stream or reason."""
     query = sql.select(*(dead_letters.c[name] for name in KeptLetter._fields)).order_by(dead_letters.c.number)
     if stream is not None:
         query = query.where(dead_letters.c.stream == stream)
@@ -39,6 +39,7 @@ def find_letters(
 
 
 def keep_letters(connection: Connection, letters: Sequence[DeadLetter], now: float) -> None:
+    """Store letters, and delete all but the newest `_KEPT`."""
     if letters:
         rows = [
             {"stream": each["stream"] or "", "reason": each["reason"], "created_at": now, "letter": json.dumps(each)}

@@ -13,7 +13,7 @@ from .sharding import reached
 
 
 class SqlExtraction:
-    """For the worker `slot` out of `slots`."""
+    """Implements `Extraction` for the worker `slot` out of `slots`."""
 
     def __init__(self, ledger: Ledger, slot: int, slots: int) -> None:
         self.slot, self.slots = slot, slots
@@ -33,11 +33,11 @@ class SqlExtraction:
             return list(connection.scalars(sql.select(sources.c.stream).distinct()))
 
     def counted(self) -> dict[str, int]:
-        """Where the workers were divided otherwise before, that is as far as all of them had read."""
+        """Return how far this worker had read, or how far all had if the workers were divided otherwise before."""
         with self._ledger.database.reading() as connection:
             query = sql.select(extracted.c.partition, extracted.c.read).filter_by(**self._key)
-            own = dict(connection.execute(query).all())
-            return {name: max(at, own.get(name, 0)) for name, at in (own | reached(connection, "read")).items()}
+            saved = dict(connection.execute(query).all())
+            return {name: max(at, saved.get(name, 0)) for name, at in (saved | reached(connection, "read")).items()}
 
     def save(self, read: Mapping[Partition, int]) -> None:
         database = self._ledger.database

@@ -14,7 +14,7 @@ from ..ledger import Ledger
 
 
 class SqlJournal:
-    """In a ledger that has no topics, every record that is still to come is newer than an edit."""
+    """Implements `Journal`. In a ledger that has no topics, every record still to come is newer than an edit."""
 
     def __init__(self, connection: Connection, stream: str, rules: Rules | None, *, has_topics: bool) -> None:
         self.loaded = rules
@@ -51,7 +51,7 @@ def unsent_edits(ledger: Ledger) -> list[Edit]:
 
 
 def set_ends(ledger: Ledger, ends: dict[str, int]) -> None:
-    """For the edits that have none."""
+    """Give the input topics' end offsets to the unsent edits that have none."""
     with ledger.database.writing(alone=True) as connection:
         for edit in _edits(connection, ~edits.c.sent):
             if edit.ends is None:
@@ -66,7 +66,7 @@ def note_sent(ledger: Ledger, sent: Sequence[Edit]) -> None:
 
 
 def erasure_ids(ledger: Ledger) -> dict[str, bool]:
-    """Of those that have been sent, with whether each is finished."""
+    """Return the ids of the erasures that have been sent, with whether each is finished."""
     query = sql.select(edits.c.id, edits.c.finished).where(edits.c.kind == "erasure", edits.c.sent)
     with ledger.database.reading() as connection:
         return dict(connection.execute(query).all())
@@ -88,6 +88,7 @@ def _edits(connection: Connection, condition: Any, limit: int | None = None) -> 
 
 
 def _stored(edit: Edit, *, sent: bool) -> dict[str, Any]:
+    """Return an edit's columns. Once it is sent, its labels are left to the samples' histories."""
     if sent and isinstance(edit.change, Import | PeriodImport | Retraction):
         edit = edit.model_copy(update={"change": type(edit.change)(labels=[])})
     return {"edit": edit.model_dump_json(), "sent": sent}

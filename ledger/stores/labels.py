@@ -28,7 +28,7 @@ _NAMES_A_QUERY = 500
 
 
 class SqlLabels:
-    """`held_out_cache` has each stream's `held_out_samples`, since reading their features for each pick is slow."""
+    """Implements `LabelStore`. `held_out_cache` has each stream's `held_out_samples`, which are slow to read."""
 
     def __init__(self, connection: Connection, stream: str, held_out_cache: dict[str, Any] | None = None) -> None:
         self._held_out_cache = {} if held_out_cache is None else held_out_cache
@@ -88,8 +88,8 @@ class SqlLabels:
             places = labels.c.sample_id, labels.c.source, labels.c.time, labels.c.end_time
             query = sql.select(labels.c.task, features.c.extractor, features.c.width, features.c.data, *places)
             rows = self._connection.execute(query.join_from(labels, features, SAME_KEY).where(self._ours, IS_HELD_OUT))
-            found = [HeldOutSample._make([*row[4:], *_content(*row[:4])]) for row in rows]
-            cached = self._held_out_cache[self._stream] = state, found
+            samples = [HeldOutSample._make([*row[4:], *_content(*row[:4])]) for row in rows]
+            cached = self._held_out_cache[self._stream] = state, samples
         return list(cached[1])
 
     def standing(self) -> list[tuple[int, str, Target]]:
@@ -115,30 +115,31 @@ class SqlLabels:
     def add_features(self, samples: Candidates, keys: Collection[int], may_have: Collection[int]) -> set[int]:
         added: set[int] = set()
         for task, members in samples.rows.members.items():
-            own, width = samples.rows.keys[members], samples.rows.features[task].shape[1]
-            held = sql.select(features.c.key).where(
+            task_keys, width = samples.rows.keys[members], samples.rows.features[task].shape[1]
+            stored = sql.select(features.c.key).where(
                 features.c.stream == self._stream, features.c.extractor == task.extractor, features.c.width == width
             )
-            wanted = np.isin(own, np.fromiter(keys, np.int64, len(keys)))
+            wanted = np.isin(task_keys, np.fromiter(keys, np.int64, len(keys)))
             if may_have:
-                wanted &= ~np.isin(own, scalars_in(self._connection, held, features.c.key, may_have))
+                wanted &= ~np.isin(task_keys, scalars_in(self._connection, stored, features.c.key, may_have))
             if len(places := np.flatnonzero(wanted)):
-                places = places[np.argsort(own[places], kind="stable")]
+                places = places[np.argsort(task_keys[places], kind="stable")]
                 layout, data = encode_blocks({name: block[places] for name, block in samples.blocks(task).items()})
-                rows = zip(new := own[places].tolist(), data, strict=True)
+                new = task_keys[places].tolist()
+                rows = zip(new, data, strict=True)
                 values = [(self._stream, key, task.extractor, width, layout, each) for key, each in rows]
                 upsert(self._connection, features, features.c.keys(), values)
                 added.update(new)
         return added
 
     def drop_context(self, keys: Collection[int]) -> None:
-        own = {
+        without_context = {
             "data": sql.func.substr(features.c.data, 1, 4 * features.c.width),
             "layout": '{"own":' + sql.cast(features.c.width, sql.Text) + "}",
         }
         wider = (features.c.stream == self._stream) & (sql.func.length(features.c.data) > 4 * features.c.width)
         self._connection.execute(
-            features.update().where(wider, is_in(self._connection, features.c.key, keys)).values(own)
+            features.update().where(wider, is_in(self._connection, features.c.key, keys)).values(without_context)
         )
 
     def extractors(self) -> list[tuple[str, str | None]]:
@@ -166,8 +167,8 @@ class SqlLabels:
             for kind, run in groupby(rows, itemgetter(slice(3))):
                 groups[kind] += run
             for (task, extractor, layout), group in groups.items():
-                _, _, _, keys, ids, given, origins, seen_at, sources, times, data = zip(*group, strict=True)
-                targets, blocks = list(map(decode, given)), decode_blocks(layout, data)
+                _, _, _, keys, ids, encoded, origins, seen_at, sources, times, data = zip(*group, strict=True)
+                targets, blocks = list(map(decode, encoded)), decode_blocks(layout, data)
                 yield LabelRows(
                     TaskKey.of(task, extractor), keys, ids, targets, origins, seen_at, sources, times, blocks
                 )
@@ -181,7 +182,7 @@ def _content(task: str, extractor: str, width: int, data: bytes) -> tuple[int, b
 
 
 def encode_blocks(blocks: Mapping[str, Floats]) -> tuple[str, list[bytes]]:
-    """The layout of some rows' blocks, and each row's bytes."""
+    """Return the layout of some rows' blocks as JSON, and each row's bytes. `decode_blocks` undoes it."""
     matrix = np.hstack(list(blocks.values())).astype("<f4", copy=False)
     layout = json.dumps({name: block.shape[1] for name, block in blocks.items()}, separators=(",", ":"))
     return layout, np.ascontiguousarray(matrix).view(f"V{4 * matrix.shape[1]}").ravel().tolist()

@@ -23,20 +23,22 @@ class _Held(NamedTuple):
 
 
 class MemoryBudget:
+    """Counts the bytes that a worker caches for each stream and shard, and releases some when they are too many."""
+
     def __init__(self, megabytes: float = math.inf) -> None:
         self._most = _FILL * max(megabytes - _OTHER_MB, 0) * 2**20
         self._held: dict[tuple[str, Hashable], _Held] = {}
         self._total = 0
 
     def note(self, key: tuple[str, Hashable], content: object, release: Callable[[], None]) -> None:
-        """Call it between transactions, with what one has just used. A key starts with its stream."""
+        """Count what a transaction has just used, with the function that lets it go. A key starts with its stream."""
         if self._most < math.inf:
             before, size = self._held.pop(key, None), _bytes_of(content, set())
             self._held[key] = _Held(size, time.monotonic(), release)
             self._total += size - (before.bytes if before else 0)
 
     def make_room(self, stream: str) -> None:
-        """Call it before working on a stream, whose own state stays.
+        """Release other streams' state until all fits. Call it before working on a stream.
 
         Idle streams go first, and then the latest: where streams take turns, the oldest is the next to come.
         """
@@ -50,7 +52,7 @@ class MemoryBudget:
 
 
 def _bytes_of(content: Any, counted: set[int]) -> int:
-    """Of the arrays in it."""
+    """Return the bytes of the arrays in an object, less those whose ids have been `counted`."""
     if isinstance(content, str | int | float | None) or id(content) in counted:
         return 0
     counted.add(id(content))

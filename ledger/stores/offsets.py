@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from ...schemas.partition import Partition
 from ...schemas.records import Topic
 from ...stages.progress import Progress
+from ...stages.score.offset_ranges import OffsetRange
 from ..database.tables import extracted, outputs, partitions, shards, streams
 from ..ledger import Ledger
 from .sharding import read_ranges
@@ -31,12 +32,14 @@ class Gap(NamedTuple):
 
 
 def handled_ends(ledger: Ledger, wanted: Sequence[Partition]) -> dict[Partition, int]:
-    """The offset just past the last record that anything has committed."""
+    """Return, by partition, the offset just past the last record that anything has committed."""
     with ledger.database.reading() as connection:
         query = sql.union_all(*(sql.select(table.c.committed, table.c.done) for table in (streams, shards)))
         progress = [Progress(*row) for row in connection.execute(query)]
     committed = ledger.committed_offsets(wanted)
-    return {each: max([committed[each], *(own.end(each) for own in progress)]) for each in wanted}
+    return {
+        partition: max([committed[partition], *(stage.end(partition) for stage in progress)]) for partition in wanted
+    }
 
 
 def stored_epochs(ledger: Ledger, wanted: Sequence[Partition]) -> dict[Partition, int]:
@@ -54,7 +57,7 @@ def store_epochs(ledger: Ledger, epochs: Mapping[Partition, int]) -> None:
 
 
 def accept(ledger: Ledger, gap: Gap) -> None:
-    """The job goes on after what retention dropped, and from the first offset that was truncated."""
+    """Let the job go on after what retention dropped, or from the first offset that was truncated."""
     update = partitions.update().where(partitions.c.name == str(gap.partition))
     with ledger.database.writing(alone=True) as connection:
         if not gap.truncated:
@@ -67,32 +70,39 @@ def accept(ledger: Ledger, gap: Gap) -> None:
             connection.execute(extracted.update().where(beyond).values({column: gap.first}))
         rewind_sources(connection, gap.partition, gap.first)
         for table in (streams, shards):
-            key = table.primary_key.columns
-            for row in connection.execute(sql.select(table).order_by(*key).with_for_update()).all():
-                progress = Progress(row.committed, row.done)
-                progress.rewind(gap.partition, gap.first)
-                values = progress.columns() | {"sequence": row.sequence + 1}
-                if table is shards:
-                    ranges = [
-                        offset_range._replace(end=min(offset_range.end, gap.first))
-                        if offset_range.partition == str(gap.partition)
-                        else offset_range
-                        for offset_range in read_ranges(row.spans)
-                    ]
-                    values["spans"] = json.dumps(
-                        [offset_range for offset_range in ranges if offset_range.first < offset_range.end]
-                    )
-                connection.execute(table.update().where(*(each == getattr(row, each.name) for each in key)), values)
+            _rewind_progress(connection, table, gap)
+
+
+def _rewind_progress(connection: Connection, table: sql.Table, gap: Gap) -> None:
+    """Have every stream or shard forget the truncated offsets, which new records will take."""
+    key = table.primary_key.columns
+    for row in connection.execute(sql.select(table).order_by(*key).with_for_update()).all():
+        progress = Progress(row.committed, row.done)
+        progress.rewind(gap.partition, gap.first)
+        values = progress.columns() | {"sequence": row.sequence + 1}
+        if table is shards:
+            values["spans"] = json.dumps(_before_gap(read_ranges(row.spans), gap))
+        connection.execute(table.update().where(*(column == getattr(row, column.name) for column in key)), values)
+
+
+def _before_gap(ranges: list[OffsetRange], gap: Gap) -> list[OffsetRange]:
+    left = []
+    for owed in ranges:
+        end = min(owed.end, gap.first) if owed.partition == str(gap.partition) else owed.end
+        if owed.first < end:
+            left.append(owed._replace(end=end))
+    return left
 
 
 def known_offsets(ledger: Ledger, wanted: Sequence[Partition]) -> dict[Partition, int]:
-    """The offsets below which the ledger has everything, in those of the partitions that it has met."""
+    """Return the offsets below which the ledger has everything, in those of the partitions that it has met."""
     with ledger.database.reading() as connection:
         known = {row.name: row.known for row in connection.execute(sql.select(outputs))}
     return {each: known[str(each)] for each in wanted if str(each) in known}
 
 
 def note_known(ledger: Ledger, ends: Mapping[Partition, int], lost: Mapping[Partition, int] | None = None) -> None:
+    """Call `raise_known` in a transaction of its own."""
     with ledger.database.writing() as connection:
         raise_known(ledger, connection, ends, lost)
 
@@ -100,7 +110,7 @@ def note_known(ledger: Ledger, ends: Mapping[Partition, int], lost: Mapping[Part
 def raise_known(
     ledger: Ledger, connection: Connection, ends: Mapping[Partition, int], lost: Mapping[Partition, int] | None = None
 ) -> None:
-    """The offsets only rise. `lost` counts records below them that could not be read."""
+    """Raise the offsets below which the ledger knows the outputs. `lost` counts records that could not be read."""
     for each, end in sorted(ends.items()):
         missed = (lost or {}).get(each, 0)
         insert = ledger.database.insert(outputs).values(name=str(each), known=end, lost=missed)
@@ -116,7 +126,7 @@ def forget_known(ledger: Ledger, partitions: Sequence[Partition]) -> None:
 
 
 def lost_outputs(ledger: Ledger, *, accept: bool = False) -> int:
-    """How many records could not be checked against the ledger. Nothing is bought until that is accepted."""
+    """Return how many records could not be checked against the ledger. Nothing is bought until one `accept`s it."""
     with ledger.database.writing() as connection:
         lost = int(connection.scalar(sql.select(sql.func.sum(outputs.c.lost))) or 0)
         if accept and lost:

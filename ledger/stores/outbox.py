@@ -51,6 +51,7 @@ class SqlOutbox:
 
 
 def put(ledger: Ledger, connection: Connection, stream: str, outputs: Outputs, now: float) -> list[OutboxEntry]:
+    """Store a transaction's outputs as messages, and return the entry, if any, to send once it has committed."""
     if ledger.in_memory:
         return [OutboxEntry("", [], outputs)]
     keep_letters(connection, outputs.letters, now)
@@ -70,7 +71,7 @@ def put(ledger: Ledger, connection: Connection, stream: str, outputs: Outputs, n
 
 
 def unsent(ledger: Ledger, before: float) -> list[OutboxEntry]:
-    """The oldest entries committed before a time."""
+    """Return the oldest entries that were committed before a time."""
     query = sql.select(outbox.c.name, outbox.c.messages).where(outbox.c.created_at <= before)
     with ledger.database.reading() as connection:
         rows = connection.execute(query.order_by(outbox.c.created_at).limit(100)).all()
@@ -78,13 +79,13 @@ def unsent(ledger: Ledger, before: float) -> list[OutboxEntry]:
 
 
 def as_stored(ledger: Ledger, entry: OutboxEntry) -> OutboxEntry:
-    """An erasure may have changed it since."""
+    """Return an entry as the ledger has it now, since an erasure may have changed it."""
     with ledger.database.reading() as connection:
         return entry._replace(messages=_messages(connection, entry.name))
 
 
 def acknowledge(ledger: Ledger, names: Collection[str], ends: Mapping[Partition, int]) -> None:
-    """`ends` are just past their messages."""
+    """Delete entries that have been sent. `ends` are the offsets just past their messages."""
     with ledger.database.writing() as connection:
         # A ledger that lacks one of these entries may have been restored, and not know what they bought.
         if connection.execute(outbox.delete().where(outbox.c.name.in_(names))).rowcount == len(names):

@@ -16,7 +16,7 @@ _in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 class Parts:
-    """The parts that one piece of a stream's state was last stored as."""
+    """Tracks the parts that some of a stream's state was last stored as. A part is known by its identity."""
 
     def __init__(self, stream: str, names: Sequence[str]) -> None:
         self.names = list(names)
@@ -29,37 +29,38 @@ class Parts:
         return list(self._held.values())
 
     def release(self) -> None:
-        """They must be loaded again before they are saved."""
+        """Let go of the parts in memory. They must be loaded again before they are saved."""
         self._held = {}
 
     def load(self, connection: Connection) -> list[Any]:
-        """A reader that holds no lock gets those that are still there."""
-        held = {name: part for name in self.names if (part := _in_use.get(name)) is not None}
-        if missing := [name for name in self.names if name not in held]:
+        """Return the parts in order. A reader that holds no lock gets those that are still there."""
+        loaded = {name: part for name in self.names if (part := _in_use.get(name)) is not None}
+        if missing := [name for name in self.names if name not in loaded]:
             query = sql.select(parts.c.name, parts.c.data).where(self._ours, parts.c.name.in_(missing))
             for name, data in connection.execute(query):
-                held[name] = _in_use[name] = unpack(data)
-        self._held = held
-        return [held[name] for name in self.names if name in held]
+                loaded[name] = _in_use[name] = unpack(data)
+        self._held = loaded
+        return [loaded[name] for name in self.names if name in loaded]
 
     def take_over(self, connection: Connection, names: Sequence[str]) -> list[Any]:
         """Load parts that were stored for someone else. The next save keeps or deletes them as it does its own."""
-        found = (others := Parts(self._stream, names)).load(connection)
+        others = Parts(self._stream, names)
+        loaded = others.load(connection)
         self.names, self._held = [*self.names, *names], self._held | others._held
-        return found
+        return loaded
 
     def save(self, connection: Connection, current: Sequence[Any]) -> int:
         """Write the parts that are new, and delete those that are gone. Return the bytes that were written."""
         stored = {id(part): name for name, part in self._held.items()}
-        held = {stored.get(id(part)) or uuid.uuid4().hex: part for part in current}
-        if gone := set(self.names) - held.keys():
+        by_name = {stored.get(id(part)) or uuid.uuid4().hex: part for part in current}
+        if gone := set(self.names) - by_name.keys():
             connection.execute(parts.delete().where(self._ours, parts.c.name.in_(gone)))
         written = 0
         # One at a time, since a pool's parts are large and packing copies them.
-        for name in [name for name in held if name not in self._held]:
-            data = pack(held[name], npz=False)
+        for name in [name for name in by_name if name not in self._held]:
+            data = pack(by_name[name], npz=False)
             connection.execute(parts.insert(), {"stream": self._stream, "name": name, "data": data})
             written += len(data)
-        _in_use.update(held)
-        self.names, self._held = list(held), held
+        _in_use.update(by_name)
+        self.names, self._held = list(by_name), by_name
         return written

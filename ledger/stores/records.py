@@ -23,7 +23,7 @@ _of_sample = attrgetter(*_PLAIN_SAMPLE)
 
 
 def sample_rows(stream: str, samples: Iterable[Sample]) -> list[tuple[Any, ...]]:
-    """Labels that were published together share their histories."""
+    """Return samples as rows of SAMPLE_COLUMNS, after their stream. A shared history is encoded once."""
     written = cache(lambda history, label: (write_history(history), encode(label.target), *label[1:]))
     return [(stream, *_of_sample(each), *written(each.history, each.label)) for each in samples]
 
@@ -48,10 +48,10 @@ def read_request(row: Sequence[Any]) -> Request:
 
 
 def write_history(history: History) -> str:
-    """Each entry is a list of its fields, and then of its periods."""
+    """Return a history as JSON. Each entry is a list of its fields, and then of its periods."""
     return to_json(
         [
-            (int(act), encode(target), *fields, *((start, end, encode(own)) for start, end, own in periods))
+            (int(act), encode(target), *fields, *((start, end, encode(label)) for start, end, label in periods))
             for act, target, *fields, periods in history
         ]
     ).decode()
@@ -69,7 +69,7 @@ def read_history(stored: str) -> History:
             repeated and tuple(repeated),
             tuple(future),
             retracted and tuple(retracted),
-            tuple(Period(start, end, own) for start, end, text in periods if (own := decode(text)) is not None),
+            tuple(Period(start, end, label) for start, end, text in periods if (label := decode(text)) is not None),
         )
         for act, target, who, given, arrived, edition, repeated, future, retracted, *periods in from_json(stored)
     )

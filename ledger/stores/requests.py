@@ -37,8 +37,8 @@ class SqlRequests:
     def were_made(self, keys: Keys, contents: Keys) -> Mask:
         made = np.isin(keys, scalars_in(self._connection, self._keys, requests.c.key, keys.tolist()))
         query = sql.select(requests.c.content).where(self._ours)
-        found = scalars_in(self._connection, query, requests.c.content, contents.tolist())
-        return made | np.isin(contents, found) if len(contents) else made
+        asked_contents = scalars_in(self._connection, query, requests.c.content, contents.tolist())
+        return made | np.isin(contents, asked_contents) if len(contents) else made
 
     def newest_open_keys(self) -> Keys:
         query = self._keys.where(IS_PENDING).order_by(requests.c.due_at.desc())

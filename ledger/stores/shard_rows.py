@@ -24,7 +24,11 @@ _UPDATE = shards.update().where(shards.c.stream == sql.bindparam("which"), shard
 
 
 class ShardRow:
-    """Only a cache: it is good while `sequence` matches the ledger's, and is dropped when a commit fails."""
+    """Holds a shard's row, and loads its state from its parts when first asked.
+
+    It is only a cache: it is good while `sequence` matches the ledger's, and is dropped when a commit fails. While it
+    is `unsaved`, the ledger lacks its newest recent rows.
+    """
 
     def __init__(self, connection: Connection, row: Any) -> None:
         self.connection = connection
@@ -36,7 +40,7 @@ class ShardRow:
         self.stored = json.loads(row.state)
         self._key = {"which": row.stream, "shard": row.number}
         self._seen = Parts(
-            row.stream, [name for kind in ("seen", "earlier") for own in self.stored[kind].values() for name in own]
+            row.stream, [name for kind in ("seen", "earlier") for names in self.stored[kind].values() for name in names]
         )
         self._recent = Parts(row.stream, self.stored["recent"])
         self._tracker = Parts(row.stream, self.stored.get("tracker", []))
@@ -51,7 +55,8 @@ class ShardRow:
                 for kind in ("seen", "earlier")
             )
             widths = {
-                TaskKey(task): {int(width): n for width, n in own.items()} for task, own in stored["widths"].items()
+                TaskKey(task): {int(width): n for width, n in by_width.items()}
+                for task, by_width in stored["widths"].items()
             }
             counts = stored["intake"], stored["offered"], stored.get("hot", False)
             self._state = ShardState(SeenIds(latest, earlier), self.recent_rows(), widths, *counts)
@@ -71,7 +76,7 @@ class ShardRow:
         return self._state
 
     def release(self) -> None:
-        """Once all is saved."""
+        """Let go of the state in memory. Call it only once all is saved."""
         self._state = None
         for each in (self._seen, self._recent, self._tracker):
             each.release()
@@ -80,8 +85,8 @@ class ShardRow:
         return self._state.recent if self._state else self._recent.load(self.connection)
 
     def tracker(self) -> Tracker:
-        found: list[Tracker] = self._tracker.load(self.connection)
-        return found[0] if found else Tracker()
+        trackers: list[Tracker] = self._tracker.load(self.connection)
+        return trackers[0] if trackers else Tracker()
 
     def save(self, *, with_recent: bool) -> int:
         """Write the row and its new parts. Return the bytes of recent rows that this wrote."""
@@ -121,18 +126,18 @@ class SqlStreamShards:
         self._locked: list[ShardRow] = []
 
     def recent_rows(self) -> list[Rows]:
-        """As the shards last saved them. Shards that were divided from one start with the same rows."""
-        found = [rows for shard in self._rows() for rows in shard.recent_rows()]
-        return list({(len(rows), rows.keys[:4].tobytes(), *rows.members): rows for rows in found}.values())
+        """Return the recent rows as last saved, each segment once: shards divided from one start with the same."""
+        segments = [rows for shard in self._rows() for rows in shard.recent_rows()]
+        return list({(len(rows), rows.keys[:4].tobytes(), *rows.members): rows for rows in segments}.values())
 
     def have_seen(self, keys: Keys) -> Mask:
-        found = np.zeros(len(keys), bool)
+        was_seen = np.zeros(len(keys), bool)
         if not len(keys):
-            return found
+            return was_seen
         for shard in self._rows():
             for extractor in {task.extractor for task in shard.state.seen.latest}:
-                found |= shard.state.seen.has(keys, extractor)
-        return found
+                was_seen |= shard.state.seen.has(keys, extractor)
+        return was_seen
 
     def tracker(self) -> Tracker:
         return Tracker.joined([shard.tracker() for shard in self._rows()])
@@ -147,7 +152,7 @@ class SqlStreamShards:
         return self._locked
 
     def save(self) -> None:
-        """A shard that is saved must be loaded again by its worker, which loses the recent rows that it held."""
+        """Save the locked shards that were touched. Their workers load them again, and lose unsaved recent rows."""
         for shard in self._locked:
             if shard.is_touched:
                 shard.save(with_recent=True)

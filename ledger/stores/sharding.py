@@ -29,25 +29,25 @@ def read_ranges(stored: str) -> list[OffsetRange]:
 
 
 def layout(connection: Connection, only: str | None = None) -> dict[str, list[tuple[Shard, int]]]:
-    """Each stream's shards in order, with their slots."""
+    """Return each stream's shards in order, with their slots."""
     by_stream = defaultdict(list)
     query = sql.select(shards.c.stream, shards.c.number, shards.c.generation, shards.c.slot)
     query = query if only is None else query.where(shards.c.stream == only)
     for row in connection.execute(query.order_by(shards.c.number)):
         by_stream[row.stream].append(row)
     return {
-        stream: [(Shard(stream, row.number, len(own), row.generation), row.slot) for row in own]
-        for stream, own in by_stream.items()
+        stream: [(Shard(stream, row.number, len(rows), row.generation), row.slot) for row in rows]
+        for stream, rows in by_stream.items()
     }
 
 
 def layout_digest(connection: Connection) -> tuple[int, ...]:
-    """A stream's shards change only by getting a new generation."""
+    """Return a value that changes whenever the layout does, since shards change only by a new generation."""
     return tuple(connection.execute(sql.select(sql.func.count(), sql.func.sum(shards.c.generation % 2**40))).one())
 
 
 def committed_offsets(connection: Connection) -> dict[str, int]:
-    """The offset in each input partition below which everything is committed."""
+    """Return the offset in each input partition below which everything is committed."""
     by_topic = {
         topic: list(map(json.loads, connection.scalars(sql.select(table.c.committed).distinct())))
         for topic, table in ((Topic.SAMPLES, shards), (Topic.LABELS, streams))
@@ -63,7 +63,7 @@ def committed_offsets(connection: Connection) -> dict[str, int]:
 
 
 def reached(connection: Connection, column: str) -> dict[str, int]:
-    """In each partition of readings or frames, the offset that all the workers of some run have reached."""
+    """Return, for each partition of readings or frames, the offset that all the workers of some run have reached."""
     of_run = sql.select(extracted.c.partition, sql.func.min(extracted.c[column]).label("offset"))
     runs = of_run.group_by(extracted.c.partition, extracted.c.slots).having(sql.func.count() == extracted.c.slots)
     return dict(connection.execute(runs.order_by("offset")).all())
@@ -92,8 +92,8 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
     count, ours = 1 if linked else count, shards.c.stream == stream
     if count == len(old):
         if linked and not states[0]["linked"]:
-            state = json.dumps(states[0] | {"linked": True})
-            connection.execute(shards.update().where(ours).values(state=state, sequence=shards.c.sequence + 1))
+            marked = json.dumps(states[0] | {"linked": True})
+            connection.execute(shards.update().where(ours).values(state=marked, sequence=shards.c.sequence + 1))
         return
 
     connection.execute(shards.delete().where(ours))
@@ -137,7 +137,7 @@ def _joined_ids(by_shard: list[dict[str, list[str]]]) -> dict[str, list[str]]:
 
 
 def _divided_trackers(connection: Connection, stream: str, names: Sequence[str], count: int) -> list[list[str]]:
-    """Each source's open events go to the one shard that will get its samples."""
+    """Return the names of each new shard's tracker. A source's open events go to the shard that gets its samples."""
     from ...learning.events.tracker import Tracker
     from .parts import Parts
 
@@ -155,11 +155,12 @@ def _done_until(committed: dict[str, int], done: dict[str, list[list[int]]]) -> 
 
 
 def _in_turn(names: Sequence[list[str]]) -> list[str]:
-    """Oldest first, counted from the newest end, so that each old shard's newest parts last longest."""
-    return [name for age in zip_longest(*(own[::-1] for own in names)) for name in age if name][::-1]
+    """Interleave the shards' parts, oldest first. They line up at the newest end, so each one's newest last longest."""
+    return [name for age in zip_longest(*(of_shard[::-1] for of_shard in names)) for name in age if name][::-1]
 
 
 def _copies(connection: Connection, stream: str, names: Sequence[str]) -> list[str]:
+    """Copy parts within the database, and return the copies' names."""
     copies = [uuid.uuid4().hex for _ in names]
     for name, copy in zip(names, copies, strict=True):
         original = sql.select(parts.c.stream, sql.literal(copy), parts.c.data)
@@ -169,7 +170,7 @@ def _copies(connection: Connection, stream: str, names: Sequence[str]) -> list[s
 
 
 def owed_ranges(connection: Connection) -> list[tuple[str, OffsetRange]]:
-    """Each with its stream."""
+    """Return all that shards have yet to read again, each range after its stream."""
     query = sql.select(shards.c.stream, shards.c.spans).where(shards.c.spans != "[]")
     return [
         (stream, offset_range) for stream, ranges in connection.execute(query) for offset_range in read_ranges(ranges)

@@ -55,6 +55,8 @@ _CHANGED_STREAM = (
 
 
 class _View:
+    """Implements `StreamView`. It is kept between transactions, and `refresh` reads only what has changed."""
+
     def __init__(self, ledger: Ledger, name: str, loaded: LoadedModels) -> None:
         self.name, self.settings = name, ledger.settings_of(name)
         self.stats, self.model, self.rules = StreamStats(), NO_MODEL, Rules([])
@@ -64,6 +66,7 @@ class _View:
         self._keys: list[KeySegment] = []
 
     def refresh(self, connection: Connection) -> "_View":
+        """Take the connection of a new transaction, and catch up with the stream's stats, model and rules."""
         self._connection, before = connection, self.stats.controls.edition
         self.columns: ColumnStore = SqlColumns(self._database, connection, self.name)
         self.chunks: ChunkStore = SqlChunks(connection, self.name, self.settings, self._untrimmed_bytes)
@@ -142,8 +145,8 @@ class SqlShards:
     def save(self, positions: Mapping[Shard, Mapping[Partition, int]]) -> int:
         due = [
             shard
-            for shard, own in positions.items()
-            if (stored := self._cache.get(shard)) is None or stored.unsaved or stored.progress.lags(own)
+            for shard, offsets in positions.items()
+            if (stored := self._cache.get(shard)) is None or stored.unsaved or stored.progress.lags(offsets)
         ]
         if not due:
             return 0
@@ -177,7 +180,7 @@ class SqlShards:
         self._cache = {each: row for each, row in self._cache.items() if newest.get(each.stream, 0) <= each.generation}
 
     def take_entries(self) -> list[OutboxEntry]:
-        """What has been committed for sending since the last call."""
+        """Return what has been committed for sending since the last call."""
         entries, self._unsent = self._unsent, []
         return entries
 
@@ -193,6 +196,7 @@ class SqlShards:
         self._loaded.pop(shard.stream, None)
 
     def _lock(self, connection: Connection, shard: Shard) -> ShardRow | None:
+        """Lock a shard's row and return its state, from the cache if that is current. None if the shard is gone."""
         # Out of the cache until the commit, so that a failure leaves nothing half changed behind.
         stored = self._cache.pop(shard, None)
         if (sequence := connection.scalar(_LOCK, _key(shard))) is None:

@@ -71,12 +71,14 @@ def read_spending(connection: Connection, now: float, stream: str | None = None)
 
 
 def read_claims(connection: Connection, now: float) -> dict[str, Claim]:
-    """Return those of the streams that may buy."""
+    """Return the claims on the job's caps of the streams that may buy."""
     rows = connection.execute(_CLAIMS, {"today": utc_day(now)}).all()
     return {name: Claim(bought, Demand(*demand), undecided) for name, bought, undecided, *demand in rows}
 
 
 class SqlSpending:
+    """Implements `SpendingStore`. Payments are gathered, and only `save` makes them."""
+
     def __init__(self, connection: Connection, stream: str, now: float, demand: Demand) -> None:
         self.demand = demand
         self._connection = connection
@@ -91,7 +93,7 @@ class SqlSpending:
         self._payments.append(_Payment(utc_day(at), labels, money, capped))
 
     def save(self, database: Database, job: Settings) -> None:
-        """Raises Overspent. It takes a lock that every stream needs, so it goes last."""
+        """Make the payments, or raise Overspent. It takes a lock that every stream needs, so it goes last."""
         for payment in self._payments:
             self._charge_job(database, job, payment)
             row = {"day": payment.day, "stream": self._stream, "labels": payment.labels, "money": payment.money}
@@ -100,7 +102,10 @@ class SqlSpending:
             self._connection.execute(insert.on_conflict_do_update(index_elements=["day", "stream"], set_=added))
 
     def _charge_job(self, database: Database, job: Settings, payment: _Payment) -> None:
-        """The first update locks the day's row, so no other worker can pay between a check and the commit."""
+        """Add a payment to the job's day, or raise Overspent.
+
+        The first update locks the day's row, so no other worker can pay between a check and the commit.
+        """
         execute, (day, labels, money, capped) = self._connection.execute, payment
         execute(database.insert(days).values(day=day, spent=0).on_conflict_do_nothing())
         update = days.update().where(days.c.day == day)

@@ -45,7 +45,7 @@ _WAITING = sql.select(
 
 
 class _StreamRow:
-    """Only a cache: it is good while `sequence` matches the ledger's, and is dropped when a transaction fails."""
+    """Caches a stream's row. It is good while `sequence` matches the ledger's, and dropped if a transaction fails."""
 
     def __init__(self, connection: Connection, name: str, job: Settings | None) -> None:
         """Without `job`, the settings are those that the job last ran with."""
@@ -54,7 +54,8 @@ class _StreamRow:
         self.sequence: int = row.sequence
         self.job = job or Settings.model_validate_json(row.settings)
         self.settings = self.job.for_stream(name)
-        self.new_settings = {"settings": own} if job and (own := stored_settings(job, name)) != row.settings else {}
+        current = stored_settings(job, name) if job else row.settings
+        self.new_settings = {} if current == row.settings else {"settings": current}
         self.stats = StreamStats.model_validate_json(row.stats)
         self.demand = Demand(row.demand, row.wants_from, row.wants_until)
         self.training = Parts(name, [row.training] if row.training else [])
@@ -63,6 +64,8 @@ class _StreamRow:
 
 
 class _Transaction:
+    """Builds the `StreamWork` of one transaction, and stores what was done to it."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -81,28 +84,28 @@ class _Transaction:
         self._shards = SqlStreamShards(connection, name)
         rules = row.rules if row.rules and row.rules.settled else None
         self._journal = SqlJournal(connection, name, rules, has_topics=not ledger.in_memory)
-        labels, requests, candidates = (
-            SqlLabels(connection, name, ledger.held_out_cache),
-            SqlRequests(connection, name),
-            SqlCandidates(connection, name, row.pool),
+        self.work = StreamWork(
+            name=name,
+            now=now,
+            job=row.job,
+            settings=row.settings,
+            stats=stats,
+            progress=progress,
+            labels=SqlLabels(connection, name, ledger.held_out_cache),
+            requests=SqlRequests(connection, name),
+            candidates=SqlCandidates(connection, name, row.pool),
+            versions=self._versions,
+            spending=self._spending,
+            shards=self._shards,
+            journal=self._journal,
+            outbox=SqlOutbox(connection),
+            columns=SqlColumns(ledger.database, connection, name),
+            sources=SqlSources(connection, name),
+            chunks=SqlChunks(connection, name, row.settings, ledger.untrimmed_bytes),
         )
-        stores = (
-            labels,
-            requests,
-            candidates,
-            self._versions,
-            self._spending,
-            self._shards,
-            self._journal,
-            SqlOutbox(connection),
-            SqlColumns(ledger.database, connection, name),
-            SqlSources(connection, name),
-            SqlChunks(connection, name, row.settings, ledger.untrimmed_bytes),
-        )
-        self.work = StreamWork(name, now, row.job, row.settings, stats, progress, *stores)
 
     def save(self) -> list[OutboxEntry] | None:
-        """Returns None if nothing has changed."""
+        """Store the stream, its messages and its payments. Return the outbox entries, or None if nothing changed."""
         row, work, controls, demand = self.row, self.work, self.work.stats.controls, self._spending.demand
         row.rules = self._journal.loaded
         self._shards.save()
@@ -127,7 +130,7 @@ class _Transaction:
         return entries
 
     def keep_model(self) -> None:
-        """Once it is committed, a new version need not be read back."""
+        """Cache a new version that serves, so that it need not be read back. Call it after the commit."""
         if (added := self._versions.added) and added.version == self.row.stats.controls.serving:
             self._loaded[self.row.name] = self.row.stats.controls.edition, added
 
@@ -160,20 +163,20 @@ class SqlStreams:
         return self.run_together({name: act})[name]
 
     def run_together(self, acts: Mapping[str, Callable[[StreamWork], _Result]]) -> dict[str, _Result]:
-        """One transaction over several streams."""
+        """Call each stream's act in one transaction, which starts again if others have used up a shared cap."""
         while True:
             try:
                 with self.ledger.database.writing() as connection:
                     opened = {name: self._lock(connection, name) for name in sorted(acts)}
-                    results = {name: acts[name](each.work) for name, each in opened.items()}
-                    saved = [entries for each in opened.values() if (entries := each.save()) is not None]
+                    results = {name: acts[name](transaction.work) for name, transaction in opened.items()}
+                    saved = [entries for transaction in opened.values() if (entries := transaction.save()) is not None]
             except Overspent:
                 continue
-            for name, each in opened.items():
-                self._cached[name] = each.row
-                each.keep_model()
-                held = each.row.training.held, each.row.pool.parts.held, self.loaded.get(name)
-                self._memory.note((name, None), held, partial(self._release, name))
+            for name, transaction in opened.items():
+                self._cached[name] = transaction.row
+                transaction.keep_model()
+                cached = transaction.row.training.held, transaction.row.pool.parts.held, self.loaded.get(name)
+                self._memory.note((name, None), cached, partial(self._release, name))
             self.commits += bool(saved)
             self._unsent += [entry for entries in saved for entry in entries]
             return results
@@ -213,7 +216,7 @@ class SqlStreams:
                 connection.execute(_UPDATE, {"stream": row.name} | progress.columns())
 
     def take_entries(self) -> list[OutboxEntry]:
-        """What has been committed for sending since the last call."""
+        """Return what has been committed for sending since the last call."""
         entries, self._unsent = self._unsent, []
         return entries
 
@@ -224,6 +227,7 @@ class SqlStreams:
             row.pool = StoredPool(Parts(name, row.pool.parts.names))
 
     def _check_not_restored(self, name: str, sequence: int) -> None:
+        """Raise if the ledger is behind what this worker has committed, so it has been restored from a backup."""
         if name in self._cached and sequence < self._cached[name].sequence:
             raise LedgerRestored
 

@@ -16,7 +16,7 @@ _ID_CHARACTERS = 36
 def met_without_id(
     ledger: Ledger, topic: Sequence[Partition], ends: Callable[[Sequence[Partition]], Mapping[Partition, int]]
 ) -> bool:
-    """Whether the ledger has these partitions of one Kafka topic under an empty `log`, which they then keep.
+    """Return whether the ledger has these partitions of one Kafka topic under an empty `log`, which they then keep.
 
     Only the first id that a topic shows counts: under another, it has been made anew.
     """

@@ -49,8 +49,8 @@ class SqlVersions:
             return model
         if self.added and self.added.version == number:
             return self.added
-        found: Model = unpack(weights_of(self._connection, self._stream, number)) if number else NO_MODEL
-        return found
+        stored: Model = unpack(weights_of(self._connection, self._stream, number)) if number else NO_MODEL
+        return stored
 
     def note(self, number: int) -> VersionNote:
         return note_of(self._connection, self._stream, number)[0]

@@ -20,7 +20,11 @@ _Result = TypeVar("_Result")
 
 
 class Editor:
-    """It first takes back what a restored ledger lacks. If `topics` is None, `problem` says why."""
+    """Makes edits in a job's ledger and sends them to its topics. Use it as a context manager.
+
+    It first takes back what a restored ledger lacks. If the topics are out of reach, `topics` is None and `problem`
+    says why; edits are then still made.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger, self.streams = ledger, SqlStreams(ledger)
@@ -46,11 +50,13 @@ class Editor:
             self.topics.close()
 
     def edit(self, stream: str, propose: Proposal[_Result]) -> _Result:
+        """Make one stream's edit, and return what its proposal has to tell the user."""
         return self.edit_together({stream: propose})[stream]
 
     def edit_together(self, proposals: Mapping[str, Proposal[_Result]]) -> dict[str, _Result]:
-        """In one transaction. What cannot be sent afterwards waits in the ledger for the job."""
-        results = self.streams.run_together({name: partial(make_edit, propose=own) for name, own in proposals.items()})
+        """Edit several streams in one transaction. What cannot be sent afterwards waits in the ledger for the job."""
+        acts = {name: partial(make_edit, propose=proposal) for name, proposal in proposals.items()}
+        results = self.streams.run_together(acts)
         try:
             if self.topics:
                 send_edits(self.ledger, self.topics)

@@ -16,7 +16,7 @@ _WITH_SAMPLES = (*INPUT_TOPICS, Topic.LABEL_REQUESTS, Topic.DEAD_LETTERS, Topic.
 
 
 def send_edits(ledger: Ledger, topics: Topics) -> None:
-    """Each first gets the offsets at which the input topics now end."""
+    """Send the edits that wait in the ledger. Each first gets the offsets at which the input topics now end."""
     while edits := journal.unsent_edits(ledger):
         if any(edit.ends is None for edit in edits):
             ends = topics.ends(topics.partitions(*INPUT_TOPICS))
@@ -34,21 +34,22 @@ def send_edits(ledger: Ledger, topics: Topics) -> None:
 
 def finish_erasures(ledger: Ledger, topics: Topics, ids: Collection[str]) -> set[int]:
     """Rewrite the files that may still hold what these edits erased. Returns the keys that the topics had."""
-    found: set[int] = set()
-    for edit in (edits := journal.find_edits(ledger, ids)):
+    keys: set[int] = set()
+    edits = journal.find_edits(ledger, ids)
+    for edit in edits:
         if isinstance(edit.change, Erasure):
             redaction = Redaction(edit.stream, edit.change)
             for topic in _WITH_SAMPLES:
                 topics.rewrite(topic, partial(_redacted, redaction, edit))
-            found |= redaction.found
+            keys |= redaction.found
     topics.compact()
     ledger.database.compact()
     journal.note_finished(ledger, edits)
-    return found
+    return keys
 
 
 def mentions(topics: Topics, stream: str, erasure: Erasure) -> bool:
-    """Whether any record holds one of these samples. It reads the topics whole."""
+    """Return whether any record holds one of these samples. It reads the topics whole."""
     redaction = Redaction(stream, erasure)
     return any(
         redaction.message(topic, record.value, 2**62) != record.value and (redaction.found or topic in RAW_TOPICS)
@@ -58,6 +59,7 @@ def mentions(topics: Topics, stream: str, erasure: Erasure) -> bool:
 
 
 def _redacted(redaction: Redaction, edit: Edit, record: Record) -> bytes:
+    """Return a record's value after an erasure. Input that was published since stays as it is."""
     topic = record.partition.topic
     later = topic in INPUT_TOPICS and record.offset >= (edit.ends or {}).get(str(record.partition), 0)
     return record.value if later else redaction.message(topic, record.value, edit.number)

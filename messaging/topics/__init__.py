@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def open_topics(settings: Settings, ledger: "Ledger | None" = None, *, create: bool = True) -> Topics:
-    """Kafka if the settings name brokers, and otherwise the log under `home`. Missing topics are created.
+    """Open Kafka's topics if the settings name brokers, or else the log under `home`. Missing ones are created.
 
     Give the `ledger` if its offsets will be used, so that partitions go by the names that it has for them.
     Without `create`, a missing local log is an error: it usually means a mistyped `--home`.

@@ -25,17 +25,17 @@ class Reader(ABC):
 
     @abstractmethod
     def poll(self, timeout: float) -> list[Record]:
-        """The next few megabytes, waiting up to `timeout` seconds. Tombstones are passed over.
+        """Return the next few megabytes, waiting up to `timeout` seconds. Tombstones are passed over.
 
         Raises RetentionGap or LogTruncated rather than skip a record.
         """
 
     @abstractmethod
     def positions(self) -> dict[Partition, int]:
-        """The offsets that `poll` will go on from."""
+        """Return the offsets that `poll` will go on from."""
 
     def epochs(self) -> dict[Partition, int]:
-        """The leader epoch of the last record read, where the log has epochs."""
+        """Return the leader epoch of the last record read, where the log has epochs."""
         return {}
 
     @abstractmethod
@@ -47,29 +47,31 @@ class Reader(ABC):
 
 
 class Topics(ABC):
+    """A job's topics, on Kafka or in a local file. Use it as a context manager."""
+
     @abstractmethod
     def partitions(self, *topics: Topic) -> list[Partition]:
-        """A topic of readings or frames has none until it is created."""
+        """Return these topics' partitions. A topic of readings or frames has none until it is created."""
 
     @abstractmethod
     def create(self, topic: Topic) -> None:
-        """Unless it exists."""
+        """Create a topic, unless it exists."""
 
     @abstractmethod
     def starts(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
-        """The oldest offsets still held."""
+        """Return the oldest offsets that are still held."""
 
     @abstractmethod
     def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
-        """The offsets just past the newest readable records."""
+        """Return the offsets just past the newest readable records."""
 
     def epoch_ends(self, epochs: Mapping[Partition, int]) -> dict[Partition, int]:
-        """The offsets just past what the log still holds of these leader epochs."""
+        """Return the offsets just past what the log still holds of these leader epochs."""
         return {}
 
     @abstractmethod
     def send(self, messages: Sequence[Message]) -> dict[Partition, int]:
-        """Once every message is durable, returns the offset just past the last one in each partition.
+        """Send messages. Once all are durable, return the offset just past the last one in each partition.
 
         Messages whose key is None are spread over the partitions.
         """

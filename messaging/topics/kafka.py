@@ -40,7 +40,10 @@ _STALLED_SECONDS = 35
 
 
 class KafkaTopics(Topics):
-    """A partition's `log` is its topic's id, or empty if it has none or `met_without_id(partitions, ends)` holds."""
+    """The topics on a Kafka cluster, which several threads may use.
+
+    A partition's `log` is its topic's id, or empty if it has none or `met_without_id(partitions, ends)` holds.
+    """
 
     def __init__(self, settings: Settings, met_without_id: Callable[..., bool] = lambda *_: False) -> None:
         self._settings = settings
@@ -117,6 +120,7 @@ class KafkaTopics(Topics):
                 client.close()
 
     def address(self, partition: Partition) -> TopicPartition:
+        """Return a partition as Kafka names it. Those from FIRST_EXTERNAL on are of someone else's topic."""
         first = FIRST_EXTERNAL if partition.number >= FIRST_EXTERNAL else 0
         return TopicPartition(self._names(partition.topic)[first], partition.number - first)
 
@@ -133,7 +137,7 @@ class KafkaTopics(Topics):
         )
 
     def commit(self, positions: Mapping[Partition, int]) -> None:
-        """Only lag tools need this, so no failure stops the job."""
+        """Commit offsets to the job's consumer group. Only lag tools need this, so no failure stops the job."""
         if not (positions and self._may_commit):
             return
         offsets = {self.address(each): OffsetAndMetadata(at, "", -1) for each, at in positions.items()}
@@ -146,8 +150,7 @@ class KafkaTopics(Topics):
 
     @contextmanager
     def outages(self, right: str, topics: Collection[str]) -> Iterator[None]:
-        """Tells what can pass from what cannot. `right` is the ACL operation that is needed on `topics`."""
-        where = f"Kafka at {self._settings.bootstrap_servers}"
+        """Turn Kafka's errors into ours: Outage if they can pass. `right` is the ACL operation needed on `topics`."""
         began = time.monotonic()
         try:
             yield
@@ -155,14 +158,19 @@ class KafkaTopics(Topics):
             named = [topic for topic in topics if repr(topic) in str(error)]
             raise self._not_authorized(right, named or topics) from None
         except (errors.KafkaError, OSError) as error:
-            cause = error if isinstance(error, _REFUSALS) else self._connections.failure_since(began) or error
-            if is_login_refusal(cause):
-                raise LabelsieveError(f"{where} refused the SASL user, password, token or mechanism: {cause}") from None
-            if isinstance(cause, _REFUSALS):
-                raise LabelsieveError(f"{where} refused: {cause}") from None
-            garbled = isinstance(cause, errors.InvalidReceiveError) or (cause is not error and "hung up" in str(cause))
-            hint = "; check kafka.security_protocol" if garbled else ""
-            raise Outage(f"cannot reach {where}: {cause}{hint}") from None
+            raise self._explained(error, began) from None
+
+    def _explained(self, error: Exception, began: float) -> LabelsieveError:
+        """Return the error to raise for one of Kafka's. A connection that has failed since `began` tells the cause."""
+        where = f"Kafka at {self._settings.bootstrap_servers}"
+        cause = error if isinstance(error, _REFUSALS) else self._connections.failure_since(began) or error
+        if is_login_refusal(cause):
+            return LabelsieveError(f"{where} refused the SASL user, password, token or mechanism: {cause}")
+        if isinstance(cause, _REFUSALS):
+            return LabelsieveError(f"{where} refused: {cause}")
+        garbled = isinstance(cause, errors.InvalidReceiveError) or (cause is not error and "hung up" in str(cause))
+        hint = "; check kafka.security_protocol" if garbled else ""
+        return Outage(f"cannot reach {where}: {cause}{hint}")
 
     @property
     def _group(self) -> str:
@@ -192,32 +200,39 @@ class KafkaTopics(Topics):
         return self._settings.topic_prefix + topic
 
     def _names(self, topic: Topic) -> dict[int, str]:
-        """The Kafka topics that are read as `topic`, by the number of their first partition."""
+        """Return the Kafka topics that are read as `topic`, by the number of their first partition."""
         source = self._settings.input_of(topic)
         return {0: self._name(topic)} | ({FIRST_EXTERNAL: source.topic} if source else {})
 
     def _partitions(self, names: Mapping[tuple[Topic, int], str]) -> list[Partition]:
-        described, found = self._describe(names.values()), []
+        """Return the partitions of Kafka topics, which are named by our topic and their first partition's number."""
+        described, partitions = self._describe(names.values()), []
         for (topic, first), name in names.items():
-            description = described[name]
-            if topic in RAW_TOPICS and not first and not description["partitions"]:
+            description, is_ours = described[name], first == 0
+            if topic in RAW_TOPICS and is_ours and not description["partitions"]:
                 continue
-            if description["error_code"] == errors.TopicAuthorizationFailedError.errno:
-                raise self._not_authorized("Describe", [name])
-            if not description["partitions"]:
-                if not first:
-                    self._create(name)
-                raise Outage(f"Kafka has no topic {name} yet")
+            self._check_exists(name, description, may_create=is_ours)
             numbers = sorted(first + each["partition_index"] for each in description["partitions"])
-            topic_id = str(description.get("topic_id") or "")
-            if topic_id not in self._log_by_id:
-                met = self._met_without_id([Partition(topic, number, topic_id) for number in numbers], self.ends)
-                self._log_by_id[topic_id] = "" if met else topic_id
-            log = self._log_by_id[topic_id]
-            if not first:
+            log = self._log_of(topic, numbers, str(description.get("topic_id") or ""))
+            if is_ours:
                 self._logs[topic] = time.monotonic(), log
-            found += [Partition(topic, number, log) for number in numbers]
-        return found
+            partitions += [Partition(topic, number, log) for number in numbers]
+        return partitions
+
+    def _check_exists(self, name: str, description: Any, *, may_create: bool) -> None:
+        """Raise if a topic is forbidden or missing. A missing one is created, for the next try to find."""
+        if description["error_code"] == errors.TopicAuthorizationFailedError.errno:
+            raise self._not_authorized("Describe", [name])
+        if not description["partitions"]:
+            if may_create:
+                self._create(name)
+            raise Outage(f"Kafka has no topic {name} yet")
+
+    def _log_of(self, topic: Topic, numbers: list[int], topic_id: str) -> str:
+        if topic_id not in self._log_by_id:
+            met = self._met_without_id([Partition(topic, number, topic_id) for number in numbers], self.ends)
+            self._log_by_id[topic_id] = "" if met else topic_id
+        return self._log_by_id[topic_id]
 
     def _not_authorized(self, right: str, topics: Iterable[str]) -> NotAuthorized:
         names = " or ".join(sorted(set(topics)))
@@ -282,7 +297,7 @@ class KafkaTopics(Topics):
 
 
 def _acknowledged(producer: KafkaProducer, sent: list[Any]) -> list[Any]:
-    """Where each message was stored. A pause that the broker's quota asks for counts as progress."""
+    """Wait for messages, and return where each was stored. A pause for the broker's quota counts as progress."""
     client, waiting, moved_at = producer._sender._client, sent, time.monotonic()
     while waiting:
         with suppress(errors.KafkaTimeoutError):
@@ -298,7 +313,7 @@ def _acknowledged(producer: KafkaProducer, sent: list[Any]) -> list[Any]:
 
 
 class _KafkaReader(Reader):
-    """It keeps keys and headers only on others' topics, and only for the inputs named in `with_metadata`."""
+    """Reads Kafka. It keeps keys and headers only on others' topics, for the inputs named in `with_metadata`."""
 
     def __init__(self, topics: KafkaTopics, with_metadata: Collection[str]) -> None:
         self._topics = topics
@@ -348,13 +363,14 @@ class _KafkaReader(Reader):
     def _position(self, address: TopicPartition) -> Any:
         return self._consumer._subscription.assignment[address].position
 
-    def _fetched(self, _: int, address: TopicPartition, batches: Any, **given: Any) -> Fetched:
-        aborted = given["aborted_transactions"] or []
+    def _fetched(self, _: int, address: TopicPartition, batches: Any, **options: Any) -> Fetched:
+        aborted = options["aborted_transactions"] or []
         partition, position = self._partitions[address], self._position(address)
         with_metadata = partition.number >= FIRST_EXTERNAL and partition.topic in self._with_metadata
-        return Fetched(partition, address, position, batches, aborted, given["on_drain"], with_metadata=with_metadata)
+        return Fetched(partition, address, position, batches, aborted, options["on_drain"], with_metadata=with_metadata)
 
     def _lost(self, address: TopicPartition) -> LabelsieveError:
+        """Return the error for a position that the log no longer holds."""
         partition, position = self._partitions[address], self._position(address).offset
         where = f"{partition.topic} partition {partition.number}"
         if position < self._topics.starts([partition])[partition]:

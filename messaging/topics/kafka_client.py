@@ -24,7 +24,7 @@ _RECEIVE_BYTES = 4 * 2**20
 
 
 def is_login_refusal(error: Exception | None) -> bool:
-    """One that trying again will not mend."""
+    """Return whether an error is a refused login that trying again will not mend."""
     refused = isinstance(error, errors.SaslAuthenticationFailedError | errors.UnsupportedSaslMechanismError)
     return refused and not any(words in str(error) for words in _PASSING_REFUSALS)
 
@@ -49,7 +49,7 @@ class Connections:
         self._failure: tuple[float, Exception | None] = 0, None
 
     def failure_since(self, moment: float) -> Exception | None:
-        """kafka-python only logs this cause, and raises a time-out."""
+        """Return why a connection has failed since a monotonic time. kafka-python only logs that, and times out."""
         failed_at, cause = self._failure
         return cause if failed_at >= moment else None
 
@@ -75,7 +75,7 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
         return super().get_connection(node_id, **options)
 
     def least_loaded_node(self) -> Any:
-        """Once all the brokers that it knows have failed, only a bootstrap server can name others."""
+        """Return the node to ask. Once all known brokers have failed, only a bootstrap server can name others."""
         known = [broker.node_id for broker in self.cluster.brokers()]
         if not all(node in self._backoff for node in known):
             return super().least_loaded_node()
@@ -99,7 +99,10 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
 
 
 def _receive(connection: socket.socket) -> tuple[bytes, Exception | None]:
-    """What came before a hang-up is passed on first: a broker refuses a password and hangs up at once."""
+    """Return all that a socket has, and the error that ended it.
+
+    What came before a hang-up is passed on first: a broker refuses a password and hangs up at once.
+    """
     blocks, cause = [], None
     try:
         while block := connection.recv(_RECEIVE_BYTES):
@@ -113,7 +116,7 @@ def _receive(connection: socket.socket) -> tuple[bytes, Exception | None]:
 
 
 def _check_security(kafka: KafkaSettings) -> None:
-    """kafka-python would meet these faults only while connecting, and report a time-out."""
+    """Raise for faults that kafka-python would meet only while connecting, and report as a time-out."""
     if kafka.security_protocol.startswith("SASL") and kafka.sasl_mechanism != "OAUTHBEARER":
         for name in ("sasl_mechanism", "sasl_plain_username", "sasl_plain_password"):
             if getattr(kafka, name) is None:

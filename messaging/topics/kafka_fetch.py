@@ -62,7 +62,7 @@ class Fetched:
         return self._records is not None
 
     def take(self, _: int) -> list[list[Record]]:
-        """One poll's records as a single item, because kafka-python bounds a poll by items and not by bytes."""
+        """Return one poll's records as a single item, since kafka-python bounds a poll by items and not by bytes."""
         records, size = [], 0
         try:
             for record in self._records or ():
@@ -85,6 +85,7 @@ class Fetched:
         self._on_drain(self)
 
     def _unpack(self, batches: Iterator[Any], aborted: list[Any]) -> Iterator[Record]:
+        """Yield the committed records of the batches, and move the position past each batch."""
         upcoming = sorted(aborted, key=lambda transaction: -transaction.first_offset)
         aborting = set()
         for batch in batches:
@@ -106,7 +107,7 @@ class Fetched:
             self.next_fetch_offset = max(self.next_fetch_offset, batch.next_offset)
 
     def _from_old_batch(self, batch: Any) -> Iterator[Record]:
-        """Written before Kafka 0.11."""
+        """Yield the records of a batch that was written before Kafka 0.11."""
         for record in batch:
             if record.offset >= self.next_fetch_offset:
                 self.next_fetch_offset = record.offset + 1
@@ -115,6 +116,11 @@ class Fetched:
                     yield Record(self._partition, record.offset, (record.timestamp or 0) / 1_000, record.value, key)
 
     def _from_batch(self, batch: Any) -> Iterator[Record]:
+        """Yield a batch's records, decompressing a block at a time.
+
+        This loop runs for every record, so it is not split into calls. `data` is the block, `at` the place in it, and
+        `end` where the record ends.
+        """
         partition, wanted, base = self._partition, self.next_fetch_offset, batch.base_offset
         first_time, broker_time = batch.first_timestamp, batch.timestamp_type and batch.max_timestamp
         read = _open(batch) if batch.records_count else io.BytesIO().read
@@ -124,11 +130,12 @@ class Fetched:
                 data, end = data[end:] + read(_BLOCK_BYTES), 0
             size, at = decode_varint(data, end)
             end = at + size
-            delay, at = decode_varint(data, at + 1)
-            step, at = decode_varint(data, at)
+            time_delta, at = decode_varint(data, at + 1)
+            offset_delta, at = decode_varint(data, at)
             value: bytes | None
             key = headers = None
             if size > _RECORD_BYTES:
+                # Read past it without holding it.
                 for left in range(end - len(data), 0, -_BLOCK_BYTES):
                     read(min(left, _BLOCK_BYTES))
                 data, end, value = b"", 0, Unreadable(b"", too_large_message())
@@ -140,6 +147,7 @@ class Fetched:
                     key = data[at : at + key_size]
                 value_size, at = decode_varint(data, at + key_size if key_size > 0 else at)
                 value = data[at : at + value_size] if value_size >= 0 else None
+                # The count of headers follows the value, and is mostly 0.
                 if value is not None and data[at + value_size]:
                     packed = data[at + value_size : end]
                     if self._with_metadata or _SCHEMA_HEADER in packed:
@@ -147,9 +155,11 @@ class Fetched:
                         value = headers.get(_SCHEMA_HEADER, b"") + value
                 if size > _BLOCK_BYTES:
                     data, end = data[end:], 0
-            if value is not None and base + step >= wanted:
-                timestamp = (broker_time or first_time + delay) / 1_000
-                yield Record(partition, base + step, timestamp, value, key, headers if self._with_metadata else None)
+            if value is not None and base + offset_delta >= wanted:
+                timestamp = (broker_time or first_time + time_delta) / 1_000
+                yield Record(
+                    partition, base + offset_delta, timestamp, value, key, headers if self._with_metadata else None
+                )
 
 
 def _headers(packed: bytes) -> dict[bytes, bytes]:
@@ -171,7 +181,7 @@ def _metadata_bytes(record: Record) -> int:
 
 
 def _open(batch: Any) -> Callable[[int], bytes]:
-    """The `read` of a batch's records, decompressed."""
+    """Return the function that reads a batch's records, decompressed."""
     body = memoryview(batch._buffer)[batch.HEADER_STRUCT.size :]
     codec = batch.compression_type
     if codec in _STREAMED_CODECS:

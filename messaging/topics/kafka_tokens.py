@@ -18,7 +18,7 @@ _USED_SHARE = 0.5
 
 
 class Tokens(AbstractTokenProvider):  # type: ignore[misc]
-    """From the user's function if one is named, and otherwise by OAuth's client credentials grant."""
+    """Gets tokens from the user's function if one is named, and otherwise by OAuth's client credentials grant."""
 
     def __init__(self, kafka: KafkaSettings) -> None:
         self._kafka = kafka
@@ -53,6 +53,7 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
         return self._kafka.oauth_extensions
 
     def _fetch(self) -> tuple[str, float]:
+        """Return a new token, and the seconds that it lasts."""
         kafka = self._kafka
         form = {"grant_type": "client_credentials"} | ({"scope": kafka.oauth_scope} if kafka.oauth_scope else {})
         secret = kafka.oauth_client_secret.get_secret_value() if kafka.oauth_client_secret else ""

@@ -33,6 +33,8 @@ _NAP_SECONDS = 0.01
 
 
 class LocalTopics(Topics):
+    """The topics in `topics.db` under the job's home. Without `create`, a missing file is an error."""
+
     def __init__(self, settings: Settings, *, create: bool = True) -> None:
         self._path = settings.home / "topics.db"
         if not create and not self._path.exists():
@@ -129,6 +131,7 @@ class LocalTopics(Topics):
             compact(database, self._path)
 
     def fetch(self, partition: Partition, position: int) -> list[Record]:
+        """Return up to a poll's worth of records from an offset on. Raises RetentionGap if that is gone."""
         records: list[Record] = []
         size = 0
         with self._reading() as database:
@@ -138,7 +141,8 @@ class LocalTopics(Topics):
             )
             for row in cursor:
                 records.append(Record(partition, *row))
-                if (size := size + len(row[2]) + RECORD_OVERHEAD_BYTES) > POLL_BYTES:
+                size += len(row[2]) + RECORD_OVERHEAD_BYTES
+                if size > POLL_BYTES:
                     break
             cursor.close()
         if records and records[0].offset > position:
@@ -162,7 +166,7 @@ class LocalTopics(Topics):
 
 
 def every_value(path: Path, topic: Topic) -> Iterator[bytes]:
-    """What a file holds of a topic, under any prefix."""
+    """Yield all that a file holds of a topic, under any prefix."""
     query = "SELECT value FROM records WHERE topic LIKE '%' || ?"
     with outages(path), closing(connect(path)) as database, closing(database.execute(query, [topic.value])) as rows:
         yield from (value for (value,) in rows)

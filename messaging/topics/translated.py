@@ -11,6 +11,8 @@ from .interface import Reader, Topics
 
 
 class TranslatedTopics(Topics):
+    """Wraps topics, and passes all that is read or sent through the wire formats."""
+
     def __init__(self, topics: Topics, formats: WireFormats) -> None:
         self._topics = topics
         self._formats = formats
@@ -37,7 +39,7 @@ class TranslatedTopics(Topics):
         return _TranslatedReader(self._topics.reader(), self._formats)
 
     def read(self, topic: Topic, *, follow: bool = False, newest: int | None = None) -> Iterator[Record]:
-        """A gateway's message comes as records in labelsieve's own format, which share its offset."""
+        """Yield a topic's records. A gateway's message comes as several in our own format, which share its offset."""
         for record in super().read(topic, follow=follow, newest=newest):
             yield from (Record(*record[:3], value) for value in own_values(record))
 
@@ -52,8 +54,8 @@ class TranslatedTopics(Topics):
 
     def rewrite(self, topic: Topic, change: Callable[[Record], bytes]) -> None:
         def translated(record: Record) -> bytes:
-            for own in self._formats.read([record]):
-                if (value := change(own)) != own.value:
+            for readable in self._formats.read([record]):
+                if (value := change(readable)) != readable.value:
                     return self._formats.write(Message(topic, None, value)).value
             return record.value
 

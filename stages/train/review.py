@@ -103,7 +103,7 @@ def _mistakes_on_holdout(
         if new_said is None:
             continue
         mistakes = samples.mistakes(new_said)
-        right.append(~mistakes.any(axis=1))
+        right.append(np.asarray(~mistakes.any(axis=1)))
         old_said = holdout.said_by(serving, samples)
         if old_said is None:
             continue

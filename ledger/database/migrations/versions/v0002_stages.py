@@ -117,6 +117,8 @@ def _change_tables() -> None:
 
 
 class _Stream:
+    """Moves one stream of format 1 into the new tables."""
+
     def __init__(self, connection: Connection, tables: Any, row: Any) -> None:
         self._connection, self._tables, self._row = connection, tables, row
         self._name: str = row.name
@@ -128,7 +130,7 @@ class _Stream:
         self._classes = {task: list(self._load(place)) for task, place in self._memory["classes"].items()}
 
     def migrate(self, slot: int) -> None:
-        memory, streams, parts = self._memory, self._tables["streams"], self._tables["parts"]
+        memory, streams = self._memory, self._tables["streams"]
         fitted, pseudo = ({task: self._load(at) for task, at in memory[kind].items()} for kind in ("fitted", "pseudo"))
         unfitted = {task: list(map(self._load, places)) for task, places in memory["unfitted"].items()}
         waiting = {key for runs in unfitted.values() for run in runs for key in run.keys.tolist()}
@@ -141,23 +143,33 @@ class _Stream:
             for task in scalers
             for run in reversed([*([fitted[task]] if task in fitted else []), *unfitted.get(task, [])])
         )
-        kept = {kind: [self._parts[place] for place in memory[kind]] for kind in ("seen", "recent")}
-        linked = any(len(self._load(place).link_keys) for place in memory["recent"])
-        state = kept | {"widths": widths, "intake": 0, "offered": 0, "linked": linked}
-        shard = {"number": 0, "generation": time.time_ns(), "slot": slot, "sequence": 0, "state": json.dumps(state)}
-        self._insert("shards", [shard | {"committed": self._row.committed, "done": self._row.done, "spans": "[]"}])
-
-        unused = parts.c.name.not_in([*kept["seen"], *kept["recent"]])
-        self._connection.execute(parts.delete().where(parts.c.stream == self._name, unused))
+        self._add_shard(slot, widths)
         classes = {task: self._classes.get(task, []) for task in scalers}
         training = TrainState(_FITTED, classes, fitted, pseudo, {task: each.width for task, each in scalers.items()})
         part = f"training-{time.time_ns()}"
         self._insert("parts", [{"name": part, "data": pack(training)}])
 
+        stats = self._new_stats(widths, fitted, len(waiting), published)
+        values = {"stats": json.dumps(stats), "layout": "[]", "training": part, "version": stats["model_version"]}
+        self._connection.execute(streams.update().where(streams.c.name == self._name).values(values))
+
+    def _add_shard(self, slot: int, widths: dict[str, dict[int, int]]) -> None:
+        """Give the stream one shard with its ids and recent rows, and delete all its other parts."""
+        memory, parts = self._memory, self._tables["parts"]
+        kept = {kind: [self._parts[place] for place in memory[kind]] for kind in ("seen", "recent")}
+        linked = any(len(self._load(place).link_keys) for place in memory["recent"])
+        state = kept | {"widths": widths, "intake": 0, "offered": 0, "linked": linked}
+        shard = {"number": 0, "generation": time.time_ns(), "slot": slot, "sequence": 0, "state": json.dumps(state)}
+        self._insert("shards", [shard | {"committed": self._row.committed, "done": self._row.done, "spans": "[]"}])
+        unused = parts.c.name.not_in([*kept["seen"], *kept["recent"]])
+        self._connection.execute(parts.delete().where(parts.c.stream == self._name, unused))
+
+    def _new_stats(self, widths: dict[str, Any], fitted: dict[str, Any], unfitted: int, published: int) -> Any:
+        """Return the stream's stats in format 2, given how many labels are `unfitted` and `published`."""
         priced = 0 if self._price is None else self._stats["spent"]
         if self._stats["fit_error"]:
-            self._stats |= {"unfitted": max(len(waiting), 1), "unfitted_since": 0}
-        stats = self._stats | {
+            self._stats |= {"unfitted": max(unfitted, 1), "unfitted_since": 0}
+        return self._stats | {
             "widths": widths,
             "final_widths": {task: own.own.shape[1] for task, own in fitted.items() if len(set(own.labels)) > 1},
             "classes": {
@@ -169,10 +181,9 @@ class _Stream:
             "priced": priced,
             "cost": priced * (self._price or 0),
         }
-        values = {"stats": json.dumps(stats), "layout": "[]", "training": part, "version": stats["model_version"]}
-        self._connection.execute(streams.update().where(streams.c.name == self._name).values(values))
 
     def _move_requests(self, unfitted: set[int]) -> None:
+        """Give each request its new columns, a row of `labels` and one of `features`, and sum up the spending."""
         requests, now = self._tables["requests"], time.time()
         this = (requests.c.stream == self._name) & (requests.c.number == sql.bindparam("which"))
         days: Counter[str] = Counter()
@@ -182,14 +193,9 @@ class _Stream:
                 message, width = json.loads(row.message), json.loads(row.layout)["own"]
                 # A time to come would make every correction look older.
                 votes = {who: [v[0], min(v[1], now), *v[2:]] for who, v in json.loads(row.votes).items()}
+                # A vote is a list that starts with its label, time, offset and whether it is retracted.
                 standing = {who: vote for who, vote in votes.items() if vote[0] is not None and not vote[3]}
-                top = [count for _, count in Counter(vote[0] for vote in standing.values()).most_common(2)]
-                tied = row.votes_wanted > 1 and len(top) == 2 and top[0] == top[1]
-                self._stats["disputed"] = self._stats.get("disputed", 0) + tied
-                if str(row.number) in self._stats["audit"]:
-                    audit = [row.task, message["model_version"], row.number, row.predicted, 0, row.number]
-                    self._stats.setdefault("audits", {})[row.key] = [*audit, row.predicted, row.label]
-                agreeing = {who: vote for who, vote in standing.items() if vote[0] == row.label}
+                self._count_request(row, standing, message["model_version"])
                 content = content_keys(row.task, np.frombuffer(row.ticket, "<f4", width)[None])[0]
                 changes.append(
                     {name: message[name] for name in ("batch", "confidence", "model_version")}
@@ -198,13 +204,7 @@ class _Stream:
                 labels.append(
                     self._label(row.key, row.sample_id, row.task, row.seen_at, row.label, unfitted)
                     | {name: message[name] for name in ("source", "time", "uri", "text")}
-                    | {
-                        "origin": ("audit" if row.reason == "audit" else "bought") if votes else None,
-                        "annotator": ", ".join(filter(None, agreeing)) or None,
-                        "votes": len(agreeing),
-                        "price": None if self._price is None else self._price * row.votes_wanted,
-                        "labelled_at": max((vote[1] for vote in agreeing.values()), default=None),
-                    }
+                    | self._provenance(row, standing, has_votes=bool(votes))
                 )
                 features.append(
                     {"key": row.key, "extractor": "", "width": width, "layout": row.layout, "data": row.ticket}
@@ -217,6 +217,26 @@ class _Stream:
             "spending", [{"day": day, "labels": n, "money": n * (self._price or 0)} for day, n in days.items()]
         )
 
+    def _count_request(self, row: Any, standing: dict[str, list[Any]], version: int) -> None:
+        """Add a request to the stats' disputes if its `standing` votes are tied, and to their audits if it is one."""
+        top = [count for _, count in Counter(vote[0] for vote in standing.values()).most_common(2)]
+        tied = row.votes_wanted > 1 and len(top) == 2 and top[0] == top[1]
+        self._stats["disputed"] = self._stats.get("disputed", 0) + tied
+        if str(row.number) in self._stats["audit"]:
+            audit = [row.task, version, row.number, row.predicted, 0, row.number]
+            self._stats.setdefault("audits", {})[row.key] = [*audit, row.predicted, row.label]
+
+    def _provenance(self, row: Any, standing: dict[str, list[Any]], *, has_votes: bool) -> dict[str, Any]:
+        """Return the columns that say who gave a request's label, when, and at what price."""
+        agreeing = {who: vote for who, vote in standing.items() if vote[0] == row.label}
+        return {
+            "origin": ("audit" if row.reason == "audit" else "bought") if has_votes else None,
+            "annotator": ", ".join(filter(None, agreeing)) or None,
+            "votes": len(agreeing),
+            "price": None if self._price is None else self._price * row.votes_wanted,
+            "labelled_at": max((vote[1] for vote in agreeing.values()), default=None),
+        }
+
     def _requests(self) -> Iterator[list[Any]]:
         requests, tickets = self._tables["requests"], self._tables["tickets"]
         same = (requests.c.stream == tickets.c.stream) & (requests.c.number == tickets.c.number)
@@ -227,7 +247,10 @@ class _Stream:
             after = rows[-1].number
 
     def _move_published(self, task: str, run: Any, unfitted: set[int]) -> int:
-        """Format 1 kept these only in its training buffers. The newest buffer comes first."""
+        """Store the published labels of one training buffer, and return how many got a new row.
+
+        Format 1 kept them nowhere else. The newest buffer must come first.
+        """
         labels, count = self._tables["labels"], 0
         published = np.flatnonzero((run.origins == Origin.PUBLISHED) & (run.labels >= 0))[::-1]
         for start in range(0, len(published), _ROWS):

@@ -88,7 +88,10 @@ def _add_columns() -> None:
 
 
 class _Task:
-    """Classes get their ids in the order that models number them. A name that is no class was dropped."""
+    """Turns one task's class names into ids.
+
+    Classes get their ids in the order that models number them. A name that is no class was dropped.
+    """
 
     def __init__(self, old: dict[str, Any]) -> None:
         counts, renamed = old.get("counts", {}), old.get("renamed", {})
@@ -125,6 +128,7 @@ class _Task:
         return task_kind(self._classes)
 
     def known(self, arrival: int) -> int:
+        """Return the bits of the classes that had come by this number of format 2's arrivals."""
         return bits_of(each for each, own in enumerate(self._arrivals) if own <= arrival)
 
     def target(self, label: str | None, arrival: int = 0) -> Target | None:
@@ -144,6 +148,8 @@ class _Task:
 
 
 class _Stream:
+    """Moves one stream of format 2 into the new columns."""
+
     def __init__(self, connection: Connection, tables: Any, row: Any) -> None:
         self._execute, self._tables, self._row = connection.execute, tables, row
         self._old = json.loads(row.stats)
@@ -198,6 +204,7 @@ class _Stream:
             rows = self._execute(query.where(labels.c.key > rows[-1].key)).all()
 
     def _move_samples(self, rows: list[Any]) -> None:
+        """Give a page of samples their histories and encoded labels. Delete those that were erased or removed."""
         labels, requests, answers = (self._tables[name] for name in ("labels", "requests", "answers"))
         found = self._execute(
             sql.select(requests).where(self._ours(requests), requests.c.key.in_([r.key for r in rows]))
@@ -233,6 +240,7 @@ class _Stream:
         self._execute(labels.delete().where(self._ours(labels), labels.c.key.in_(gone)))
 
     def _request(self, task: _Task, row: Any, history: History) -> dict[str, Any]:
+        """Return a request's new columns, and add it to the stream's counts."""
         known = max((vote[7] for vote in json.loads(row.votes).values() if len(vote) > 7), default=0)
         label, predicted = task.target(row.label, known), task.target(row.predicted)
         request = Request(row.key, "", "", "", row.requested_at, 0, row.votes_wanted, None, 0, label=label)
@@ -271,7 +279,10 @@ class _Stream:
             self._execute(table.update().where(table.c.number == number).values(data=pack(shortlist, npz=False)))
 
     def _move_shards(self) -> dict[str, int]:
-        """Returns how far they have read. The ids of several tasks stay together, under the task that has no name."""
+        """Move the shards' states, and return how far they have read.
+
+        The ids of several tasks stay together, under the task that has no name.
+        """
         shards, parts, ends = self._tables["shards"], self._tables["parts"], dict[str, int]()
         for row in self._execute(sql.select(shards).where(self._ours(shards))).all():
             state = json.loads(row.state)
@@ -289,9 +300,11 @@ class _Stream:
         return ends
 
     def _add_edits(self, ends: dict[str, int]) -> int:
-        """What was erased or removed stays so. Returns how many edits that takes."""
+        """Write edits for what was erased or removed, so that it stays so. Return how many that takes."""
         changes: list[Erasure | Removal] = [Erasure(keys=self._erased)] if self._erased else []
-        for number, change in enumerate(changes := changes + [Removal(task=None)] * self._row.removed, 1):
+        if self._row.removed:
+            changes.append(Removal(task=None))
+        for number, change in enumerate(changes, 1):
             edit = Edit(
                 id=uuid.uuid4().hex, stream=self._row.name, number=number, at=time.time(), ends=ends, change=change
             )
@@ -306,7 +319,7 @@ class _Stream:
 
 
 def _votes(task: _Task, request: Any, log: list[Any]) -> History:
-    """The log has each annotator's earlier answers, and the request their last in full."""
+    """Return a request's history. The log has each annotator's earlier answers, and the request their last."""
     history = []
     for who, stored in json.loads(request.votes).items():
         padded: list[Any] = [*stored, *(False, (), False, (), 0)[len(stored) - 3 :]]
@@ -322,7 +335,7 @@ def _votes(task: _Task, request: Any, log: list[Any]) -> History:
 
 
 def _with_given(task: _Task, row: Any, history: History) -> History:
-    """With the label that the sample was last published with, and the one that was imported, if that stands."""
+    """Return the history with the label that was last published, and the one that was imported if that stands."""
     at = max([row.labelled_at or 0, *(entry.arrived for entry in history)])
     if row.published is not None:
         arrived, retracted = at if row.origin == "published" else 0, (0, at) if row.label is None else None
