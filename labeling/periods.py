@@ -80,18 +80,27 @@ def standing_periods(
     """Return the periods that stand because of what people have said about one sample."""
     history = own_entries(sample.history)
     entries = standing_entries(history)
-    if imports := [entry for entry in entries if entry.act == Act.IMPORT and entry.periods]:
-        return [_standing(each, Act.IN_IMPORTED_PERIOD, imports[-1], sample) for each in imports[-1].periods]
+    if imported := _imported_periods(entries, sample):
+        return imported
     periods = []
     if request and any(vote.periods for vote in standing_votes(history).values()):
         periods = _agreed_periods(sample, request, kind, annotators)
     if sample.time is None or sample.end_time is None:
         return periods
     label = standing_label(history, kind, bought_label(request, history, kind) if request else Label())
-    if label.target is not None and not (periods and label.origin in (BOUGHT, AUDIT)):
+    comes_from_periods = periods and label.origin in (BOUGHT, AUDIT)
+    if label.target is not None and not comes_from_periods:
         window = Period(sample.time, sample.end_time, label.target)
         periods.append(_window_period(window, label, entries, sample))
     return periods
+
+
+def _imported_periods(entries: list[Entry], sample: Sample) -> list[StandingPeriod]:
+    """Return the periods of the last import that has any."""
+    imports = [entry for entry in entries if entry.act == Act.IMPORT and entry.periods]
+    if not imports:
+        return []
+    return [_standing(period, Act.IN_IMPORTED_PERIOD, imports[-1], sample) for period in imports[-1].periods]
 
 
 def _window_period(window: Period, label: Label, entries: list[Entry], sample: Sample) -> StandingPeriod:
@@ -111,14 +120,17 @@ def covered_time(sample: Sample, request: Request | None, *, vendor_marks_period
     if sample.source is None or sample.time is None:
         return None
     periods = [period for entry in sample.history for period in entry.periods]
-    stays_covered = ("pending", "skipped") if vendor_marks_periods else ("pending",)
-    if request and request.stretch and (periods or request.status in stays_covered):
+    if request and request.stretch and (periods or _holds_stretch(request, vendor_marks_periods=vendor_marks_periods)):
         return request.stretch
     if periods:
         return min(each.start for each in periods), max(each.end for each in periods)
     if sample.end_time is not None and (request or own_entries(sample.history)):
         return sample.time, sample.end_time
     return None
+
+
+def _holds_stretch(request: Request, *, vendor_marks_periods: bool) -> bool:
+    return request.status == "pending" or (request.status == "skipped" and vendor_marks_periods)
 
 
 def without_retracted_time(periods: Sequence[StandingPeriod], windows: Sequence[Sample]) -> list[StandingPeriod]:

@@ -175,8 +175,8 @@ def known_tasks(settings: Settings, stream: str, publisher: Publisher) -> Tasks:
 
 def _tasks_and_labels(table: pa.Table) -> tuple[list[str], list[str | None]]:
     tasks = table["task"].to_pylist() if "task" in table.column_names else [None] * len(table)
-    given = ([name or "" for name in each] if isinstance(each, list) else each for each in table["label"].to_pylist())
-    return [task or DEFAULT_TASK for task in tasks], list(map(label_text, given))
+    labels = ([name or "" for name in each] if isinstance(each, list) else each for each in table["label"].to_pylist())
+    return [task or DEFAULT_TASK for task in tasks], list(map(label_text, labels))
 
 
 def _misfits(samples: Samples, faults: list[Fault], tasks: Tasks) -> tuple[list[Fault], dict[TaskKey, list[str]]]:
@@ -208,5 +208,5 @@ def _of_split(tables: Iterator[pa.Table], split: str, path: Path) -> Iterator[pa
             seen.update(table["split"].drop_null().unique().to_pylist()[:100])
             yield table.filter(pc.equal(table["split"], wanted))
     if wanted not in seen:
-        found = f"it has {listed(sorted(seen))}" if seen else "it has no split column"
-        raise LabelsieveError(f"{path}: no row is in the split {split!r}; {found}")
+        hint = f"it has {listed(sorted(seen))}" if seen else "it has no split column"
+        raise LabelsieveError(f"{path}: no row is in the split {split!r}; {hint}")

@@ -82,10 +82,10 @@ class StreamWork:
 
     def classes(self, task: str) -> Classes:
         """Return a task's classes. Changes to them go into `stats`."""
-        held = self._classes.get(task)
-        if held is None or held.table is not self.stats.classes.get(task, NO_CLASSES):
-            held = self._classes[task] = classes_of(task, self.stats, self.settings)
-        return held
+        classes = self._classes.get(task)
+        if classes is None or classes.table is not self.stats.classes.get(task, NO_CLASSES):
+            classes = self._classes[task] = classes_of(task, self.stats, self.settings)
+        return classes
 
     def kind(self, task: str) -> TaskKind:
         """Return what reads and compares a task's labels, which are single classes or sets."""

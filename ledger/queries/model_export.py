@@ -68,25 +68,32 @@ def _labelled_set(ledger: Ledger, stream: str, model: Model) -> pa.Table:
 
 def inputs_of(model: Model, task: TaskKey, row: StreamRow) -> dict[str, Any]:
     """Return what a task's samples hold, and how the job makes them if it does. What is not known is None."""
-    settings, columns, recipe = row.settings, model.columns.get(task), None
-    names = list(columns.numbers) if columns else None
-    if task.extractor and settings.video:
-        recipe = {"video": settings.video.model_dump(include={"model", "every"})}
-    sensor = settings.sensor
-    if task.extractor and sensor:
-        recipe = {"sensor": sensor.model_dump(exclude={"lateness"})}
-        stored = sensor.recipe(sensor.channels) if sensor.channels else row.stats.sensor.recipe
-        describer = Describer(stored) if stored else None
-        if stored and describer and describer.extractor == task.extractor:
-            names, recipe["sensor"]["channels"] = describer.names, sensor.channels or stored.channels
+    columns = model.columns.get(task)
+    recipe, names = _recipe_of(task.extractor, row) if task.extractor else (None, None)
+    if names is None and columns:
+        names = list(columns.numbers)
     return {
         "task": task.task,
         "width": len(columns.numbers) if columns else model.tasks[task].width,
         "features": names,
-        "categories": {each.name: each.values for each in columns.categories} if columns else {},
+        "categories": {column.name: column.values for column in columns.categories} if columns else {},
         "extractor": task.extractor or None,
         "recipe": recipe,
     }
+
+
+def _recipe_of(extractor: str, row: StreamRow) -> tuple[dict[str, Any] | None, list[str] | None]:
+    """Return the settings by which the job makes a stream's samples, and the features' names if they tell those."""
+    sensor, video = row.settings.sensor, row.settings.video
+    if not sensor:
+        return {"video": video.model_dump(include={"model", "every"})} if video else None, None
+    described, names = sensor.model_dump(exclude={"lateness"}), None
+    recipe = sensor.recipe(sensor.channels) if sensor.channels else row.stats.sensor.recipe
+    if recipe:
+        describer = Describer(recipe)
+        if describer.extractor == extractor:
+            names, described["channels"] = describer.names, sensor.channels or recipe.channels
+    return {"sensor": described}, names
 
 
 def _labelled(task: TaskKey, model: TaskModel, labels: SqlLabels) -> pa.RecordBatch:

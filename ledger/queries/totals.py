@@ -76,16 +76,16 @@ def read_days(ledger: Ledger, newest: int) -> list[tuple[str, int]]:
 
 
 def _purchases(connection: Connection, stream: str) -> list[Purchase]:
-    ours, at = _in_stored_order(stream), requests.c.requested_at
+    of_stream, at = _in_stored_order(stream), requests.c.requested_at
     first, last = (
-        connection.scalar(sql.select(at).where(ours).order_by(order).limit(1))
+        connection.scalar(sql.select(at).where(of_stream).order_by(order).limit(1))
         for order in (requests.c.number, requests.c.number.desc())
     )
     if first is None or last is None:
         return []
     interval = sql.cast((at - first) / max(abs(last - first) / _TIME_STEPS, 0.001), sql.BigInteger)
     query = sql.select(sql.func.max(at), sql.func.sum(requests.c.votes_wanted))
-    return sorted(Purchase(*row) for row in connection.execute(query.where(ours).group_by(interval)))
+    return sorted(Purchase(*row) for row in connection.execute(query.where(of_stream).group_by(interval)))
 
 
 def _in_stored_order(stream: str) -> Any:

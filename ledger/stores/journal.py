@@ -41,8 +41,10 @@ class SqlJournal:
 
 
 def read_rules(connection: Connection, stream: str) -> Rules:
-    ours = edits.c.kind == "erasure" if stream == NO_STREAM else (edits.c.stream == stream) & edits.c.kind.in_(KINDS)
-    return Rules(_edits(connection, ours))
+    condition = (
+        edits.c.kind == "erasure" if stream == NO_STREAM else (edits.c.stream == stream) & edits.c.kind.in_(KINDS)
+    )
+    return Rules(_edits(connection, condition))
 
 
 def unsent_edits(ledger: Ledger) -> list[Edit]:

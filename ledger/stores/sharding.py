@@ -89,19 +89,19 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
     old = lock_shards(connection, stream)
     states = [json.loads(row.state) for row in old]
     linked = linked or any(state["linked"] for state in states)
-    count, ours = 1 if linked else count, shards.c.stream == stream
+    count, of_stream = 1 if linked else count, shards.c.stream == stream
     if count == len(old):
         if linked and not states[0]["linked"]:
             marked = json.dumps(states[0] | {"linked": True})
-            connection.execute(shards.update().where(ours).values(state=marked, sequence=shards.c.sequence + 1))
+            connection.execute(shards.update().where(of_stream).values(state=marked, sequence=shards.c.sequence + 1))
         return
 
-    connection.execute(shards.delete().where(ours))
+    connection.execute(shards.delete().where(of_stream))
     add_shards(connection, stream, count, old[0].slot, json.dumps(_lowest_offsets(old)))
     ranges = _divided_ranges(old, count)
     for number, state in enumerate(_divided_states(connection, stream, states, count)):
         values = {"state": json.dumps(state | {"linked": linked}), "spans": json.dumps(ranges)}
-        connection.execute(shards.update().where(ours, shards.c.number == number), values)
+        connection.execute(shards.update().where(of_stream, shards.c.number == number), values)
 
 
 def _lowest_offsets(old: Sequence[Any]) -> dict[str, int]:

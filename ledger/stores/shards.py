@@ -160,13 +160,13 @@ class SqlShards:
         return recent_bytes
 
     def owed(self, wanted: Collection[Shard]) -> dict[Shard, tuple[list[OffsetRange], Collection[TaskKey]]]:
-        ours = {(shard.stream, shard.number, shard.generation): shard for shard in wanted}
+        by_key = {(shard.stream, shard.number, shard.generation): shard for shard in wanted}
         query = sql.select(shards.c.stream, shards.c.number, shards.c.generation, shards.c.spans)
         with self._ledger.database.reading() as connection:
             return {
                 shard: (read_ranges(row.spans), self._view(shard.stream).refresh(connection).model.tasks)
                 for row in connection.execute(query.where(shards.c.spans != "[]")).all()
-                if (shard := ours.get(tuple(row[:3])))
+                if (shard := by_key.get(tuple(row[:3])))
             }
 
     def silent(self, now: float) -> list[Shard]:

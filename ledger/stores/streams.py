@@ -48,7 +48,7 @@ class _StreamRow:
     """Caches a stream's row. It is good while `sequence` matches the ledger's, and dropped if a transaction fails."""
 
     def __init__(self, connection: Connection, name: str, job: Settings | None) -> None:
-        """Without `job`, the settings are those that the job last ran with."""
+        """Read a stream's row. Without `job`, the settings are those that the job last ran with."""
         row = connection.execute(sql.select(streams).where(_THIS_STREAM), {"stream": name}).one()
         self.name = name
         self.sequence: int = row.sequence

@@ -141,10 +141,14 @@ def _within_stretch(reply: Reply, request: Request, sample: Sample) -> list[Name
         if end > last - INSTANT:
             end = last
         if start >= end:
-            shown = " to ".join(rfc3339(each) if each >= FIRST_DATE else f"{each:g}" for each in (first, last))
+            shown = f"{_time_text(first)} to {_time_text(last)}"
             raise BadRecord("bad_answer", f"the period of {label!r:.80} lies outside the request's stretch, {shown}")
         periods.append(NamedPeriod(start, end, label))
     return periods if reply.label is None else [*periods, NamedPeriod(*window, reply.label)]
+
+
+def _time_text(seconds: float) -> str:
+    return rfc3339(seconds) if seconds >= FIRST_DATE else f"{seconds:g}"
 
 
 def _count_periods(work: StreamWork, vote: Entry) -> None:

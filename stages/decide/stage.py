@@ -42,6 +42,7 @@ class _Look(NamedTuple):
     at: float = 0
     next_due: float = math.inf
     held: bool = False
+    """Whether a cap that can lift by itself, or a tie, kept it from buying."""
 
 
 class DecideStage:
@@ -112,8 +113,8 @@ class DecideStage:
         next_due = self._streams.run(stream, act)
         if seen := self._streams.last_seen(stream):
             sequence, stats, _ = seen
-            held = stats.picking.held_by in SHARED_CAPS or stats.requests.disputed > 0
-            self._looks[stream] = _Look(sequence, self._streams.clock(), next_due, held)
+            may_be_freed = stats.picking.held_by in SHARED_CAPS or stats.requests.disputed > 0
+            self._looks[stream] = _Look(sequence, self._streams.clock(), next_due, may_be_freed)
 
     def on_heartbeat(self, heartbeat: Heartbeat) -> None:
         """Give the streams that are due their turn, and set how long Decide then leaves the worker to Score."""
@@ -135,7 +136,11 @@ class DecideStage:
         waiting = self._streams.waiting()
         if heartbeat.finish or heartbeat.last or (self.live and time.monotonic() >= self._rest_until):
             sequences = self._streams.sequences()
-            return [n for n in heartbeat.streams if n in waiting or self._has_changed(n, sequences.get(n), heartbeat)]
+            return [
+                name
+                for name in heartbeat.streams
+                if name in waiting or self._has_changed(name, sequences.get(name), heartbeat)
+            ]
         full = {name for name, (rows, size) in waiting.items() if rows >= _MOST_SAMPLES or size >= _MOST_BYTES}
         return [name for name in heartbeat.streams if name in full]
 

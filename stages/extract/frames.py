@@ -56,11 +56,16 @@ class FrameEmbedder:
             self._taken = dict.fromkeys(list(self._taken)[-_NAMES_KEPT:])
         return self._features.samples(pending) if pending else None, letters
 
-    def _fetched(self, uri: str) -> bytes:
-        """Return the picture at a uri, which must lie under one of the stream's prefixes."""
-        prefix = next((each for each in self._prefixes if uri.startswith(each)), None)
+    def _prefix_of(self, uri: str) -> str:
+        """Return the prefix under which a uri lies. Raises BadRecord if there is none, or the uri could leave it."""
+        prefix = next((prefix for prefix in self._prefixes if uri.startswith(prefix)), None)
         if prefix is None or ".." in uri.split("/") or not uri.isprintable() or "?" in uri:
             raise BadRecord("bad_picture", "the uri lies under none of the stream's video.prefixes")
+        return prefix
+
+    def _fetched(self, uri: str) -> bytes:
+        """Return the picture at a uri, which must lie under one of the stream's prefixes."""
+        prefix = self._prefix_of(uri)
         try:
             path = to_path(prefix) / uri.removeprefix(prefix).lstrip("/")
             if is_local(path) and not (path.resolve().is_relative_to(Path(prefix).resolve()) and path.is_file()):

@@ -274,11 +274,14 @@ class StreamReadings:
             totals.add(source.counts)
             saved.append(source)
         announce_problems(work, saved)
-        work.sources.put(each.to_stored() for each in saved if each.name not in self._dropped)
-        work.sources.delete([text_key(each.name) for each in saved if each.name in self._dropped])
+        self._put_or_delete(work, saved)
         work.stats.readings = totals
         work.stats.sensor = work.stats.sensor.step_measured(totals.step)
         return later
+
+    def _put_or_delete(self, work: StreamWork, sources: list[Source]) -> None:
+        work.sources.put(source.to_stored() for source in sources if source.name not in self._dropped)
+        work.sources.delete([text_key(source.name) for source in sources if source.name in self._dropped])
 
 
 def _needs_unread_records(recording: Recording, limit: float, window: float) -> bool:

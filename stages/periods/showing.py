@@ -73,9 +73,9 @@ def _outline_of_sketches(
     """Stand in for readings that are no longer kept, or never were, with the outlines in the windows' addresses."""
     readings = []
     for time, uri in plots.items():
-        if found := PLOT.search(uri):
+        if match := PLOT.search(uri):
             with suppress(ValueError):
-                sketch = Sketch.decode(found[1])
+                sketch = Sketch.decode(match[1])
                 times = time + np.linspace(0, sketch.seconds, sketch.signal.shape[1], endpoint=False)
                 readings.append((tuple(sketch.channels), times, sketch.signal.T))
     return sensor_outline(readings[0][0], readings, shown, window, with_spectra=False) if readings else None

@@ -171,7 +171,9 @@ class _Stream:
             self._stats |= {"unfitted": max(unfitted, 1), "unfitted_since": 0}
         return self._stats | {
             "widths": widths,
-            "final_widths": {task: own.own.shape[1] for task, own in fitted.items() if len(set(own.labels)) > 1},
+            "final_widths": {
+                task: examples.own.shape[1] for task, examples in fitted.items() if len(set(examples.labels)) > 1
+            },
             "classes": {
                 task: {"counts": {name: self._counts[task][name] for name in names}}
                 for task, names in self._classes.items()
@@ -255,27 +257,27 @@ class _Stream:
         published = np.flatnonzero((run.origins == Origin.PUBLISHED) & (run.labels >= 0))[::-1]
         for start in range(0, len(published), _ROWS):
             some = run.take(published[start : start + _ROWS])
-            ours = (labels.c.stream == self._name) & labels.c.key.in_(some.keys.tolist())
-            held: dict[int, str | None] = dict(
-                self._connection.execute(sql.select(labels.c.key, labels.c.label).where(ours)).all()
+            is_among = (labels.c.stream == self._name) & labels.c.key.in_(some.keys.tolist())
+            stored: dict[int, str | None] = dict(
+                self._connection.execute(sql.select(labels.c.key, labels.c.label).where(is_among)).all()
             )
             layout, data = encode_blocks(some.blocks)
             rows, features = [], []
             for place, (key, sample_id) in enumerate(zip(some.keys.tolist(), some.ids.to_pylist(), strict=True)):
                 name = self._classes[task][some.labels[place]]
-                if held.get(key) is not None:
+                if stored.get(key) is not None:
                     continue
-                given = {"origin": "published", "votes": 1, "published": name, "labelled_at": self._row.updated_at}
-                label = self._label(key, sample_id, task, int(some.seen_at[place]), name, unfitted) | given
-                if key in held:
-                    self._connection.execute(labels.update().where(ours, labels.c.key == key).values(label))
+                provenance = {"origin": "published", "votes": 1, "published": name, "labelled_at": self._row.updated_at}
+                label = self._label(key, sample_id, task, int(some.seen_at[place]), name, unfitted) | provenance
+                if key in stored:
+                    self._connection.execute(labels.update().where(is_among, labels.c.key == key).values(label))
                 else:
                     rows.append(label)
                     width = some.own.shape[1]
                     features.append(
                         {"key": key, "extractor": "", "width": width, "layout": layout, "data": data[place]}
                     )
-                held[key] = name
+                stored[key] = name
             self._insert("labels", rows)
             self._insert("features", features)
             count += len(rows)

@@ -129,7 +129,7 @@ class _Task:
 
     def known(self, arrival: int) -> int:
         """Return the bits of the classes that had come by this number of format 2's arrivals."""
-        return bits_of(each for each, own in enumerate(self._arrivals) if own <= arrival)
+        return bits_of(class_id for class_id, came_at in enumerate(self._arrivals) if came_at <= arrival)
 
     def target(self, label: str | None, arrival: int = 0) -> Target | None:
         if label is None or not self._table.multi_label:
@@ -154,7 +154,7 @@ class _Stream:
         self._execute, self._tables, self._row = connection.execute, tables, row
         self._old = json.loads(row.stats)
         self._tasks = defaultdict(
-            lambda: _Task({}), {task: _Task(own) for task, own in self._old.get("classes", {}).items()}
+            lambda: _Task({}), {task: _Task(old_classes) for task, old_classes in self._old.get("classes", {}).items()}
         )
         self._annotators: dict[str, Annotator] = {}
         self._erased: list[int] = []
@@ -205,16 +205,8 @@ class _Stream:
 
     def _move_samples(self, rows: list[Any]) -> None:
         """Give a page of samples their histories and encoded labels. Delete those that were erased or removed."""
-        labels, requests, answers = (self._tables[name] for name in ("labels", "requests", "answers"))
-        found = self._execute(
-            sql.select(requests).where(self._ours(requests), requests.c.key.in_([r.key for r in rows]))
-        )
-        asked, log = {each.key: each for each in found}, defaultdict(list)
-        given = sql.select(answers).where(
-            self._ours(answers), answers.c.request.in_([r.number for r in asked.values()])
-        )
-        for answer in self._execute(given.where(answers.c.kind != "retracted").order_by(answers.c.number)):
-            log[answer.request].append(answer)
+        labels, requests = self._tables["labels"], self._tables["requests"]
+        asked, log = self._requests_and_answers([row.key for row in rows])
         samples, changes, gone = [], [], []
         for row in rows:
             request = asked.get(row.key)
@@ -238,6 +230,17 @@ class _Stream:
                 self._execute(table.update().where(self._ours(table), table.c.key == sql.bindparam("which")), values)
         self._cancel(gone)
         self._execute(labels.delete().where(self._ours(labels), labels.c.key.in_(gone)))
+
+    def _requests_and_answers(self, keys: list[int]) -> tuple[dict[int, Any], defaultdict[int, list[Any]]]:
+        """Return these samples' requests by key, and their logged answers by request number."""
+        requests, answers = self._tables["requests"], self._tables["answers"]
+        rows = self._execute(sql.select(requests).where(self._ours(requests), requests.c.key.in_(keys)))
+        asked, log = {row.key: row for row in rows}, defaultdict(list)
+        numbers = [row.number for row in asked.values()]
+        query = sql.select(answers).where(self._ours(answers), answers.c.request.in_(numbers))
+        for answer in self._execute(query.where(answers.c.kind != "retracted").order_by(answers.c.number)):
+            log[answer.request].append(answer)
+        return asked, log
 
     def _request(self, task: _Task, row: Any, history: History) -> dict[str, Any]:
         """Return a request's new columns, and add it to the stream's counts."""
@@ -269,13 +272,13 @@ class _Stream:
         table = self._tables["shortlists"]
         for number in self._execute(sql.select(table.c.number).where(self._ours(table))).scalars().all():
             shortlist = unpack(self._execute(sql.select(table.c.data).where(table.c.number == number)).scalar_one())
-            for place, own in enumerate(shortlist.labelled):
-                fields = {"edition": pa.repeat(0, len(own)), "arrived": pa.repeat(time.time(), len(own))}
+            for place, samples in enumerate(shortlist.labelled):
+                fields = {"edition": pa.repeat(0, len(samples)), "arrived": pa.repeat(time.time(), len(samples))}
                 fields |= {
-                    "repeat": pa.array(own.odds == 0),
-                    "unknown_classes": pa.nulls(len(own), pa.list_(pa.string())),
+                    "repeat": pa.array(samples.odds == 0),
+                    "unknown_classes": pa.nulls(len(samples), pa.list_(pa.string())),
                 }
-                shortlist.labelled[place] = replace(own, fields=own.fields | fields)
+                shortlist.labelled[place] = replace(samples, fields=samples.fields | fields)
             self._execute(table.update().where(table.c.number == number).values(data=pack(shortlist, npz=False)))
 
     def _move_shards(self) -> dict[str, int]:
@@ -328,7 +331,7 @@ def _votes(task: _Task, request: Any, log: list[Any]) -> History:
             act = Act.WITHDRAWAL if each.kind == "withdrawn" else Act.VOTE
             history.append(Entry(act, task.target(each.label), who, (each.answered_at, 0), each.answered_at))
         act, given = Act.WITHDRAWAL if withdrawn else Act.VOTE, (first[0], int(first[1])) if first else (at, offset)
-        claimed = tuple(when for when, own in future if own == label)
+        claimed = tuple(when for when, claimed_label in future if claimed_label == label)
         repeated, taken_back = (at, offset) if first else None, (0, at) if retracted else None
         history.append(Entry(act, task.target(label, known), who, given, given[0], 0, repeated, claimed, taken_back))
     return tuple(history)
