@@ -8,24 +8,24 @@ from ..schemas.records import LabelRequest
 from ..schemas.settings import StreamSettings
 from .classes import classes_of
 from .history import AUDIT, Sample, latest_votes, standing_votes
-from .kinds import kind_of
+from .kinds import task_kind
 from .requests import TIE_BREAK, Request, TieBreak
 from .stats import StreamStats
 
 
 class RequestWriter:
-    """For many requests of one stream, which share their classes and times."""
+    """Writes the messages for many requests of one stream, which share their classes and times."""
 
     def __init__(self, stream: str, stats: StreamStats, settings: StreamSettings) -> None:
         self._stream = stream
         self._expire_after = settings.expire_after
         self._edition = stats.controls.edition
-        self._kind = cache(lambda task: kind_of(classes_of(task, stats, settings)))
+        self._kind = cache(lambda task: task_kind(classes_of(task, stats, settings)))
         self._offered = cache(lambda task: self._kind(task).classes.names(self._kind(task).classes.offered))
         self._timestamp = cache(rfc3339)
 
     def message(self, request: Request, sample: Sample) -> LabelRequest:
-        """With the classes as they are now."""
+        """Return a request's message, with the classes as they are now."""
         tie_break, kind = request.tie_break == TieBreak.BOUGHT, self._kind(request.task)
         # A suggestion would bias the very answers that measure the model, or that settle a dispute.
         guess = None if request.reason == AUDIT or tie_break else kind.current_ids(request.predicted)
@@ -57,11 +57,16 @@ class RequestWriter:
         if kind.classes.table.multi_label:
             message["multi_label"], message["suggested"], message["suggested_labels"] = True, None, names
         if tie_break:
-            disputed = [
-                each for vote in standing_votes(sample.history).values() for each in kind.current_ids(vote.target) or ()
-            ]
-            message["classes"] = list(dict.fromkeys([*message["classes"], *kind.classes.names(disputed)]))
-            message["requested_at"] = self._timestamp(request.due_at - self._expire_after)
-            message["reason"], message["votes"] = TIE_BREAK, 1
-            message["answered_by"] = sorted(latest_votes(sample.history))
+            self._make_tie_break(message, request, sample)
         return message
+
+    def _make_tie_break(self, message: LabelRequest, request: Request, sample: Sample) -> None:
+        """Ask for one more vote, with the disputed classes on offer, from someone who has not voted yet."""
+        kind = self._kind(request.task)
+        disputed = [
+            each for vote in standing_votes(sample.history).values() for each in kind.current_ids(vote.target) or ()
+        ]
+        message["classes"] = list(dict.fromkeys([*message["classes"], *kind.classes.names(disputed)]))
+        message["requested_at"] = self._timestamp(request.due_at - self._expire_after)
+        message["reason"], message["votes"] = TIE_BREAK, 1
+        message["answered_by"] = sorted(latest_votes(sample.history))

@@ -31,7 +31,7 @@ from .history import (
 )
 from .kinds import TaskKind
 from .requests import Request
-from .stats import Annotator
+from .stats.labels import Annotator
 from .targets import ClassId, Target, classes_in
 from .votes import bought_label, count_votes
 
@@ -80,21 +80,35 @@ def standing_periods(
     """Return the periods that stand because of what people have said about one sample."""
     history = own_entries(sample.history)
     entries = standing_entries(history)
-    if imports := [entry for entry in entries if entry.act == Act.IMPORT and entry.periods]:
-        return [_standing(each, Act.IN_IMPORTED_PERIOD, imports[-1], sample) for each in imports[-1].periods]
+    if imported := _imported_periods(entries, sample):
+        return imported
     periods = []
     if request and any(vote.periods for vote in standing_votes(history).values()):
         periods = _agreed_periods(sample, request, kind, annotators)
     if sample.time is None or sample.end_time is None:
         return periods
     label = standing_label(history, kind, bought_label(request, history, kind) if request else Label())
-    if label.target is not None and not (periods and label.origin in (BOUGHT, AUDIT)):
-        act = Act.IN_IMPORTED_PERIOD if label.origin == IMPORTED else Act.IN_PERIOD
-        latest = last_import(entries) if label.origin == IMPORTED else None
-        entry = (latest or max(entries, key=lambda each: each.arrived))._replace(who=label.annotator or "")
+    comes_from_periods = periods and label.origin in (BOUGHT, AUDIT)
+    if label.target is not None and not comes_from_periods:
         window = Period(sample.time, sample.end_time, label.target)
-        periods.append(_standing(window, act, entry, sample)._replace(is_window=True))
+        periods.append(_window_period(window, label, entries, sample))
     return periods
+
+
+def _imported_periods(entries: list[Entry], sample: Sample) -> list[StandingPeriod]:
+    """Return the periods of the last import that has any."""
+    imports = [entry for entry in entries if entry.act == Act.IMPORT and entry.periods]
+    if not imports:
+        return []
+    return [_standing(period, Act.IN_IMPORTED_PERIOD, imports[-1], sample) for period in imports[-1].periods]
+
+
+def _window_period(window: Period, label: Label, entries: list[Entry], sample: Sample) -> StandingPeriod:
+    """Return a window's own label as a period, which ranks as the entry that gave the label does."""
+    act, entry = Act.IN_PERIOD, max(entries, key=lambda each: each.arrived)
+    if label.origin == IMPORTED:
+        act, entry = Act.IN_IMPORTED_PERIOD, last_import(entries) or entry
+    return _standing(window, act, entry._replace(who=label.annotator or ""), sample)._replace(is_window=True)
 
 
 def covered_time(sample: Sample, request: Request | None, *, vendor_marks_periods: bool) -> tuple[float, float] | None:
@@ -106,15 +120,17 @@ def covered_time(sample: Sample, request: Request | None, *, vendor_marks_period
     if sample.source is None or sample.time is None:
         return None
     periods = [period for entry in sample.history for period in entry.periods]
-    stays_covered = ("pending", "skipped") if vendor_marks_periods else ("pending",)
-    is_freed = request and not periods and request.status not in stays_covered
-    if request and request.shown_from is not None and request.shown_to is not None and not is_freed:
-        return request.shown_from, request.shown_to
+    if request and request.stretch and (periods or _holds_stretch(request, vendor_marks_periods=vendor_marks_periods)):
+        return request.stretch
     if periods:
         return min(each.start for each in periods), max(each.end for each in periods)
     if sample.end_time is not None and (request or own_entries(sample.history)):
         return sample.time, sample.end_time
     return None
+
+
+def _holds_stretch(request: Request, *, vendor_marks_periods: bool) -> bool:
+    return request.status == "pending" or (request.status == "skipped" and vendor_marks_periods)
 
 
 def without_retracted_time(periods: Sequence[StandingPeriod], windows: Sequence[Sample]) -> list[StandingPeriod]:
@@ -164,13 +180,16 @@ def window_entries(
     entries = timeline.majority_entries(starts, seconds)
     for window, short in timeline.short_periods(starts, seconds).items():
         entries[window] = _with_short_periods(entries[window], short, kind)
-    return [found and found.entry for found in entries]
+    return [period and period.entry for period in entries]
 
 
 def _with_short_periods(
     majority: StandingPeriod | None, short: list[StandingPeriod], kind: TaskKind
 ) -> StandingPeriod | None:
-    """A short period overrules a long one only if they were given together, as an exception and its rule are."""
+    """Return the period that labels a window, given that of its `majority` and the short ones in it.
+
+    A short period overrules a long one only if they were given together, as an exception and its rule are.
+    """
     last = short[-1]
     if kind.classes.table.multi_label:
         targets = [each.target for each in (*short, majority) if each]
@@ -199,20 +218,22 @@ class _Timeline:
         """Return, for each window, the period that most of it lies in, with the classes that cover over half of it."""
         classes = sorted({each for target in set(self.targets) if target is not None for each in classes_in(target)})
         holds = [[target is not None and each in classes_in(target) for target in self.targets] for each in classes]
-        wins = np.array([self._covers_most(own, starts, seconds) for own in (*holds, (self._tops >= 0).tolist())]).T
+        wins = np.array(
+            [self._covers_most(is_chosen, starts, seconds) for is_chosen in (*holds, (self._tops >= 0).tolist())]
+        ).T
         is_labelled = wins[:, -1] if self._kind.classes.table.multi_label else wins[:, :-1].any(axis=1)
-        middles, found = self.segments_at(starts + seconds / 2), list[StandingPeriod | None]([None]) * len(starts)
+        middles, by_window = self.segments_at(starts + seconds / 2), list[StandingPeriod | None]([None]) * len(starts)
         made: dict[tuple[int, bytes], StandingPeriod] = {}
         for window in np.flatnonzero(is_labelled).tolist():
             if (key := (middles[window], wins[window].tobytes())) not in made:
                 winners = [each for each, won in zip(classes, wins[window], strict=False) if won]
                 made[key] = self._period_near(int(middles[window]), winners)
-            found[window] = made[key]
-        return found
+            by_window[window] = made[key]
+        return by_window
 
     def short_periods(self, starts: Doubles, seconds: float) -> dict[int, list[StandingPeriod]]:
         """Return, by window, the periods that are shorter than it and have their midpoint in it."""
-        order, found = np.argsort(starts), defaultdict(list)
+        order, by_window = np.argsort(starts), defaultdict(list)
         ascending = starts[order]
         for period in self._periods:
             if period.end - period.start < seconds - INSTANT and not period.is_cut:
@@ -221,8 +242,8 @@ class _Timeline:
                 if top is period or (self._kind.classes.table.multi_label and top.statement == period.statement):
                     first, stop = np.searchsorted(ascending, [middle - seconds, middle], side="right")
                     for window in order[first:stop].tolist():
-                        found[window].append(period)
-        return found
+                        by_window[window].append(period)
+        return by_window
 
     def segments_at(self, times: Doubles) -> Indices:
         """Return the segment that holds each time. That of any time outside them all has no target."""
@@ -259,12 +280,13 @@ class _Timeline:
 
 
 def _union(sets: Sequence[Target], kind: TaskKind) -> Target | None:
-    return kind.consensus([each for own in sets for each in classes_in(own)], sets)
+    return kind.consensus([each for target in sets for each in classes_in(target)], sets)
 
 
 def _standing(period: Period, act: Act, entry: Entry, sample: Sample) -> StandingPeriod:
-    given = Entry(act, period.target, entry.who, entry.given, entry.arrived, entry.edition)
-    return StandingPeriod(period.start, period.end, given, sample.sample_id)
+    """Return a period of a sample's entry, with the entry that it gives the windows inside it."""
+    in_period = Entry(act, period.target, entry.who, entry.given, entry.arrived, entry.edition)
+    return StandingPeriod(period.start, period.end, in_period, sample.sample_id)
 
 
 def _periods_of(vote: Entry, sample: Sample, request: Request) -> list[StandingPeriod]:
@@ -292,7 +314,7 @@ def _agreed_periods(
     agreed: list[Period] = []
     for start, end in pairwise(np.unique(np.concatenate([each.edges for each in timelines])).tolist()):
         targets = [each.targets[each.segments_at(np.array(start))] for each in timelines]
-        ballots = tuple(vote._replace(target=own, periods=()) for vote, own in zip(votes, targets, strict=True))
+        ballots = tuple(vote._replace(target=target, periods=()) for vote, target in zip(votes, targets, strict=True))
         if (winner := count_votes(request, ballots, kind, annotators)[0]) is None:
             continue
         if agreed and (agreed[-1].end, agreed[-1].target) == (start, winner):

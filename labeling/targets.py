@@ -7,17 +7,21 @@ from typing import NamedTuple
 ClassId = int
 
 
-class ClassSet(NamedTuple):
-    """A bit for each class id. Of a class that is neither `present` nor `absent`, the label says nothing."""
+class ClassBits(NamedTuple):
+    """The label of a multi-label task, with a bit for each class id.
+
+    Of a class that is neither `present` nor `absent`, the label says nothing.
+    """
 
     present: int
     absent: int = 0
 
 
-Target = ClassId | ClassSet
+Target = ClassId | ClassBits
 
 
 def bits_of(ids: Iterable[ClassId]) -> int:
+    """Return the number in which the bits of these class ids are set. `ids_in` undoes it."""
     return sum({1 << each for each in ids})
 
 
@@ -26,12 +30,13 @@ def ids_in(bits: int) -> tuple[ClassId, ...]:
 
 
 def classes_in(target: Target) -> tuple[ClassId, ...]:
-    return ids_in(target.present) if isinstance(target, ClassSet) else (target,)
+    """Return the classes that a label names."""
+    return ids_in(target.present) if isinstance(target, ClassBits) else (target,)
 
 
 def encode(target: Target | None) -> str | None:
-    """As the ledger stores it."""
-    if isinstance(target, ClassSet):
+    """Return a label as the ledger stores it. `decode` undoes it."""
+    if isinstance(target, ClassBits):
         return f"{target.present:x}/{target.absent:x}"
     return None if target is None else str(target)
 
@@ -41,4 +46,4 @@ def decode(text: str | None) -> Target | None:
     if text is None:
         return None
     present, is_set, absent = text.partition("/")
-    return ClassSet(int(present, 16), int(absent, 16)) if is_set else int(text)
+    return ClassBits(int(present, 16), int(absent, 16)) if is_set else int(text)

@@ -1,4 +1,8 @@
-"""The one way in which labels and requests change."""
+"""The one way in which labels and requests change.
+
+Answers, published labels and edits all add to samples' histories through a `LabelUpdate`. Its `save` works out what
+follows: each standing label and request status, the stream's counts, and the labels of windows under changed periods.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -26,7 +30,7 @@ from ..labeling.history import (
 )
 from ..labeling.periods import covered_time, standing_periods
 from ..labeling.requests import Request, cancel, follow_votes
-from ..labeling.stats import Annotator, Status, added
+from ..labeling.stats.labels import Annotator, Status
 from ..labeling.targets import Target
 from ..learning.selection.candidate_pool import Status as PoolStatus
 from ..learning.selection.candidates import Candidates
@@ -40,7 +44,7 @@ from .work import StreamWork
 
 
 class _Before(NamedTuple):
-    """A sample that is new has no `label`."""
+    """Holds a sample's state before the update. One that is new has no `label`."""
 
     label: Label | None
     history: History
@@ -51,7 +55,10 @@ _NEW = _Before(None, (), None)
 
 
 class LabelUpdate:
-    """Some samples and their requests. Take one with `change` before touching either; `save` works out what follows."""
+    """Loads some samples and their requests by key, for changing.
+
+    Take a sample with `change` or `add` before touching it or its request, and call `save` once at the end.
+    """
 
     def __init__(self, work: StreamWork, keys: Collection[int]) -> None:
         self.samples = work.labels.find(keys)
@@ -67,11 +74,12 @@ class LabelUpdate:
         self._settled: dict[tuple[str, History, str | None], Label] = {}
 
     def request_of(self, key: int) -> Request | None:
-        """One that was cancelled is about a sample which is gone, whatever has its id now."""
+        """Return a sample's request, unless it was cancelled: that one is about an earlier sample with this id."""
         request = self.requests.get(key)
         return request if request and not request.cancelled else None
 
     def change(self, key: int) -> Sample:
+        """Return a loaded sample, and remember how it and its request stand, so that `save` can count the change."""
         sample = self.samples[key]
         if key not in self._before:
             request = self.requests.get(key)
@@ -79,7 +87,7 @@ class LabelUpdate:
         return sample
 
     def add(self, sample: Sample) -> Sample:
-        """Returns the sample that is held under its key, which is this one if there was none."""
+        """Add a sample unless its key is taken, and return the one that has the key, ready for changing."""
         if self.samples.setdefault(sample.key, sample) is sample:
             request = self.requests.get(sample.key)
             self._before[sample.key] = _Before(None, (), request.copy()) if request else _NEW
@@ -88,36 +96,46 @@ class LabelUpdate:
 
     def describe(self, sample: Sample) -> None:
         """Let a label that was imported by id alone learn what its sample looks like."""
-        held = self.samples.get(sample.key)
-        if held and not (held.source or held.uri or held.text) and (sample.source or sample.uri or sample.text):
-            self.change(held.key)
-            held.source, held.time, held.uri, held.text = sample.source, sample.time, sample.uri, sample.text
+        stored = self.samples.get(sample.key)
+        if stored and not (stored.source or stored.uri or stored.text) and (sample.source or sample.uri or sample.text):
+            self.change(stored.key)
+            stored.source, stored.time, stored.uri, stored.text = sample.source, sample.time, sample.uri, sample.text
 
     def delete(self, key: int) -> None:
-        """Its request stays, so that the id is not bought again."""
+        """Delete a sample.
+
+        Its request stays, so that the id is not bought again.
+        """
         self.change(key).history = ()
         self._deleted.add(key)
         if request := self.request_of(key):
             cancel(request)
 
     def add_features(self, candidates: Candidates) -> None:
-        """Give the samples those that they lack, so that Train takes them up."""
-        if new := self._work.labels.add_features(candidates, self.samples.keys(), self._stored | self._with_features):
-            self._with_features |= new
-            for key in sorted(new - self._before.keys()):
-                self.change(key)
-            contents = dict(zip(candidates.rows.keys.tolist(), candidates.contents.tolist(), strict=True))
-            for key in new & self.requests.keys():
-                if (request := self.request_of(key)) and request.content is None:
-                    request.content = contents[key]
-            for task, members in candidates.rows.members.items():
-                for key in (
-                    new.intersection(candidates.rows.keys[members].tolist()) if window_seconds(task.extractor) else ()
-                ):
-                    if (time := self.samples[key].time) is not None:
-                        self.samples[key].end_time = time + window_seconds(task.extractor)
+        """Store the candidates' features for the samples that lack them, so that Train takes those up."""
+        new = self._work.labels.add_features(candidates, self.samples.keys(), self._stored | self._with_features)
+        if not new:
+            return
+        self._with_features |= new
+        for key in sorted(new - self._before.keys()):
+            self.change(key)
+        contents = dict(zip(candidates.rows.keys.tolist(), candidates.contents.tolist(), strict=True))
+        for key in new & self.requests.keys():
+            request = self.request_of(key)
+            if request and request.content is None:
+                request.content = contents[key]
+        for task, members in candidates.rows.members.items():
+            if seconds := window_seconds(task.extractor):
+                self._set_end_times(new.intersection(candidates.rows.keys[members].tolist()), seconds)
+
+    def _set_end_times(self, keys: Iterable[int], seconds: float) -> None:
+        for key in keys:
+            sample = self.samples[key]
+            if sample.time is not None:
+                sample.end_time = sample.time + seconds
 
     def save(self) -> None:
+        """Work out the changed samples' labels and requests, count the changes, and store it all."""
         if not self._before:
             return
         work, samples = self._work, [self.samples[key] for key in self._before]
@@ -138,10 +156,11 @@ class LabelUpdate:
                 label_by_periods(work, source, start, end)
 
     def _asked(self) -> Iterator[int]:
-        """The changed samples that have a request."""
+        """Return the keys of the changed samples that have a request."""
         return filter(self.requests.__contains__, self._before)
 
     def _settle(self, sample: Sample) -> None:
+        """Bring a sample's label and request into line with its history. Samples that are alike share the work."""
         request, consensus = self.request_of(sample.key), Label()
         alike = sample.task, sample.history, sample.label.origin
         if not request and (label := self._settled.get(alike)):
@@ -154,12 +173,11 @@ class LabelUpdate:
             )
             consensus = votes.bought_label(request, sample.history, kind)
         label = standing_label(sample.history, kind, consensus) if sample.history else Label()
-        # Train takes a label back by the origin that it had.
-        sample.label = (
-            label
-            if label.origin
-            else Label(origin=IMPORTED if sample.label.origin == HELD_OUT else sample.label.origin)
-        )
+        if label.origin:
+            sample.label = label
+        else:
+            # Train takes a label back by the origin that it had.
+            sample.label = Label(origin=IMPORTED if sample.label.origin == HELD_OUT else sample.label.origin)
         if request:
             labelled = kind.current(label.target) is not None or label.origin == HELD_OUT
             follow_votes(request, self._before[sample.key].history, sample.history, labelled=labelled)
@@ -172,23 +190,41 @@ class LabelUpdate:
         has_periods = any(entry.periods for entry in (*before.history, *sample.history))
         if not (has_periods or request or sample.end_time is not None):
             return
-        had, covered = sample.periods, (sample.covers_from, sample.covers_to)
-        covers = covered_time(sample, request, vendor_marks_periods=work.stats.periods.vendor_marks_periods)
+        periods_before, covered_before = sample.periods, (sample.covers_from, sample.covers_to)
+        self._refresh_periods(sample, request)
+        if (
+            (periods_before or sample.periods)
+            and self._says_otherwise(sample, periods_before)
+            and (has_periods or has_several_recipes(work))
+        ):
+            self._note_changed_time(source, *covered_before)
+            self._note_changed_time(source, sample.covers_from, sample.covers_to)
+
+    def _refresh_periods(self, sample: Sample, request: Request | None) -> None:
+        """Work out the time that a sample covers, and how many periods stand because of it."""
+        stats = self._work.stats
+        covers = covered_time(sample, request, vendor_marks_periods=stats.periods.vendor_marks_periods)
         sample.covers_from, sample.covers_to = covers or (None, None)
-        if sample.covers_to is not None and not work.stats.periods.covers_time:
-            work.stats.periods = work.stats.periods.but(covers_time=True)
-        own = own_entries(sample.history)
-        annotators = work.stats.requests.annotators
-        sample.periods = len(standing_periods(sample, request, self._kind(sample.task), annotators)) if own else 0
-        is_same = own == own_entries(before.history) and had == sample.periods
-        is_same = is_same and (request and request.label) == (before.request and before.request.label)
-        if not is_same and (had or sample.periods) and (has_periods or has_several_recipes(work)):
-            for start, end in covered, (sample.covers_from, sample.covers_to):
-                if start is not None and end is not None:
-                    self._changed_times[source].append((start, end))
+        if covers:
+            stats.periods = stats.periods.time_covered()
+        if own_entries(sample.history):
+            sample.periods = len(standing_periods(sample, request, self._kind(sample.task), stats.requests.annotators))
+        else:
+            sample.periods = 0
+
+    def _says_otherwise(self, sample: Sample, periods_before: int) -> bool:
+        """Return whether this update has changed what people say of a sample's time."""
+        before, request = self._before[sample.key], self.request_of(sample.key)
+        if own_entries(sample.history) != own_entries(before.history) or periods_before != sample.periods:
+            return True
+        return (request and request.label) != (before.request and before.request.label)
+
+    def _note_changed_time(self, source: str, start: float | None, end: float | None) -> None:
+        if start is not None and end is not None:
+            self._changed_times[source].append((start, end))
 
     def _note_retracted_time(self, sample: Sample, source: str) -> None:
-        """What is taken back for one window goes for those of other recipes too."""
+        """Note a window whose label from a period was taken back, since that goes for other recipes' windows too."""
         if not (retracted := retracted_period_entries(sample.history)):
             return
         # After a restore the retraction comes first, and the window's time only with its features.
@@ -199,40 +235,52 @@ class LabelUpdate:
             self._changed_times[source].append((sample.time, sample.end_time))
 
     def _keep_readings(self) -> None:
-        """Keep those of the windows that have just got their features, so that they can be cut anew."""
-        work, margin, times = self._work, kept.readings_margin(self._work), defaultdict(list)
-        for sample in map(self.samples.__getitem__, self._with_features if margin else ()):
+        """Keep the readings of the windows that have just got their features, so that they can be cut anew."""
+        margin = kept.readings_margin(self._work)
+        if not margin:
+            return
+        samples, times = [self.samples[key] for key in self._with_features], defaultdict(list)
+        for sample in samples:
             if sample.source is not None and sample.time is not None and sample.end_time is not None:
                 times[sample.source].append((sample.time - margin, sample.end_time + margin))
-        added = {
-            source for source, own in times.items() for each in merged(own) if kept.keep_readings(work, source, *each)
-        }
-        if added and (counts := work.stats.periods).without_readings:
+        with_new_readings = set()
+        for source, ranges in times.items():
+            for start, end in merged(ranges):
+                if kept.keep_readings(self._work, source, start, end):
+                    with_new_readings.add(source)
+        self._note_readings_back(with_new_readings, samples)
+
+    def _note_readings_back(self, sources: set[str], samples: list[Sample]) -> None:
+        """Count the periods without readings again, now that more readings of these sources are kept."""
+        counts = self._work.stats.periods
+        if sources and counts.without_readings:
             # New requests keep readings too, but only a period's bring labels back.
-            samples = map(self.samples.__getitem__, self._with_features)
-            came_back = added & {each.source for each in samples if each.label.target is not None}
-            still = tuple(each for each in counts.without_channels if each not in came_back)
-            work.stats.periods = counts.but(without_channels=still)
-            kept.count_without_readings(work)
+            came_back = sources & {each.source for each in samples if each.label.target is not None}
+            still_lacking = [source for source in counts.without_channels if source not in came_back]
+            self._work.stats.periods = counts.lacking_channels(still_lacking)
+            kept.count_without_readings(self._work)
 
     def _count_annotators(self) -> None:
-        stats, records = self._work.stats, None
+        """Take each request's old part out of the annotators' records, and put its new part in."""
+        stats = self._work.stats
+        records = dict(stats.requests.annotators)
         for key in self._asked():
             before = self._before[key]
-            for request, history, sign in (
-                (before.request, before.history, -1),
-                (self.requests[key], self.samples[key].history, 1),
-            ):
-                if request and history and not request.cancelled:
-                    records = dict(stats.requests.annotators) if records is None else records
-                    for who, part in votes.tally(request, history, self._kind(request.task)).items():
-                        if who in records or (sign > 0 and len(records) < limits.ANNOTATORS):
-                            total = records.get(who, Annotator())
-                            records[who] = Annotator._make(map(add if sign > 0 else sub, total, part))
-        if records is not None:
-            stats.requests = stats.requests.but(annotators=records)
+            for who, part in self._tally(before.request, before.history).items():
+                if who in records:
+                    records[who] = Annotator._make(map(sub, records[who], part))
+            for who, part in self._tally(self.requests[key], self.samples[key].history).items():
+                if who in records or len(records) < limits.ANNOTATORS:
+                    records[who] = Annotator._make(map(add, records.get(who, Annotator()), part))
+        stats.requests = stats.requests.annotators_tallied(records)
+
+    def _tally(self, request: Request | None, history: History) -> dict[str, Annotator]:
+        if request and history and not request.cancelled:
+            return votes.tally(request, history, self._kind(request.task))
+        return {}
 
     def _count_requests(self) -> None:
+        """Move each changed request from the counts of its old state to those of its new one."""
         stats, statuses = self._work.stats, Counter[Status]()
         disputed = tie_breaks = left_behind = 0
         for key in self._asked():
@@ -243,50 +291,55 @@ class LabelUpdate:
                     disputed, tie_breaks = disputed + sign * request.tied, tie_breaks + sign * request.is_open_tie_break
             if before and before.status == "pending" != after.status:
                 left_behind += before.requested_at <= stats.pace.cleared_at
-        counts = stats.requests.plus(disputed=disputed, open_tie_breaks=tie_breaks)
-        stats.requests = counts.but(statuses=added(counts.statuses, statuses))
-        stats.pace = stats.pace.but(passed_over=max(stats.pace.passed_over - left_behind, 0))
+        stats.requests = stats.requests.statuses_changed(statuses, disputed=disputed, open_tie_breaks=tie_breaks)
+        stats.pace = stats.pace.passed_over_closed(left_behind)
 
     def _count_labels(self, samples: list[Sample]) -> None:
-        """Also keeps the audits, and tells Train what has changed."""
+        """Move each changed label between the classes' counts, give audits their labels, and tell Train."""
         work, stats, revision = self._work, self._work.stats, self._work.stats.changes.revision + 1
-        steps: defaultdict[str, Counter[Target | None]] = defaultdict(Counter)
+        count_changes: defaultdict[str, Counter[Target | None]] = defaultdict(Counter)
         unfitted, audited, from_periods = Counter[str | None](), {}, 0
         for sample in samples:
             before, after = self._before[sample.key].label, sample.label.target
             from_periods += _is_from_period(sample.label) - _is_from_period(before)
-            if changed := (was := before.target if before else None) != after:
-                steps[sample.task][was] -= 1
-                steps[sample.task][after] += 1
+            was = before.target if before else None
+            changed = was != after
+            if changed:
+                count_changes[sample.task][was] -= 1
+                count_changes[sample.task][after] += 1
                 if sample.key in stats.audits:
                     label = work.kind(sample.task).current_ids(after)
                     audited[sample.key] = stats.audits[sample.key]._replace(label=label)
             if changed or before is None or sample.key in self._with_features:
                 sample.revision = revision
                 unfitted[sample.label.origin] += 1
-        for task, own in steps.items():
-            count_labels(work, task, own.items())
-        stats.periods = stats.periods.plus(windows=from_periods) if from_periods else stats.periods
+        for task, by_target in count_changes.items():
+            count_labels(work, task, by_target.items())
+        stats.periods = stats.periods.windows_labelled(from_periods)
         stats.audits = stats.audits | audited if audited else stats.audits
+        self._tell_train(samples, unfitted)
+
+    def _tell_train(self, samples: list[Sample], unfitted: Counter[str | None]) -> None:
+        """Raise the revision and add to the backlog. `unfitted` counts the changed samples by their labels' origin."""
+        work, stats = self._work, self._work.stats
         if unfitted:
-            stats.changes = stats.changes.but(revision=revision)
+            stats.changes = stats.changes.revised()
         if any(each.label.origin == HELD_OUT and each.key in self._with_features for each in samples):
             # A version is scored on the holdout set as it is published, and the last one could not be on these.
             work.fit_soon()
         if count := unfitted.total() - unfitted[None] - unfitted[HELD_OUT]:
-            backlog = stats.backlog.plus(unfitted=count, published=unfitted[PUBLISHED])
-            stats.backlog = backlog.but(since=work.now if backlog.since is None else backlog.since)
+            stats.backlog = stats.backlog.labels_arrived(count, published=unfitted[PUBLISHED], now=work.now)
 
 
 def label_covered(work: StreamWork, met: Candidates) -> None:
     """Give samples that have just been met the labels of the periods over them. Keep the others for later answers."""
     names, keys = met.fields["source"], met.rows.sources
     for key in np.unique(keys).tolist():
-        own = met.take(rows := np.flatnonzero(keys == key))
+        of_source = met.take(rows := np.flatnonzero(keys == key))
         source = names[rows[0]].as_py()
-        _follow_periods(work, source, list(samples_of(own)), [own])
-        if work.settings.shown_each_way and not (is_held := work.labels.among(own.rows.keys)).all():
-            kept.keep_samples(work, source, own.take(np.flatnonzero(~is_held)))
+        _follow_periods(work, source, list(samples_of(of_source)), [of_source])
+        if work.settings.shown_each_way and not (is_stored := work.labels.among(of_source.rows.keys)).all():
+            kept.keep_samples(work, source, of_source.take(np.flatnonzero(~is_stored)))
 
 
 def label_by_periods(work: StreamWork, source: str, start: float, end: float, others: Sequence[Sample] = ()) -> None:
@@ -299,14 +352,17 @@ def label_by_periods(work: StreamWork, source: str, start: float, end: float, ot
     if len(pool):
         rows = pool.all.rows
         is_inside = (rows.sources == text_key(source)) & (rows.times >= start) & (rows.times <= end)
-        met += [pool.all.take(np.flatnonzero(is_inside))] if is_inside.any() else []
+        if is_inside.any():
+            met.append(pool.all.take(np.flatnonzero(is_inside)))
     met += [kept.with_context(work, series) for series in kept.kept_samples(work, source, start, end)]
     stored = [each for each in work.labels.between(source, start, end) if not each.is_imported_period]
-    _follow_periods(work, source, [*(each for own in met for each in samples_of(own)), *others, *stored], met)
+    _follow_periods(
+        work, source, [*(each for candidates in met for each in samples_of(candidates)), *others, *stored], met
+    )
 
 
 def _follow_periods(work: StreamWork, source: str, samples: Sequence[Sample], met: Sequence[Candidates]) -> None:
-    """`met` has features for some of the samples."""
+    """Write what the periods now say into the samples' histories. `met` has features for some of them."""
     if not (by_key := {each.key: each for each in samples}):
         return
     update, entries = LabelUpdate(work, by_key), period_entries(work, source, list(by_key.values()))
@@ -319,7 +375,7 @@ def _follow_periods(work: StreamWork, source: str, samples: Sequence[Sample], me
     for candidates in met:
         update.add_features(candidates)
     update.save()
-    work.stats.intake = work.stats.intake.plus(labelled_samples=imported)
+    work.stats.intake = work.stats.intake.labelled_for_free(imported)
     work.candidates.pool.mark(np.array(list(update.samples), np.int64), PoolStatus.LABELLED)
     work.count_candidates()
 
@@ -339,15 +395,13 @@ def count_labels(work: StreamWork, task: str, counts: Iterable[tuple[Target | No
 
 
 def samples_of(candidates: Candidates) -> Iterator[Sample]:
-    """Still with no history."""
+    """Return a `Sample` for each candidate, still with no history."""
+    rows, fields = candidates.rows, candidates.fields
     tasks, ends = np.empty(len(candidates), object), np.full(len(candidates), np.nan)
-    for task, members in candidates.rows.members.items():
+    for task, members in rows.members.items():
         tasks[members] = task.task
-        ends[members] = candidates.rows.times[members] + (window_seconds(task.extractor) or np.nan)
-    fields, (times, ends) = (
-        candidates.fields,
-        (pa.array(each, from_pandas=True) for each in (candidates.rows.times, ends)),
-    )
-    shown = (each.to_pylist() for each in (fields["source"], times, fields["uri"], fields["text"]))
-    keys, ids = candidates.rows.keys.tolist(), candidates.rows.ids.to_pylist()
-    return map(Sample, keys, ids, tasks, candidates.seen_at.tolist(), *shown, ends.to_pylist())
+        ends[members] = rows.times[members] + (window_seconds(task.extractor) or np.nan)
+    # This turns NaN into None.
+    times, end_times = pa.array(rows.times, from_pandas=True), pa.array(ends, from_pandas=True)
+    described = (column.to_pylist() for column in (fields["source"], times, fields["uri"], fields["text"], end_times))
+    return map(Sample, rows.keys.tolist(), rows.ids.to_pylist(), tasks, candidates.seen_at.tolist(), *described)

@@ -11,21 +11,22 @@ from ..schemas.arrays import Indices, Mask
 from ..schemas.partition import Partition
 from ..schemas.records import Topic
 
-_NO_SPANS = np.empty((0, 2), np.int64)
+_NO_RANGES = np.empty((0, 2), np.int64)
 
 
 class Progress:
-    """In each partition, all below the committed offset is done, and so are the [first, end) spans in `done`.
+    """Tracks the records that are done: by partition, all below the committed offset, and some [first, end) ranges.
 
     A high-water mark would not do: batches close out of order, and a crash would lose the open ones.
     """
 
     def __init__(self, committed: str, done: str) -> None:
         self._committed: dict[str, int] = json.loads(committed)
-        self._done = {name: np.array(spans, np.int64) for name, spans in json.loads(done).items()}
+        self._done = {name: np.array(ranges, np.int64) for name, ranges in json.loads(done).items()}
 
     def has(self, partition: Partition, offsets: Indices) -> Mask:
-        edges = self._done.get(str(partition), _NO_SPANS).ravel()
+        """Return which of these offsets are done."""
+        edges = self._done.get(str(partition), _NO_RANGES).ravel()
         within = np.searchsorted(edges, offsets, side="right") % 2 == 1
         return np.asarray(within | (offsets < self._committed.get(str(partition), 0)))
 
@@ -53,6 +54,7 @@ class Progress:
         return [claimed[place] for place in range(len(records))]
 
     def lags(self, positions: Mapping[Partition, int]) -> bool:
+        """Return whether any committed offset is below its position."""
         return any(position > self._committed.get(str(partition), 0) for partition, position in positions.items())
 
     def pass_over(self, positions: Mapping[Partition, int]) -> None:
@@ -66,17 +68,17 @@ class Progress:
         for partition, position in positions.items():
             name = str(partition)
             start = self._committed[name] = max(position, self._committed.get(name, 0))
-            done = self._done.pop(name, _NO_SPANS)
+            done = self._done.pop(name, _NO_RANGES)
             if len(above := done[done[:, 1] > start]):
                 self._done[name] = above
 
     def end(self, partition: Partition) -> int:
-        """The offset just past the last one that is committed."""
+        """Return the offset just past the last one that is done."""
         name = str(partition)
-        return max(self._committed.get(name, 0), int(self._done.get(name, _NO_SPANS).max(initial=0)))
+        return max(self._committed.get(name, 0), int(self._done.get(name, _NO_RANGES).max(initial=0)))
 
     def ends(self) -> dict[str, int]:
-        """The same for each partition of the samples topic."""
+        """Return the `end` of each partition of the samples topic, by name."""
         return {
             name: self.end(Partition.parse(name))
             for name in self._committed | self._done
@@ -87,20 +89,22 @@ class Progress:
         """Forget `offset` and all above it."""
         name = str(partition)
         self._committed[name] = min(self._committed.get(name, 0), offset)
-        done = self._done.pop(name, _NO_SPANS)
+        done = self._done.pop(name, _NO_RANGES)
         if len(below := done[done[:, 0] < offset].clip(max=offset)):
             self._done[name] = below
 
     def columns(self) -> dict[str, str]:
+        """Return the JSON that the ledger stores, by column. The constructor reads it."""
         return {
             "committed": json.dumps(self._committed),
-            "done": json.dumps({name: spans.tolist() for name, spans in self._done.items()}),
+            "done": json.dumps({name: ranges.tolist() for name, ranges in self._done.items()}),
         }
 
-    def _add(self, name: str, spans: Indices) -> None:
-        if len(spans):
-            spans = np.concatenate([self._done.get(name, _NO_SPANS), spans])
-            spans = spans[np.argsort(spans[:, 0], kind="stable")]
-            ends = np.maximum.accumulate(spans[:, 1])
-            breaks = np.flatnonzero(spans[1:, 0] > ends[:-1])
-            self._done[name] = np.column_stack([spans[np.append(0, breaks + 1), 0], ends[np.append(breaks, -1)]])
+    def _add(self, name: str, ranges: Indices) -> None:
+        """Mark (ranges, 2) offsets as done, joining the ranges that touch."""
+        if len(ranges):
+            ranges = np.concatenate([self._done.get(name, _NO_RANGES), ranges])
+            ranges = ranges[np.argsort(ranges[:, 0], kind="stable")]
+            ends = np.maximum.accumulate(ranges[:, 1])
+            breaks = np.flatnonzero(ranges[1:, 0] > ends[:-1])
+            self._done[name] = np.column_stack([ranges[np.append(0, breaks + 1), 0], ends[np.append(breaks, -1)]])

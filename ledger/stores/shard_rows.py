@@ -18,25 +18,29 @@ from ...stages.score.seen import SeenIds
 from ...stages.score.state import ShardState
 from ..database.tables import shards
 from .parts import Parts
-from .sharding import lock_shards, read_spans
+from .sharding import lock_shards, read_ranges
 
 _UPDATE = shards.update().where(shards.c.stream == sql.bindparam("which"), shards.c.number == sql.bindparam("shard"))
 
 
 class ShardRow:
-    """Only a cache: it is good while `sequence` matches the ledger's, and is dropped when a commit fails."""
+    """Holds a shard's row, and loads its state from its parts when first asked.
+
+    It is only a cache: it is good while `sequence` matches the ledger's, and is dropped when a commit fails. While it
+    is `unsaved`, the ledger lacks its newest recent rows.
+    """
 
     def __init__(self, connection: Connection, row: Any) -> None:
         self.connection = connection
         self.sequence: int = row.sequence
         self.progress = Progress(row.committed, row.done)
-        self.spans = read_spans(row.spans)
-        self._first_spans = list(self.spans)
+        self.owed_ranges = read_ranges(row.spans)
+        self._first_ranges = list(self.owed_ranges)
         self.unsaved = False
         self.stored = json.loads(row.state)
         self._key = {"which": row.stream, "shard": row.number}
         self._seen = Parts(
-            row.stream, [name for kind in ("seen", "earlier") for own in self.stored[kind].values() for name in own]
+            row.stream, [name for kind in ("seen", "earlier") for names in self.stored[kind].values() for name in names]
         )
         self._recent = Parts(row.stream, self.stored["recent"])
         self._tracker = Parts(row.stream, self.stored.get("tracker", []))
@@ -51,7 +55,8 @@ class ShardRow:
                 for kind in ("seen", "earlier")
             )
             widths = {
-                TaskKey(task): {int(width): n for width, n in own.items()} for task, own in stored["widths"].items()
+                TaskKey(task): {int(width): n for width, n in by_width.items()}
+                for task, by_width in stored["widths"].items()
             }
             counts = stored["intake"], stored["offered"], stored.get("hot", False)
             self._state = ShardState(SeenIds(latest, earlier), self.recent_rows(), widths, *counts)
@@ -64,18 +69,14 @@ class ShardRow:
 
     @property
     def is_touched(self) -> bool:
-        return self._state is not None or self.spans != self._first_spans
-
-    @property
-    def recent_written(self) -> int:
-        return self._recent.written
+        return self._state is not None or self.owed_ranges != self._first_ranges
 
     @property
     def held(self) -> ShardState | None:
         return self._state
 
     def release(self) -> None:
-        """Once all is saved."""
+        """Let go of the state in memory. Call it only once all is saved."""
         self._state = None
         for each in (self._seen, self._recent, self._tracker):
             each.release()
@@ -84,33 +85,38 @@ class ShardRow:
         return self._state.recent if self._state else self._recent.load(self.connection)
 
     def tracker(self) -> Tracker:
-        found: list[Tracker] = self._tracker.load(self.connection)
-        return found[0] if found else Tracker()
+        trackers: list[Tracker] = self._tracker.load(self.connection)
+        return trackers[0] if trackers else Tracker()
 
-    def save(self, *, with_recent: bool) -> None:
+    def save(self, *, with_recent: bool) -> int:
+        """Write the row and its new parts. Return the bytes of recent rows that this wrote."""
+        recent_bytes = 0
         if state := self._state:
             self.stored |= {"widths": state.widths, "intake": state.intake, "offered": state.offered, "hot": state.hot}
-            by_kind = {"seen": state.seen.latest, "earlier": state.seen.earlier}
-            names = iter(
-                self._seen.save(
-                    self.connection, [part for each in by_kind.values() for own in each.values() for part in own]
-                )
-            )
-            self.stored |= {
-                kind: {task: list(islice(names, len(own))) for task, own in each.items()}
-                for kind, each in by_kind.items()
-            }
+            self._save_seen(state.seen)
             tracked = [state.tracker] if len(state.tracker.series) else []
-            self.stored |= {"tracker": self._tracker.save(self.connection, tracked), "next_silence": state.next_silence}
+            self._tracker.save(self.connection, tracked)
+            self.stored |= {"tracker": self._tracker.names, "next_silence": state.next_silence}
             if with_recent:
-                self.stored["recent"] = self._recent.save(self.connection, state.recent)
+                recent_bytes = self._recent.save(self.connection, state.recent)
+                self.stored["recent"] = self._recent.names
         self.sequence, self.unsaved = self.sequence + 1, not with_recent
         row: dict[str, Any] = {
             "state": json.dumps(self.stored),
-            "spans": json.dumps(self.spans),
+            "spans": json.dumps(self.owed_ranges),
             "sequence": self.sequence,
         }
         self.connection.execute(_UPDATE, self._key | row | self.progress.columns())
+        return recent_bytes
+
+    def _save_seen(self, seen: SeenIds) -> None:
+        """Save all segments of ids as one list of parts, and note which of those each task has."""
+        by_kind = {"seen": seen.latest, "earlier": seen.earlier}
+        parts = [part for by_task in by_kind.values() for segments in by_task.values() for part in segments]
+        self._seen.save(self.connection, parts)
+        names = iter(self._seen.names)
+        for kind, by_task in by_kind.items():
+            self.stored[kind] = {task: list(islice(names, len(segments))) for task, segments in by_task.items()}
 
 
 class SqlStreamShards:
@@ -120,16 +126,18 @@ class SqlStreamShards:
         self._locked: list[ShardRow] = []
 
     def recent_rows(self) -> list[Rows]:
-        """As the shards last saved them. Shards that were divided from one start with the same rows."""
-        found = [rows for shard in self._rows() for rows in shard.recent_rows()]
-        return list({(len(rows), rows.keys[:4].tobytes(), *rows.members): rows for rows in found}.values())
+        """Return the recent rows as last saved, each segment once: shards divided from one start with the same."""
+        segments = [rows for shard in self._rows() for rows in shard.recent_rows()]
+        return list({(len(rows), rows.keys[:4].tobytes(), *rows.members): rows for rows in segments}.values())
 
     def have_seen(self, keys: Keys) -> Mask:
-        found = np.zeros(len(keys), bool)
-        for shard in self._rows() if len(keys) else ():
+        was_seen = np.zeros(len(keys), bool)
+        if not len(keys):
+            return was_seen
+        for shard in self._rows():
             for extractor in {task.extractor for task in shard.state.seen.latest}:
-                found |= shard.state.seen.has(keys, extractor)
-        return found
+                was_seen |= shard.state.seen.has(keys, extractor)
+        return was_seen
 
     def tracker(self) -> Tracker:
         return Tracker.joined([shard.tracker() for shard in self._rows()])
@@ -144,7 +152,7 @@ class SqlStreamShards:
         return self._locked
 
     def save(self) -> None:
-        """A shard that is saved must be loaded again by its worker, which loses the recent rows that it held."""
+        """Save the locked shards that were touched. Their workers load them again, and lose unsaved recent rows."""
         for shard in self._locked:
             if shard.is_touched:
                 shard.save(with_recent=True)

@@ -5,7 +5,7 @@ import math
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.records import Topic
 from ...schemas.tasks import TaskKey
-from ...stages.score.spans import Span
+from ...stages.score.offset_ranges import OffsetRange
 from ..database.tables import extracted, partitions, parts, shards, streams
 
 EMPTY_STATE = json.dumps(
@@ -24,30 +24,30 @@ EMPTY_STATE = json.dumps(
 )
 
 
-def read_spans(stored: str) -> list[Span]:
-    return [Span(kind, TaskKey(task), *rest) for kind, task, *rest in json.loads(stored)]
+def read_ranges(stored: str) -> list[OffsetRange]:
+    return [OffsetRange(kind, TaskKey(task), *rest) for kind, task, *rest in json.loads(stored)]
 
 
 def layout(connection: Connection, only: str | None = None) -> dict[str, list[tuple[Shard, int]]]:
-    """Each stream's shards in order, with their slots."""
+    """Return each stream's shards in order, with their slots."""
     by_stream = defaultdict(list)
     query = sql.select(shards.c.stream, shards.c.number, shards.c.generation, shards.c.slot)
     query = query if only is None else query.where(shards.c.stream == only)
     for row in connection.execute(query.order_by(shards.c.number)):
         by_stream[row.stream].append(row)
     return {
-        stream: [(Shard(stream, row.number, len(own), row.generation), row.slot) for row in own]
-        for stream, own in by_stream.items()
+        stream: [(Shard(stream, row.number, len(rows), row.generation), row.slot) for row in rows]
+        for stream, rows in by_stream.items()
     }
 
 
 def layout_digest(connection: Connection) -> tuple[int, ...]:
-    """A stream's shards change only by getting a new generation."""
+    """Return a value that changes whenever the layout does, since shards change only by a new generation."""
     return tuple(connection.execute(sql.select(sql.func.count(), sql.func.sum(shards.c.generation % 2**40))).one())
 
 
 def committed_offsets(connection: Connection) -> dict[str, int]:
-    """The offset in each input partition below which everything is committed."""
+    """Return the offset in each input partition below which everything is committed."""
     by_topic = {
         topic: list(map(json.loads, connection.scalars(sql.select(table.c.committed).distinct())))
         for topic, table in ((Topic.SAMPLES, shards), (Topic.LABELS, streams))
@@ -63,7 +63,7 @@ def committed_offsets(connection: Connection) -> dict[str, int]:
 
 
 def reached(connection: Connection, column: str) -> dict[str, int]:
-    """In each partition of readings or frames, the offset that all the workers of some run have reached."""
+    """Return, for each partition of readings or frames, the offset that all the workers of some run have reached."""
     of_run = sql.select(extracted.c.partition, sql.func.min(extracted.c[column]).label("offset"))
     runs = of_run.group_by(extracted.c.partition, extracted.c.slots).having(sql.func.count() == extracted.c.slots)
     return dict(connection.execute(runs.order_by("offset")).all())
@@ -89,57 +89,78 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
     old = lock_shards(connection, stream)
     states = [json.loads(row.state) for row in old]
     linked = linked or any(state["linked"] for state in states)
-    count, ours = 1 if linked else count, shards.c.stream == stream
+    count, of_stream = 1 if linked else count, shards.c.stream == stream
     if count == len(old):
         if linked and not states[0]["linked"]:
-            state = json.dumps(states[0] | {"linked": True})
-            connection.execute(shards.update().where(ours).values(state=state, sequence=shards.c.sequence + 1))
+            marked = json.dumps(states[0] | {"linked": True})
+            connection.execute(shards.update().where(of_stream).values(state=marked, sequence=shards.c.sequence + 1))
         return
 
+    connection.execute(shards.delete().where(of_stream))
+    add_shards(connection, stream, count, old[0].slot, json.dumps(_lowest_offsets(old)))
+    ranges = _divided_ranges(old, count)
+    for number, state in enumerate(_divided_states(connection, stream, states, count)):
+        values = {"state": json.dumps(state | {"linked": linked}), "spans": json.dumps(ranges)}
+        connection.execute(shards.update().where(of_stream, shards.c.number == number), values)
+
+
+def _lowest_offsets(old: Sequence[Any]) -> dict[str, int]:
+    """Return, by partition, the offset below which all these shards have done everything."""
     ends = [_done_until(json.loads(row.committed), json.loads(row.done)) for row in old]
-    committed = {name: min(each.get(name, 0) for each in ends) for name in ends[0]}
-    spans = {span[:-1]: span.rows for row in old for span in read_spans(row.spans)}
-    connection.execute(shards.delete().where(ours))
-    add_shards(connection, stream, count, old[0].slot, json.dumps(committed))
+    return {name: min(each.get(name, 0) for each in ends) for name in ends[0]}
+
+
+def _divided_ranges(old: Sequence[Any], count: int) -> list[list[Any]]:
+    """Return the offset ranges that each new shard owes: all the old ones', with its share of their rows."""
+    rows_by_range = {owed[:-1]: owed.rows for row in old for owed in read_ranges(row.spans)}
+    return [[*owed, rows * len(old) // count] for owed, rows in rows_by_range.items()]
+
+
+def _divided_states(connection: Connection, stream: str, states: list[Any], count: int) -> Iterator[dict[str, Any]]:
+    """Yield each new shard's state. The first takes over the old parts, and the others get copies."""
     recent = _in_turn([state["recent"] for state in states])
-    by_task = {
-        kind: {task: _in_turn([s[kind].get(task, []) for s in states]) for task in {t for s in states for t in s[kind]}}
-        for kind in ("seen", "earlier")
-    }
+    ids = {kind: _joined_ids([state[kind] for state in states]) for kind in ("seen", "earlier")}
     trackers = _divided_trackers(connection, stream, [name for s in states for name in s.get("tracker", [])], count)
-    due = min(state.get("next_silence", math.inf) for state in states)
+    next_silence = min(state.get("next_silence", math.inf) for state in states)
     for number in range(count):
         copies = partial(_copies, connection, stream) if number else list
-        own = {kind: {task: copies(names) for task, names in each.items()} for kind, each in by_task.items()}
-        tracked = {"tracker": trackers[number], "next_silence": due}
-        values = {
-            "state": json.dumps(states[0] | own | {"recent": copies(recent), "linked": linked} | tracked),
-            "spans": json.dumps([[*span, rows * len(old) // count] for span, rows in spans.items()]),
-        }
-        connection.execute(shards.update().where(ours, shards.c.number == number), values)
+        state = states[0] | {"recent": copies(recent), "tracker": trackers[number], "next_silence": next_silence}
+        for kind, by_task in ids.items():
+            state[kind] = {task: copies(names) for task, names in by_task.items()}
+        yield state
+
+
+def _joined_ids(by_shard: list[dict[str, list[str]]]) -> dict[str, list[str]]:
+    """Return, by task, the names of all the shards' parts of ids."""
+    tasks = {task for by_task in by_shard for task in by_task}
+    return {task: _in_turn([by_task.get(task, []) for by_task in by_shard]) for task in tasks}
 
 
 def _divided_trackers(connection: Connection, stream: str, names: Sequence[str], count: int) -> list[list[str]]:
-    """Each source's open events go to the one shard that will get its samples."""
+    """Return the names of each new shard's tracker. A source's open events go to the shard that gets its samples."""
     from ...learning.events.tracker import Tracker
     from .parts import Parts
 
-    whole = Tracker.joined((old := Parts(stream, names)).load(connection))
+    old = Parts(stream, names)
+    whole = Tracker.joined(old.load(connection))
     old.save(connection, [])
-    own = (whole.keeping(whole.series["source"] % count == number) for number in range(count))
-    return [Parts(stream, []).save(connection, [each]) for each in own]
+    divided = [Parts(stream, []) for _ in range(count)]
+    for number, of_shard in enumerate(divided):
+        of_shard.save(connection, [whole.keeping(whole.series["source"] % count == number)])
+    return [of_shard.names for of_shard in divided]
 
 
 def _done_until(committed: dict[str, int], done: dict[str, list[list[int]]]) -> dict[str, int]:
-    return committed | {name: spans[0][1] for name, spans in done.items() if spans[0][0] <= committed.get(name, 0)}
+    return committed | {name: ranges[0][1] for name, ranges in done.items() if ranges[0][0] <= committed.get(name, 0)}
 
 
 def _in_turn(names: Sequence[list[str]]) -> list[str]:
-    """Oldest first, counted from the newest end, so that each old shard's newest parts last longest."""
-    return [name for age in zip_longest(*(own[::-1] for own in names)) for name in age if name][::-1]
+    """Interleave the shards' parts, oldest first. They line up at the newest end, so each one's newest last longest."""
+    return [name for age in zip_longest(*(of_shard[::-1] for of_shard in names)) for name in age if name][::-1]
 
 
 def _copies(connection: Connection, stream: str, names: Sequence[str]) -> list[str]:
+    """Copy parts within the database, and return the copies' names."""
     copies = [uuid.uuid4().hex for _ in names]
     for name, copy in zip(names, copies, strict=True):
         original = sql.select(parts.c.stream, sql.literal(copy), parts.c.data)
@@ -148,7 +169,9 @@ def _copies(connection: Connection, stream: str, names: Sequence[str]) -> list[s
     return copies
 
 
-def owed_spans(connection: Connection) -> list[tuple[str, Span]]:
-    """Each with its stream."""
+def owed_ranges(connection: Connection) -> list[tuple[str, OffsetRange]]:
+    """Return all that shards have yet to read again, each range after its stream."""
     query = sql.select(shards.c.stream, shards.c.spans).where(shards.c.spans != "[]")
-    return [(stream, span) for stream, spans in connection.execute(query) for span in read_spans(spans)]
+    return [
+        (stream, offset_range) for stream, ranges in connection.execute(query) for offset_range in read_ranges(ranges)
+    ]

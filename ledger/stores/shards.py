@@ -20,7 +20,7 @@ from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.tasks import TaskKey
 from ...stages.edits.rules import Rules
 from ...stages.ports import ChunkStore, ColumnStore, LabelStore, ShardOutput, StoredShard, StreamView
-from ...stages.score.spans import Span
+from ...stages.score.offset_ranges import OffsetRange
 from ..database.rows import is_in
 from ..database.tables import labels, shards, streams, versions
 from ..ledger import Ledger
@@ -33,7 +33,7 @@ from .labels import SqlLabels
 from .memory import MemoryBudget
 from .outbox import OutboxEntry
 from .shard_rows import ShardRow
-from .sharding import read_spans
+from .sharding import read_ranges
 from .versions import LoadedModels
 
 _Result = TypeVar("_Result")
@@ -55,6 +55,8 @@ _CHANGED_STREAM = (
 
 
 class _View:
+    """Implements `StreamView`. It is kept between transactions, and `refresh` reads only what has changed."""
+
     def __init__(self, ledger: Ledger, name: str, loaded: LoadedModels) -> None:
         self.name, self.settings = name, ledger.settings_of(name)
         self.stats, self.model, self.rules = StreamStats(), NO_MODEL, Rules([])
@@ -64,6 +66,7 @@ class _View:
         self._keys: list[KeySegment] = []
 
     def refresh(self, connection: Connection) -> "_View":
+        """Take the connection of a new transaction, and catch up with the stream's stats, model and rules."""
         self._connection, before = connection, self.stats.controls.edition
         self.columns: ColumnStore = SqlColumns(self._database, connection, self.name)
         self.chunks: ChunkStore = SqlChunks(connection, self.name, self.settings, self._untrimmed_bytes)
@@ -142,27 +145,28 @@ class SqlShards:
     def save(self, positions: Mapping[Shard, Mapping[Partition, int]]) -> int:
         due = [
             shard
-            for shard, own in positions.items()
-            if (stored := self._cache.get(shard)) is None or stored.unsaved or stored.progress.lags(own)
+            for shard, offsets in positions.items()
+            if (stored := self._cache.get(shard)) is None or stored.unsaved or stored.progress.lags(offsets)
         ]
         if not due:
             return 0
+        recent_bytes = 0
         with self._ledger.database.writing() as connection:
             locked = {shard: stored for shard in sorted(due) if (stored := self._lock(connection, shard))}
             for shard, stored in locked.items():
                 stored.progress.advance(positions[shard])
-                stored.save(with_recent=True)
+                recent_bytes += stored.save(with_recent=True)
         self._cache |= locked
-        return sum(stored.recent_written for stored in locked.values())
+        return recent_bytes
 
-    def owed(self, wanted: Collection[Shard]) -> dict[Shard, tuple[list[Span], Collection[TaskKey]]]:
-        ours = {(shard.stream, shard.number, shard.generation): shard for shard in wanted}
+    def owed(self, wanted: Collection[Shard]) -> dict[Shard, tuple[list[OffsetRange], Collection[TaskKey]]]:
+        by_key = {(shard.stream, shard.number, shard.generation): shard for shard in wanted}
         query = sql.select(shards.c.stream, shards.c.number, shards.c.generation, shards.c.spans)
         with self._ledger.database.reading() as connection:
             return {
-                shard: (read_spans(row.spans), self._view(shard.stream).refresh(connection).model.tasks)
+                shard: (read_ranges(row.spans), self._view(shard.stream).refresh(connection).model.tasks)
                 for row in connection.execute(query.where(shards.c.spans != "[]")).all()
-                if (shard := ours.get(tuple(row[:3])))
+                if (shard := by_key.get(tuple(row[:3])))
             }
 
     def silent(self, now: float) -> list[Shard]:
@@ -176,7 +180,7 @@ class SqlShards:
         self._cache = {each: row for each, row in self._cache.items() if newest.get(each.stream, 0) <= each.generation}
 
     def take_entries(self) -> list[OutboxEntry]:
-        """What has been committed for sending since the last call."""
+        """Return what has been committed for sending since the last call."""
         entries, self._unsent = self._unsent, []
         return entries
 
@@ -192,6 +196,7 @@ class SqlShards:
         self._loaded.pop(shard.stream, None)
 
     def _lock(self, connection: Connection, shard: Shard) -> ShardRow | None:
+        """Lock a shard's row and return its state, from the cache if that is current. None if the shard is gone."""
         # Out of the cache until the commit, so that a failure leaves nothing half changed behind.
         stored = self._cache.pop(shard, None)
         if (sequence := connection.scalar(_LOCK, _key(shard))) is None:

@@ -21,6 +21,8 @@ _NAMES_KEPT = 100_000
 
 
 class FrameEmbedder:
+    """Turns a stream's frames into samples. It takes one frame of a source for each `every` seconds."""
+
     def __init__(self, settings: VideoSettings) -> None:
         self._features = VideoFeatures(
             settings.model, device=settings.device, precision=settings.precision, every=settings.every
@@ -31,11 +33,12 @@ class FrameEmbedder:
         """The latest stretches of time that have their frame."""
 
     def embed(self, frames: Sequence[RawFrame]) -> tuple[pa.Table | None, list[tuple[Partition, DeadLetter]]]:
-        """Raises Outage while a store is away."""
+        """Return the frames' samples, and dead letters for the bad ones. Raises Outage while a store is away."""
         pending: list[Pending] = []
         letters, taken = [], dict[str, None]()
         for frame in frames:
-            if (name := self._features.name_on_clock(frame.source, frame.time)) in self._taken or name in taken:
+            name = self._features.name_on_clock(frame.source, frame.time)
+            if name in self._taken or name in taken:
                 continue
             try:
                 image = _decoded(frame.image or self._fetched(frame.uri or ""))
@@ -46,16 +49,23 @@ class FrameEmbedder:
                 letters.append((frame.partition, letter))
                 continue
             pending += self._features.prepare_frame(image, frame.source, frame.time, frame.boxes, frame.label)
-            taken |= {name: None} if name else {}
+            if name:
+                taken[name] = None
         self._taken |= taken
         if len(self._taken) > 2 * _NAMES_KEPT:
             self._taken = dict.fromkeys(list(self._taken)[-_NAMES_KEPT:])
         return self._features.samples(pending) if pending else None, letters
 
-    def _fetched(self, uri: str) -> bytes:
-        prefix = next((each for each in self._prefixes if uri.startswith(each)), None)
+    def _prefix_of(self, uri: str) -> str:
+        """Return the prefix under which a uri lies. Raises BadRecord if there is none, or the uri could leave it."""
+        prefix = next((prefix for prefix in self._prefixes if uri.startswith(prefix)), None)
         if prefix is None or ".." in uri.split("/") or not uri.isprintable() or "?" in uri:
             raise BadRecord("bad_picture", "the uri lies under none of the stream's video.prefixes")
+        return prefix
+
+    def _fetched(self, uri: str) -> bytes:
+        """Return the picture at a uri, which must lie under one of the stream's prefixes."""
+        prefix = self._prefix_of(uri)
         try:
             path = to_path(prefix) / uri.removeprefix(prefix).lstrip("/")
             if is_local(path) and not (path.resolve().is_relative_to(Path(prefix).resolve()) and path.is_file()):

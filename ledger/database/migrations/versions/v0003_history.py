@@ -17,10 +17,12 @@ from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Integer,
 from labelsieve.labeling import votes
 from labelsieve.labeling.classes import Classes
 from labelsieve.labeling.history import Act, Entry, History
-from labelsieve.labeling.kinds import TaskKind, kind_of
+from labelsieve.labeling.kinds import TaskKind, task_kind
 from labelsieve.labeling.requests import Request
-from labelsieve.labeling.stats import Annotator, ClassEntry, ClassTable, StreamStats
-from labelsieve.labeling.targets import ClassSet, Target, bits_of, classes_in, encode
+from labelsieve.labeling.stats import StreamStats
+from labelsieve.labeling.stats.classes import ClassEntry, ClassTable
+from labelsieve.labeling.stats.labels import Annotator
+from labelsieve.labeling.targets import ClassBits, Target, bits_of, classes_in, encode
 from labelsieve.learning.data.storage import pack, unpack
 from labelsieve.ledger.stores.records import write_history
 from labelsieve.schemas import limits
@@ -86,7 +88,10 @@ def _add_columns() -> None:
 
 
 class _Task:
-    """Classes get their ids in the order that models number them. A name that is no class was dropped."""
+    """Turns one task's class names into ids.
+
+    Classes get their ids in the order that models number them. A name that is no class was dropped.
+    """
 
     def __init__(self, old: dict[str, Any]) -> None:
         counts, renamed = old.get("counts", {}), old.get("renamed", {})
@@ -111,7 +116,7 @@ class _Task:
 
     @property
     def table(self) -> ClassTable:
-        return self._table.but(entries=tuple(self._entries))
+        return self._table.with_entries(self._entries)
 
     @property
     def kind(self) -> TaskKind:
@@ -120,16 +125,17 @@ class _Task:
             or self._classes.table.multi_label != self._table.multi_label
         ):
             self._classes = Classes(self.table)
-        return kind_of(self._classes)
+        return task_kind(self._classes)
 
     def known(self, arrival: int) -> int:
-        return bits_of(each for each, own in enumerate(self._arrivals) if own <= arrival)
+        """Return the bits of the classes that had come by this number of format 2's arrivals."""
+        return bits_of(class_id for class_id, came_at in enumerate(self._arrivals) if came_at <= arrival)
 
     def target(self, label: str | None, arrival: int = 0) -> Target | None:
         if label is None or not self._table.multi_label:
             return None if label is None else self._id(label)
         present = bits_of(map(self._id, members(label)))
-        return ClassSet(present, self.known(arrival) & ~present)
+        return ClassBits(present, self.known(arrival) & ~present)
 
     def ids(self, label: str | None) -> tuple[int, ...] | None:
         return None if (target := self.target(label)) is None else classes_in(target)
@@ -142,11 +148,13 @@ class _Task:
 
 
 class _Stream:
+    """Moves one stream of format 2 into the new columns."""
+
     def __init__(self, connection: Connection, tables: Any, row: Any) -> None:
         self._execute, self._tables, self._row = connection.execute, tables, row
         self._old = json.loads(row.stats)
         self._tasks = defaultdict(
-            lambda: _Task({}), {task: _Task(own) for task, own in self._old.get("classes", {}).items()}
+            lambda: _Task({}), {task: _Task(old_classes) for task, old_classes in self._old.get("classes", {}).items()}
         )
         self._annotators: dict[str, Annotator] = {}
         self._erased: list[int] = []
@@ -196,16 +204,9 @@ class _Stream:
             rows = self._execute(query.where(labels.c.key > rows[-1].key)).all()
 
     def _move_samples(self, rows: list[Any]) -> None:
-        labels, requests, answers = (self._tables[name] for name in ("labels", "requests", "answers"))
-        found = self._execute(
-            sql.select(requests).where(self._ours(requests), requests.c.key.in_([r.key for r in rows]))
-        )
-        asked, log = {each.key: each for each in found}, defaultdict(list)
-        given = sql.select(answers).where(
-            self._ours(answers), answers.c.request.in_([r.number for r in asked.values()])
-        )
-        for answer in self._execute(given.where(answers.c.kind != "retracted").order_by(answers.c.number)):
-            log[answer.request].append(answer)
+        """Give a page of samples their histories and encoded labels. Delete those that were erased or removed."""
+        labels, requests = self._tables["labels"], self._tables["requests"]
+        asked, log = self._requests_and_answers([row.key for row in rows])
         samples, changes, gone = [], [], []
         for row in rows:
             request = asked.get(row.key)
@@ -230,7 +231,19 @@ class _Stream:
         self._cancel(gone)
         self._execute(labels.delete().where(self._ours(labels), labels.c.key.in_(gone)))
 
+    def _requests_and_answers(self, keys: list[int]) -> tuple[dict[int, Any], defaultdict[int, list[Any]]]:
+        """Return these samples' requests by key, and their logged answers by request number."""
+        requests, answers = self._tables["requests"], self._tables["answers"]
+        rows = self._execute(sql.select(requests).where(self._ours(requests), requests.c.key.in_(keys)))
+        asked, log = {row.key: row for row in rows}, defaultdict(list)
+        numbers = [row.number for row in asked.values()]
+        query = sql.select(answers).where(self._ours(answers), answers.c.request.in_(numbers))
+        for answer in self._execute(query.where(answers.c.kind != "retracted").order_by(answers.c.number)):
+            log[answer.request].append(answer)
+        return asked, log
+
     def _request(self, task: _Task, row: Any, history: History) -> dict[str, Any]:
+        """Return a request's new columns, and add it to the stream's counts."""
         known = max((vote[7] for vote in json.loads(row.votes).values() if len(vote) > 7), default=0)
         label, predicted = task.target(row.label, known), task.target(row.predicted)
         request = Request(row.key, "", "", "", row.requested_at, 0, row.votes_wanted, None, 0, label=label)
@@ -259,17 +272,20 @@ class _Stream:
         table = self._tables["shortlists"]
         for number in self._execute(sql.select(table.c.number).where(self._ours(table))).scalars().all():
             shortlist = unpack(self._execute(sql.select(table.c.data).where(table.c.number == number)).scalar_one())
-            for place, own in enumerate(shortlist.labelled):
-                fields = {"edition": pa.repeat(0, len(own)), "arrived": pa.repeat(time.time(), len(own))}
+            for place, samples in enumerate(shortlist.labelled):
+                fields = {"edition": pa.repeat(0, len(samples)), "arrived": pa.repeat(time.time(), len(samples))}
                 fields |= {
-                    "repeat": pa.array(own.odds == 0),
-                    "unknown_classes": pa.nulls(len(own), pa.list_(pa.string())),
+                    "repeat": pa.array(samples.odds == 0),
+                    "unknown_classes": pa.nulls(len(samples), pa.list_(pa.string())),
                 }
-                shortlist.labelled[place] = replace(own, fields=own.fields | fields)
+                shortlist.labelled[place] = replace(samples, fields=samples.fields | fields)
             self._execute(table.update().where(table.c.number == number).values(data=pack(shortlist, npz=False)))
 
     def _move_shards(self) -> dict[str, int]:
-        """Returns how far they have read. The ids of several tasks stay together, under the task that has no name."""
+        """Move the shards' states, and return how far they have read.
+
+        The ids of several tasks stay together, under the task that has no name.
+        """
         shards, parts, ends = self._tables["shards"], self._tables["parts"], dict[str, int]()
         for row in self._execute(sql.select(shards).where(self._ours(shards))).all():
             state = json.loads(row.state)
@@ -287,9 +303,11 @@ class _Stream:
         return ends
 
     def _add_edits(self, ends: dict[str, int]) -> int:
-        """What was erased or removed stays so. Returns how many edits that takes."""
+        """Write edits for what was erased or removed, so that it stays so. Return how many that takes."""
         changes: list[Erasure | Removal] = [Erasure(keys=self._erased)] if self._erased else []
-        for number, change in enumerate(changes := changes + [Removal(task=None)] * self._row.removed, 1):
+        if self._row.removed:
+            changes.append(Removal(task=None))
+        for number, change in enumerate(changes, 1):
             edit = Edit(
                 id=uuid.uuid4().hex, stream=self._row.name, number=number, at=time.time(), ends=ends, change=change
             )
@@ -304,7 +322,7 @@ class _Stream:
 
 
 def _votes(task: _Task, request: Any, log: list[Any]) -> History:
-    """The log has each annotator's earlier answers, and the request their last in full."""
+    """Return a request's history. The log has each annotator's earlier answers, and the request their last."""
     history = []
     for who, stored in json.loads(request.votes).items():
         padded: list[Any] = [*stored, *(False, (), False, (), 0)[len(stored) - 3 :]]
@@ -313,14 +331,14 @@ def _votes(task: _Task, request: Any, log: list[Any]) -> History:
             act = Act.WITHDRAWAL if each.kind == "withdrawn" else Act.VOTE
             history.append(Entry(act, task.target(each.label), who, (each.answered_at, 0), each.answered_at))
         act, given = Act.WITHDRAWAL if withdrawn else Act.VOTE, (first[0], int(first[1])) if first else (at, offset)
-        claimed = tuple(when for when, own in future if own == label)
+        claimed = tuple(when for when, claimed_label in future if claimed_label == label)
         repeated, taken_back = (at, offset) if first else None, (0, at) if retracted else None
         history.append(Entry(act, task.target(label, known), who, given, given[0], 0, repeated, claimed, taken_back))
     return tuple(history)
 
 
 def _with_given(task: _Task, row: Any, history: History) -> History:
-    """With the label that the sample was last published with, and the one that was imported, if that stands."""
+    """Return the history with the label that was last published, and the one that was imported if that stands."""
     at = max([row.labelled_at or 0, *(entry.arrived for entry in history)])
     if row.published is not None:
         arrived, retracted = at if row.origin == "published" else 0, (0, at) if row.label is None else None
