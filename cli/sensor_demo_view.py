@@ -22,8 +22,8 @@ from .progress import counted
 
 _SHIFT_TITLES = (
     "The presses are idle or running.",
-    f"{presses.FAULTY} begins to rattle, which nobody has seen before.",
-    f"It goes on rattling, and {presses.DEAF} loses its vibration sensor.",
+    f"{presses.RATTLING_PRESS} begins to rattle, which nobody has seen before.",
+    f"It goes on rattling, and {presses.PRESS_WITH_BAD_SENSOR} loses its vibration sensor.",
 )
 
 
@@ -70,7 +70,7 @@ def _show_faults(events: pa.Table, fleet: Fleet) -> None:
     found = events.filter(pc.field("label") == rattling).to_pylist()
     out.print("\nThe faults in the record of events", style="bold")
     show_events(events.filter((pc.field("label") == rattling) | pc.field("problem").is_valid()))
-    true_periods = {(presses.FAULTY, each.start, each.end) for each in fleet.rattles()}
+    true_periods = {(presses.RATTLING_PRESS, each.start, each.end) for each in fleet.rattles()}
     exact = sum((each["source"], each["start"], each["end"]) in true_periods for each in found)
     others = counted(len(found) - exact, "other")
     out.print(f"\nOf the {len(true_periods)} rattles, it found {exact} to the second, with {others}.")

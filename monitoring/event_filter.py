@@ -1,4 +1,4 @@
-"""Which events a user has asked for."""
+"""Which events a user has asked for with the flags of `labelsieve events`."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _UNKNOWN, _PROBLEM = "unknown", "problem"
 
 @dataclass(frozen=True)
 class EventFilter:
-    """Without `labels`, any will do."""
+    """The wanted classes, and a time from `since` to `until` in seconds. Without `labels`, any class will do."""
 
     labels: Sequence[str]
     since: float
@@ -30,10 +30,10 @@ class EventFilter:
 
     @classmethod
     def of(cls, work: StreamWork, labels: Sequence[str], since: str | None, until: str | None) -> Self:
-        """From the flags. A name that is no class of the stream is an error."""
+        """Make a filter from the flags' texts. A name that is no class of the stream is an error."""
         classes = [name for task in work.stats.classes for name in work.classes(task).names(work.classes(task).live)]
         known = [*classes, _UNKNOWN, _PROBLEM]
-        if absent := [each for each in labels if _key(each) not in map(_key, known)]:
+        if absent := [label for label in labels if _key(label) not in map(_key, known)]:
             raise LabelsieveError(f"--label: {work.name!r} has no class {absent[0]!r:.80}; choose from {listed(known)}")
         first = -math.inf if since is None else _seconds("--since", since, "start")
         last = math.inf if until is None else _seconds("--until", until, "end")
@@ -52,6 +52,7 @@ class EventFilter:
 
 
 def _key(name: str) -> str:
+    """Return the form in which class names are compared."""
     return plain(name).casefold()
 
 

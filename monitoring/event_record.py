@@ -17,7 +17,7 @@ from ..learning.events.tracker import events_of
 from ..learning.models.model import Model
 from ..learning.models.predictor import SamplePredictor
 from ..messaging.topics.interface import Topics
-from ..schemas.arrays import Mask, find
+from ..schemas.arrays import Doubles, Indices, Mask, find
 from ..schemas.codecs.outputs import EVENTS, problem_events
 from ..schemas.extraction import FIRST_DATE, WINDOW_TAG
 from ..schemas.identity import text_key, text_keys
@@ -28,9 +28,11 @@ from .held_samples import held_samples
 
 
 class EventRecord(NamedTuple):
-    """`events` are by source and start. They come from so many `samples`, from the time `first` to `last`.
+    """A stream's events, and what they were made from.
 
-    The version has no prediction for the `unpredicted` samples. `sources` are those of all that is held.
+    `events` are in order of source and start. `version` made them from so many `samples`, which lie from the time
+    `first` to `last`, and had no prediction for the `unpredicted` ones. `sources` names every source that the job
+    holds.
     """
 
     events: pa.Table
@@ -47,7 +49,9 @@ def read_record(
 ) -> EventRecord:
     """Return the record with the sensors' problems. `sources` and `newest` are those of `held_samples`."""
     stored = work.sources.progress(list(map(text_key, sources)) or None)
-    problems = problem_events(work.name, [(own.name, each) for own in stored.values() for each in own.problems])
+    problems = problem_events(
+        work.name, [(source.name, problem) for source in stored.values() for problem in source.problems]
+    )
     record = EventRecord(pa.Table.from_batches([problems], EVENTS), work.stats.controls.serving, frozenset(stored))
     if record.version:
         record = _with_samples(record, work, held_samples(work, topics, sources, newest))
@@ -88,23 +92,32 @@ def _as_they_stand(work: StreamWork, model: Model, table: pa.Table) -> pa.Table:
 
 def _superseded(work: StreamWork, table: pa.Table) -> Mask:
     """Return the rows whose time a later extractor of their task has described again."""
-    found = np.zeros(len(table), bool)
+    is_superseded = np.zeros(len(table), bool)
     if len(table["extractor"].unique()) < 2:
-        return found
-    times, sources = np.asarray(table["time"]), text_keys(table["source"].combine_chunks())
-    ends, newer = times + np.asarray(table["seconds"]), dict[str, Mask]()
-    for task in reversed(work.stats.intake.widths):
-        is_own = np.asarray(
-            pc.and_(pc.equal(table["task"], task.task), pc.equal(table["extractor"].fill_null(""), task.extractor))
-        )
-        if (later := newer.get(task.task)) is not None:
-            spans = pa.table({"source": sources[later], "time": times[later], "end": ends[later]})
-            spans = spans.group_by("source").aggregate([("time", "min"), ("end", "max")])
-            places = find(np.asarray(spans["source"]), sources)
-            firsts, lasts = (np.append(np.asarray(spans[name]), np.nan)[places] for name in ("time_min", "end_max"))
-            found |= is_own & (times >= firsts) & (ends <= lasts)
-        newer[task.task] = is_own if later is None else is_own | later
-    return found
+        return is_superseded
+    sources, starts = text_keys(table["source"].combine_chunks()), np.asarray(table["time"])
+    ends = starts + np.asarray(table["seconds"])
+    later_rows: dict[str, Mask] = {}
+    # The newest extractor comes first.
+    for key in reversed(work.stats.intake.widths):
+        has_extractor = pc.equal(table["extractor"].fill_null(""), key.extractor)
+        rows = np.asarray(pc.and_(pc.equal(table["task"], key.task), has_extractor))
+        if key.task in later_rows:
+            is_superseded |= rows & _lies_within(later_rows[key.task], sources, starts, ends)
+            rows = rows | later_rows[key.task]
+        later_rows[key.task] = rows
+    return is_superseded
+
+
+def _lies_within(chosen: Mask, sources: Indices, starts: Doubles, ends: Doubles) -> Mask:
+    """Return the rows that lie between the first start and the last end of their source's `chosen` rows."""
+    bounds = pa.table({"source": sources[chosen], "start": starts[chosen], "end": ends[chosen]})
+    bounds = bounds.group_by("source").aggregate([("start", "min"), ("end", "max")])
+    # A source with no chosen row has the place -1, and so the bounds NaN.
+    places = find(np.asarray(bounds["source"]), sources)
+    first_starts = np.append(np.asarray(bounds["start_min"]), np.nan)[places]
+    last_ends = np.append(np.asarray(bounds["end_max"]), np.nan)[places]
+    return np.asarray((starts >= first_starts) & (ends <= last_ends))
 
 
 def _recordings(predictions: pa.RecordBatch) -> pa.Array:
@@ -119,9 +132,12 @@ def _recordings(predictions: pa.RecordBatch) -> pa.Array:
 
 
 def _with_peoples_labels(work: StreamWork, predictions: pa.RecordBatch) -> pa.RecordBatch:
+    """Return the predictions with people's labels in their place, those of the holdout set included."""
     held_out = work.labels.find(work.labels.held_out()).values()
-    given = [*work.labels.standing(), *((each.key, each.task, held_out_label(each.history)) for each in held_out)]
-    texts = {(task, target): work.kind(task).current_text(target) for task, target in {each[1:] for each in given}}
-    labels = {key: text for key, task, target in given if (text := texts[task, target]) is not None}
-    places = find(np.fromiter(labels, np.int64, len(labels)), text_keys(predictions["id"]))
-    return with_labels(predictions, pa.array(labels.values(), pa.string()).take(pa.array(places, mask=places < 0)))
+    labelled = [*work.labels.standing(), *((row.key, row.task, held_out_label(row.history)) for row in held_out)]
+    distinct_labels = {(task, label) for _, task, label in labelled}
+    names = {(task, label): work.kind(task).current_text(label) for task, label in distinct_labels}
+    name_by_key = {key: names[task, label] for key, task, label in labelled if names[task, label] is not None}
+    places = find(np.fromiter(name_by_key, np.int64, len(name_by_key)), text_keys(predictions["id"]))
+    row_names = pa.array(name_by_key.values(), pa.string()).take(pa.array(places, mask=places < 0))
+    return with_labels(predictions, row_names)

@@ -18,6 +18,7 @@ def moment(seconds: float) -> str:
 
 
 def length(seconds: float) -> str:
+    """Return an event's length, in seconds up to two minutes."""
     return f"{seconds:.3g} s" if seconds < 120 else duration(seconds)
 
 
@@ -41,6 +42,7 @@ def count_cells(counts: EventCounts) -> list[str]:
 
 
 def counts_in_words(counts: EventCounts) -> str:
+    """Return the figures of COUNT_HEADINGS as a phrase."""
     found, _, false, border = count_cells(counts)
     borders = f", borders off by {border}" if counts.found else ""
     return f"{found} of {counts.found + counts.missed:,} found, {false} false an hour{borders}"

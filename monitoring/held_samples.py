@@ -1,4 +1,7 @@
-"""The samples with a source and a time that a job still holds, on its topic or in its ledger."""
+"""The samples with a source and a time that a job still holds, on its topic or in its ledger.
+
+The record of events is made from these.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
@@ -28,19 +31,20 @@ def held_samples(
 ) -> Iterator[Samples]:
     """Yield each sample once, perhaps only of some `sources`, or of so many of the `newest` messages and chunks."""
     parts = chain(_on_topic(work, topics, newest) if topics else (), _in_ledger(work, newest))
-    met: list[KeySegment] = []
-    for samples in _joined(_placed(each, sources) for each in parts):
+    seen_keys: list[KeySegment] = []
+    for samples in _joined(_placed(part, sources) for part in parts):
         extractors = samples["extractor"].dictionary_encode(null_encoding="encode")
         keys = text_keys(samples["id"]) ^ text_keys(extractors.dictionary)[np.asarray(extractors.indices)]
         is_new = np.zeros(len(keys), bool)
         is_new[np.unique(keys, return_index=True)[1]] = True
-        is_new &= ~segments.look_up(met, keys)[0]
+        is_new &= ~segments.look_up(seen_keys, keys)[0]
         if is_new.any():
-            met = segments.remember(met, keys[is_new], is_new[is_new], _NO_LIMIT)
+            seen_keys = segments.remember(seen_keys, keys[is_new], is_new[is_new], _NO_LIMIT)
             yield keep(samples, is_new)
 
 
 def _on_topic(work: StreamWork, topics: Topics, newest: int | None) -> Iterator[Samples]:
+    """Yield the stream's samples from the topic, less those that have been erased."""
     rules = work.journal.rules()
     for piece in decode_samples(topics.read(Topic.SAMPLES, newest=newest)):
         if piece.stream == work.name and len(piece.samples):
@@ -48,6 +52,7 @@ def _on_topic(work: StreamWork, topics: Topics, newest: int | None) -> Iterator[
 
 
 def _in_ledger(work: StreamWork, newest: int | None) -> Iterator[Samples]:
+    """Yield the windows and frames that the ledger keeps as recent."""
     for chunk in work.chunks.all_recent(KeptSamples, newest):
         rows, sources = chunk.samples.rows, chunk.samples.fields["source"]
         for task, members in rows.members.items():
@@ -63,19 +68,20 @@ def _in_ledger(work: StreamWork, newest: int | None) -> Iterator[Samples]:
 
 
 def _placed(samples: Samples, sources: Collection[str]) -> Samples:
+    """Return the samples that have a time and one of the `sources`, or any source if none is named."""
     has_source = pc.is_in(samples["source"], pa.array(list(sources))) if sources else samples["source"].is_valid()
     return keep(samples, to_mask(pc.and_(has_source, samples["time"].is_valid())))
 
 
 def _joined(parts: Iterable[Samples]) -> Iterator[Samples]:
     """Join small parts, since each costs as much to handle as a large one."""
-    held: list[Samples] = []
+    waiting: list[Samples] = []
     rows = size = 0
     for part in filter(len, parts):
-        held.append(part)
+        waiting.append(part)
         rows, size = rows + len(part), size + part.nbytes
         if rows >= _ROWS_TOGETHER or size >= _BYTES_TOGETHER:
-            yield concat(held)
-            held, rows, size = [], 0, 0
-    if held:
-        yield concat(held)
+            yield concat(waiting)
+            waiting, rows, size = [], 0, 0
+    if waiting:
+        yield concat(waiting)

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 class Definition(NamedTuple):
-    """`read` gives a value, or None for no series, inside a mapping for each label."""
+    """One metric. `read` gives its value, or None for no series, nested in one mapping for each of its `labels`."""
 
     name: str
     kind: str
@@ -36,10 +36,12 @@ class Definition(NamedTuple):
 
 
 def _of_job(name: str, kind: str, meaning: str, read: Callable[[Overview], Any], *labels: str) -> Definition:
+    """Define a metric that is read from the whole job."""
     return Definition(f"labelsieve_{name}", kind, labels, meaning, read)
 
 
 def _of_stream(name: str, kind: str, meaning: str, read: Callable[[StreamOverview], Any], *labels: str) -> Definition:
+    """Define a metric that is read from each stream, and so has the label `stream`."""
     return _of_job(name, kind, meaning, lambda job: {each.name: read(each) for each in job.streams}, "stream", *labels)
 
 
@@ -61,7 +63,7 @@ def _ends(share: Share | None) -> dict[str, float]:
 
 def _by_class(stream: StreamOverview, read: Callable[[Share], Any]) -> dict[str, dict[str, Any]]:
     recall = stream.accuracy.recall
-    return {task: {name: read(each) for name, each in own.items() if each} for task, own in recall.items()}
+    return {task: {name: read(share) for name, share in by_class.items() if share} for task, by_class in recall.items()}
 
 
 _UP = _of_job("ledger_up", "gauge", "1 if the ledger could be read; if not, this is the only metric.", lambda _: 1)
@@ -169,7 +171,7 @@ METRICS = (
 
 
 def serve_metrics(settings: Settings, host: str, port: int) -> WSGIServer:
-    """Serve from a daemon thread. The ledger need not exist yet."""
+    """Serve the metrics over HTTP from a daemon thread. The ledger need not exist yet."""
     try:
         server, _ = start_http_server(port, host, _registry(lambda: _scrape(settings)))
     except (OSError, OverflowError, UnicodeError) as error:
@@ -178,7 +180,7 @@ def serve_metrics(settings: Settings, host: str, port: int) -> WSGIServer:
 
 
 def metrics_text(settings: Settings) -> bytes:
-    """One scrape, for which a ledger that cannot be read is an error."""
+    """Return one scrape in Prometheus's text format. A ledger that cannot be read is an error."""
     return generate_latest(_registry(lambda: _read(settings)))
 
 
@@ -197,6 +199,7 @@ def _registry(read: Callable[[], list[Metric]]) -> CollectorRegistry:
 
 
 def _scrape(settings: Settings) -> list[Metric]:
+    """Return all metrics, or only that the ledger is down."""
     try:
         return _read(settings)
     except LabelsieveError as error:
@@ -225,6 +228,7 @@ def _family(definition: Definition, values: Any) -> Metric:
 
 
 def _series(values: Any, names: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield each value in nested mappings, with the keys that lead to it."""
     if isinstance(values, Mapping):
         for name, each in values.items():
             yield from _series(each, (*names, name))

@@ -1,4 +1,7 @@
-"""Where a job stands now. It reads running counts and a few index entries, so a large ledger is no slower."""
+"""Where a job stands now, for `status`, the metrics and the report.
+
+It reads running counts and a few index entries, so a large ledger is no slower.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +28,11 @@ _NO_SAMPLES_SECONDS = 300
 
 @dataclass(frozen=True)
 class StreamOverview:
-    """`settings` are those that the job last ran with. `unpredicted` samples wait for a model."""
+    """Where one stream stands.
+
+    `settings` are those that the job last ran with. `unpredicted` samples wait for a model, and `without_features`
+    labels lack the newest extractor's features.
+    """
 
     name: str
     settings: StreamSettings
@@ -43,6 +50,7 @@ class StreamOverview:
 
     @property
     def pinned(self) -> int | None:
+        """The version that a rollback has pinned, if any."""
         return self.stats.controls.pinned
 
     @property
@@ -60,7 +68,10 @@ class StreamOverview:
 
     @property
     def cost(self) -> float | None:
-        """Labels keep the price that they were bought at. Those bought with none set count at today's."""
+        """The money spent, or None without a price.
+
+        Labels keep the price that they were bought at. Those bought with none set count at today's.
+        """
         stats = self.stats
         if self.price is None and not stats.purchases.priced:
             return None
@@ -75,7 +86,7 @@ class StreamOverview:
 
     @property
     def cost_of_all(self) -> float:
-        """Of labelling every sample, at the mean price paid so far, so that it compares with `cost`."""
+        """What labelling every sample would cost, at the mean price so far, so that it compares with `cost`."""
         spent = self.stats.purchases.spent
         price = (self.cost or 0) / spent if spent else self.price or 0
         return price * self.settings.votes * self.stats.intake.distinct_samples
@@ -91,7 +102,7 @@ class StreamOverview:
         return budget.open_limit(self.stats, self.settings)
 
     def vendor_silence(self, now: float) -> float:
-        """Seconds for which requests have been open with no answer to any."""
+        """Return the seconds for which requests have been open with no answer to any."""
         if self.oldest_pending_at is None:
             return 0
         return max(now - max(self.oldest_pending_at, self.stats.pace.last_answer_at or 0), 0)
@@ -99,7 +110,10 @@ class StreamOverview:
 
 @dataclass(frozen=True)
 class Overview:
-    """`dead_letters` counts by stream and reason, with the reserved stream."""
+    """Where the whole job stands.
+
+    `lag` counts unread records. `dead_letters` counts by stream and reason; those of no stream are under NO_STREAM.
+    """
 
     now: float
     streams: list[StreamOverview]
@@ -116,7 +130,7 @@ class Overview:
 
     @cached_property
     def running(self) -> bool:
-        """A long transaction holds up the reader, so a commit is a sign of life too."""
+        """Whether the job shows signs of life. A long transaction holds up the reader, so a commit is one too."""
         signs = [self.last_read_at, *(stream.stats.intake.last_batch_at for stream in self.streams)]
         return not self.stopped_cleanly and any(at is not None and self.now - at < _STOPPED_SECONDS for at in signs)
 
@@ -125,7 +139,7 @@ class Overview:
         return max(self.max_per_day - self.spent_today, 0)
 
     def state(self, stream: StreamOverview) -> State:
-        """Why the stream is asking for nothing, the most lasting cause first, or that it is asking."""
+        """Return why the stream is asking for nothing, the most lasting cause first, or that it is asking."""
         stats = stream.stats
         if stream.blocked_by:
             return stream.blocked_by
@@ -143,20 +157,22 @@ class Overview:
 
 
 def read_overview(ledger: Ledger, now: float) -> Overview:
-    """A price or currency in the reader's own settings replaces the job's, so that it can be set afterwards."""
+    """Read where the job stands.
+
+    A price or currency in the reader's own settings replaces the job's, so that it can be set afterwards.
+    """
     rows = ledger.streams()
     if not rows:
         raise LabelsieveError(f"the job is still setting up the ledger {ledger.database.name}; try again")
-    job, own = rows[0].job, ledger.settings
-    activity = read_activity(ledger, rows[1:], now)
-    spending, streams = (
-        activity.spending,
-        [_stream(row, own.for_stream(row.name).price, job, activity) for row in rows[1:]],
-    )
+    # The first row is the job's own, under NO_STREAM.
+    job, stream_rows, reader = rows[0].job, rows[1:], ledger.settings
+    activity = read_activity(ledger, stream_rows, now)
+    spending = activity.spending
+    streams = [_stream(row, reader.for_stream(row.name).price, job, activity) for row in stream_rows]
     return Overview(
         now,
         streams,
-        own.currency if "currency" in own.model_fields_set else job.currency,
+        reader.currency if "currency" in reader.model_fields_set else job.currency,
         job.max_per_day,
         spending.today,
         job.max_spend_per_month,

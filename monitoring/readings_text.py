@@ -1,6 +1,6 @@
 """What has become of a stream's readings, in sentences that name the setting which would help."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 
 from ..labeling.stats.extract import SensorState
@@ -54,30 +54,34 @@ def rate(step: float | None) -> str:
 
 
 def troubles(stream: StreamOverview) -> list[str]:
-    """Return what is amiss with the stream's readings."""
-    counts, state, settings = deepcopy(stream.stats.readings), stream.stats.sensor, stream.settings.sensor
+    """Return a sentence for each thing that is amiss with the readings since the stream's settings last changed."""
+    state, settings = stream.stats.sensor, stream.settings.sensor
+    counts = deepcopy(stream.stats.readings)
     counts.add(state.counts_before, -1)
     if not (settings and counts.received):
         return []
-    found = [
-        advice
-        for reason, count in counts.left_out.items()
-        if count >= _WORTH_ADVICE * counts.received and (advice := _advice(reason, counts, settings, state))
-    ]
-    if any(counts.missing_channels.values()):
-        found.append(f"Some windows have no value of a channel: {_by_channel(counts.missing_channels, 'window')}.")
-    if any((others := counts.other_channels).values()) and state.recipe and not settings.channels:
-        found.append(
-            f"Values that are of none of the stream's channels were passed over: {_by_channel(others, 'value')}."
-            " `sensor.channels` can add them, which starts a new extractor."
-        )
+    common_reasons = [reason for reason, count in counts.left_out.items() if count >= _WORTH_ADVICE * counts.received]
+    sentences = [_advice(reason, counts, settings, state) for reason in common_reasons]
+    sentences += _channel_troubles(counts, settings, state)
     if stream.other_rates:
         sources = first_few([f"{name!r} ({rate(step)})" for name, step in stream.other_rates])
-        found.append(
+        sentences.append(
             f"The rate of {sources} is not the stream's first ({rate(state.first_step)})."
             " A model knows only the rates that it has labels of."
         )
-    return found
+    return list(filter(None, sentences))
+
+
+def _channel_troubles(counts: ReadingCounts, settings: SensorSettings, state: SensorState) -> Iterator[str]:
+    """Yield warnings about the recipe's channels that are missing, and other channels that are passed over."""
+    if any(counts.missing_channels.values()):
+        yield f"Some windows have no value of a channel: {_by_channel(counts.missing_channels, 'window')}."
+    if any(counts.other_channels.values()) and state.recipe and not settings.channels:
+        channels = _by_channel(counts.other_channels, "value")
+        yield (
+            f"Values that are of none of the stream's channels were passed over: {channels}."
+            " `sensor.channels` can add them, which starts a new extractor."
+        )
 
 
 def too_far_apart(step: float, window: float) -> str:
@@ -90,6 +94,7 @@ def too_far_apart(step: float, window: float) -> str:
 
 
 def _advice(reason: str, counts: ReadingCounts, settings: SensorSettings, state: SensorState) -> str | None:
+    """Return the setting that would save readings which were left out for `reason`, if one would."""
     match reason:
         case outcomes.LATE:
             return "Readings came for windows that had closed. Unless they were sent twice, raise `sensor.lateness`."
@@ -112,5 +117,6 @@ def _advice(reason: str, counts: ReadingCounts, settings: SensorSettings, state:
 
 
 def _by_channel(counts: Mapping[str, int], noun: str) -> str:
+    """Return the first few channels with their counts, the commonest first."""
     commonest = sorted(counts.items(), key=lambda item: -item[1])
     return first_few([f"{name!r} ({counted(count, noun)})" for name, count in commonest if count])

@@ -1,8 +1,10 @@
 """A job's state in sentences, which `status` and the report share."""
 
+from collections.abc import Iterator
+
 from ..labeling.audits import Share, favour_rival
 from ..labeling.stats.train import Gain
-from ..labeling.worth import doubt_about_stopping, forecast_for
+from ..labeling.worth import Forecast, doubt_about_stopping, forecast_for
 from .overview import Overview, StreamOverview
 
 _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
@@ -17,29 +19,38 @@ _DOUBTS = {
     "drift": "the latest audits suggest that the data has changed",
     "few_audits": "too few random audits have checked the model on the present data",
 }
+_ADVICE = {
+    "go_on": "Go on labelling.",
+    "stop": "You can stop labelling.",
+    "too_early": "It is too early to tell whether they would pay.",
+}
 _MANY_UNKNOWN = 0.1
 """Twice the most that ordinary samples give."""
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Return a number with its noun, as in `1 label` or `2,000 labels`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def duration(seconds: float) -> str:
-    """In the largest unit of which there are at least two."""
+    """Return a length of time in the largest unit of which there are at least two, as in `90 s` or `3 h`."""
     unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), ("s", 1))
     return f"{max(seconds, 0) / size:,.0f} {unit}"
 
 
 def money(amount: float, currency: str) -> str:
+    """Return an amount after its currency, as in `$4.00` or `EUR 4.00`."""
     return f"{currency}{' ' if currency[-1:].isalpha() else ''}{amount:,.2f}"
 
 
 def interval(share: Share) -> str:
+    """Return a share's 95% interval, as in `81% to 99%`."""
     return f"{share.low:.0%} to {share.high:.0%}"
 
 
 def accuracy(stream: StreamOverview) -> str:
+    """Return the serving version's accuracy in words. From too few audits, only its interval is given."""
     if not (overall := stream.accuracy.overall):
         return "no audit answers yet"
     kind = "corrected for the annotators' mistakes" if stream.accuracy.corrected else "as agreement with the annotators"
@@ -51,8 +62,10 @@ def accuracy(stream: StreamOverview) -> str:
 
 def worst_first(stream: StreamOverview) -> list[tuple[str, Share | None]]:
     """Return each class's recall: those that are most surely missed first, and last those with too few audits."""
-    recall = {name: each if has_enough_audits(each) else None for name, each in stream.accuracy.recall_by_name.items()}
-    return sorted(recall.items(), key=lambda item: item[1].high if item[1] else 2)
+    by_class = stream.accuracy.recall_by_name
+    measured = [(name, share) for name, share in by_class.items() if share and has_enough_audits(share)]
+    unmeasured = [(name, None) for name, share in by_class.items() if not has_enough_audits(share)]
+    return [*sorted(measured, key=lambda item: item[1].high), *unmeasured]
 
 
 def has_enough_audits(recall: Share | None) -> bool:
@@ -60,6 +73,7 @@ def has_enough_audits(recall: Share | None) -> bool:
 
 
 def recall(stream: StreamOverview) -> str:
+    """Return the recall of the worst few classes, and name those that have too few audits."""
     classes = worst_first(stream)
     parts = [first_few([f"{each.estimate:.0%} for {name!r} ({interval(each)})" for name, each in classes if each])]
     if unknown := [repr(name) for name, each in classes if not each]:
@@ -78,45 +92,52 @@ def worth(job: Overview, stream: StreamOverview) -> str | None:
     stats = stream.stats
     if not (stats.purchases.spent and stats.training.model_version) or stream.pinned or stats.review.kept_back:
         return None
-    said = [_gained(job, stream, gain)] if (gain := stats.review.gain) else []
-    doubt, forecast = doubt_about_stopping(stats), forecast_for(stats)
-    if stream.is_finished and not doubt:
-        return " ".join([*said, "It needs no more labels for the samples that it has seen. You can stop labelling."])
-    if stream.is_finished and doubt:
-        return " ".join([*said, f"It asks for no more labels now, but may still need some: {_DOUBTS[doubt]}."])
-    if not forecast:
+    outlook = _outlook(job, stream)
+    if outlook is None:
         return "It is too early to tell what more labels would gain."
+    if stats.review.gain:
+        return f"{_gained(job, stream, stats.review.gain)} {outlook}"
+    return outlook
+
+
+def _outlook(job: Overview, stream: StreamOverview) -> str | None:
+    """Return what more labels would gain and whether to go on, or None if there is no forecast yet."""
+    stats = stream.stats
+    doubt, forecast = doubt_about_stopping(stats), forecast_for(stats)
+    if stream.is_finished:
+        if doubt:
+            return f"It asks for no more labels now, but may still need some: {_DOUBTS[doubt]}."
+        return "It needs no more labels for the samples that it has seen. You can stop labelling."
+    if not forecast:
+        return None
     if doubt and forecast.advice == "too_early":
         # The forecast rests on what is in doubt, so its figures would mislead.
-        return " ".join([*said, f"It is too early to tell what more labels would gain: {_DOUBTS[doubt]}."])
-    advice = {
-        "go_on": "Go on labelling.",
-        "stop": "You can stop labelling.",
-        "too_early": "It is too early to tell whether they would pay.",
-    }
+        return f"It is too early to tell what more labels would gain: {_DOUBTS[doubt]}."
     labels = stats.own_labels if stats.periods.answers else forecast.labels
-    more = f"Another {_priced(job, stream, labels)} would gain {_points(*forecast[1:4])}."
-    return " ".join([*said, more, advice[forecast.advice]])
+    return f"Another {_priced(job, stream, labels)} would gain {_points(forecast)}. {_ADVICE[forecast.advice]}"
 
 
 def _gained(job: Overview, stream: StreamOverview, gain: Gain) -> str:
-    """Where answers mark periods, they are counted, and not the windows that they label."""
+    """Return what the latest labels gained. Where answers mark periods, it counts those and not their windows."""
     labels = gain.bought // stream.settings.votes if stream.stats.periods.answers else gain.after - gain.before
     last = f"last {_priced(job, stream, labels)}" if labels else "latest labels"
-    return f"On recent samples, the {last} gained {_points(*gain[2:5])} of accuracy."
+    return f"On recent samples, the {last} gained {_points(gain)} of accuracy."
 
 
 def _priced(job: Overview, stream: StreamOverview, labels: int) -> str:
+    """Return a number of labels, with their cost at the mean price so far if there is one."""
     cost = stream.cost and stream.cost * labels * stream.settings.votes / stream.stats.purchases.spent
     noun = "answer" if stream.stats.periods.answers else "label"
     return counted(labels, noun) + (f" ({money(cost, job.currency)})" if cost else "")
 
 
-def _points(estimate: float, low: float, high: float) -> str:
-    return f"about {100 * estimate:.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
+def _points(gain: Gain | Forecast) -> str:
+    """Return a gain in accuracy and its interval, in percentage points."""
+    return f"about {100 * gain.estimate:.1f} points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
 
 
 def _review_troubles(stream: StreamOverview) -> list[str]:
+    """Return warnings about a version that is kept back, or an annotator who contradicts the others."""
     stats, troubles = stream.stats, []
     if stats.review.kept_back and not stream.pinned:
         newest = stats.training.model_version
@@ -141,6 +162,7 @@ def _review_troubles(stream: StreamOverview) -> list[str]:
 
 
 def job_state(job: Overview) -> str:
+    """Return a sentence on whether the job runs, and how far behind its input it is."""
     if job.last_read_at is None:
         return "The job has not read its input yet."
     ago, unread = duration(job.now - job.last_read_at), sum(job.lag.values())
@@ -152,7 +174,7 @@ def job_state(job: Overview) -> str:
 
 
 def stream_state(job: Overview, stream: StreamOverview) -> str:
-    """Why nothing is being asked, and what would change that."""
+    """Return a sentence on whether the stream is asking for labels, and if not, what would change that."""
     stats, settings = stream.stats, stream.settings
     last_batch = duration(job.now - (stats.intake.last_batch_at or job.now))
     match job.state(stream):
@@ -221,58 +243,66 @@ def periods(stream: StreamOverview) -> str:
 
 
 def guessed_right(right: int, answered: int) -> str:
+    """Return the share of a source's answered requests in which the model's guess was right."""
     return f"{right / answered:.0%} of {answered:,}" if answered else "–"
 
 
 def learning_troubles(stream: StreamOverview) -> list[str]:
-    """What is amiss with the model or its fitting."""
+    """Return a sentence for each thing that is amiss with the model, its labels or its fitting."""
+    return [*_review_troubles(stream), *_model_troubles(stream), *_label_troubles(stream), *_fit_troubles(stream)]
+
+
+def _model_troubles(stream: StreamOverview) -> Iterator[str]:
+    """Yield warnings that the serving version is pinned, or does not know the latest samples."""
     stats = stream.stats
-    troubles = _review_troubles(stream)
     if stream.pinned:
-        troubles.append(
+        yield (
             f"Version {stream.pinned} is pinned, so nothing is fitted "
             f"({counted(stats.backlog.unfitted, 'label')} waiting). `labelsieve models resume` lifts the pin."
         )
     if stats.intake.unknown_share >= _MANY_UNKNOWN:
-        troubles.append(
+        yield (
             f"{stats.intake.unknown_share:.0%} of the latest samples are unlike any that has a label."
             " `labelsieve status --by source` shows where they come from."
         )
+
+
+def _label_troubles(stream: StreamOverview) -> Iterator[str]:
+    """Yield warnings about labels that have been paid for but cannot be learnt."""
+    stats = stream.stats
     if tied := stats.requests.disputed:
-        troubles.append(
+        yield (
             f"{counted(tied, 'request')} with tied votes {'is' if tied == 1 else 'are'} kept out of"
             " training. Each gets one more vote, as the budget allows."
         )
     if waiting := stats.requests.open_tie_breaks:
-        voters = sum(each.requests > 0 for each in stats.requests.annotators.values())
-        lacking = (
-            f" Only {voters} people have answered, so another annotator is needed."
-            if voters <= stream.settings.votes
-            else ""
-        )
-        troubles.append(
-            f"{counted(waiting, 'tie-break')} must be answered by someone who has not voted on the sample.{lacking}"
-        )
-    if stranded := stats.periods.without_readings:
-        troubles.append(
-            f"{counted(stranded, 'labelled period')} could not be cut anew after the change of recipe, for lack of"
+        sentence = f"{counted(waiting, 'tie-break')} must be answered by someone who has not voted on the sample."
+        voters = sum(annotator.requests > 0 for annotator in stats.requests.annotators.values())
+        if voters <= stream.settings.votes:
+            sentence += f" Only {voters} people have answered, so another annotator is needed."
+        yield sentence
+    if uncut := stats.periods.without_readings:
+        yield (
+            f"{counted(uncut, 'labelled period')} could not be cut anew after the change of recipe, for lack of"
             " readings. Publish those readings again to bring them back. `labelsieve labels export --periods` gives"
             " the times of all periods."
         )
     if stream.without_features:
-        troubles.append(
+        yield (
             f"{counted(stream.without_features, 'label')} still {'lacks' if stream.without_features == 1 else 'lack'}"
             " the newest extractor's features. `labelsieve labels export --missing-features` lists them."
         )
-    if lost := stats.intake.unpredicted_samples:
-        troubles.append(
-            f"{counted(lost, 'sample')} will get no prediction: their topic dropped them before there was a model."
-        )
-    if stats.training.drifting:
-        troubles.append("The data may be drifting: accuracy has just fallen, or a class is changing its meaning.")
-    if stats.training.fit_error:
+
+
+def _fit_troubles(stream: StreamOverview) -> Iterator[str]:
+    """Yield warnings that a model came too late, is drifting, or could not be fitted."""
+    training = stream.stats.training
+    if lost := stream.stats.intake.unpredicted_samples:
+        yield f"{counted(lost, 'sample')} will get no prediction: their topic dropped them before there was a model."
+    if training.drifting:
+        yield "The data may be drifting: accuracy has just fallen, or a class is changing its meaning."
+    if training.fit_error:
         serving = f"version {stream.model_version} still serves" if stream.model_version else "there is no model"
-        troubles.append(f"The last fit failed, so {serving}: {stats.training.fit_error}")
-    elif not stats.training.model_version and stats.training.human_labels:
-        troubles.append("There is no model yet, because no task has labels of two classes.")
-    return troubles
+        yield f"The last fit failed, so {serving}: {training.fit_error}"
+    elif not training.model_version and training.human_labels:
+        yield "There is no model yet, because no task has labels of two classes."

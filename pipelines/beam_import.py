@@ -4,7 +4,7 @@ import sys
 
 
 def import_beam() -> None:
-    """Wherever PyTorch is installed, Beam loads it unasked, which costs seconds and 600 MB."""
+    """Import Beam with PyTorch hidden. Wherever that is installed, Beam loads it, which costs seconds and 600 MB."""
     if "torch" not in sys.modules:
         sys.modules["torch"] = None  # type: ignore[assignment]
         try:

@@ -1,4 +1,7 @@
-"""Archive mode (Paul et al., section 4): from a pool and its labels so far, the next rows to label."""
+"""`labelsieve select`: from a fixed pool and its labels so far, the next rows to label.
+
+This is the archive mode of Paul et al., section 4.
+"""
 
 import math
 from collections.abc import Mapping
@@ -32,7 +35,11 @@ _FEWEST_TO_STOP = 100
 
 
 class Round(NamedTuple):
-    """`bits` is the joint entropy per unlabelled row, unknown while a task has no model."""
+    """The rows to label next, as a sheet, and how the pool stands.
+
+    `bits` is the joint entropy per unlabelled row, or None while a task has no model. A round is `settled` if that is
+    low enough to stop.
+    """
 
     picks: pa.Table
     labelled: int
@@ -43,54 +50,65 @@ class Round(NamedTuple):
 
 @dataclass(frozen=True)
 class Archive:
-    """`answers` are by sample id, beat the pool's own labels, and are None for rows that were skipped."""
+    """A pool of samples and the answers so far.
+
+    `answers` are by sample id, overrule the pool's own labels, and are None for rows that were skipped.
+    """
 
     pool: Samples
     answers: Mapping[str, str | None]
     settings: StreamSettings
 
     def next_round(self, threshold: float, count: int | None, most: int | None = None) -> Round:
-        """Without `count` the strategy decides, up to half as many as are labelled, since it learns between rounds."""
+        """Fit on the labels so far and pick `count` rows, but never over `most`, or none if under `threshold` bits.
+
+        Without `count` the strategy decides, up to half as many as are labelled, since it learns between rounds.
+        """
         # As in Sieve, so that the picks do not depend on the machine's cores.
         with threadpool_limits(1):
             return self._round(threshold, count, most)
 
     def _round(self, threshold: float, count: int | None, most: int | None) -> Round:
-        scores, given, skipped = self._scored()
-        free = ~given & ~skipped
-        labelled, spent = int(given.sum()), int((~free).sum())
-        modelled = len(scores.probabilities) == len(scores.graph.rows.members)
-        bits = joint_entropy(scores) / (len(free) - labelled) if modelled and free.any() else None
+        scores, has_label, is_skipped = self._scored()
+        is_free = ~has_label & ~is_skipped
+        labelled = int(has_label.sum())
+        all_tasks_have_models = len(scores.probabilities) == len(scores.graph.rows.members)
+        bits = None
+        if all_tasks_have_models and is_free.any():
+            bits = joint_entropy(scores) / (len(is_free) - labelled)
         settled = bits is not None and bits < threshold and labelled >= _FEWEST_TO_STOP
-        settings = self.settings
-        caps = [
-            0 if settled else count or round_size(labelled),
-            most,
-            settings.max_open,
-            None if settings.max_labels is None else settings.max_labels - spent,
-            None if settings.rate is None else math.ceil(round(settings.rate * len(free), 9)) - spent,
-        ]
-        limit = max(min(cap for cap in caps if cap is not None), 0)
 
-        def pick(limit: int, fill: bool) -> Indices:
-            wanted = distinct(contents_of(scores.graph.rows), free)
-            plan = Plan(Quota(limit, fill), wanted, wanted, ~free, np.zeros(len(free), np.float32))
-            rng = np.random.default_rng([settings.seed, spent])
-            found = select(scores, strategy_for(settings), plan, rng)
-            return np.sort(np.concatenate([no_indices(), *found.values()]))
-
-        picks = pick(limit, count is not None or settings.rate is not None)
+        limit = 0 if settled else self._within_caps(count or round_size(labelled), most, is_free)
+        picks = self._pick(scores, is_free, Quota(limit, count is not None or self.settings.rate is not None))
         if len(picks) < min(limit, FIRST_ROUND):
-            picks = pick(min(limit, FIRST_ROUND), True)
-        return Round(self._sheet(scores, picks), labelled, int(free.sum()), bits, settled)
+            picks = self._pick(scores, is_free, Quota(min(limit, FIRST_ROUND), True))
+        return Round(self._sheet(scores, picks), labelled, int(is_free.sum()), bits, settled)
+
+    def _within_caps(self, wanted: int, most: int | None, is_free: Mask) -> int:
+        """Return how many of the `wanted` picks the settings allow, counting all rounds together."""
+        settings, spent = self.settings, int((~is_free).sum())
+        caps = [wanted, most, settings.max_open]
+        if settings.max_labels is not None:
+            caps.append(settings.max_labels - spent)
+        if settings.rate is not None:
+            caps.append(math.ceil(round(settings.rate * len(is_free), 9)) - spent)
+        return max(min(cap for cap in caps if cap is not None), 0)
+
+    def _pick(self, scores: Scores, is_free: Mask, quota: Quota) -> Indices:
+        """Return the rows that the strategy picks among the free ones, never two with the same features."""
+        candidates = distinct(contents_of(scores.graph.rows), is_free)
+        plan = Plan(quota, candidates, candidates, ~is_free, np.zeros(len(is_free), np.float32))
+        rng = np.random.default_rng([self.settings.seed, int((~is_free).sum())])
+        picks_by_reason = select(scores, strategy_for(self.settings), plan, rng)
+        return np.sort(np.concatenate([no_indices(), *picks_by_reason.values()]))
 
     def _scored(self) -> tuple[Scores, Mask, Mask]:
-        """With the rows that have a label, and those that were skipped."""
+        """Return the scores of a model of all labels, the rows that have a label, and those that were skipped."""
         ids = self.pool["id"].to_pylist()
         if unknown := self.answers.keys() - set(ids):
             raise LabelsieveError(f"{len(unknown):,} labels are for ids not in the pool, such as {min(unknown)!r}")
         tasks = self.pool["task"].to_pylist()
-        names = [self.answers.get(each, own) for each, own in zip(ids, self.pool["label"].to_pylist(), strict=True)]
+        names = [self.answers.get(name, label) for name, label in zip(ids, self.pool["label"].to_pylist(), strict=True)]
         check_labels(zip(tasks, names, strict=True), self.settings)
         kinds = blank_kinds(zip(tasks, names, strict=True), self.settings)
         for row, name in enumerate(names):
@@ -107,6 +125,7 @@ class Archive:
         return sieve.scores(sieve.rows(samples), samples), np.asarray(samples["label"].is_valid()), skipped
 
     def _sheet(self, scores: Scores, picks: Indices) -> pa.Table:
+        """Return the picked rows as a table to fill in, with the model's guesses."""
         rows = self.pool.take(picks)
         shown = [name for name in ("uri", "text", "source", "time") if self.pool[name].null_count < len(self.pool)]
         columns = {"sample_id": rows["id"], "label": pa.nulls(len(picks), pa.string()), "task": rows["task"]}
@@ -119,7 +138,9 @@ class Archive:
 
 
 def joint_entropy(scores: Scores) -> float:
-    """Eq. 2, in bits: the rows' entropies less the mutual information along the edges."""
+    """Return Eq. 2, in bits: the rows' entropies less the mutual information along the edges."""
     inference = scores.inference
-    own = sum(float(scores.entropy(task, of_beliefs=True).sum()) for task in scores.probabilities)
-    return max(own - sum(float(inference.mutual_information(relation).sum()) for relation in inference.edges), 0)
+    row_entropy = sum(float(scores.entropy(task, of_beliefs=True).sum()) for task in scores.probabilities)
+    return max(
+        row_entropy - sum(float(inference.mutual_information(relation).sum()) for relation in inference.edges), 0
+    )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -53,7 +54,14 @@ _NO_DAILY_CAP = 2**60
 
 @dataclass(frozen=True)
 class BatchResult:
-    """`requests` may be for rows of earlier batches. `faults` are the rows, or their labels, that were refused."""
+    """What `Sieve.ask` gives for a batch.
+
+    Attributes:
+        predictions: A row for each sample, with the fields of the `predictions` topic.
+        faults: The rows, or their labels, that were refused, each with its reason.
+        requests: The samples to label, as on the `label-requests` topic. They may be of earlier batches.
+        events: The events that began or ended, as on the `events` topic.
+    """
 
     predictions: pa.RecordBatch
     faults: list[Fault]
@@ -62,7 +70,13 @@ class BatchResult:
 
 
 class Sieve:
-    """One stream. Keywords are its settings, such as `rate=0.1`; only the limits given here apply."""
+    """One stream in memory: `ask` takes samples and picks some, and `answer` learns their labels.
+
+    Args:
+        settings: A stream's settings to start from.
+        strategy: The name of a strategy, or a `Strategy` of your own.
+        values: Further settings, such as `rate=0.1`. Only the limits that are given here apply.
+    """
 
     def __init__(
         self, settings: StreamSettings | None = None, /, *, strategy: str | Strategy | None = None, **values: Any
@@ -93,6 +107,7 @@ class Sieve:
 
     @property
     def model(self) -> Model:
+        """The version that serves, for `Predictor`."""
         return self._run(lambda work: work.versions.serving().knowing(work.task_columns))
 
     @property
@@ -106,17 +121,21 @@ class Sieve:
         return self._run(counts)
 
     def accuracy(self) -> dict[str, Any]:
-        """The model's accuracy on recent samples: `estimate`, its 95% interval from `low` to `high`, and `recall`.
+        """Return the model's accuracy on recent samples, as shares from 0 to 1.
 
-        `recall` and `recall_interval` are by class; one that no audit has met has only the interval (0, 1).
+        The keys are `estimate`, its 95% interval from `low` to `high`, and by class `recall` and `recall_interval`. A
+        class that no audit has met has only the interval (0, 1).
         """
         return self._run(lambda work: accuracy_of(work.stats, self.settings.votes).as_dict())
 
     def ask(self, data: Any = (), *, now: float | None = None, **columns: Any) -> BatchResult:
-        """Take in a batch, and pick among it and the earlier candidates. Without `data`, just pick again.
+        """Take in a batch, predict it, and pick among it and the earlier candidates.
 
-        `data` is a (rows, width) array, Arrow data or a list of dicts; keywords such as `id=` add columns.
-        Rows of an array without ids are numbered on from the last batch.
+        Args:
+            data: A (rows, width) array, a data frame, Arrow data or a list of dicts. Without it, just pick again.
+            now: The time in seconds, on any clock, from which requests expire. By default it stands still.
+            columns: Other fields of the samples, such as `id=` or `source=`: one value, or one for each row.
+                Rows of an array without ids are numbered on from the last batch.
         """
         self._now = self._now if now is None else now
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
@@ -133,26 +152,37 @@ class Sieve:
             self._train.fit_if_due(_STREAM, hurry=True)
             self._decide.decide([_STREAM])
 
-        entries = [*self._shards.take_entries(), *self._streams.take_entries()]
-        outputs = [entry.outputs for entry in entries if entry.outputs]
-        faults += [Fault(each["row"] or 0, each["reason"], each["detail"]) for own in outputs for each in own.letters]
-        predictions = [each for own in outputs for each in own.predictions]
-        return BatchResult(
-            predictions[0] if predictions else pa.RecordBatch.from_pylist([], PREDICTIONS),
-            sorted(faults, key=lambda fault: fault.row),
-            [request for own in outputs for request in own.requests],
-            [event for own in outputs for each in own.events for event in event_rows(each)],
-        )
+        return self._result(faults)
+
+    def _result(self, faults: list[Fault]) -> BatchResult:
+        """Return what the stages would have sent to the topics, with the `faults` that were found before them."""
+        predictions: list[pa.RecordBatch] = []
+        requests: list[LabelRequest] = []
+        events: list[Event] = []
+        for entry in [*self._shards.take_entries(), *self._streams.take_entries()]:
+            if outputs := entry.outputs:
+                predictions += outputs.predictions
+                requests += outputs.requests
+                events += chain.from_iterable(map(event_rows, outputs.events))
+                faults += [Fault(letter["row"] or 0, letter["reason"], letter["detail"]) for letter in outputs.letters]
+        table = predictions[0] if predictions else pa.RecordBatch.from_pylist([], PREDICTIONS)
+        return BatchResult(table, sorted(faults, key=lambda fault: fault.row), requests, events)
 
     def answer(self, labels: Mapping[Any, Any], *, annotator: str = "", now: float | None = None) -> None:
-        """Learn from labels by sample id, and refit. None skips a sample, and a blank leaves it open.
+        """Learn from answers, and refit.
 
-        A multi-label task takes lists, and the empty one says that no class is there.
-        In place of a label, give a list of periods: dicts of `start`, `end` and `label` within the request's stretch.
+        Args:
+            labels: An answer for each sample id. None skips the sample, and a blank leaves its request open.
+                A multi-label task takes lists, and the empty one says that no class is there. In place of a label,
+                give a list of periods: dicts of `start`, `end` and `label` within the request's stretch.
+            annotator: Who gave them. It is needed with several `votes`.
+            now: The time in seconds, as in `ask`.
+
         Answers that cannot be taken raise an error, after the others have been learnt.
         """
         self._now = self._now if now is None else now
-        ids, moment, replies = {text_key(str(each)): str(each) for each in labels}, self._moment(), []
+        ids = {text_key(str(sample_id)): str(sample_id) for sample_id in labels}
+        moment, replies = self._moment(), []
         for sample_id, said in labels.items():
             periods = _periods(sample_id, said)
             label = None if said is None or periods else _text(said)
@@ -165,14 +195,15 @@ class Sieve:
             raise LabelsieveError(f"{len(refused)} answers were refused, first {ids[reply.key]!r}: {error}")
 
     def expire(self, now: float) -> None:
-        """Free the slots of requests that are past `expire_after`."""
+        """Close the requests that are past `expire_after` at the time `now`, in seconds, which makes room for others."""
         self._now = now
         self._run(lambda work: answers.expire(work, now))
 
     def predict(self, data: Any, *, live: bool = False, **columns: Any) -> pa.RecordBatch:
-        """Predictions for samples that are neither remembered nor asked about. Their labels are not looked at.
+        """Return a prediction for each sample, without remembering it, asking about it or looking at its label.
 
-        With `live`, each is predicted as the newest of its source, without the rows after it.
+        `data` and `columns` are as in `ask`. With `live`, each sample is predicted as the newest of its source, without
+        the rows after it.
         """
 
         def table(scorer: Scorer, scores: Scores, samples: Samples) -> pa.RecordBatch:
@@ -191,33 +222,35 @@ class Sieve:
     def _with_scores(
         self, data: Any, columns: dict[str, Any], read: Callable[[Scorer, Scores, Samples], _Result], *, live: bool
     ) -> _Result:
+        """Check and score samples that are not taken in, and return what `read` makes of their scores."""
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
         if faults:
             raise LabelsieveError(f"row {faults[0].row}: {faults[0].detail}")
 
         def score(scorer: Scorer) -> _Result:
-            model, own = scorer.model, samples
+            model, assigned = scorer.model, samples
             if DEFAULT_TASK not in scorer.stats.intake.tasks or any(key.task == DEFAULT_TASK for key in model.tasks):
-                own = model.assign_task(samples)
-            own, unfit = scorer.encoded(own)
-            for row, fault in sorted(unfit.items()):
-                raise LabelsieveError(f"row {row}: {fault.detail}")
-            model.check_widths(own)
-            return read(scorer, scorer.scores(Rows.of(own), live=live), own)
+                assigned = model.assign_task(samples)
+            encoded, fault_by_row = scorer.encoded(assigned)
+            if fault_by_row:
+                row = min(fault_by_row)
+                raise LabelsieveError(f"row {row}: {fault_by_row[row].detail}")
+            model.check_widths(encoded)
+            return read(scorer, scorer.scores(Rows.of(encoded), live=live), encoded)
 
         with self._threads.limit(limits=1):
             return self._score.look(self._shard, score)
 
     def rows(self, samples: Samples) -> Rows:
-        """Checked samples that have their tasks' columns, as the model takes them."""
+        """Return checked samples as the model takes them, with their named columns encoded."""
         return Rows.of(self._score.look(self._shard, lambda scorer: scorer.encoded(samples)[0]))
 
     def scores(self, rows: Rows, labelled: Samples | None = None) -> Scores:
-        """The model's view of some rows, which come first in a graph with their remembered neighbours."""
+        """Return the model's scores for some rows. They come first in a graph with their remembered neighbours."""
         return self._score.look(self._shard, lambda scorer: scorer.scores(rows, labelled))
 
     def export_labels(self, *, pseudo: bool = False) -> pa.Table:
-        """Every label that stands, as `labelsieve labels export` writes them."""
+        """Return every label that stands, as `labelsieve labels export` does. `pseudo` adds the pseudo-labels."""
         stream = self._ledger.stream(_STREAM)
         schema = label_export.schema_for([stream.stats], named=bool(self._ledger.columns(stream)))
         return pa.concat_tables(
@@ -225,21 +258,24 @@ class Sieve:
         )
 
     def import_labels(self, labels: Mapping[Any, Any]) -> int:
-        """Set or correct the labels of labelled or remembered samples, by id. Returns how many changed."""
+        """Set or correct the labels of labelled or remembered samples, by id. Return how many changed."""
         given = [imports.GivenLabel(f"id {name!r}", str(name), _text(label)) for name, label in labels.items()]
         if blank := [row for row in given if labels.get(row.sample_id, "") is None or not row.label.strip()]:
             raise LabelsieveError(f"{blank[0].place}: the label is blank; `retract` takes one away")
         return self._edit(partial(imports.propose, given=given))
 
     def retract(self, ids: Iterable[Any] | None = None, *, annotator: str | None = None) -> int:
-        """Take out of training the labels of some samples, of an annotator, or of that annotator on those samples."""
+        """Take labels out of training, and return how many.
+
+        Name the samples' `ids`, an `annotator`, or both for that annotator's labels of those samples.
+        """
         if ids is None and annotator is None:
             raise LabelsieveError("say what to retract with `ids` or `annotator`")
         keys = None if ids is None else list(map(text_key, _names(ids)))
         return self._edit(partial(retraction.propose, annotator=annotator, keys=keys))
 
     def erase(self, ids: Iterable[Any] = (), *, sources: Iterable[str] = ()) -> int:
-        """Forget these samples' labels, fields and features. Returns how many there were."""
+        """Forget the labels, fields and features of some samples or whole sources. Return how many samples went."""
         ids, sources = _names(ids), _names(sources)
         self._score.save_stream(_STREAM)
         erasure.refuse_unknown(_STREAM, *self._run(partial(erasure.unknown_names, ids=ids, sources=sources)))
@@ -247,31 +283,35 @@ class Sieve:
 
     @property
     def classes(self) -> dict[str, dict[str, int]]:
-        """By task, the classes on offer and their labels."""
+        """The number of labels of each class that is on offer, by task."""
 
         def counts(work: StreamWork, task: str) -> dict[str, int]:
-            own = work.classes(task)
+            task_classes = work.classes(task)
             return {
-                name: own.table.counts.get(each, 0)
-                for each, name in zip(own.offered, own.names(own.offered), strict=True)
+                name: task_classes.table.counts.get(class_id, 0)
+                for class_id, name in zip(task_classes.offered, task_classes.names(task_classes.offered), strict=True)
             }
 
         return self._run(lambda work: {task: counts(work, task) for task in work.stats.classes})
 
     def rename_class(self, old: str, new: str, *, task: str | None = None) -> None:
+        """Give a class another name. `task` is needed only if there are several."""
         self._edit(lambda work: classes.rename(work, task, _text(old), _text(new)))
 
     def merge_classes(self, *old: str, into: str, task: str | None = None) -> None:
+        """Move the labels of the `old` classes into one, which may be new."""
         self._edit(lambda work: classes.merge(work, task, list(map(_text, old)), _text(into)))
 
     def drop_class(self, name: str, *, task: str | None = None) -> None:
+        """Remove a class. Its samples lose their labels."""
         self._edit(lambda work: classes.drop(work, task, _text(name)))
 
     def _run(self, act: Callable[[StreamWork], _Result]) -> _Result:
+        """Do something in one transaction on the stream."""
         return self._streams.run(_STREAM, act)
 
     def _moment(self) -> float:
-        """The clock may stand still, and acts still need an order."""
+        """Return a time later than any before. The clock may stand still, and acts still need an order."""
         self._last_moment = max(self._now, math.nextafter(self._last_moment, math.inf))
         return self._last_moment
 
@@ -279,6 +319,7 @@ class Sieve:
         return self._change(lambda work: make_edit(replace(work, now=self._moment()), propose))
 
     def _change(self, act: Callable[[StreamWork], _Result]) -> _Result:
+        """Change labels in one transaction, and then fit if that is due."""
         self._score.save_stream(_STREAM)
         result = self._run(act)
         with self._threads.limit(limits=1):
@@ -288,7 +329,7 @@ class Sieve:
 
 
 def _names(given: Any) -> list[str]:
-    """One name stands for itself, and not for its letters."""
+    """Return ids or sources as texts. One name stands for itself, and not for its letters."""
     return list(map(str, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
 
 
@@ -309,6 +350,7 @@ def _periods(sample_id: Any, said: Any) -> tuple[NamedPeriod, ...]:
 
 
 def _text(label: Any) -> str:
+    """Return a label or a set of labels as text, which is empty for None or NaN."""
     label = label.tolist() if isinstance(label, np.generic | np.ndarray) else label
     if isinstance(label, list | tuple | Set):
         return set_text(map(_text, label))

@@ -27,7 +27,10 @@ _log = logging.getLogger(__name__)
 
 
 def build(pipeline: Any, worker: WorkerHandle, reading: Reading) -> None:
-    """The same chain serves every runner. In process it is live only while it has no Flatten or shuffle."""
+    """Add the job's transforms to a pipeline.
+
+    The same chain serves every runner. In process it is live only while it has no Flatten or shuffle.
+    """
     batches = pipeline | Read(worker, reading) | Decode(worker) | WindowByBatch(worker)
     _ = batches | Extract(worker) | Score(worker) | Decide(worker) | Train(worker) | Write(worker)
 
@@ -41,8 +44,11 @@ def check_settings(settings: Settings) -> None:
 
 def divide_streams(ledger: Ledger, parallelism: int) -> None:
     """Give each stream as many shards as its settings say, or else as there are workers."""
-    for stream, own in ledger.layout().items():
-        if stream != NO_STREAM and len(own) != (wanted := ledger.settings_of(stream).shards or parallelism):
+    for stream, shards in ledger.layout().items():
+        if stream == NO_STREAM:
+            continue
+        wanted = ledger.settings_of(stream).shards or parallelism
+        if len(shards) != wanted:
             ledger.reshard(stream, wanted)
 
 
@@ -70,7 +76,11 @@ class InProcessJob:
         self.close()
 
     def run(self, until: Until = None) -> None:
-        """`caught_up` ends once all that is due has been done, and `idle` also closes batches and fits every label."""
+        """Run until STOPPING is set, or until the input is used up.
+
+        `until="caught_up"` ends once all that is due has been done. `"idle"` also closes open batches and fits every
+        label.
+        """
         # Named by class: "DirectRunner" would first try to download another runner.
         runner, options = FnApiRunner(), PipelineOptions([], no_save_main_session=True)
         if until not in self._graphs:

@@ -22,7 +22,10 @@ _LINES = "#e2e8f0"
 
 
 def new_chart(across: str, up: str) -> tuple[Figure, Axes]:
-    """About as many points wide as a phone has pixels for it, so that its text keeps its size there."""
+    """Return an empty chart with these axis titles.
+
+    It is about as many points wide as a phone has pixels for it, so that its text keeps its size there.
+    """
     figure = Figure((4.6, 2.9))
     axes = figure.add_axes((0.18, 0.17, 0.77, 0.79))
     axes.set_xlabel(across, color=MUTED, fontsize=11)
@@ -36,6 +39,7 @@ def new_chart(across: str, up: str) -> tuple[Figure, Axes]:
 
 
 def accuracy_chart(versions: Sequence[VersionNote]) -> Figure:
+    """Draw each version's audit accuracy and its interval against the labels bought."""
     figure, axes = new_chart("Labels bought", "Accuracy")
     points = [(note["labels_bought"], note["audit_accuracy"] or 0, note["audit_answers"]) for note in versions]
     bought, accuracy, answers = np.array(points).T
@@ -51,6 +55,7 @@ def accuracy_chart(versions: Sequence[VersionNote]) -> Figure:
 
 
 def spend_chart(purchases: Sequence[Purchase], budget: int | None) -> Figure:
+    """Draw the labels bought over time, and the budget if there is one."""
     figure, axes = new_chart("Time (UTC)", "Labels bought")
     margin = max((purchases[-1].at - purchases[0].at) / 50, 1)
     seconds = [purchases[0].at - margin, *(each.at for each in purchases), purchases[-1].at + margin]
@@ -81,6 +86,7 @@ def spend_chart(purchases: Sequence[Purchase], budget: int | None) -> Figure:
 
 
 def data_uri(figure: Figure) -> str:
+    """Return a chart as an SVG that can stand inside a page."""
     svg = io.BytesIO()
     with rc_context({"svg.hashsalt": "labelsieve"}):
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})

@@ -41,12 +41,17 @@ def write_report(
     held_out: HeldOut | None = None,
     track: Callable[[list[StreamOverview]], Iterable[StreamOverview]] = iter,
 ) -> None:
-    """Every stream is listed, and a few, or `only` one, have a section. `track` can show progress through those."""
+    """Write the page to `path`.
+
+    Every stream is listed, and the costliest few, or `only` one, have a section. `track` can show progress through
+    those.
+    """
     job = read_overview(ledger, time.time())
     costliest = {
-        each.name for each in sorted(job.streams, key=lambda each: -each.stats.purchases.spent)[:_STREAMS_SHOWN]
+        overview.name
+        for overview in sorted(job.streams, key=lambda overview: -overview.stats.purchases.spent)[:_STREAMS_SHOWN]
     }
-    shown = [each for each in job.streams if (each.name == only if only else each.name in costliest)]
+    shown = [overview for overview in job.streams if (overview.name == only if only else overview.name in costliest)]
     sections = [_section(ledger, stream) for stream in track(shown)]
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -66,7 +71,7 @@ def write_report(
         job=job,
         written_at=rfc3339(job.now),
         sections=sections,
-        places={each.name: place for place, each in enumerate(shown, 1)},
+        places={overview.name: place for place, overview in enumerate(shown, 1)},
         days=read_days(ledger, _DAYS_SHOWN),
         latest_details={
             (kept.letter["stream"] or "", kept.letter["reason"]): kept.letter["detail"]
@@ -82,8 +87,9 @@ def write_report(
 
 
 def _section(ledger: Ledger, stream: StreamOverview) -> dict[str, Any]:
+    """Return what the template needs for one stream's section."""
     totals = read_totals(ledger, stream.name, stream.stats.training.model_version, first_with_all_classes(stream.stats))
-    annotators = [each for each in stream.stats.requests.annotators.items() if each[1].requests]
+    annotators = [(name, record) for name, record in stream.stats.requests.annotators.items() if record.requests]
     sources = read_sources(ledger, stream.name, stream.stats, stream.settings)
     audited = [note for note in totals.versions if note["audit_answers"] >= status_text.FEWEST_AUDITS]
     return {

@@ -23,30 +23,36 @@ class TaskClasses:
 
 
 def classes_by_task(outcomes: Sequence[Outcome], stream: StreamOverview) -> dict[str, TaskClasses]:
-    kinds = {
-        task: task_kind(classes_of(task, stream.stats, stream.settings)) for task in {each.task for each in outcomes}
-    }
-    named = [(each, (text := kinds[each.task].current_text)(each.label), text(each.predicted)) for each in outcomes]
+    """Return each task's counts of labels and mistakes, under the classes' present names."""
     tasks: dict[str, TaskClasses] = {}
-    for outcome, label, guess in sorted(named, key=lambda each: (each[0].task, each[1] or "", each[2] or "")):
+    for outcome, label, guess in _with_names(outcomes, stream):
         if label is None:
             continue
-        task = tasks.setdefault(outcome.task, TaskClasses())
-        given, predicted = members(label), members(guess)
-        task.labels.update(dict.fromkeys(given or [NONE_OF_THESE], outcome.requests))
-        if guess is not None and given != predicted:
+        counts = tasks.setdefault(outcome.task, TaskClasses())
+        labelled, predicted = members(label), members(guess)
+        counts.labels.update(dict.fromkeys(labelled or [NONE_OF_THESE], outcome.requests))
+        if guess is not None and labelled != predicted:
             # Of two sets, only what they do not share is the mistake.
-            missed, added = (
-                "; ".join(name for name in one if name not in other) or "–"
-                for one, other in ((given, predicted), (predicted, given))
-            )
-            task.mistakes[missed, added] += outcome.requests
-            task.audit_mistakes[missed, added] += outcome.audits
+            mistake = _only_in(labelled, predicted), _only_in(predicted, labelled)
+            counts.mistakes[mistake] += outcome.requests
+            counts.audit_mistakes[mistake] += outcome.audits
     return tasks
 
 
+def _with_names(outcomes: Sequence[Outcome], stream: StreamOverview) -> list[tuple[Outcome, str | None, str | None]]:
+    """Return each outcome with the present names of its label and its guess, in order of task and names."""
+    tasks = {outcome.task for outcome in outcomes}
+    name_of = {task: task_kind(classes_of(task, stream.stats, stream.settings)).current_text for task in tasks}
+    named = [(each, name_of[each.task](each.label), name_of[each.task](each.predicted)) for each in outcomes]
+    return sorted(named, key=lambda row: (row[0].task, row[1] or "", row[2] or ""))
+
+
+def _only_in(classes: Sequence[str], others: Sequence[str]) -> str:
+    return "; ".join(name for name in classes if name not in others) or "–"
+
+
 def latency_bands(histogram: Histogram) -> list[tuple[str, int]]:
-    """The bands from the quickest that has an answer to the slowest."""
+    """Return the answers in each band of waiting time, from the quickest band that has any to the slowest."""
     names = [*(f"within {duration(bound)}" for bound in histogram.bounds), "later"]
     used = [place for place, count in enumerate(histogram.counts) if count]
     return [(names[place], histogram.counts[place]) for place in range(used[0], used[-1] + 1)] if used else []

@@ -1,5 +1,6 @@
 """The latest events of a few sources, laid out along each one's time."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ _NEWEST_MESSAGES = 300
 
 
 class Bar(NamedTuple):
-    """`left` and `width` are in percent."""
+    """One event. `left` and `width` are in percent of the time line, and `about` is shown on hovering."""
 
     left: float
     width: float
@@ -45,16 +46,18 @@ class Timeline(NamedTuple):
 
 
 def timelines(ledger: Ledger, stream: str, sources: Sequence[Source]) -> list[Timeline]:
-    """Return those of the first few sources that have events."""
-    if not (names := [each.name for each in sources[:_SOURCES]]):
+    """Return a time line for each of the first few sources that has events."""
+    if not (names := [source.name for source in sources[:_SOURCES]]):
         return []
     events = _latest_events(ledger, stream, names)
     by_source = {name: events.filter(pc.equal(events["source"], name))[-_EVENTS_A_SOURCE:] for name in names}
-    return [_timeline(name, own.to_pylist()) for name, own in by_source.items() if len(own)]
+    return [
+        _timeline(name, source_events.to_pylist()) for name, source_events in by_source.items() if len(source_events)
+    ]
 
 
 def _latest_events(ledger: Ledger, stream: str, sources: list[str]) -> pa.Table:
-    """Where the topics cannot be read, the samples in the ledger will do."""
+    """Return the sources' latest events. Where the topics cannot be read, the samples in the ledger will do."""
     streams = SqlStreams(ledger)
     with suppress(LabelsieveError), open_topics(ledger.settings, ledger, create=False) as topics:
         return streams.read(stream, lambda work: read_record(work, topics, sources, _NEWEST_MESSAGES)).events
@@ -62,12 +65,22 @@ def _latest_events(ledger: Ledger, stream: str, sources: list[str]) -> pa.Table:
 
 
 def _timeline(source: str, events: list[dict[str, Any]]) -> Timeline:
-    start, end = events[0]["start"], max(each["start"] if each["end"] is None else each["end"] for each in events)
-    scale, kinds = 100 / ((end - start) or 1), [(each["label"] is None, event_name(each)) for each in events]
-    bars: dict[tuple[bool, str], list[Bar]] = {kind: [] for kind in sorted(set(kinds))}
-    for kind, each in zip(kinds, events, strict=True):
-        last, until = (end, "and going on") if each["end"] is None else (each["end"], f"to {moment(each['end'])}")
-        place = scale * (each["start"] - start), scale * (last - each["start"])
-        bars[kind].append(Bar(*place, f"{moment(each['start'])} {until}"))
-    lanes = [Lane(name, is_trouble, own) for (is_trouble, name), own in bars.items()]
+    """Lay events out in lanes: the classes first, and then what is unknown or a problem."""
+    start = events[0]["start"]
+    end = max(event["start"] if event["end"] is None else event["end"] for event in events)
+    bars: defaultdict[tuple[bool, str], list[Bar]] = defaultdict(list)
+    for event in events:
+        is_trouble = event["label"] is None
+        bars[is_trouble, event_name(event)].append(_bar(event, start, end))
+    lanes = [Lane(name, is_trouble, bars[is_trouble, name]) for is_trouble, name in sorted(bars)]
     return Timeline(source, moment(start), moment(end), lanes)
+
+
+def _bar(event: dict[str, Any], line_start: float, line_end: float) -> Bar:
+    if event["end"] is None:
+        end, until = line_end, "and going on"
+    else:
+        end, until = event["end"], f"to {moment(event['end'])}"
+    percent_a_second = 100 / ((line_end - line_start) or 1)
+    left, width = percent_a_second * (event["start"] - line_start), percent_a_second * (end - event["start"])
+    return Bar(left, width, f"{moment(event['start'])} {until}")

@@ -19,7 +19,7 @@ _RANDOM_LABELS = (10, 20, 30, 45, 60, 80, 100, 125, 150, 200, 250, 300, 400, 500
 
 
 def random_run(digits: Digits, seed: Sequence[int]) -> list[float]:
-    """Held-out accuracy as more and more of the streamed digits are labelled, in a random order."""
+    """Return the held-out accuracy as more and more of the streamed digits are labelled, in a random order."""
     order = np.random.default_rng(seed).permutation(digits.streamed)
     sieve = Sieve(classes=CLASSES)
     accuracies = []
@@ -32,7 +32,7 @@ def random_run(digits: Digits, seed: Sequence[int]) -> list[float]:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """`curve` is the job's accuracy by labels fitted. `random` is (runs, label counts)."""
+    """The job beside random picks. `curve` is its accuracy by labels fitted, and `random` is (runs, label counts)."""
 
     strategy: str
     curve: dict[int, float]

@@ -24,7 +24,7 @@ _ZOOM = 24
 
 @dataclass(frozen=True, eq=False)
 class Digits:
-    """`features` is (rows, 64). The job never sees the rows in `held_out`."""
+    """The digits, split into the rows that are streamed and those that the job never sees. `features` is (rows, 64)."""
 
     features: Floats
     labels: list[str]
@@ -48,13 +48,13 @@ class Digits:
         return [f"digit-{row}" for row in rows]
 
     def picture(self, row: int) -> str:
-        """A data URI of the digit, enlarged so that a person can read it."""
+        """Return a data URI of the digit, enlarged so that a person can read it."""
         pixels = np.pad(self.features[row].reshape(_SIDE, _SIDE), 1).repeat(_ZOOM, 0).repeat(_ZOOM, 1)
         png = io.BytesIO()
         imsave(png, pixels, vmin=0, vmax=_DARKEST, cmap="gray_r", format="png")
         return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
     def accuracy(self, model: Model) -> float:
-        """On the held-out digits."""
+        """Return a model's accuracy on the held-out digits."""
         predicted = SamplePredictor(model).predict(self.features[self.held_out])
         return float(np.mean([label == self.labels[row] for label, row in zip(predicted, self.held_out, strict=True)]))

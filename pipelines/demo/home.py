@@ -19,7 +19,7 @@ _LEDGER, _TOPICS = "ledger.db", "topics.db"
 
 
 def claim_home(home: Path, *, spoken_for: bool = False) -> Path:
-    """An empty home for the demo: `home` itself, or else its folder `demo`. An earlier demo there is removed."""
+    """Return an empty home for the demo: `home` itself, or else its folder `demo`. An earlier demo there is removed."""
     for folder in [home / "demo"] if spoken_for else [home, home / "demo"]:
         files = [folder / name for name in (_LEDGER, _TOPICS)]
         if _only_demo_streams(folder) and _only_demo_samples(folder) and not any(map(_in_use, files)):
@@ -44,7 +44,7 @@ def _only_demo_streams(folder: Path) -> bool:
 
 
 def _only_demo_samples(folder: Path) -> bool:
-    """Samples, readings or frames may be waiting for a job that has not run yet, under any topic prefix."""
+    """Return whether the topics hold no real input, which may wait for a job that has not run yet."""
     path = folder / _TOPICS
     if not path.exists():
         return True
@@ -58,5 +58,5 @@ def _only_demo_samples(folder: Path) -> bool:
 
 
 def _in_use(database: Path) -> bool:
-    """The last connection to close removes the write-ahead log, and ours have just closed."""
+    """Return whether another process has a database open. The last to close it removes its write-ahead log."""
     return Path(f"{database}-wal").exists()

@@ -11,6 +11,7 @@ from ...ledger.ledger import Ledger
 from ...messaging.publisher import Publisher
 from ...messaging.retry import STOPPING
 from ...messaging.topics import open_topics
+from ...schemas.arrays import Indices
 from ...schemas.errors import LabelsieveError
 from ...schemas.records import Answer, LabelRequest
 from ...schemas.settings import Settings
@@ -26,7 +27,7 @@ _LEFT_OPEN = 2
 
 
 class Moment(NamedTuple):
-    """`accuracy` is that of the newest version on the held-out digits; `fitted` counts the labels behind it."""
+    """How the demo stands. `accuracy` is the serving version's on the held-out digits, from `fitted` labels."""
 
     samples: int = 0
     bought: int = 0
@@ -37,7 +38,7 @@ class Moment(NamedTuple):
 
 
 def demo_settings(given: Settings) -> Settings:
-    """The demo takes only these from the user's settings, so that it never uses a real job's ledger or topics."""
+    """Return the demo's settings. It takes few of the user's, so that it never uses a real job's ledger or topics."""
     picking = Settings(strategy=given.strategy, seed=given.seed, classes=CLASSES, refit_after=0)
     check_settings(picking)
     prefix = given.topic_prefix + ("demo." if given.bootstrap_servers else "")
@@ -50,7 +51,7 @@ def demo_settings(given: Settings) -> Settings:
 
 
 def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) -> Generator[Moment, None, None]:
-    """Yields each change, until all is streamed and answered or STOPPING is set. It leaves STOPPING set."""
+    """Yield each change, until all is streamed and answered or STOPPING is set. It leaves STOPPING set."""
 
     def answer(request: LabelRequest) -> Answer:
         return Answer(request_id=request["request_id"], label=digits.truth[request["sample_id"]], annotator="simulated")
@@ -72,28 +73,30 @@ def stream_digits(settings: Settings, digits: Digits, *, simulate_vendor: bool) 
                 raise LabelsieveError(f"the fit failed: {stats.training.fit_error}")
             if (latest := _moment(ledger, stats, digits, moment)) != moment:
                 yield (moment := latest)
-            # Further rounds on old samples take a second each, so only the last batch waits for them.
-            due = sent == len(batches) and pick_is_due(stats, {}, fitting=False)
-            more_to_ask = due and not stats.picking.held_by
-            left_open = 0 if vendor or sent == len(batches) else _LEFT_OPEN
-            if (
-                stats.intake.batches >= sent
-                and stats.requests.pending <= left_open
-                and not stats.backlog.unfitted
-                and not more_to_ask
-            ):
-                if sent == len(batches):
+            is_all_sent = sent == len(batches)
+            left_open = 0 if vendor or is_all_sent else _LEFT_OPEN
+            if _has_learnt(stats, sent, left_open):
+                if not is_all_sent:
+                    _publish(publisher, digits, batches[sent], sent + 1)
+                    sent += 1
+                # Further rounds on old samples take a second each, so only the last batch waits for them.
+                elif stats.picking.held_by or not pick_is_due(stats, {}, fitting=False):
                     break
-                rows, sent = batches[sent], sent + 1
-                pictures = [digits.picture(row) for row in rows]
-                publisher.publish(
-                    digits.features[rows], batch=f"{BATCH_PREFIX}{sent}", id=digits.ids(rows), uri=pictures
-                )
             if vendor:
                 vendor.work(_NAP_SECONDS)
             else:
                 STOPPING.wait(10 * _NAP_SECONDS)
     job.result()
+
+
+def _has_learnt(stats: StreamStats, batches_sent: int, left_open: int) -> bool:
+    """Return whether the job has taken in every batch, and has fitted on the answers to all but a few requests."""
+    return stats.intake.batches >= batches_sent and stats.requests.pending <= left_open and not stats.backlog.unfitted
+
+
+def _publish(publisher: Publisher, digits: Digits, rows: Indices, number: int) -> None:
+    pictures = [digits.picture(row) for row in rows]
+    publisher.publish(digits.features[rows], batch=f"{BATCH_PREFIX}{number}", id=digits.ids(rows), uri=pictures)
 
 
 def _moment(ledger: Ledger, stats: StreamStats, digits: Digits, last: Moment) -> Moment:

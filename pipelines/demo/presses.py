@@ -16,7 +16,7 @@ SOURCES = tuple(f"press-{number}" for number in range(1, 7))
 HERTZ = 25
 SHIFT_SECONDS = 1_200
 SHIFTS = 3
-FAULTY, DEAF = "press-4", "press-6"
+RATTLING_PRESS, PRESS_WITH_BAD_SENSOR = "press-4", "press-6"
 """From the second shift on, the first rattles now and then. In the last, the other's vibration sensor fails."""
 _RATTLES_A_SHIFT = 5
 
@@ -38,8 +38,8 @@ class Fleet:
             states[source] = np.repeat(np.arange(len(lengths)) % 2, lengths)[:seconds]
         apart = SHIFT_SECONDS // _RATTLES_A_SHIFT
         for first in range(SHIFT_SECONDS + apart // 2, seconds, apart):
-            states[FAULTY][first - 10 : first + 40] = RUNNING
-            states[FAULTY][first : first + 2 * rng.integers(2, 12)] = RATTLING
+            states[RATTLING_PRESS][first - 10 : first + 40] = RUNNING
+            states[RATTLING_PRESS][first : first + 2 * rng.integers(2, 12)] = RATTLING
         return cls(start, states, seed)
 
     def readings(self, shift: int) -> Iterator[tuple[str, Doubles, Doubles]]:
@@ -51,7 +51,7 @@ class Fleet:
             rattle = (states == RATTLING) * np.sin(2 * np.pi * 9 * seconds)
             values = np.column_stack([4 * (states != IDLE) + stroke, stroke + 1.5 * rattle])
             values += rng.normal(scale=0.25, size=values.shape)
-            if source == DEAF and shift == SHIFTS - 1:
+            if source == PRESS_WITH_BAD_SENSOR and shift == SHIFTS - 1:
                 values[-HERTZ * 60 :, CHANNELS.index("vibration")] = np.nan
             yield source, self.start + seconds, values
 
@@ -66,5 +66,5 @@ class Fleet:
         return periods
 
     def rattles(self) -> list[AnswerPeriod]:
-        whole = self.periods(FAULTY, self.start, self.start + SHIFTS * SHIFT_SECONDS)
+        whole = self.periods(RATTLING_PRESS, self.start, self.start + SHIFTS * SHIFT_SECONDS)
         return [period for period in whole if period.label == STATES[RATTLING]]

@@ -30,19 +30,23 @@ class NotInstalled(LabelsieveError):
 
 
 def program(name: str, package: str) -> str:
+    """Return the path of a program, or say which package has it."""
     if path := shutil.which(name):
         return path
     raise NotInstalled(f"`{name}` is not on the PATH; install {package}")
 
 
 def jar_folder(artifact: str) -> Path:
-    """Where `class_path` keeps the jars of a `group:name:version`."""
+    """Return where `class_path` keeps the jars of a `group:name:version`."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "labelsieve"
     return cache / f"{artifact.split(':')[1]}-{xxh3_64_hexdigest(f'{artifact} {_LOGGING}'.encode())}"
 
 
 def class_path(artifact: str) -> str:
-    """An artifact with its dependencies and a logger. Maven fetches them once, through the user's own mirrors."""
+    """Return the class path of an artifact with its dependencies and a logger.
+
+    Maven fetches them once, through the user's own mirrors.
+    """
     folder = jar_folder(artifact)
     if not folder.exists():
         maven = program("mvn", "Maven")

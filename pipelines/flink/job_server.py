@@ -29,7 +29,10 @@ _RECOVERY = {
 
 @contextmanager
 def job_server(folder: Path, rest_port: int | None, jars: str) -> Iterator[tuple[str, set[str]]]:
-    """Yields its address, and the pipeline options that it takes. `rest_port` is for a Flink of its own."""
+    """Run the job server, and yield its address and the pipeline options that it takes.
+
+    With a `rest_port`, it runs the job on a Flink of its own.
+    """
     write_config(folder, _RECOVERY | (on_loopback(folder, rest_port) if rest_port else {}))
     port, log = free_port(), folder / "job-server.log"
     command = [

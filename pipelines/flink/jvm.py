@@ -24,7 +24,10 @@ def runner_for(flink_version: str = FLINK_VERSIONS[0]) -> str:
 
 
 def java_command(main_class: str, jars: str, *, runs_tasks: bool) -> list[str]:
-    """Runs a class of Beam or Flink, with Beam's servers on loopback, for as long as its standard input is open."""
+    """Return the command that runs a class of Beam or Flink for as long as its standard input is open.
+
+    Beam's servers in it listen on loopback.
+    """
     program("javac", "a Java 17 JDK")
     launcher = str(Path(__file__).with_name("OnLoopback.java"))
     options = _OPENS if runs_tasks else [*_OPENS, *QUICK_START]
@@ -32,7 +35,7 @@ def java_command(main_class: str, jars: str, *, runs_tasks: bool) -> list[str]:
 
 
 def on_loopback(folder: Path, rest_port: int) -> dict[str, object]:
-    """Flink's configuration for a cluster on this machine alone."""
+    """Return Flink's configuration for a cluster on this machine alone."""
     hosts = ("rest.address", "rest.bind-address", "jobmanager.rpc.address", "jobmanager.bind-host")
     return dict.fromkeys((*hosts, "taskmanager.host", "taskmanager.bind-host"), "127.0.0.1") | {
         "rest.port": rest_port,

@@ -1,4 +1,7 @@
-"""Puts one reader and one slot on each of Flink's subtasks."""
+"""Puts one reader and one slot, which is one of the job's parallel workers, on each of Flink's subtasks.
+
+Flink places a key by its hash. Left to chance, two slots would often share a subtask while another is idle.
+"""
 
 from itertools import count
 
@@ -9,19 +12,20 @@ KEY_GROUPS = 128
 
 
 def slot_names(parallelism: int, key_groups: int) -> tuple[str, ...]:
-    """A name for each slot that hashes to the subtask of the same number. Left to chance, readers would share."""
-    return tuple(
-        next(
-            name
-            for salt in count()
-            if subtask_of(name := f"{slot}/{parallelism}/{salt}", parallelism, key_groups) == slot
-        )
-        for slot in range(parallelism)
-    )
+    """Return a name for each slot that hashes to the subtask of the same number."""
+
+    def name_of(slot: int) -> str:
+        names = (f"{slot}/{parallelism}/{salt}" for salt in count())
+        return next(name for name in names if subtask_of(name, parallelism, key_groups) == slot)
+
+    return tuple(map(name_of, range(parallelism)))
 
 
 def subtask_of(key: str, parallelism: int, key_groups: int) -> int:
-    """Beam's `FlinkKey.hashCode`, then Flink's `KeyGroupRangeAssignment`, for a key shorter than 128 bytes."""
+    """Return the subtask on which Flink puts a key of under 128 bytes.
+
+    This is Beam's `FlinkKey.hashCode`, and then Flink's `KeyGroupRangeAssignment`.
+    """
     encoded = key.encode()
     hash_code = mmh3.hash_bytes(bytes([len(encoded)]) + encoded)[:4]
     group: int = abs(mmh3.hash(hash_code)) % key_groups

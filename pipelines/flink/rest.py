@@ -15,19 +15,22 @@ _ANY_ERROR = re.compile(r"^(?:Caused by: )?[\w.$]+(?:Error|Exception)\b.*$", re.
 
 
 class Failure(NamedTuple):
-    """A `lasting` failure is one of our own errors, which no restart can mend."""
+    """Why a job failed. A `lasting` failure is one of our own errors, which no restart can mend."""
 
     cause: str
     lasting: bool
 
     @classmethod
     def of(cls, stack_trace: str) -> "Failure":
+        """Find the cause in a stack trace of Java or Python."""
         if ours := _OUR_ERROR.findall(stack_trace):
             return cls(ours[-1], lasting=True)
         return cls((_ANY_ERROR.findall(stack_trace) or [stack_trace])[-1].removeprefix("Caused by: ")[:500], False)
 
 
 class Cluster:
+    """A client of one cluster's REST API."""
+
     def __init__(self, address: str) -> None:
         self.url = address if "://" in address else f"http://{address}"
         self._client = httpx.Client(timeout=20, trust_env=False)
@@ -36,6 +39,7 @@ class Cluster:
         self._client.close()
 
     def ask(self, path: str, method: str = "GET", **options: Any) -> Any:
+        """Return the JSON at a path. A cluster that cannot be reached is an `Outage`."""
         try:
             response = self._client.request(method, self.url + path, **options)
             if response.status_code == httpx.codes.NOT_FOUND:
@@ -58,7 +62,7 @@ class Cluster:
         return str(self.ask(f"/jobs/{job}/status")["status"])
 
     def failures(self, job: str) -> dict[int, Failure]:
-        """The latest ones, by their time."""
+        """Return the job's latest failures, by their time."""
         entries = self.ask(f"/jobs/{job}/exceptions")["exceptionHistory"]["entries"]
         return {entry["timestamp"]: Failure.of(entry["stacktrace"]) for entry in reversed(entries)}
 

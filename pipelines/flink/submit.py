@@ -5,8 +5,9 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import apache_beam as beam
 import grpc
@@ -49,6 +50,7 @@ _NOT_FOR_US = ("job_endpoint", "flink_conf_dir", "flink_submit_uber_jar", "outpu
 
 
 def check_shared(settings: Settings) -> None:
+    """Refuse local topics or a local ledger, which Flink's workers could not share."""
     if not settings.bootstrap_servers:
         raise LabelsieveError(
             "a job on Flink needs Kafka, as its workers cannot share local topics; give --bootstrap-servers"
@@ -56,73 +58,135 @@ def check_shared(settings: Settings) -> None:
     require_shared_ledger(settings)
 
 
+@dataclass(frozen=True)
+class _Options:
+    """What the user's Beam flags ask for. `master` is None if Flink is to run on this machine."""
+
+    flags: Sequence[str]
+    names_known_to_python: Collection[str]
+    master: str | None
+    local_version: str
+    job_server_jar: str | None
+    job_name: str
+    parallelism: int
+    key_groups: int
+
+    @classmethod
+    def of(cls, flags: Sequence[str], settings: Settings) -> Self:
+        values = PipelineOptions(list(flags)).get_all_options()
+        if refused := [name for name in _NOT_FOR_US if _has_flag(flags, name)]:
+            raise LabelsieveError(f"--{refused[0]} is not supported; name a cluster with --flink_master HOST:PORT")
+        parallelism = max(values["parallelism"], 1)
+        key_groups = values["max_parallelism"] if values["max_parallelism"] > 0 else KEY_GROUPS
+        return cls(
+            flags=flags,
+            names_known_to_python=values.keys(),
+            master=None if values["flink_master"] in _NO_MASTER else values["flink_master"],
+            # Beam's default is its newest version, and would change with each release.
+            local_version=str(values["flink_version"]) if _has_flag(flags, "flink_version") else FLINK_VERSIONS[0],
+            job_server_jar=values["flink_job_server_jar"],
+            job_name=values["job_name"] or _job_name(settings),
+            parallelism=parallelism,
+            key_groups=max(key_groups, parallelism),
+        )
+
+    @property
+    def is_local(self) -> bool:
+        return self.master is None
+
+
 def run_on_flink(
     settings: Settings, beam_flags: Sequence[str], tell: Callable[[str], None], *, until_idle: bool = False
 ) -> None:
-    """Without `--flink_master`, Flink and the workers run on this machine. Returns with the job cancelled."""
-    given = PipelineOptions(list(beam_flags)).get_all_options()
-    if refused := [name for name in _NOT_FOR_US if any(flag.startswith(f"--{name}") for flag in beam_flags)]:
-        raise LabelsieveError(f"--{refused[0]} is not supported; name a cluster with --flink_master HOST:PORT")
-    local, jar = given["flink_master"] in _NO_MASTER, given["flink_job_server_jar"]
-    name, parallelism = given["job_name"] or _job_name(settings), max(given["parallelism"], 1)
-    key_groups = max(given["max_parallelism"] if given["max_parallelism"] > 0 else KEY_GROUPS, parallelism)
+    """Run the job on Flink until STOPPING is set, or `until_idle`, and then cancel it.
+
+    Without `--flink_master`, Flink and the workers run on this machine. `tell` gets lines for the user.
+    """
+    options = _Options.of(beam_flags, settings)
     with ExitStack() as stack:
         ledger = stack.enter_context(Ledger(settings, create=True))
         with open_topics(settings, ledger) as topics:
             inputs = topics.partitions(Topic.SAMPLES, Topic.LABELS)
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="labelsieve-flink-")))
-        rest_port = free_port()
-        cluster = stack.enter_context(closing(Cluster(f"127.0.0.1:{rest_port}" if local else given["flink_master"])))
-        if not local and parallelism > (slots := cluster.slots()):
-            tell(f"Flink has {slots} slots, so the job will wait until it has {parallelism}.")
-        jars = jar or _runner_jars(_own_version(beam_flags, given) if local else cluster.version(), tell)
-        endpoint, known = stack.enter_context(job_server(folder, rest_port if local else None, jars))
-        _check_flags(beam_flags, {*given, *known})
-        defaults = _DEFAULTS | {
-            "sdk_worker_parallelism": _STAGES * parallelism,
-            "environment_config": stack.enter_context(worker_pool(settings, 0)) if local else f"127.0.0.1:{PORT}",
-        }
-        fixed = {
-            "job_name": name,
-            "job_endpoint": endpoint,
-            "flink_master": "[local]" if local else cluster.url.partition("://")[2].rstrip("/"),
-            "parallelism": parallelism,
-            "max_parallelism": key_groups,
-        }
-        flags = [*_as_flags(defaults), *beam_flags, *_as_flags(fixed), "--streaming", "--no_save_main_session"]
-        pipeline = beam.Pipeline(PortableRunner(), PipelineOptions(flags))
-        worker = WorkerHandle.without_secrets(settings, slot_names(parallelism, key_groups))
-        build(pipeline, worker, Reading(_POLL_SECONDS))
+        cluster, endpoint = _start_job_server(stack, options, tell)
+        workers = stack.enter_context(worker_pool(settings, 0)) if options.is_local else f"127.0.0.1:{PORT}"
+        pipeline = _pipeline(settings, options, cluster, endpoint, workers)
         if STOPPING.is_set():
             return
 
-        for earlier in [] if local else cluster.live_jobs(name):
-            tell(f"Cancelling Flink job {earlier}, an earlier run of this job.")
-            _cancel(cluster, earlier)
-        divide_streams(ledger, parallelism)
+        if not options.is_local:
+            for earlier in cluster.live_jobs(options.job_name):
+                tell(f"Cancelling Flink job {earlier}, an earlier run of this job.")
+                _cancel(cluster, earlier)
+        divide_streams(ledger, options.parallelism)
         started, result = time.time(), pipeline.run()
-        job = _find_job(cluster, name, result)
+        job = _find_job(cluster, options.job_name, result)
         stack.callback(_note_stop, ledger, inputs)
         # A cluster of our own ends with the job server.
-        if not local:
+        if not options.is_local:
             stack.callback(_cancel, cluster, job)
-        tell(f"Flink at {cluster.url} runs job {job} with parallelism {parallelism}.")
-        told: set[int] = set()
-        while not STOPPING.wait(1):
-            try:
-                if _has_ended(cluster, job, told, tell) or (until_idle and _caught_up(ledger, started)):
-                    return
-            except Outage as outage:
-                if local and not _is_running(result):
-                    raise LabelsieveError("Flink gave up on the job, or its process ended") from None
-                tell(f"Waiting: {outage}")
-                STOPPING.wait(5)
+        tell(f"Flink at {cluster.url} runs job {job} with parallelism {options.parallelism}.")
+        _watch(
+            cluster,
+            job,
+            tell,
+            is_done=lambda: until_idle and _caught_up(ledger, started),
+            is_lost=lambda: options.is_local and not _is_running(result),
+        )
 
 
-def _own_version(beam_flags: Sequence[str], given: dict[str, Any]) -> str:
-    """Beam's default for the flag is its newest, and would change with each release."""
-    is_named = any(flag.startswith("--flink_version") for flag in beam_flags)
-    return str(given["flink_version"]) if is_named else FLINK_VERSIONS[0]
+def _start_job_server(stack: ExitStack, options: _Options, tell: Callable[[str], None]) -> tuple[Cluster, str]:
+    """Start Beam's job server for the cluster's version of Flink, and return the cluster and the server's address."""
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="labelsieve-flink-")))
+    local_port = free_port() if options.is_local else None
+    address = f"127.0.0.1:{local_port}" if options.master is None else options.master
+    cluster = stack.enter_context(closing(Cluster(address)))
+    if not options.is_local:
+        slots = cluster.slots()
+        if options.parallelism > slots:
+            tell(f"Flink has {slots} slots, so the job will wait until it has {options.parallelism}.")
+    jars = options.job_server_jar or _runner_jars(
+        options.local_version if options.is_local else cluster.version(), tell
+    )
+    endpoint, names_known_to_java = stack.enter_context(job_server(folder, local_port, jars))
+    _check_flags(options.flags, {*options.names_known_to_python, *names_known_to_java})
+    return cluster, endpoint
+
+
+def _pipeline(settings: Settings, options: _Options, cluster: Cluster, endpoint: str, workers: str) -> Any:
+    """Build the job's pipeline. The user's flags overrule our defaults, but not what the job relies on."""
+    defaults = _DEFAULTS | {"sdk_worker_parallelism": _STAGES * options.parallelism, "environment_config": workers}
+    fixed = {
+        "job_name": options.job_name,
+        "job_endpoint": endpoint,
+        "flink_master": "[local]" if options.is_local else cluster.url.partition("://")[2].rstrip("/"),
+        "parallelism": options.parallelism,
+        "max_parallelism": options.key_groups,
+    }
+    flags = [*_as_flags(defaults), *options.flags, *_as_flags(fixed), "--streaming", "--no_save_main_session"]
+    pipeline = beam.Pipeline(PortableRunner(), PipelineOptions(flags))
+    worker = WorkerHandle.without_secrets(settings, slot_names(options.parallelism, options.key_groups))
+    build(pipeline, worker, Reading(_POLL_SECONDS))
+    return pipeline
+
+
+def _watch(
+    cluster: Cluster, job: str, tell: Callable[[str], None], is_done: Callable[[], bool], is_lost: Callable[[], bool]
+) -> None:
+    """Report the job's failures until it ends or `is_done`. Wait through an outage, unless the job `is_lost`."""
+    told: set[int] = set()
+    while not STOPPING.wait(1):
+        try:
+            if _has_ended(cluster, job, told, tell) or is_done():
+                return
+        except Outage as outage:
+            if is_lost():
+                raise LabelsieveError("Flink gave up on the job, or its process ended") from None
+            tell(f"Waiting: {outage}")
+            STOPPING.wait(5)
+
+
+def _has_flag(flags: Sequence[str], name: str) -> bool:
+    return any(flag.startswith(f"--{name}") for flag in flags)
 
 
 def _runner_jars(flink_version: str, tell: Callable[[str], None]) -> str:
@@ -132,7 +196,7 @@ def _runner_jars(flink_version: str, tell: Callable[[str], None]) -> str:
 
 
 def _job_name(settings: Settings) -> str:
-    """The same for every run on the same topics."""
+    """Return a name that is the same for every run on the same topics."""
     return f"labelsieve-{xxh3_64_hexdigest(f'{settings.bootstrap_servers} {settings.topic_prefix}'.encode())[:8]}"
 
 
@@ -141,7 +205,7 @@ def _as_flags(options: dict[str, object]) -> list[str]:
 
 
 def _check_flags(flags: Sequence[str], known: Collection[str]) -> None:
-    """Beam would drop an unknown flag, which may be a misspelt spending cap."""
+    """Refuse an unknown flag. Beam would drop it, and it may be a misspelt spending cap."""
     for flag in flags:
         if (named := re.match(r"--([^=]*)", flag)) and named[1] not in known:
             raise LabelsieveError(f"--{named[1]} is an option of neither labelsieve nor Beam's Flink runner")
@@ -155,6 +219,7 @@ def _is_running(result: Any) -> bool:
 
 
 def _find_job(cluster: Cluster, name: str, result: Any) -> str:
+    """Wait until Flink lists the job, and return its id."""
     while _is_running(result):
         with suppress(Outage):
             if jobs := cluster.live_jobs(name):
@@ -168,7 +233,7 @@ def _find_job(cluster: Cluster, name: str, result: Any) -> str:
 
 
 def _has_ended(cluster: Cluster, job: str, told: set[int], tell: Callable[[str], None]) -> bool:
-    """Tells of the failures that are not yet in `told`, and raises one that no restart can mend."""
+    """Return whether the job has ended. Tell of failures not yet in `told`, and raise one that no restart can mend."""
     state = cluster.state(job)
     for moment, failure in sorted(cluster.failures(job).items(), reverse=state == "FAILED"):
         if failure.lasting or state == "FAILED":

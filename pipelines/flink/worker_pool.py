@@ -31,7 +31,10 @@ _KEEP_FREED_MEMORY = {
 
 @contextmanager
 def worker_pool(settings: Settings, port: int = PORT) -> Iterator[str]:
-    """Yields its address. Beam's own pool runs code for any host that asks; this one listens on loopback only."""
+    """Run a pool, and yield its address.
+
+    Beam's own pool runs code for any host that asks; this one listens on loopback only.
+    """
     pool = _Pool(settings)
     server = grpc.server(ThreadPoolExecutor(8), options=[("grpc.so_reuseport", 0), ("grpc.http2.max_ping_strikes", 0)])
     beam_fn_api_pb2_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(pool, server)
@@ -48,6 +51,8 @@ def worker_pool(settings: Settings, port: int = PORT) -> Iterator[str]:
 
 
 class _Pool:
+    """The gRPC service through which Flink starts and stops workers."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._workers: list[BaseProcess] = []
@@ -70,9 +75,9 @@ class _Pool:
         return beam_fn_api_pb2.StartWorkerResponse()
 
     def StopWorker(self, *_: Any) -> Any:
-        """The request holds only an id, and every job numbers its workers alike, so it could mean another job's.
+        """Do nothing: the runner has closed the worker's control stream by now, and that ends the worker.
 
-        The runner has closed the worker's control stream by now, and that ends the worker.
+        The request holds only an id, and every job numbers its workers alike, so it could mean another job's.
         """
         return beam_fn_api_pb2.StopWorkerResponse()
 
@@ -83,7 +88,7 @@ class _Pool:
 
 
 def _work(settings: Settings, control_address: str, name: str) -> None:
-    """Nothing needs saving on the way out, since a transaction is committed whole or not at all."""
+    """Be one worker. Nothing needs saving on the way out, since a transaction is committed whole or not at all."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     lend_secrets(settings)
     # Small messages set off full collections, which need not scan the loaded libraries.
@@ -97,7 +102,10 @@ def _work(settings: Settings, control_address: str, name: str) -> None:
 
 
 def _exit_when_unwanted(harness: SdkHarness) -> None:
-    """With the pool, or with the control stream. Beam would wait for bundles, which an outage can hold for ever."""
+    """End this process when the pool or the control stream ends.
+
+    Beam would wait for its bundles, which an outage can hold for ever.
+    """
     pool = multiprocessing.parent_process()
     while pool and pool.is_alive() and harness._alive:
         pool.join(_WATCH_SECONDS)

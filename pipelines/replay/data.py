@@ -25,7 +25,7 @@ _VALIDATION = ["val", "valid", "validation", "dev"]
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`train` and `test` hold no labels. `held_out` says how the test rows were chosen."""
+    """Train and test samples without their labels, and those labels apart. `held_out` says how they were split."""
 
     train: Samples
     test: Samples
@@ -36,7 +36,7 @@ class Dataset:
 
     @classmethod
     def of(cls, table: pa.Table, seed: int = 0, settings: StreamSettings | None = None) -> Self:
-        """From SAMPLE's columns and perhaps `split`. Bad rows are left out, with a warning."""
+        """Split a table of samples, by its `split` column if it has one. Bad rows are left out, with a warning."""
         samples, kept, warnings = sound_samples(table)
         if "split" in table.column_names and table["split"].null_count < len(table):
             train, test = _given_split(table["split"].filter(kept))
@@ -69,10 +69,12 @@ class Dataset:
 
     @property
     def scorable(self) -> bool:
+        """Whether any test row has a label."""
         return any(label is not None for label in self.test_labels)
 
 
 def _given_split(column: pa.ChunkedArray) -> tuple[Mask, Mask]:
+    """Return the train rows and the test rows that a `split` column names."""
     split = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()))).fill_null("")
     train, test, unused = (
         to_mask(pc.is_in(split, pa.array(names))) for names in (["train", "training"], ["test", "testing"], _VALIDATION)
@@ -83,7 +85,10 @@ def _given_split(column: pa.ChunkedArray) -> tuple[Mask, Mask]:
 
 
 def _hold_out(rows: Rows, rng: np.random.Generator) -> tuple[Mask, str]:
-    """Neighbours in time are near copies, and children share their parent's scene, so they stay on one side."""
+    """Choose a quarter of the rows to test on, and say how.
+
+    Neighbours in time are near copies, and children share their parent's scene, so they stay on one side.
+    """
     timed = (rows.sources != NO_KEY) & ~np.isnan(rows.times)
     sources, source_of = np.unique(rows.sources, return_inverse=True)
     if timed.all() and len(np.unique(rows.times)) > len(sources):
@@ -96,5 +101,6 @@ def _hold_out(rows: Rows, rng: np.random.Generator) -> tuple[Mask, str]:
 
 
 def _quarter_of(groups: np.ndarray, rng: np.random.Generator) -> Mask:
+    """Return the rows of a random quarter of the groups, which are numbered from 0."""
     count = groups.max() + 1
     return np.asarray(rng.permutation(count)[groups] < round(_HELD_OUT * count))

@@ -18,7 +18,10 @@ _DRAWS = 64
 
 
 class ShortEventQuality(NamedTuple):
-    """An event is found if either of its rows gets its label. A run of a label that none of its rows has is false."""
+    """The share of spliced events that are found, and the false ones an hour.
+
+    An event is found if either of its rows gets its label. A run of a label that none of its rows has is false.
+    """
 
     recall: float
     false_an_hour: float
@@ -26,9 +29,10 @@ class ShortEventQuality(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ShortEvents:
-    """In `samples`, two rows in every 30 are consecutive rows of another class from the same source.
+    """Test samples in which two rows in every 30 are replaced by a pair of another class from the same source.
 
-    `order` lists the rows of each recording in time, and `starts` marks where in it a recording begins.
+    `events` is (events, 2), with their rows. `order` lists the rows of each recording in time, and `starts` marks where
+    in it a recording begins.
     """
 
     samples: Samples
@@ -40,15 +44,18 @@ class ShortEvents:
 
     @classmethod
     def of(cls, samples: Samples, labels: list[str | None], seed: int) -> Self | None:
-        """None if no recording has room for one."""
+        """Splice events into the samples. Return None if no recording has room for one."""
         rows = Rows.of(samples)
-        earlier, later = (ends[edges.kind == Kind.NEXT] for edges in [edges_of(rows)] for ends in edges[:2])
+        edges = edges_of(rows)
+        earlier, later = (ends[edges.kind == Kind.NEXT] for ends in edges[:2])
         order = np.union1d(earlier, later)
         tasks = _codes(samples["task"])
         order = order[np.lexsort((rows.times[order], rows.sources[order], tasks[order]))]
         starts = ~np.isin(order, later)
-        homes = np.cumsum((np.diff(rows.sources[order], prepend=0) != 0) | (np.diff(tasks[order], prepend=0) != 0))
-        places, donors = _places_and_donors(_codes(pa.array(labels, pa.string()))[order], starts, homes, seed)
+        source_numbers = np.cumsum(
+            (np.diff(rows.sources[order], prepend=0) != 0) | (np.diff(tasks[order], prepend=0) != 0)
+        )
+        places, donors = _places_and_donors(_codes(pa.array(labels, pa.string()))[order], starts, source_numbers, seed)
         if not len(places):
             return None
         events, taken = order[np.column_stack([places, places + 1])], np.arange(len(samples))
@@ -60,7 +67,7 @@ class ShortEvents:
         return cls(spliced, [labels[row] for row in taken.tolist()], events, order, starts, hours)
 
     def quality(self, guesses: list[str | None], right: Mask) -> ShortEventQuality:
-        """From the predictions for `samples`, and which of them are right."""
+        """Score the predictions for `samples`, given which of them are right."""
         codes = _codes(pa.array(guesses, pa.string()))[self.order]
         runs = np.cumsum(self.starts | (np.diff(codes, prepend=-1) != 0))
         judged = np.array([label is not None for label in self.labels])[self.order] & (codes >= 0)
@@ -68,19 +75,23 @@ class ShortEvents:
         return ShortEventQuality(float(right[self.events].any(axis=1).mean()), len(false) / self.hours)
 
 
-def _places_and_donors(classes: Indices, starts: Mask, homes: Indices, seed: int) -> tuple[Indices, Indices]:
-    """Where each event begins, and the pair that it copies. `homes` ascend, and number a task's sources."""
+def _places_and_donors(classes: Indices, starts: Mask, source_numbers: Indices, seed: int) -> tuple[Indices, Indices]:
+    """Return where each event begins, and where the pair that it copies does.
+
+    All arrays are in the order of time within each source, and `source_numbers` ascend.
+    """
     recordings = np.cumsum(starts)
     ranks = np.arange(len(starts)) - np.searchsorted(recordings, recordings)
     places = np.flatnonzero((ranks[:-2] % _EVERY == _EVERY // 2) & (recordings[:-2] == recordings[2:]))
-    first, end = (np.searchsorted(homes, homes[places], side)[:, None] for side in ("left", "right"))
+    first, end = (np.searchsorted(source_numbers, source_numbers[places], side)[:, None] for side in ("left", "right"))
     drawn = np.random.default_rng([seed, 2]).integers(first, end - 1, (len(places), _DRAWS))
     fits = ~starts[drawn + 1] & (classes[drawn] >= 0) & (classes[drawn] == classes[drawn + 1])
     for offset in (-1, 0, 1, 2):
         fits &= classes[drawn] != classes[places + offset, None]
-    found = fits.any(axis=1)
-    return places[found], drawn[found, fits[found].argmax(axis=1)]
+    has_donor = fits.any(axis=1)
+    return places[has_donor], drawn[has_donor, fits[has_donor].argmax(axis=1)]
 
 
 def _codes(texts: pa.Array) -> Indices:
+    """Return a number for each distinct text, and -1 for null."""
     return np.asarray(pc.dictionary_encode(texts).indices.fill_null(-1), np.int64)

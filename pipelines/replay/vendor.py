@@ -22,7 +22,10 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class Flaws:
-    """Answers come `delay` batches late. The share `loss` never comes, and of the rest the share `error` is wrong."""
+    """How a vendor falls short.
+
+    Answers come `delay` batches late. The share `loss` never comes, and of the rest the share `error` is wrong.
+    """
 
     delay: int = 0
     error: float = 0
@@ -37,10 +40,11 @@ class Flaws:
 
 
 class Vendor:
-    """Each row's fate follows from the seed, so every strategy meets the same vendor.
+    """Answers requests from the train labels. The seed settles each row's fate, so every strategy meets the same
+    vendor.
 
-    For a request with a stretch, it marks every run of one class there. A run's fate is that of its first row.
-    A wrong answer is another class among those bought so far, so that unbought labels have no influence.
+    For a request with a stretch, it marks every run of one class there. A run's fate is that of its first row. A wrong
+    answer is another class among those bought so far, so that unbought labels have no influence.
     """
 
     def __init__(self, dataset: Dataset, flaws: Flaws, seed: int) -> None:
@@ -55,6 +59,7 @@ class Vendor:
         self._train = dataset.train
 
     def take(self, batch: int, sample_ids: Sequence[str]) -> None:
+        """Accept the samples that were asked about in a batch."""
         self._queue[batch + self._flaws.delay] = list(sample_ids)
         for row in map(self._rows.__getitem__, sample_ids):
             if (label := self._labels[row]) is not None:
@@ -68,16 +73,20 @@ class Vendor:
                 self._stretches[request["sample_id"]] = start, end
 
     def answers(self, batch: int) -> dict[str, Any]:
-        """What arrives after this batch, by sample id: a label, or periods. Where no row has a label, it skips."""
-        asked = [each for each in self._queue.pop(batch, []) if not self._lost(self._rows[each])]
-        return {
-            each: self._periods(self._rows[each], *self._stretches[each]) or None
-            if each in self._stretches
-            else self._answer(self._rows[each])
-            for each in asked
-        }
+        """Return what arrives after this batch, by sample id: a label, periods, or None where no row has a label."""
+        answers: dict[str, Any] = {}
+        for sample_id in self._queue.pop(batch, []):
+            row = self._rows[sample_id]
+            if self._lost(row):
+                continue
+            if sample_id in self._stretches:
+                answers[sample_id] = self._periods(row, *self._stretches[sample_id]) or None
+            else:
+                answers[sample_id] = self._answer(row)
+        return answers
 
     def still_due(self) -> list[int]:
+        """Return the later batches after which answers will arrive."""
         return sorted(self._queue)
 
     @cached_property
@@ -85,17 +94,20 @@ class Vendor:
         return Rows.places_of(self._train)
 
     def _periods(self, picked: int, start: float, end: float) -> list[dict[str, Any]]:
+        """Return the runs of one class among the rows of the picked row's source from `start` to `end`."""
         places = self._places
-        [(task, rows)] = ((task, own) for task, own in places.members.items() if picked in own)
+        [(task, rows)] = ((task, rows) for task, rows in places.members.items() if picked in rows)
         length, times = window_seconds(task.extractor), places.times[rows]
         is_shown = (times >= start) & (times < end) & (times + length <= end + _ROUNDING)
         rows = rows[is_shown & (places.sources[rows] == places.sources[picked])]
         rows = rows[np.argsort(places.times[rows], kind="stable")]
         borders, periods = borders_between(places.times[rows], length, start, end), []
         for label, run in groupby(range(len(rows)), lambda place: self._labels[rows[place]]):
-            if label is not None and (own := list(run)):
-                given = label_value(self._answer(rows[own[0]]))
-                periods.append({"start": borders[own[0]], "end": borders[own[-1] + 1], "label": given})
+            if label is not None:
+                run_places = list(run)
+                first, last = run_places[0], run_places[-1]
+                answer = label_value(self._answer(rows[first]))
+                periods.append({"start": borders[first], "end": borders[last + 1], "label": answer})
         return periods
 
     def _lost(self, row: int) -> bool:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from labelsieve import MEMBERS, LabelsieveError, Member, Sieve, stored
-from labelsieve.pipelines.replay.replay import calibration_error
+from labelsieve.pipelines.replay.quality import calibration_error
 from tests.learning.worlds import accuracy, points, restored
 
 

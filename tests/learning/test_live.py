@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from labelsieve import Predictor, SensorFeatures, Sieve
-from labelsieve.pipelines.replay.replay import calibration_error
+from labelsieve.pipelines.replay.quality import calibration_error
 from tests.learning.worlds import families, learn, points
 
 STATES = np.array(["idle", "running", "rattling"])

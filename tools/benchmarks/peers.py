@@ -12,7 +12,8 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 
 from labelsieve.learning.data.rows import Rows
 from labelsieve.pipelines.replay.data import Dataset
-from labelsieve.pipelines.replay.replay import Quality, Replay
+from labelsieve.pipelines.replay.quality import Quality
+from labelsieve.pipelines.replay.replay import Replay
 from labelsieve.pipelines.replay.vendor import Flaws, Vendor
 
 LEARNERS = {
