@@ -10,11 +10,13 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.spelling import name_key
 
 HEAD_ROWS = 60
-"""Among which a header is looked for."""
+"""How many of a table's first rows are searched for its header."""
 PREAMBLE_ROWS = 1_000
-"""Of settings, above a wider table."""
+"""How many rows of settings may stand above a wider table."""
 _NUMBER = re.compile(r"\s*[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+"""`12`, `-0,5`, `1,234.5e3`."""
 _DATE_OR_CLOCK = re.compile(r"\s*\d{1,4}([-/.]\d\d?[-/.]|:)\d\d")
+"""The start of `2025-03-14`, `14/3/25` or `15:09`."""
 
 
 class Row(NamedTuple):
@@ -25,7 +27,7 @@ class Row(NamedTuple):
 
 
 class FilledRow(Row):
-    """One that was short, and had to be filled up with blanks to be put in the header's order."""
+    """A row that was short, and had to be filled up with blanks to be put in the header's order."""
 
 
 def is_number(cell: str) -> bool:
@@ -33,11 +35,12 @@ def is_number(cell: str) -> bool:
 
 
 def matches(cells: Sequence[str], expected: Collection[str]) -> int:
+    """Return how many of the `expected` names are among the cells, in any spelling."""
     return len({name_key(cell) for cell in cells if len(cell) < 200} & set(map(name_key, expected)))
 
 
 def header_place(rows: Sequence[Sequence[str]], expected: Collection[str] = ()) -> int:
-    """Which of a table's first rows is its header: the one with most expected names, or else the first full one."""
+    """Return the index of the header among a table's first rows: that with most expected names, else the first full."""
     filled = [sum(map(bool, map(str.strip, row))) for row in rows]
     usual = Counter(reversed(filled)).most_common(1)[0][0]
     first_full = next(place for place, count in enumerate(filled) if count > usual / 2 or not usual)
@@ -52,20 +55,31 @@ def header_place(rows: Sequence[Sequence[str]], expected: Collection[str] = ()) 
 
 
 def preamble_length(rows: Sequence[Sequence[str]]) -> int:
-    """The rows of titles and settings, such as `Date,2025-03-14`, above a header and numbers that are wider."""
-    widths = [next((at for at in range(len(row), 0, -1) if row[at - 1].strip()), 0) for row in rows]
+    """Return how many rows of titles and settings, such as `Date,2025-03-14`, stand above a wider table of numbers."""
     widest = 0
-    for place, (row, width) in enumerate(zip(rows, widths, strict=True)):
-        if place > 1 and width > max(widest, 1) and not any(map(_is_value, row)):
-            below = [each for each in rows[place + 1 : place + HEAD_ROWS] if any(each)]
-            numbers = sum(len(each) >= width and any(map(is_number, each)) for each in below)
-            # An earlier header of the same table, to which columns were added, is no preamble.
-            if 2 * numbers > len(below) and all(matches(above, _named(row)) < 2 for above in rows[:place]):
-                return place
+    for place, row in enumerate(rows):
+        width = _filled_width(row)
+        if place > 1 and width > max(widest, 1) and _starts_table(rows, place, width):
+            return place
         if width > 1 and _is_value(row[0]):
             return 0
         widest = max(widest, width)
     return 0
+
+
+def _filled_width(row: Sequence[str]) -> int:
+    """Return the number of cells up to the last that is not blank."""
+    return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)
+
+
+def _starts_table(rows: Sequence[Sequence[str]], place: int, width: int) -> bool:
+    """Return whether the row at `place` holds new names, above rows that are mostly as wide and hold numbers."""
+    if any(map(_is_value, rows[place])):
+        return False
+    below = [row for row in rows[place + 1 : place + HEAD_ROWS] if any(row)]
+    with_numbers = sum(len(row) >= width and any(map(is_number, row)) for row in below)
+    # An earlier header of the same table, to which columns were added, is no preamble.
+    return 2 * with_numbers > len(below) and all(matches(above, _named(rows[place])) < 2 for above in rows[:place])
 
 
 def _named(cells: Iterable[str]) -> list[str]:
@@ -77,7 +91,11 @@ def _is_value(cell: str) -> bool:
 
 
 class Header:
-    """A logger writes it again when it restarts, perhaps in another order. `order` says where each column now is."""
+    """A table's column names, and the repeats of them that a logger writes when it restarts.
+
+    A repeat may have another order. `order` then says where each column now is. `words` are the names that are no
+    numbers.
+    """
 
     def __init__(self, path: Path, names: list[str]) -> None:
         self._path = path
@@ -89,7 +107,7 @@ class Header:
         self.order: list[int] | None = None
 
     def rows_under(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Without comments and further headers, and with their cells in this header's order."""
+        """Yield the rows less comments and further headers, with their cells in this header's order."""
         width = len(self._names)
         for row in rows:
             if row.cells[0].startswith("# ") and len(row.cells) < width:
@@ -116,9 +134,9 @@ class Header:
         if keys == self._keys or (sorted(keys) == sorted(self._keys) and len(set(keys)) == len(keys)):
             self.order = None if keys == self._keys else list(map(keys.index, self._keys))
             return True
-        if self._has_numbers is not False and matches(row.cells, self.words) > max(
-            min(len(keys), len(self._keys)) / 2, 1
-        ):
+        half_of_names = max(min(len(keys), len(self._keys)) / 2, 1)
+        # In a table of text alone, a row of data may hold the same words as the header.
+        if self._has_numbers is not False and matches(row.cells, self.words) > half_of_names:
             raise LabelsieveError(
                 f"{self._path}, line {row.line}: the columns change to {', '.join(row.cells)!r:.200}; "
                 "split the file there, or give every part the same columns"

@@ -13,12 +13,20 @@ from ...schemas.errors import LabelsieveError
 
 _BLOCK_BYTES = 2**22
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell\s+ref="([A-Z]+\d+:[A-Z]+\d+)"')
+"""The range in `<mergeCell ref="A2:A5"/>`."""
+# A formula's cell up to its value, as in `<c r="B2"><f>A2*2</f>`, unless it has a result that is text.
 _FORMULA = rb'<(?:\w+:)?c\s(?![^>]*t="str"[^>]*>\s*<[^>]*>[^<]*</[^>]*>\s*<(?:\w+:)?v)(?=[^>]*?\br="(\w+)")[^>]*>\s*'
 _FORMULA += rb"<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*</[^>]*>)\s*"
 _WITHOUT_VALUE = re.compile(_FORMULA + rb"(?:<(?:\w+:)?v\s*/>|<(?:\w+:)?v></|</)")
+"""The cell's name in `<c r="B2"><f>A2*2</f><v/></c>`."""
 _WITH_VALUE = re.compile(_FORMULA + rb"<(?:\w+:)?v>([^<]+)</")
+"""The cell's name and value in `<c r="B2"><f>A2*2</f><v>0</v></c>`."""
 _NEVER_CALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
+"""`fullCalcOnLoad="1"`, by which a program says that the results that it stored are placeholders."""
 _PADDING = re.compile(r'(?P<prefix>(?:"[^"]*"|\\.)*)(?P<digits>0[0\\ -]*0)(?:_.)?(?:;@)?')
+"""A number format that pads with zeros, such as `000` or `"P"00-00`."""
+_FORMAT_QUOTING = re.compile(r'"|\\(.)')
+"""The quotes in a format's `"P"`, or a backslash and the character that it escapes."""
 
 
 class SheetCells:
@@ -50,14 +58,17 @@ class SheetCells:
 
     def check_calculated(self) -> None:
         """Raise LabelsieveError if a formula has no result. Programs that write one leave it blank, or write 0."""
-        names = (name for name in self._archive.namelist() if name.endswith("workbook.xml"))
-        is_stale = any(_NEVER_CALCULATED.search(self._archive.read(name)) for name in names)
+        is_stale = self._is_stale()
         first_zeros: dict[bytes, bytes] = {}
         calculated_columns = set()
-        for block in (each for each in self._blocks() if b"f>" in each):
-            if found := _WITHOUT_VALUE.search(block):
-                self._refuse(found[1])
-            for cell, value in _WITH_VALUE.findall(block) if is_stale else ():
+        for block in self._blocks():
+            if b"f>" not in block:
+                continue
+            if blank := _WITHOUT_VALUE.search(block):
+                self._refuse(blank[1])
+            if not is_stale:
+                continue
+            for cell, value in _WITH_VALUE.findall(block):
                 column = cell.rstrip(b"0123456789")
                 if value == b"0":
                     first_zeros.setdefault(column, cell)
@@ -66,6 +77,11 @@ class SheetCells:
         for column, cell in first_zeros.items():
             if column not in calculated_columns:
                 self._refuse(cell)
+
+    def _is_stale(self) -> bool:
+        """Return whether the workbook asks to be calculated when it is next opened."""
+        names = (name for name in self._archive.namelist() if name.endswith("workbook.xml"))
+        return any(_NEVER_CALCULATED.search(self._archive.read(name)) for name in names)
 
     def _refuse(self, cell: bytes) -> None:
         # LibreOffice keeps a stored 0 unless it is told to recalculate.
@@ -80,7 +96,9 @@ class SheetCells:
 
         merges: dict[int, list[tuple[int, int]]] = {}
         for block in self._blocks():
-            for cells in _MERGED.findall(block) if b"mergeCell" in block else ():
+            if b"mergeCell" not in block:
+                continue
+            for cells in _MERGED.findall(block):
                 column, first_line, _, last_line = range_boundaries(cells.decode())
                 if last_line > first_line:
                     merges.setdefault(first_line, []).append((column - 1, last_line))
@@ -101,7 +119,10 @@ def _in_whole_rows(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _shown(cell: Any) -> Any:
-    """Only its format tells a date from its midnight, and the id `007` from the number 7."""
+    """Return a cell's value as Excel shows it.
+
+    Only its format tells a date from its midnight, and the id `007` from the number 7.
+    """
     value = cell.value
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value if "h" in cell.number_format.lower() else value.date()
@@ -113,15 +134,15 @@ def _shown(cell: Any) -> Any:
 @lru_cache(maxsize=256)
 def _padding(number_format: str) -> tuple[str, str] | None:
     """Return the text before a number and the pattern of its digits, for a format such as `000` or `"P"00-00`."""
-    if not (found := _PADDING.fullmatch(number_format)):
+    if not (match := _PADDING.fullmatch(number_format)):
         return None
-    prefix = re.sub(r'"|\\(.)', r"\1", found["prefix"])
-    is_money = any(unicodedata.category(each) == "Sc" for each in prefix)
-    return None if is_money else (prefix, found["digits"].replace("\\", ""))
+    prefix = _FORMAT_QUOTING.sub(r"\1", match["prefix"])
+    is_money = any(unicodedata.category(character) == "Sc" for character in prefix)
+    return None if is_money else (prefix, match["digits"].replace("\\", ""))
 
 
 def _padded(value: int, prefix: str, pattern: str) -> str:
     places = pattern.count("0")
     digits = str(value).zfill(places)
     last = iter(digits[-places:])
-    return prefix + digits[:-places] + "".join(next(last) if each == "0" else each for each in pattern)
+    return prefix + digits[:-places] + "".join(next(last) if character == "0" else character for character in pattern)

@@ -26,6 +26,7 @@ _LOG = logging.getLogger(__name__)
 WAV_CHANNELS = "channel*"
 _VALUES_AT_ONCE = 2**18
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
+"""The four characters that start a RIFF chunk, such as `bext` or `cue `."""
 _TAGS = (b"LIST", b"id3 ", b"ID3\x02", b"ID3\x03", b"ID3\x04", b"APETAGEX")
 _ID3V1_BYTES = 128
 
@@ -43,7 +44,7 @@ class _Header(NamedTuple):
 
 
 def wav_chunks(path: Path) -> Iterator[Chunk]:
-    """`time` in seconds from 0, and `channel1` onwards with full scale as 1, at any bit depth."""
+    """Yield the frames, as `time_s` in seconds from 0 and `channel1` onwards, with full scale as 1 at any bit depth."""
     try:
         with _seekable(path) as file:
             header = _read_header(file)
@@ -54,7 +55,7 @@ def wav_chunks(path: Path) -> Iterator[Chunk]:
                 stop = min(start + size, count)
                 values = _decoded(header, file.read((stop - start) * header.frame_bytes))
                 columns = {"time_s": pa.array(np.arange(start, stop) / header.rate)}
-                columns |= {f"channel{number}": pa.array(each) for number, each in enumerate(values, 1)}
+                columns |= {f"channel{number}": pa.array(signal) for number, signal in enumerate(values, 1)}
                 yield Chunk(columns, range(start + 1, stop + 1), "frame")
     except (*BROKEN_FILE, ValueError, TypeError, struct.error, ZeroDivisionError) as error:
         raise LabelsieveError(f"{path}: not a WAV file of PCM or floating-point frames ({error!s:.200})") from None
@@ -62,6 +63,7 @@ def wav_chunks(path: Path) -> Iterator[Chunk]:
 
 @contextmanager
 def _seekable(path: Path) -> Iterator[IO[bytes]]:
+    """Yield the file's bytes, from a temporary copy if it is a pipe or is compressed."""
     with open_bytes(path) as file:
         if file.seekable() and not is_compressed(path):
             yield file
@@ -73,6 +75,7 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _read_header(file: IO[bytes]) -> _Header:
+    """Read a file's chunks up to its first frame. Raises ValueError."""
     kind, _, wave = struct.unpack("4s4s4s", file.read(12))
     if kind not in (b"RIFF", b"RIFX", b"RF64") or wave != b"WAVE":
         raise ValueError("it does not start as one")
@@ -85,12 +88,17 @@ def _read_header(file: IO[bytes]) -> _Header:
         elif name == b"ds64":
             long_size = int.from_bytes(file.read(16)[8:], order)
         elif name == b"data" and form:
-            channels, rate, _, frame_bytes = struct.unpack_from(">HIIH" if order == "big" else "<HIIH", form, 10)
-            if not (channels and rate and frame_bytes):
-                raise ValueError("its header gives no sampling rate, or no channels")
-            return _Header(order, form, channels, rate, frame_bytes, start, size if long_size is None else long_size)
+            return _Header(order, form, *_frame_format(form, order), start, size if long_size is None else long_size)
         file.seek(start + size + size % 2)
     raise ValueError("it ends before its first frame")
+
+
+def _frame_format(form: bytes, order: str) -> tuple[int, int, int]:
+    """Return the channels, frames a second and bytes a frame that a `fmt ` chunk gives."""
+    channels, rate, _, frame_bytes = struct.unpack_from(">HIIH" if order == "big" else "<HIIH", form, 10)
+    if not (channels and rate and frame_bytes):
+        raise ValueError("its header gives no sampling rate, or no channels")
+    return channels, rate, frame_bytes
 
 
 def _count_frames(path: Path, file: IO[bytes], header: _Header) -> int:

@@ -21,7 +21,7 @@ _SHEET_ROWS, _CELL_CHARACTERS = 2**20, 32_767
 
 
 def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
-    """The name gives the format. The tables share one schema."""
+    """Write tables that share one schema to one file, in the format that its name gives."""
     writers = {".csv": _write_csv, ".jsonl": write_json_lines, ".ndjson": write_json_lines, ".parquet": _write_parquet}
     writers[".xlsx"] = _write_workbook
     if path.suffix.lower() not in writers:
@@ -31,6 +31,7 @@ def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
 
 
 def write_json_lines(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    """Write each row as a JSON object on a line of its own."""
     for batch in chain.from_iterable(map(_batches, tables)):
         keys = (f"{',' if place else '{'}{to_json(name).decode()}:" for place, name in enumerate(batch.schema.names))
         values = (_each_once(column, _as_json) for column in batch.columns)
@@ -38,7 +39,7 @@ def write_json_lines(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
 
 
 def _write_csv(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
-    """Arrow's writer would quote all text, and write 1.0 as 1."""
+    """Write the tables under one header. Arrow's writer would quote all text, and write 1.0 as 1."""
     for number, table in enumerate(tables):
         header = [] if number else [[_quoted(pa.array([name])) for name in table.column_names]]
         body = ([_each_once(column, _as_csv) for column in batch.columns] for batch in _batches(table))
@@ -53,12 +54,13 @@ def _batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
 
 
 def _write_joined(file: IO[bytes], parts: list[pa.Array | str]) -> None:
+    """Write, row after row, the `parts` joined together. A string stands in every row."""
     lines = pc.binary_join_element_wise(*parts, "")
     file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
 def _each_once(column: pa.Array, as_text: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """Most columns repeat a few values."""
+    """Return `as_text` of the column, worked out once for each distinct value, as most columns repeat a few."""
     if pa.types.is_nested(column.type) or pa.types.is_dictionary(column.type):
         return as_text(column)
     if column.null_count == len(column):
@@ -87,6 +89,7 @@ def _as_csv(column: pa.Array) -> pa.Array:
 
 
 def _spelt(column: pa.Array) -> pa.Array:
+    """Return each cell as Python prints it, and "" for a null."""
     return pa.array(["" if cell is None else str(cell) for cell in _cells(column)], pa.string())
 
 
@@ -126,13 +129,14 @@ def _write_workbook(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
 
 def _rows(tables: Iterable[pa.Table]) -> Iterator[Sequence[Any]]:
     for number, table in enumerate(tables):
-        yield from [] if number else [table.column_names]
+        if number == 0:
+            yield table.column_names
         for batch in _batches(table):
             yield from zip(*map(_cells, batch.columns), strict=True)
 
 
 def _values(column: pa.Array) -> list[Any]:
-    """NumPy makes Python's objects far faster."""
+    """Return the column as Python's objects, by way of NumPy where possible, which is far faster."""
     is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
     if pa.types.is_string(column.type) or (is_number and not column.null_count):
         return list(column.to_numpy(zero_copy_only=False).tolist())
@@ -140,6 +144,7 @@ def _values(column: pa.Array) -> list[Any]:
 
 
 def _cells(column: pa.Array) -> list[Any]:
+    """Return the values for a spreadsheet: lists as JSON, and text guarded against being taken for a formula."""
     values = (to_json(value).decode() if isinstance(value, list) else value for value in _values(column))
     return [guarded(value) if isinstance(value, str) else value for value in values]
 

@@ -16,9 +16,11 @@ from ..values.numbers import is_text, tidied
 
 _SWITCHES = {"off": "0", "on": "1", "no": "0", "yes": "1", "closed": "0", "open": "1"}
 _WITH_UNIT = r"^\s*(?P<number>[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)\s*(?P<unit>[^\d\s.,:'+-][^\d\s]{0,9}[23]?)\s*$"
+"""The number and the unit of `21.5 °C` or `9,8m/s2`."""
 _MARKER = re.compile(r"-?9{3,}(\.9+|\.25)?|-[67]999|-3276[78]|32767|65535|-?(9\.91?e\+37|3\.40?\d*e\+38|1e\+30)")
+"""What loggers write for a missing value: `-9999`, `-999.25`, `32767`, `9.9e+37`."""
 _MARKER_DISTANCE = 3
-"""From a channel's other values, in multiples of their range."""
+"""How far a marker lies from a channel's other values at least, in multiples of their range."""
 
 
 def is_switch(cells: pa.Array) -> bool:
@@ -30,7 +32,7 @@ def is_switch(cells: pa.Array) -> bool:
 
 
 def units_in(cells: pa.Array) -> list[str]:
-    """Those that follow the numbers, if most cells have one."""
+    """Return the distinct units that follow the numbers, if most cells have one."""
     if not is_text(cells.type):
         return []
     units = pc.extract_regex(cells.cast(pa.string()), _WITH_UNIT).flatten()[1].drop_null()
@@ -41,13 +43,17 @@ class PlainNumbers:
     """Rewrites one file's columns as bare numbers. A channel must keep its unit."""
 
     def __init__(self, path: Path, switches: Sequence[str], with_units: Sequence[str], mixed: Sequence[str]) -> None:
-        """`mixed` may hold on and off among numbers, as the values of a long table do."""
+        """`switches` name columns of on and off, and `with_units` those such as `21.5 °C`.
+
+        `mixed` may hold on and off among numbers, as the values of a long table do.
+        """
         self._mixed = list(mixed)
         self._path = path
         self.switches, self.with_units = list(switches), list(with_units)
         self._units: dict[tuple[str, str], str] = {}
 
     def of(self, chunk: Chunk) -> Chunk:
+        """Return the chunk with its units taken off, and with 1 and 0 for on and off."""
         columns = dict(chunk.columns)
         for name in _texts(chunk, self.with_units):
             cells = columns[name].cast(pa.string())
@@ -59,7 +65,7 @@ class PlainNumbers:
         return replace(chunk, columns=columns)
 
     def check_units(self, chunk: Chunk, names: Sequence[str], channels: pa.Array) -> None:
-        """`channels` says which one each row of a long table is of."""
+        """Raise if one of these columns changes its unit. `channels` says which one each row of a long table is of."""
         for name in _texts(chunk, [name for name in self.with_units if name in names]):
             units = pc.extract_regex(chunk.columns[name].cast(pa.string()), _WITH_UNIT).flatten()[1]
             rows = pa.table({"channel": channels, "unit": units, "row": np.arange(len(chunk))}).drop_null()
@@ -77,15 +83,21 @@ def _texts(chunk: Chunk, names: Sequence[str]) -> list[str]:
 
 
 def marker_in(values: Doubles) -> tuple[int, str] | None:
-    """The first place and the text of a number such as -9999 that lies far from all the channel's real values."""
+    """Return the first place and the text of a number such as -9999 that lies far from the channel's real values."""
     ends = {f"{end:.7g}": end for end in (np.fmin.reduce(values), np.fmax.reduce(values))}
     markers = {text: end for text, end in ends.items() if _MARKER.fullmatch(text)}
     if not markers:
         return None
     others = values[np.isfinite(values) & ~np.isin(values, list(markers.values()))]
     for text, marker in markers.items():
-        far = _MARKER_DISTANCE * max(np.ptp(others) if len(others) else 0, abs(marker) / 20)
-        # A dead sensor gives nothing else, but 999 may also be the air's pressure.
-        if (np.abs(others - marker) > far).all() and (len(others) or marker < 0):
+        if _stands_apart(marker, others):
             return int((values == marker).argmax()), text if "e" not in text else repr(float(marker))
     return None
+
+
+def _stands_apart(marker: float, others: Doubles) -> bool:
+    if not len(others):
+        # A dead sensor gives nothing else, but 999 may also be the air's pressure.
+        return marker < 0
+    far = _MARKER_DISTANCE * max(np.ptp(others), abs(marker) / 20)
+    return bool((np.abs(others - marker) > far).all())

@@ -75,12 +75,12 @@ class LiveClock:
             yield self.runs[-1], slice(None)
             return
         for start, stop in pairwise(sorted({0, *starts, len(times)})):
-            own_times, own_values = times[start:stop], values[start:stop]
+            run_times, run_values = times[start:stop], values[start:stop]
             if start in starts or not self.runs:
-                earliest = own_times.argmin()
-                first = first_reading(own_times[earliest], channels, own_values[earliest])
-                self.runs = [*self.runs[-1:], ClockRun(first, own_times.item(earliest))]
-            _note(self.runs[-1], channels, own_times, own_values)
+                earliest = run_times.argmin()
+                first = first_reading(run_times[earliest], channels, run_values[earliest])
+                self.runs = [*self.runs[-1:], ClockRun(first, run_times.item(earliest))]
+            _note(self.runs[-1], channels, run_times, run_values)
             yield self.runs[-1], slice(start, stop)
 
     def _resumes_earlier_run(self, time: float) -> bool:
@@ -104,6 +104,7 @@ def _is_sent_again(run: ClockRun, times: Doubles, values: Doubles) -> bool:
 
 
 def _note(run: ClockRun, channels: tuple[str, ...], times: Doubles, values: Doubles) -> None:
+    """Remember a recording's latest reading, and the last few times of these channels."""
     last = times.argmax()
     if times.item(last) >= run.latest:
         run.latest, run.latest_values = times.item(last), values[last].tobytes()

@@ -9,23 +9,33 @@ CLOCK = re.compile(
     r"time|stamp|elapsed|epoch|unix|tick|clock|count|seq|index|sample|frame|packet|seconds|millis|micros|nanos|edat$"
     r"|^(t|ms|secs?|n|no|nr|idx|row|(server|device|client)?ts)$"
 )
-"""To be searched for in a name's key."""
+"""Found in the key of a clock's or counter's name: `uptime`, `seq_no`, `created_at`, `ts`."""
 _COUNTER = re.compile(r"id|no|nr|num|number|record|scan|line|point|entry|step|cycle|minutes?|mins?|hours?|days?")
+"""A word for what is counted, as in `Scan` or `cycle_no`."""
 _QUANTITY = re.compile(
     r"temp|temperatur[ea]?|heat|celsius|deg[cf]?|pressure|press|humidity|level|height|depth|position|distance|angle"
     r"|speed|velocity|rpm|flow|volume|weight|mass|load|force|torque|strain|voltage|volts?|current|power|energy"
     r"|frequency|setpoint|ramp|value"
 )
+"""A word for what is measured, as in `oven_temp`."""
 _ANSWER = (
     r"label(s|l?ed)?|class|annotations?|groundtruth|anomal(y|ies|ous)|abnormal|outliers?|fault[sy]?|fail(ures?|ed)?"
     r"|defect(s|ive)?|changepoints?|attacks?"
 )
+"""A word for what a model is to predict: `label`, `anomaly`, `fault`."""
 _QUALIFIER = r"flag|type|code|class|label|id|no|number|name|status|state|mode|indicator|detected|present|binary|value"
+"""A word that may follow it, as in `fault_code`."""
 _ENDS_IN_ANSWER = re.compile(rf"({_ANSWER})({_QUALIFIER})*\d*")
+"""The last words of `bearing_fault` or `pump_failure_type2`, joined."""
 _LABEL = re.compile(
     rf"(is|has|true|gt)?({_ANSWER}|target)({_QUALIFIER})*\d*|is(normal|ok|good|bad|broken)|gt|ytrue"
     r"|rul|remainingusefullife|timetofailure"
 )
+"""The key of `is_fault`, `anomaly_flag`, `y_true` or `RUL`."""
+_CASE_CHANGE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+"""The place before the F in `bearingFault`."""
+_WORD = re.compile(r"[^\W\d_]+|\d+")
+"""`fault` and `2` in `fault2`."""
 
 
 def is_label_name(name: str) -> bool:
@@ -57,5 +67,5 @@ def is_counter_name(name: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    """`bearing`, `fault` and `2` for `bearingFault2`."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    """Return a name's words: `bearing`, `fault` and `2` for `bearingFault2`."""
+    return _WORD.findall(_CASE_CHANGE.sub(" ", name).casefold())

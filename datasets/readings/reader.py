@@ -1,4 +1,7 @@
-"""Files with a row per sensor reading."""
+"""Reads files with a row per sensor reading, for `features sensor` and `publish --raw`.
+
+`layout.py` says what each file's columns mean. The readings then wait in a `Spool`, which gives them back in order.
+"""
 
 import logging
 import re
@@ -18,7 +21,7 @@ from ...schemas.arrays import Doubles, Indices, Mask
 from ...schemas.errors import LabelsieveError
 from ...schemas.extraction import FIRST_DATE
 from ...schemas.spelling import channel_key
-from ..columns import CHANNELS, SOURCES, Columns, listed
+from ..columns import CHANNELS, SOURCES, Columns, listed, without
 from ..formats.any_format import read_chunks
 from ..formats.chunks import Chunk
 from ..formats.wav import WAV_CHANNELS, wav_chunks
@@ -40,6 +43,7 @@ _SENSOR = re.compile(
     r"(accel|gyro|magnet|gravity|baromet|orientation)|(?<![a-z])(acc|gyr|mag)(?![a-z])"
     r"|^(temperature|humidity|pressure|vibration|current|voltage|power)$"
 )
+"""Found in the name of one sensor's file: `accelerometer`, `phone_gyr`, `temperature`."""
 
 
 class RecordingBlock(NamedTuple):
@@ -94,7 +98,7 @@ class ReadingFiles:
         return in_id or self.channels
 
     def _in_id_of(self, recording: str) -> list[str]:
-        """`in_id` less the channels that the recording's file lacks, so that it has the ids that it has alone."""
+        """Return `in_id` less the channels that the recording's file lacks, so that it has the ids it has alone."""
         path = self._first_file.get(recording) or self._first_file[recording.rpartition("#")[0]]
         if self._columns.features or path not in self._values_of:
             return self.in_id
@@ -117,24 +121,18 @@ class ReadingFiles:
         A model must not read the answer, so one whose name says that it is a label is left out, unless it is named.
         """
         asked = self._columns.features_in(self.channels, path) or self.channels
-        named = set(map(channel_key, [*self._kept, *(name for name in self._columns.features if "*" not in name)]))
-        labels = [
-            channel
-            for channel, name, value in self._parts()
-            if channel in asked
-            and channel_key(channel) not in named
-            and (self._is_label(name) or self._is_label(value))
-        ]
+        labels = self._labels_among(asked)
         advice = "name a label with --label-column, and a measurement with --channel-columns or sensor.channels"
         if labels and labels == asked:
             raise LabelsieveError(f"{path}: found no channels but {listed(labels)}, which look like labels; {advice}")
         if labels:
             _LOG.warning(f"{path}: left out, as their names say that they are labels: {listed(labels)}; {advice}")
-        self._warn_of_lacking([channel for channel in asked if channel not in labels])
-        return [channel for channel in asked if channel not in labels]
+        channels = without(asked, labels)
+        self._warn_of_lacking(channels)
+        return channels
 
     def read(self, paths: Sequence[Path]) -> Iterator[None]:
-        """Yields after each chunk."""
+        """Read the files into the spool. Yields after each chunk, so that the caller can show progress."""
         if self._columns.file_names is None:
             _check_are_sources(paths)
         if self._columns.file_names == CHANNELS:
@@ -148,7 +146,7 @@ class ReadingFiles:
         self._warn_of_steps_back()
 
     def _parts(self) -> list[tuple[str, str, str]]:
-        """Each channel, with the name of its series and of its column of values. Either may be empty."""
+        """Return each channel, with the name of its series and of its column of values. Either may be empty."""
         if self._columns.file_names == CHANNELS:
             return [(name, name, "") for name in self._spool.names]
         return [
@@ -157,16 +155,24 @@ class ReadingFiles:
             for value in self._values
         ]
 
+    def _labels_among(self, channels: list[str]) -> list[str]:
+        """Return the channels whose names are those of labels, less any that the user named in full."""
+        named = set(map(channel_key, [*self._kept, *(name for name in self._columns.features if "*" not in name)]))
+        return [
+            channel
+            for channel, name, value in self._parts()
+            if channel in channels
+            and channel_key(channel) not in named
+            and (self._is_label(name) or self._is_label(value))
+        ]
+
     def _is_label(self, name: str) -> bool:
         return is_label_name(name) or (may_be_label_name(name) and name not in self._fractional)
 
     def _read(self, path: Path, source: str, sensor: str | None) -> Iterator[None]:
-        """`source` is that of readings that name none. A file that is one `sensor` has channels of its own."""
-        columns, layout = self._columns if sensor is None else replace(self._columns, features=()), None
-        if suffix_of(path) == ".wav":
-            # Silence is no key, a pause no lost reading, and a clipped peak no marker.
-            columns = replace(columns, features=columns.features or [WAV_CHANNELS], missing=columns.missing or ())
-        first_row, met = 0, set[str]()
+        """Read one file. `source` is that of readings that name none. A `sensor`'s file has channels of its own."""
+        columns = self._columns_for(path, sensor)
+        layout, first_row, met = None, 0, set[str]()
         for chunk in _chunks(path, columns):
             if layout is None:
                 layout, met = Layout(path, chunk, columns, self._kept), set(chunk.columns)
@@ -174,7 +180,7 @@ class ReadingFiles:
                 values = self._values_in(path, chunk, layout) if sensor is None else layout.values
                 hours = RepeatedHours(partial(_local_times, path, layout))
             self.fields |= layout.meet(chunk)
-            if late := [name for name in chunk.columns if name not in met and name not in layout.fields.values()]:
+            if late := without(chunk.columns, [*met, *layout.fields.values()]):
                 _LOG.warning(f"{path}: left out, as the first rows lack them: {listed(late)}")
                 met.update(late)
             chunk = chunk.having(layout.fields.values())
@@ -184,6 +190,14 @@ class ReadingFiles:
             yield
         if layout and "label" in layout.fields and layout.fields["label"] not in self.label_columns:
             self.label_columns.append(layout.fields["label"])
+
+    def _columns_for(self, path: Path, sensor: str | None) -> Columns:
+        """Return the user's flags as they apply to one file."""
+        columns = self._columns if sensor is None else replace(self._columns, features=())
+        if suffix_of(path) != ".wav":
+            return columns
+        # Silence is no key, a pause no lost reading, and a clipped peak no marker.
+        return replace(columns, features=columns.features or [WAV_CHANNELS], missing=columns.missing or ())
 
     def _values_in(self, path: Path, chunk: Chunk, layout: Layout) -> list[str]:
         """Add this file's columns of values to the others', and return all of them in its spelling."""
@@ -200,7 +214,7 @@ class ReadingFiles:
         self._values += added
         self._outside_ids.update(added)
         self._not_channels.update(map(channel_key, [*layout.clocks, *layout.keys]))
-        unused = [name for name in layout.unused if name not in self._reported and channel_key(name) not in known]
+        unused = [name for name in without(layout.unused, self._reported) if channel_key(name) not in known]
         if unused and not self._columns.features:
             _LOG.warning(f"{path}: left out, as text, clocks or counters: {listed(unused)}")
         self._reported.update(unused)
@@ -235,6 +249,7 @@ class ReadingFiles:
         source: str,
         sensor: str | None,
     ) -> None:
+        """Add a chunk's usable rows to the spool, with the values of the columns `names`, and warn of the others."""
         wanted = np.isin(names, layout.asked.features_in(names, path, strict=False) or names)
         chunk = layout.with_plain_numbers(chunk, list(compress(names, wanted)))
         values, unreadable = layout.cells.matrix(chunk, names)
@@ -242,50 +257,60 @@ class ReadingFiles:
         nameless = np.array([bool(layout.naming) and not name.strip("_") for _, name in series])[members]
         in_file = [name in layout.columns for name in names]
         usable = self._usable(path, chunk, layout, times, values if all(in_file) else values[:, in_file], nameless)
-        for row, place in np.argwhere(unreadable & usable[:, None] & wanted).tolist() if unreadable.any() else ():
-            cell = chunk.columns[names[place]][row].as_py()
-            self._warn("values that are not numbers", f"{path}, {chunk.place(row)}: {cell!r:.60} is not a number")
+        if unreadable.any():
+            self._warn_of_words(path, chunk, names, unreadable & usable[:, None] & wanted)
         rows, codes = np.flatnonzero(usable), self._codes_in(chunk, layout)
         if not len(rows):
             return
         if len(rows) < len(chunk):
             present, members = np.unique(members[rows], return_inverse=True)
-            series, times, values, codes = [series[each] for each in present], times[rows], values[rows], codes[rows]
+            series, times, values, codes = (
+                [series[number] for number in present],
+                times[rows],
+                values[rows],
+                codes[rows],
+            )
         if layout.asked.missing is None:
             _check_markers(path, chunk, rows, values[:, wanted], [name for _, name in series], members)
-        series = [(own if own.strip("/") else source, name) for own, name in series]
-        for own, _ in series:
-            self._first_file.setdefault(own, path)
-        self._add(series, members, Block(times, values, codes), names, sensor)
+        self._add(self._with_sources(series, source, path), members, Block(times, values, codes), names, sensor)
         self.readings += len(rows)
+
+    def _with_sources(self, series: list[tuple[str, str]], default: str, path: Path) -> list[tuple[str, str]]:
+        """Give the `default` source to the series that name none, and note each source's first file."""
+        series = [(source if source.strip("/") else default, name) for source, name in series]
+        for source, _ in series:
+            self._first_file.setdefault(source, path)
+        return series
 
     def _add(
         self, series: list[tuple[str, str]], members: Indices, block: Block, names: list[str], sensor: str | None
     ) -> None:
+        """Add readings to the spool. Each column of a `sensor`'s file becomes a series of its own."""
         if sensor is None:
             self._note_fractions(series, members, block.values, self._values)
             self._spool.add(series, members, block)
             return
         for place, column in enumerate(names):
-            own = [(source, "_".join(filter(None, (sensor, name, column)))) for source, name in series]
-            self._note_fractions(own, members, block.values[:, [place]], [])
-            self._spool.add(own, members, block._replace(values=block.values[:, [place]]))
+            column_series = [(source, "_".join(filter(None, (sensor, name, column)))) for source, name in series]
+            self._note_fractions(column_series, members, block.values[:, [place]], [])
+            self._spool.add(column_series, members, block._replace(values=block.values[:, [place]]))
 
     def _note_fractions(
         self, series: list[tuple[str, str]], members: Indices, values: Doubles, names: list[str]
     ) -> None:
-        """`names` are those of the columns of `values`."""
+        """Note the channels that are named like labels but hold fractions. `names` are the columns of `values`."""
         for place, name in enumerate(names):
             if may_be_label_name(name) and (values[:, place] % 1 > 0).any():
                 self._fractional.add(name)
         for name in filter(may_be_label_name, {name for _, name in series}):
-            rows = np.array([own == name for _, own in series])[members]
+            rows = np.array([channel == name for _, channel in series])[members]
             if (values[rows] % 1 > 0).any():
                 self._fractional.add(name)
 
     def _usable(
         self, path: Path, chunk: Chunk, layout: Layout, times: Doubles, values: Doubles, nameless: Mask
     ) -> Mask:
+        """Return which rows are whole, have a time and name their channel, and warn of the others."""
         flaws = chunk.flaws
         if chunk.short:
             # A row may leave off a label or a note. One that may have lost a number has the others in wrong columns.
@@ -307,6 +332,7 @@ class ReadingFiles:
         return np.asarray(whole & np.isfinite(times) & ~nameless)
 
     def _codes_in(self, chunk: Chunk, layout: Layout) -> Indices:
+        """Return the (rows, 2) codes of each row's label and split, with -1 for none."""
         codes = np.full((len(chunk), 2), -1)
         for place, field in enumerate(("label", "split")):
             if field in layout.fields:
@@ -319,13 +345,20 @@ class ReadingFiles:
         return codes
 
     def _warn(self, kind: str, message: str) -> None:
+        """Count a fault of this kind, and log the first few."""
         self.faults[kind] += 1
         if self.faults[kind] <= _MOST_WARNINGS:
             _LOG.warning(message)
 
+    def _warn_of_words(self, path: Path, chunk: Chunk, names: list[str], unreadable: Mask) -> None:
+        """Warn of each cell that is no number. `unreadable` is (rows, names)."""
+        for row, place in np.argwhere(unreadable).tolist():
+            cell = chunk.columns[names[place]][row].as_py()
+            self._warn("values that are not numbers", f"{path}, {chunk.place(row)}: {cell!r:.60} is not a number")
+
     def _warn_of_lacking(self, channels: list[str]) -> None:
         columns = list(dict.fromkeys(value for channel, _, value in self._parts() if channel in channels))
-        lacking = {path: [name for name in columns if name not in own] for path, own in self._values_of.items()}
+        lacking = {path: [name for name in columns if name not in present] for path, present in self._values_of.items()}
         paths = [path for path, names in lacking.items() if names]
         for path in paths[:_MOST_WARNINGS]:
             _LOG.warning(f"{path}: lacks the other files' channels {listed(lacking[path])}, which count as missing")
@@ -368,6 +401,7 @@ def _local_times(path: Path, layout: Layout) -> Iterator[LocalTimes]:
 
 
 def _unsettled(path: Path, chunk: Chunk, layout: Layout, row: int) -> str:
+    """Return the start of a message about a row in a repeated hour."""
     return (
         f"{path}, {chunk.place(row)}: {chunk.columns[layout.fields['time']][row]!s:.60} came twice, as clocks were "
         "put back, and the rows' order does not show which this is"
@@ -375,7 +409,10 @@ def _unsettled(path: Path, chunk: Chunk, layout: Layout, row: int) -> str:
 
 
 def _check_are_sources(paths: Sequence[Path]) -> None:
-    """A phone writes a file for each sensor, each with the columns x, y and z."""
+    """Raise if the files are named like the sensors of one device.
+
+    A phone writes one for each, all with the columns x, y and z.
+    """
     sensors: dict[str, Path] = {}
     for path in paths:
         if match := _SENSOR.search(without_compression(path).stem.lower()):
@@ -390,17 +427,20 @@ def _check_are_sources(paths: Sequence[Path]) -> None:
 def _check_markers(
     path: Path, chunk: Chunk, rows: Indices, values: Doubles, names: list[str], members: Indices
 ) -> None:
-    """`names` are each series' channel in a long table."""
+    """Raise if a channel holds a number such as -9999 that may mark a missing value.
+
+    `values` and `members` are those of the chunk's `rows`. `names` are each series' channel in a long table.
+    """
     distinct, channels = np.unique(names, return_inverse=True)
     groups = (
-        [np.flatnonzero(channels[members] == each) for each in range(len(distinct))]
+        [np.flatnonzero(channels[members] == channel) for channel in range(len(distinct))]
         if len(distinct) > 1
         else [slice(None)]
     )
     for group in groups:
         for column in values[group].T:
-            if found := marker_in(column):
+            if marker := marker_in(column):
                 raise LabelsieveError(
-                    f"{path}, {chunk.place(rows[group][found[0]])}: {found[1]} lies far from the other values; "
-                    f"give --missing={found[1]} if it marks a missing one, or --missing '' if it is a reading"
+                    f"{path}, {chunk.place(rows[group][marker[0]])}: {marker[1]} lies far from the other values; "
+                    f"give --missing={marker[1]} if it marks a missing one, or --missing '' if it is a reading"
                 )

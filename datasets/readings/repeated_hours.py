@@ -64,7 +64,7 @@ class RepeatedHours:
         first_row = 0
         for times, shifts, series, members in self._read_again():
             if len(rows := np.flatnonzero(np.abs(times - time) < _NEAR)):
-                series_numbers = np.array([numbers.setdefault(each, len(numbers)) for each in series])
+                series_numbers = np.array([numbers.setdefault(pair, len(numbers)) for pair in series])
                 yield first_row + rows, times[rows], shifts[rows], series_numbers[members[rows]]
             first_row += len(times)
 
@@ -90,23 +90,30 @@ def _passes_in_order(times: Doubles, shifts: Doubles) -> tuple[Doubles, Doubles]
     if np.sign(steps).sum() < 0:
         reversed_by_step, reversed_by_side = _passes_in_order(times[::-1], shifts[::-1])
         return reversed_by_step[::-1], reversed_by_side[::-1]
-    # With a reading an hour, the clock seems to stand still where it is put back.
-    usual_step = min(np.median(steps[steps > 0]), shifts.max()) if (steps > 0).any() else 0
-    steps_back = steps < max(usual_step - shifts.max() / 2, -_JITTER)
+    steps_back = _steps_back(steps, shifts.max())
     by_step, by_side = np.full((2, len(times)), np.nan)
-    stretches = _stretches(shifts > 0)
-    for start, stop in stretches:
+    runs = _runs(shifts > 0)
+    for start, stop in runs:
         turns = np.flatnonzero(steps_back[start : stop - 1])
         has_before, has_after = start > 0, stop < len(times)
-        is_in_place = not (has_before and steps[start - 1] < 0) and not (has_after and steps[stop - 1] < 0)
-        if len(turns) == 1 and is_in_place:
+        if (has_before and steps[start - 1] < 0) or (has_after and steps[stop - 1] < 0):
+            # These rows are out of order with their neighbours, so their own order shows nothing.
+            continue
+        if len(turns) == 1:
             by_step[start:stop] = np.arange(stop - start) > turns[0]
-        elif not len(turns) and len(stretches) == 1 and has_before != has_after and is_in_place:
+        elif not len(turns) and len(runs) == 1 and has_before != has_after:
             by_side[start:stop] = has_after
     return by_step, by_side
 
 
-def _stretches(mask: Mask) -> list[list[int]]:
+def _steps_back(steps: Doubles, shift: float) -> Mask:
+    """Return which steps could be the clock's being put back by `shift` seconds."""
+    # With a reading an hour, the clock seems to stand still where it is put back.
+    usual_step = min(np.median(steps[steps > 0]), shift) if (steps > 0).any() else 0
+    return np.asarray(steps < max(usual_step - shift / 2, -_JITTER))
+
+
+def _runs(mask: Mask) -> list[list[int]]:
     """Return the start and stop of each run of True."""
     return list(np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist())
 

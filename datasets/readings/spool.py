@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,14 +18,14 @@ from .clocks import STEADY, restarts
 from .ticks import joined_rows
 
 _RUN_BYTES = 2**24
-"""Sorted in memory."""
+"""The size of a run: the rows that are sorted together in memory."""
 _PAGE_BYTES = 2**16
-"""Stored together. Merging holds about one page of each run."""
+"""The size of a page: the rows that are read back together. Merging holds about one page of each run."""
 _BLOCK_BYTES = 2**21
 _TIME, _SERIAL, _NAME, _CODES, _VALUES = 0, 1, 2, slice(3, 5), slice(5, None)
 """The columns of a stored row."""
 _Page = tuple[int, float, int, int, int]
-"""Its recording, first time and width, and its offset and size in the file of rows."""
+"""A page's recording, first time and width, and its offset and size in the file of rows."""
 
 
 class Block(NamedTuple):
@@ -84,8 +85,11 @@ class Spool:
         self._file.close()
 
     def add(self, series: Sequence[tuple[str, str]], members: Indices, block: Block) -> None:
-        """`members` says which of `series` each reading is of. A block may have more columns than earlier ones."""
-        numbers = np.array([self._series.setdefault(each, len(self._series)) for each in series])
+        """Take in a block of readings.
+
+        `members` says which of `series` each reading is of. A block may have more columns than earlier ones.
+        """
+        numbers = np.array([self._series.setdefault(pair, len(self._series)) for pair in series])
         names = np.array([self.names.setdefault(name, len(self.names)) for _, name in series])
         serials = self._rows + np.arange(len(members))
         rows = np.column_stack([block.times, serials, names[members], block.codes, block.values])
@@ -108,7 +112,7 @@ class Spool:
         named = list(self._named())
         places = {name: place for place, name in enumerate(dict.fromkeys(name for _, name, _ in named))}
         dated_name = None
-        for _, name, recording in sorted(named, key=lambda each: places[each[1]]):
+        for _, name, recording in sorted(named, key=lambda entry: places[entry[1]]):
             is_first = True
             for block in self._blocks(recording.number):
                 dates_from = int(block.times.searchsorted(FIRST_DATE))
@@ -125,14 +129,16 @@ class Spool:
         return [(source, name, recording.first) for source, name, recording in self._named() if name != source]
 
     def _named(self) -> Iterator[tuple[str, str, _Recording]]:
+        """Yield each recording with its source and its name, which is the first that is free at its time."""
         for source, recordings in self._sources.items():
             ends: list[float] = []
-            for recording in sorted(recordings, key=lambda each: each.first):
+            for recording in sorted(recordings, key=attrgetter("first")):
                 number = next((n for n, end in enumerate(ends) if end < recording.first), len(ends))
                 ends[number : number + 1] = [recording.last]
                 yield source, f"{source}#{number + 1}" if number else source, recording
 
     def _store_waiting(self) -> None:
+        """Sort the waiting rows by series and time, write them as one run, and index its pages."""
         if not self._waiting:
             return
         numbers, rows = map(np.concatenate, zip(*self._waiting, strict=True))
@@ -164,7 +170,7 @@ class Spool:
         current, tail = self._ends.get(series) or (None, np.empty(0))
         if current is None:
             # A channel that comes late joins the recording of its time.
-            current = next((at for at, each in enumerate(recordings) if each.first <= rows[0, _TIME] <= each.last), 0)
+            current = _recording_at(rows[0, _TIME], recordings)
         times = np.concatenate([tail, rows[:, _TIME]])
         starts = []
         if not is_ordered or (len(tail) and tail[-1] > rows[0, _TIME]):
@@ -178,26 +184,34 @@ class Spool:
         self._ends[series] = place, times[-STEADY:].copy()
 
     def _blocks(self, recording: int) -> Iterator[Block]:
-        """Pages come by their first times, so no row before the next page's is still to come."""
+        """Yield a recording's readings in order.
+
+        Pages come by their first times, so no row before the next page's is still to come.
+        """
         query = "SELECT first, width, start, size FROM pages WHERE recording = ? ORDER BY first, rowid"
-        held, pages, size = b"", list[bytes](), 0
+        carried, pages, size = b"", list[bytes](), 0
         for first, width, offset, page_bytes in self._database.execute(query, (recording,)):
-            if size > max(_BLOCK_BYTES // len(self.names), len(held)):
-                rows = self._merged([held, *pages])
+            if size > max(_BLOCK_BYTES // len(self.names), len(carried)):
+                rows = self._merged([carried, *pages])
                 cut = int(np.searchsorted(rows[:, _TIME], first))
                 # A clock that stands still must not fill the memory.
                 cut = cut or len(rows) * (rows[-1, _TIME] == first and rows.nbytes > _RUN_BYTES)
-                held, pages, size = rows[cut:].tobytes(), [], 0
+                carried, pages, size = rows[cut:].tobytes(), [], 0
                 if cut:
                     yield from _widened(rows[:cut], len(self.names))
             self._file.seek(offset)
             page = self._file.read(page_bytes)
             pages.append(page if width == self._width else _padded(page, width, self._width))
             size += len(page)
-        yield from _widened(self._merged([held, *pages]), len(self.names))
+        yield from _widened(self._merged([carried, *pages]), len(self.names))
 
     def _merged(self, pages: list[bytes]) -> Doubles:
         return _in_order(np.frombuffer(b"".join(pages)).reshape(-1, self._width))
+
+
+def _recording_at(time: float, recordings: list[_Recording]) -> int:
+    """Return the index of the first recording that spans this time, or else 0."""
+    return next((at for at, recording in enumerate(recordings) if recording.first <= time <= recording.last), 0)
 
 
 def _padded(page: bytes, width: int, full_width: int) -> bytes:
@@ -225,9 +239,9 @@ def _widened(rows: Doubles, names: int) -> Iterator[Block]:
     columns = rows[:, _VALUES].shape[1]
     size = _BLOCK_BYTES // (rows.itemsize * names * columns) + 1
     for start in range(0, targets[-1] + 1, size):
-        own = slice(*targets.searchsorted([start, start + size]))
-        places = targets[own] - start
+        in_block = slice(*targets.searchsorted([start, start + size]))
+        places = targets[in_block] - start
         values = np.full((places[-1] + 1, names, columns), np.nan)
-        values[places, channels[own]] = rows[own, _VALUES]
-        firsts = rows[own][np.diff(places, prepend=-1) != 0]
+        values[places, channels[in_block]] = rows[in_block, _VALUES]
+        firsts = rows[in_block][np.diff(places, prepend=-1) != 0]
         yield Block(firsts[:, _TIME], values.reshape(len(firsts), -1), firsts[:, _CODES].astype(np.int64))

@@ -16,7 +16,7 @@ _COLUMNS = Columns({"src": "src", "dst": "dst"})
 
 
 class Links:
-    """Held in memory, by the key of the sample that they start from."""
+    """The links in a file, held in memory and sorted by the key of the sample that they start from."""
 
     def __init__(self, path: Path) -> None:
         cells = FieldReader(path, _COLUMNS)
@@ -33,16 +33,16 @@ class Links:
         self._keys, self._ends = np.concatenate(keys)[order], pa.concat_arrays(ends).take(order)
 
     def added_to(self, samples: pa.Table) -> pa.Table:
-        """Links that the samples already have are kept."""
+        """Return the samples with their links in the column `links`, after which come any that they already had."""
         keys = text_keys(samples["id"].combine_chunks())
         first = np.searchsorted(self._keys, keys)
         counts = np.searchsorted(self._keys, keys, side="right") - first
         rows = np.repeat(np.arange(len(keys)), counts)
         ends = self._ends.take((first - counts.cumsum() + counts)[rows] + np.arange(len(rows)))
         if "links" in samples.column_names:
-            own = samples["links"].combine_chunks()
-            rows = np.concatenate([rows, pc.list_parent_indices(own)])
-            ends = pa.concat_arrays([ends, own.flatten()]).take(np.argsort(rows, kind="stable"))
+            existing = samples["links"].combine_chunks()
+            rows = np.concatenate([rows, pc.list_parent_indices(existing)])
+            ends = pa.concat_arrays([ends, existing.flatten()]).take(np.argsort(rows, kind="stable"))
             samples = samples.drop_columns("links")
         offsets = np.pad(np.bincount(rows, minlength=len(keys)).cumsum(), (1, 0)).astype(np.int32)
         return samples.append_column("links", pa.ListArray.from_arrays(offsets, ends))

@@ -1,4 +1,4 @@
-"""Predicts the samples of a file."""
+"""Predicts the samples of a file, for `labelsieve predict`."""
 
 import logging
 from collections.abc import Iterator
@@ -25,6 +25,8 @@ _FAULTS_KEPT = 10
 
 @dataclass
 class Outcome:
+    """What `predict_file` has met so far: its rows, how many were bad, and the first few reasons."""
+
     rows: int = 0
     bad: int = 0
     first_faults: list[str] = field(default_factory=list)
@@ -35,9 +37,13 @@ class Outcome:
 def predict_file(
     predictor: SamplePredictor, path: Path, columns: Columns, extractor: str | None, outcome: Outcome
 ) -> Iterator[pa.Table]:
-    """A row for each of the file's, in order."""
+    """Yield tables with a prediction for each of the file's rows, in order, and count them in `outcome`.
+
+    `extractor`, if given, replaces the file's own. Raises LabelsieveError if no row suits the model.
+    """
     of_windows = any(window_seconds(task.extractor) for task in predictor.model.tasks)
-    hint, parts = ". If these are raw readings, give --raw" * of_windows, _parts(predictor, path, columns, extractor)
+    hint = ". If these are raw readings, give --raw" if of_windows else ""
+    parts = _parts(predictor, path, columns, extractor)
     for samples, table in with_predictions(predictor, parts, for_events=outcome.for_events is not None):
         errors = pc.coalesce(samples[FAULT], table["error"])
         faults = pc.binary_join_element_wise(samples[PLACE], errors, ": ").drop_null()
@@ -60,6 +66,7 @@ def predict_file(
 
 
 def _parts(predictor: SamplePredictor, path: Path, columns: Columns, extractor: str | None) -> Iterator[pa.Table]:
+    """Yield the file's samples in batches, read by the model's columns and without their labels."""
     known = known_of(predictor.model.columns, predictor.model.widths, extractor)
     rows = read_rows(path, replace(columns, known=known, uses_labels=False))
     for number, samples in enumerate(in_batches(with_extractor(rows, extractor), limits.BATCH_ROWS)):
@@ -73,7 +80,9 @@ def _parts(predictor: SamplePredictor, path: Path, columns: Columns, extractor: 
 
 
 def _check_one_extractor(predictor: SamplePredictor, path: Path) -> None:
-    """Features of the same width from another extractor would get confident, wrong labels."""
+    """Raise if a task has several extractors, as features of the same width from another would get confident, wrong
+    labels.
+    """
     tasks = predictor.model.tasks
     if len({key.task for key in tasks}) < len(tasks):
         names = ", ".join(map(repr, dict.fromkeys(key.extractor for key in tasks)))

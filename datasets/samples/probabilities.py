@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,10 @@ _ROUNDING = 0.05
 
 
 def class_columns(chunk: Chunk, cells: FieldReader, names: Sequence[str]) -> list[str]:
-    """Readings such as `p_inlet` and `p_outlet` are told apart by their values: probabilities add up to 1."""
+    """Return those of `names` that hold a class's probability each.
+
+    Unlike readings such as `p_inlet` and `p_outlet`, they add up to 1.
+    """
     named = [name for name in names if name.strip().lower().startswith(_PREFIX) and name.strip()[len(_PREFIX) :]]
     if len(named) < 2:
         return []
@@ -30,6 +34,7 @@ def class_columns(chunk: Chunk, cells: FieldReader, names: Sequence[str]) -> lis
 
 
 def from_class_columns(chunk: Chunk, cells: FieldReader, names: list[str]) -> pa.Array:
+    """Return each row's map from class to probability, from the columns that `class_columns` found."""
     values, unreadable = cells.matrix(chunk, names)
     # A word in place of a number makes the row's probabilities out of range, which refuses it.
     values = np.where(unreadable, -1, values).astype(np.float32)
@@ -39,17 +44,29 @@ def from_class_columns(chunk: Chunk, cells: FieldReader, names: list[str]) -> pa
 
 
 def by_name(chunk: Chunk, name: str, path: Path) -> pa.Array:
-    """From a map, a struct, or JSON text."""
+    """Return each row's map from class to probability, from one column of maps, structs or JSON text."""
     entries = []
     for row, cell in enumerate(chunk.columns[name].to_pylist()):
         try:
             if isinstance(cell, str):
-                cell = _BY_NAME.validate_json(cell if '"' in cell else cell.replace("'", '"')) if cell.strip() else None
-            given = None if cell is None else _BY_NAME.validate_python({str(k): v for k, v in dict(cell).items()})
+                cell = _parsed(cell)
+            entries.append(None if cell is None else _entries(cell) or None)
         except (ValidationError, TypeError, ValueError):
             raise LabelsieveError(
                 f"{path}, {chunk.place(row)}: {name} must give a number for each class name, as in"
                 f' {{"cat": 0.9, "dog": 0.1}} or in columns p_cat and p_dog (got {cell!r:.60})'
             ) from None
-        entries.append(given and [entry for entry in given.items() if entry[1] is not None])
-    return pa.array([each or None for each in entries], _TYPE)
+    return pa.array(entries, _TYPE)
+
+
+def _parsed(text: str) -> dict[str, float | None] | None:
+    """Read a JSON object, or a dict as Python prints it. Blank text gives None."""
+    if not text.strip():
+        return None
+    return _BY_NAME.validate_json(text if '"' in text else text.replace("'", '"'))
+
+
+def _entries(cell: Any) -> list[tuple[str, float]]:
+    """Return the classes of a dict or a list of pairs that have a probability, each with it."""
+    probabilities = _BY_NAME.validate_python({str(name): value for name, value in dict(cell).items()})
+    return [(name, value) for name, value in probabilities.items() if value is not None]

@@ -40,6 +40,9 @@ PLACE, FAULT, ORIGINAL = "place", "fault", "original"
 _LOG = logging.getLogger(__name__)
 _MOST_WARNINGS = 5
 _NAMED = ("feature_names", "categories")
+"""The columns that go with `features` where those have names."""
+_JSON_OBJECT = re.compile(r"""\['\{"[^"]*":""")
+"""The start of a printed list whose first cell is text such as `{"rpm": 1500}`."""
 _Faults = dict[int, tuple[str, dict[str, Any]]]
 """By row: why it cannot be read, and the fields to send as they were written."""
 
@@ -58,7 +61,7 @@ def read_tables(path: Path, rows: int = 10_000, columns: Columns | None = None) 
 
 
 def read_rows(path: Path, columns: Columns | None = None) -> Iterator[pa.Table]:
-    """Like `read_tables`, in pieces of any length and with the columns PLACE, FAULT and ORIGINAL."""
+    """Like `read_tables`, in tables of any length and with the columns PLACE, FAULT and ORIGINAL."""
     columns = columns or Columns()
     samples, links = _files_of(path) if path.is_dir() else ([path], None)
     read = partial(read_chunks, expected=columns.expected, header_row=columns.header_row, sheet=columns.sheet)
@@ -69,18 +72,19 @@ def read_rows(path: Path, columns: Columns | None = None) -> Iterator[pa.Table]:
 
 
 def _files_of(folder: Path) -> tuple[list[Path], Links | None]:
-    """A dataset folder's samples, which may be in numbered files, and its links. Any other is a folder of parts."""
+    """Return a dataset folder's files of samples, and its links. Any other folder is itself a table, in parts."""
     inside = in_natural_order(folder.iterdir())
-    samples, links = ([each for each in inside if each.name.startswith(f"{name}.")] for name in ("samples", "links"))
+    samples = [path for path in inside if path.name.startswith("samples.")]
+    links = [path for path in inside if path.name.startswith("links.")]
     if not samples:
         return [folder], None
-    if whole := [each for each in samples if without_compression(each).stem == "samples"]:
-        samples = whole[:1]
+    if unnumbered := [path for path in samples if without_compression(path).stem == "samples"]:
+        samples = unnumbered[:1]
     return samples, Links(links[0]) if links else None
 
 
 def with_extractor(tables: Iterable[pa.Table], extractor: str | None) -> Iterator[pa.Table]:
-    """In place of their own, unless it is None."""
+    """Yield the tables with this `extractor` in place of their own, unless it is None."""
     for table in tables:
         if extractor is not None:
             table = table.drop_columns(["extractor"] if "extractor" in table.column_names else [])
@@ -89,6 +93,8 @@ def with_extractor(tables: Iterable[pa.Table], extractor: str | None) -> Iterato
 
 
 class _SampleReader:
+    """Turns one file's chunks, in order, into tables of samples. The first chunk settles what the features are."""
+
     def __init__(self, path: Path, columns: Columns) -> None:
         self._path = path
         self._columns = columns
@@ -106,8 +112,8 @@ class _SampleReader:
         self._meet(chunk)
         faults: _Faults = {}
         values = self._fields_in(chunk, faults)
-        if (chances := self._probabilities(chunk)) is not None:
-            values["probabilities"] = chances
+        if (probabilities := self._probabilities(chunk)) is not None:
+            values["probabilities"] = probabilities
         values |= self._by_column(chunk, self._roles, faults) if self._roles else self._in_one_column(chunk, faults)
         faults |= {row: (flaw.detail, {"features": flaw.detail}) for row, flaw in chunk.flaws.items()}
         if "id" not in values:
@@ -127,26 +133,30 @@ class _SampleReader:
             self._find_features(chunk, list(self._names))
 
     def _find_features(self, chunk: Chunk, names: list[str]) -> None:
+        """Settle which columns hold the features: one of vectors, or one for each feature."""
         asked = self._columns.features_in(names, self._path)
-        if (target := target_in(names)) and target not in (*asked, *self._fields.values()):
+        target = target_in(names)
+        if target and target not in (*asked, *self._fields.values()):
             self._fields.setdefault("label", target)
         free = [name for name in names if name not in self._fields.values()]
-        if whole := self._column_of_vectors(chunk, free, asked):
-            self._fields["features"] = whole
-        others = [name for name in free if name not in (*asked, whole)]
+        if vectors := self._column_of_vectors(chunk, free, asked):
+            self._fields["features"] = vectors
+        others = [name for name in free if name not in (*asked, vectors)]
         self._class_columns = class_columns(chunk, self._cells, others)
         if "features" not in self._fields:
-            finder = RoleFinder(self._path, chunk, self._cells, self._columns, self._fields)
-            free = [name for name in free if name not in self._class_columns]
-            self._roles = finder.of(free, [name for name in asked if name in free])
-            self._fields |= self._roles.fields
+            self._find_roles(chunk, [name for name in free if name not in self._class_columns], asked)
+
+    def _find_roles(self, chunk: Chunk, free: list[str], asked: list[str]) -> None:
+        finder = RoleFinder(self._path, chunk, self._cells, self._columns, self._fields)
+        self._roles = finder.of(free, [name for name in asked if name in free])
+        self._fields |= self._roles.fields
 
     def _column_of_vectors(self, chunk: Chunk, free: list[str], asked: list[str]) -> str | None:
+        """Return the column that holds all the features: the only one `asked` for, or the only `free` one of lists."""
         if asked:
-            cells = chunk.columns[asked[0]]
-            is_single = not pa.types.is_nested(cells.type) and cast_or_none(cells, pa.float64()) is not None
-            return asked[0] if len(asked) == 1 and not (is_single or self._columns.categories) else None
-        lists = [name for name in free if is_list(kind := chunk.columns[name].type) or is_vectors(kind)]
+            is_vector = len(asked) == 1 and not _holds_single_numbers(chunk.columns[asked[0]])
+            return asked[0] if is_vector and not self._columns.categories else None
+        lists = [name for name in free if _holds_lists(chunk.columns[name])]
         if "features" in self._fields or not lists:
             return None
         if len(lists) > 1:
@@ -154,6 +164,7 @@ class _SampleReader:
         return lists[0]
 
     def _fields_in(self, chunk: Chunk, faults: _Faults) -> dict[str, pa.Array]:
+        """Return the chunk's fields but for features and probabilities, and add unreadable times to `faults`."""
         values = {}
         readers = {"links": self._cells.links, "label": self._labels, "unknown_classes": self._cells.names}
         for field, name in self._fields.items():
@@ -181,21 +192,29 @@ class _SampleReader:
         return self._checked_labels(chunk, name, labels) if self._columns.uses_labels else labels
 
     def _checked_labels(self, chunk: Chunk, name: str, labels: pa.Array) -> pa.Array:
+        """Return the labels as class names, or raise if any is none. Each distinct label is looked at once."""
         in_lists = is_list(labels.type)
-        distinct = (pc.binary_join(labels, "\0") if in_lists else labels).dictionary_encode().indices.fill_null(-1)
-        codes, firsts = np.unique(np.asarray(distinct), return_index=True)
-        given, read = labels.take(firsts).to_pylist(), []
-        beside = {
-            each: chunk.columns[each][int(firsts[-1])].as_py() for each in beside_label(name, list(chunk.columns))
-        }
-        if why := why_vectors(given) or ("label" not in self._columns.named and why_numbered(name, given, beside)):
-            raise LabelsieveError(f"{self._path}: {why}")
-        for row, label in zip(firsts.tolist(), given, strict=True):
+        row_codes = (pc.binary_join(labels, "\0") if in_lists else labels).dictionary_encode().indices.fill_null(-1)
+        codes, first_rows = np.unique(np.asarray(row_codes), return_index=True)
+        distinct = labels.take(first_rows).to_pylist()
+        self._refuse_encoded_labels(chunk, name, distinct, int(first_rows[-1]))
+        texts = []
+        for row, label in zip(first_rows.tolist(), distinct, strict=True):
             try:
-                read.append(label if in_lists and decoded(label) else label_text(decoded(label)))
+                texts.append(label if in_lists and decoded(label) else label_text(decoded(label)))
             except ValueError as error:
                 raise LabelsieveError(f"{self._path}, {chunk.place(row)}: {name}: {error}") from None
-        return labels if in_lists else pa.array(read, pa.string()).take(np.searchsorted(codes, distinct))
+        return labels if in_lists else pa.array(texts, pa.string()).take(np.searchsorted(codes, row_codes))
+
+    def _refuse_encoded_labels(self, chunk: Chunk, name: str, labels: list[Any], labelled_row: int) -> None:
+        """Raise if the labels are one-hot rows, or class numbers beside their names that no flag asked for."""
+        others = beside_label(name, list(chunk.columns))
+        beside = {other: chunk.columns[other][labelled_row].as_py() for other in others}
+        why = why_vectors(labels)
+        if not why and "label" not in self._columns.named:
+            why = why_numbered(name, labels, beside)
+        if why:
+            raise LabelsieveError(f"{self._path}: {why}")
 
     def _probabilities(self, chunk: Chunk) -> pa.Array | None:
         if self._fields.get("probabilities") in chunk.columns:
@@ -203,21 +222,22 @@ class _SampleReader:
         return from_class_columns(chunk, self._cells, self._class_columns) if self._class_columns else None
 
     def _in_one_column(self, chunk: Chunk, faults: _Faults) -> dict[str, pa.Array]:
+        """Return the features, and any names of them, from a column of vectors or of records."""
         if (name := self._fields["features"]) not in chunk.columns:
             return {"features": pa.nulls(len(chunk), SCHEMA.field("features").type)}
         column = chunk.columns[name]
         first = str(column.drop_null()[:1].to_pylist()) if is_text(column.type) else ""
-        if (pa.types.is_struct(column.type) and not is_vectors(column.type)) or re.match(r"""\['\{"[^"]*":""", first):
+        if (pa.types.is_struct(column.type) and not is_vectors(column.type)) or _JSON_OBJECT.match(first):
             return self._as_records(chunk, {"features": name}, faults)
         features, words = self._cells.vectors(chunk, name)
         faults |= _not_numbers(words)
         if "feature_names" not in self._names:
             return {"features": features}
-        named = {each: each for each in _NAMED if each in chunk.columns}
+        named = {field: field for field in _NAMED if field in chunk.columns}
         return self._as_records(chunk, named, faults) | {"features": features}
 
     def _as_records(self, chunk: Chunk, names: dict[str, str], faults: _Faults) -> dict[str, pa.Array]:
-        """Fields that are written as on the samples topic, or as that JSON's text."""
+        """Read fields that are written as on the samples topic, or as that JSON's text. `names` has their columns."""
         rows: list[dict[str, Any]] = [{} for _ in range(len(chunk))]
         for field, name in names.items():
             column = self._cells.text(chunk, name) if is_text(chunk.columns[name].type) else chunk.columns[name]
@@ -225,11 +245,12 @@ class _SampleReader:
                 row[field] = cell
                 with suppress(ValueError):
                     row[field] = from_json(cell) if isinstance(cell, str) else cell
-        samples, found = from_rows(rows)
-        faults |= {each.row: (each.detail, rows[each.row]) for each in found}
+        samples, bad_rows = from_rows(rows)
+        faults |= {bad.row: (bad.detail, rows[bad.row]) for bad in bad_rows}
         return {name: samples[name] for name in ("features", *_NAMED)}
 
     def _by_column(self, chunk: Chunk, roles: Roles, faults: _Faults) -> dict[str, pa.Array]:
+        """Return the features, and any names of them, from a column for each."""
         values, unreadable = self._cells.matrix(chunk, roles.numbers)
         categories = {name: self._cells.categories(chunk, name) for name in roles.categories}
         # A row may leave off its label. One with a gap may have lost a cell, and have the rest in wrong columns.
@@ -246,7 +267,10 @@ class _SampleReader:
         return named if roles.named else {"features": named["features"]}
 
     def _ids(self, chunk: Chunk, values: dict[str, pa.Array]) -> pa.Array:
-        """From a row's number and numbers and the file's first row: the same in any form and under any name."""
+        """Make ids such as `row12-3fa9c01b7e` for a file that has none.
+
+        Each hashes its row's numbers and the file's first row, so it is the same in any format and under any file name.
+        """
         features = values["features"]
         if self._roles and self._roles.hashed != self._roles.numbers:
             features = named_features([], self._cells.matrix(chunk, self._roles.hashed).values, {})["features"]
@@ -263,6 +287,14 @@ class _SampleReader:
         return pc.binary_join_element_wise("row", numbers, "-", starts, "")
 
 
+def _holds_single_numbers(cells: pa.Array) -> bool:
+    return not pa.types.is_nested(cells.type) and cast_or_none(cells, pa.float64()) is not None
+
+
+def _holds_lists(cells: pa.Array) -> bool:
+    return is_list(cells.type) or is_vectors(cells.type)
+
+
 def _as_text(numbers: Sequence[int]) -> pa.Array:
     return pa.array(np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers).cast(pa.string())
 
@@ -272,6 +304,7 @@ def _not_numbers(words: dict[int, str]) -> _Faults:
 
 
 def _with_faults(table: pa.Table, chunk: Chunk, faults: _Faults) -> pa.Table:
+    """Return the table with the columns PLACE, FAULT and ORIGINAL, and without the features of its bad rows."""
     details = originals = pa.nulls(len(table), pa.string())
     if faults:
         rows = sorted(faults)

@@ -12,25 +12,35 @@ from ...schemas import limits
 from ...schemas.errors import LabelsieveError
 from ...schemas.feature_names import found_in, is_free_text, names_text
 from ...schemas.spelling import name_key
-from ..columns import DEVICES, ID_SUFFIX, Columns, column_named, is_row_numbers, listed, odd_ones_out
+from ..columns import DEVICES, ID_SUFFIX, Columns, column_named, is_row_numbers, listed, odd_ones_out, without
 from ..formats.chunks import Chunk
 from ..values.fields import FieldReader
 from ..values.label_cells import beside_label
-from ..values.numbers import is_numeric, is_text
+from ..values.numbers import NOT_WHOLE, is_numeric, is_text
 
 _LOG = logging.getLogger(__name__)
 _OWN_ID = re.compile(r"(uu|gu|u)id|(part|item|row|record|sample|image|order|case|serial)(id|no|nr|number)|serial")
+"""The key of a name for the row's own id: `uuid`, `Part No`, `serial`."""
 _OTHERS_ID = re.compile(rf"({DEVICES}|sensor|unit|batch|lot|class|label|group)(uu)?id")
+"""The key of a name for the id of something that rows share: `device_id`, `batch_id`."""
 _FILE_NAME = re.compile(r"(image|img|file|photo|picture)(name|path|url|uri)?s?|paths?")
+"""The key of `filename`, `image_path` or `path`."""
 _PICTURE = r"(?i)\.(jpe?g|png|webp|bmp|gif|tiff?|mp4|wav)$"
+"""The end of `a.jpg` or `clip.MP4`."""
 _DATE = r"^\s*\d{1,4}([-/.]\d\d?[-/.]\d\d|:\d\d:\d\d)"
+"""The start of `2025-03-14` or `15:09:26`."""
 _AMOUNT = r"^\s*[-+$€£]?\s?\d+[.,]\d+\s?[^\d\s]{0,6}\s*$"
+"""`$12.50` or `3,5 kg`."""
 _SPARSE_ENTRY = r"^\d+:[-+.\d]+(e[-+]?\d+)?$"
+"""A cell of LIBSVM's format: `3:0.25`."""
 
 
 @dataclass
 class Roles:
-    """`fields` are those that only their cells showed. The `hashed` columns make the ids of a file that has none."""
+    """The columns that are features, as `numbers` or as `categories`, and whether the features are `named` for them.
+
+    `fields` are those that only their cells showed. The `hashed` columns make the ids of a file that has none.
+    """
 
     numbers: list[str]
     hashed: list[str]
@@ -40,13 +50,16 @@ class Roles:
 
 
 class RoleFinder:
-    """From a file's first chunk, and the `fields` that were found by their names."""
+    """Works out the Roles from a file's first chunk, and from the `fields` that were found by their names."""
 
     def __init__(self, path: Path, chunk: Chunk, cells: FieldReader, columns: Columns, fields: dict[str, str]) -> None:
         self._path, self._chunk, self._cells, self._columns, self._fields = path, chunk, cells, columns, fields
 
     def of(self, free: list[str], asked: list[str]) -> Roles:
-        """`free` are the columns that are no field, of which the user may have `asked` for some."""
+        """Return the roles of the `free` columns, which are no field.
+
+        The user may have `asked` for some as features.
+        """
         forced = [column_named(name, free, self._path) for name in self._columns.categories]
         roles = self._as_asked(asked, forced) if asked else self._found(free, forced)
         if not roles.numbers and not any(map(self._values, roles.categories)):
@@ -56,85 +69,103 @@ class RoleFinder:
         return roles
 
     def _as_asked(self, asked: list[str], forced: list[str]) -> Roles:
-        numeric, known = self._cells.holding_numbers(self._chunk, asked), self._known(asked)
+        """Return the roles of the columns that the user named as features, or `forced` to be categories."""
+        numeric = self._cells.holding_numbers(self._chunk, asked)
         texts = [name for name in asked if name not in numeric and self._values(name)]
-        categories = [
-            name for name in dict.fromkeys([*asked, *forced]) if name in forced or known.get(name, name in texts)
-        ]
-        hashed = [name for name in asked if name not in texts]
-        return Roles([name for name in asked if name not in categories], hashed, categories)
+        is_category = dict.fromkeys(texts, True) | self._known(asked) | dict.fromkeys(forced, True)
+        categories = [name for name in dict.fromkeys([*asked, *forced]) if is_category.get(name)]
+        return Roles(without(asked, categories), without(asked, texts), categories)
 
     def _found(self, free: list[str], forced: list[str]) -> Roles:
-        others = [name for name in free if not is_row_numbers(name)]
-        self._refuse_sparse_text(others)
-        numeric = self._cells.holding_numbers(self._chunk, others)
+        """Return the roles that the columns' names and cells show, and warn of those that may be a surprise."""
+        names = [name for name in free if not is_row_numbers(name)]
+        self._refuse_sparse_text(names)
+        numeric = self._cells.holding_numbers(self._chunk, names)
         roles = Roles(numeric, numeric, named=bool(forced) or self._has_names(numeric))
-        taken = {*numeric, *forced}
-        roles.fields = self._shown_file([name for name in others if name not in taken])
+        roles.fields = self._shown_file(without(names, [*numeric, *forced]))
         if len(numeric) in self._columns.known.bare_widths:
             why = "the task was stored without them; a new --extractor would read them"
         elif roles.named:
             why = "they hold free text, ids or dates; --category-columns would read them"
-            self._sort(roles, [name for name in others if name not in roles.fields.values()], forced)
+            self._sort(roles, without(names, roles.fields.values()), forced)
         else:
             why = "they do not hold numbers"
-        used = {*roles.numbers, *roles.categories, *roles.fields.values()}
-        if unused := [name for name in others if name not in used]:
+        if unused := without(names, [*roles.numbers, *roles.categories, *roles.fields.values()]):
             _LOG.warning(f"{self._path}: left out {listed(unused)}, as {why}")
-        # Without a label column, a column of classes may have passed for a category.
-        known = {*self._known(others), *forced}
-        doubtful = [] if "label" in self._fields else [name for name in roles.categories if self._values(name)]
-        if odd := [name for name in (*odd_ones_out(roles.numbers), *doubtful) if name not in known]:
-            _LOG.warning(
-                f"{self._path}: read as features too: {listed(odd)}; "
-                "if that is wrong, give --feature-columns or --label-column"
-            )
+        self._warn_of_doubtful(roles, expected=[*self._known(names), *forced])
         return roles
 
+    def _warn_of_doubtful(self, roles: Roles, expected: list[str]) -> None:
+        """Name the features that may not be meant as such, unless they are `expected`."""
+        doubtful = odd_ones_out(roles.numbers)
+        if "label" not in self._fields:
+            # A column of classes may have passed for a category.
+            doubtful += [name for name in roles.categories if self._values(name)]
+        if unexpected := without(doubtful, expected):
+            _LOG.warning(
+                f"{self._path}: read as features too: {listed(unexpected)}; "
+                "if that is wrong, give --feature-columns or --label-column"
+            )
+
     def _sort(self, roles: Roles, names: list[str], forced: list[str]) -> None:
-        """Keeps in `numbers` only those that measure something, and finds the categories and the id."""
-        known, numeric = self._known(names) | dict.fromkeys(forced, True), set(roles.hashed)
-        leaks = beside_label(self._fields["label"], names) if "label" in self._fields else []
-        ids = [name for name in names if name not in known and _is_id_name(name) and self._holds_codes(name)]
-        unique = [name for name in ids if self._is_unique(name) and not _OTHERS_ID.fullmatch(name_key(name))]
-        takes_id = "id" not in (*self._fields, *self._columns.named)
-        if unique and takes_id and len(roles.hashed) not in self._columns.known.id_widths:
-            roles.fields["id"] = unique[0]
-        numbers = set()
-        for name in names:
-            if name in known and not known[name]:
-                numbers.add(name)
-            elif name in known:
-                roles.categories.append(name)
-            elif name in numeric and name not in ids:
-                numbers |= {name} - {*leaks}
-            elif name not in (*unique, *leaks) and self._is_category(name):
-                roles.categories.append(name)
-        roles.numbers = [name for name in dict.fromkeys([*roles.hashed, *names]) if name in numbers]
+        """Keep in `roles.numbers` only the columns that measure something, and add the categories and the id."""
+        is_category = self._known(names) | dict.fromkeys(forced, True)
+        new_names = without(names, is_category)
+        ids, sample_ids = self._id_columns(new_names)
+        if sample_ids and self._takes_id(roles):
+            roles.fields["id"] = sample_ids[0]
+        label_copies = beside_label(self._fields["label"], names) if "label" in self._fields else []
+        measurements = set(roles.hashed).difference(ids)
+        for name in without(new_names, [*label_copies, *sample_ids]):
+            if name in measurements:
+                is_category[name] = False
+            elif self._is_category(name):
+                is_category[name] = True
+        roles.categories = [name for name in names if is_category.get(name)]
+        roles.numbers = [name for name in dict.fromkeys([*roles.hashed, *names]) if is_category.get(name) is False]
+
+    def _id_columns(self, names: list[str]) -> tuple[list[str], list[str]]:
+        """Return the columns that hold ids of anything, and those of them that could be the sample's own."""
+        ids = [name for name in names if _is_id_name(name) and self._holds_codes(name)]
+        return ids, [name for name in ids if self._is_unique(name) and not _OTHERS_ID.fullmatch(name_key(name))]
+
+    def _takes_id(self, roles: Roles) -> bool:
+        """Return whether a column may be taken as the id: none is yet, and no task has ids from these numbers."""
+        has_id = "id" in (*self._fields, *self._columns.named)
+        return not has_id and len(roles.hashed) not in self._columns.known.id_widths
 
     def _known(self, names: list[str]) -> dict[str, bool]:
-        """Whether each column that the stream has met is a category. One that it takes as either is read as text."""
+        """Return, for each column that the stream has met, whether it is a category.
+
+        If it has been both, its cells decide.
+        """
         known = self._columns.known
-        numbers, categories = (set(found_in(each, names)) for each in (known.numbers, known.categories))
+        numbers, categories = (set(found_in(stored, names)) for stored in (known.numbers, known.categories))
         both = numbers & categories
-        either = self._cells.holding_numbers(self._chunk, [name for name in names if name in both])
+        now_numbers = self._cells.holding_numbers(self._chunk, [name for name in names if name in both])
         return {
-            name: name in categories and name not in either for name in names if name in numbers or name in categories
+            name: name in categories and name not in now_numbers
+            for name in names
+            if name in numbers or name in categories
         }
 
     def _has_names(self, numeric: list[str]) -> bool:
-        """A data frame that was made from an array numbers its columns."""
+        """Return whether the header's names are worth keeping.
+
+        A data frame made from an array only numbers its columns.
+        """
         is_counted = bool(numeric) and numeric == list(map(str, range(len(numeric))))
         return self._chunk.has_header and not is_counted and len(names_text(numeric)) <= limits.FEATURE_NAMES_BYTES
 
     def _values(self, name: str) -> pa.Array:
-        """The cells that are not missing."""
+        """Return a column's cells that are not missing, as text."""
         kind = self._chunk.columns[name].type
         if not (is_text(kind) or is_numeric(kind)):
             return pa.array([], pa.string())
         return self._cells.categories(self._chunk, name).drop_null()
 
     def _mostly(self, name: str, pattern: str) -> bool:
+        """Return whether the pattern is found in over half of a column's cells."""
         return bool((pc.mean(pc.match_substring_regex(self._values(name), pattern)).as_py() or 0) > 0.5)
 
     def _is_category(self, name: str) -> bool:
@@ -144,14 +175,14 @@ class RoleFinder:
         return not (is_free_text(name, self._values(name)) or self._mostly(name, f"{_DATE}|{_AMOUNT}"))
 
     def _holds_codes(self, name: str) -> bool:
-        """`Valve ID` may also be an inner diameter."""
-        return bool(self._values(name)) and not self._mostly(name, r"^-?\d*[.,]\d*[1-9]0*$")
+        """Return whether a column could hold ids. One of fractions cannot: `Valve ID` may be an inner diameter."""
+        return bool(self._values(name)) and not self._mostly(name, NOT_WHOLE)
 
     def _is_unique(self, name: str) -> bool:
         return len(self._values(name).unique()) == len(self._chunk)
 
     def _shown_file(self, texts: list[str]) -> dict[str, str]:
-        """The name or address of each sample's file tells annotators what it is."""
+        """Return the column that names each sample's file, as the field `uri` or `text`, to show to annotators."""
         for name in texts:
             if self._mostly(name, _PICTURE) or (_FILE_NAME.fullmatch(name_key(name)) and self._mostly(name, r"[./]")):
                 role = "uri" if self._mostly(name, "^(https?|s3)://") else "text"

@@ -1,6 +1,5 @@
-"""A text file's lines, many at a time, without an object for each."""
+"""A text file's lines, many at a time and without an object for each, for the readers of CSV and JSON Lines."""
 
-import codecs
 import io
 from collections.abc import Iterator
 from itertools import count, islice
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...schemas.arrays import Indices
-from .text import as_text_errors, open_bytes
+from .text import open_text
 
 _READ_BYTES = 2**18
 
@@ -24,11 +23,15 @@ class Span(NamedTuple):
 
     @property
     def lines(self) -> list[str]:
+        """The lines as text, with their endings."""
         return io.StringIO(self.content.decode(), newline="").readlines()
 
 
 class Lines:
-    """They keep their endings, whichever kind the file uses. `number` is the next one's."""
+    """A queue of a file's lines, which can be looked at before they are taken.
+
+    Lines keep their endings, whichever kind the file uses. `number` is that of the next line, from 1.
+    """
 
     def __init__(self, path: Path) -> None:
         self._pieces = _pieces(path)
@@ -40,12 +43,12 @@ class Lines:
             yield lines[0]
 
     def rest(self) -> Iterator[str]:
-        """Far quicker than one by one, as it takes many ahead."""
+        """Take and yield all the remaining lines. This is far quicker than iterating, as it takes many at once."""
         while lines := self.take_past(_READ_BYTES).lines:
             yield from lines
 
     def ahead(self) -> Iterator[str]:
-        """They stay to be taken."""
+        """Yield the remaining lines without taking them."""
         for place in count():
             self._hold(place + 1, 0)
             if place == len(self._ends):
@@ -53,12 +56,12 @@ class Lines:
             yield str(self._content[self._ends[place - 1] if place else 0 : self._ends[place]], "utf-8")
 
     def size(self, lines: int) -> int:
-        """The mean characters of the next few, or 0 at the end of the file."""
+        """Return the mean length of the next `lines` lines in characters, or 0 at the end of the file."""
         sizes = list(map(len, islice(self.ahead(), lines)))
         return sum(sizes) // max(len(sizes), 1)
 
     def take(self, lines: int) -> Span:
-        """Fewer only at the end of the file."""
+        """Take this many lines, or as many as are left."""
         self._hold(lines, 0)
         ends = self._ends[:lines]
         size = int(ends[-1]) if len(ends) else 0
@@ -67,41 +70,31 @@ class Lines:
         return span
 
     def take_past(self, size: int) -> Span:
-        """Up to the line that passes this many bytes."""
+        """Take lines up to and including the one that passes `size` bytes."""
         self._hold(0, size + 1)
         return self.take(int(np.searchsorted(self._ends, size, side="right")) + 1)
 
     def _hold(self, lines: int, size: int) -> None:
+        """Read on until the buffer has this many `lines` and `size` bytes, or the file ends."""
         contents, ends = [self._content], [self._ends]
-        held, length = len(self._ends), len(self._content)
-        while (held < lines or length < size) and (piece := next(self._pieces, None)):
+        line_count, length = len(self._ends), len(self._content)
+        while (line_count < lines or length < size) and (piece := next(self._pieces, None)):
             contents.append(memoryview(piece))
             ends.append(_line_ends(piece) + length)
-            held, length = held + len(ends[-1]), length + len(piece)
+            line_count, length = line_count + len(ends[-1]), length + len(piece)
         if len(contents) > 1:
             self._content, self._ends = memoryview(b"".join(contents)), np.concatenate(ends)
 
 
 def _pieces(path: Path) -> Iterator[bytes]:
-    """Of whole lines."""
-    with open_bytes(path) as file, as_text_errors(path):
-        held = [file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)]
-        while content := file.read(_READ_BYTES):
-            # A return at the very end may be the first half of a line's ending.
-            if end := content.rfind(b"\n") + 1 or content.rfind(b"\r", 0, -1) + 1:
-                yield _checked(b"".join([*held, memoryview(content)[:end]]))
-                held = []
-            held.append(content[end:])
-        yield _checked(b"".join(held))
-
-
-def _checked(content: bytes) -> bytes:
-    if not content.isascii():
-        content.decode()
-    return content
+    """Yield the file's text in blocks of whole lines, as the UTF-8 that Arrow takes."""
+    with open_text(path) as file:
+        while text := file.read(_READ_BYTES) + file.readline():
+            yield text.encode()
 
 
 def _line_ends(content: bytes) -> Indices:
+    """Return the offset just past each line. The last line needs no ending."""
     codes = np.frombuffer(content, np.uint8)
     is_end = codes == ord("\n")
     if b"\r" in content:

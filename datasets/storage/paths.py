@@ -14,6 +14,7 @@ from ...schemas.extras import needed
 _LIBRARIES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs"}
 """By scheme, which is also the name of the extra."""
 _ADDRESS = re.compile(r"([a-zA-Z][a-zA-Z\d+]+)://([^/]*)(?:/(.*))?", re.DOTALL)
+"""The scheme, bucket and key of `s3://bucket/folder/a.csv`."""
 _S3 = {"default_block_size": 8 * 2**20, "config_kwargs": {"signature_version": "s3v4"}}
 """The default block of 50 MiB is too much for a look at a file's end. Newer regions take no other signature."""
 _LINK_SECONDS = 7 * 86_400
@@ -21,7 +22,10 @@ _LINK_SECONDS = 7 * 86_400
 
 
 def to_path(name: str | os.PathLike[str]) -> Path:
-    """For an object store it is a UPath, which has Path's methods. So open it, and never pass it on as a name."""
+    """Return the path of a local name or of an `s3://`, `gs://` or `az://` address.
+
+    For an object store it is a UPath, which has Path's methods. So open it, and never pass it on as a name.
+    """
     if not (address := _ADDRESS.fullmatch(str(name))):
         return Path(name)
     scheme = address[1]
@@ -41,7 +45,10 @@ def to_path(name: str | os.PathLike[str]) -> Path:
 
 
 def _check_access(path: Any) -> None:
-    """A wrong endpoint or wrong credentials fail before any work is done. A right that is lacking may not be needed."""
+    """Fail on a wrong endpoint or wrong credentials, before any work is done.
+
+    A right that is lacking passes, as it may not be needed.
+    """
     try:
         with suppress(FileNotFoundError):
             path.fs.info(path.path)
@@ -61,12 +68,13 @@ def is_local(path: Path) -> bool:
 
 
 def is_same(one: Path, other: Path) -> bool:
+    """Return whether two paths name the same file. Local ones must exist."""
     return one.samefile(other) if is_local(one) and is_local(other) else str(one).rstrip("/") == str(other).rstrip("/")
 
 
 @contextmanager
 def drafted(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` if nothing goes wrong."""
+    """Yield a file to write, which takes the place of `path` if nothing goes wrong."""
     if not is_local(path):
         # An upload that is closed early would be kept as it is.
         with tempfile.TemporaryDirectory() as folder:
@@ -87,18 +95,22 @@ def drafted(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_file(path: Path, content: bytes) -> None:
+    """Write a file that appears whole or not at all."""
     with drafted(path) as file:
         file.write(content)
 
 
 def bucket_of(uri: str | None) -> str | None:
-    """Of an object's `s3://` address. A browser would follow `..` out of the bucket."""
+    """Return the bucket of an object's `s3://` address, or None.
+
+    An address with `..` has none, as a browser would follow it out of the bucket.
+    """
     address = _ADDRESS.fullmatch(uri or "")
     return address[2] if address and address[1] == "s3" and address[3] and ".." not in address[3].split("/") else None
 
 
 def signed_link(uri: str | None, buckets: Collection[str]) -> str | None:
-    """A link that opens the object without credentials, if it is in one of `buckets`."""
+    """Return a link that opens the object without credentials, or None unless it is in one of `buckets`."""
     if bucket_of(uri) not in buckets:
         return None
     with _reaching(uri):
@@ -109,7 +121,7 @@ def signed_link(uri: str | None, buckets: Collection[str]) -> str | None:
 
 @contextmanager
 def _reaching(name: object) -> Iterator[None]:
-    """The stores' libraries share no class of error."""
+    """Turn any error into a LabelsieveError that gives `name`, as the stores' libraries share no class of error."""
     try:
         yield
     except LabelsieveError:

@@ -17,7 +17,10 @@ _UNCHAINED.link = "\0"
 
 
 class _StorePath(CloudPath):
-    """To someone who may not list, a store says "forbidden" of whatever is not there."""
+    """A path in a store, which counts as absent where the store refuses to say.
+
+    To someone who may not list, a store says "forbidden" of whatever is not there.
+    """
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
         # UPath makes only registered classes, and registering these would change the rest of a user's program.
@@ -52,7 +55,7 @@ class _StorePath(CloudPath):
         return self.open("rb")
 
     def glob(self, pattern: str, **_: Any) -> Iterator[Any]:
-        """UPath would take the folder's own name as part of the pattern."""
+        """Yield the paths under this folder that match. UPath would take the folder's name as part of the pattern."""
         depth = None if "**" in pattern else pattern.count("/") + 1
         folder, matches = self.path.rstrip("/") + "/", re.compile(glob_translate(pattern)).match
         for name in self.fs.find(self.path, maxdepth=depth, withdirs=True):
@@ -84,4 +87,5 @@ class _Azure(_StorePath, AzurePath):
 
 
 def store_path(address: str, scheme: str, **options: Any) -> Any:
+    """Return the path of an address. `options` go to the store's fsspec file system."""
     return {"s3": _S3, "gs": _Gcs, "az": _Azure}[scheme](address, protocol=scheme, **options)

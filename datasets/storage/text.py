@@ -1,4 +1,4 @@
-"""The lines of a UTF-8 text file, compressed or not."""
+"""Opens a file, compressed or not, as bytes or as UTF-8 text. Every reader of text starts here."""
 
 import io
 import lzma
@@ -20,14 +20,17 @@ def is_compressed(path: Path) -> bool:
 
 
 def without_compression(path: Path) -> Path:
+    """Return `a.csv` for `a.csv.gz`."""
     return path.with_suffix("") if is_compressed(path) else path
 
 
 def suffix_of(path: Path) -> str:
+    """Return the suffix that gives the file's format, in lower case: `.csv` for `a.CSV.gz`."""
     return without_compression(path).suffix.lower()
 
 
 def open_bytes(path: Path) -> IO[bytes]:
+    """Open a file for reading, and decompress it if its name says so. Reading may raise any of BROKEN_FILE."""
     codec = _CODECS.get(path.suffix.lower())
     if codec == "xz":
         return lzma.open(path)
@@ -40,16 +43,18 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def read_lines(path: Path) -> Generator[str, None, None]:
-    """Lines with their endings, whichever kind the file uses."""
-    with io.TextIOWrapper(open_bytes(path), "utf-8-sig", newline="") as lines, as_text_errors(path):
-        yield from lines
+    """Yield a text file's lines with their endings, whichever kind it uses."""
+    with open_text(path) as file:
+        yield from file
 
 
 @contextmanager
-def as_text_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeDecodeError:
-        raise LabelsieveError(f"{path}: not UTF-8 text; save it again with the encoding UTF-8") from None
-    except BROKEN_FILE as error:
-        raise LabelsieveError(f"{path}: cut short or damaged ({error})") from None
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Open a file as UTF-8. Reading one that is damaged, or in another encoding, raises LabelsieveError."""
+    with io.TextIOWrapper(open_bytes(path), "utf-8-sig", newline="") as file:
+        try:
+            yield file
+        except UnicodeDecodeError:
+            raise LabelsieveError(f"{path}: not UTF-8 text; save it again with the encoding UTF-8") from None
+        except BROKEN_FILE as error:
+            raise LabelsieveError(f"{path}: cut short or damaged ({error})") from None

@@ -30,10 +30,19 @@ _DAY = 86_400
 _WRAPPING = r""",\s*\w+=(\([^)]*\)|[^,)]*)|[a-zA-Z][\w.]*\(|[][(){}"']"""
 """What printing adds to numbers, as in `[np.float32(0.1)]`, `c(1, 2)` and `tensor([1, 2], device='cpu')`."""
 _LINK = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,;|\[\]{}]+)""")
+"""One id in a list of links, such as `["a b", 'c']` or `a;b`."""
+_OTHER_SEPARATOR = r"[^,\s]\s+[^,\s]|[;|]"
+"""Shows that a list's items are not separated by commas, as in `0,5 1,5` and `1;2`."""
+_BETWEEN_ITEMS = r"\s*[;|]\s*|,?\s+"
+"""The separators in such lists."""
 
 
 class FieldReader:
-    """For one file, whose way of writing numbers and dates it learns as it goes."""
+    """Reads the cells of one file, whose way of writing numbers and dates it learns as it goes.
+
+    Its methods take a chunk and the `name` of a column, or `fields`, which gives the columns of `time` and perhaps
+    `date`.
+    """
 
     def __init__(self, path: Path, columns: Columns) -> None:
         self._path = path
@@ -42,6 +51,7 @@ class FieldReader:
         self._times: TimeReader | None = None
 
     def text(self, chunk: Chunk, name: str) -> pa.Array:
+        """Return a column as text. In delimited text, the cells are trimmed, and an empty one is null."""
         column = chunk.columns[name]
         if not chunk.typed:
             exported = EXPORTED in chunk.columns
@@ -59,7 +69,10 @@ class FieldReader:
             raise LabelsieveError(f"{self._path}: the column {name!r} must hold text, not {column.type}") from None
 
     def labels(self, chunk: Chunk, name: str) -> pa.Array:
-        """Text, or lists of it. A chunk without any has no type, so that it goes with chunks of either."""
+        """Return labels as text, or lists of it.
+
+        A chunk without any has no type, so that it goes with chunks of either.
+        """
         column = chunk.columns[name]
         if name in chunk.class_names:
             return self._class_names(column, chunk.class_names[name])
@@ -70,7 +83,7 @@ class FieldReader:
         return pa.nulls(len(chunk)) if chunk.typed and column.null_count == len(chunk) else self.text(chunk, name)
 
     def _class_names(self, numbers: pa.Array, names: list[str]) -> pa.Array:
-        """A negative number is no label."""
+        """Return the names that class numbers stand for. A negative number is no label."""
         if is_list(numbers.type):
             lists = numbers.cast(pa.list_(pa.int64()))
             offsets = pc.subtract(lists.offsets, lists.offsets[0])
@@ -84,13 +97,11 @@ class FieldReader:
         return pa.array(names, pa.string()).take(pc.if_else(pc.less(numbers, 0), None, numbers))
 
     def categories(self, chunk: Chunk, name: str) -> pa.Array:
-        """Text, and null where it is missing."""
+        """Return a column as text, with null where a cell says that it is missing."""
         cells = self.text(chunk.having([name]), name)
         distinct = cells.unique()
-        plain, markers = (
-            plain_categories(distinct),
-            plain_categories(pa.array(self._columns.missing or (), pa.string())),
-        )
+        plain = plain_categories(distinct)
+        markers = plain_categories(pa.array(self._columns.missing or (), pa.string()))
         missing = distinct.filter(pc.or_(plain.is_null(), pc.is_in(plain, markers))).drop_null()
         return pc.if_else(pc.is_in(cells, missing), None, cells) if len(missing) else cells
 
@@ -128,11 +139,11 @@ class FieldReader:
         return not self._zone_of(fields) and bool(lack_zone(cells, self._columns.time_unit).any())
 
     def _zone_of(self, fields: Mapping[str, str]) -> str:
-        names = [fields[each] for each in ("time", "date") if each in fields]
+        names = [fields[field] for field in ("time", "date") if field in fields]
         return self._columns.time_zone or next(filter(None, map(zone_in, names)), "")
 
     def _written_times(self, chunk: Chunk, fields: Mapping[str, str]) -> Parsed:
-        """From the time column and, where that holds only the time of day, the date column."""
+        """Read seconds from the time column and, where that holds only the time of day, the date column."""
         unit = self._columns.unit_of(fields["time"])
         self._times = self._times or TimeReader(self._numbers, str(self._path), unit, self._columns.day_first)
         column = chunk.columns[fields["time"]]
@@ -145,6 +156,7 @@ class FieldReader:
         return Parsed(days.values + times.values, days.unreadable | times.unreadable)
 
     def links(self, chunk: Chunk, name: str) -> pa.Array:
+        """Return each row's list of linked ids."""
         column = chunk.columns[name]
         if is_list(column.type) and not types.is_nested(column.type.value_type):
             return column.cast(pa.list_(pa.string()))
@@ -152,7 +164,7 @@ class FieldReader:
         return pa.array([cell and list(map("".join, _LINK.findall(cell))) for cell in cells], pa.list_(pa.string()))
 
     def names(self, chunk: Chunk, name: str) -> pa.Array:
-        """Lists of class names."""
+        """Return each row's list of class names."""
         if is_list((column := self.labels(chunk, name)).type):
             return column
         lists = [
@@ -161,14 +173,17 @@ class FieldReader:
         return pa.array(lists, pa.list_(pa.string()))
 
     def matrix(self, chunk: Chunk, names: list[str]) -> Parsed:
-        """(rows, columns) numbers."""
+        """Return these columns as (rows, columns) numbers. One that the chunk lacks is all missing."""
         if not names:
             return Parsed(np.empty((len(chunk), 0)), np.empty((len(chunk), 0), bool))
         columns = chunk.having(names).columns
         return self._numbers.read_columns([columns[name] for name in names])
 
     def vectors(self, chunk: Chunk, name: str) -> tuple[pa.Array, dict[int, str]]:
-        """A column of lists, or of text such as `[1, 2]`, and by row the first item that is not a number."""
+        """Read a column of lists, or of text such as `[1, 2]`.
+
+        Return lists of float32, and by row the first item that is not a number.
+        """
         column = chunk.columns[name]
         if isinstance(column, pa.ExtensionArray):
             column = column.storage
@@ -179,10 +194,12 @@ class FieldReader:
             if is_list(column.type):
                 return self._numbers_in(column)
             cells = self.text(chunk, name)
-            if not (sparse := sparse_parts(cells)):
+            sparse = sparse_parts(cells)
+            if not sparse:
                 return self._numbers_in(_split(cells))
-            values, words = self._numbers_in(_split(pc.coalesce(sparse[2], cells)))
-            return densified(sparse[0], _split(sparse[1]), values), words
+            sizes, indices, sparse_values = sparse
+            values, words = self._numbers_in(_split(pc.coalesce(sparse_values, cells)))
+            return densified(sizes, _split(indices), values), words
         except ValueError as error:
             raise LabelsieveError(f"{self._path}, from {chunk.place(0)}: {error!s:.200}") from None
 
@@ -198,8 +215,9 @@ class FieldReader:
         return pa.ListArray.from_arrays(offsets, pa.array(values).cast(pa.float32(), safe=False)), words
 
     def holding_numbers(self, chunk: Chunk, names: list[str]) -> list[str]:
-        """Those of the columns that mostly do."""
-        if names := [name for name in names if is_text(kind := chunk.columns[name].type) or is_numeric(kind)]:
+        """Return those of the columns whose cells are mostly numbers."""
+        names = [name for name in names if is_text(chunk.columns[name].type) or is_numeric(chunk.columns[name].type)]
+        if names:
             values, unreadable = self.matrix(chunk, names)
             names = list(compress(names, (~np.isnan(values)).sum(axis=0) >= np.maximum(unreadable.sum(axis=0), 1)))
         return in_number_order(names)
@@ -211,10 +229,11 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def _split(cells: pa.Array) -> pa.Array:
+    """Split text such as `[1, 2]` into lists of its items."""
     cells = pc.utf8_trim(pc.replace_substring_regex(cells, _WRAPPING, ""), " \t\r\n")
     cells = pc.if_else(pc.equal(cells, ""), None, cells)
     # Where something else separates the items, a comma between digits is a decimal mark.
-    otherwise = pc.mean(pc.match_substring_regex(cells, r"[^,\s]\s+[^,\s]|[;|]")).as_py() or 0
-    if otherwise > 0.5:
-        return pc.split_pattern_regex(cells, r"\s*[;|]\s*|,?\s+")
+    share_without_commas = pc.mean(pc.match_substring_regex(cells, _OTHER_SEPARATOR)).as_py() or 0
+    if share_without_commas > 0.5:
+        return pc.split_pattern_regex(cells, _BETWEEN_ITEMS)
     return pc.split_pattern(pc.replace_substring(cells, ", ", ","), ",")

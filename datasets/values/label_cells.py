@@ -11,36 +11,53 @@ from ...schemas.label_sets import printed_list
 from ...schemas.spelling import name_key
 
 _ERROR = re.compile(r"#(N/?[ADV]|[¡¿]?[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я/0]+[!?])|#{3,}|Err:\d{3}")
+"""A spreadsheet's error in any language: `#N/A`, `#DIV/0!`, `#WERT!`, `####`, `Err:502`."""
 _OBJECT = re.compile(r"\[?\s*\{.*[:=].*\}\s*\]?", re.DOTALL)
+"""A record, such as `{"choices": ["cat"]}` or `[{label=cat}]`."""
 _QUOTED_LIST = re.compile(r"\[\s*['\"].*\]", re.DOTALL)
+"""`["cat", "dog"]` or `['cat']`."""
 _NUMBER = r"-?\d+\.?\d*(?:e[-+]?\d+)?|true|false"
+"""An item of a vector: `0.25`, `1e-3`, `true`."""
 _VECTOR = re.compile(
     rf"(?:array\(|tensor\()?[\[(]\s*(?:(?:{_NUMBER})(?:[,;\s]+|(?=[\])])))+[\])]\)?|[01](?:[,;| ] ?[01]){{2,}}"
 )
+"""`[0, 1, 0]`, `tensor([0.1, 0.9])` or `0 1 0`."""
 _WHOLE = re.compile(r"\s*-?\d+(\.0)?\s*")
+"""A class number: `3` or `3.0`."""
 _KINDS = "name|names|text|str"
+"""The endings of the columns that hold class names, as `label_name` does."""
 
 
 def is_error(cell: str) -> bool:
-    """As a spreadsheet shows a formula that failed."""
+    """Return whether a cell is what a spreadsheet shows for a formula that failed."""
     return bool(_ERROR.fullmatch(cell.strip()))
 
 
 def decoded(cell: Any) -> Any:
-    """A label's text or list. An annotation tool's `choices` are unwrapped. Raises ValueError."""
+    """Return the class name, or the list of them, that a cell holds. An annotation tool's `choices` are unwrapped.
+
+    Raises ValueError for any other record, and for a spreadsheet's error.
+    """
     if isinstance(cell, list):
-        return [name for each in map(decoded, cell) for name in (each if isinstance(each, list) else [each])]
-    if isinstance(cell, str) and _OBJECT.fullmatch(cell.strip()):
+        return [name for item in map(decoded, cell) for name in (item if isinstance(item, list) else [item])]
+    if isinstance(cell, dict):
+        return _decoded_record(cell)
+    if isinstance(cell, str):
+        return _decoded_text(cell)
+    return cell
+
+
+def _decoded_text(cell: str) -> Any:
+    if _OBJECT.fullmatch(cell.strip()):
+        record = None
         with suppress(ValueError):
-            cell = content if isinstance(content := from_json(cell), dict) else cell
-    if isinstance(cell, dict) and len(cell) == 1 and cell.keys() <= {"choices", "text"}:
-        inner = decoded(*cell.values())
-        return inner[0] if isinstance(inner, list) and len(inner) == 1 else inner
-    if isinstance(cell, dict) or (isinstance(cell, str) and _OBJECT.fullmatch(cell.strip())):
-        raise ValueError(f"{str(cell)!r:.60} is a record, not a class; put the class's name in a column of its own")
-    if isinstance(cell, str) and is_error(cell):
+            record = from_json(cell)
+        if not isinstance(record, dict):
+            raise _not_a_class(cell)
+        return _decoded_record(record)
+    if is_error(cell):
         raise ValueError(f"holds the error {cell.strip()}")
-    if isinstance(cell, str) and _QUOTED_LIST.fullmatch(cell.strip()):
+    if _QUOTED_LIST.fullmatch(cell.strip()):
         try:
             return decoded(from_json(cell))
         except ValueError:
@@ -48,32 +65,57 @@ def decoded(cell: Any) -> Any:
     return cell
 
 
+def _decoded_record(record: dict[Any, Any]) -> Any:
+    if list(record) not in (["choices"], ["text"]):
+        raise _not_a_class(record)
+    inner = decoded(*record.values())
+    return inner[0] if isinstance(inner, list) and len(inner) == 1 else inner
+
+
+def _not_a_class(record: object) -> ValueError:
+    return ValueError(f"{str(record)!r:.60} is a record, not a class; put the class's name in a column of its own")
+
+
 def why_vectors(labels: Iterable[Any]) -> str | None:
-    """If these labels are one-hot rows or scores. A set of class numbers names no class twice."""
-    vectors = {each for each in map(_vector, labels) if len(each) > 1}
-    one_hot = [each for each in vectors if set(each) <= {0, 1}]
-    scores = [each for each in vectors if any(0 < value < 1 for value in each)]
-    if odd := scores or (one_hot if len(one_hot) > 1 else [each for each in one_hot if len(set(each)) < len(each)]):
-        example = ", ".join(f"{value:g}" for value in min(odd))
-        return f"labels such as [{example:.60}] are one-hot rows or scores; give each row its class's name or number"
-    return None
+    """Return the reason to refuse these labels if they are one-hot rows or scores, or else None."""
+    vectors = {vector for vector in map(_vector, labels) if len(vector) > 1}
+    scores = [vector for vector in vectors if any(0 < value < 1 for value in vector)]
+    refused = scores or _one_hot_rows(vectors)
+    if not refused:
+        return None
+    example = ", ".join(f"{value:g}" for value in min(refused))
+    return f"labels such as [{example:.60}] are one-hot rows or scores; give each row its class's name or number"
+
+
+def _one_hot_rows(vectors: set[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    """Return the vectors of zeros and ones. A lone one that names no class twice, as [0, 1], is a set of classes."""
+    binary = [vector for vector in vectors if set(vector) <= {0, 1}]
+    if len(binary) > 1:
+        return binary
+    return [vector for vector in binary if len(set(vector)) < len(vector)]
 
 
 def beside_label(label: str, names: Sequence[str], kinds: str = f"{_KINDS}|id|idx|index|code|") -> list[str]:
-    """The columns that give the label in another form, as `label_name` does."""
+    """Return the columns that give the `label` column in another form, as `label_name` does.
+
+    `kinds` is a pattern of their endings.
+    """
     stem = re.sub(rf"(?<=.)({_KINDS}|id)$", "", name_key(label))
     pattern = rf"(label|{stem})({kinds})|.*(class|label)(name|text)"
     return [name for name in names if name != label and re.fullmatch(pattern, name_key(name))]
 
 
 def why_numbered(label: str, labels: Iterable[Any], beside: dict[str, Any]) -> str | None:
-    """If the labels are class numbers whose names stand in another column. `beside` has a cell of each column."""
+    """Return the reason to refuse labels that are class numbers whose names stand in another column, or else None.
+
+    `label` is the column of the `labels`, and `beside` has a cell of each column.
+    """
     named = [
         name
         for name in beside_label(label, list(beside), _KINDS)
         if isinstance(beside[name], str) and beside[name].strip() and not _WHOLE.fullmatch(beside[name])
     ]
-    if named and all(_WHOLE.fullmatch(str(each)) for each in labels if each not in (None, "")):
+    if named and all(_WHOLE.fullmatch(str(cell)) for cell in labels if cell not in (None, "")):
         return (
             f"{label!r} holds class numbers, and {named[0]!r} their names; "
             f"give --label-column {named[0]!r} for the names, or --label-column {label!r} for the numbers"
@@ -82,6 +124,7 @@ def why_numbered(label: str, labels: Iterable[Any], beside: dict[str, Any]) -> s
 
 
 def _vector(label: Any) -> tuple[float, ...]:
+    """Return the numbers of a label such as `[0, 1, 0]`, or none if it is no vector."""
     text = (f"[{' '.join(map(str, label))}]" if isinstance(label, list) else str(label)).strip().lower()
     numbers = re.findall(_NUMBER, text) if _VECTOR.fullmatch(text) else ()
-    return tuple(float({"true": 1, "false": 0}.get(each, each)) for each in numbers)
+    return tuple(float({"true": 1, "false": 0}.get(number, number)) for number in numbers)
