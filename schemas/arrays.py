@@ -1,4 +1,4 @@
-"""Names for the kinds of array in use."""
+"""Names for the kinds of array in use, and a few operations on them that all layers need."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,13 @@ def no_indices() -> Indices:
 
 
 def cached_rows(count: int, width: int) -> list[slice]:
-    """Rows in steps that fit the processor's cache, for work that passes over each value several times."""
+    """Return slices of `count` rows that each fit the processor's cache, for work that passes over each value often."""
     step = max(_CACHED_VALUES // max(width, 1), 1)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def find(keys: Keys, wanted: Keys) -> Indices:
-    """Where each wanted key stands in `keys`, or -1."""
+    """Return the index in `keys` of each wanted key, or -1."""
     if not len(keys):
         return np.full(len(wanted), -1)
     order = np.argsort(keys)
@@ -33,6 +33,6 @@ def find(keys: Keys, wanted: Keys) -> Indices:
 
 
 def largest(scores: Floats | Doubles, count: int) -> Indices:
-    """The places of the `count` largest scores, largest first."""
+    """Return the indices of the `count` largest scores, largest first."""
     top = np.argpartition(-scores, count)[:count] if count < len(scores) else np.arange(len(scores))
     return top[np.argsort(-scores[top], kind="stable")]

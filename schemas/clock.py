@@ -14,6 +14,7 @@ _FIRST, _LAST = -62_135_596_800, 253_402_300_799
 
 
 def rfc3339(seconds: float) -> str:
+    """Return seconds since 1970 as a timestamp in UTC, such as `2025-03-14T15:09:26.500Z`."""
     seconds = min(max(seconds, _FIRST), _LAST)
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -26,10 +27,12 @@ def seconds_of(timestamp: str) -> float:
 
 def in_seconds(time: _Time) -> _Time:
     """Scale a time in milliseconds or finer to seconds, or each of an array. One too large for any unit stays."""
-    while _any(is_finer := (abs(time) >= LATEST_SECONDS) & (abs(time) < LATEST_SECONDS * 1e9)):
+    while True:
+        is_finer = (abs(time) >= LATEST_SECONDS) & (abs(time) < LATEST_SECONDS * 1e9)
+        if not _any(is_finer):
+            return time
         # Through a float, so that one whole number rounds as it would in an array.
         time = time / 1_000.0**is_finer
-    return time
 
 
 def _any(marked: "bool | Mask") -> bool:
@@ -38,4 +41,5 @@ def _any(marked: "bool | Mask") -> bool:
 
 
 def utc_day(seconds: float) -> str:
+    """Return the date in UTC, such as `2025-03-14`."""
     return rfc3339(seconds)[:10]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 
 class ClassChange(BaseModel):
-    """The `old` classes become one of the name `new`, or without it are dropped."""
+    """Renames or merges a task's `old` classes into `new`, or drops them if that is None."""
 
     kind: Literal["classes"] = "classes"
     task: str
@@ -18,7 +18,7 @@ class ClassChange(BaseModel):
 
 
 class ImportedLabel(NamedTuple):
-    """A set says nothing of the `unknown` classes."""
+    """One sample's label from a file. If it is a set, it says nothing of the `unknown` classes."""
 
     id: str
     task: str
@@ -28,7 +28,7 @@ class ImportedLabel(NamedTuple):
 
 
 class Import(BaseModel):
-    """`classes` has those that each multi-label task had, which its sets rule out."""
+    """Labels from a file. `classes` has those that each multi-label task had then, which its sets rule out."""
 
     kind: Literal["import"] = "import"
     labels: list[ImportedLabel]
@@ -36,7 +36,10 @@ class Import(BaseModel):
 
 
 class ImportedPeriod(NamedTuple):
-    """`row` orders the periods of one import. Where times are no dates, a window's `tag` may name its recording."""
+    """A label for a source's time from `start` to `end`, in seconds.
+
+    `row` orders the periods of one import. Where times are no dates, a window's `tag` may name its recording.
+    """
 
     source: str
     start: float
@@ -50,7 +53,7 @@ class ImportedPeriod(NamedTuple):
 
 
 class PeriodImport(BaseModel):
-    """Labels for stretches of time. `classes` is as in an Import."""
+    """Labelled periods from a file. `classes` is as in an Import."""
 
     kind: Literal["periods"] = "periods"
     labels: list[ImportedPeriod]
@@ -67,7 +70,10 @@ class Holdout(BaseModel):
 
 
 class RetractedLabel(NamedTuple):
-    """`act`, `annotator` and `given` tell the entry of the sample's history, and `edition` is that entry's."""
+    """A label that is taken back.
+
+    `act`, `annotator`, `given` and `edition` identify its entry in the sample's history.
+    """
 
     id: str
     task: str
@@ -93,7 +99,7 @@ class ErasedTime(NamedTuple):
 
 
 class Erasure(BaseModel):
-    """The keys of samples' ids, and of sources, and the `times` that go with those samples."""
+    """Erases the samples whose ids have these `keys`, all those of the `sources`, and the `times` that they covered."""
 
     kind: Literal["erasure"] = "erasure"
     keys: list[int]
@@ -102,25 +108,29 @@ class Erasure(BaseModel):
 
 
 class Removal(BaseModel):
-    """Of one task, or of the whole stream."""
+    """Removes one task, or the whole stream if `task` is None."""
 
     kind: Literal["removal"] = "removal"
     task: str | None
 
 
 class Pause(BaseModel):
+    """Stops the buying of labels, or resumes it."""
+
     kind: Literal["pause"] = "pause"
     paused: bool
 
 
 class Rollback(BaseModel):
-    """Without a version, it ends the rollback."""
+    """Serves an earlier model version, or ends the rollback if `version` is None."""
 
     kind: Literal["rollback"] = "rollback"
     version: int | None
 
 
 class Promotion(BaseModel):
+    """Serves a model version that was kept back."""
+
     kind: Literal["promotion"] = "promotion"
     version: int
 

@@ -27,9 +27,9 @@ class Unreadable(bytes):
     error: BadRecord
 
     def __new__(cls, value: bytes, error: BadRecord) -> Self:
-        made = super().__new__(cls, value)
-        made.error = error
-        return made
+        unreadable = super().__new__(cls, value)
+        unreadable.error = error
+        return unreadable
 
     def __reduce__(self) -> tuple[type[Self], tuple[bytes, BadRecord]]:
         return type(self), (bytes(self), self.error)
@@ -113,22 +113,28 @@ class Piece:
     shard: Shard | None = None
     arrived: float = 0
     bytes_a_row: float | None = None
-    """Given for small messages, which are measured together since Arrow takes long over each."""
+    """The mean size of a sample.
+
+    It is set for small messages, which are measured together since Arrow is slow at it.
+    """
 
     @cached_property
     def nbytes(self) -> int:
+        """The size of the samples in memory."""
         return int(self.samples.nbytes if self.bytes_a_row is None else self.bytes_a_row * len(self.samples))
 
     def message_offsets(self) -> Indices:
+        """Return the distinct offsets of the messages that gave its samples and dead letters, in order."""
         if not self.rejects and len(self.offsets) and self.offsets[0] == self.offsets[-1]:
             return self.offsets[:1]
         return np.union1d(self.offsets, np.array([letter["offset"] for letter in self.rejects], np.int64))
 
     def keeping(self, wanted: Mask) -> Self:
+        """Return the piece with only the `wanted` samples, and with all its dead letters."""
         return replace(self, samples=keep(self.samples, wanted), offsets=self.offsets[wanted], rows=self.rows[wanted])
 
     def only(self, offsets: Indices) -> Self:
-        """The share of this piece that came from the messages at `offsets`."""
+        """Return the share of this piece that came from the messages at `offsets`."""
         listed = set(offsets.tolist()) if self.rejects else set()
         rejects = tuple(letter for letter in self.rejects if letter["offset"] in listed)
         return replace(self.keeping(np.isin(self.offsets, offsets)), rejects=rejects)
@@ -164,7 +170,10 @@ class NamedPeriod(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """An answer that names a sample by its key. A skip has no `label` and no `periods`. It was given `at` a time."""
+    """A decoded answer, for the sample with this `key`. A skip has no `label` and no `periods`.
+
+    `at` is when it was given, in seconds since 1970. `tie_break` says that it answers the request for an extra vote.
+    """
 
     key: int
     label: str | None
@@ -182,17 +191,22 @@ class Reply(NamedTuple):
 
 @dataclass(frozen=True)
 class Replies:
+    """One stream's replies, on their way to Decide."""
+
     stream: str
     replies: tuple[Reply, ...]
 
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """From one of the source's `readers`. Every record below `positions` has been sent ahead of it.
+    """Tells the stages the time and how far the input has been read, and so wakes them.
 
-    `samples_until` and `labels_until` are the times up to which each topic has been read, and `shards` those that
-    the receiving worker owns. With `finish` the input is used up and all due work is done at once; `drain` also
-    closes open batches and fits every label. `to_drain` says that the run will end so, and `last` ends it.
+    It comes from one of the source's `readers`. Every record below `positions` has been sent ahead of it.
+    `samples_until` and `labels_until` are the times up to which each topic has been read, and `shards` those that the
+    receiving worker owns.
+
+    With `finish` the input is used up and all due work is done at once. `drain` also closes open batches and fits every
+    label. `to_drain` says that the run will end so, and `last` ends it.
     """
 
     now: float
@@ -220,20 +234,24 @@ class Heartbeat:
 
     @property
     def sample_positions(self) -> dict[Partition, int]:
-        return {each: at for each, at in self.positions.items() if each.topic == Topic.SAMPLES}
+        return {partition: offset for partition, offset in self.positions.items() if partition.topic == Topic.SAMPLES}
 
     @property
     def label_positions(self) -> dict[Partition, int]:
-        return {each: at for each, at in self.positions.items() if each.topic == Topic.LABELS}
+        return {partition: offset for partition, offset in self.positions.items() if partition.topic == Topic.LABELS}
 
     @property
     def streams(self) -> list[str]:
-        """The worker of a stream's first shard also decides and trains for it."""
+        """The streams that the receiving worker decides and trains for, which are those whose first shard it owns."""
         return [shard.stream for shard in self.shards if shard.number == 0]
 
 
 class RawReadings(NamedTuple):
-    """Of one source, from one partition. `values` is (readings, channels), and `stamp` the last record's timestamp."""
+    """Readings of one source, from one partition.
+
+    `values` is (readings, channels), and `offsets` and `times` have one entry a reading. `stamp` is the last record's
+    timestamp. `first` names a recording whose times are no dates: it is the time and values of its first reading.
+    """
 
     stream: str
     source: str
@@ -246,10 +264,13 @@ class RawReadings(NamedTuple):
     values: Doubles
 
     def keeping(self, rows: Mask | Indices) -> "RawReadings":
+        """Return only these readings."""
         return self._replace(offsets=self.offsets[rows], times=self.times[rows], values=self.values[rows])
 
 
 class RawFrame(NamedTuple):
+    """A decoded record of the frames topic. Each of `boxes` has the fields of a FrameBox, in their order."""
+
     stream: str
     source: str
     partition: Partition
@@ -296,7 +317,11 @@ def dead_letter(
     sample_id: str | None = None,
     row: int | None = None,
 ) -> DeadLetter:
-    """`payload` is kept if it is short text; it can be published again as it is."""
+    """Return the dead letter for the record at `offset`, or for one `row` of it.
+
+    `reason` is a short code and `detail` a sentence. `payload` is kept if it is short text, so that it can be published
+    again as it is.
+    """
     letter = DeadLetter(
         reason=reason,
         detail=detail.replace("\0", "\\0")[:1_000],

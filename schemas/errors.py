@@ -68,7 +68,7 @@ class LedgerRestored(RuntimeError):
 
 
 def describe(error: ValidationError) -> str:
-    """One line that gives the field, the rule and, unless it may be a secret, the value."""
+    """Return one line that gives each fault's field, its rule and, unless it may be a secret, the value."""
     lines = []
     for fault in error.errors():
         field = ".".join(map(str, fault["loc"]))

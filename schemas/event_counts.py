@@ -20,7 +20,7 @@ class EventCounts(NamedTuple):
 
     @classmethod
     def total(cls, parts: Iterable[Self]) -> Self:
-        """Of the classes in the same time."""
+        """Add up the counts of several classes over the same labelled time."""
         found, missed, predicted, false, border_seconds, hours = zip(*parts, strict=True)
         return cls(sum(found), sum(missed), sum(predicted), sum(false), sum(border_seconds), max(hours))
 
@@ -34,7 +34,7 @@ class EventCounts(NamedTuple):
 
     @property
     def border_error(self) -> float | None:
-        """The mean, in seconds."""
+        """The mean error at the borders of the events that were found, in seconds."""
         return self.border_seconds / self.found if self.found else None
 
     def as_dict(self) -> dict[str, float | None]:

@@ -11,6 +11,8 @@ from .records import Name
 
 
 class SensorSettings(BaseModel):
+    """How a stream's readings are cut into windows. Lengths are in seconds."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     window: float = Field(ge=1e-6, le=1e9, description="The length of a window, in seconds.")
@@ -66,6 +68,8 @@ class Recipe(BaseModel):
 
 
 class VideoSettings(BaseModel):
+    """Which of a stream's frames become samples, and which model gives their features."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     every: float = Field(1, ge=0, description="Seconds from one sample to the next. With 0, each frame is one.")
@@ -79,8 +83,8 @@ class VideoSettings(BaseModel):
     @field_validator("prefixes")
     @classmethod
     def _as_folders(cls, prefixes: tuple[str, ...]) -> tuple[str, ...]:
-        """Or `s3://plant` would also allow `s3://plant-private`."""
-        folders = tuple(each.rstrip("/") + "/" for each in prefixes)
-        if not all(each.startswith(("/", "s3://", "gs://", "az://")) for each in folders):
+        """End each prefix with a slash, or `s3://plant` would also allow `s3://plant-private`."""
+        folders = tuple(prefix.rstrip("/") + "/" for prefix in prefixes)
+        if not all(prefix.startswith(("/", "s3://", "gs://", "az://")) for prefix in folders):
             raise ValueError("give absolute folders, or s3://, gs:// or az:// addresses with their bucket")
         return folders

@@ -1,4 +1,7 @@
-"""Defaults of feature extraction, kept apart from its heavy imports."""
+"""Defaults of feature extraction, and the names that it gives to extractors and windows.
+
+They stand apart from `features/`, whose imports are heavy.
+"""
 
 import re
 from urllib.parse import urlsplit
@@ -8,6 +11,7 @@ from .tasks import TaskKey
 
 FULL, STATISTICS = "full", "statistics"
 MOST_OVERLAP = 1_000
+"""How many windows may hold the same reading."""
 HOLD_SECONDS = 3_600
 MOST_HELD_WINDOWS = 100_000
 """How many windows one reading may fill under `on_change`."""
@@ -19,9 +23,13 @@ PRECISIONS = ("float32", "bfloat16", "float16")
 PREVIEW_PORT = 8377
 PREVIEW_URL = f"http://127.0.0.1:{PREVIEW_PORT}"
 _IMAGE_EXTRACTOR = re.compile(r".+-[0-9a-f]{8}(-mean)?(-clip\d+)?")
+"""The name of our own features of pictures: a model's name and a hash, as in `dinov2-small-1a2b3c4d`."""
 _SENSOR_EXTRACTOR = re.compile(r"sensor-(\d+(?:\.\d+)?(?:e-\d+)?)s-\d+ch-")
+"""The window's seconds in a name that starts like `sensor-0.5s-3ch-`."""
 WINDOW_TAG = r"-(?P<tag>[0-9a-f]{8})-(?:at-)?-?\d+$"
+"""The tag in a window's id, as a pattern for Arrow."""
 _WINDOW_ID = re.compile(r"(?P<source>.*)-(?P<tag>[0-9a-f]{8})-(?P<burst>at-)?(?P<number>-?\d+)", re.DOTALL)
+"""`pump-1a2b3c4d-12`, or `pump-1a2b3c4d-at-12` for a burst."""
 
 
 def window_id_parts(sample_id: str) -> re.Match[str] | None:
@@ -31,12 +39,14 @@ def window_id_parts(sample_id: str) -> re.Match[str] | None:
 
 def window_tag(sample_id: str) -> str:
     """Return what the ids of all windows share that have one length and hop, and are of one clock or recording."""
-    return parts["tag"] if (parts := window_id_parts(sample_id)) else ""
+    parts = window_id_parts(sample_id)
+    return parts["tag"] if parts else ""
 
 
 def window_seconds(extractor: str | None) -> float:
-    """How long a sample lasts, if it is one of our own windows under its own name, and otherwise 0."""
-    return float(found[1]) if (found := _SENSOR_EXTRACTOR.match(extractor or "")) else 0
+    """Return how long a sample of this extractor lasts, if it is one of our own windows, and otherwise 0."""
+    match = _SENSOR_EXTRACTOR.match(extractor or "")
+    return float(match[1]) if match else 0
 
 
 def window_for(step: float) -> float:
@@ -50,6 +60,7 @@ def embeds_pictures(task: TaskKey) -> bool:
 
 
 def checked_preview_url(url: str) -> str:
+    """Return the preview server's address without a last slash, or raise LabelsieveError."""
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and not (parts.query or parts.fragment)

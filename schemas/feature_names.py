@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -18,41 +18,57 @@ YES, NO = "yes", "no"
 SPELLINGS = {"true": YES, "false": NO} | dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"))
 """Other ways to write yes, no and a missing cell."""
 _FREE_TEXT = re.compile(r"(notes?|comments?|remarks?|description|message|email|emailaddress)$")
+"""The end of the key of a name such as `Operator notes` or `email`."""
 _FEWEST_TO_JUDGE = 20
 _LONGEST_CATEGORY = 40
 """In characters. Values that are longer on average are sentences."""
 _MOST_CATEGORIES = 1_000
 
 
-def found_in(wanted: Sequence[str], given: Sequence[str]) -> list[str | None]:
-    """The given name for each wanted one: itself, or else the only other spelling, or the only path that ends in it."""
-    present = set(given)
-    found = [name if name in present else None for name in wanted]
-    for key in (name_key, lambda name: name_key(name.rpartition(".")[2])) if None in found else ():
-        open_places, free = defaultdict[str, list[int]](list), defaultdict[str, list[str]](list)
-        for name in present - set(found):
-            free[key(name)].append(name)
-        for place, name in enumerate(wanted):
-            open_places[key(name)] += [place] * (found[place] is None)
-        for each, places in open_places.items():
-            if len(places) == len(free[each]) == 1 and _may_be_same(wanted[places[0]], free[each][0]):
-                found[places[0]] = free[each][0]
-    return found
+def found_in(wanted: Sequence[str], available: Sequence[str]) -> list[str | None]:
+    """Return, for each wanted name, the available name that stands for it, or None.
+
+    That is the name itself, or else its only other spelling, or else the only dotted path that ends in it.
+    """
+    present = set(available)
+    matches = [name if name in present else None for name in wanted]
+    for key in (name_key, _last_step_key):
+        if None in matches:
+            _match_by_key(key, wanted, present - set(matches), matches)
+    return matches
+
+
+def _last_step_key(name: str) -> str:
+    return name_key(name.rpartition(".")[2])
+
+
+def _match_by_key(key: Callable[[str], str], wanted: Sequence[str], free: set[str], matches: list[str | None]) -> None:
+    """Fill in `matches` wherever just one unmatched wanted name and one `free` name share a key."""
+    free_names, open_places = defaultdict[str, list[str]](list), defaultdict[str, list[int]](list)
+    for name in free:
+        free_names[key(name)].append(name)
+    for place, name in enumerate(wanted):
+        if matches[place] is None:
+            open_places[key(name)].append(place)
+    for shared_key, places in open_places.items():
+        names = free_names[shared_key]
+        if len(places) == len(names) == 1 and _may_be_same(wanted[places[0]], names[0]):
+            matches[places[0]] = names[0]
 
 
 def _may_be_same(one: str, other: str) -> bool:
-    """`left.x` is `x`, but not `right.x`."""
+    """Return whether two names that end alike may be one column: `left.x` is `x`, but not `right.x`."""
     return name_key(one) == name_key(other) != "" or ("." in one) != ("." in other)
 
 
 def names_text(names: Sequence[str]) -> str:
-    """How `feature_names` are held: as one text that all rows with these names share."""
+    """Return names as `feature_names` holds them: as one JSON text that all rows with these names share."""
     return to_json(names).decode()
 
 
 @lru_cache(maxsize=64)
 def names_in(text: str) -> tuple[str, ...] | None:
-    """None unless it is a list of distinct names."""
+    """Undo `names_text`. Returns None unless the text is a list of distinct names."""
     try:
         names = from_json(text)
     except ValueError:
@@ -62,7 +78,10 @@ def names_in(text: str) -> tuple[str, ...] | None:
 
 
 def named_features(names: Sequence[str], numbers: Any, categories: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-    """The samples' columns for (rows, names) numbers, with NaN where one is missing, and columns of text."""
+    """Return the samples' columns `features`, `feature_names` and, if there are any, `categories`.
+
+    `numbers` is (rows, names), with NaN where one is missing. `categories` has a column of text by name.
+    """
     count = len(numbers)
     with np.errstate(over="ignore"):
         columns = {"features": feature_column(numbers)}
@@ -70,14 +89,14 @@ def named_features(names: Sequence[str], numbers: Any, categories: Mapping[str, 
     if categories:
         by_row = np.arange(count * len(categories)).reshape(len(categories), count).T.ravel()
         keys = pa.array(list(categories), pa.string()).take(by_row // max(count, 1))
-        values = pa.concat_arrays([each.cast(pa.string()) for each in categories.values()]).take(by_row)
+        values = pa.concat_arrays([column.cast(pa.string()) for column in categories.values()]).take(by_row)
         offsets = np.arange(count + 1, dtype=np.int32) * len(categories)
         columns["categories"] = pa.MapArray.from_arrays(offsets, keys, values, SCHEMA.field("categories").type)
     return columns
 
 
 def plain_categories(cells: pa.Array) -> pa.Array:
-    """In lower case, with true and false as yes and no, and null where a cell says that it is missing."""
+    """Return the cells in lower case, with true and false as yes and no, and null where one says that it is missing."""
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.string())))
     places = pc.index_in(cells, pa.array(list(SPELLINGS)))
     return pc.if_else(places.is_valid(), pa.array(list(SPELLINGS.values())).take(places), cells)

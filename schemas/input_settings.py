@@ -10,7 +10,7 @@ from .records import RAW_TOPICS, Answer, Envelope, Frame, Name, ReadingBurst, Sa
 Paths = str | tuple[str, ...] | dict[str, str]
 """Where a field stands in a message of others: at one path, or in parts at several."""
 VALUE_FIELDS = ("channels", "value")
-"""Those that hold the numbers of a reading."""
+"""The fields that hold the numbers of a reading."""
 
 _KNOWN_FIELDS = {
     "samples": [*Sample.model_fields, *Envelope.model_fields, "samples"],
@@ -44,7 +44,10 @@ class InputSettings(BaseModel):
         texts: list[str] = []
         for name in names:
             paths = self.fields.get(name, ())
-            texts += [paths] if isinstance(paths, str) else paths.values() if isinstance(paths, dict) else paths
+            if isinstance(paths, str):
+                texts.append(paths)
+            else:
+                texts += paths.values() if isinstance(paths, dict) else paths
         return list(map(parse_path, texts))
 
     def reads(self, *roots: str) -> bool:
@@ -67,12 +70,17 @@ class InputSettings(BaseModel):
                 self._check_field(name, field)
             except ValueError as error:
                 raise ValueError(f"inputs.{name}.fields.{field}: {error}") from None
-        named = {*self.fields, *(field for field in ("stream", "source") if getattr(self, field))}
-        if missing := ({"label"} if "request_id" in named else _NEEDED_FIELDS[name]) - named:
-            raise ValueError(f"inputs.{name} needs {' and '.join(sorted(missing))}, as only the named fields are read")
+        self._check_needed_fields(name)
         if name == "readings":
             self._check_reading_fields()
             self._check_reading_loops()
+            self._check_times_of_tags()
+
+    def _check_needed_fields(self, name: str) -> None:
+        named = {*self.fields, *(field for field in ("stream", "source") if getattr(self, field))}
+        needed = {"label"} if "request_id" in named else _NEEDED_FIELDS[name]
+        if missing := needed - named:
+            raise ValueError(f"inputs.{name} needs {' and '.join(sorted(missing))}, as only the named fields are read")
 
     def _check_field(self, name: str, field: str) -> None:
         if field not in _KNOWN_FIELDS[name]:
@@ -97,22 +105,26 @@ class InputSettings(BaseModel):
             raise ValueError(f"inputs.readings.fields needs time or start; the record's own time is {TIMESTAMP}")
 
     def _check_reading_loops(self) -> None:
+        """Check that all paths go through the same lists, and that the innermost holds the values."""
         loops, values = self.reading_loops(), self.paths(*VALUE_FIELDS)
         holds_values = _any_lies_in(values, loops)
         for field in self.fields:
             for path in self.paths(field):
-                own_loops = _reading_loops(field, path)
-                if own_loops != loops[: len(own_loops)]:
+                path_loops = _reading_loops(field, path)
+                if path_loops != loops[: len(path_loops)]:
                     raise ValueError(
                         f"inputs.readings.fields.{field}: {path.text!r} goes through another list than the other paths;"
                         f" a list of numbers needs no {EACH_ITEM}"
                     )
-                if own_loops == loops and not holds_values:
+                if path_loops == loops and not holds_values:
                     raise ValueError(
                         f"inputs.readings.fields.{field}: {path.text!r} goes through a list that {values[0].text!r}"
                         " is not in; write each path from the top of the message"
                     )
-        # Such as `tags.*.value` with a time for each tag, where `channels` would call them all "value".
+
+    def _check_times_of_tags(self) -> None:
+        """Refuse `channels = "tags.*.value"` with a time for each tag, as that would call them all "value"."""
+        loops = self.reading_loops()
         loops_over_tags = bool(loops) and loops[-1].wildcard == EACH_FIELD
         has_own_times = any(path.steps and path.lies_in(loops) for path in self.paths("time", "start"))
         has_own_sources = _any_lies_in(self.paths("source"), loops)

@@ -37,6 +37,7 @@ RECORDS: dict[Topic, Any] = {
 
 
 def json_schema(topic: Topic) -> dict[str, Any]:
+    """Return the JSON Schema of a topic's records."""
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | TypeAdapter(RECORDS[topic]).json_schema()
     if topic is Topic.LABELS:
         return schema | {"anyOf": [{"required": ["request_id"]}, {"required": ["stream", "sample_id"]}]}
@@ -44,14 +45,17 @@ def json_schema(topic: Topic) -> dict[str, Any]:
 
 
 def registry_files() -> dict[Path, str]:
-    """Readings and frames are read with whatever schema their producers have."""
+    """Return the text of each Avro and Protobuf file.
+
+    Readings and frames have none, as their producers' schemas serve.
+    """
     topics = [topic for topic in RECORDS if topic not in RAW_TOPICS]
     avro = {FOLDER.parent / "avro" / f"{topic}.avsc": avro_schema(topic) for topic in topics}
     return avro | {FOLDER.parent / "proto" / f"{topic}.proto": protobuf_schema(topic) for topic in topics}
 
 
 if __name__ == "__main__":
-    for each in RECORDS:
-        (FOLDER / f"{each}.schema.json").write_text(json.dumps(json_schema(each), indent=2) + "\n")
+    for topic in RECORDS:
+        (FOLDER / f"{topic}.schema.json").write_text(json.dumps(json_schema(topic), indent=2) + "\n")
     for path, text in registry_files().items():
         path.write_text(text)

@@ -10,28 +10,33 @@ from pydantic_core import from_json, to_json
 NONE_OF_THESE = "(none of these)"
 """How people give the empty set, where nothing at all would be a blank."""
 
-_QUOTED = r""""([^"]*)"|'([^']*)'"""
+_BRACKETED = re.compile(r"\[(.*)\]", re.DOTALL)
+_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,][^,]*)""")
+"""An item of a printed list, in either quotes or in none."""
 
 
 def set_text(names: Iterable[str]) -> str:
+    """Return the label of a set of classes."""
     return to_json(sorted(set(names))).decode()
 
 
 def label_text(label: str | list[str] | None) -> str | None:
+    """Return a record's label, which may be a list, as one text."""
     return set_text(label) if isinstance(label, list) else label
 
 
 def label_value(label: str | None) -> str | list[str] | None:
-    """A label as records give it."""
+    """Return a label as records give it: a class's name, or a list of names."""
     return list(members(label)) if is_set(label) else label
 
 
 def is_set(label: str | None) -> bool:
+    """Return whether a label is a set of classes."""
     return label is not None and label.startswith("[") and _listed(label) is not None
 
 
 def members(label: str | None) -> tuple[str, ...]:
-    """The classes that a label names."""
+    """Return the classes that a label names."""
     if label is None:
         return ()
     listed = _listed(label) if label.startswith("[") else None
@@ -39,10 +44,12 @@ def members(label: str | None) -> tuple[str, ...]:
 
 
 def printed_list(cell: str) -> list[str] | None:
-    """The items of a cell such as `['a', 'b']`, `['a' 'b']` or `[1, 2]`, as data frames write a list."""
-    if not (found := re.fullmatch(r"\[(.*)\]", cell.strip(), re.DOTALL)):
+    """Return the items of a list as data frames write it, such as `['a', 'b']`, `['a' 'b']` or `[1, 2]`, or None."""
+    bracketed = _BRACKETED.fullmatch(cell.strip())
+    if not bracketed:
         return None
-    return [item for parts in re.findall(rf"{_QUOTED}|([^\s,][^,]*)", found[1]) if (item := "".join(parts).strip())]
+    items = ("".join(groups).strip() for groups in _ITEM.findall(bracketed[1]))
+    return [item for item in items if item]
 
 
 @lru_cache(maxsize=4_096)

@@ -10,11 +10,15 @@ class _Frozen(BaseModel):
 
 
 class SfmSettings(_Frozen):
+    """The constants of the `sfm` strategy."""
+
     alpha: float = Field(0.7, gt=0, description="α of Eq. 10. Larger buys fewer labels.")
     lambda_floor: float = Field(0.3, ge=0, description="The least λ, in bits, so that spending ends on easy data.")
 
 
 class TypicalitySettings(_Frozen):
+    """The constants of the `typicality` strategy."""
+
     lambda1: float = Field(1, ge=0, description="λ₁ of Eq. 14, the weight of feature atypicality.")
     lambda2: float = Field(1, ge=0, description="λ₂ of Eq. 14, the weight of context atypicality.")
     beta: float = Field(5, ge=0, description="β of Eq. 14, the cost of a label in bits.")
@@ -23,6 +27,8 @@ class TypicalitySettings(_Frozen):
 
 
 class LearningSettings(_Frozen):
+    """The settings of a stream that `learning/` reads."""
+
     strategy: str = Field(
         "auto",
         description="How samples are picked: `auto`, `sfm`, `typicality`, `margin`, `entropy`, `density`, `egl`,"
@@ -64,9 +70,13 @@ class LearningSettings(_Frozen):
 
     @property
     def spreads_labels(self) -> bool:
+        """Whether the ensemble may learn from unlabelled samples."""
         return self.learner == "ensemble" and self.teacher is not False
 
     @property
     def uses_teacher(self) -> bool:
-        """The ensemble reads links itself, and gains nothing from pseudo-labels."""
-        return self.strategy == "sfm" or self.learner != "ensemble" if self.teacher is None else self.teacher
+        """Whether confident beliefs become pseudo-labels."""
+        if self.teacher is not None:
+            return self.teacher
+        # The ensemble reads links itself, and gains nothing from pseudo-labels.
+        return self.strategy == "sfm" or self.learner != "ensemble"

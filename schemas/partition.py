@@ -11,7 +11,10 @@ FIRST_EXTERNAL = 10_000
 
 
 class Partition(NamedTuple):
-    """`log` tells apart topics of one name, such as a local one and Kafka's, whose offsets mean different things."""
+    """One partition of a topic.
+
+    `log` tells apart topics of one name, such as a local one and Kafka's, whose offsets mean different things.
+    """
 
     topic: Topic
     number: int
@@ -22,6 +25,7 @@ class Partition(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> Self:
+        """Undo `str`."""
         topic, number, log = name.split("/", 2)
         return cls(Topic(topic), int(number), log)
 

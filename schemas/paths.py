@@ -10,6 +10,7 @@ EACH_ITEM, EACH_FIELD = "[*]", "*"
 
 _FIRST_STEP = re.compile(r"[^.\[]*")
 _WILDCARD = re.compile(r"(\.?\[\*?\]|(?:^|\.)\*(?=$|[.\[]))")
+"""The `[*]` of `rows[*].x`, the `[]` of `rows[]`, or the `.*` of `tags.*.value`."""
 
 
 class Loop(NamedTuple):
@@ -45,11 +46,12 @@ def parse_path(text: str) -> FieldPath:
     if not text:
         raise ValueError("a path cannot be empty")
     root, rest = _split_root(text)
-    pieces = _WILDCARD.split(rest)
-    if any(piece and piece[0] not in ".[" for piece in pieces[2::2]):
+    # The parts are steps and wildcards in turn.
+    parts = _WILDCARD.split(rest)
+    if any(part and part[0] not in ".[" for part in parts[2::2]):
         raise ValueError(f"{text!r} needs a dot after {EACH_ITEM}")
-    steps = [pieces[0], *(piece.removeprefix(".") for piece in pieces[2::2])]
-    wildcards = [EACH_ITEM if piece.endswith("]") else EACH_FIELD for piece in pieces[1::2]]
+    steps = [parts[0], *(part.removeprefix(".") for part in parts[2::2])]
+    wildcards = [EACH_ITEM if part.endswith("]") else EACH_FIELD for part in parts[1::2]]
     if wildcards and root != MESSAGE:
         raise ValueError(f"{text!r} has a {wildcards[0]} outside the message")
     if rest and root == TIMESTAMP:
@@ -58,11 +60,13 @@ def parse_path(text: str) -> FieldPath:
 
 
 def _split_root(text: str) -> tuple[str, str]:
+    """Return the part of the record in which a path starts, and the rest of the path."""
     rest = _FIRST_STEP.sub("", text, count=1)
     first = text.removesuffix(rest)
     if first in ROOTS:
         return first, rest.removeprefix(".")
     # Other names that start with a dollar, such as `$id`, are fields of the message.
-    if first.startswith("$") and (meant := get_close_matches(first.lower(), ROOTS[1:], 1, 0.65)):
+    meant = get_close_matches(first.lower(), ROOTS[1:], 1, 0.65) if first.startswith("$") else []
+    if meant:
         raise ValueError(f"write {meant[0]} for that part of the record, or $.{text} for a field of the message")
     return MESSAGE, text

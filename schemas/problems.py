@@ -6,7 +6,10 @@ ProblemKind = Literal["silent", "no_values", "rate"]
 
 
 class Problem(NamedTuple):
-    """One that has no `channel` is about all of them. `start` and `end` are on the source's own clock."""
+    """A period in which a `channel` had a problem, or all channels if that is None.
+
+    `start` and `end` are seconds on the source's own clock. `end` is None while it lasts.
+    """
 
     kind: ProblemKind
     channel: str | None

@@ -8,14 +8,14 @@ from .extract_settings import Recipe, SensorSettings, VideoSettings
 
 
 class RawRecipe(BaseModel):
-    """A stream that has neither kind of settings has neither part."""
+    """The settings that turn readings or frames into samples. Each is None if the stream has none of that kind."""
 
     sensor: SensorSettings | None = None
     video: VideoSettings | None = None
 
     @classmethod
     def of(cls, sensor: SensorSettings | None, video: VideoSettings | None, stored: Recipe | None) -> Self:
-        """From a stream's settings, and the recipe that it has `stored` if they name no channels."""
+        """Make one from a stream's settings, with the channels of its `stored` recipe if they name none."""
         if sensor and stored and not sensor.channels:
             sensor = sensor.model_copy(update={"channels": stored.channels})
         # The device and the folders are those of the job's machine.

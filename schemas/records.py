@@ -225,7 +225,7 @@ class AnswerPeriod(BaseModel):
     @property
     def seconds(self) -> tuple[float, float]:
         """Its start and its end."""
-        start, end = (seconds_of(each) if isinstance(each, str) else each for each in (self.start, self.end))
+        start, end = (seconds_of(time) if isinstance(time, str) else time for time in (self.start, self.end))
         return start, end
 
     @model_validator(mode="after")

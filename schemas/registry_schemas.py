@@ -42,11 +42,12 @@ _LIST_NUMBERS = 1_000
 
 @cache
 def record_schema(topic: Topic) -> dict[str, Any]:
-    """The JSON Schema of the one record type that a topic has in Avro and Protobuf."""
+    """Return the JSON Schema of the one record type that a topic has in Avro and Protobuf."""
     return TypeAdapter(_RECORDS[topic]).json_schema()
 
 
 def avro_schema(topic: Topic) -> str:
+    """Return the text of a topic's `.avsc` file."""
     schema = record_schema(topic)
 
     def kind(part: dict[str, Any], name: str = "") -> Any:
@@ -67,13 +68,17 @@ def avro_schema(topic: Topic) -> str:
         return {"name": name, "type": kinds if kinds[1:] else kinds[0], **default}
 
     def record(part: dict[str, Any]) -> dict[str, Any]:
-        fields = [field(name, each, name in part.get("required", ())) for name, each in part["properties"].items()]
+        fields = [
+            field(name, field_schema, name in part.get("required", ()))
+            for name, field_schema in part["properties"].items()
+        ]
         return {"type": "record", "name": part["title"], "namespace": "labelsieve", "fields": fields}
 
     return json.dumps(record(schema), indent=2) + "\n"
 
 
 def protobuf_schema(topic: Topic) -> str:
+    """Return the text of a topic's `.proto` file."""
     schema = record_schema(topic)
 
     def item(part: dict[str, Any]) -> str:
@@ -104,8 +109,10 @@ def protobuf_schema(topic: Topic) -> str:
 
 
 def _forms(part: dict[str, Any]) -> list[dict[str, Any]]:
-    """The first type that a field allows, and then its list if it may also be one."""
+    """Return the first type that a field's JSON Schema allows, and then its list if it may also be one."""
     if "anyOf" not in part:
         return [part]
-    first, *others = (form for each in part["anyOf"] if each.get("type") != "null" for form in _forms(each))
-    return [first, *[form for form in others if form.get("type") == "array" != first.get("type")][:1]]
+    first, *others = (form for choice in part["anyOf"] if choice.get("type") != "null" for form in _forms(choice))
+    if first.get("type") == "array":
+        return [first]
+    return [first, *[form for form in others if form.get("type") == "array"][:1]]

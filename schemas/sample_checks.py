@@ -25,10 +25,15 @@ _TEXT_LIMITS = {
     "uri": limits.URI_BYTES,
 }
 _DEFAULT_TASK = pa.scalar(DEFAULT_TASK)
+_Rules = Iterator[tuple[Mask, str, str]]
+"""For each rule, the rows that break it, and the reason and detail of their fault. Earlier rules go first."""
 
 
 def check(samples: Samples, known: Sequence[Fault] = ()) -> tuple[Samples, list[Fault]]:
-    """Fill in the defaults, and give the first fault of each bad row. Bad rows stay in place."""
+    """Return the samples with their defaults filled in, and the first fault of each bad row.
+
+    Bad rows stay in place. The `known` faults, from decoding, come before any that are found here.
+    """
     samples = _with_defaults(samples)
     faults = {fault.row: fault for fault in reversed(known)}
     for bad, reason, detail in _rules(samples):
@@ -38,12 +43,14 @@ def check(samples: Samples, known: Sequence[Fault] = ()) -> tuple[Samples, list[
 
 
 def sound_rows(count: int, faults: Sequence[Fault]) -> Mask:
+    """Return which of `count` rows have no fault."""
     sound = np.ones(count, bool)
     sound[[fault.row for fault in faults]] = False
     return sound
 
 
 def _with_defaults(samples: Samples) -> Samples:
+    """Return the samples with null for blank names and for times that are not finite, and with the default task."""
     columns = dict(zip(samples.schema.names, samples.columns, strict=True))
     for name in ("task", "parent", "source", "label", "extractor"):
         if columns[name].null_count < len(samples):
@@ -57,50 +64,64 @@ def _with_defaults(samples: Samples) -> Samples:
 
 
 def _sizes(texts: pa.Array) -> NDArray[Any]:
-    """In bytes, and NaN for a null. Comparing in Arrow would convert the limit each time, which costs far more."""
+    """Return each text's bytes, or NaN for a null.
+
+    Comparing in Arrow would convert the limit each time, which is slow.
+    """
     return np.asarray(pc.binary_length(texts))
 
 
-def _rules(samples: Samples) -> Iterator[tuple[Mask, str, str]]:
+def _rules(samples: Samples) -> _Rules:
+    count = len(samples)
     yield ~(_sizes(samples["id"]) > 0), "bad_field", "id is missing"
     for name, limit in _TEXT_LIMITS.items():
         column = samples[name]
-        if column.null_count < len(samples):
-            too_long = _sizes(column) > limit
-            if name == "label" and too_long.any():
-                too_long = too_long & ~np.array([is_set(each) for each in column.to_pylist()])
-                huge = (_sizes(column) > limits.SET_BYTES) & ~too_long
-                yield huge, "too_large", f"label is a list of more than the limit of {limits.SET_BYTES:,} bytes"
-            yield too_long, "too_large", f"{name} is longer than the limit of {limit:,} bytes"
-            highest, fault = (31, "a control character") if name == "uri" else (0, "a NUL character")
-            # One look at all the bytes spares most messages a search row by row.
-            if np.frombuffer(column.buffers()[2] or b"", np.uint8).min(initial=255) <= highest:
-                found = pc.match_substring_regex(column, f"[\\x00-\\x{highest:02x}]")
-                yield to_mask(found), "bad_field", f"{name} holds {fault}"
-    if samples["probabilities"].null_count < len(samples):
-        rows, names, chances = probability_entries(samples)
-        sizes = np.asarray(pc.binary_length(names))
-        unusable = (sizes == 0) | (sizes > limits.NAME_BYTES) | to_mask(pc.match_substring(names, "\0"))
-        for odd, detail in (
-            (unusable, f"probabilities name a class that is empty, holds a NUL or is over {limits.NAME_BYTES} bytes"),
-            ((chances < 0) | (chances > 1 + 1e-4), "probabilities must lie between 0 and 1"),
-        ):
-            yield np.bincount(rows[odd], minlength=len(samples)) > 0, "bad_field", detail
-        many = np.bincount(rows, minlength=len(samples)) > limits.CLASSES
-        yield many, "too_large", f"probabilities name more classes than the limit of {limits.CLASSES:,}"
-
+        if column.null_count < count:
+            yield from _text_rules(name, column, limit)
+    if samples["probabilities"].null_count < count:
+        yield from _probability_rules(samples)
     yield from _feature_rules(samples)
 
 
-def _feature_rules(samples: Samples) -> Iterator[tuple[Mask, str, str]]:
+def _text_rules(name: str, column: pa.Array, limit: int) -> _Rules:
+    too_long = _sizes(column) > limit
+    if name == "label" and too_long.any():
+        # A set of classes has a limit of its own.
+        too_long = too_long & ~np.array([is_set(label) for label in column.to_pylist()])
+        huge = (_sizes(column) > limits.SET_BYTES) & ~too_long
+        yield huge, "too_large", f"label is a list of more than the limit of {limits.SET_BYTES:,} bytes"
+    yield too_long, "too_large", f"{name} is longer than the limit of {limit:,} bytes"
+    highest, fault = (31, "a control character") if name == "uri" else (0, "a NUL character")
+    # One look at all the bytes spares most messages a search row by row.
+    if np.frombuffer(column.buffers()[2] or b"", np.uint8).min(initial=255) <= highest:
+        has_control = pc.match_substring_regex(column, f"[\\x00-\\x{highest:02x}]")
+        yield to_mask(has_control), "bad_field", f"{name} holds {fault}"
+
+
+def _probability_rules(samples: Samples) -> _Rules:
+    rows, names, probabilities = probability_entries(samples)
+    sizes = np.asarray(pc.binary_length(names))
+    unusable = (sizes == 0) | (sizes > limits.NAME_BYTES) | to_mask(pc.match_substring(names, "\0"))
+    for bad_entries, detail in (
+        (unusable, f"probabilities name a class that is empty, holds a NUL or is over {limits.NAME_BYTES} bytes"),
+        ((probabilities < 0) | (probabilities > 1 + 1e-4), "probabilities must lie between 0 and 1"),
+    ):
+        yield np.bincount(rows[bad_entries], minlength=len(samples)) > 0, "bad_field", detail
+    many = np.bincount(rows, minlength=len(samples)) > limits.CLASSES
+    yield many, "too_large", f"probabilities name more classes than the limit of {limits.CLASSES:,}"
+
+
+def _feature_rules(samples: Samples) -> _Rules:
     count, width = len(samples), widths(samples)
     named, has_category = np.zeros(count, bool), np.zeros(count, bool)
-    if (names := samples["feature_names"]).null_count < count:
+    names = samples["feature_names"]
+    if names.null_count < count:
+        # A row without names takes the last text.
         texts, codes = [*names.dictionary.fill_null("").to_pylist(), "[]"], np.asarray(names.indices.fill_null(-1))
-        huge = np.array([len(each) > limits.FEATURE_NAMES_BYTES for each in texts])
+        huge = np.array([len(text) > limits.FEATURE_NAMES_BYTES for text in texts])
         yield huge[codes], "too_large", f"feature_names pass the limit of {limits.FEATURE_NAMES_BYTES:,} bytes"
-        lists = [None if too_long else names_in(each) for each, too_long in zip(texts, huge, strict=True)]
-        lengths = np.array([-1 if each is None else len(each) for each in lists])[codes]
+        lists = [None if too_long else names_in(text) for text, too_long in zip(texts, huge, strict=True)]
+        lengths = np.array([-1 if listed is None else len(listed) for listed in lists])[codes]
         named = lengths != 0
         yield named & (lengths != width), "bad_field", "feature_names must give each feature a name of its own"
     if samples["categories"].null_count < count:
@@ -118,8 +139,8 @@ def _feature_rules(samples: Samples) -> Iterator[tuple[Mask, str, str]]:
     values = np.asarray(samples["features"].flatten())
     if len(values) and not -limits.FEATURE_SIZE <= values.min() <= values.max() <= limits.FEATURE_SIZE:
         gaps, huge_values = (
-            np.bincount(np.searchsorted(width.cumsum(), np.flatnonzero(each), side="right"), minlength=count)
-            for each in (np.isnan(values), np.abs(values) > limits.FEATURE_SIZE)
+            np.bincount(np.searchsorted(width.cumsum(), np.flatnonzero(marked), side="right"), minlength=count)
+            for marked in (np.isnan(values), np.abs(values) > limits.FEATURE_SIZE)
         )
         yield (gaps > 0) & ~named, "bad_features", "features hold NaN or null"
         yield (gaps == width) & ~has_category, "bad_features", "every feature is missing"

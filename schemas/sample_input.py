@@ -15,7 +15,7 @@ from .samples import SCHEMA, Fault, Samples, feature_column
 
 
 def to_samples(data: Any, *, first_id: int = 0, **columns: Any) -> tuple[Samples, list[Fault]]:
-    """Checked samples, with a fault for each bad row.
+    """Return checked samples, and a fault for each bad row.
 
     `data` is a (rows, width) array, a list of dicts, or Arrow data, a data frame or a dict of columns.
     Without `features`, every column that is none of a sample's fields is a feature by its name.
@@ -29,39 +29,48 @@ def to_samples(data: Any, *, first_id: int = 0, **columns: Any) -> tuple[Samples
 
 
 def has_ids(data: Any, columns: Mapping[str, Any]) -> bool:
+    """Return whether the arguments of `to_samples` give any ids."""
     return "id" in columns or (any("id" in row for row in data) if _is_dicts(data) else "id" in _names(data))
 
 
 def as_given(data: Any, columns: Mapping[str, Any], rows: Sequence[int]) -> list[dict[str, Any]]:
-    """These rows with the values that `to_samples` had to blank."""
-    found: list[dict[str, Any]] = _gathered(data, columns)[0].take(rows).to_pylist()
-    for sample, row in zip(found, rows, strict=True) if _is_dicts(data) else ():
+    """Return these rows of the arguments of `to_samples` as dicts, with the values that it had to blank."""
+    samples: list[dict[str, Any]] = _gathered(data, columns)[0].take(rows).to_pylist()
+    if not _is_dicts(data):
+        return samples
+    for sample, row in zip(samples, rows, strict=True):
         sample |= {name: _plain(value) for name, value in data[row].items() if name in sample and name not in columns}
-    return found
+    return samples
 
 
 def _gathered(data: Any, columns: Mapping[str, Any]) -> tuple[pa.Table, list[Fault]]:
+    """Return the data and the further `columns` as one table, whose types are not yet checked."""
     if unknown := columns.keys() - set(SCHEMA.names):
         raise LabelsieveError(f"samples have no field {min(unknown)!r}; they have {', '.join(SCHEMA.names)}")
     faults: list[Fault] = []
     if _is_dicts(data):
         rows, faults = from_rows([{name: _plain(value) for name, value in row.items()} for row in data])
         table = pa.table(rows).drop_columns([] if has_ids(data, {}) else ["id"])
-    elif isinstance(data, Mapping) and "features" in data:
-        table = _with_features(data["features"])
-        columns = {name: data[name] for name in SCHEMA.names if name in data and name != "features"} | dict(columns)
-    elif "features" in _names(data):
-        table = pa.table(data)
-    elif names := _names(data):
-        fields = [name for name in names if name in (*SCHEMA.names, "split")]
-        table = _with_named_features(data, [name for name in names if name not in fields])
-        columns = {name: data[name] for name in fields if name != "split"} | dict(columns)
     else:
-        table = _with_features(data)
+        table, fields = _table_of(data)
+        columns = {name: data[name] for name in fields} | dict(columns)
     for name, values in columns.items():
         table = table.drop_columns([name] if name in table.column_names else [])
         table = table.append_column(name, _column(name, values, len(table)))
     return table, faults
+
+
+def _table_of(data: Any) -> tuple[pa.Table, list[str]]:
+    """Return a table with the features of an array or of columns, and the fields of `data` that it still lacks."""
+    if isinstance(data, Mapping) and "features" in data:
+        return _with_features(data["features"]), [name for name in SCHEMA.names if name in data and name != "features"]
+    names = _names(data)
+    if "features" in names:
+        return pa.table(data), []
+    if not names:
+        return _with_features(data), []
+    fields = [name for name in names if name in SCHEMA.names]
+    return _with_named_features(data, [name for name in names if name not in (*fields, "split")]), fields
 
 
 def _is_dicts(data: Any) -> bool:
@@ -69,6 +78,7 @@ def _is_dicts(data: Any) -> bool:
 
 
 def _names(data: Any) -> list[Any]:
+    """Return the column names of a dict, an Arrow table or a data frame. Anything else has none."""
     return list(data if isinstance(data, Mapping) else getattr(data, "column_names", getattr(data, "columns", [])))
 
 
@@ -98,14 +108,12 @@ def _with_features(features: Any) -> pa.Table:
 
 
 def _column(name: str, values: Any, count: int) -> pa.Array:
+    """Return one value, or one for each of `count` rows, as a column."""
     if name == "probabilities" and isinstance(values, Mapping):
-        # One column for each class.
-        rows = zip(*(np.broadcast_to(each, count).tolist() for each in values.values()), strict=True)
-        values = [dict(zip(values, row, strict=True)) for row in rows]
+        values = _by_row(values, count)
     try:
         if name == "probabilities" and isinstance(values, list):
-            entries = [row and [(str(key), value) for key, value in dict(row).items()] for row in values]
-            values = pa.array(entries, SCHEMA.field(name).type)
+            values = _probability_column(values)
         if values is None or isinstance(values, str | int | float | datetime | np.generic):
             return pa.repeat(_plain(values), count)
         column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
@@ -116,14 +124,27 @@ def _column(name: str, values: Any, count: int) -> pa.Array:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
+def _by_row(by_class: Mapping[Any, Any], count: int) -> list[dict[Any, Any]]:
+    """Turn a column of probabilities for each class into a dict for each row."""
+    rows = zip(*(np.broadcast_to(column, count).tolist() for column in by_class.values()), strict=True)
+    return [dict(zip(by_class, row, strict=True)) for row in rows]
+
+
+def _probability_column(rows: list[Any]) -> pa.Array:
+    entries = [row and [(str(key), value) for key, value in dict(row).items()] for row in rows]
+    return pa.array(entries, SCHEMA.field("probabilities").type)
+
+
 def _plain(value: Any) -> Any:
+    """Return a value in the types that parsed JSON has."""
     if type(value) in (str, int, float, list):
         return value
     if isinstance(value, Mapping):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]")
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    return (
-        value.isoformat() if isinstance(value, datetime) else list(value) if isinstance(value, tuple | Set) else value
-    )
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return list(value) if isinstance(value, tuple | Set) else value

@@ -45,20 +45,22 @@ class Fault:
 
 
 def concat(parts: Sequence[Samples]) -> Samples:
+    """Join batches of samples. An empty list gives a batch without rows."""
     if len(parts) == 1:
         return parts[0]
     return pa.concat_batches(parts) if parts else pa.RecordBatch.from_pylist([], SCHEMA)
 
 
 def keep(samples: Samples, wanted: Mask) -> Samples:
-    """Rows in one run are not copied."""
-    if len(rows := np.flatnonzero(wanted)) and rows[-1] - rows[0] < len(rows):
+    """Return the `wanted` rows. If they are one unbroken run, they are not copied."""
+    rows = np.flatnonzero(wanted)
+    if len(rows) and rows[-1] - rows[0] < len(rows):
         return samples if len(rows) == len(samples) else samples.slice(rows[0], len(rows))
     return take(samples, rows)
 
 
 def take(samples: Samples, rows: Indices) -> Samples:
-    """Arrow copies a list value by value, so features of one width are taken as a matrix."""
+    """Return these rows. Arrow copies a list value by value, so features of one width are taken as a matrix."""
     values, width = samples["features"].flatten(), widths(samples)
     if not len(values) or values.null_count or width.min() < width.max():
         return samples.take(rows)
@@ -67,55 +69,60 @@ def take(samples: Samples, rows: Indices) -> Samples:
 
 
 def rows_by_task(samples: Samples) -> dict[TaskKey, Indices]:
-    """Row numbers by task key, in the order that the keys appear."""
+    """Return the row numbers of each task key, in the order that the keys appear."""
     keys = samples["task"]
     if samples["extractor"].null_count < len(samples):
         keys = pc.binary_join_element_wise(keys, samples["extractor"], "\0", null_handling="skip")
     tasks = keys.dictionary_encode()
     codes = tasks.indices.to_numpy()
     order = np.argsort(codes, kind="stable")
-    found = map(TaskKey, tasks.dictionary.to_pylist())
-    return dict(zip(found, np.split(order, np.bincount(codes).cumsum()[:-1]), strict=False))
+    task_keys = map(TaskKey, tasks.dictionary.to_pylist())
+    return dict(zip(task_keys, np.split(order, np.bincount(codes).cumsum()[:-1]), strict=False))
 
 
 def link_count(samples: Samples) -> int:
-    return 0 if (links := samples["links"]).null_count == len(links) else len(links.flatten())
+    """Return how many links the samples have in all."""
+    links = samples["links"]
+    return 0 if links.null_count == len(links) else len(links.flatten())
 
 
 def with_column(samples: Samples, name: str, column: pa.Array) -> Samples:
+    """Return the samples with one column replaced."""
     return samples.set_column(samples.schema.get_field_index(name), name, column)
 
 
 def widths(samples: Samples) -> Indices:
+    """Return each row's number of features."""
     lengths = pc.list_value_length(samples["features"])
     return np.asarray(lengths.fill_null(0) if lengths.null_count else lengths, np.int64)
 
 
 def feature_matrix(samples: Samples, rows: Indices) -> Floats:
-    """The (rows, width) features of ascending rows that share a width. It may be a read-only view."""
+    """Return the (rows, width) features of ascending rows that share a width. It may be a read-only view."""
     column = samples["features"] if len(rows) == len(samples) else samples["features"].take(rows)
     return np.asarray(column.flatten()).reshape(len(rows), len(column[0]))
 
 
 def feature_column(matrix: Any) -> pa.Array:
-    """The `features` column for a (rows, width) array."""
+    """Return the `features` column for a (rows, width) array."""
     values = np.ascontiguousarray(matrix, np.float32)
     offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
     return pa.ListArray.from_arrays(offsets, values.ravel())
 
 
 def map_entries(column: pa.Array) -> tuple[Indices, pa.Array, pa.Array]:
-    """The row, key and value of each entry."""
+    """Return the row, key and value of each entry in a column of maps."""
     lists = column.view(pa.list_(pa.field("entries", column.type.field(0).type, nullable=False)))
     keys, values = lists.flatten().flatten()
     return np.repeat(np.arange(len(column)), np.asarray(pc.list_value_length(lists).fill_null(0))), keys, values
 
 
 def probability_entries(samples: Samples) -> tuple[Indices, pa.Array, Floats]:
-    """The row, class name and value of each entry in `probabilities`. A null value is NaN."""
-    rows, names, chances = map_entries(samples["probabilities"])
-    return rows, names, np.asarray(chances.fill_null(np.nan), np.float32)
+    """Return the row, class name and value of each entry in `probabilities`. A null value is NaN."""
+    rows, names, values = map_entries(samples["probabilities"])
+    return rows, names, np.asarray(values.fill_null(np.nan), np.float32)
 
 
 def to_mask(booleans: pa.Array) -> Mask:
+    """Return Arrow's booleans as NumPy's, with False for a null."""
     return np.asarray(booleans.fill_null(False) if booleans.null_count else booleans)

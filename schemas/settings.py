@@ -30,6 +30,7 @@ from .tasks import TaskKey
 CONFIG_FILE = Path("labelsieve.toml")
 _PREFIX = "LABELSIEVE_"
 SURROUNDINGS = 15
+"""The default of `surroundings`, for a stream with `sensor` or `video`."""
 SECRETS = ("ledger", "kafka")
 """These stay out of the ledger and of a cluster's job graph."""
 JOB_CAPS = {"max_per_day", "max_spend_per_month"}
@@ -126,15 +127,18 @@ class StreamSettings(LearningSettings):
 
     @property
     def fixed_widths(self) -> dict[TaskKey, int]:
-        return {TaskKey(task): each.width for task, each in self.tasks.items() if each.width}
+        """The number of features of each task for which it is set."""
+        return {TaskKey(task): settings.width for task, settings in self.tasks.items() if settings.width}
 
     def fixed_classes(self, task: str) -> tuple[str, ...] | None:
+        """Return the only classes that a task accepts, or None if it accepts any."""
         return self.tasks.get(task, TaskSettings()).classes or self.classes
 
     def is_multi_label(self, task: str) -> bool | None:
-        """None leaves it to the labels that are published."""
-        own = self.tasks[task].multi_label if task in self.tasks else None
-        return (self.multi_label or None) if own is None else own
+        """Return whether a task's labels are sets. None leaves that to the labels that are published."""
+        if task in self.tasks and self.tasks[task].multi_label is not None:
+            return self.tasks[task].multi_label
+        return self.multi_label or None
 
 
 class KafkaSettings(BaseModel):
@@ -241,15 +245,17 @@ class Settings(StreamSettings):
 
     @property
     def raw_topics(self) -> list[Topic]:
-        """Those that any stream makes samples of."""
-        every = [self, *map(self.for_stream, self.streams)]
-        used = any(each.sensor for each in every), any(each.video for each in every)
+        """Those of the readings and frames topics that some stream makes samples of."""
+        streams = [self, *map(self.for_stream, self.streams)]
+        used = any(stream.sensor for stream in streams), any(stream.video for stream in streams)
         return list(compress(RAW_TOPICS, used))
 
     def input_of(self, topic: Topic) -> InputSettings | None:
+        """Return the settings of the outside topic that is read beside this one, if there is one."""
         return next((source for name, source in self.inputs.items() if name == topic), None)
 
     def for_stream(self, stream: str) -> StreamSettings:
+        """Return a stream's settings: the job's defaults, with its own overrides."""
         shared = self.model_dump(include=set(StreamSettings.model_fields) - JOB_CAPS)
         return StreamSettings(**_merged(shared, self.streams.get(stream, {})))
 
@@ -259,11 +265,12 @@ class _Environment(Settings, BaseSettings):
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Read the file and the environment, then apply the flags that are not None."""
-    for variable in os.environ:
-        name = variable.removeprefix(_PREFIX).split("__")[0].lower()
-        if variable.startswith(_PREFIX) and name not in Settings.model_fields:
-            raise LabelsieveError(f"{variable}: no such setting")
+    """Read the file `config`, or else any `labelsieve.toml`, then the environment, and then the flags that are not
+    None.
+
+    Raises LabelsieveError, which names the setting that is wrong.
+    """
+    _check_variable_names()
     path = config or CONFIG_FILE
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig")) if config or path.exists() else {}
@@ -277,7 +284,15 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
         raise LabelsieveError(f"settings: {describe(error)}") from None
 
 
+def _check_variable_names() -> None:
+    for variable in os.environ:
+        name = variable.removeprefix(_PREFIX).split("__")[0].lower()
+        if variable.startswith(_PREFIX) and name not in Settings.model_fields:
+            raise LabelsieveError(f"{variable}: no such setting")
+
+
 def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Return `base` with the values of `over` in place of its own. Tables that both have are merged in turn."""
     return base | {
         name: _merged(base[name], value) if isinstance(value, dict) and isinstance(base.get(name), dict) else value
         for name, value in over.items()

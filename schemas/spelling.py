@@ -11,12 +11,12 @@ _SYMBOL = re.compile(r"[^\W\d_xyzXYZ]")
 
 
 def name_key(name: str) -> str:
-    """What `request_id`, `Request ID` and `requestId` have in common."""
+    """Return a name's key: what `request_id`, `Request ID` and `requestId` have in common."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def channel_key(name: str) -> str:
-    """What the spellings of one channel have in common, as `acc_x`, `Acc X` and `acc.x` do.
+    """Return what the spellings of one channel have in common, as `acc_x`, `Acc X` and `acc.x` do.
 
     A plant's tags may differ in little, so these stay apart: `T+` and `T-`, `I1.10` and `I11.0`, `P` and `p`.
     """

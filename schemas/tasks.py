@@ -1,4 +1,4 @@
-"""Task keys. The maths knows a task by one for each extractor."""
+"""Task keys. `learning/` treats a task's features from each extractor as a task of their own."""
 
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ class TaskKey(str):
 
     @property
     def description(self) -> str:
+        """The task and its extractor, for a message."""
         return f"{self.task!r} from the extractor {self.extractor!r}" if self.extractor else repr(self.task)
 
     @classmethod

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.arrays import Doubles
+from ...schemas.arrow_types import is_text
 from ...schemas.errors import LabelsieveError
 from ..formats.chunks import Chunk
-from ..values.numbers import is_text, tidied
+from ..values.numbers import tidied
 
 _SWITCHES = {"off": "0", "on": "1", "no": "0", "yes": "1", "closed": "0", "open": "1"}
 _WITH_UNIT = r"^\s*(?P<number>[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)\s*(?P<unit>[^\d\s.,:'+-][^\d\s]{0,9}[23]?)\s*$"

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pydantic_core import from_json, to_json
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from ...schemas.arrow_types import is_text
 from ...schemas.codecs.columns import from_rows
 from ...schemas.errors import LabelsieveError
 from ...schemas.feature_names import named_features
@@ -27,7 +28,7 @@ from ..formats.parts import in_natural_order, read_parts
 from ..storage.text import without_compression
 from ..values.fields import FieldReader, is_list
 from ..values.label_cells import beside_label, decoded, why_numbered, why_vectors
-from ..values.numbers import cast_or_none, is_text
+from ..values.numbers import cast_or_none
 from ..values.sparse import is_vectors
 from .batches import in_batches
 from .links import Links

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas import limits
+from ...schemas.arrow_types import is_text
 from ...schemas.errors import LabelsieveError
 from ...schemas.feature_names import found_in, is_free_text, names_text
 from ...schemas.spelling import name_key
@@ -16,7 +17,7 @@ from ..columns import DEVICES, ID_SUFFIX, Columns, column_named, is_row_numbers,
 from ..formats.chunks import Chunk
 from ..values.fields import FieldReader
 from ..values.label_cells import beside_label
-from ..values.numbers import NOT_WHOLE, is_numeric, is_text
+from ..values.numbers import NOT_WHOLE, is_numeric
 
 _LOG = logging.getLogger(__name__)
 _OWN_ID = re.compile(r"(uu|gu|u)id|(part|item|row|record|sample|image|order|case|serial)(id|no|nr|number)|serial")

@@ -12,14 +12,16 @@ import pyarrow.compute as pc
 from pyarrow import types
 from pydantic_core import to_json
 
+from ...schemas import arrow_types
 from ...schemas.arrays import Doubles
+from ...schemas.arrow_types import is_text
 from ...schemas.errors import LabelsieveError
 from ...schemas.feature_names import plain_categories
 from ...schemas.label_sets import is_set, members, printed_list
 from ..columns import Columns, in_number_order
 from ..formats.chunks import Chunk
 from .formula_guard import unguarded_column
-from .numbers import NumberReader, Parsed, is_numeric, is_text, tidied
+from .numbers import NumberReader, Parsed, is_numeric, tidied
 from .sparse import densified, is_vectors, sparse_parts
 from .time_names import zone_in
 from .times import TimeReader, from_zone, lack_zone, split_zone
@@ -224,8 +226,8 @@ class FieldReader:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    kind = getattr(kind, "storage_type", kind)
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+    """Return whether this is a list type, or an extension of one such as a tensor."""
+    return arrow_types.is_list(getattr(kind, "storage_type", kind))
 
 
 def _split(cells: pa.Array) -> pa.Array:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from ...schemas.arrays import Doubles, Mask
+from ...schemas.arrow_types import is_text
 from ...schemas.errors import LabelsieveError
 from ...schemas.samples import to_mask
 
@@ -43,10 +44,6 @@ class Parsed(NamedTuple):
 
     values: Doubles
     unreadable: Mask
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
 
 
 def is_numeric(kind: pa.DataType) -> bool:

@@ -13,10 +13,11 @@ from dateutil import parser
 from pyarrow import types
 
 from ...schemas.arrays import Doubles, Indices, Mask
+from ...schemas.arrow_types import is_text
 from ...schemas.errors import LabelsieveError
 from ...schemas.samples import to_mask
 from ..columns import SHEET_DATES, TIME_UNITS
-from .numbers import NumberReader, Parsed, cast_or_none, is_text, tidied
+from .numbers import NumberReader, Parsed, cast_or_none, tidied
 from .time_names import checked_zone
 
 _LOG = logging.getLogger(__name__)

@@ -8,10 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .. import limits
+from ..arrow_types import is_list
 from ..errors import BadRecord
 
 _MARKER = b"\xff\xff\xff\xff"
 _MOST_COLUMNS = 1_000
+_MESSAGE_HEADER, _DICTIONARY_DATA, _BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 1, 2, 3
+"""The numbers of fields in Arrow's Message.fbs."""
 
 
 def is_arrow(value: bytes) -> bool:
@@ -19,6 +22,7 @@ def is_arrow(value: bytes) -> bool:
 
 
 def write(batch: pa.RecordBatch | pa.Table, compression: str | None = None) -> bytes:
+    """Return the rows as an IPC stream, which keeps their schema's metadata."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema, options=_options(compression)) as writer:
         writer.write(batch)
@@ -41,9 +45,10 @@ def read(value: bytes, columns: Collection[str] | None = None) -> pa.Table:
 
 
 def read_with_size(value: bytes, columns: Collection[str] | None = None) -> tuple[pa.Table, int]:
-    """Also about the most bytes that it takes once it is decoded."""
+    """Like `read`, and also return about the most bytes that the table takes once it is decoded."""
     try:
-        _check_size(declared := sum(map(_declared_bytes, pa.ipc.MessageReader.open_stream(value))))
+        declared = sum(map(_declared_bytes, pa.ipc.MessageReader.open_stream(value)))
+        _check_size(declared)
         table = pa.ipc.open_stream(value).read_all()
         if table.num_columns > _MOST_COLUMNS:
             raise BadRecord("too_large", f"the message has more columns than the limit of {_MOST_COLUMNS:,}")
@@ -52,7 +57,8 @@ def read_with_size(value: bytes, columns: Collection[str] | None = None) -> tupl
         if len(table) > limits.BATCH_ROWS:
             raise BadRecord("too_large", f"the message has more rows than the limit of {limits.BATCH_ROWS:,}")
         table.validate(full=True)
-        _check_size(expanded := sum(_expanded_bytes(chunk) for column in table.columns for chunk in column.chunks))
+        expanded = sum(_expanded_bytes(chunk) for column in table.columns for chunk in column.chunks)
+        _check_size(expanded)
     except (pa.ArrowException, OSError, struct.error, ValueError) as error:
         raise BadRecord("undecodable", f"not a valid Arrow IPC stream: {error!s:.200}") from None
     return table, max(declared, expanded)
@@ -64,16 +70,11 @@ def _check_size(size: int) -> None:
 
 
 def _expanded_bytes(array: pa.Array) -> int:
-    """The size once nulls, dictionaries and views, which can repeat one value for free, are written out."""
+    """Return the size once nulls, dictionaries and views, which can repeat one value for free, are written out."""
     kind = array.type
     if pa.types.is_struct(kind):
         return 4 * len(array) + sum(map(_expanded_bytes, array.flatten()))
-    if (
-        pa.types.is_map(kind)
-        or pa.types.is_list(kind)
-        or pa.types.is_large_list(kind)
-        or pa.types.is_fixed_size_list(kind)
-    ):
+    if pa.types.is_map(kind) or is_list(kind):
         return _expanded_bytes(array.values)
     if pa.types.is_dictionary(kind):
         if not (pa.types.is_string(kind.value_type) or pa.types.is_large_string(kind.value_type)):
@@ -87,30 +88,31 @@ def _expanded_bytes(array: pa.Array) -> int:
 
 
 def _declared_bytes(message: pa.Message) -> int:
-    """What a message's buffers say that they decompress to. pyarrow allocates that much before it checks."""
+    """Return what a message's buffers say that they decompress to. pyarrow allocates that much before it checks."""
     if message.type not in ("record batch", "dictionary"):
         return 0
     header = message.metadata.to_pybytes()
-    batch = _child(header, struct.unpack_from("<I", header)[0], 2)
+    batch = _child(header, struct.unpack_from("<I", header)[0], _MESSAGE_HEADER)
     if message.type == "dictionary":
-        batch = _child(header, batch, 1)
+        batch = _child(header, batch, _DICTIONARY_DATA)
     body = message.body
-    if not _child(header, batch, 3):
+    if not _child(header, batch, _BATCH_COMPRESSION):
         return len(body) if body else 0
     return sum(max(struct.unpack_from("<q", body, start)[0], size) for start, size in _buffers(header, batch) if size)
 
 
 def _buffers(header: bytes, batch: int) -> Iterator[tuple[int, int]]:
-    vector = _child(header, batch, 2)
+    """Return the offset and length of each buffer in a record batch's body."""
+    vector = _child(header, batch, _BATCH_BUFFERS)
     count = struct.unpack_from("<I", header, vector)[0] if vector else 0
     return struct.iter_unpack("<qq", header[vector + 4 : vector + 4 + 16 * count])
 
 
 def _child(header: bytes, table: int, field: int) -> int:
-    """Where a field of a FlatBuffers table (Arrow's Message.fbs) points, or 0 if it is absent."""
+    """Return where a field of a FlatBuffers table points, or 0 if it is absent."""
     vtable = table - struct.unpack_from("<i", header, table)[0]
-    slot = 4 + 2 * field
-    if slot >= struct.unpack_from("<H", header, vtable)[0]:
+    entry = 4 + 2 * field
+    if entry >= struct.unpack_from("<H", header, vtable)[0]:
         return 0
-    place = struct.unpack_from("<H", header, vtable + slot)[0]
+    place = struct.unpack_from("<H", header, vtable + entry)[0]
     return int(table + place + struct.unpack_from("<I", header, table + place)[0]) if place else 0

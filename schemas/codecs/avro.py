@@ -10,6 +10,7 @@ import struct
 import uuid
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import fastavro
@@ -24,12 +25,15 @@ _FORMATS = {"float": "f", "double": "d"}
 
 
 class _Cursor:
+    """A place in a message's bytes. Each method reads on from it."""
+
     __slots__ = ("at", "data", "values_left")
 
     def __init__(self, data: bytes) -> None:
         self.data, self.at, self.values_left = data, 0, limits.JSON_VALUES
 
     def long(self) -> int:
+        """Read a zigzag varint."""
         byte = self.data[self.at]
         self.at += 1
         number, shift = byte & 0x7F, 7
@@ -53,13 +57,14 @@ class _Cursor:
         return self.take(self.long()).decode()
 
     def block(self) -> int:
-        """How many items of an array or map come next."""
+        """Read how many items of an array or map come next. A negative count is followed by their size."""
         if (count := self.long()) < 0:
             self.long()
         self.count(abs(count))
         return abs(count)
 
     def count(self, values: int) -> None:
+        """Count values against the message's limit, before they are made."""
         self.values_left -= values
         if self.values_left < 0:
             raise BadRecord("too_large", f"the message has more values than the limit of {limits.JSON_VALUES:,}")
@@ -79,7 +84,9 @@ _PRIMITIVES: dict[str, _Read] = {
 
 
 class AvroCodec:
-    """`references` are the schemas that `schema` names, each after its own. Raises BadRecord.
+    """Reads and writes the messages of one schema. Raises BadRecord.
+
+    `references` are the schemas that `schema` names, each after its own.
 
     Dates and timestamps are read as seconds, and arrays of floats as `columns.packed` views. A record's null fields
     are left out unless `keep_nulls` is set.
@@ -96,6 +103,7 @@ class AvroCodec:
             raise BadRecord("undecodable", f"its Avro schema cannot be read: {error!r:.200}") from None
 
     def decode(self, data: bytes) -> Any:
+        """Return a message, less the registry's prefix, as plain data."""
         cursor = _Cursor(data)
         try:
             content = self._read(cursor)
@@ -115,10 +123,11 @@ class AvroCodec:
         return fastavro.parse_schema(json.loads(self._text))
 
     def _reader(self, schema: Any, namespace: str) -> _Read:
+        """Compile a schema into a function that reads one value of it."""
         if isinstance(schema, str):
             return _PRIMITIVES.get(schema) or self._named.get(f"{namespace}.{schema}") or self._named[schema]
         if isinstance(schema, list):
-            branches = {place: self._reader(each, namespace) for place, each in enumerate(schema)}
+            branches = {place: self._reader(branch, namespace) for place, branch in enumerate(schema)}
             return lambda cursor: branches[cursor.long()](cursor)
         if schema["type"] not in _NAMED:
             return _logical_reader(schema, self._plain_reader(schema, namespace))
@@ -132,10 +141,11 @@ class AvroCodec:
         return read
 
     def _plain_reader(self, schema: dict[str, Any], namespace: str) -> _Read:
+        """Like `_reader`, for a schema that is an object, and without regard to its logical type."""
         match schema["type"]:
             case "record" | "error":
                 return _record_reader(
-                    [(each["name"], self._reader(each["type"], namespace)) for each in schema["fields"]],
+                    [(field["name"], self._reader(field["type"], namespace)) for field in schema["fields"]],
                     self._keep_nulls,
                 )
             case "enum":
@@ -155,7 +165,10 @@ class AvroCodec:
 
 
 def _logical_reader(schema: dict[str, Any], read: _Read) -> _Read:
-    """A logical type that is unknown or invalid is ignored, as the specification asks."""
+    """Wrap `read` so that it converts the schema's logical type.
+
+    One that is unknown or invalid is ignored, as the specification asks.
+    """
     kind, logical, scale = schema["type"], str(schema.get("logicalType")), schema.get("scale", 0)
     if kind == "long" and (units := _UNITS_A_SECOND.get(logical.removeprefix("local-"))):
         return lambda cursor: read(cursor) / units
@@ -164,7 +177,7 @@ def _logical_reader(schema: dict[str, Any], read: _Read) -> _Read:
     if kind in ("bytes", "fixed") and logical == "decimal" and type(scale) is int:
         return lambda cursor: decimal_number(read(cursor), scale)
     if kind == "record" and schema["name"] == VARIABLE_DECIMAL:
-        return lambda cursor: decimal_number((fields := read(cursor))["value"], fields["scale"])
+        return lambda cursor: decimal_number(*itemgetter("value", "scale")(read(cursor)))
     if kind == "fixed" and logical == "uuid" and schema["size"] == 16:
         return lambda cursor: str(uuid.UUID(bytes=read(cursor)))
     return read

@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from types import NoneType
 from typing import Any
 
@@ -10,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from ..arrow_types import is_list, is_text
 from ..clock import seconds_of
 from ..errors import BadRecord
 from ..label_sets import set_text
@@ -18,10 +21,11 @@ from ..samples import SCHEMA, Fault, Samples
 from .named import categories_value, from_named_columns, names_value, shared_names, with_named_features
 
 _UNITS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_TypeTest = Callable[[pa.DataType], bool]
 
 
 def packed(numbers: Any) -> Any:
-    """A list of numbers as a view that `from_rows` takes in its place, and anything else as it is.
+    """Return a list of numbers as a view that `from_rows` takes in its place, and anything else as it is.
 
     Python's floats cost far less when they are freed at once than when they wait for a column.
     """
@@ -34,7 +38,10 @@ def packed(numbers: Any) -> Any:
 
 
 def from_rows(rows: Sequence[Any]) -> tuple[Samples, list[Fault]]:
-    """One sample per JSON row. A value of the wrong type becomes a null and a fault."""
+    """Return one sample for each parsed JSON row, and the faults.
+
+    A value of the wrong type becomes a null and a fault.
+    """
     faults = []
     if set(map(type, rows)) - {dict}:
         faults = [
@@ -70,6 +77,7 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> tuple[Samples, list[Fault]]:
 
 
 def _with_struct_taken_apart(table: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+    """Turn `features` that are a struct into the columns of features by name."""
     place = table.schema.get_field_index("features")
     if place < 0 or not types.is_struct(kind := table.schema.field(place).type):
         return table
@@ -84,6 +92,7 @@ def _with_struct_taken_apart(table: pa.Table | pa.RecordBatch) -> pa.Table | pa.
 
 
 def _in_one_piece(column: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array:
+    """Return a column as one array, which is a dictionary only if its field is."""
     # Decoded first, because the chunks' dictionaries may not fit into one.
     if types.is_dictionary(column.type) and column.type != field.type:
         column = column.cast(column.type.value_type)
@@ -93,54 +102,45 @@ def _in_one_piece(column: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Arr
 
 
 def _from_column(field: pa.Field, column: pa.Array, faults: list[Fault]) -> pa.Array:
-    kind = column.type
+    """Return an Arrow column in the field's type, and add any bad rows to `faults`. Raises BadRecord."""
+    name, kind = field.name, column.type
     if kind == field.type:
         return column
     if column.null_count == len(column):
         return pa.nulls(len(column), field.type)
-    if field.name == "feature_names":
-        if _is_list(kind) and (_is_text(kind.value_type) or types.is_null(kind.value_type)):
-            return shared_names(column)
-        if fits := _is_text(kind):
-            return column.cast(pa.string()).dictionary_encode()
-    elif field.name == "categories":
-        if types.is_struct(kind):
-            return _from_values(field, column.to_pylist(), faults)
-        fits = types.is_map(kind) and _is_text(kind.key_type) and _is_id(kind.item_type)
-    elif field.name == "probabilities":
-        if types.is_struct(kind):
-            return _from_values(field, column.to_pylist(), faults)
-        fits = types.is_map(kind) and _is_id(kind.key_type) and _is_number(kind.item_type)
-    elif field.name == "time":
-        if types.is_timestamp(kind):
-            return pc.divide(column.cast(pa.int64()).cast(field.type, safe=False), _UNITS_A_SECOND[kind.unit])
-        if _is_text(kind):
-            return _from_values(field, column.to_pylist(), faults)
-        fits = _is_number(kind)
-    elif types.is_list(field.type):
-        item_fits = _is_number if field.name == "features" else _is_id
-        fits = _is_list(kind) and (item_fits(kind.value_type) or types.is_null(kind.value_type))
-    elif field.name == "label" and _is_list(kind):
+    if name in _READ_BY_ROW and _READ_BY_ROW[name](kind):
         return _from_values(field, column.to_pylist(), faults)
-    elif field.name == "label" and types.is_floating(kind):
-        return pc.if_else(pc.is_nan(column), None, column).cast(field.type)
-    else:
-        fits = _is_id(kind) or (field.name == "label" and types.is_boolean(kind))
-    if not fits:
-        raise BadRecord("bad_field", f"the column {field.name} must hold {_WANTED.get(field.name, 'text')}, not {kind}")
+    if (converted := _converted(field, column)) is not None:
+        return converted
+    if not _CAN_CAST.get(name, _is_id)(kind):
+        raise BadRecord("bad_field", f"the column {name} must hold {_WANTED.get(name, 'text')}, not {kind}")
     return column.cast(field.type, safe=False)
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+def _converted(field: pa.Field, column: pa.Array) -> pa.Array | None:
+    """Return the column in the field's type if that takes more than a cast, and else None."""
+    kind = column.type
+    if field.name == "feature_names" and _is_list_of(is_text, kind):
+        return shared_names(column)
+    if field.name == "feature_names" and is_text(kind):
+        return column.cast(pa.string()).dictionary_encode()
+    if field.name == "time" and types.is_timestamp(kind):
+        return pc.divide(column.cast(pa.int64()).cast(field.type, safe=False), _UNITS_A_SECOND[kind.unit])
+    if field.name == "label" and types.is_floating(kind):
+        return pc.if_else(pc.is_nan(column), None, column).cast(field.type)
+    return None
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+def _is_list_of(is_item: _TypeTest, kind: pa.DataType) -> bool:
+    return is_list(kind) and (is_item(kind.value_type) or types.is_null(kind.value_type))
+
+
+def _is_map_of(is_key: _TypeTest, is_value: _TypeTest, kind: pa.DataType) -> bool:
+    return types.is_map(kind) and is_key(kind.key_type) and is_value(kind.item_type)
 
 
 def _is_id(kind: pa.DataType) -> bool:
-    return _is_text(kind) or types.is_integer(kind)
+    return is_text(kind) or types.is_integer(kind)
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -148,18 +148,31 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _from_values(field: pa.Field, values: list[Any], faults: list[Fault]) -> pa.Array:
-    usual = list if types.is_list(field.type) else float if field.name == "time" else str
+    """Return Python's values as a column in the field's type, and add any bad rows to `faults`."""
     kinds = set(map(type, values))
     if memoryview in kinds:
         if field.name == "features" and len(kinds) == 1 and len({value.format for value in values}) == 1:
-            numbers = pa.array(np.frombuffer(b"".join(values), values[0].format)).cast(pa.float32(), safe=False)
-            return pa.ListArray.from_arrays(np.cumsum([0, *map(len, values)], dtype=np.int32), numbers)
-        return _from_values(field, [each.tolist() if type(each) is memoryview else each for each in values], faults)
-    if kinds <= {usual, NoneType} and not types.is_map(field.type):
-        try:
+            return _from_packed(values)
+        return _from_values(field, [value.tolist() if type(value) is memoryview else value for value in values], faults)
+    if kinds <= {_usual_type(field), NoneType} and not types.is_map(field.type):
+        with suppress(pa.ArrowException, OverflowError):
             return pa.array(values, field.type)
-        except (pa.ArrowException, OverflowError):
-            pass
+    return _one_by_one(field, values, faults)
+
+
+def _from_packed(views: list[Any]) -> pa.Array:
+    numbers = pa.array(np.frombuffer(b"".join(views), views[0].format)).cast(pa.float32(), safe=False)
+    return pa.ListArray.from_arrays(np.cumsum([0, *map(len, views)], dtype=np.int32), numbers)
+
+
+def _usual_type(field: pa.Field) -> type:
+    """Return the Python type that Arrow takes for this field without help."""
+    if types.is_list(field.type):
+        return list
+    return float if field.name == "time" else str
+
+
+def _one_by_one(field: pa.Field, values: list[Any], faults: list[Fault]) -> pa.Array:
     convert: Callable[[Any], Any] = _CONVERTERS.get(field.name, _id)
     converted = []
     for row, value in enumerate(values):
@@ -179,6 +192,7 @@ def _id(value: Any) -> str:
 
 
 def _label(value: Any) -> str | None:
+    """Return a label's text. NaN, which alone differs from itself, is no label, and is a fault within a list."""
     if isinstance(value, list):
         return set_text(_id(as_text(name) if name == name else None) for name in value)
     return None if value != value else _id(as_text(value))
@@ -198,10 +212,10 @@ def _number(value: Any) -> float:
 
 
 def _probabilities(value: Any) -> list[tuple[str, float]]:
-    """Arrow gives a map as a list of pairs."""
+    """Return the entries of a dict, or of a list of pairs as Arrow gives a map."""
     if not isinstance(value, dict | list):
         raise TypeError
-    return [(_id(name), _number(chance)) for name, chance in dict(value).items() if chance is not None]
+    return [(_id(name), _number(number)) for name, number in dict(value).items() if number is not None]
 
 
 def _list_of(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
@@ -213,6 +227,25 @@ def _list_of(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     return convert_all
 
 
+_READ_BY_ROW: dict[str, _TypeTest] = {
+    "categories": types.is_struct,
+    "probabilities": types.is_struct,
+    "time": is_text,
+    "label": is_list,
+}
+"""By field, the Arrow type whose values are converted one by one, as JSON's are."""
+_CAN_CAST: dict[str, _TypeTest] = {
+    "features": partial(_is_list_of, _is_number),
+    "links": partial(_is_list_of, _is_id),
+    "unknown_classes": partial(_is_list_of, _is_id),
+    "time": _is_number,
+    "label": lambda kind: _is_id(kind) or types.is_boolean(kind),
+    "probabilities": partial(_is_map_of, _is_id, _is_number),
+    "feature_names": lambda _: False,
+    "categories": partial(_is_map_of, is_text, _is_id),
+}
+"""By field, the Arrow types that a cast serves for. The other fields take text or whole numbers."""
+
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "features": _list_of(_number),
     "links": _list_of(_id),
@@ -223,6 +256,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "feature_names": names_value,
     "categories": categories_value,
 }
+"""By field, how one value is converted. Each raises TypeError or ValueError for a bad one."""
 _WANTED = {
     "label": "text, or a list of it",
     "probabilities": "numbers by class name",

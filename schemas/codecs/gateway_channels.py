@@ -14,12 +14,17 @@ Channels = dict[str, Any]
 """Values by name, as the message has them."""
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+"""A number that is sent as text, in lower case: `-1.5e3`."""
 _WORDS = {"true": 1.0, "false": 0.0, "": None, "null": None, "nan": None}
 _LONGEST_NUMBER = 100
 
 
 class ValueFinder:
-    """One path of `channels` or `value`. `find` follows it as far as it shares the loops that give the readings."""
+    """Finds the values at one path of `channels` or `value`.
+
+    `find` follows the path as far as it shares the loops that give the readings. `inner` has a finder for the steps
+    after each further `*`.
+    """
 
     def __init__(self, path: FieldPath, settings: InputSettings) -> None:
         self.path = path
@@ -56,6 +61,7 @@ class ValueFinder:
         return channels
 
     def _add(self, value: Any, name: str, inner_name: str, level: int, channels: Channels) -> None:
+        """Walk down a value that lies `level` objects deep, at `inner_name`, and add each leaf to `channels`."""
         in_loop = level < len(self.inner)
         if in_loop and not level:
             value = fields_of(value, self.path)
@@ -145,7 +151,10 @@ def _number(value: Any) -> Any:
 
 
 def _number_list(items: list[Any]) -> Any:
-    """A word among numbers is a missing value, and a list of one number is that number."""
+    """Return a list's numbers, in which a word is a missing value.
+
+    One number is returned alone, a list of nulls as None, and a list of words as ABSENT.
+    """
     if not NUMBER_TYPES.issuperset(map(type, items)):
         numbers = list(map(_number, items))
         items = [None if number is ABSENT else number for number in numbers]

@@ -28,26 +28,21 @@ class GatewayReader:
     def __init__(self, settings: InputSettings) -> None:
         self._is_own_format = not settings.fields
         self._settings = settings = settings.model_copy(update={"fields": settings.fields or _OWN_FIELDS})
-        self._loops = loops = settings.reading_loops()
+        self._loops = settings.reading_loops()
         self._value_paths = settings.paths(*VALUE_FIELDS)
-        looping = next(path for path in self._value_paths if path.lies_in(loops))
-        self._loop_finders = [_items_finder(looping, depth, settings) for depth in range(len(loops))]
+        self._loop_finders = self._compiled_loops()
         self._finders = [
             (name, find)
             for name in settings.fields
             if name not in VALUE_FIELDS
             for find in _field_finders(settings, name)
         ]
-        self._defaults = {name: value for name in ("stream", "source") if (value := getattr(settings, name))}
+        self._defaults = settings.model_dump(include={"stream", "source"}, exclude_none=True)
         self._has_pairs = "value" in settings.fields
         self._values = [ValueFinder(path, settings) for path in settings.paths("value")]
         self._find_channels = None if self._has_pairs else channels_finder(settings)
         self._items_share_a_time = not self._in_each_item("time", "start")
-        self._items_follow_a_rate = (
-            self._items_share_a_time
-            and loops[-1].wildcard == EACH_ITEM
-            and not self._in_each_item("source", "channel", "rate")
-        )
+        self._items_follow_a_rate = self._items_share_a_time and self._is_one_series()
 
     @property
     def reads_bare_values(self) -> bool:
@@ -60,19 +55,19 @@ class GatewayReader:
             with suppress(BadRecord):
                 return self._as_on_our_topic(record[0])
             record = (_with_channels(record[0]), *record[1:])
-        message, found = GatewayMessage([], {}), []
+        message, channels_found = GatewayMessage([], {}), []
         scopes = self._scopes(record)
         for scope in scopes:
             fields = self._fields(scope)
             channels = self._find_channels(scope, has_nulls) if self._find_channels else self._pair(scope, fields)
             if channels is not None:
-                found.append(channels)
+                channels_found.append(channels)
                 self._add_reading(scope, self._defaults | fields, channels, message)
             elif type(tag := fields.get("channel")) in (str, int):
                 # It may keep its number elsewhere than at `value`.
                 _note({str(tag)}, (self._defaults | fields).get("stream"), message)
         if scopes and not message.readings:
-            self._check_nothing_is_lost(scopes, found)
+            self._check_nothing_is_lost(scopes, channels_found)
         if self._items_share_a_time:
             self._check_no_repeats(message.readings)
         return message
@@ -85,6 +80,15 @@ class GatewayReader:
             return GatewayMessage([parse_readings(stream, fields, content["channels"])], {})
         channels, text_fields = top_channels(content)
         return GatewayMessage([parse_readings(stream, fields, channels)], {stream: text_fields})
+
+    def _compiled_loops(self) -> list[Callable[[Scope], Iterable[tuple[Any, Any]]]]:
+        """Return a function for each loop that gives readings, from the outermost."""
+        path = next(path for path in self._value_paths if path.lies_in(self._loops))
+        return [_items_finder(path, depth, self._settings) for depth in range(len(self._loops))]
+
+    def _is_one_series(self) -> bool:
+        """Return whether the innermost loop is over a list whose items share their source, channels and rate."""
+        return self._loops[-1].wildcard == EACH_ITEM and not self._in_each_item("source", "channel", "rate")
 
     def _in_each_item(self, *fields: str) -> bool:
         """Return whether each reading has one of these fields for itself, as is so if there is no list."""
@@ -123,6 +127,7 @@ class GatewayReader:
         return channels
 
     def _named(self, scope: Scope, name: Any, value: Any, value_finder: ValueFinder) -> Channels:
+        """Return a pair's value under its `name`. It may lack a name only if it holds no number."""
         if name is None:
             if next(numbers_within(value), None) is None:
                 return {}
@@ -131,6 +136,7 @@ class GatewayReader:
         return value_finder.flattened(value, name) if type(value) is dict else {name: value}
 
     def _add_reading(self, scope: Scope, fields: dict[str, Any], channels: Channels, message: GatewayMessage) -> None:
+        """Add one scope's channels to `message`, unless they are all missing."""
         if NUMBER_TYPES.issuperset(map(type, channels.values())):
             parts = [(channels, fields)]
         else:
@@ -170,11 +176,11 @@ class GatewayReader:
             return readings._replace(times=readings.times + position / checked_rate(fields["rate"], position + 1))
         return readings
 
-    def _check_nothing_is_lost(self, scopes: list[Scope], found: list[Channels]) -> None:
+    def _check_nothing_is_lost(self, scopes: list[Scope], channels_found: list[Channels]) -> None:
         """Refuse a message that gave no reading, unless it is the gateway's and holds no number that could be one."""
         field = "value" if self._has_pairs else "channels"
-        if found and not self._is_own_format:
-            if next(numbers_within(found), None) is not None:
+        if channels_found and not self._is_own_format:
+            if next(numbers_within(channels_found), None) is not None:
                 raise BadRecord(
                     "bad_features",
                     f"{self._shown_paths(field)} finds numbers only within a list or a text; lead the path into it,"
@@ -200,6 +206,7 @@ class GatewayReader:
                 seen.add(place)
 
     def _nothing_at(self, field: str, scope: Scope) -> BadRecord:
+        """Return the error for a field whose paths find nothing."""
         reason = {"stream": "bad_envelope", "channels": "bad_features", "value": "bad_features"}.get(field, "bad_field")
         detail = f"there is nothing at {self._shown_paths(field)}"
         if type(content := scope[0]) is dict and content:
@@ -220,7 +227,7 @@ def _field_finders(settings: InputSettings, field: str) -> list[_Find]:
 
 
 def _name_finder(path: FieldPath) -> _Find | None:
-    """A path that ends in `*` gives the name of each field."""
+    """Compile a path that ends in `*`, which gives the name of each field. Any other gives None."""
     if path.steps or not path.loops or path.loops[-1].wildcard != EACH_FIELD:
         return None
     place = item_place(len(path.loops)) + 1
@@ -257,12 +264,13 @@ def _items_finder(path: FieldPath, depth: int, settings: InputSettings) -> Calla
 
 
 def _note(names: set[str], stream: Any, message: GatewayMessage) -> None:
+    """Note in `message` the names of fields that were passed over."""
     if names and type(stream) in (str, int):
         message.text_fields.setdefault(str(stream), set()).update(names)
 
 
 def _with_channels(content: dict[str, Any]) -> dict[str, Any]:
-    """In labelsieve's own format, a message without `channels` has them at its top."""
+    """Return a message in labelsieve's own format with `channels`. One without them has them at its top."""
     if content.get("channels") is not None:
         return content
     channels = {name: value for name, value in content.items() if name not in _OWN_FIELDS and type(value) is not dict}

@@ -39,6 +39,7 @@ class Gatherer:
         self._count = 0
 
     def add(self, record: Record, readings: ParsedReadings) -> None:
+        """Take in what one record says of one source."""
         stream, source, channels, first, times, values = readings
         key = stream, source, first, record.partition
         if type(values) is list:
@@ -57,6 +58,7 @@ class Gatherer:
             self._parts.append(RawReadings(*readings[:4], record.partition, record.timestamp, offsets, times, values))
 
     def finish(self) -> list[RawReadings]:
+        """Return all the readings that were added."""
         parts = list(_joined(self._parts))
         for key, waiting in self._waiting.items():
             parts += _as_arrays(key, waiting)
@@ -95,18 +97,18 @@ def _in_order(parts: list[RawReadings], numbers: Sequence[Sequence[int]]) -> lis
     """Split the parts where a reading would get ahead of an earlier one of its time and channel."""
     arrivals = sorted((number, part, row) for part, rows in enumerate(numbers) for row, number in enumerate(rows))
     channels = [set(part.channels) for part in parts]
-    pieces: list[tuple[int, list[int]]] = []
-    open_piece: dict[int, int] = {}
-    # By time, the pieces that hold it, each with its part.
+    runs: list[tuple[int, list[int]]] = []
+    open_run: dict[int, int] = {}
+    # By time, the runs that hold it, each with its part.
     holders: defaultdict[float, dict[int, int]] = defaultdict(dict)
     for _, part, row in arrivals:
-        piece, others = open_piece.get(part), holders[parts[part].times[row]]
-        if piece is None or any(later > piece and channels[other] & channels[part] for later, other in others.items()):
-            piece = open_piece[part] = len(pieces)
-            pieces.append((part, []))
-        pieces[piece][1].append(row)
-        others[piece] = part
-    return [parts[part].keeping(np.array(rows)) for part, rows in pieces]
+        run, others = open_run.get(part), holders[parts[part].times[row]]
+        if run is None or any(later > run and channels[other] & channels[part] for later, other in others.items()):
+            run = open_run[part] = len(runs)
+            runs.append((part, []))
+        runs[run][1].append(row)
+        others[run] = part
+    return [parts[part].keeping(np.array(rows)) for part, rows in runs]
 
 
 def _joined(parts: list[RawReadings]) -> Iterator[RawReadings]:
@@ -115,10 +117,11 @@ def _joined(parts: list[RawReadings]) -> Iterator[RawReadings]:
     runs: list[list[RawReadings]] = []
     for part in parts:
         run = latest.get(part[:2])
+        # The first five fields name the stream, source, channels, recording and partition.
         if not (run and run[-1][:5] == part[:5] and run[-1].times[-1] < part.times[0]):
-            runs.append(run := [])
-            latest[part[:2]] = run
+            run = latest[part[:2]] = []
+            runs.append(run)
         run.append(part)
     for run in runs:
-        columns = zip(*(each[6:] for each in run), strict=True)
+        columns = zip(*((part.offsets, part.times, part.values) for part in run), strict=True)
         yield run[0] if len(run) == 1 else RawReadings(*run[-1][:6], *map(np.concatenate, columns))

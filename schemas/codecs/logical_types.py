@@ -19,15 +19,19 @@ _Convert = Callable[[Any], Any]
 
 
 def decimal_number(unscaled: bytes, scale: int) -> int | float:
-    """A whole number keeps all its digits, as it may be an id. Raises ValueError or ArithmeticError."""
+    """Return the number that a big-endian integer and a scale stand for.
+
+    A whole number keeps all its digits, as it may be an id. Raises ValueError or ArithmeticError.
+    """
     number = Decimal(f"{int.from_bytes(unscaled, signed=True)}e{-scale}")
     return int(number) if number.adjusted() < _ID_DIGITS and number == number.to_integral_value() else float(number)
 
 
 def connect_reader(schema: Any) -> _Convert:
-    """Turns the decimals of JSON from Kafka Connect into numbers, and its dates into seconds. Both raise BadRecord.
+    """Return a function that turns the decimals in Kafka Connect's JSON into numbers, and its dates into seconds.
 
-    `schema` is that of Connect's envelope, or the JSON Schema that Confluent's converter registers.
+    `schema` is that of Connect's envelope, or the JSON Schema that Confluent's converter registers. Both this and the
+    function raise BadRecord.
     """
     try:
         convert = _converter(schema)
@@ -44,9 +48,16 @@ def connect_reader(schema: Any) -> _Convert:
 
 
 def _converter(schema: Any) -> _Convert | None:
-    """None where there is nothing to convert, so that lists of features are not walked."""
+    """Return the conversion for a schema's values, or None if they need none, so that features are not walked."""
     if not isinstance(schema, dict):
         return None
+    if convert := _logical_converter(schema) or _container_converter(schema):
+        return convert
+    forms = [form for form in schema.get("oneOf", ()) if form != {"type": "null"}]
+    return _converter(forms[0]) if len(forms) == 1 else _fields_converter(schema)
+
+
+def _logical_converter(schema: Mapping[str, Any]) -> _Convert | None:
     name = schema.get("name") or schema.get("title")
     if name in CONNECT_DATES:
         return lambda days: days * DAY_SECONDS if type(days) is int else days
@@ -55,21 +66,24 @@ def _converter(schema: Any) -> _Convert | None:
         return lambda value: _json_decimal(value, scale)
     if name == VARIABLE_DECIMAL:
         return lambda record: _json_decimal(record["value"], record["scale"])
-    if item := _converter(schema.get("items")):
-        return lambda items: [_applied(item, each) for each in items]
-    if value := _converter(schema.get("values") or schema.get("additionalProperties")):
+    return None
+
+
+def _container_converter(schema: Mapping[str, Any]) -> _Convert | None:
+    if of_item := _converter(schema.get("items")):
+        return lambda items: [_applied(of_item, item) for item in items]
+    if of_value := _converter(schema.get("values") or schema.get("additionalProperties")):
         # A map whose keys are not text is a list of pairs, which no path can name a value of.
-        return lambda map_: {key: _applied(value, map_[key]) for key in map_} if isinstance(map_, dict) else map_
-    forms = [each for each in schema.get("oneOf", ()) if each != {"type": "null"}]
-    return _converter(forms[0]) if len(forms) == 1 else _fields_converter(schema)
+        return lambda map_: {key: _applied(of_value, map_[key]) for key in map_} if isinstance(map_, dict) else map_
+    return None
 
 
 def _fields_converter(schema: Mapping[str, Any]) -> _Convert | None:
-    fields = schema.get("properties") or {each.get("field"): each for each in schema.get("fields") or ()}
+    fields = schema.get("properties") or {field.get("field"): field for field in schema.get("fields") or ()}
     converters = {name: convert for name, field in fields.items() if (convert := _converter(field))}
     if not converters:
         return None
-    return lambda record: record | {name: _applied(each, record.get(name)) for name, each in converters.items()}
+    return lambda record: record | {name: _applied(convert, record.get(name)) for name, convert in converters.items()}
 
 
 def _applied(convert: _Convert | None, value: Any) -> Any:

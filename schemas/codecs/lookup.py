@@ -17,7 +17,9 @@ Scope = tuple[Any, ...]
 Finder = Callable[[Any], Any]
 
 _BOUNDARY = re.compile(r"\.|(?<=[^.])(?=\[\d{1,9}\])")
+"""Where one step of a path ends: at the dot of `acc.x`, or before the bracket of `axes[0]`."""
 _POSITION = re.compile(r"(?:(\d{1,9})|\[(\d{1,9})\])(?:\.(?=.)|(?=\[)|$)")
+"""A first step that is a position in a list, as in `0.x` or `[0].x`."""
 
 
 def item_place(depth: int) -> int:
@@ -78,7 +80,10 @@ def opened(value: Any) -> Any:
 
 @lru_cache(maxsize=2)
 def _parsed(text: str | bytes) -> Any:
-    """The cache serves the several paths that lead into the same text. No caller may change what it gets."""
+    """Return parsed JSON, or None.
+
+    The cache serves the paths that lead into one text, so no caller may change the result.
+    """
     try:
         return parse_any_json(text.encode() if isinstance(text, str) else text)
     except BadRecord:
@@ -90,6 +95,7 @@ def _itself(value: Any) -> Any:
 
 
 def _position_finder(steps: str, refusing_for: str | None) -> Finder:
+    """Compile steps that start with a position into a function of a list."""
     match = _POSITION.match(steps)
     if not match:
         return lambda _: ABSENT

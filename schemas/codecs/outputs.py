@@ -50,6 +50,7 @@ def request_message(request: LabelRequest) -> Message:
 
 
 def prediction_messages(stream: str, predictions: pa.RecordBatch, as_json: bool) -> Iterator[Message]:
+    """Yield a batch of predictions as messages that Kafka takes, in Arrow or `as_json`."""
     if not len(predictions):
         return
     # Field names and escapes can make JSON six times the size of the columns.
@@ -59,7 +60,7 @@ def prediction_messages(stream: str, predictions: pa.RecordBatch, as_json: bool)
 
 
 def event_messages(events: pa.RecordBatch) -> Iterator[Message]:
-    """Keyed by source, so that its events stay in order."""
+    """Return a message for each event, keyed by source so that its events stay in order."""
     keys = pc.binary_join_element_wise(events["stream"], events["source"], "/").cast(pa.binary())
     return map(Message, repeat(Topic.EVENTS), keys.to_pylist(), map(to_json, event_rows(events)))
 
@@ -99,19 +100,23 @@ def dead_letter_message(letter: DeadLetter) -> Message:
 
 
 def rows_of(value: bytes) -> list[dict[str, Any]]:
-    """A message of any topic as rows, each with its envelope. Raises BadRecord."""
+    """Return a message of any topic as rows, each with its stream and batch. Raises BadRecord."""
     if arrow_ipc.is_arrow(value):
-        table = arrow_ipc.read(value, {*SCHEMA.names, *PREDICTIONS.names, LABELS.name})
-        metadata = table.schema.metadata or {}
-        envelope = {
-            name: metadata[name.encode()].decode(errors="replace")
-            for name in ("stream", "batch")
-            if name.encode() in metadata
-        }
-        return [envelope | row for row in table.to_pylist()]
+        return _arrow_rows(value)
     message = parse_json(value)
     rows = message.get("samples", message.get("predictions"))
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         return [message]
     envelope = {name: message[name] for name in ("stream", "batch") if name in message}
     return [envelope | row for row in rows]
+
+
+def _arrow_rows(value: bytes) -> list[dict[str, Any]]:
+    table = arrow_ipc.read(value, {*SCHEMA.names, *PREDICTIONS.names, LABELS.name})
+    metadata = table.schema.metadata or {}
+    envelope = {
+        name: metadata[name.encode()].decode(errors="replace")
+        for name in ("stream", "batch")
+        if name.encode() in metadata
+    }
+    return [envelope | row for row in table.to_pylist()]

@@ -42,7 +42,9 @@ _VALUES: dict[str, Callable[[Any], Any]] = {
 
 
 class ProtobufCodec:
-    """Schemas are `.proto` text or base64 descriptors. `imports` are by name, each after its own. Raises BadRecord.
+    """Reads and writes the messages of one schema. Raises BadRecord.
+
+    Schemas are `.proto` text or base64 descriptors. `imports` are by name, each after its own.
 
     Dates and timestamps are read as seconds, and enums as their names. Without presence, a field that was not set
     cannot be told from a zero or an empty list. `optional` and `optional_lists` are the paths at which those count as
@@ -71,6 +73,7 @@ class ProtobufCodec:
         self._readers: dict[Any, _MessageReader] = {}
 
     def decode(self, data: bytes) -> Any:
+        """Return a message, which starts with its indexes in the schema, as plain data."""
         if len(data) > _MESSAGE_BYTES:
             raise BadRecord("too_large", f"the Protobuf message is over the limit of {_MESSAGE_BYTES:,} bytes")
         try:
@@ -83,13 +86,13 @@ class ProtobufCodec:
             raise BadRecord("undecodable", f"not valid Protobuf for its schema: {error!s:.200}") from None
 
     def encode(self, content: dict[str, Any]) -> bytes:
-        """As the schema's first message."""
+        """Return the content as the schema's first message, after its index."""
         kind = self._class([0])
         fields = kind.DESCRIPTOR.fields_by_name
         known = {name: value for name, value in content.items() if name in fields}
         for name, value in known.items():
             if isinstance(value, dict) and _is_map(fields[name]):
-                known[name] = {key: {"values": each} if isinstance(each, list) else each for key, each in value.items()}
+                known[name] = {key: {"values": item} if isinstance(item, list) else item for key, item in value.items()}
         return b"\0" + bytes(kind(**known).SerializeToString())
 
     def _add(self, name: str, file: Any) -> None:
@@ -105,6 +108,7 @@ class ProtobufCodec:
                 self._add(name, file)
 
     def _class(self, path: list[int]) -> Any:
+        """Return the class of the message at these indexes, each within the one before."""
         file = self._files[_MAIN]
         names, kinds = [file.package], file.message_type
         for index in path:
@@ -122,6 +126,7 @@ class _MessageReader:
         self._fields: dict[Any, list[tuple[str, Callable[[Any], Any], Callable[[Any], Any]]]] = {}
 
     def content(self, message: Any) -> Any:
+        """Return a message as a dict of the fields that are set, or as the one value that it stands for."""
         kind = message.DESCRIPTOR
         if kind not in self._fields:
             if value := _VALUES.get(kind.full_name) or _VALUES.get(kind.name):
@@ -136,7 +141,10 @@ class _MessageReader:
         return {name: read(getattr(message, name)) for name, is_set, read in self._fields[kind] if is_set(message)}
 
     def _is_set(self, field: Any) -> Callable[[Any], Any]:
-        """Elsewhere, a zero may be a real value."""
+        """Return a test of whether a message has this field.
+
+        A zero counts as a value, unless it is known to be a default.
+        """
         zero = field.enum_type and not field.is_repeated and field.enum_type.values_by_number.get(0)
         no_choice = bool(zero and _NO_CHOICE.search(zero.name))
         if field.has_presence:
@@ -146,16 +154,17 @@ class _MessageReader:
         return attrgetter(field.name) if no_choice or is_text or field in self._optional else lambda _: True
 
     def _reader(self, field: Any) -> Callable[[Any], Any]:
+        """Return a function that turns this field's value into plain data."""
         if _is_map(field):
             value = self._reader(field.message_type.fields_by_name["value"])
             return lambda entries: {str(key): value(entries[key]) for key in entries}
-        names = {each.number: each.name for each in field.enum_type.values} if field.enum_type else None
+        names = {choice.number: choice.name for choice in field.enum_type.values} if field.enum_type else None
         item = self.content if field.message_type else lambda value: names.get(value, value) if names else value
         if not field.is_repeated:
             return item
         if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
             return lambda numbers: packed(numbers[:])
-        return lambda items: [item(each) for each in items]
+        return lambda items: list(map(item, items))
 
 
 def _is_map(field: Any) -> bool:
@@ -163,7 +172,10 @@ def _is_map(field: Any) -> bool:
 
 
 def _message_path(data: bytes) -> tuple[list[int], int]:
-    """Which of the schema's messages this is, as a count and then indexes in zigzag varints, and where it starts."""
+    """Return the indexes that say which of the schema's messages this is, and the byte at which it starts.
+
+    They are zigzag varints, after a count. A count of 0 stands for the first message.
+    """
     numbers: list[int] = []
     at = number = shift = 0
     while not numbers or len(numbers) <= numbers[0]:
@@ -178,7 +190,7 @@ def _message_path(data: bytes) -> tuple[list[int], int]:
 
 
 def _field_at(kind: Any, path: str) -> Any:
-    """The field that a dotted path ends in, or None."""
+    """Return the field that a dotted path ends in, or None."""
     field = None
     for step in path.split("."):
         if not step.isdecimal():
@@ -188,11 +200,12 @@ def _field_at(kind: Any, path: str) -> Any:
 
 
 def _date_seconds(year: int, month: int, day: int) -> int | None:
-    """A part that is zero is not known."""
+    """Return a date as seconds since 1970. A part that is zero is not known, and without a year there is no date."""
     return calendar.timegm((year, month or 1, day or 1, 0, 0, 0)) if 0 < year <= 9_999 and 0 <= month <= 12 else None
 
 
 def _compile(text: str, imports: Mapping[str, Any]) -> Any:
+    """Return the descriptor of `.proto` text, by running protoc."""
     if importlib.util.find_spec("grpc_tools") is None:
         raise missing_extra("this Protobuf schema", "protobuf")
     with tempfile.TemporaryDirectory() as folder:
@@ -200,7 +213,7 @@ def _compile(text: str, imports: Mapping[str, Any]) -> Any:
         Path(folder, "in").write_bytes(descriptor_pb2.FileDescriptorSet(file=imports.values()).SerializeToString())
         flags = ["-I.", "--descriptor_set_in=in", "--descriptor_set_out=out", "schema.proto"]
         command = [sys.executable, "-m", "grpc_tools.protoc", *flags]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise ValueError(done.stderr.strip())
+        protoc = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if protoc.returncode:
+            raise ValueError(protoc.stderr.strip())
         return descriptor_pb2.FileDescriptorSet.FromString(Path(folder, "out").read_bytes()).file[0]

@@ -14,7 +14,7 @@ _META_OPTIONS = {"file": "File", "message": "Message", "field": "Field", "enum":
 
 
 def built_in(name: str) -> Any:
-    """The file's descriptor, or None. Raises ImportError."""
+    """Return the descriptor of a built-in file, or None for any other. Raises ImportError."""
     if google := _GOOGLE.fullmatch(name):
         return File.FromString(importlib.import_module(f"google.{google[1]}.{google[2]}_pb2").DESCRIPTOR.serialized_pb)
     if name == _DECIMAL:
@@ -27,7 +27,7 @@ def built_in(name: str) -> Any:
 
 
 def _meta() -> Any:
-    """The options that Kafka Connect writes on fields. Nothing reads them, but the compiler must know them."""
+    """Return the file of options that Kafka Connect writes on fields. Only the compiler reads them."""
     file = _file(
         "confluent",
         _message("Meta", doc="string", params="repeated Param", tags="repeated string", rules="repeated Rule"),

@@ -45,7 +45,9 @@ def parse_readings(stream: str, message: dict[str, Any], channels: Any) -> Parse
     time: Any = start if message.get("time") is None else message["time"]
     if type(time) is str:
         time = _seconds(time)
-    if type(time) in (float, int) and _is_one_reading(values := list(channels.values())):
+    values = list(channels.values())
+    # One sound reading is the usual message, and needs no arrays.
+    if type(time) in (float, int) and _is_one_reading(values):
         seconds = time if time < LATEST_SECONDS else in_seconds(time)
         if (0 if first else FIRST_DATE) <= seconds < LATEST_SECONDS:
             return ParsedReadings(stream, source, tuple(channels), first, seconds, values)
@@ -72,22 +74,23 @@ def checked_rate(rate: Any, count: int) -> float:
     return float(rates[0])
 
 
-def checked_times(given: Any) -> Doubles:
+def checked_times(value: Any) -> Doubles:
     """Return a time, or each of a list, in seconds. Raises BadRecord."""
-    if type(given) in (float, int) and 0 <= given < LATEST_SECONDS:
-        return np.array([given], np.float64)
-    each = given if isinstance(given, list | np.ndarray) else [given]
-    if len(each) and isinstance(each[0], str):
-        each = [_seconds(own) if isinstance(own, str) else own for own in each]
-    times = _numbers(each, "time")
-    if not (latest := np.abs(times).max(initial=0)) < LATEST_SECONDS * 1e9:
+    if type(value) in (float, int) and 0 <= value < LATEST_SECONDS:
+        return np.array([value], np.float64)
+    listed = value if isinstance(value, list | np.ndarray) else [value]
+    if len(listed) and isinstance(listed[0], str):
+        listed = [_seconds(time) if isinstance(time, str) else time for time in listed]
+    times = _numbers(listed, "time")
+    latest = np.abs(times).max(initial=0)
+    if not latest < LATEST_SECONDS * 1e9:
         raise BadRecord("bad_field", "a time is missing, or is no moment")
     return times if latest < LATEST_SECONDS else in_seconds(times)
 
 
-def _first_reading(given: Any) -> tuple[float, ...] | None:
+def _first_reading(first: Any) -> tuple[float, ...] | None:
     """Return what names a recording. A missing value is 0, as NaN would not equal itself in the next message."""
-    numbers = _numbers(given, "first").tolist()
+    numbers = _numbers(first, "first").tolist()
     if not numbers:
         return None
     if not abs(numbers[0]) < LATEST_SECONDS:
@@ -107,10 +110,12 @@ def _is_one_reading(values: list[Any]) -> bool:
 
 
 def _burst(message: dict[str, Any], start: Any, channels: dict[str, Any]) -> tuple[Doubles, Doubles]:
-    given = {
+    """Return the times and the (readings, channels) values of lists. `start` is one time, or one for each."""
+    columns = {
         name: _numbers(value, f"the channel {name!r:.80}") for name, value in channels.items() if value is not None
     }
-    if len(sizes := set(map(len, given.values()))) != 1:
+    sizes = set(map(len, columns.values()))
+    if len(sizes) != 1:
         raise BadRecord("bad_features", "the channels differ in length" if sizes else "no channel has a value")
     [count] = sizes
     if count * len(channels) > limits.JSON_VALUES:
@@ -122,7 +127,7 @@ def _burst(message: dict[str, Any], start: Any, channels: dict[str, Any]) -> tup
         times = times[0] + np.arange(count) / checked_rate(message.get("rate"), count)
     if len(times) != count:
         raise BadRecord("bad_field", f"there are {len(times):,} times for {count:,} readings")
-    return times, np.array([given[name] if name in given else np.full(count, np.nan) for name in channels]).T.copy()
+    return times, np.array([columns[name] if name in columns else np.full(count, np.nan) for name in channels]).T.copy()
 
 
 def _seconds(timestamp: str) -> float:
@@ -133,6 +138,7 @@ def _seconds(timestamp: str) -> float:
 
 
 def _numbers(value: Any, what: str) -> Doubles:
+    """Return a number or a list of them as an array. `what` names it in the BadRecord for anything else."""
     try:
         if (numbers := np.array(value, np.float64, copy=None, ndmin=1)).ndim == 1:
             return numbers

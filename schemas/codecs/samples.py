@@ -42,17 +42,19 @@ class _Loose:
     rows: list[Any] = field(default_factory=list)
 
     def piece(self) -> Piece:
+        """Return the rows as one checked piece."""
         return _piece(self.envelope, self.records, self.counts, *check(*from_rows(self.rows)), self.rows)
 
 
 @dataclass
 class _Tables:
-    """Arrow messages of one layout in a row. Checking them together is far cheaper than one by one."""
+    """Consecutive Arrow messages of one layout. Checking them together is far cheaper than one by one."""
 
     messages: list[tuple[Record, Envelope, pa.Table]] = field(default_factory=list)
     size: int = 0
 
     def add(self, record: Record, envelope: Envelope, table: pa.Table, size: int) -> Iterator[Piece]:
+        """Take in a message of `size` bytes, and yield the pieces of any that should wait no longer."""
         size += _BYTES_A_ROW * len(table)
         if self.messages and (self.size + size > _LOOSE_BYTES or not _alike(self.messages[0][2], table)):
             yield from self.release()
@@ -62,6 +64,7 @@ class _Tables:
             yield from self.release()
 
     def release(self) -> Iterator[Piece]:
+        """Yield a piece for each waiting message."""
         messages, self.messages, self.size = self.messages, [], 0
         joined = _joined_if_sound([table for _, _, table in messages]) if len(messages) > 1 else None
         if joined is None:
@@ -81,7 +84,7 @@ def _table_piece(record: Record, envelope: Envelope, table: pa.Table) -> Piece:
 
 
 def _alike(one: pa.Table, other: pa.Table) -> bool:
-    """Joined tables share one dictionary of names, which must not grow by each stream's."""
+    """Return whether two tables may be joined. They would share one dictionary of names, which must not grow."""
     if not one.schema.equals(other.schema):
         return False
     place = one.schema.get_field_index("feature_names")
@@ -89,7 +92,10 @@ def _alike(one: pa.Table, other: pa.Table) -> bool:
 
 
 def _joined_if_sound(tables: list[pa.Table]) -> Samples | None:
-    """With any fault, each message must be checked alone, so that it harms no other."""
+    """Return the tables as checked samples, or None if any has a fault.
+
+    Each is then checked alone, to harm no other.
+    """
     try:
         samples, faults = _checked_table(pa.concat_tables(tables))
     except BadRecord:
@@ -104,17 +110,17 @@ def _checked_table(table: pa.Table) -> tuple[Samples, list[Fault]]:
 
 
 def decode_samples(records: Iterable[Record]) -> Iterator[Piece]:
-    """Every row of every record comes out in a piece, as a sample or as a dead letter.
+    """Yield the pieces of these records. Every row comes out in one, as a sample or as a dead letter.
 
     It holds one decoded message and a few megabytes of small ones. The pieces of a partition, stream and batch come in
     the order of their offsets; a message that is refused whole may overtake small ones.
     """
     loose: dict[tuple[Partition, str, str | None], _Loose] = {}
-    tables, held = _Tables(), 0
+    tables, loose_bytes = _Tables(), 0
 
     def release() -> Iterator[Piece]:
-        nonlocal held
-        held = 0
+        nonlocal loose_bytes
+        loose_bytes = 0
         for key in list(loose):
             yield loose.pop(key).piece()
 
@@ -140,15 +146,17 @@ def decode_samples(records: Iterable[Record]) -> Iterator[Piece]:
             group.counts.append(len(content))
             group.rows += content
             del group
-            if (held := held + len(record.value)) > _LOOSE_BYTES:
+            loose_bytes += len(record.value)
+            if loose_bytes > _LOOSE_BYTES:
                 yield from release()
+        # Or it would stay in memory while the next message is decoded.
         del content
     yield from tables.release()
     yield from release()
 
 
 def refused(record: Record, error: BadRecord, stream: str | None = None) -> Piece:
-    """A whole message as a dead letter of the reserved stream."""
+    """Return a piece of the reserved stream that holds only the dead letter of a whole message."""
     letter = dead_letter(error.reason, error.detail, record.partition, record.offset, record.value, stream=stream)
     return Piece(NO_STREAM, concat([]), "refused", 0, 1, record.partition, record.timestamp, rejects=(letter,))
 
@@ -177,12 +185,15 @@ def parse_any_json(value: bytes) -> Any:
 
 
 def json_of(content: Any) -> bytes:
-    """JSON, also of packed numbers."""
+    """Encode as JSON, also where there are packed numbers."""
     return to_json(content, fallback=memoryview.tolist, bytes_mode="base64")
 
 
 def row_letters(piece: Piece, faults: Sequence[Fault], originals: Sequence[Any] | None = None) -> list[DeadLetter]:
-    """Dead letters for rows of a piece. Each payload is a message that holds that sample alone."""
+    """Return a dead letter for each faulty row of a piece. Its payload is a message that holds that sample alone.
+
+    `originals` are the piece's rows as they were sent, if they were JSON.
+    """
     rows = np.array([fault.row for fault in faults], np.int64)
     ids = piece.samples["id"].take(rows).to_pylist()
     # A number takes at least two bytes of JSON, so wider rows could not be kept anyway.
@@ -209,7 +220,7 @@ def row_letters(piece: Piece, faults: Sequence[Fault], originals: Sequence[Any] 
 
 
 def encode_samples(stream: str, batch: str | None, samples: Samples) -> list[bytes]:
-    """Arrow messages for one batch, in as many parts as Kafka's size limit needs."""
+    """Return one batch as Arrow messages, in as many parts as Kafka's size limit needs."""
     used = samples.select([name for name in samples.schema.names if samples[name].null_count < len(samples)] or ["id"])
     parts = split_to_size(used)
     messages = []
@@ -222,6 +233,7 @@ def encode_samples(stream: str, batch: str | None, samples: Samples) -> list[byt
 
 
 def split_to_size(rows: pa.RecordBatch, most_bytes: int = limits.PART_BYTES) -> list[pa.RecordBatch]:
+    """Cut rows into slices of at most `most_bytes`. A single row may be larger."""
     if rows.nbytes <= most_bytes or len(rows) == 1:
         return [rows]
     step = -(-len(rows) // (rows.nbytes // most_bytes + 1))
@@ -236,14 +248,9 @@ def _check_size(value: bytes) -> None:
 
 
 def _open(value: bytes) -> tuple[Envelope, list[Any] | tuple[pa.Table, int]]:
-    """A message's envelope, and its JSON rows or its Arrow table and size."""
+    """Return a message's envelope, and its JSON rows or its Arrow table and size. Raises BadRecord."""
     if arrow_ipc.is_arrow(value):
-        _check_size(value)
-        table, size = arrow_ipc.read_with_size(value, _COLUMNS)
-        envelope = _envelope(
-            {name.decode(errors="replace"): text for name, text in (table.schema.metadata or {}).items()}
-        )
-        return _whole(envelope), (table, size)
+        return _open_arrow(value)
     message = parse_json(value)
     stream = message.get("stream")
     if "features" in message and len(value) <= limits.PART_BYTES:
@@ -251,14 +258,27 @@ def _open(value: bytes) -> tuple[Envelope, list[Any] | tuple[pa.Table, int]]:
         if type(stream) is str and len(stream) <= limits.NAME_BYTES and _BATCH_FIELDS.isdisjoint(message):
             return _stream_envelope(stream), [message]
     envelope = _envelope(message)
+    rows = _checked_rows(message, len(value))
+    return _whole(envelope) if "samples" in message else envelope, rows
+
+
+def _open_arrow(value: bytes) -> tuple[Envelope, tuple[pa.Table, int]]:
+    _check_size(value)
+    table, size = arrow_ipc.read_with_size(value, _COLUMNS)
+    metadata = {name.decode(errors="replace"): text for name, text in (table.schema.metadata or {}).items()}
+    return _whole(_envelope(metadata)), (table, size)
+
+
+def _checked_rows(message: dict[str, Any], size: int) -> list[Any]:
+    """Return the rows of a JSON message of `size` bytes, if they are within the limits."""
     rows = message.get("samples", [message])
     if not isinstance(rows, list):
         raise BadRecord("bad_envelope", "samples must be a list")
     if len(rows) > limits.BATCH_ROWS:
         raise BadRecord("too_large", f"the message has more rows than the limit of {limits.BATCH_ROWS:,}")
-    if len(value) > limits.BATCH_LINKS:
+    if size > limits.BATCH_LINKS:
         _check_links(sum(len(row["links"]) for row in rows if type(row) is dict and type(row.get("links")) is list))
-    return _whole(envelope) if "samples" in message else envelope, rows
+    return rows
 
 
 def _check_links(count: int) -> None:
@@ -275,12 +295,12 @@ def _envelope(fields: dict[str, Any]) -> Envelope:
 
 @lru_cache(maxsize=1_024)
 def _stream_envelope(stream: str) -> Envelope:
-    """Spares single samples a validation each."""
+    """Return the envelope that names only a stream. The cache spares single samples a validation each."""
     return _envelope({"stream": stream})
 
 
 def _whole(envelope: Envelope) -> Envelope:
-    """A list of samples that names its batch and has no parts is all of that batch."""
+    """Return the envelope of a list of samples. If it names a batch and no parts, it is that batch's only part."""
     if envelope.batch is None or envelope.parts:
         return envelope
     return envelope.model_copy(update={"part": 0, "parts": 1})
@@ -295,6 +315,7 @@ def _piece(
     originals: list[Any] | None = None,
     bytes_a_row: float | None = None,
 ) -> Piece:
+    """Return the samples that `records` held, `counts` of them each, with dead letters in place of the faulty rows."""
     piece = Piece(
         envelope.stream,
         samples,

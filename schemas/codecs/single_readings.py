@@ -53,9 +53,9 @@ def _decoded(records: Sequence[Record]) -> Raw:
         burst, text_fields = _as_burst(alike)
         raw.text_fields.setdefault(burst.stream, set()).update(text_fields)
         places = np.array(rows)
-        for source, own in _by_source([message["source"] for message in alike]):
-            last = records[rows[own[-1]]]
-            columns = offsets[places[own]], burst.times[own], burst.values[own]
+        for source, source_rows in _by_source([message["source"] for message in alike]):
+            last = records[rows[source_rows[-1]]]
+            columns = offsets[places[source_rows]], burst.times[source_rows], burst.values[source_rows]
             part = RawReadings(burst.stream, source, burst.channels, None, last.partition, last.timestamp, *columns)
             by_source[burst.stream, source].append(part)
     for parts in by_source.values():
@@ -64,6 +64,7 @@ def _decoded(records: Sequence[Record]) -> Raw:
 
 
 def _parsed(records: Sequence[Record]) -> list[_Object]:
+    """Parse each record as a JSON object."""
     values = [record.value for record in records if record.decoded is None]
     if len(values) < len(records) or _types(values) != {bytes} or max(map(len, values)) > _LONGEST_MESSAGE:
         raise _UnusualError
@@ -127,8 +128,8 @@ def _by_source(sources: list[Any]) -> Iterator[tuple[str, Indices]]:
     encoded = pa.array(list(map(str, sources)), pa.string()).dictionary_encode()
     codes = encoded.indices.to_numpy()
     places = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
-    for source, own in zip(encoded.dictionary.to_pylist(), places, strict=True):
-        yield checked_name(source, "source", SOURCE_BYTES), own
+    for source, source_places in zip(encoded.dictionary.to_pylist(), places, strict=True):
+        yield checked_name(source, "source", SOURCE_BYTES), source_places
 
 
 def _types(values: Sequence[Any]) -> set[type]:
