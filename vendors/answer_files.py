@@ -23,11 +23,13 @@ _FAULTS_NAMED = 5
 _SHARED_BY_PERIODS = ("stream", "annotator", "class_version", "shown_from")
 _SKIPS = {"skip": True, "skipped": True}
 _STATUSES = _SKIPS | dict.fromkeys(("", "ok"), False)
+"""Whether each word of a `status` column means a skip."""
 _MARKS = (
     _SKIPS
     | dict.fromkeys(("x", "y", "yes", "true", "1", "✓", "✔"), True)
     | dict.fromkeys(("", "n", "no", "false", "0"), False)
 )
+"""Whether each word of a `skip` column means a skip."""
 
 
 class TypedPeriod(NamedTuple):
@@ -52,7 +54,7 @@ class Entry(NamedTuple):
 
 
 class Defaults(NamedTuple):
-    """For rows that do not say."""
+    """The annotator and the stream of rows that name none."""
 
     annotator: str | None = None
     stream: str | None = None
@@ -65,7 +67,10 @@ class _Said(NamedTuple):
 
 
 class Period(NamedTuple):
-    """An open `end` is infinite. `exported_id` is the id that `labels export --periods` gave the row."""
+    """The time that a row of a log covers, in seconds.
+
+    An open `end` is infinite. `exported_id` is the id that `labels export --periods` gave the row.
+    """
 
     source: str | None
     start: float
@@ -74,7 +79,11 @@ class Period(NamedTuple):
 
 
 class FileLabel(NamedTuple):
-    """The label is empty if it was left blank, and the sample's id if there is a `period` in its place."""
+    """A row of a file of labels.
+
+    In `given`, the label is empty if it was left blank, and the sample's id is empty if there is a `period` in its
+    place.
+    """
 
     stream: str | None
     given: GivenLabel
@@ -82,7 +91,7 @@ class FileLabel(NamedTuple):
 
 
 def read_answers(path: Path, defaults: Defaults, columns: Columns | None = None) -> Iterator[Entry]:
-    """A fault of the whole file raises LabelsieveError; a fault of a row is that row's problem."""
+    """Yield an entry for each row. A fault of the whole file raises LabelsieveError, and a row's is its `problem`."""
     rows = list(read_label_rows(path, columns or Columns(), with_times=True))
     # People add a row for another period, and copy only the id into it. It may lie above the exported row too.
     _fill_period_rows(cells for _, cells, _ in rows)
@@ -103,13 +112,14 @@ def _fill_period_rows(rows: Iterable[dict[str, Any]]) -> None:
 
 
 def read_file_labels(path: Path, columns: Columns | None = None) -> list[FileLabel]:
-    """Any row that cannot be read raises LabelsieveError."""
+    """Return the rows of a file of labels by sample id, or of a log. Any bad row raises LabelsieveError."""
     labels, faults = [], []
     for place, cells, problem in read_label_rows(path, columns or Columns(), with_times=False):
         try:
             if problem:
                 raise ValueError(problem)
-            labels += [_file_label(f"{path}, {place}", cells)] if cells else []
+            if cells:
+                labels.append(_file_label(f"{path}, {place}", cells))
         except ValueError as error:
             faults.append(f"{place}: {describe(error) if isinstance(error, ValidationError) else error}")
     if faults:
@@ -119,7 +129,10 @@ def read_file_labels(path: Path, columns: Columns | None = None) -> list[FileLab
 
 
 def read_labels(paths: Sequence[Path]) -> dict[str, str | None]:
-    """A later label replaces an earlier one. A row left blank is None: it was looked at, and is not asked again."""
+    """Return the files' labels by sample id. A later label replaces an earlier one.
+
+    A row left blank gives None: it was looked at, and is not asked again.
+    """
     labels: dict[str, str | None] = {}
     for path in paths:
         for _, row, period in read_file_labels(path):
@@ -131,21 +144,25 @@ def read_labels(paths: Sequence[Path]) -> dict[str, str | None]:
 
 def _file_label(place: str, row: Mapping[str, Any]) -> FileLabel:
     said, sample_id = _said(row), _text(row, "sample_id") or ""
-    period = _period(row) if "start" in row and not (sample_id or row.get("request_id")) else None
-    if not (sample_id or period):
-        raise ValueError("the id is missing")
-    if row.get("request_id") and (_marks_period(row) or row.get("periods")):
-        raise ValueError("marks a period of a request, which `answers import` takes")
+    period = _period_of_log(row, sample_id)
     if period and said.label is not None:
         _check_times(period)
     label = "" if said.skipped else label_text(said.label) or ""
     unknown = tuple(_texts(row, "unknown_classes")) if row.get("unknown_classes") != "[]" else ()
-    given = GivenLabel(place, sample_id, label, _text(row, "task"), said.annotator, unknown)
-    return FileLabel(_text(row, "stream"), given, period)
+    file_label = GivenLabel(place, sample_id, label, _text(row, "task"), said.annotator, unknown)
+    return FileLabel(_text(row, "stream"), file_label, period)
 
 
-def _period(row: Mapping[str, Any]) -> Period:
-    return Period(_text(row, "source"), row["start"], row["end"], _text(row, "period_id"))
+def _period_of_log(row: Mapping[str, Any], sample_id: str) -> Period | None:
+    """Return the period that a row has in place of an id, or None if it has an id. Raises ValueError."""
+    is_of_request = bool(row.get("request_id"))
+    if not sample_id:
+        if is_of_request or "start" not in row:
+            raise ValueError("the id is missing")
+        return Period(_text(row, "source"), row["start"], row["end"], _text(row, "period_id"))
+    if is_of_request and (_marks_period(row) or row.get("periods")):
+        raise ValueError("marks a period of a request, which `answers import` takes")
+    return None
 
 
 def _check_times(period: Period) -> None:
@@ -179,23 +196,14 @@ def _entry(place: str, row: Mapping[str, Any], defaults: Defaults) -> Entry:
 
 
 def _said(row: Mapping[str, Any]) -> _Said:
-    """A list of one class is that class, so that it does not make a task multi-label."""
-    label: str | list[str] | None
-    if str(row.get("multi_label")).casefold() == "true":
-        ticked = [text for name in LABEL_FIELDS if name != TYPED for text in _texts(row, name)]
-        label = label_set(ticked + [name for line in _texts(row, TYPED) for name in typed_names(line)])
-    elif isinstance(given := _cell(row, "label"), list) and len(given) != 1 and "multi_label" not in row:
-        label = _texts(row, "label")
-    else:
-        label = _text(row, TYPED) or _text(row, "label" if "label" in row else "choice") or _text(row, GUESS)
-    annotator = _text(row, "annotator")
+    """Return a row's label, its annotator, and whether it is a skip. Raises ValueError."""
+    label, annotator = _label_in(row), _text(row, "annotator")
     if "annotation_id" in row:
         # A flat export gives the number of an annotation's maker. The bridge has noted who saved it last.
-        voters = [Voter.model_validate(each) for each in _listed(row, "voters")]
-        ours = [voter.name for voter in voters if str(voter.annotation) == _text(row, "annotation_id")]
-        if not ours and annotator in _listed(row, "excluded_users"):
+        if voters := _voters_of_annotation(row):
+            annotator = voters[-1]
+        elif annotator in _listed(row, "excluded_users"):
             return _Said(None, None)
-        annotator = ours[-1] if ours else annotator
     skipped = _flag(row, "status", _STATUSES, "ok or skipped")
     if _flag(row, "skip", _MARKS, "x or nothing"):
         if label is not None:
@@ -204,17 +212,35 @@ def _said(row: Mapping[str, Any]) -> _Said:
     return _Said(label, annotator, skipped)
 
 
+def _label_in(row: Mapping[str, Any]) -> str | list[str] | None:
+    """Return a row's class or classes. A list of one is that class, so that it does not make a task multi-label."""
+    if str(row.get("multi_label")).casefold() == "true":
+        return _ticked_and_typed(row)
+    cell = _cell(row, "label")
+    if isinstance(cell, list) and len(cell) != 1 and "multi_label" not in row:
+        return _texts(row, "label")
+    return _text(row, TYPED) or _text(row, "label" if "label" in row else "choice") or _text(row, GUESS)
+
+
+def _ticked_and_typed(row: Mapping[str, Any]) -> list[str] | None:
+    ticked = [text for name in LABEL_FIELDS if name != TYPED for text in _texts(row, name)]
+    typed = [name for line in _texts(row, TYPED) for name in typed_names(line)]
+    return label_set(ticked + typed)
+
+
+def _voters_of_annotation(row: Mapping[str, Any]) -> list[str]:
+    """Return the names of those who saved the annotation in a row of Label Studio's flat export, the newest last."""
+    voters = list(map(Voter.model_validate, _listed(row, "voters")))
+    return [voter.name for voter in voters if str(voter.annotation) == _text(row, "annotation_id")]
+
+
 def answer_of(row: Mapping[str, Any], defaults: Defaults) -> Answer | None:
-    """None if the row was left blank. Raises ValueError."""
+    """Return the answer in a row's cells by field, or None if the row was left blank. Raises ValueError."""
     label, annotator, skipped = _said(row)
     periods = _listed(row, "periods")
     if label is None and not (skipped or periods or _marks_period(row)):
         return None
-    request_id = _text(row, "request_id")
-    sample_id = None if request_id else _text(row, "sample_id")
-    # A column that a flag names may hold either.
-    if sample_id and parse_request_id(sample_id):
-        request_id, sample_id = sample_id, None
+    request_id, sample_id = _ids_in(row)
     return Answer(
         request_id=request_id,
         stream=_text(row, "stream") or defaults.stream,
@@ -228,7 +254,17 @@ def answer_of(row: Mapping[str, Any], defaults: Defaults) -> Answer | None:
     )
 
 
+def _ids_in(row: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """Return a row's request id or else its sample id, with None for the other."""
+    if request_id := _text(row, "request_id"):
+        return request_id, None
+    sample_id = _text(row, "sample_id")
+    # A column that a flag names may hold either.
+    return (sample_id, None) if sample_id and parse_request_id(sample_id) else (None, sample_id)
+
+
 def _flag(row: Mapping[str, Any], name: str, meanings: Mapping[str, bool], choices: str) -> bool:
+    """Return what the word in a cell means. For an unknown word, raise a ValueError that offers the `choices`."""
     word = _text(row, name) or ""
     if (meaning := meanings.get(word.strip().casefold())) is None:
         raise ValueError(f"{name}: write {choices} (got {word!r:.80})")
@@ -236,7 +272,7 @@ def _flag(row: Mapping[str, Any], name: str, meanings: Mapping[str, bool], choic
 
 
 def _listed(row: Mapping[str, Any], name: str) -> list[Any]:
-    """A cell that holds a JSON list."""
+    """Return the list in a cell, which may hold it as JSON."""
     value = row.get(name) or []
     value = from_json(value) if isinstance(value, str) else value
     if not isinstance(value, list):
@@ -245,8 +281,9 @@ def _listed(row: Mapping[str, Any], name: str) -> list[Any]:
 
 
 def _text(row: Mapping[str, Any], name: str) -> str | None:
-    """A cell as text, or None if it is blank."""
-    if len(texts := _texts(row, name)) > 1:
+    """Return a cell as text, or None if it is blank. Raises ValueError if it holds several values."""
+    texts = _texts(row, name)
+    if len(texts) > 1:
         raise ValueError(f"{name}: has {len(texts)} values, and a request takes one")
     return texts[0] if texts else None
 
@@ -259,8 +296,10 @@ def _cell(row: Mapping[str, Any], name: str) -> Any:
 
 
 def _texts(row: Mapping[str, Any], name: str) -> list[str]:
-    value = _cell(row, name)
-    return [text for each in (value if isinstance(value, list) else [value]) if (text := _as_text(each, name))]
+    """Return the values in a cell that are not blank, as text."""
+    cell = _cell(row, name)
+    texts = [_as_text(value, name) for value in (cell if isinstance(cell, list) else [cell])]
+    return [text for text in texts if text]
 
 
 def _as_text(value: Any, name: str) -> str | None:

@@ -10,7 +10,7 @@ from ..schemas.records import Topic
 
 
 class Follower:
-    """Starts at `positions`, or else at the oldest record. What retention has removed is passed over."""
+    """Follows one topic, from `positions` or else from the oldest record. What retention has removed is passed over."""
 
     def __init__(self, topics: Topics, topic: Topic, positions: Mapping[Partition, int] | None = None) -> None:
         self._topics = topics
@@ -19,14 +19,16 @@ class Follower:
         self._reader = topics.reader()
 
     def news(self) -> Iterator[Record]:
-        """The records since the last call. After an outage, some may come again."""
+        """Yield the records since the last call. After an outage, some may come again."""
         partitions = self._topics.partitions(self._topic)
         ends = self._topics.ends(partitions)
-        while any(self._positions.get(each, 0) < end for each, end in ends.items()):
+        while any(self._positions.get(partition, 0) < end for partition, end in ends.items()):
             starts = self._topics.starts(partitions)
-            self._reader.seek({each: max(start, self._positions.get(each, 0)) for each, start in starts.items()})
+            self._reader.seek(
+                {partition: max(start, self._positions.get(partition, 0)) for partition, start in starts.items()}
+            )
             try:
-                while any(position < ends[each] for each, position in self._reader.positions().items()):
+                while any(position < ends[partition] for partition, position in self._reader.positions().items()):
                     yield from self._reader.poll(0.2)
                     self._positions = self._reader.positions()
             except RetentionGap:

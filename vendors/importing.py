@@ -40,7 +40,10 @@ Target = tuple[str, int]
 
 @dataclass
 class Import:
-    """`rejected` and `passed_over` pair a row's place with the reason."""
+    """What `plan_import` made of a file: the `new` answers to send, and how many rows were `known` or `blank`.
+
+    `rejected` and `passed_over` pair a row's place with the reason.
+    """
 
     new: list[Answer] = field(default_factory=list)
     known: int = 0
@@ -63,7 +66,7 @@ class _Meaning(NamedTuple):
 
 
 class _Row(NamedTuple):
-    """`at` is 0 if the row gives no time."""
+    """A row with a sound answer. `at` is 0 if it gives no time."""
 
     place: str
     answer: Answer
@@ -87,16 +90,21 @@ class _Asked(NamedTuple):
         return Shown(start, start + (self.sample.seconds or INSTANT))
 
     def said(self) -> set[tuple[str, _Meaning]]:
-        """Every (annotator, meaning) that was ever applied."""
-        return {(each.who, _Meaning.of(each, self.kind)) for each in self.sample.history if each.act <= Act.WITHDRAWAL}
+        """Return every (annotator, meaning) that was ever applied."""
+        return {
+            (entry.who, _Meaning.of(entry, self.kind)) for entry in self.sample.history if entry.act <= Act.WITHDRAWAL
+        }
 
     def had_said(self, annotator: str, row: _Row) -> bool:
-        """A review speaks only of the picked window, whatever periods it was sent with."""
+        """Return whether the annotator ever gave this row's answer.
+
+        A review speaks only of the picked window, whatever periods it was sent with.
+        """
         earlier = [meaning for who, meaning in self.said() if who == annotator]
         if not (row.is_review and row.meaning.periods):
             return row.meaning in earlier
         window = round(self.window.start, 5), round(self.window.end, 5)
-        of_window = {each for each in row.meaning.periods if each[:2] == window}
+        of_window = {period for period in row.meaning.periods if period[:2] == window}
         return any(of_window <= meaning.periods for meaning in earlier)
 
     def periods_around_window(self, annotator: str) -> list[AnswerPeriod]:
@@ -129,14 +137,14 @@ class Knowledge:
         waiting = [(tag, reply) for tag, reply in _unread_answers(ledger, topics) if reply.key in keys.get(tag, ())]
         self.asked: dict[Target, _Asked] = {}
         for name in ledger.named_streams():
-            if own := keys.get(stream_tag(name)):
-                self.asked |= SqlStreams(ledger).read(name, partial(_asked, keys=own))
+            if stream_keys := keys.get(stream_tag(name)):
+                self.asked |= SqlStreams(ledger).read(name, partial(_asked, keys=stream_keys))
         for tag, reply in waiting:
             with suppress(BadRecord):
                 self._note((tag, reply.key), reply)
 
     def meaning(self, target: Target, answer: Answer) -> _Meaning:
-        """What the job will take an answer for. Raises BadRecord if it would refuse it."""
+        """Return what the job will take an answer for. Raises BadRecord if it would refuse it."""
         if (asked := self.asked.get(target)) is None:
             raise unknown_request()
         named = {"class_version": answer.class_version, "tie_break": is_tie_break(answer.request_id or "")}
@@ -176,17 +184,17 @@ class Knowledge:
         return entry._replace(answer=answer.model_copy(update={"periods": periods or None}))
 
     def count_unheard(self, entries: Sequence[Entry]) -> int:
-        """How many answers to a request say what nobody has said of it. So do periods that cannot be read."""
+        """Count the answers to requests that say what nobody has said of them, or whose periods cannot be read."""
 
         def is_heard(target: Target, answer: Answer) -> bool:
             with suppress(BadRecord):
                 return self.meaning(target, answer) in {meaning for _, meaning in self.asked[target].said()}
             return False
 
-        ours = [entry for entry in entries if entry.answer and target_of(entry.answer) in self.asked]
+        requested = [entry for entry in entries if entry.answer and target_of(entry.answer) in self.asked]
         return sum(
             not (entry.answer and (target := target_of(entry.answer)) and is_heard(target, entry.answer))
-            for entry in self.whole_answers(ours, Columns())
+            for entry in self.whole_answers(requested, Columns())
         )
 
     def _note(self, target: Target, reply: Reply) -> None:
@@ -214,30 +222,35 @@ def targets_of(entries: Iterable[Entry]) -> list[Target]:
 
 
 def still_open(ledger: Ledger, topics: Topics, stream: str | None, annotator: str | None) -> list[LabelRequest]:
-    """Open requests, less those that `annotator` has answered and those whose answers only wait to be read."""
+    """Return the open requests, less those that `annotator` has answered and those whose answers wait to be read."""
     requests = {
-        (stream_tag(each["stream"]), text_key(each["sample_id"])): each for each in ledger.open_requests(stream)
+        (stream_tag(opened["stream"]), text_key(opened["sample_id"])): opened for opened in ledger.open_requests(stream)
     }
-    found = []
+    numbered = []
     for target, (request, sample, classes) in Knowledge(ledger, topics, requests).asked.items():
         voters = [who for who, vote in latest_votes(sample.history).items() if vote.act == Act.VOTE]
         if len(voters) < request.votes_wanted and (annotator and annotator.strip()) not in voters:
             offered = dict.fromkeys([*classes.names(classes.offered), *requests[target]["classes"]])
-            found.append((request.number, requests[target] | {"classes": list(offered)}))
-    return [message for _, message in sorted(found, key=lambda each: (each[1]["stream"], each[0]))]
+            numbered.append((request.number, requests[target] | {"classes": list(offered)}))
+    return [message for _, message in sorted(numbered, key=lambda pair: (pair[1]["stream"], pair[0]))]
 
 
 def plan_import(
     entries: Sequence[Entry], columns: Columns, ledger: Ledger, topics: Topics, now: float, *, revert: bool
 ) -> Import:
-    """With `revert`, a label that its annotator has since corrected is sent again, as the newest answer."""
+    """Sort a file's entries into new answers, known ones and faults.
+
+    With `revert`, a label that its annotator has since corrected is sent again, as the newest answer.
+    """
     plan = Import()
     knowledge = Knowledge(ledger, topics, targets_of(entries))
     rows: dict[tuple[Target, str], _Row] = {}
     for place, answer, problem, _, is_review in knowledge.whole_answers(entries, columns):
         if answer is None:
-            plan.blank += problem is None
-            plan.rejected += [(place, problem)] if problem else []
+            if problem:
+                plan.rejected.append((place, problem))
+            elif problem is None:
+                plan.blank += 1
             continue
         try:
             if (target := target_of(answer)) is None:
@@ -248,7 +261,7 @@ def plan_import(
             continue
         voter = target, (answer.annotator or "").strip()
         if rival := rows.get(voter):
-            rival, row = sorted([rival, row], key=lambda each: each.at)
+            rival, row = sorted([rival, row], key=lambda candidate: candidate.at)
             if rival.meaning == row.meaning:
                 plan.known += 1
             else:
@@ -271,6 +284,7 @@ def _checked(place: str, answer: Answer, target: Target, knowledge: Knowledge, n
 
 
 def _decide(plan: Import, row: _Row, annotator: str, asked: _Asked, *, revert: bool) -> None:
+    """Add a row to the plan as new, known or passed over, by what its annotator has said before."""
     if (latest := latest_votes(asked.sample.history).get(annotator)) is None:
         plan.new.append(row.answer)
         return

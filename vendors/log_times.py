@@ -13,7 +13,9 @@ from ..datasets.values.fields import FieldReader
 
 _STILL_GOING = ("", "open", "ongoing", "now")
 _CLOCK_ALONE = re.compile(r"\d\d?:\d\d[\d:.,]*\s*([ap]\.?m\.?)?", re.IGNORECASE)
+"""`14:05`, `2:05:30 PM`."""
 _DATE_ALONE = re.compile(r"(?=.*\d)[^\W_]+(?:(?:[-/.,] ?| )[^\W_]+){2,3}")
+"""`2025-03-14`, `14 Mar 2025`."""
 
 
 def read_log_times(path: Path, rows: list[dict[str, Any]], columns: Columns) -> None:
@@ -23,17 +25,23 @@ def read_log_times(path: Path, rows: list[dict[str, Any]], columns: Columns) -> 
     """
     if not rows:
         return
-    starts, ends = ([_written(row, edge) for row in rows] for edge in ("start", "end"))
-    if columns.time_unit == SHEET_DATES:
-        ends = [str(int(end) + 1) if end.isdecimal() else end for end in ends]
-    is_open = [end.casefold() in _STILL_GOING for end in ends]
-    is_day = [bool(_DATE_ALONE.fullmatch(end)) for end in ends]
-    # Not every day has 24 hours, so its end is found by its last second.
-    ends = [f"{end} 23:59:59" if day else end for end, day in zip(ends, is_day, strict=True)]
+    starts = [_written(row, "start") for row in rows]
+    ends, seconds_to_add = zip(*(_including_day(_written(row, "end"), columns) for row in rows), strict=True)
     seconds = _as_seconds(path, [*starts, *ends], columns)
     for number, row in enumerate(rows):
+        is_open = ends[number].casefold() in _STILL_GOING
         row["start"] = seconds[number]
-        row["end"] = math.inf if is_open[number] else seconds[len(rows) + number] + is_day[number]
+        row["end"] = math.inf if is_open else seconds[len(rows) + number] + seconds_to_add[number]
+
+
+def _including_day(end: str, columns: Columns) -> tuple[str, int]:
+    """Return the text to read for an end, and the seconds to add to it, so that a date includes its whole day."""
+    if columns.time_unit == SHEET_DATES and end.isdecimal():
+        return str(int(end) + 1), 0
+    if _DATE_ALONE.fullmatch(end):
+        # Not every day has 24 hours, so its end is found by its last second.
+        return f"{end} 23:59:59", 1
+    return end, 0
 
 
 def _written(row: dict[str, Any], edge: str) -> str:
@@ -51,7 +59,7 @@ def _text(cell: Any) -> str:
 
 
 def _as_seconds(path: Path, cells: list[str], columns: Columns) -> list[float]:
-    """Read them as one column, since a single date anywhere may show whether the day comes first."""
+    """Read all the times as one column, since a single date anywhere may show whether the day comes first."""
     name = columns.named.get("start") or "start"
     chunk = Chunk({name: pa.array([cell or None for cell in cells], pa.string())}, range(len(cells)))
     return list(FieldReader(path, columns).times(chunk, {"time": name}).values.tolist())

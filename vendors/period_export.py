@@ -18,7 +18,10 @@ _COLUMNS = ("stream", "id", "task", "source", "start", "end", "label", "origin",
 
 
 class PeriodRow(NamedTuple):
-    """`id` and `key` are those of an imported period itself, or else of the sample that was asked about."""
+    """One standing period.
+
+    `id` and `key` are those of an imported period itself, or of the sample that was asked about.
+    """
 
     id: str
     key: int
@@ -40,8 +43,8 @@ def standing_rows(work: StreamWork, sources: Iterable[str] | None = None) -> lis
         sources = {source for _, source, _ in work.labels.places() if source is not None}
     rows = []
     for source in sorted(sources):
-        found = periods_between(work, source, -math.inf, math.inf)
-        for owner, period in sorted(found, key=lambda each: (each[1].start, each[1].rank)):
+        periods = periods_between(work, source, -math.inf, math.inf)
+        for owner, period in sorted(periods, key=lambda pair: (pair[1].start, pair[1].rank)):
             if row := _row(work, source, owner, period):
                 rows.append(row)
     return rows
@@ -56,12 +59,12 @@ def periods_table(by_stream: Mapping[str, Sequence[PeriodRow]]) -> pa.Table:
         for stream, rows in by_stream.items()
         for row in rows
     ]
-    names = [*_COLUMNS, "unknown_classes"] if any(is_set(each["label"]) for each in records) else _COLUMNS
+    names = [*_COLUMNS, "unknown_classes"] if any(is_set(record["label"]) for record in records) else _COLUMNS
     return pa.Table.from_pylist(records, pa.schema(dict.fromkeys(names, pa.string())))
 
 
 def _row(work: StreamWork, source: str, owner: Sample, period: StandingPeriod) -> PeriodRow | None:
-    """Return None if the period's class has been dropped."""
+    """Return the row of a period in the history of `owner`, or None if its class has been dropped."""
     kind, entry = work.kind(owner.task), period.entry
     if (target := kind.current(period.target)) is None:
         return None

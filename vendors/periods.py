@@ -26,6 +26,7 @@ from .period_export import standing_rows
 from .sample_times import SampleTimes, last_readings, read_sample_times
 
 _LATER_RECORDING = re.compile(r"(.*)#\d+", re.DOTALL)
+"""The source in the name of a later recording, such as `pump#2`."""
 
 
 @dataclass
@@ -47,7 +48,7 @@ class LogImport:
         """Return the changes. Any bad row is an error."""
         if not self.periods:
             return []
-        self._labels_before = {each.key: _classes_of(work, each) for each in self._stored_samples(work)}
+        self._labels_before = {sample.key: _classes_of(work, sample) for sample in self._stored_samples(work)}
         return [*self._shortened(work), *periods.propose(work, self.periods)[0]]
 
     def label_earlier_samples(self, work: StreamWork) -> tuple[int, int]:
@@ -57,17 +58,20 @@ class LogImport:
                 label_by_periods(work, source, start, end, others)
         stored = self._stored_samples(work)
         self.samples.add(stored)
-        changed = [each for each in stored if _classes_of(work, each) != self._labels_before.get(each.key)]
-        in_periods = {each.key for each in stored if any(e.act == Act.IN_IMPORTED_PERIOD for e in each.history)}
-        return len(changed), len(in_periods - {each.key for each in changed})
+        changed = [sample for sample in stored if _classes_of(work, sample) != self._labels_before.get(sample.key)]
+        in_periods = {
+            sample.key for sample in stored if any(entry.act == Act.IN_IMPORTED_PERIOD for entry in sample.history)
+        }
+        return len(changed), len(in_periods - {sample.key for sample in changed})
 
     @property
     def rows(self) -> list[GivenPeriod]:
         """The periods, with one for a row that applies to several tasks."""
-        return list({each._replace(task=""): each for each in self.periods}.values())
+        return list({period._replace(task=""): period for period in self.periods}.values())
 
     def empty_periods(self) -> list[GivenPeriod]:
-        return [each for each in self.rows if not self.samples.any_between(each.source, each.start, each.end)]
+        """Return the rows into which no sample reaches."""
+        return [row for row in self.rows if not self.samples.any_between(row.source, row.start, row.end)]
 
     def unnamed_recordings(self) -> list[str]:
         """Return the later recordings of the log's sources, such as `pump#2`, that have samples in their periods."""
@@ -76,7 +80,7 @@ class LogImport:
             name
             for name in self.samples.sources
             if name not in by_source and (later := _LATER_RECORDING.fullmatch(name))
-            if any(self.samples.any_between(name, each.start, each.end) for each in by_source.get(later[1], ()))
+            if any(self.samples.any_between(name, row.start, row.end) for row in by_source.get(later[1], ()))
         ]
 
     def _by_source(self) -> dict[str, list[GivenPeriod]]:
@@ -86,27 +90,30 @@ class LogImport:
         return by_source
 
     def _ranges(self, gap: float = 0) -> list[tuple[str, float, float]]:
+        """Return each source's periods, merged where they are within `gap` seconds of each other."""
         return [
             (source, start, end)
-            for source, own in self._by_source().items()
-            for start, end in merged([(each.start, max(each.end, each.start + INSTANT)) for each in own], gap)
+            for source, rows in self._by_source().items()
+            for start, end in merged([(row.start, max(row.end, row.start + INSTANT)) for row in rows], gap)
         ]
 
     def _stored_samples(self, work: StreamWork) -> list[Sample]:
         """Return those in the ledger that reach into a period."""
-        found = {
-            each.key: each
+        by_key = {
+            sample.key: sample
             for source, start, end in self._ranges()
-            for each in work.labels.between(source, start - longest_sample(work), end)
-            if each.time is not None and start - (each.seconds or INSTANT) < each.time < end
+            for sample in work.labels.between(source, start - longest_sample(work), end)
+            if sample.time is not None and start - (sample.seconds or INSTANT) < sample.time < end
         }
-        return [each for each in found.values() if not each.is_imported_period]
+        return [sample for sample in by_key.values() if not sample.is_imported_period]
 
     def _shortened(self, work: StreamWork) -> Sequence[Change]:
         """Retract the periods to which the log now gives an earlier end, as when an open one has been closed."""
         ends: defaultdict[tuple[object, ...], list[float]] = defaultdict(list)
-        for each in self.periods:
-            ends[each.source, each.task, each.start, members(each.label.casefold())].append(each.end + INSTANT)
+        for period in self.periods:
+            ends[period.source, period.task, period.start, members(period.label.casefold())].append(
+                period.end + INSTANT
+            )
         too_long = [
             row.key
             for row in standing_rows(work, self._by_source())
@@ -125,25 +132,32 @@ def plan_log_import(editor: Editor, stream: str, rows: Sequence[FileLabel], sour
 def _plan(work: StreamWork, rows: Sequence[FileLabel], source: str | None, samples: SampleTimes) -> LogImport:
     plan, latest = LogImport(work.name, samples), last_readings(work, samples)
     tasks_of, standing = cache(partial(_tasks_of, work, samples)), set()
+    # Only a file from `labels export --periods` can hold rows that stand already.
     if any(row.period and row.period.exported_id for row in rows):
-        standing = {_as_written(each.id, each.source, each.start, each.end, each.label) for each in standing_rows(work)}
-    for _, given, period in rows:
+        standing = {
+            _as_written(exported.id, exported.source, exported.start, exported.end, exported.label)
+            for exported in standing_rows(work)
+        }
+    for _, label, period in rows:
         if period is None:
             continue
-        own = period.source or source or _only_source(work.name, sorted(latest), given.place)
-        if _as_written(period.exported_id, own, period.start, period.end, given.label) in standing:
+        row_source = period.source or source or _only_source(work.name, sorted(latest), label.place)
+        if _as_written(period.exported_id, row_source, period.start, period.end, label.label) in standing:
             plan.standing += 1
             continue
-        end = latest.get(own, -math.inf) if period.end == math.inf else period.end
-        row = GivenPeriod(given.place, own, period.start, end, given.label, "", given.annotator, given.unknown_classes)
+        end = latest.get(row_source, -math.inf) if period.end == math.inf else period.end
+        row = GivenPeriod(
+            label.place, row_source, period.start, end, label.label, "", label.annotator, label.unknown_classes
+        )
         if end < period.start:
             plan.unended.append(row)
         else:
-            plan.periods += [row._replace(task=task) for task in ([given.task] if given.task else tasks_of(own))]
+            plan.periods += [row._replace(task=task) for task in ([label.task] if label.task else tasks_of(row_source))]
     return plan
 
 
 def _as_written(period_id: str | None, source: str, start: float, end: float, label: str) -> tuple[object, ...]:
+    """Return what is compared to tell whether a row of an export has been changed."""
     return period_id, source, round(start, 5), round(end, 5), members(label)
 
 
@@ -155,7 +169,10 @@ def _only_source(stream: str, sources: list[str], place: str) -> str:
 
 
 def _tasks_of(work: StreamWork, samples: SampleTimes, source: str) -> list[str]:
-    """Of a scene and its objects, a row means the scene unless it names a task."""
+    """Return the tasks that a row of this source labels if it names none.
+
+    Of a scene and its objects, that is the scene.
+    """
     for tasks in samples.tasks_of(source), set(work.stats.intake.tasks):
         if tasks - {OBJECT}:
             return sorted(tasks - {OBJECT})

@@ -10,6 +10,7 @@ from ..schemas.extraction import FIRST_DATE
 
 
 def is_date(seconds: float) -> bool:
+    """Return whether a time counts from 1970, and not from the start of a recording."""
     return FIRST_DATE <= seconds < LATEST_SECONDS
 
 
@@ -21,8 +22,9 @@ def readable_time(seconds: float, zone: tzinfo = UTC) -> str:
     if not is_date(seconds):
         return f"{seconds:.6f}".rstrip("0").rstrip(".")
     moment = datetime.fromtimestamp(seconds, zone)
-    digits = "microseconds" if moment.microsecond % 1_000 else "milliseconds" if moment.microsecond else "seconds"
-    return moment.isoformat(" ", digits)
+    if moment.microsecond % 1_000:
+        return moment.isoformat(" ", "microseconds")
+    return moment.isoformat(" ", "milliseconds" if moment.microsecond else "seconds")
 
 
 def zone_named(name: str | None) -> tzinfo:

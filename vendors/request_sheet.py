@@ -36,7 +36,10 @@ def check_sheet_name(path: Path) -> None:
 
 
 def request_columns(path: Path, rows: Sequence[SheetRow]) -> Sequence[str]:
-    """Stretches add columns. Their pictures are wide, so a workbook has the cells to fill in before them."""
+    """Return the sheet's columns.
+
+    Stretches add some, and as their pictures are wide, a workbook has the cells to fill in before them.
+    """
     if not any(row.get("shown_from") for row in rows):
         return REQUEST_COLUMNS
     if is_workbook(path):
@@ -61,22 +64,25 @@ def write_sheet(
     links = [signed_link(row.get("uri"), buckets) for row in rows]
     if any(links):
         rows = [{**row, "link": link} for row, link in zip(rows, links, strict=True)]
-        columns = [each for name in columns for each in (("uri", "link") if name == "uri" else (name,))]
+        columns = [column for name in columns for column in (("uri", "link") if name == "uri" else (name,))]
     write_file(path, _workbook(rows, columns) if is_workbook(path) else _csv(rows, columns))
 
 
 def _with_sets(row: SheetRow) -> SheetRow:
-    """An empty cell is a blank, so the empty set needs a name."""
+    """Return a multi-label row as it is shown. An empty cell is a blank, so the empty set needs a name."""
     shown = {**row, "suggested": row.get("suggested_labels", row["suggested"])}
     shown |= {name: NONE_OF_THESE for name in ("given", "suggested") if shown.get(name) == []}
     return shown | {"classes": [*row["classes"], NONE_OF_THESE]}
 
 
 def _text(value: Any) -> str:
-    return " | ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+    if isinstance(value, list):
+        return " | ".join(value)
+    return "" if value is None else str(value)
 
 
 def _fitted(text: str) -> str:
+    """Return text that fits a cell, whose limit Excel counts in UTF-16 units."""
     units = text.encode("utf-16-le")
     if len(units) <= 2 * _CELL_CHARACTERS:
         return text
@@ -111,9 +117,7 @@ def _workbook(rows: Sequence[SheetRow], columns: Sequence[str]) -> bytes:
         sheet.column_dimensions[letter].width = _WIDTHS.get(name, 14)
     to_fill, wrapped = PatternFill("solid", fgColor="FFF7D6"), Alignment(wrap_text=True)
     for line, row in enumerate(rows, 2):
-        for name, letter in letters.items():
-            shown = name == "uri" and _show_picture(sheet, row, letter, line)
-            _put(sheet[f"{letter}{line}"], "" if shown else _text(row.get(name)))
+        _put_row(sheet, row, letters, line)
         for name in ("label", "start", "end") if row.get("shown_from") else ("label",):
             sheet[f"{letters[name]}{line}"].fill = to_fill
         if row.get("link"):
@@ -126,8 +130,15 @@ def _workbook(rows: Sequence[SheetRow], columns: Sequence[str]) -> bytes:
     return content.getvalue()
 
 
+def _put_row(sheet: Any, row: SheetRow, letters: Mapping[str, str], line: int) -> None:
+    """Fill a line's cells, with a picture in place of its `uri` if there is one. `letters` has each column's."""
+    for name, letter in letters.items():
+        has_picture = name == "uri" and _show_picture(sheet, row, letter, line)
+        _put(sheet[f"{letter}{line}"], "" if has_picture else _text(row.get(name)))
+
+
 def _put(cell: Any, text: str) -> Any:
-    """The text format also keeps what is typed later, such as `007` or `1-2`, from becoming a number or a date."""
+    """Put text in a cell, and return it. The text format also keeps what is typed later, such as `007`, as it is."""
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     cell.number_format = "@"
@@ -138,13 +149,14 @@ def _put(cell: Any, text: str) -> Any:
 
 
 def _show_picture(sheet: Any, row: SheetRow, letter: str, line: int) -> bool:
-    """Put the row's picture in its cell, and make room for it."""
+    """Put the row's picture in its cell and make room for it. Return whether it has one."""
     from openpyxl.drawing.image import Image as Drawing
 
-    if not (found := _picture_of(row)):
+    if not (scaled := _picture_of(row)):
         return False
-    picture, scale = found
-    picture.save(content := io.BytesIO(), "PNG", compress_level=3)
+    picture, scale = scaled
+    content = io.BytesIO()
+    picture.save(content, "PNG", compress_level=3)
     drawing = Drawing(content)
     drawing.width, drawing.height = round(picture.width / scale), round(picture.height / scale)
     sheet.add_image(drawing, f"{letter}{line}")
@@ -174,7 +186,7 @@ def _picture_of(row: SheetRow) -> tuple[Any, float] | None:
 
 
 def _offer_classes(book: Any, rows: Sequence[SheetRow], letter: str) -> None:
-    """A drop-down list in each label cell. Other labels can still be typed."""
+    """Give each cell of the label column a drop-down list of its task's classes. Others can still be typed."""
     from openpyxl.utils import get_column_letter
     from openpyxl.worksheet.datavalidation import DataValidation
 

@@ -35,10 +35,11 @@ class SampleTimes:
         self._covered: dict[str, tuple[Doubles, Doubles]] = {}
         """By source, the samples' rising times, and the latest end among the samples up to each."""
         first = 0
-        for each in pc.value_counts(samples["source"]).to_pylist():
-            own = self._by_source[each["values"]] = samples.slice(first, each["counts"])
-            self._cover(each["values"], np.asarray(own["time"]), np.asarray(own["end"]))
-            first += len(own)
+        for tally in pc.value_counts(samples["source"]).to_pylist():
+            source, count = tally["values"], tally["counts"]
+            rows = self._by_source[source] = samples.slice(first, count)
+            self._cover(source, np.asarray(rows["time"]), np.asarray(rows["end"]))
+            first += count
 
     @property
     def sources(self) -> list[str]:
@@ -63,18 +64,19 @@ class SampleTimes:
     def add(self, stored: Iterable[Sample]) -> None:
         """Note the times of samples that their topic may no longer hold."""
         by_source = defaultdict(list)
-        for each in stored:
-            if each.source is not None and each.time is not None:
-                by_source[each.source].append((each.time, each.time + each.seconds))
-        for source, own in by_source.items():
-            self._cover(source, *np.array(own).T)
+        for sample in stored:
+            if sample.source is not None and sample.time is not None:
+                by_source[sample.source].append((sample.time, sample.time + sample.seconds))
+        for source, times in by_source.items():
+            self._cover(source, *np.array(times).T)
 
     def only_on_topic(self, work: StreamWork, source: str, start: float, end: float) -> list[Sample]:
         """Return those near this period that the job has taken in, and for which the ledger has no label or request."""
-        if (own := self._by_source.get(source)) is None:
+        if (samples := self._by_source.get(source)) is None:
             return []
-        first, stop = np.searchsorted(np.asarray(own["time"]), [start - longest_sample(work), end])
-        if not len(near := own[first:stop]):
+        first, stop = np.searchsorted(np.asarray(samples["time"]), [start - longest_sample(work), end])
+        near = samples[first:stop]
+        if not len(near):
             return []
         keys = text_keys(near["id"].combine_chunks())
         is_taken = work.shards.have_seen(keys) & ~work.labels.among(keys) & ~work.journal.rules().is_erased(keys)
@@ -94,15 +96,15 @@ class SampleTimes:
         ]
 
     def _cover(self, source: str, times: Doubles, ends: Doubles) -> None:
-        held_times, held_ends = self._covered.get(source, (np.empty(0), np.empty(0)))
-        times, ends = np.append(held_times, times), np.append(held_ends, np.maximum(ends, times + INSTANT))
+        earlier_times, earlier_ends = self._covered.get(source, (np.empty(0), np.empty(0)))
+        times, ends = np.append(earlier_times, times), np.append(earlier_ends, np.maximum(ends, times + INSTANT))
         order = np.argsort(times, kind="stable")
         self._covered[source] = times[order], np.maximum.accumulate(ends[order])
 
 
 def read_sample_times(topics: Topics | None, stream: str, periods: Sequence[Period]) -> SampleTimes:
     """Read the stream's samples from their topic. Only those within the periods' span keep their pictures and text."""
-    start, end = min(each.start for each in periods), max(each.end for each in periods)
+    start, end = min(period.start for period in periods), max(period.end for period in periods)
     parts = []
     for piece in decode_samples(topics.read(Topic.SAMPLES)) if topics else ():
         if piece.stream != stream:
@@ -125,7 +127,7 @@ def last_readings(work: StreamWork, samples: SampleTimes) -> dict[str, float]:
     latest: defaultdict[str, float] = defaultdict(lambda: -math.inf)
     latest |= {source: samples.span_of(source)[1] for source in samples.sources}
     for stored in work.sources.of_slot(0, 1):
-        heads = [each.head for each in Source.from_stored(stored).recordings.values()]
+        heads = [recording.head for recording in Source.from_stored(stored).recordings.values()]
         latest[stored.name] = max([latest[stored.name], *heads])
     pool = work.candidates.pool
     if len(pool):

@@ -19,18 +19,20 @@ def with_stretches(
 ) -> list[dict[str, Any]]:
     """Return each request as a sheet's row. Its `start` and `end` are blank there, for people to fill in."""
     cells: dict[tuple[str, str], dict[str, Any]] = {}
-    stretched = [each for each in requests if each.get("start") is not None]
-    for stream in {each["stream"] for each in stretched}:
-        keys = [text_key(each["sample_id"]) for each in stretched if each["stream"] == stream]
+    stretched = [request for request in requests if request.get("start") is not None]
+    for stream in {request["stream"] for request in stretched}:
+        keys = [text_key(request["sample_id"]) for request in stretched if request["stream"] == stream]
         cells |= SqlStreams(ledger).read(stream, partial(_cells, keys=keys, zone=zone, with_pictures=with_pictures))
     return [
-        {**each, "start": None, "end": None} | cells.get((each["stream"], each["sample_id"]), {}) for each in requests
+        {**request, "start": None, "end": None} | cells.get((request["stream"], request["sample_id"]), {})
+        for request in requests
     ]
 
 
 def _cells(
     work: StreamWork, keys: list[int], zone: tzinfo, *, with_pictures: bool
 ) -> dict[tuple[str, str], dict[str, Any]]:
+    """Return the cells that show the stretch of each of these requests, by stream and sample id."""
     requests, cells = work.requests.find(keys), {}
     for key, sample in work.labels.find(keys).items():
         start, end, picked = requests[key].shown_from, requests[key].shown_to, sample.time

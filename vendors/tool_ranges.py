@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from ..datasets.storage.text import read_lines
 
 _AUDACITY_LABEL = re.compile(r"(-?\d+[.,]\d+)\t(-?\d+[.,]\d+)(?:\t([^\t]*))?")
+"""A line of a label track: `0.50`, `2.25` and perhaps `hum`, with tabs between them."""
 _CLASS_FIELDS = ("timeserieslabels", "labels")
 _OUR_IDS = {"request_id", "sample_id"}
 _TOOLS_OWN = {"id", "annotation_id"}
@@ -22,9 +23,9 @@ def audacity_rows(path: Path) -> list[tuple[str, dict[str, Any]]] | None:
     """Return the place and cells of each label of a label track, or None if the file is anything else."""
     rows = []
     for number, line in enumerate(read_lines(path), 1):
-        if found := _AUDACITY_LABEL.fullmatch(line.strip()):
-            start, end = (each.replace(",", ".") for each in found.group(1, 2))
-            rows.append((f"line {number}", {"start": start, "end": end, "label": found[3]}))
+        if match := _AUDACITY_LABEL.fullmatch(line.strip()):
+            start, end = (number_text.replace(",", ".") for number_text in match.group(1, 2))
+            rows.append((f"line {number}", {"start": start, "end": end, "label": match[3]}))
         # A line that begins with a backslash has the frequencies of the label before it.
         elif line.strip() and not line.startswith("\\"):
             return None
@@ -41,17 +42,17 @@ def studio_rows(record: Mapping[str, Any]) -> list[dict[str, Any]]:
         ranges = chain.from_iterable(by_column.values())
     if _OUR_IDS & about.keys():
         return []
-    return [{name: cell for name, cell in about.items() if name not in _TOOLS_OWN} | each for each in ranges]
+    return [{name: cell for name, cell in about.items() if name not in _TOOLS_OWN} | period for period in ranges]
 
 
 def _annotated_ranges(annotations: list[Any]) -> Iterator[dict[str, Any]]:
     for annotation in annotations:
         if isinstance(annotation, dict) and not annotation.get("was_cancelled"):
-            results = listed if isinstance(listed := annotation.get("result"), list) else []
+            results = annotation["result"] if isinstance(annotation.get("result"), list) else []
             user = annotation.get("completed_by")
             annotator = user.get("email") or user.get("id") if isinstance(user, dict) else user
-            for each in _ranges_in([result.get("value") for result in results if isinstance(result, dict)]):
-                yield each | {"annotator": annotator}
+            for period in _ranges_in([result.get("value") for result in results if isinstance(result, dict)]):
+                yield period | {"annotator": annotator}
 
 
 def _ranges_in(cell: Any) -> list[dict[str, Any]]:

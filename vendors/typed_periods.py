@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, time, tzinfo
 from typing import Any, NamedTuple
@@ -23,7 +23,9 @@ from .readable_times import is_date, zone_named
 
 _DAY = 86_400
 _SECONDS = re.compile(r"([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?) ?(?:s|secs?|seconds?)?", re.IGNORECASE)
+"""`12.5`, `3,5 s`, `90 seconds`."""
 _OFFSET = re.compile(r"(?<=\d)[-+]\d\d:\d\d$")
+"""The `+01:00` at the end of a time that the sheet showed."""
 
 
 class Shown(NamedTuple):
@@ -40,8 +42,10 @@ def join_periods(entries: Iterable[Entry], shown_for: Callable[[Answer], Shown],
     """Return the entries with one in place of all that an annotator wrote for a request, if that includes periods."""
     groups: defaultdict[object, list[Entry]] = defaultdict(list)
     for number, entry in enumerate(entries):
-        target = entry.answer and target_of(entry.answer)
-        groups[(target, (entry.answer.annotator or "").strip()) if entry.answer and target else number].append(entry)
+        if entry.answer and (target := target_of(entry.answer)):
+            groups[target, (entry.answer.annotator or "").strip()].append(entry)
+        else:
+            groups[number].append(entry)
     joined = []
     for rows in groups.values():
         joined += [_one_answer(rows, shown_for, columns)] if any(row.period for row in rows) else rows
@@ -49,7 +53,7 @@ def join_periods(entries: Iterable[Entry], shown_for: Callable[[Answer], Shown],
 
 
 def _one_answer(rows: list[Entry], shown_for: Callable[[Answer], Shown], columns: Columns) -> Entry:
-    """One bad row rejects them all, since the rest would pass for the whole answer."""
+    """Join one annotator's rows for a request. One bad row rejects them all, as the rest would pass for the whole."""
     periods, label, answers = [], None, [row.answer for row in rows if row.answer]
     for row, answer in zip(rows, answers, strict=True):
         try:
@@ -63,11 +67,15 @@ def _one_answer(rows: list[Entry], shown_for: Callable[[Answer], Shown], columns
             problem = describe(error) if isinstance(error, ValidationError) else getattr(error, "detail", str(error))
             others = "; the other rows of this answer wait for it" if rows[1:] else ""
             return Entry(row.place, problem=problem + others)
-    latest = max(answers, key=lambda each: seconds_of(each.answered_at) if each.answered_at else 0)
+    latest = max(answers, key=_answered_at)
     try:
         return Entry(rows[0].place, Answer.model_validate(latest.model_dump() | {"label": label, "periods": periods}))
     except ValidationError as error:
         return Entry(rows[0].place, problem=describe(error))
+
+
+def _answered_at(answer: Answer) -> float:
+    return seconds_of(answer.answered_at) if answer.answered_at else 0
 
 
 def _period(typed: TypedPeriod, answer: Answer, shown: Shown, columns: Columns) -> AnswerPeriod:
@@ -89,25 +97,38 @@ def _seconds(cell: Any, shown: Shown, zone: tzinfo, columns: Columns) -> float:
     if not columns.time_unit and (number := _SECONDS.fullmatch(text)):
         seconds = in_seconds(float(number[1].replace(",", ".")))
         return shown.start + seconds if is_date(shown.start) and not is_date(seconds) else seconds
-    cells, meanings = pa.array([text]), []
-    for day_first in (True, False) if columns.day_first is None else (columns.day_first,):
-        reader = TimeReader(NumberReader(text, ()), text, columns.time_unit, day_first)
-        if not np.isnan(written := float(reader.read(cells).values[0])):
-            is_local = bool(lack_zone(cells, columns.time_unit)[0])
-            meanings += _on_dated_clock(written, shown, zone, is_local=is_local) if is_date(shown.start) else [written]
-            # A spreadsheet takes 1:05 for hours and minutes, where the minutes and seconds of a recording are meant.
-            if not is_date(shown.start) and (text.count(":") == 1 or (isinstance(cell, time) and not cell.second)):
-                meanings.append(written / 60)
+    meanings = []
+    for written in _as_written(text, columns):
+        if is_date(shown.start):
+            is_local = bool(lack_zone(pa.array([text]), columns.time_unit)[0])
+            meanings += _on_dated_clock(written, shown, zone, is_local=is_local)
+        else:
+            meanings += [written, written / 60] if _may_be_minutes(cell) else [written]
     if not meanings:
         raise ValueError(f"cannot read {text!r:.60} as a time; write it as 14:05:30, with its date, or in seconds")
     return min(meanings, key=shown.distance_to)
+
+
+def _as_written(text: str, columns: Columns) -> Iterator[float]:
+    """Yield the seconds of a time read as if in UTC, for each order of day and month that the flags leave open."""
+    orders = (True, False) if columns.day_first is None else (columns.day_first,)
+    for day_first in orders:
+        reader = TimeReader(NumberReader(text, ()), text, columns.time_unit, day_first)
+        seconds = float(reader.read(pa.array([text])).values[0])
+        if not np.isnan(seconds):
+            yield seconds
+
+
+def _may_be_minutes(cell: Any) -> bool:
+    """Return whether a cell such as 1:05, which a spreadsheet takes for hours and minutes, may be a recording's."""
+    return str(cell).count(":") == 1 or (isinstance(cell, time) and not cell.second)
 
 
 def _on_dated_clock(written: float, shown: Shown, zone: tzinfo, *, is_local: bool) -> list[float]:
     """Return what a time could be that was read as if in UTC. A time of day may be of any day near the stretch."""
     times = [written]
     if not is_date(written):
-        first, last = (int(each // _DAY) for each in shown)
+        first, last = (int(edge // _DAY) for edge in shown)
         if last > first + 1 or shown.end - shown.start > _DAY:
             raise ValueError("the stretch is longer than a day, so write each time with its date")
         times = [day * _DAY + written for day in range(first - 1, last + 2)]

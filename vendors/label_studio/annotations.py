@@ -29,7 +29,7 @@ NONE = "no_label"
 
 
 def label_set(names: Sequence[str]) -> list[str] | None:
-    """A multi-label answer from all that was ticked and typed, or None if nothing was."""
+    """Return a multi-label answer from all that was ticked and typed, or None if nothing was."""
     return sorted(set(names) - {NONE_OF_THESE}) if names else None
 
 
@@ -70,6 +70,8 @@ class _Result(BaseModel):
 
 
 class Annotation(BaseModel):
+    """One annotation of a task. Its users are given by their numbers."""
+
     id: int | None = None
     completed_by: str | None = None
     updated_by: str | None = None
@@ -85,46 +87,60 @@ class Annotation(BaseModel):
 
     @property
     def author(self) -> str | None:
-        """Anyone may edit an annotation, and it then says what they think."""
+        """The user who saved it last. Anyone may edit an annotation, and it then says what they think."""
         return self.updated_by or self.completed_by
 
     def label(self, split_line: Callable[[str], list[str]], *, multi_label: bool) -> str | list[str] | None:
-        """None for a skip or a blank. Several classes where one is wanted come as a list, for the caller to refuse."""
-        results = [] if self.was_cancelled else self.result or []
-        given = [(each.from_name, names) for each in results if (names := each.value.names(split_line))]
+        """Return what was ticked or typed, or None for a skip or a blank. `split_line` gives a typed line's classes.
+
+        Several classes where one is wanted come as a list, for the caller to refuse.
+        """
         if multi_label:
-            return label_set([name for control, names in given if control in _CONTROLS for name in names])
+            return label_set([name for names in self._names_in(_CONTROLS, split_line) for name in names])
         # Results are listed in the order of their making, and the guess counts only if nothing overrules it.
-        own = [names for control, names in given if control in (CHOICE, TYPED)]
-        guessed = [names for control, names in given if control == GUESS]
-        others = [name for result in results for name in result.value.choices]
-        names = own[-1] if own else guessed[0] if guessed else others
+        if chosen := self._names_in((CHOICE, TYPED), split_line):
+            names = chosen[-1]
+        elif guessed := self._names_in((GUESS,), split_line):
+            names = guessed[0]
+        else:
+            names = [name for result in self._results() for name in result.value.choices]
         return names[0] if len(names) == 1 else names or None
 
     def regions(self, split_line: Callable[[str], list[str]]) -> list[Region]:
         """Return what is drawn on the plot. A typed name counts only while its region is labelled as a new class."""
-        typed = {each.id: each.value.names(split_line) for each in self._results_of(REGION_NAME)}
+        typed = {result.id: result.value.names(split_line) for result in self._results_of(REGION_NAME)}
         regions = []
-        for each in self._results_of(REGIONS):
-            names = each.value.timeserieslabels
-            names = typed.get(each.id, []) if names == [NEW_CLASS] else names
-            is_guess = str(each.id).startswith(GUESS_ID)
-            regions.append(Region(axis_seconds(each.value.start), axis_seconds(each.value.end), names, is_guess))
+        for result in self._results_of(REGIONS):
+            names = result.value.timeserieslabels
+            names = typed.get(result.id, []) if names == [NEW_CLASS] else names
+            is_guess = str(result.id).startswith(GUESS_ID)
+            regions.append(Region(axis_seconds(result.value.start), axis_seconds(result.value.end), names, is_guess))
         return regions
 
     def number(self, control: str) -> float | None:
-        numbers = (each.value.number for each in self._results_of(control))
-        return next((each for each in numbers if isinstance(each, int | float)), None)
+        """Return the number that was entered in a control, if any."""
+        numbers = (result.value.number for result in self._results_of(control))
+        return next((number for number in numbers if isinstance(number, int | float)), None)
 
-    def _results_of(self, control: str) -> list[_Result]:
-        return [] if self.was_cancelled else [each for each in self.result or () if each.from_name == control]
+    def _names_in(self, controls: Sequence[str], split_line: Callable[[str], list[str]]) -> list[list[str]]:
+        """Return the classes of each result of these controls that has any."""
+        return list(filter(None, (result.value.names(split_line) for result in self._results_of(*controls))))
+
+    def _results_of(self, *controls: str) -> list[_Result]:
+        return [result for result in self._results() if result.from_name in controls]
+
+    def _results(self) -> list[_Result]:
+        return [] if self.was_cancelled else self.result or []
 
 
 _CONTROLS = (CHOICE, TYPED, GUESS, NONE)
 
 
 class Task(BaseModel):
-    """`overlap` is how many annotations Label Studio wants. In an export, `predictions` are only numbers."""
+    """A task of Label Studio, which stands for one request.
+
+    `overlap` is how many annotations Label Studio wants. In an export, `predictions` are only numbers.
+    """
 
     id: int | None = None
     data: dict[str, Any]
@@ -142,20 +158,24 @@ class Task(BaseModel):
 
     @property
     def voters(self) -> list[Voter]:
-        return [Voter.model_validate(each) for each in self.data.get("voters") or ()]
+        return [Voter.model_validate(voter) for voter in self.data.get("voters") or ()]
 
     def ticked(self) -> set[str]:
-        """In the list of classes, by any of its annotations."""
-        results = (each for annotation in self.annotations for each in annotation.result or ())
-        values = (each.value for each in results if each.from_name in (CHOICE, REGIONS))
-        return {name for each in values for name in each.choices + each.timeserieslabels}
+        """Return the classes that any of its annotations took from the project's list."""
+        results = (result for annotation in self.annotations for result in annotation.result or ())
+        values = (result.value for result in results if result.from_name in (CHOICE, REGIONS))
+        return {name for value in values for name in value.choices + value.timeserieslabels}
 
     def counted(self) -> list[Annotation]:
-        """Without those of the users whose tied votes this task is to settle."""
-        return [each for each in self.annotations if each.author not in (self.data.get("excluded_users") or ())]
+        """Return the annotations, less those of the users whose tied votes this task is to settle."""
+        return [
+            annotation
+            for annotation in self.annotations
+            if annotation.author not in (self.data.get("excluded_users") or ())
+        ]
 
     def fields(self, annotation: Annotation, annotator: str | None) -> dict[str, Any]:
-        """Those of the annotation's answer."""
+        """Return the fields of the Answer that an annotation gives."""
         label = annotation.label(self._split_line, multi_label=self.multi_label)
         return {
             "request_id": self.data.get("request_id"),
@@ -179,7 +199,10 @@ class Task(BaseModel):
         return frame_periods(label, first, last, self.data.get("frame_times") or (), self.data.get("picked_frame", 1))
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """An export's annotations. A user whom the bridge has not yet met here goes by their number."""
+        """Yield a row for each annotation in an export.
+
+        A user whom the bridge has not met here goes by their number.
+        """
         names = {voter.user: voter.name for voter in self.voters}
         about = {name: self.data.get(name) for name in ("stream", "sample_id")} | {"multi_label": self.multi_label}
         for annotation in self.counted():

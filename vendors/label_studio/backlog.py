@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from operator import attrgetter
+from typing import NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -37,12 +38,24 @@ class Sent(NamedTuple):
 
 @dataclass(slots=True)
 class _Heard:
-    """`refused` answers, which include blanks, leave the annotator's earlier answer standing."""
+    """An answer on the labels topic.
+
+    A `refused` one, such as a blank, leaves the annotator's earlier answer standing.
+    """
 
     request_id: str
     at: float
     withdrawn: bool
     refused: bool
+
+    @classmethod
+    def of(cls, answer: Answer, sent_at: float) -> Self:
+        request = (answer.request_id or "").strip().lower()
+        request = request or request_id(answer.stream or "", text_key(answer.sample_id or ""))
+        at = seconds_of(answer.answered_at) if answer.answered_at else sent_at
+        has_label = answer.label is not None and str(answer.label).strip()
+        is_blank = answer.status in ("ok", None) and not (has_label or answer.periods)
+        return cls(request, at, withdrawn=answer.status == "withdrawn", refused=is_blank)
 
 
 @dataclass
@@ -58,7 +71,10 @@ class _Classes:
 
 
 class Backlog:
-    """Built again from the topics at every start."""
+    """What a bridge knows of the job, which it builds again from the topics at every start.
+
+    Requests are named by their ids. `waiting` has those that still want votes and may need a task.
+    """
 
     def __init__(self, topics: Topics) -> None:
         self.waiting: dict[str, LabelRequest] = {}
@@ -84,6 +100,7 @@ class Backlog:
             follower.close()
 
     def catch_up(self, now: float) -> None:
+        """Read the news of every topic, and drop the waiting requests that are no longer wanted."""
         # Letters first, so that the answers which they point to are all read.
         for record in self._followers[Topic.DEAD_LETTERS].news():
             self._read_letter(record)
@@ -102,8 +119,9 @@ class Backlog:
 
     def want_again(self, requests: Iterable[str], now: float) -> None:
         """Put those that still lack votes back among the waiting. They are large, so they are read again, not kept."""
-        lost = {each for each in requests if now < self._due_at.get(each, 0) and self.votes_missing(each)}
-        if not (lost := lost - self.waiting.keys()):
+        lost = {name for name in requests if now < self._due_at.get(name, 0) and self.votes_missing(name)}
+        lost -= self.waiting.keys()
+        if not lost:
             return
         for record in self._topics.read(Topic.LABEL_REQUESTS):
             with suppress(ValidationError):
@@ -112,47 +130,52 @@ class Backlog:
                     self.waiting[request["request_id"]] = request
 
     def barred(self, request: str) -> list[str]:
-        """Those who must not be asked: their votes on it count already, or are the tied ones that it settles."""
-        voted = [name for name, each in self.sent(request).items() if each.counts and name]
+        """Return who must not be asked: their votes on it count already, or are the tied ones that it settles."""
+        voted = [name for name, answer in self.sent(request).items() if answer.counts and name]
         return [*self._answered_by.get(request, ()), *voted]
 
     def classes(self) -> dict[tuple[str, str], set[str]]:
-        """By stream and task. Only the job says what is a class: it may refuse what an annotator typed."""
+        """Return the classes on offer, by stream and task.
+
+        Only the job says what is one: it may refuse a typed name.
+        """
         return {subject: self._offered(*subject) for subject in self._classes}
 
     def class_now(self, stream: str, task: str, name: str, edition: int | None = None) -> str | None:
-        """What a name stands for now, or None if it is no class. Without its `edition`, today's names stay."""
+        """Return what a name stands for now, or None if it is no class. Without its `edition`, today's names stay."""
         offered = self._offered(stream, task)
         if edition is None and name in offered:
             return name
-        return next((each for each in self.edits.renamed(stream, task, [name], edition or 0) if each in offered), None)
+        return next((new for new in self.edits.renamed(stream, task, [name], edition or 0) if new in offered), None)
 
     def sent(self, request: str) -> dict[str, Sent]:
-        """By annotator."""
+        """Return what each annotator has sent for a request."""
         return {
-            name: Sent(heard[-1].at, next((not each.withdrawn for each in reversed(heard) if not each.refused), False))
+            name: Sent(
+                heard[-1].at, next((not answer.withdrawn for answer in reversed(heard) if not answer.refused), False)
+            )
             for name, heard in self._heard.get(request, {}).items()
         }
 
     def votes_missing(self, request: str) -> int:
         barred = self._answered_by.get(request, ())
-        given = sum(each.counts for name, each in self.sent(request).items() if name not in barred)
-        return max(self.votes[request] - given, 0)
+        votes = sum(answer.counts for name, answer in self.sent(request).items() if name not in barred)
+        return max(self.votes[request] - votes, 0)
 
     def send(self, answers: Sequence[Answer]) -> None:
-        """They are read back at once, so that `sent` has them."""
+        """Send answers to the labels topic, and read them back at once so that `sent` has them."""
         if answers:
             self._topics.send([answer_message(answer) for answer in answers])
             self._read_answers()
 
     def _offered(self, stream: str, task: str) -> set[str]:
-        own, renamed = self._classes[stream, task], partial(self.edits.renamed, stream, task)
-        if own.asked_at >= own.fitted_at:
-            return set(renamed(own.asked, own.asked_edition))
+        classes, renamed = self._classes[stream, task], partial(self.edits.renamed, stream, task)
+        if classes.asked_at >= classes.fitted_at:
+            return set(renamed(classes.asked, classes.asked_edition))
         # A version does not list a class that has no label yet, and it must be offered to get one.
-        unlabelled = [name for name in own.asked if own.left_at.get(name, 0) <= own.asked_at]
-        fitted = renamed(own.fitted, self.edits.edition(stream, own.fitted_at))
-        return {*fitted, *renamed(unlabelled, own.asked_edition)}
+        unlabelled = [name for name in classes.asked if classes.left_at.get(name, 0) <= classes.asked_at]
+        fitted = renamed(classes.fitted, self.edits.edition(stream, classes.fitted_at))
+        return {*fitted, *renamed(unlabelled, classes.asked_edition)}
 
     def _read_answers(self) -> None:
         for record in self._followers[Topic.LABELS].news():
@@ -163,16 +186,11 @@ class Backlog:
                 continue
             if place in self._by_place:
                 continue
-            request = (answer.request_id or "").strip().lower()
-            request = request or request_id(answer.stream or "", text_key(answer.sample_id or ""))
-            at = seconds_of(answer.answered_at) if answer.answered_at else record.timestamp
-            has_label = answer.label is not None and str(answer.label).strip()
-            blank = answer.status in ("ok", None) and not (has_label or answer.periods)
-            self._by_place[place] = _Heard(request, at, answer.status == "withdrawn", blank)
-            theirs = self._heard.setdefault(request, {}).setdefault((answer.annotator or "").strip(), [])
-            theirs.append(self._by_place[place])
-            theirs.sort(key=lambda each: each.at)
-            self.changed.add(request)
+            heard = self._by_place[place] = _Heard.of(answer, record.timestamp)
+            history = self._heard.setdefault(heard.request_id, {}).setdefault((answer.annotator or "").strip(), [])
+            history.append(heard)
+            history.sort(key=attrgetter("at"))
+            self.changed.add(heard.request_id)
 
     def _read_letter(self, record: Record) -> None:
         with suppress(ValidationError):
@@ -187,12 +205,10 @@ class Backlog:
             _log.warning("offset %d of label-requests is no request: %s", record.offset, describe(error))
             return
         classes = self._classes[request["stream"], request["task"]]
-        if (at := seconds_of(request["requested_at"])) >= classes.asked_at:
-            classes.asked, classes.asked_at, classes.asked_edition = (
-                request["classes"],
-                at,
-                request.get("class_version", 0),
-            )
+        at = seconds_of(request["requested_at"])
+        if at >= classes.asked_at:
+            classes.asked, classes.asked_at = request["classes"], at
+            classes.asked_edition = request.get("class_version", 0)
         self.votes[request["request_id"]] = request["votes"]
         self._due_at[request["request_id"]] = seconds_of(request["due_at"])
         if answered_by := request.get("answered_by"):
@@ -204,13 +220,19 @@ class Backlog:
         with suppress(ValidationError):
             note = _NOTE.validate_json(record.value)
             at = seconds_of(note["created_at"])
-            # A rollback's classes are those of long ago.
-            for task, names in () if "weights_of" in note else note["classes"].items():
-                if at >= (classes := self._classes[note["stream"], task]).fitted_at:
+            if "weights_of" in note:
+                # A rollback's classes are those of long ago.
+                return
+            for task, names in note["classes"].items():
+                classes = self._classes[note["stream"], task]
+                if at >= classes.fitted_at:
                     classes.left_at |= dict.fromkeys(set(classes.fitted) - set(names), at)
                     classes.fitted, classes.fitted_at = names, at
 
     def _is_wanted(self, request: LabelRequest, now: float) -> bool:
-        """An answered request is not bought again, even if its task was deleted or it was answered elsewhere."""
+        """Return whether a request still needs a task.
+
+        An answered request is not bought again, even if its task was deleted or it was answered elsewhere.
+        """
         is_open = self.votes_missing(request["request_id"]) > 0 and now < seconds_of(request["due_at"])
         return is_open and not self.edits.is_gone(request)

@@ -9,7 +9,7 @@ deleted.
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -51,7 +51,9 @@ _SKIP_IS_AN_ANSWER = "IGNORE_SKIPPED"
 
 @dataclass
 class _Project:
-    """`mark` names the job, the stream and task, and the layout. `stamps` are the recent changes already handled.
+    """What the bridge remembers of one of its projects.
+
+    `mark` names the job, the stream and task, and the layout. `stamps` are the recent changes already handled.
 
     `tasks` has each task's request id. `open_tasks` still want annotations, and `to_read` are tasks to look at again
     though they have not changed.
@@ -71,7 +73,10 @@ class _Project:
 
 
 class Bridge:
-    """A project for each stream and task. `report` is told of what happens, a line at a time."""
+    """Keeps a project in Label Studio for each stream and task. Call `exchange` again and again.
+
+    `title` starts each new project's name, and `report` is told of what happens, a line at a time.
+    """
 
     def __init__(
         self,
@@ -107,7 +112,7 @@ class Bridge:
         self._pictures.close()
 
     def exchange(self) -> None:
-        """One round in both directions. It can be repeated after an outage."""
+        """Make one round in both directions. It can be repeated after an outage."""
         while True:
             try:
                 return self._round()
@@ -115,7 +120,7 @@ class Bridge:
                 raise
             except LabelsieveError:
                 # A project that is deleted in mid-round makes any call about it fail.
-                if not self._forget_projects({each["id"] for each in self._client.projects()}):
+                if not self._forget_projects({listed["id"] for listed in self._client.projects()}):
                     raise
 
     def _round(self) -> None:
@@ -130,10 +135,14 @@ class Bridge:
             self._collect()
 
     def _settle(self) -> None:
+        """Wait until any write whose outcome is unknown must have finished."""
         time.sleep(max(self._unsure_until - time.monotonic(), 0))
 
     def _send_unsent(self) -> bool:
-        """Returns whether the tasks must be read again: an import failed, or skips have closed a new task."""
+        """Send a task for each request that lacks one.
+
+        Return whether the tasks must be read again, as when an import failed or skips have closed a new task.
+        """
         unsent, sent = self._unsent(), []
         for start in range(0, len(unsent), _TASKS_A_CALL):
             by_project = defaultdict(list)
@@ -151,20 +160,20 @@ class Bridge:
         return any(request.get("answered_by") or request["request_id"] not in self._tasks for request in sent)
 
     def _signed(self, request: LabelRequest) -> str | None:
+        """Return a signed link to the request's object, if it is in one of the buckets."""
         if not self._buckets.hold(uri := request["uri"] or ""):
             return None
         return self._buckets.signed(self._project(self._mark(request), request).id, uri)
 
     def _collect(self) -> None:
-        ours = [(listed, mark) for listed in self._client.projects() if (mark := self._marks.of_project(listed))]
-        same = {each["id"] for each, mark in ours if (known := self._projects.get(each["id"])) and known.mark == mark}
-        self._forget_projects(same)
-        projects = [self._projects.get(listed["id"]) or self._adopt(listed, mark) for listed, mark in ours]
+        """Read this job's projects, send their new answers, and note the tasks that are gone or doubled."""
+        projects = self._current_projects()
         while self._backlog.changed:
-            self._maybe_lost.add(request_id := self._backlog.changed.pop())
+            request_id = self._backlog.changed.pop()
+            self._maybe_lost.add(request_id)
             for task, number in self._tasks.get(request_id, {}).items():
                 self._projects[number].to_read.add(task)
-        for project, (listed, _) in zip(projects, ours, strict=True):
+        for project, listed in projects:
             self._set_up(project, listed)
             self._collect_from(project)
             if listed.get("task_number") != len(project.tasks):
@@ -173,9 +182,16 @@ class Bridge:
             self._delete_twins(request_id)
         self._want_lost_again()
 
+    def _current_projects(self) -> list[tuple[_Project, dict[str, Any]]]:
+        """Return this job's projects, each with the server's listing. Adopt new ones, and forget those now gone."""
+        marked = [(listed, mark) for listed in self._client.projects() if (mark := self._marks.of_project(listed))]
+        known_marks = {project.id: project.mark for project in self._projects.values()}
+        self._forget_projects({listed["id"] for listed, mark in marked if known_marks.get(listed["id"]) == mark})
+        return [(self._projects.get(listed["id"]) or self._adopt(listed, mark), listed) for listed, mark in marked]
+
     def _forget_projects(self, remaining: set[int]) -> bool:
-        """Returns whether any was gone."""
-        gone = [each for each in self._projects.values() if each.id not in remaining]
+        """Forget all projects but the `remaining`, and return whether there were any."""
+        gone = [known for known in self._projects.values() if known.id not in remaining]
         for project in gone:
             self._report(f"Project {project.id} is gone. Its open requests get new tasks.")
             for task in list(project.tasks):
@@ -197,9 +213,12 @@ class Bridge:
             del copies[task]
 
     def _want_lost_again(self) -> None:
-        """Every task has just been looked for, so a request that has none has lost it."""
+        """Put back the requests that have lost their task.
+
+        Every task has just been looked for, so that is all with none.
+        """
         self._maybe_lost |= {request_id for request_id, tasks in self._tasks.items() if not tasks}
-        lost = {each for each in self._maybe_lost if not self._tasks.get(each)}
+        lost = {name for name in self._maybe_lost if not self._tasks.get(name)}
         self._backlog.want_again(lost, time.time())
         for request_id in lost:
             self._tasks.pop(request_id, None)
@@ -211,7 +230,7 @@ class Bridge:
         return project
 
     def _set_up(self, project: _Project, listed: dict[str, Any]) -> None:
-        """Gives a project what it lacks, whether it is new, was left half made, or is from an earlier release."""
+        """Give a project what it lacks, whether it is new, was left half made, or is from an earlier release."""
         project.config = listed["label_config"]
         if config := interface.with_guess(project.config, project.mark):
             self._hide_columns(project)
@@ -238,6 +257,7 @@ class Bridge:
                 self._create("/api/dm/views/", content)
 
     def _collect_from(self, project: _Project) -> None:
+        """Handle the project's tasks that have changed since the last round, or are marked `to_read`."""
         if (newest := self._client.newest_change(project.id)) is None:
             return
         stamps = dict(self._client.stamps(project.id, project.since))
@@ -278,7 +298,10 @@ class Bridge:
             self._twinned.add(request_id)
 
     def _send_answers(self, request_id: str, task: Task, project: _Project) -> int:
-        """An annotation without a label goes as a blank answer, which the job lists as a dead letter."""
+        """Send the answers of a task that the topic lacks, and return how many.
+
+        An annotation without a label goes as a blank answer, which the job lists as a dead letter.
+        """
         link = f"{self._client.url}/projects/{project.id}/data?task={task.id}"
         sent = self._backlog.sent(request_id)
         try:
@@ -290,25 +313,34 @@ class Bridge:
             # Before the answers go, so that no vote is ever sent that could not be withdrawn.
             task.data["voters"] = [voter.model_dump() for voter in voters]
             self._change("PATCH", f"/api/tasks/{task.id}/", {"data": task.data})
+        answers = self._checked_answers(answers_due(task, voters, sent), task, link)
+        self._backlog.send(answers)
+        return len(answers)
+
+    def _checked_answers(self, due: Iterable[dict[str, Any]], task: Task, link: str) -> list[Answer]:
+        """Make answers of these fields, and warn with the task's `link` of any that leave its request open."""
         answers = []
-        for fields in answers_due(task, voters, sent):
+        for fields in due:
             if isinstance(fields.get("label"), list) and not task.multi_label:
                 fields["label"] = None
             # The project lists today's names, which may be newer than the request's.
             if edition := self._backlog.edits.edition(task.data.get("stream", ""), seconds_of(fields["answered_at"])):
                 fields["class_version"] = edition
             try:
-                answers.append(answer := Answer(**fields))
+                answer = Answer(**fields)
             except ValidationError as error:
                 self._warn(f"{link}: the request stays open: {describe(error)}")
                 continue
+            answers.append(answer)
             if answer.label is None and not answer.periods and answer.status == "ok":
                 self._warn(f"{link}: the request stays open: an annotation or a region has no class, or too many")
-        self._backlog.send(answers)
-        return len(answers)
+        return answers
 
     def _open_or_close(self, request_id: str, task: Task) -> None:
-        """Label Studio counts annotations, and the job counts votes. `overlap` makes up the difference."""
+        """Keep a task open just while its request lacks votes.
+
+        Label Studio counts annotations, and the job counts votes. `overlap` makes up the difference.
+        """
         if request_id not in self._backlog.votes:
             return
         if missing := self._backlog.votes_missing(request_id):
@@ -320,12 +352,12 @@ class Bridge:
             self._change("PATCH", f"/api/tasks/{task.id}/", {"overlap": overlap, "is_labeled": task.is_labeled})
 
     def _renew_guess(self, task: Task, project: _Project) -> None:
-        """A guess of a class that is no longer offered must not be accepted by a press of Submit.
+        """Bring a task's guess up to date, so that a press of Submit cannot accept a class that is gone.
 
         The prediction is changed and never deleted, since an open page cannot submit once it is gone.
         """
-        ours = (each for each in task.predictions if each["model_version"] == page.PREDICTOR)
-        if not project.classes or (prediction := next(ours, None)) is None:
+        predictions = (stored for stored in task.predictions if stored["model_version"] == page.PREDICTOR)
+        if not project.classes or (prediction := next(predictions, None)) is None:
             return
         if renewed := page.renewed_guess(task, prediction["result"], project.offer):
             task.data["guess"], result = renewed
@@ -339,13 +371,13 @@ class Bridge:
                 self._change("PATCH", path, {"task": task.id, "result": []})
 
     def _email_of(self, user: str) -> str:
-        """Someone who has left the organisation goes by their number."""
+        """Return a user's email address, or their number if they have left the organisation."""
         if user not in self._emails:
             self._emails = self._emails | {user: user} | self._client.users()
         return self._emails[user]
 
     def _change(self, method: str, path: str, content: Any = None) -> None:
-        """Of something that a user may have just deleted."""
+        """Change something on the server, unless a user has just deleted it."""
         try:
             self._client.call(method, path, json=content)
         except Refused as error:
@@ -358,24 +390,26 @@ class Bridge:
             _log.warning("%s", text)
 
     def _delete_twins(self, request_id: str) -> None:
-        """Labelled tasks stay, and if there are none, the first does."""
+        """Delete a request's spare tasks. Labelled ones stay, and if there are none, the first does."""
         twins = [
-            found
+            twin
             for task, project in sorted(self._tasks[request_id].items())
-            for found in self._client.tasks(project, [task])
+            for twin in self._client.tasks(project, [task])
             # On SQLite, a deleted task's id goes to the next new one.
-            if found.data.get("request_id") == request_id
+            if twin.data.get("request_id") == request_id
         ]
         idle = [task.id for task in twins if task.id is not None and not task.counted()]
-        for task in idle[len(idle) == len(twins) :]:
+        spare = idle[1:] if len(idle) == len(twins) else idle
+        for task in spare:
             self._change("DELETE", f"/api/tasks/{task}/")
             self._forget_task(task, self._projects[self._tasks[request_id][task]])
             self._report(f"Deleted task {task}, a second copy of {request_id}")
         self._twinned.remove(request_id)
 
     def _unsent(self) -> list[LabelRequest]:
+        """Return the waiting requests that have no task and may be sent now."""
         waiting = self._backlog.waiting
-        for request_id in [each for each in waiting if each in self._tasks]:
+        for request_id in [name for name in waiting if name in self._tasks]:
             del waiting[request_id]
         return [
             request | {"answered_by": self._backlog.barred(request_id)}
@@ -384,8 +418,10 @@ class Bridge:
         ]
 
     def _offer_classes(self, project: _Project) -> None:
+        """Make the project list the classes that the job now offers."""
         offered = self._backlog.classes()
-        if (subject := next((each for each in offered if digest(*each) == subject_of(project.mark)), None)) is None:
+        subject = next((pair for pair in offered if digest(*pair) == subject_of(project.mark)), None)
+        if subject is None:
             return
         classes, class_now = offered[subject], partial(self._backlog.class_now, *subject)
         edition = self._backlog.edits.edition(subject[0])
@@ -409,6 +445,7 @@ class Bridge:
         return self._configure(project, config) if config else None
 
     def _configure(self, project: _Project, config: str) -> Refused | None:
+        """Save a project's labelling interface. Return the server's refusal if it finds that invalid."""
         try:
             self._client.call("PATCH", f"/api/projects/{project.id}/", json={"label_config": config})
         except Refused as error:
@@ -424,6 +461,7 @@ class Bridge:
         return self._marks.of_request(request, self._backlog.votes.get(first, request["votes"]))
 
     def _project(self, mark: str, request: LabelRequest) -> _Project:
+        """Return the oldest project with this mark, or make one that suits the request."""
         if known := [project for project in self._projects.values() if project.mark == mark]:
             return min(known, key=lambda project: project.id)
         stream, task = request["stream"], request["task"]
@@ -453,13 +491,15 @@ class Bridge:
 
     def _send(self, project: _Project, requests: Sequence[LabelRequest]) -> None:
         users = self._client.users() if any(request.get("answered_by") for request in requests) else {}
-        for some in self._imports.groups(requests):
+        for group in self._imports.groups(requests):
             tasks = [
-                page.task_for(each, project.offer, users, partial(self._buckets.link, project.id)) for each in some
+                page.task_for(request, project.offer, users, partial(self._buckets.link, project.id))
+                for request in group
             ]
             self._imports.start(project.id, tasks, self._create)
 
     def _create(self, path: str, content: Any) -> Any:
+        """Post something new. After an outage it may yet appear, so the next write must wait."""
         try:
             return self._client.call("POST", path, json=content)
         except Outage:

@@ -26,16 +26,17 @@ class Buckets:
         self._connected: set[tuple[int, str]] = set()
 
     def hold(self, uri: str) -> bool:
+        """Return whether the object is in one of these buckets, and warn if it is in another."""
         if (bucket := bucket_of(uri)) and bucket not in self._names:
             self._warn(f"annotators see only the address of objects in {bucket!r:.70}, which is not in signed_buckets")
         return bucket in self._names
 
     def link(self, project: int, uri: str) -> str | None:
-        """An address on Label Studio's own host, which leads someone who is signed in to a fresh link."""
+        """Return an address on Label Studio's own host that leads someone who is signed in to a fresh link, or None."""
         return httpx.URL(self._client.url).path.rstrip("/") + _resolver(project, uri) if self.hold(uri) else None
 
     def signed(self, project: int, uri: str) -> str | None:
-        """Where `link` leads now. None if the project's owner has Label Studio serve the objects itself."""
+        """Return where `link` leads now, or None if the project's owner has Label Studio serve the objects itself."""
         bucket = bucket_of(uri) or ""
         if (project, bucket) not in self._connected:
             self._connect(project, bucket)
@@ -46,7 +47,9 @@ class Buckets:
         return response.headers["location"] if response.has_redirect_location else None
 
     def _connect(self, project: int, bucket: str) -> None:
-        if bucket not in [each["bucket"] for each in self._client.call("GET", _STORAGES, params={"project": project})]:
+        if bucket not in [
+            existing["bucket"] for existing in self._client.call("GET", _STORAGES, params={"project": project})
+        ]:
             # The filter matches no object, so that a press of Sync makes no tasks.
             storage = {"title": bucket, "bucket": bucket, "regex_filter": "^$", "presign_ttl": _LINK_MINUTES}
             try:

@@ -27,9 +27,9 @@ class Refused(LabelsieveError):
 
 
 class Client:
-    """Nothing is retried here: only the caller can know whether a write that timed out is safe to repeat.
+    """Calls one server, and raises Outage where trying later may help and Refused where it will not.
 
-    Calls raise Outage where trying later may help, and Refused where it will not.
+    Nothing is retried here: only the caller can know whether a write that timed out is safe to repeat.
     """
 
     def __init__(self, url: str, token: SecretStr) -> None:
@@ -55,16 +55,19 @@ class Client:
                 return
 
     def users(self) -> dict[str, str]:
-        """Each user's email address, by their number."""
+        """Return each user's email address, by their number."""
         return {str(user["id"]): user["email"] for user in self.call("GET", "/api/users/")}
 
     def newest_change(self, project: int) -> str | None:
-        """When a task of the project last changed, by the server's clock."""
+        """Return when a task of the project last changed, by the server's clock, or None if it has none."""
         newest = self._tasks(project, {"ordering": ["-tasks:updated_at"]}, include="id,updated_at", page_size=1)
         return str(newest[0]["updated_at"]) if newest else None
 
     def stamps(self, project: int, since: str) -> Iterator[tuple[int, str]]:
-        """The id and time of each task that changed since then. Pages go by id, so that edits cannot shift them."""
+        """Yield the id and time of each task that changed since then.
+
+        Pages go by id, so that edits cannot shift them.
+        """
         last = 0
         while True:
             items = [
@@ -78,21 +81,23 @@ class Client:
             last = page[-1]["id"]
 
     def tasks(self, project: int, ids: Sequence[int]) -> Iterator[Task]:
-        """Those that still exist, with their annotations."""
+        """Yield those of the tasks that still exist, with their annotations."""
         wanted = sorted(ids)
         while wanted:
-            some = wanted[:_PAGE]
-            query = {"selectedItems": {"all": False, "included": some}, "ordering": ["tasks:id"]}
+            asked = wanted[:_PAGE]
+            query = {"selectedItems": {"all": False, "included": asked}, "ordering": ["tasks:id"]}
             # No `include`: the server would apply it inside the annotations too.
             page = self._tasks(project, query, fields="all", page_size=_PAGE)
             yield from map(Task.model_validate, page)
             # A server may cap its pages below our size.
-            wanted = wanted[some.index(page[-1]["id"]) + 1 if page else len(some) :]
+            wanted = wanted[asked.index(page[-1]["id"]) + 1 if page else len(asked) :]
 
     def call(self, method: str, path: str, **options: Any) -> Any:
+        """Return the JSON that the server answers. `options` are httpx's."""
         return self._content(self.request(method, path, **options))
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Return the server's response, whatever its status. An access token that has run out is renewed."""
         response = self._send(method, path, self._credential or self._new_access(), **options)
         if response.status_code == httpx.codes.UNAUTHORIZED and self._personal:
             response = self._send(method, path, self._new_access(), **options)
@@ -133,11 +138,13 @@ class Client:
             return content
         if not isinstance(content, dict) and status != httpx.codes.REQUEST_ENTITY_TOO_LARGE:
             raise LabelsieveError(f"{self.url} does not answer as Label Studio does (status {status}); check --url")
-        detail = self._masked(
-            str(isinstance(content, dict) and (content.get("validation_errors") or content.get("detail")))
-        )
+        raise self._refusal(response, content)
+
+    def _refusal(self, response: httpx.Response, content: Any) -> Refused:
+        status = response.status_code
+        reason = isinstance(content, dict) and (content.get("validation_errors") or content.get("detail"))
         what = "the token" if status == httpx.codes.UNAUTHORIZED else f"{response.request.method} {response.url.path}"
-        raise Refused(f"Label Studio refused {what} ({status}): {detail}", status)
+        return Refused(f"Label Studio refused {what} ({status}): {self._masked(str(reason))}", status)
 
     def _masked(self, text: str) -> str:
         for secret in filter(None, (self._token, self._credential)):
@@ -146,7 +153,7 @@ class Client:
 
 
 def _checked_url(url: str) -> str:
-    """The server's own address, also from that of one of its pages."""
+    """Return the server's own address, also from that of one of its pages."""
     try:
         parsed = httpx.URL(url.strip())
     except httpx.InvalidURL:

@@ -28,9 +28,10 @@ class _Import(NamedTuple):
 
 
 class Imports:
-    """One request that the server will not take holds up no other.
+    """The imports under way, and the requests that have failed.
 
-    After a failure it goes alone, then without its guess, and then every few minutes.
+    One request that the server will not take holds up no other. After a failure it goes alone, then without its guess,
+    and then every few minutes.
     """
 
     def __init__(self, client: Client, warn: Callable[[str], None]) -> None:
@@ -45,16 +46,21 @@ class Imports:
         return time.monotonic() >= self._held_until.get(request_id, 0)
 
     def groups(self, requests: Sequence[LabelRequest]) -> list[list[LabelRequest]]:
-        """The requests as they should go, in an import for each group."""
-        fresh = [each for each in requests if not self._failures[each["request_id"]]]
-        alone: list[list[LabelRequest]] = [
-            [each if failures == 1 else each | {"suggested": None, "suggested_labels": None, "suggested_periods": None}]
-            for each in requests
-            if (failures := self._failures[each["request_id"]])
-        ]
+        """Return the requests as they should go, in an import for each group."""
+        fresh: list[LabelRequest] = []
+        alone: list[list[LabelRequest]] = []
+        for request in requests:
+            failures = self._failures[request["request_id"]]
+            if not failures:
+                fresh.append(request)
+            elif failures == 1:
+                alone.append([request])
+            else:
+                alone.append([request | {"suggested": None, "suggested_labels": None, "suggested_periods": None}])
         return [fresh, *alone] if fresh else alone
 
     def start(self, project: int, tasks: Sequence[dict[str, Any]], post: Callable[[str, Any], Any]) -> None:
+        """Begin to import tasks. `post` sends JSON to a path, and returns the answer."""
         begun = _Import(project, tasks, time.monotonic())
         try:
             answer = post(f"/api/projects/{project}/import", tasks)
@@ -70,7 +76,7 @@ class Imports:
             self._done[project] += begun.request_ids
 
     def wait(self, seconds: float) -> None:
-        """Until no import is running, or for this long."""
+        """Wait until no import is running, or for this long."""
         deadline = time.monotonic() + seconds
         while True:
             for number in list(self._running):
@@ -80,9 +86,9 @@ class Imports:
             time.sleep(_POLL_SECONDS)
 
     def take_done(self) -> dict[int, list[str]]:
-        """By project, the requests that have got their tasks since the last call."""
+        """Return, by project, the requests that have got their tasks since the last call."""
         done, self._done = self._done, defaultdict(list)
-        for request_id in (each for own in done.values() for each in own):
+        for request_id in (name for names in done.values() for name in names):
             del self._held_until[request_id], self._failures[request_id]
         return done
 

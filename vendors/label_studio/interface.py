@@ -1,4 +1,7 @@
-"""A project's labelling interface. Whatever its owner has changed stays."""
+"""Builds and updates the XML of a project's labelling interface. Whatever its owner has changed stays.
+
+A `config` is that XML's text, and a `mark` is the project's (see `marks.py`).
+"""
 
 import re
 from collections.abc import Collection, Iterable
@@ -36,7 +39,10 @@ _PINNED = f"position:sticky;top:0;z-index:2;display:flex;align-items:center;gap:
 
 
 def new_interface(mark: str, *, with_picture: bool, with_strip: bool, open_ended: bool) -> str:
-    """The sample and, if `open_ended`, a box to type a class in. The functions below add the rest."""
+    """Return an interface with the sample and, if `open_ended`, a box to type a class in.
+
+    The functions below add the rest.
+    """
     view = ElementTree.Element("View", idAttr=mark)
     if with_picture:
         ElementTree.SubElement(view, "Image", name="picture", value="$uri", maxWidth="700px", maxHeight="420px")
@@ -55,7 +61,10 @@ def new_interface(mark: str, *, with_picture: bool, with_strip: bool, open_ended
 
 
 def new_plot_interface(mark: str, plot: Plot, *, open_ended: bool) -> str:
-    """A sensor's channels, under labels that stay in sight. If `open_ended`, a region's class can be typed."""
+    """Return an interface for a sensor's channels, under labels that stay in sight.
+
+    If `open_ended`, a region's class can be typed.
+    """
     view = ElementTree.Element("View", idAttr=mark)
     pinned = ElementTree.SubElement(view, "View", style=_PINNED)
     labels = ElementTree.SubElement(pinned, "TimeSeriesLabels", name=REGIONS, toName=SAMPLE)
@@ -77,7 +86,7 @@ def new_plot_interface(mark: str, plot: Plot, *, open_ended: bool) -> str:
 
 
 def with_guess(config: str, mark: str) -> str | None:
-    """The interface with the model's guess, or None if it has it. Projects of earlier releases gain it too.
+    """Return the interface with the model's guess, or None if it has it. Projects of earlier releases gain it too.
 
     The guess has its own ticks, which come with the task. So it shows on a page that was loaded before its class was
     learnt, and a class's key never unticks it. What a tick overrules is hidden, and Label Studio does not save it.
@@ -100,16 +109,17 @@ def with_guess(config: str, mark: str) -> str | None:
     row.append(_hidden_by(overruled_by, guess))
     view.insert(_place_after(view, SAMPLE), row)
     if (box := _control(view, TYPED)) is not None:
-        parent = next(each for each in view.iter() if box in list(each))
+        parent = next(element for element in view.iter() if box in list(element))
         parent[list(parent).index(box)] = _hidden_by(overruled_by, box)
     if multi_label:
-        view.append(none := _choices(NONE, multi_label=False))
+        none = _choices(NONE, multi_label=False)
+        view.append(none)
         ElementTree.SubElement(none, "Choice", value="None of these", alias=NONE_OF_THESE, hotkey="shift+0")
     return _xml(view)
 
 
 def with_hints(config: str, mark: str) -> str | None:
-    """The interface with a line about the keys and with our style, or None if it has that style."""
+    """Return the interface with a line about the keys and with our style, or None if it has that style."""
     view = _parsed(config)
     if _our_style(view) is not None:
         return None
@@ -128,65 +138,69 @@ def with_hints(config: str, mark: str) -> str | None:
 
 
 def with_classes(config: str, mark: str, classes: Collection[str], class_now: ClassNow) -> str | None:
-    """The interface that offers just these classes, or None if it does. No key changes under an annotator's fingers."""
+    """Return the interface that offers just these classes, or None if it does.
+
+    No key changes under an annotator's fingers, and a renamed class keeps its key.
+    """
     view = _parsed(config)
-    wanted = {name for name in classes if not _NOT_IN_XML.search(name)}
+    wanted, listed = {name for name in classes if not _NOT_IN_XML.search(name)}, listed_classes(config)
     # Label Studio refuses an empty list of choices, so the list comes with the first class, and then stays.
-    if not wanted or wanted == (listed := listed_classes(config)):
+    if not wanted or wanted == listed:
         return None
-    if (choices := _class_list(view)) is None:
-        choices = _choices(CHOICE, multi_label=_is_multi_label(mark))
-        view.insert(_place_after(view, GUESS), _hidden_by(NONE, choices) if _is_multi_label(mark) else choices)
+    choices = _class_list(view)
+    if choices is None:
+        choices = _add_class_list(view, multi_label=_is_multi_label(mark))
     _give_keys(view, choices)
-    gone = [each for each in _entries(choices) if _class_of(each) not in listed & wanted]
-    for parent in list(choices.iter()):
-        parent[:] = [each for each in parent if each not in gone]
-    heirs = {class_now(_class_of(each)): each.get("hotkey") for each in gone if not _is_former(each)}
+    removed = _remove_entries(choices, keep=listed & wanted)
+    freed_keys = {class_now(_class_of(entry)): entry.get("hotkey") for entry in removed if not _is_former(entry)}
     for name in sorted(wanted - listed):
-        choice = _add_entry(choices, literal(name))
-        if "$" in name:
-            choice.set("alias", name)
-        key = heirs.get(name) or (name if re.fullmatch("[0-9]", name) else None)
-        if key and key not in _keys_taken(view):
-            choice.set("hotkey", key)
+        _add_class(view, choices, name, freed_keys.get(name))
     _give_keys(view, choices)
-    _add_former(choices, map(_class_of, gone), class_now)
+    _add_former(choices, map(_class_of, removed), class_now)
     return _xml(_restyled(view))
 
 
 def with_former(config: str, ticked: Iterable[str], class_now: ClassNow) -> str | None:
-    """The interface with a choice for each class that annotations have ticked in its list, or None if it has them."""
+    """Return the interface with a choice for each class that annotations have `ticked`, or None if it has them."""
     view = _parsed(config)
     choices = _class_list(view)
     return _xml(_restyled(view)) if choices is not None and _add_former(choices, ticked, class_now) else None
 
 
 def listed_classes(config: str) -> set[str]:
-    return {_class_of(each) for each in _entries(_class_list(_parsed(config))) if not _is_former(each)}
+    """Return the classes that the interface offers."""
+    return {_class_of(entry) for entry in _entries(_class_list(_parsed(config))) if not _is_former(entry)}
 
 
 def former_choice(name: str, class_now: ClassNow) -> dict[str, str]:
-    """A choice that shows only where it is ticked. Without it, any edit of such an annotation would drop the class."""
+    """Return a choice that shows only where it is ticked.
+
+    Without it, an edit of such an annotation would drop the class.
+    """
     return {"value": _former_text(name, class_now), "alias": name, "hotkey": NO_KEY, "style": CHOICE_STYLE}
 
 
 def former_label(name: str, class_now: ClassNow) -> dict[str, str]:
-    """A label that shows only on its regions, which would otherwise seem to have no class."""
+    """Return a label that shows only on its regions, which would otherwise seem to have no class."""
     return _hidden_label(name, _former_text(name, class_now))
 
 
 def unlisted_label(name: str) -> dict[str, str]:
-    """A guessed class's label, which shows only on a page that was loaded before the class was learnt."""
+    """Return a guessed class's label, which shows only on a page that was loaded before the class was learnt."""
     return _hidden_label(name, literal(name) + UNLISTED)
 
 
 def literal(name: str) -> str:
-    """`$name` would stand for a task's data, so an unseen character parts the two. Annotations record the alias."""
+    """Return a name as the interface must spell it.
+
+    `$name` would stand for a task's data, so an unseen character parts the two.
+    """
     return name.replace("$", "$\u2060")
 
 
 def _former_text(name: str, class_now: ClassNow) -> str:
-    shown = f"{name}, now {now}" if (now := class_now(name)) not in (None, name) else name
+    now = class_now(name)
+    shown = name if now in (None, name) else f"{name}, now {now}"
     return literal(shown) + _FORMER
 
 
@@ -200,24 +214,52 @@ def _class_list(view: ElementTree.Element) -> ElementTree.Element | None:
     return _control(view, CHOICE) if labels is None else labels
 
 
+def _add_class_list(view: ElementTree.Element, *, multi_label: bool) -> ElementTree.Element:
+    choices = _choices(CHOICE, multi_label=multi_label)
+    view.insert(_place_after(view, GUESS), _hidden_by(NONE, choices) if multi_label else choices)
+    return choices
+
+
+def _remove_entries(choices: ElementTree.Element, keep: set[str]) -> list[ElementTree.Element]:
+    """Take the entries of all other classes off the list, and return them."""
+    removed = [entry for entry in _entries(choices) if _class_of(entry) not in keep]
+    for parent in list(choices.iter()):
+        parent[:] = [child for child in parent if child not in removed]
+    return removed
+
+
+def _add_class(view: ElementTree.Element, choices: ElementTree.Element, name: str, key: str | None) -> None:
+    """List a class under `key` or, if its name is a digit, under that. A key that is taken is not given."""
+    entry = _add_entry(choices, literal(name))
+    if "$" in name:
+        entry.set("alias", name)
+    key = key or (name if re.fullmatch("[0-9]", name) else None)
+    if key and key not in _keys_taken(view):
+        entry.set("hotkey", key)
+
+
 def _entries(choices: ElementTree.Element | None) -> list[ElementTree.Element]:
-    """The choices or labels that stand for classes, former ones too."""
-    entries = () if choices is None else (each for each in choices.iter() if each.tag in ("Choice", "Label"))
-    return [each for each in entries if each.tag == "Choice" or _class_of(each) not in (NEW_CLASS, NONE_OF_THESE)]
+    """Return the choices or labels that stand for classes, former ones too."""
+    entries = () if choices is None else (entry for entry in choices.iter() if entry.tag in ("Choice", "Label"))
+    return [entry for entry in entries if entry.tag == "Choice" or _class_of(entry) not in (NEW_CLASS, NONE_OF_THESE)]
 
 
 def _add_entry(choices: ElementTree.Element, text: str) -> ElementTree.Element:
-    """A label takes the least used colour, and goes before those that are no class."""
+    """Add a choice or a label, and return it.
+
+    A label takes the least used colour, and goes before those that are no class.
+    """
     if choices.get("name") != REGIONS:
         return ElementTree.SubElement(choices, "Choice", value=text, style=CHOICE_STYLE)
     entries = _entries(choices)
-    used = [each.get("background") for each in entries]
+    used = [entry.get("background") for entry in entries]
     label = ElementTree.Element("Label", value=text, background=min(_COLOURS, key=used.count))
-    choices.insert(sum(not _is_former(each) for each in entries), label)
+    choices.insert(sum(not _is_former(entry) for entry in entries), label)
     return label
 
 
 def _add_former(choices: ElementTree.Element, names: Iterable[str], class_now: ClassNow) -> bool:
+    """Add a hidden entry for each of the names that the list lacks, and return whether there were any."""
     lacking = {name for name in names if not _NOT_IN_XML.search(name)} - set(map(_class_of, choices.iter()))
     # As an alias in the interface, these would be read as booleans, and no page would load.
     lacking -= {"true", "false"}
@@ -232,19 +274,19 @@ def _is_former(choice: ElementTree.Element) -> bool:
 
 
 def _keys_taken(view: ElementTree.Element) -> set[str | None]:
-    return {each.get("hotkey") for each in view.iter()}
+    return {element.get("hotkey") for element in view.iter()}
 
 
 def _give_keys(view: ElementTree.Element, choices: ElementTree.Element) -> None:
-    """Writes down the keys that Label Studio would give by position."""
+    """Write down the keys that Label Studio would give by position."""
     taken = _keys_taken(view)
-    keyless = [each for each in _entries(choices) if not each.get("hotkey")]
+    keyless = [entry for entry in _entries(choices) if not entry.get("hotkey")]
     for choice, key in zip(keyless, (key for key in _KEYS if key not in taken), strict=False):
         choice.set("hotkey", key)
 
 
 def _our_style(view: ElementTree.Element) -> ElementTree.Element | None:
-    return next((each for each in view.iter("Style") if _OUR_STYLE in (each.text or "")), None)
+    return next((style for style in view.iter("Style") if _OUR_STYLE in (style.text or "")), None)
 
 
 def _restyled(view: ElementTree.Element) -> ElementTree.Element:
@@ -254,22 +296,22 @@ def _restyled(view: ElementTree.Element) -> ElementTree.Element:
 
 
 def _style(view: ElementTree.Element) -> str:
-    """Hides former classes, and a task's own line for a guessed class that the list has."""
+    """Return the CSS that hides former classes, and a task's own line for a guessed class that the list has."""
     choices = _class_list(view)
     doubles = [_css(literal(name) + UNLISTED) for name in sorted(map(_class_of, _entries(choices)))]
     if _control(view, REGIONS) is not None:
-        hidden = [f'[title$="{_css(_FORMER)}"]', *(f'[title="{each}"]' for each in doubles)]
+        hidden = [f'[title$="{_css(_FORMER)}"]', *(f'[title="{text}"]' for text in doubles)]
         return f"{_OUR_STYLE} .lsf-label:has({', '.join(hidden)}) {{ display: none }}"
     former, unlisted = f'[name$="{_css(_FORMER)}"]', f'[name$="{_css(UNLISTED)}"]'
     hidden = [former]
     if choices is not None and choices.get("choice") == "multiple":
-        hidden += [f'[name="{each}"]' for each in doubles]
+        hidden += [f'[name="{text}"]' for text in doubles]
     rules = f".lsf-choice:has(input:is({', '.join(hidden)}):not(:checked)), .lsf-choice:has({former}, {unlisted}) sup"
     return f"{_OUR_STYLE} {rules} {{ display: none }}"
 
 
 def _css(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9 .():]", lambda found: f"\\{ord(found[0]):x} ", text)
+    return re.sub(r"[^A-Za-z0-9 .():]", lambda match: f"\\{ord(match[0]):x} ", text)
 
 
 def _is_multi_label(mark: str) -> bool:
@@ -286,7 +328,10 @@ def _choices(name: str, *, multi_label: bool) -> ElementTree.Element:
 
 
 def _hidden_by(name: str, control: ElementTree.Element) -> ElementTree.Element:
-    """Only a View hides a box, and only the control's own condition keeps its value from being saved."""
+    """Wrap a control so that a tick in the control `name` hides it.
+
+    Only a View hides a box, and only the control's own condition keeps its value from being saved.
+    """
     condition = {"visibleWhen": "choice-unselected", "whenTagName": name}
     control.attrib |= condition
     view = ElementTree.Element("View", condition)
@@ -299,8 +344,8 @@ def _control(view: ElementTree.Element, name: str) -> ElementTree.Element | None
 
 
 def _place_after(view: ElementTree.Element, name: str) -> int:
-    """Among the view's children, past the one that is or holds this control."""
-    holders = (at for at, child in enumerate(view, 1) if any(each.get("name") == name for each in child.iter()))
+    """Return the index among the view's children just past the one that is or holds this control."""
+    holders = (at for at, child in enumerate(view, 1) if any(element.get("name") == name for element in child.iter()))
     return next(holders, len(view))
 
 

@@ -27,6 +27,8 @@ _TASKS_COMPARED = 100
 
 
 class Marks:
+    """Makes the marks of one job's projects, and recognises them."""
+
     def __init__(self, client: Client, topics: Topics, settings: Settings, warn: Callable[[str], None]) -> None:
         self._client = client
         self._topics = topics
@@ -37,10 +39,11 @@ class Marks:
         self._foreign: set[int] = set()
 
     def of_request(self, request: LabelRequest, votes: int) -> str:
-        """The layout is the votes, then what is shown, then `m` for multi-label.
+        """Return the mark of the project that a request belongs in.
 
-        That is `t` for times with dates or `s` for seconds, and the digest of the channels' names; or else `p` for
-        an inline picture and `f` for a strip of frames.
+        Its layout is the votes, then what is shown, then `m` for multi-label. What is shown is `t` for times with dates
+        or `s` for seconds, and the digest of the channels' names; or else `p` for an inline picture and `f` for a strip
+        of frames.
         """
         if plot := plot_of(request):
             shown = f"{'t' if plot.dated else 's'}{digest(*plot.names)}"
@@ -50,7 +53,10 @@ class Marks:
         return f"{self._job}-{digest(request['stream'], request['task'])}-{layout}"
 
     def of_project(self, listed: dict[str, Any]) -> str | None:
-        """None if it is not this job's. One that the job had before its topic had an id gets the new mark here."""
+        """Return a project's mark, or None if it is not this job's.
+
+        One that the job had before its topic had an id gets the new mark here.
+        """
         if mark := _find(self._job, listed):
             return mark
         if listed["id"] in self._foreign or not (old := _find(self._job_without_id, listed)):
@@ -75,7 +81,8 @@ class Marks:
         pairs = []
         for record in self._topics.read(Topic.LABEL_REQUESTS):
             with suppress(ValidationError):
-                if (request := _REQUEST.validate_json(record.value))["request_id"] in tasks:
+                request = _REQUEST.validate_json(record.value)
+                if request["request_id"] in tasks:
                     pairs.append((tasks[request["request_id"]], request))
         return all(_shows(task, request) for task, request in pairs) and any(
             seconds_of(task.created_at or rfc3339(0)) >= seconds_of(request["requested_at"]) for task, request in pairs
@@ -83,7 +90,7 @@ class Marks:
 
 
 def subject_of(mark: str) -> str:
-    """The `digest` of its stream and task."""
+    """Return the part of a mark that is the `digest` of its stream and task."""
     return mark.split("-")[2]
 
 
@@ -101,13 +108,16 @@ def _job(prefix: str, log: str) -> str:
 
 
 def _find(job: str, listed: dict[str, Any]) -> str | None:
-    """Either copy of the mark will do, since people edit both."""
+    """Return this job's mark in a project's description or interface. Either will do, since people edit both."""
     mark = re.search(rf"{job}-\w+-\d+([ts][0-9a-f]{{12}}|p?f?)m?", f"{listed['description']} {listed['label_config']}")
     return mark[0] if mark else None
 
 
 def _shows(task: Task, request: LabelRequest) -> bool:
-    """A plot or a frame is in its task as a picture, and not by its address."""
+    """Return whether a task shows the request's sample.
+
+    A plot or a frame is in its task as a picture, and not by its address.
+    """
     uri = task.data.get("uri") or ""
     same_uri = uri == (request["uri"] or "") or (uri.startswith("data:") and not holds_picture(request))
     same_uri = same_uri or ("series" in task.data and plot_of(request) is not None)

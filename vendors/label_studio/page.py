@@ -69,21 +69,25 @@ class Offer(NamedTuple):
     edition: int = 0
 
     def names_now(self, names: Iterable[str], edition: int) -> list[str]:
+        """Return today's distinct names for those of an `edition`, without classes that are gone."""
         now = (name if name == NONE_OF_THESE else self.class_now(name, edition) for name in names)
         return [name for name in dict.fromkeys(now) if name is not None]
 
 
 def holds_picture(request: LabelRequest) -> bool:
-    """Label Studio strips `data:` URIs from HTML, so these need its Image tag, which cannot be left empty."""
+    """Return whether the request's `uri` is an inline picture.
+
+    Label Studio strips `data:` URIs from HTML, so these need its Image tag, which cannot be left empty.
+    """
     return (request["uri"] or "").startswith("data:image/")
 
 
 def task_for(
     request: LabelRequest, offer: Offer, users: Mapping[str, str], link_to: Callable[[str], str | None]
 ) -> dict[str, Any]:
-    """`users` has each user's email address, by number, and `link_to` opens a `uri` that a browser cannot.
+    """Return the task to import for a request. It does not say why its sample was picked.
 
-    The task does not say why its sample was picked.
+    `users` has each user's email address, by number, and `link_to` opens a `uri` that a browser cannot.
     """
     fields = ("request_id", "stream", "task", "sample_id", "uri", "text")
     data: dict[str, Any] = {name: value or "" for name, value in request.items() if name in fields}
@@ -106,13 +110,13 @@ def task_for(
 
 
 def renewed_guess(task: Task, result: Sequence[Any], offer: Offer) -> tuple[list[Any], list[Any]] | None:
-    """A task's `guess` and its prediction's result in today's classes, or None if they are.
+    """Return a task's `guess` and its prediction's result in today's classes, or None if they already are.
 
     Old lines stay as former classes, because an annotation or an open page may have them ticked.
     """
     if "series" in task.data:
         return _renewed_regions(task, result, offer)
-    names = [name for each in result for name in each["value"].get("choices", ())]
+    names = [name for control in result for name in control["value"].get("choices", ())]
     if (now := offer.names_now(names, task.data.get("class_version", 0))) == names:
         return None
     renewed, result = _guess(now, offer, multi_label=task.multi_label)
@@ -156,26 +160,29 @@ def _plot_page(request: LabelRequest, plot: Plot, offer: Offer) -> tuple[dict[st
         "html": _plot_caption(request, plot, has_guess=bool(result)),
         "spectra": spectra_html(plot.stretch),
         "guess": [unlisted_label(name) for name in _names_on(result) if name != NONE_OF_THESE],
-        "guessed_ranges": [[each["value"]["start"], each["value"]["end"]] for each in result],
+        "guessed_ranges": [[guessed["value"]["start"], guessed["value"]["end"]] for guessed in result],
         "window_seconds": round(plot.stretch["window_end"] - plot.time, 6),
     }
     return data, result
 
 
 def _guessed_regions(request: LabelRequest, nothing: Region) -> list[Region]:
-    """In a multi-label task, the time in which the model sees no class is part of its guess."""
+    """Return the model's regions.
+
+    In a multi-label task, the time in which the model sees no class is part of its guess.
+    """
     if (periods := request.get("suggested_periods")) is None:
         return []
-    regions = [Region(each["start"], each["end"], [each["label"]]) for each in periods]
+    regions = [Region(period["start"], period["end"], [period["label"]]) for period in periods]
     return regions + uncovered(nothing, regions) if request.get("multi_label") else regions
 
 
 def _regions_now(result: Sequence[Any], offer: Offer, edition: int) -> list[Any]:
     """Return the regions under today's names, without those of classes that are gone."""
     return [
-        each | {"value": each["value"] | {"timeserieslabels": names}}
-        for each in result
-        if (names := offer.names_now(each["value"].get("timeserieslabels", ()), edition))
+        region | {"value": region["value"] | {"timeserieslabels": names}}
+        for region in result
+        if (names := offer.names_now(region["value"].get("timeserieslabels", ()), edition))
     ]
 
 
@@ -188,14 +195,14 @@ def _renewed_regions(task: Task, result: Sequence[Any], offer: Offer) -> tuple[l
 
 
 def _names_on(regions: Sequence[Any]) -> list[str]:
-    return sorted({name for each in regions for name in each["value"]["timeserieslabels"]})
+    return sorted({name for region in regions for name in region["value"]["timeserieslabels"]})
 
 
 def _plot_caption(request: LabelRequest, plot: Plot, *, has_guess: bool) -> str:
-    """The axis names only the finest unit that changes, so the dates are given in full here."""
+    """Return the HTML above a plot. The axis names only the finest unit that changes, so the dates are in full here."""
     ends = axis_times(np.array([plot.start, plot.end]), dated=plot.dated)
     if plot.dated:
-        start, end = (str(each).removesuffix("+00:00").removesuffix(".000") for each in ends)
+        start, end = (str(time).removesuffix("+00:00").removesuffix(".000") for time in ends)
         when = f"{start} to {end.removeprefix(start[:11])} UTC"
     else:
         when = f"{ends[0]} to {ends[1]} seconds"
@@ -208,7 +215,7 @@ def _plot_caption(request: LabelRequest, plot: Plot, *, has_guess: bool) -> str:
 
 
 def _guess(names: Sequence[str], offer: Offer, *, multi_label: bool) -> tuple[list[Any], list[Any]]:
-    """The lines above the list of classes, and the prediction's result.
+    """Return the lines above the list of classes, and the prediction's result.
 
     Of several classes, each is ticked in the list itself, so that its key can untick it.
     """
@@ -229,7 +236,7 @@ def _guess(names: Sequence[str], offer: Offer, *, multi_label: bool) -> tuple[li
 
 
 def _html(request: LabelRequest, link: str | None) -> str:
-    """Every part is escaped. A plain `img` shows pictures from any host, where the Image tag would need CORS."""
+    """Return the sample as escaped HTML. A plain `img` shows pictures from any host, where the Image tag needs CORS."""
     parts = [_media(request["uri"], link)] if request["uri"] and not holds_picture(request) else []
     if request["text"]:
         parts.append(f'<p style="white-space:pre-wrap;font-size:18px">{escape(request["text"])}</p>')

@@ -30,11 +30,11 @@ _REDIRECTS = 5
 
 
 class WillNotShow(Exception):
-    pass
+    """A request's picture cannot be shown now. The message says why, and what would help."""
 
 
 class Pictures:
-    """Without `fetch`, no address is contacted, and all are left to the annotators' browsers."""
+    """Checks requests' pictures. Without `fetch`, no address is contacted, and all are left to annotators' browsers."""
 
     def __init__(self, *, fetch: bool) -> None:
         self._fetch = fetch
@@ -49,7 +49,7 @@ class Pictures:
     def ready(
         self, requests: Iterable[LabelRequest], signed: Callable[[LabelRequest], str | None]
     ) -> Iterator[LabelRequest]:
-        """Those whose pictures will show, with plots and frames as `data:` URIs. The rest are tried again later.
+        """Yield the requests whose pictures will show, with plots and frames as `data:` URIs. The rest wait.
 
         `signed` gives a link to try for an object in a bucket. It goes no further.
         """
@@ -65,12 +65,15 @@ class Pictures:
                     self._fetched(link, signed=True)
                 uri = self._shown(request["uri"]) if request["uri"] else None
             except WillNotShow as problem:
-                self._retry_at[request["request_id"]] = time.monotonic() + _RETRY_SECONDS
-                if str(problem) not in self._warned:
-                    self._warned.add(str(problem))
-                    _log.warning("tasks wait for their pictures, starting with %r: %s", request["sample_id"], problem)
+                self._put_off(request, problem)
             else:
                 yield self._with_thumbnails(request | {"uri": uri})
+
+    def _put_off(self, request: LabelRequest, problem: WillNotShow) -> None:
+        self._retry_at[request["request_id"]] = time.monotonic() + _RETRY_SECONDS
+        if str(problem) not in self._warned:
+            self._warned.add(str(problem))
+            _log.warning("tasks wait for their pictures, starting with %r: %s", request["sample_id"], problem)
 
     def _with_thumbnails(self, request: LabelRequest) -> LabelRequest:
         """Bring in the neighbours that `labelsieve preview` serves. One that will not load holds nothing back."""
@@ -85,6 +88,7 @@ class Pictures:
         return frame
 
     def _shown(self, uri: str) -> str:
+        """Return the `uri` to put in a task, or raise WillNotShow."""
         if uri.startswith("data:image/"):
             head, _, content = uri.partition(",")
             if head in ("data:image/png;base64", "data:image/jpeg;base64"):
@@ -100,7 +104,10 @@ class Pictures:
         return self._fetched(uri, signed=bool(_SIGNED.search(uri))) if self._fetch else uri
 
     def _fetched(self, uri: str, *, signed: bool) -> str:
-        """Messages name only the host, since an address may be signed."""
+        """Check that an address answers, and return it, or a preview's frame as a `data:` URI. Raises WillNotShow.
+
+        Messages name only the host, since an address may be signed.
+        """
         try:
             url = httpx.URL(uri)
         except httpx.InvalidURL:
@@ -117,15 +124,10 @@ class Pictures:
         try:
             # The body is read only for a frame.
             with closing(self._opened(url, follow=signed)) as response:
-                # A refusal or a redirect may only mean that the bridge, unlike an annotator, is not signed in.
-                # A signed link answers everyone alike.
-                asks_login = response.status_code in _NOT_SIGNED_IN or response.has_redirect_location
-                if not response.is_success and (signed or not asks_login):
+                if _fails_for_annotators(response, signed=signed):
                     cause = "check the signed link's region, credentials and age; " if signed else ""
                     raise WillNotShow(f"{host} answers {response.status_code}; {cause}{advice}")
-                size = response.headers.get("content-length", "")
-                is_jpeg = response.is_success and response.headers.get("content-type") == "image/jpeg"
-                if is_frame and is_jpeg and size.isdecimal() and int(size) <= _FRAME_BYTES:
+                if is_frame and _is_small_jpeg(response):
                     return _data_uri("jpeg", b"".join(response.iter_raw()))
         except (httpx.RequestError, UnicodeError):
             self._retry_at[host] = time.monotonic() + _RETRY_SECONDS
@@ -133,13 +135,28 @@ class Pictures:
         return uri
 
     def _opened(self, url: httpx.URL, *, follow: bool) -> httpx.Response:
-        """httpx would read the whole body of each redirect that it follows."""
+        """Return a response whose body is unread. httpx would read that of each redirect that it follows."""
         response = self._http.send(self._http.build_request("GET", url), stream=True)
         for _ in range(_REDIRECTS if follow else 0):
             if response.next_request:
                 response.close()
                 response = self._http.send(response.next_request, stream=True)
         return response
+
+
+def _fails_for_annotators(response: httpx.Response, *, signed: bool) -> bool:
+    """Return whether an annotator's browser would fail too.
+
+    A refusal or a redirect may only mean that the bridge is not signed in. A signed link answers everyone alike.
+    """
+    asks_login = response.status_code in _NOT_SIGNED_IN or response.has_redirect_location
+    return not response.is_success and (signed or not asks_login)
+
+
+def _is_small_jpeg(response: httpx.Response) -> bool:
+    size = response.headers.get("content-length", "")
+    is_jpeg = response.is_success and response.headers.get("content-type") == "image/jpeg"
+    return is_jpeg and size.isdecimal() and int(size) <= _FRAME_BYTES
 
 
 def _data_uri(kind: str, content: bytes) -> str:

@@ -54,17 +54,15 @@ def region_periods(
     What was drawn overrules the guess under it, and a guessed region that was resized overrules one that was not.
     In a multi-label task classes add up, so only "None of these" overrules.
     """
-    if not all(each.names and NEW_CLASS not in each.names for each in regions):
+    if not all(map(_has_class, regions)):
         return []
-    ranges = {tuple(map(axis_seconds, each)) for each in guessed}
-    overruling = [each for each in regions if not multi_label or set(each.names) == {NONE_OF_THESE}]
+    ranges = {tuple(map(axis_seconds, ends)) for ends in guessed}
+    overruling = [region for region in regions if not multi_label or set(region.names) == {NONE_OF_THESE}]
     parts = []
     for region in regions:
-        covers = [each for each in overruling if _rank(each, ranges) > _rank(region, ranges)]
+        covers = [other for other in overruling if _rank(other, ranges) > _rank(region, ranges)]
         parts += _remains(region, covers, window_seconds)
-    if multi_label:
-        return [_period(each, sorted(set(each.names) - {NONE_OF_THESE})) for each in parts]
-    return [_period(each, each.names[-1]) for each in parts]
+    return [_period(part, multi_label=multi_label) for part in parts]
 
 
 def uncovered(region: Region, covers: Iterable[Region]) -> list[Region]:
@@ -75,7 +73,7 @@ def uncovered(region: Region, covers: Iterable[Region]) -> list[Region]:
             parts.append(region._replace(start=start, end=cover.start))
             start = cover.end
     parts.append(region._replace(start=start))
-    return [each for each in parts if each.start < each.end]
+    return [part for part in parts if part.start < part.end]
 
 
 def frame_periods(
@@ -87,7 +85,7 @@ def frame_periods(
     """
     if label is None or not times or (first is None and last is None):
         return []
-    first, last = sorted(int(np.clip(picked if each is None else each, 1, len(times))) for each in (first, last))
+    first, last = sorted(int(np.clip(picked if end is None else end, 1, len(times))) for end in (first, last))
     ends = [*times[1:], times[-1] + INSTANT]
     return [{"start": times[first - 1], "end": ends[last - 1], "label": label}]
 
@@ -103,10 +101,15 @@ def _remains(region: Region, covers: Sequence[Region], window_seconds: float) ->
     A part that is shorter than a window is a miss by a few pixels. As a period it would be a short event, and would
     give its whole window the class that the annotator has just corrected.
     """
-    if not any(each.start < region.end and each.end > region.start for each in covers):
+    if not any(cover.start < region.end and cover.end > region.start for cover in covers):
         return [region]
-    return [each for each in uncovered(region, covers) if each.end - each.start > window_seconds - INSTANT]
+    return [part for part in uncovered(region, covers) if part.end - part.start > window_seconds - INSTANT]
 
 
-def _period(region: Region, label: str | list[str]) -> dict[str, Any]:
+def _has_class(region: Region) -> bool:
+    return bool(region.names) and NEW_CLASS not in region.names
+
+
+def _period(region: Region, *, multi_label: bool) -> dict[str, Any]:
+    label = sorted(set(region.names) - {NONE_OF_THESE}) if multi_label else region.names[-1]
     return {"start": region.start, "end": region.end, "label": label}

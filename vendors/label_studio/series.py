@@ -111,8 +111,11 @@ def plot_data(plot: Plot) -> dict[str, Any]:
 
 
 def _legend(name: str) -> str:
-    """An unseen last character keeps Label Studio from reading `true` as a boolean, or `name=` as an attribute."""
-    return "".join(each if each.isprintable() else " " for each in name) + "\u2060"
+    """Return a channel's name as its legend.
+
+    An unseen last character keeps Label Studio from reading `true` as a boolean, or `name=` as an attribute.
+    """
+    return "".join(character if character.isprintable() else " " for character in name) + "\u2060"
 
 
 def _thinning_style(channels: int, height: int) -> str:

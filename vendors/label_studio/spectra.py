@@ -34,7 +34,7 @@ def _figure(title: str, hertz: Sequence[float], amplitudes: Sequence[float]) -> 
         f'<svg viewBox="0 0 1000 100" preserveAspectRatio="none" width="100%" height="{_PLOT_PIXELS}">'
         f'<polyline points="{points}" fill="none" stroke="#1f6fb2" vector-effect="non-scaling-stroke"></polyline></svg>'
     )
-    ticks = "".join(_tick(each, each / hertz[-1]) for each in _round_steps(hertz[-1]))
+    ticks = "".join(_tick(step, step / hertz[-1]) for step in _round_steps(hertz[-1]))
     return (
         f"<div><b>{escape(title)}</b><br>Peak {amplitudes[peak]:.3g} at {hertz[peak]:.4g} Hz"
         f'<svg width="100%" height="{_PLOT_PIXELS + 20}" style="overflow:visible">{ticks}{line}</svg></div>'

@@ -16,7 +16,8 @@ _THUMBNAIL = "display:block;width:100%;height:72px;margin:0"
 
 def frames_of(request: LabelRequest) -> list[StretchFrame]:
     """Return the frames of the request's stretch, or none if the picked frame has no neighbour."""
-    frames = stretch.get("frames", []) if (stretch := request.get("stretch")) else []
+    stretch = request.get("stretch")
+    frames = stretch.get("frames", []) if stretch else []
     return frames if len(frames) > 1 and request["time"] is not None else []
 
 
