@@ -110,6 +110,9 @@ def read_sheet(path: Path, expected: Collection[str] = (), header_row: int | Non
     """
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
     lines = Lines(path)
+    # NUL is valid UTF-8, so decoding lets UTF-16 through if it has no byte order mark.
+    if "\0" in next(lines.ahead(), ""):
+        raise LabelsieveError(f"{path}: not UTF-8 text; save it again with the encoding UTF-8")
     if is_arff(_head(lines)):
         arff = (Row(*row) for row in arff_rows(path, lines.rest()))
         return Sheet(next(arff, Row(1, [])), arff)

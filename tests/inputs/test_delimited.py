@@ -55,6 +55,7 @@ def test_compressed_files_are_read_unless_cut_short(tmp_path, suffix, compress):
         (b"\n \n", "empty"),
         (b"id,label\n1,caf\xe9\n", "UTF-8"),
         ("id,label\n".encode("utf-16"), "UTF-8"),
+        ("id,label\n".encode("utf-16-le"), "UTF-8"),
         (b'id,label\n1,a\n2,"b\n3,c\n', "line 3: a quote"),
     ],
 )
