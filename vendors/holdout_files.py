@@ -59,7 +59,7 @@ def _labels_by_log(samples: pa.Table, log: Path, columns: Columns, *, takes_sets
     if "time" not in samples.column_names:
         raise LabelsieveError(f"{log}: pictures have no time, so sort them into a folder for each class instead")
     by_source = _read_periods(log, columns, samples["source"].unique().to_pylist())
-    takes_sets = takes_sets or any(is_set(label) for own in by_source.values() for *_, label in own)
+    takes_sets = takes_sets or any(is_set(label) for periods in by_source.values() for *_, label in periods)
     labels, seconds = np.full(len(samples), None), window_seconds(samples["extractor"][0].as_py())
     for source, periods in by_source.items():
         rows = np.flatnonzero(pc.equal(samples["source"], source))
@@ -69,15 +69,16 @@ def _labels_by_log(samples: pa.Table, log: Path, columns: Columns, *, takes_sets
 
 
 def _read_periods(log: Path, columns: Columns, sources: Sequence[str]) -> dict[str, list[_Period]]:
+    """Return the log's labelled periods by source. `sources` are those that the readings have."""
     by_source = defaultdict(list)
-    for _, given, period in read_file_labels(log, _of_log(columns)):
+    for _, row, period in read_file_labels(log, _of_log(columns)):
         if period is None:
-            raise LabelsieveError(f"{given.place}: a period needs a `start` and an `end`")
+            raise LabelsieveError(f"{row.place}: a period needs a `start` and an `end`")
         if period.source is None and len(sources) > 1:
-            raise LabelsieveError(f"{given.place}: names no source, and the readings have {listed(sources)}")
-        if given.label:
+            raise LabelsieveError(f"{row.place}: names no source, and the readings have {listed(sources)}")
+        if row.label:
             end = 1e12 if period.end == math.inf else max(period.end, period.start + INSTANT)
-            by_source[period.source or sources[0]].append((period.start, end, given.label))
+            by_source[period.source or sources[0]].append((period.start, end, row.label))
     if by_source and by_source.keys().isdisjoint(sources):
         raise LabelsieveError(
             f"{log}: its sources are {listed(list(by_source))}, but the readings have {listed(sources)}"
@@ -93,7 +94,7 @@ def _classes_of_windows(starts: Doubles, seconds: float, periods: Sequence[_Peri
         for row, (start, end, label) in enumerate(periods)
     ]
     entries = window_entries(starts, seconds, standing, _ONE_CLASS)
-    return [names[each.target] if each and isinstance(each.target, int) else None for each in entries]
+    return [names[entry.target] if entry and isinstance(entry.target, int) else None for entry in entries]
 
 
 def _sets_of_windows(starts: Doubles, seconds: float, periods: Sequence[_Period]) -> list[str | None]:
@@ -103,5 +104,8 @@ def _sets_of_windows(starts: Doubles, seconds: float, periods: Sequence[_Period]
         for name in members(label) if is_set(label) else split(label, lambda _: False):
             by_class[name].append((start, end, name))
     covered = _classes_of_windows(starts, seconds, [(start, end, "any") for start, end, _ in periods])
-    found = [_classes_of_windows(starts, seconds, own) for own in by_class.values()]
-    return [is_covered and set_text(filter(None, names)) for is_covered, *names in zip(covered, *found, strict=True)]
+    labels_by_class = [_classes_of_windows(starts, seconds, class_periods) for class_periods in by_class.values()]
+    return [
+        is_covered and set_text(filter(None, names))
+        for is_covered, *names in zip(covered, *labels_by_class, strict=True)
+    ]

@@ -200,9 +200,9 @@ class Knowledge:
     def _note(self, target: Target, reply: Reply) -> None:
         if asked := self.asked.get(target):
             label, periods, edition = read_label(reply, asked.request, asked.sample, asked.kind, LATEST)
-            given = reply.at, reply.record.offset if reply.record else 0
+            order = reply.at, reply.record.offset if reply.record else 0
             act = Act.WITHDRAWAL if reply.withdrawn else Act.VOTE
-            vote = histories.Entry(act, label, reply.annotator, given, reply.at, edition, periods=periods)
+            vote = histories.Entry(act, label, reply.annotator, order, reply.at, edition, periods=periods)
             asked.sample.history = with_vote(asked.sample.history, vote, asked.kind)
             # The classes that it brings are on offer from now on.
             asked.classes.count(1, dict.fromkeys(asked.kind.current_ids(label) or (), 1))

@@ -28,7 +28,7 @@ class _StorePath(CloudPath):
 
     def __init__(self, *segments: Any, **options: Any) -> None:
         options["chain_parser"] = _UNCHAINED
-        if any("::" in str(each) for each in segments[1:]):
+        if any("::" in str(segment) for segment in segments[1:]):
             # UPath looks for a protocol at the start of each segment.
             segments = (posixpath.join(*map(str, segments)),)
         super().__init__(*segments, **options)

@@ -346,7 +346,7 @@ class Bridge:
         if missing := self._backlog.votes_missing(request_id):
             overlap = len(task.annotations) + missing
         else:
-            overlap = min(task.overlap, len({each.completed_by for each in task.annotations}))
+            overlap = min(task.overlap, len({annotation.completed_by for annotation in task.annotations}))
         if (task.overlap, task.is_labeled) != (overlap, not missing):
             task.is_labeled = not missing
             self._change("PATCH", f"/api/tasks/{task.id}/", {"overlap": overlap, "is_labeled": task.is_labeled})
