@@ -12,15 +12,17 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def printable(text: object) -> str:
-    """Text on one line, with control characters spelt out so that a terminal does not obey them."""
+    """Return text on one line, with control characters spelt out so that a terminal does not obey them."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
 
 
 def say(text: str) -> None:
+    """Print a result on standard output."""
     out.print(printable(text), soft_wrap=True)
 
 
 def warn(text: str) -> None:
+    """Print a warning on standard error."""
     err.print(f"warning: {printable(text)}", style="yellow", soft_wrap=True)
 
 

@@ -21,7 +21,10 @@ _HEADINGS = "samples seen   labels bought   model version   held-out accuracy"
 
 
 def run_demo(given: Settings, *, simulate_vendor: bool) -> bool:
-    """Returns False if it was cut short. With a person answering, Ctrl-C is the usual way to end."""
+    """Run the digits demo, and return False if it was cut short.
+
+    With a person answering, Ctrl-C is the usual way to end.
+    """
     if STOPPING.is_set():
         return False
     settings = demo_settings(given)
@@ -42,12 +45,21 @@ def run_demo(given: Settings, *, simulate_vendor: bool) -> bool:
         return False
     comparison = Comparison.of(f"labelsieve ({settings.strategy})", moments, runs)
     _summarise(comparison, last, digits)
+    _write_results(settings, comparison)
+    _suggest_commands(given, settings)
+    return True
+
+
+def _write_results(settings: Settings, comparison: Comparison) -> None:
     curve, report = settings.home / "demo-curve.png", settings.home / "demo-report.html"
     with out.status("Writing the report"), Ledger(settings) as ledger:
         chart = comparison.chart()
         chart.savefig(curve, dpi=160)
         write_report(ledger, report, held_out=HeldOut(chart, comparison.accuracy, comparison.random_accuracy))
     print_list("Look at", {str(curve): "the learning curve", str(report): "the report"})
+
+
+def _suggest_commands(given: Settings, settings: Settings) -> None:
     tips = {
         "status": "what was bought, and why it is or is not asking",
         "models list": "the versions that it fitted",
@@ -60,7 +72,6 @@ def run_demo(given: Settings, *, simulate_vendor: bool) -> bool:
     )
     if settings.home == given.home:
         out.print("\nGive a real job its own --home, so that the demo's stream is no part of it.", style="dim")
-    return True
 
 
 def _introduce(given: Settings, settings: Settings, digits: Digits, simulate_vendor: bool) -> None:
@@ -90,7 +101,10 @@ def _introduce(given: Settings, settings: Settings, digits: Digits, simulate_ven
 
 
 def _follow(changes: Generator[Moment, None, None], digits: Digits, simulate_vendor: bool) -> list[Moment]:
-    """A terminal gets bars that move. Anything else gets a line for each batch, or each change that a person makes."""
+    """Show each change as it comes, and return them all.
+
+    A terminal gets bars that move. Anything else gets a line for each batch, or for each change that a person makes.
+    """
     moments = [Moment()]
     with closing(changes):
         if out.is_terminal:
@@ -146,7 +160,7 @@ def print_list(title: str, entries: dict[str, str]) -> None:
 
 
 def command_line(given: Settings, settings: Settings, command: str) -> str:
-    """A command that reaches the demo's job, and not a real one that the user's settings name."""
+    """Return a command that reaches the demo's job, and not a real one that the user's settings name."""
     words = ["labelsieve", *command.split()]
     if settings.home != Settings().home or settings.home != given.home:
         words += ["--home", str(settings.home)]

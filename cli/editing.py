@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def editing(settings: Settings, *, create: bool = False) -> Iterator["Editor"]:
+    """Open the ledger for edits, and warn afterwards if they could not be sent to the `edits` topic."""
     from ..ledger.ledger import Ledger
     from ..messaging.edits.editor import Editor
 
@@ -20,3 +21,8 @@ def editing(settings: Settings, *, create: bool = False) -> Iterator["Editor"]:
         yield editor
         if editor.problem:
             warn(f"the job will write this to the edits topic when it next runs, since {editor.problem}")
+
+
+def lacks_local_ledger(settings: Settings) -> bool:
+    """Return whether the ledger is the home's own, and no job has made it yet."""
+    return settings.ledger is None and not (settings.home / "ledger.db").exists()

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from ..datasets.columns import listed
+from ..schemas.wording import counted
 from .console import warn
-from .progress import counted
 
 if TYPE_CHECKING:
     from ..stages.edits.periods import GivenPeriod
@@ -14,7 +14,10 @@ _PERIODS_NAMED = 5
 
 
 def warn_of_gaps(log: "LogImport") -> None:
-    """A mistyped source or time zone looks just like a log that has come before its readings."""
+    """Warn of the periods that hold no sample.
+
+    A mistyped source or time zone looks just like a log that has come before its readings.
+    """
     from ..vendors.readable_times import readable_time
 
     if empty := log.empty_periods():
@@ -41,6 +44,7 @@ def warn_of_gaps(log: "LogImport") -> None:
 
 
 def _what_there_is(log: "LogImport", period: "GivenPeriod") -> str:
+    """Return which samples the stream does have, as a hint at what is wrong with a period."""
     from ..vendors.readable_times import readable_time
 
     if period.source in (sources := log.samples.sources):

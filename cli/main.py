@@ -30,7 +30,10 @@ class _InOrderOfUse(TyperGroup):
 
 
 def _placeholder(self: Any, ctx: Any) -> str:
-    """Typer would show Python's type, such as `<bool>` or `<list[Path]>`, and has no setting for it."""
+    """Return the word that stands for an option's value in the help.
+
+    Typer would show Python's type, such as `<bool>` or `<list[Path]>`, and has no setting for it.
+    """
     if not isinstance(self, TyperOption) or self.is_flag:
         return ""
     return next((word for kind, word in _PLACEHOLDERS.items() if kind in self.bare_type()), "TEXT")
@@ -70,14 +73,19 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
-        message: object = error
-        if isinstance(error, OSError) and error.filename:
-            message = f"{error.filename}: {error.strerror}"
-        elif isinstance(error, FileNotFoundError) and not error.errno:
-            message = f"{error}: No such file or directory"
-        elif not isinstance(error, LabelsieveError | OSError) and not type(error).__module__.startswith(
-            _STORE_LIBRARIES
-        ):
+        message = _message_for(error)
+        if message is None:
             raise
         err.print(f"error: {printable(message)}", style="red", soft_wrap=True)
         sys.exit(1)
+
+
+def _message_for(error: Exception) -> str | None:
+    """Return one line for an error that the user can mend, or None for a bug, which keeps its traceback."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, FileNotFoundError) and not error.errno:
+        return f"{error}: No such file or directory"
+    if isinstance(error, LabelsieveError | OSError) or type(error).__module__.startswith(_STORE_LIBRARIES):
+        return str(error)
+    return None

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,37 +67,27 @@ def with_columns(
 ) -> Callable[[_Command], _Command]:
     """Give a command the flags that describe a file's columns, by default for all fields, and pass it `columns`.
 
-    Without `numbers`, it is a file of labels. With `readings`, it may hold either samples or readings.
+    `numbers` says what the file's other columns are: each a "feature" or a "channel", or None in a file of labels. With
+    `readings`, the file may hold either samples or readings.
     """
     fields = fields or tuple(
         name for name in USUAL_NAMES if name not in ("features", "extractor", "probabilities", "unknown_classes")
     )
 
-    def build(sample_rate: float | None = None, file_names: str | None = None, **given: Any) -> Columns:
-        if sample_rate is not None and not 0 < sample_rate < math.inf:
-            raise typer.BadParameter("must be a positive number", param_hint="--sample-rate")
-        if given["header_row"] is not None and given["header_row"] < 1:
-            raise typer.BadParameter("lines count from 1", param_hint="--header-row")
-        if given["time_zone"] is not None and not checked_zone(given["time_zone"]):
-            raise typer.BadParameter("write it as -05:00, UTC or America/Chicago", param_hint="--time-zone")
-        _check_choice(given["time_unit"], _TIME_UNITS, "--time-unit")
-        _check_choice(file_names, (SOURCES, CHANNELS), "--file-names")
-        named = {
-            field: name for field in (*fields, "channel_name") if (name := given.get(f"{field}_column")) is not None
-        }
-        return Columns(
-            named,
-            _listed(given.get("channel_columns") or given.get("feature_columns")) or [],
-            categories=_listed(given.get("category_columns")) or [],
-            missing=_listed(given.get("missing")),
-            sample_rate=sample_rate,
-            file_names=file_names,
-            **{name: given[name] for name in ("day_first", "time_unit", "time_zone", "header_row", "sheet")},
-        )
+    return _with_flags("columns", _column_flags(fields, numbers, readings), functools.partial(_columns, fields))
 
-    flag, usual = functools.partial(_flag, panel="Columns"), USUAL_NAMES if numbers else _LABEL_NAMES
-    flags = [
-        *(flag(f"{name}_column", str, f"Default: {', '.join(usual[name])}.", "NAME") for name in fields),
+
+def _column_flags(fields: Sequence[str], numbers: str | None, readings: bool) -> list[inspect.Parameter]:
+    """Return the flags of `with_columns`, in the order in which the help shows them."""
+    flag = functools.partial(_flag, panel="Columns")
+    usual_names = USUAL_NAMES if numbers else _LABEL_NAMES
+    flags = []
+    if numbers:
+        flags.append(flag(f"{numbers}_columns", str, "Names or patterns such as 'f*', comma-separated.", "NAMES"))
+    if numbers == "feature":
+        flags.append(flag("category_columns", str, "Categories, though they hold numbers or many values.", "NAMES"))
+    flags += [
+        *(flag(f"{name}_column", str, f"Default: {', '.join(usual_names[name])}.", "NAME") for name in fields),
         flag("time_unit", str, f"Of times given as numbers: {', '.join(_TIME_UNITS)}.", "UNIT"),
         flag("time_zone", str, "Of dates that state none, such as -05:00 or America/Chicago. Default: UTC.", "ZONE"),
         flag("day_first", bool, "How to read a date such as 03/04/2025.", None, opposite="/--month-first"),
@@ -105,10 +95,7 @@ def with_columns(
         flag("sheet", str, "Of a workbook that has several tables.", "NAME"),
     ]
     if numbers:
-        flags.insert(0, flag(f"{numbers}_columns", str, "Names or patterns such as 'f*', comma-separated.", "NAMES"))
         flags.append(flag("missing", str, "Numbers or words that mark a missing value, such as -9999,ERR.", "MARKERS"))
-    if numbers == "feature":
-        flags.insert(1, flag("category_columns", str, "Categories, though they hold numbers or many values.", "NAMES"))
     if readings:
         flags.append(flag("channel_columns", str, "Of readings: names or patterns, comma-separated.", "NAMES"))
     if numbers == "channel" or readings:
@@ -117,7 +104,32 @@ def with_columns(
             flag("sample_rate", float, "Readings a second, in place of a time column.", "HZ"),
             flag("file_names", str, f"What each file is: one of the {SOURCES}, or {CHANNELS} of its folder.", "KIND"),
         ]
-    return _with_flags("columns", flags, build)
+    return flags
+
+
+def _columns(fields: Sequence[str], **flags: Any) -> Columns:
+    """Check the values of the column flags, and return what they say of a file."""
+    _check_column_flags(flags)
+    names = {field: flags.get(f"{field}_column") for field in (*fields, "channel_name")}
+    passed_on = ("sample_rate", "file_names", "day_first", "time_unit", "time_zone", "header_row", "sheet")
+    return Columns(
+        {field: name for field, name in names.items() if name is not None},
+        _listed(flags.get("channel_columns") or flags.get("feature_columns")) or [],
+        categories=_listed(flags.get("category_columns")) or [],
+        missing=_listed(flags.get("missing")),
+        **{name: flags[name] for name in passed_on if name in flags},
+    )
+
+
+def _check_column_flags(flags: dict[str, Any]) -> None:
+    if flags.get("sample_rate") is not None and not 0 < flags["sample_rate"] < math.inf:
+        raise typer.BadParameter("must be a positive number", param_hint="--sample-rate")
+    if flags["header_row"] is not None and flags["header_row"] < 1:
+        raise typer.BadParameter("lines count from 1", param_hint="--header-row")
+    if flags["time_zone"] is not None and not checked_zone(flags["time_zone"]):
+        raise typer.BadParameter("write it as -05:00, UTC or America/Chicago", param_hint="--time-zone")
+    _check_choice(flags["time_unit"], _TIME_UNITS, "--time-unit")
+    _check_choice(flags.get("file_names"), (SOURCES, CHANNELS), "--file-names")
 
 
 def check_raw_flags(columns: Columns, extractor: str | None, *, raw: bool) -> None:
@@ -148,9 +160,11 @@ def _with_flags(
             built = build(**{flag.name: arguments.pop(flag.name) for flag in flags})
             command(**{target: built}, **arguments)
 
-        own = [each for name, each in inspect.signature(command).parameters.items() if name != target]
-        wrapper.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}
+        other_parameters = [
+            parameter for name, parameter in inspect.signature(command).parameters.items() if name != target
+        ]
+        wrapper.__signature__ = inspect.Signature([*other_parameters, *flags])  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*other_parameters, *flags)}
         return wrapper
 
     return decorate

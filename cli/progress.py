@@ -13,7 +13,7 @@ _LOG_EVERY_SECONDS = 10
 
 @contextmanager
 def working() -> Iterator[Callable[[str], None]]:
-    """Gives a function that shows how far the work is: beside a spinner, or now and then as a line in a log."""
+    """Yield a function that shows how far the work is: beside a spinner, or now and then as a line in a log."""
     shown_at = time.monotonic()
     with err.status("") as status:
 
@@ -25,7 +25,3 @@ def working() -> Iterator[Callable[[str], None]]:
                 err.print(printable(text), soft_wrap=True)
 
         yield show
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 'es' if thing.endswith(('ch', 'x')) else 's'}"

@@ -15,10 +15,10 @@ from ..pipelines.demo.live import demo_settings
 from ..pipelines.demo.presses import Fleet
 from ..pipelines.demo.shifts import ShiftResult, for_sensors, run_shifts
 from ..schemas.settings import Settings
+from ..schemas.wording import counted
 from .console import out, say
 from .demo_view import command_line, print_list
 from .event_view import show_events
-from .progress import counted
 
 _SHIFT_TITLES = (
     "The presses are idle or running.",

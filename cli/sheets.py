@@ -7,6 +7,7 @@ import typer
 
 from ..datasets.columns import Columns
 from ..schemas.errors import LabelsieveError
+from ..schemas.wording import counted
 
 if TYPE_CHECKING:
     from ..ledger.ledger import Ledger
@@ -15,10 +16,6 @@ if TYPE_CHECKING:
 _UNNAMED = "unnamed"
 """Stands in for the stream of a row that gives only a sample_id, which could be of any stream."""
 ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite a file whose answers were not imported.")]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def protect_answers(path: Path, ledger: "Ledger", topics: "Topics") -> None:

@@ -13,10 +13,10 @@ from ..labeling.audits import favour_rival
 from ..labeling.worth import doubt_about_stopping, forecast_for
 from ..monitoring import event_text, readings_text, status_text
 from ..monitoring.overview import Overview, StreamOverview
-from ..monitoring.status_text import counted
 from ..schemas.clock import rfc3339
 from ..schemas.problems import Problem
 from ..schemas.reading_counts import IN_WINDOWS, LATE, REPEATED, ReadingCounts
+from ..schemas.wording import counted
 from .console import out, printable
 from .listing import print_table
 
@@ -29,6 +29,7 @@ _STYLES = {"asking": "green", "rate": "green", "model_sure": "green", "target_ac
 
 
 def as_json(job: Overview) -> dict[str, Any]:
+    """Return what `status --json` prints."""
     return {
         "job": {
             "running": job.running,
@@ -46,6 +47,7 @@ def as_json(job: Overview) -> dict[str, Any]:
 
 
 def show(job: Overview) -> None:
+    """Print how the job stands, and then each stream."""
     out.print(status_text.job_state(job), style=None if job.running else "yellow")
     out.print(f"Today (UTC) it has bought {job.spent_today:,} of at most {job.max_per_day:,} labels.")
     if job.max_spend_per_month is not None:
@@ -59,23 +61,30 @@ def show(job: Overview) -> None:
     if not job.streams:
         out.print("\nNo samples have arrived yet. `labelsieve publish` sends some.")
     for stream in job.streams:
-        out.print()
-        out.print(printable(stream.name), style="bold")
-        notes = [(status_text.stream_state(job, stream), _STYLES.get(job.state(stream), "yellow"))]
-        notes += [(worth, "")] if (worth := status_text.worth(job, stream)) else []
-        notes += [(problem, "red") for problem in event_text.problems(stream.problems)]
-        notes += [(trouble, "yellow") for trouble in readings_text.troubles(stream)]
-        notes += [(trouble, "red") for trouble in status_text.learning_troubles(stream)]
-        for note, style in notes:
-            out.print(Padding(Text(printable(note), style), (0, 0, 0, 2), expand=False))
-        table = Table.grid(padding=(0, 2))
-        table.add_column(style="dim", no_wrap=True)
-        for name, value in _facts(job, stream).items():
-            table.add_row(name, Text(printable(value)))
-        out.print(Padding(table, (0, 0, 0, 2), expand=False))
+        _show_stream(job, stream)
+
+
+def _show_stream(job: Overview, stream: StreamOverview) -> None:
+    """Print a stream's name, the sentences on its state and troubles, and a table of its figures."""
+    out.print()
+    out.print(printable(stream.name), style="bold")
+    notes = [(status_text.stream_state(job, stream), _STYLES.get(job.state(stream), "yellow"))]
+    if worth := status_text.worth(job, stream):
+        notes.append((worth, ""))
+    notes += [(problem, "red") for problem in event_text.problems(stream.problems)]
+    notes += [(trouble, "yellow") for trouble in readings_text.troubles(stream)]
+    notes += [(trouble, "red") for trouble in status_text.learning_troubles(stream)]
+    for note, style in notes:
+        out.print(Padding(Text(printable(note), style), (0, 0, 0, 2), expand=False))
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", no_wrap=True)
+    for name, value in _facts(job, stream).items():
+        table.add_row(name, Text(printable(value)))
+    out.print(Padding(table, (0, 0, 0, 2), expand=False))
 
 
 def show_sources(by_stream: Mapping[str, Sequence["Source"]]) -> None:
+    """Print a table of each stream's worst sources, for `status --by source`."""
     for stream, sources in by_stream.items():
         out.print(printable(stream), style="bold")
         if not sources:
@@ -104,44 +113,56 @@ def _source_cells(source: "Source") -> list[str]:
 
 
 def _facts(job: Overview, stream: StreamOverview) -> dict[str, str]:
-    stats = stream.stats
-    bought = f"{stats.purchases.spent:,}"
-    if stream.settings.max_labels is not None:
-        bought += f" of at most {stream.settings.max_labels:,}"
-    if stats.intake.distinct_samples:
-        bought += f" ({stats.purchases.spent / stats.intake.distinct_samples:.1%} of samples)"
-    if stream.cost is not None:
-        bought += f", costing {status_text.money(stream.cost, job.currency)}"
-    if (budget := stream.settings.max_spend_per_month) is not None:
-        bought += f"; this month {_of_budget(stream.spent_this_month, budget, job)}"
-    samples = f"{stats.intake.distinct_samples:,} in {counted(stats.intake.whole_batches, 'batch', 'batches')}"
-    if stats.intake.reextracted_samples:
-        samples += f", {stats.intake.reextracted_samples:,} sent again under another extractor"
+    """Return the rows of a stream's table, in order."""
+    stats, facts = stream.stats, _raw_facts(stream)
+    facts["samples"] = _samples(stream)
+    facts["labels bought"] = _bought(job, stream)
+    facts["requests"] = ", ".join(f"{count:,} {status}" for status, count in stats.requests.statuses.items())
+    if stats.periods.answers:
+        facts["periods"] = status_text.periods(stream)
+    facts["model"] = _model(stream)
+    facts["accuracy"] = status_text.accuracy(stream)
+    if stream.accuracy.overall:
+        facts["recall"] = status_text.recall(stream)
+    if stats.review.holdout_samples:
+        facts["holdout"] = counted(stats.review.holdout_samples, "sample")
+        if stats.review.holdout_accuracy is not None:
+            facts["holdout"] += f", {stats.review.holdout_accuracy:.1%} right"
+    return facts | _event_facts(stream)
+
+
+def _samples(stream: StreamOverview) -> str:
+    intake = stream.stats.intake
+    text = f"{intake.distinct_samples:,} in {counted(intake.whole_batches, 'batch')}"
+    if intake.reextracted_samples:
+        text += f", {intake.reextracted_samples:,} sent again under another extractor"
     if stream.unpredicted:
-        samples += f", {stream.unpredicted:,} to be predicted once there is a model"
-    model = f"version {stream.model_version}" if stream.model_version else "none yet"
+        text += f", {stream.unpredicted:,} to be predicted once there is a model"
+    return text
+
+
+def _bought(job: Overview, stream: StreamOverview) -> str:
+    spent, samples, settings = stream.stats.purchases.spent, stream.stats.intake.distinct_samples, stream.settings
+    text = f"{spent:,}"
+    if settings.max_labels is not None:
+        text += f" of at most {settings.max_labels:,}"
+    if samples:
+        text += f" ({spent / samples:.1%} of samples)"
+    if stream.cost is not None:
+        text += f", costing {status_text.money(stream.cost, job.currency)}"
+    if settings.max_spend_per_month is not None:
+        text += f"; this month {_of_budget(stream.spent_this_month, settings.max_spend_per_month, job)}"
+    return text
+
+
+def _model(stream: StreamOverview) -> str:
+    if not stream.model_version:
+        return "none yet"
     if stream.pinned:
-        model += f", pinned to the weights of version {stream.pinned}"
-    elif stream.model_version:
-        fitted = stats.training
-        model += f", from {counted(fitted.human_labels, 'label')} and {counted(fitted.pseudo_labels, 'pseudo-label')}"
-    recall = {"recall": status_text.recall(stream)} if stream.accuracy.overall else {}
-    score = "" if (share := stats.review.holdout_accuracy) is None else f", {share:.1%} right"
-    holdout = (
-        {"holdout": counted(stats.review.holdout_samples, "sample") + score} if stats.review.holdout_samples else {}
-    )
-    return {
-        **_raw_facts(stream),
-        "samples": samples,
-        "labels bought": bought,
-        "requests": ", ".join(f"{count:,} {status}" for status, count in stats.requests.statuses.items()),
-        **({"periods": status_text.periods(stream)} if stats.periods.answers else {}),
-        "model": model,
-        "accuracy": status_text.accuracy(stream),
-        **recall,
-        **holdout,
-        **_event_facts(stream),
-    }
+        return f"version {stream.model_version}, pinned to the weights of version {stream.pinned}"
+    training = stream.stats.training
+    labels = f"{counted(training.human_labels, 'label')} and {counted(training.pseudo_labels, 'pseudo-label')}"
+    return f"version {stream.model_version}, from {labels}"
 
 
 def _event_facts(stream: StreamOverview) -> dict[str, str]:
@@ -151,6 +172,7 @@ def _event_facts(stream: StreamOverview) -> dict[str, str]:
 
 
 def _raw_facts(stream: StreamOverview) -> dict[str, str]:
+    """Return the rows on a stream's readings and frames, if it has any."""
     stats, facts = stream.stats, {}
     if stats.readings.received:
         facts["readings"] = readings_text.account(stats.readings)

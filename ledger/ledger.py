@@ -133,6 +133,10 @@ class Ledger:
         """Return the same without the reserved stream."""
         return [name for name in self.stream_names() if name != NO_STREAM]
 
+    def user_streams(self, only: str | None = None) -> list[StreamRow]:
+        """Return all streams but the reserved one, or `only` the one of that name."""
+        return self.streams()[1:] if only is None else [self.stream(only)]
+
     def streams(self) -> list[StreamRow]:
         """Return the streams that are not removed. The reserved one comes first."""
         with self.database.reading() as connection:

@@ -9,8 +9,9 @@ from ..schemas import reading_counts as outcomes
 from ..schemas.extract_settings import SensorSettings
 from ..schemas.extraction import window_for
 from ..schemas.reading_counts import ReadingCounts
+from ..schemas.wording import counted
 from .overview import StreamOverview
-from .status_text import counted, first_few
+from .status_text import first_few
 
 _WORTH_ADVICE = 0.01
 """A smaller share of the readings is counted, and brings no advice."""

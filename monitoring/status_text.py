@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..labeling.audits import Share, favour_rival
 from ..labeling.stats.train import Gain
 from ..labeling.worth import Forecast, doubt_about_stopping, forecast_for
+from ..schemas.wording import counted
 from .overview import Overview, StreamOverview
 
 _UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
@@ -26,11 +27,6 @@ _ADVICE = {
 }
 _MANY_UNKNOWN = 0.1
 """Twice the most that ordinary samples give."""
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """Return a number with its noun, as in `1 label` or `2,000 labels`."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def duration(seconds: float) -> str:

@@ -195,7 +195,7 @@ class Sieve:
             raise LabelsieveError(f"{len(refused)} answers were refused, first {ids[reply.key]!r}: {error}")
 
     def expire(self, now: float) -> None:
-        """Close the requests that are past `expire_after` at the time `now`, in seconds, which makes room for others."""
+        """Close the requests that are past `expire_after` at the time `now`, which makes room for others."""
         self._now = now
         self._run(lambda work: answers.expire(work, now))
 

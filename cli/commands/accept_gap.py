@@ -27,6 +27,7 @@ def accept_gap(
     from ...messaging.recovery import recover
     from ...messaging.topics import open_topics
 
+    verdict = "Missing" if dry_run else "Accepted the loss of"
     with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics:
         partitions = topics.partitions(*INPUT_TOPICS)
         # A partition that the job has not met yet has no gap, wherever it starts.
@@ -35,7 +36,7 @@ def accept_gap(
         for gap in gaps:
             if not dry_run:
                 accept(ledger, gap)
-            say(f"{'Missing' if dry_run else 'Accepted the loss of'} {gap}{', which were truncated' * gap.truncated}.")
+            say(f"{verdict} {gap}{', which were truncated' if gap.truncated else ''}.")
         lacks_edits = False
         try:
             recover(topics, SqlStreams(ledger), 1)
@@ -43,9 +44,9 @@ def accept_gap(
             lacks_edits = True
             if not dry_run:
                 recover(topics, SqlStreams(ledger), 1, may_lack_edits=True)
-            say(f"{'Missing' if dry_run else 'Accepted the loss of'} edits that were made since the ledger's backup.")
+            say(f"{verdict} edits that were made since the ledger's backup.")
         if lost := lost_outputs(ledger, accept=not dry_run):
-            say(f"{'Missing' if dry_run else 'Accepted the loss of'} {lost:,} requests that the ledger may not know.")
+            say(f"{verdict} {lost:,} requests that the ledger may not know.")
     if not (gaps or lost or lacks_edits):
         say("There is no gap.")
     elif any(gap.partition.topic == Topic.LABELS for gap in gaps):

@@ -5,7 +5,7 @@ import sys
 import time
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.table import Column, Table
@@ -15,10 +15,14 @@ from ...schemas.errors import LabelsieveError
 from ...schemas.label_sets import label_text
 from ...schemas.partition import NO_STREAM
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import err, out, printable, say, warn
 from ..editing import editing
 from ..options import JOB, StreamOption, file_argument, file_option, with_columns, with_settings
-from ..sheets import ForceOption, counted, protect_answers
+from ..sheets import ForceOption, protect_answers
+
+if TYPE_CHECKING:
+    from ...vendors.importing import Import
 
 app = typer.Typer()
 answers = typer.Typer(no_args_is_help=True)
@@ -44,8 +48,8 @@ def import_answers(
     from ...vendors.importing import plan_import
 
     with Ledger(settings) as ledger, open_topics(settings, ledger, create=False) as topics:
-        alone = sum(name != NO_STREAM for name in ledger.stream_names()) == 1
-        defaults = Defaults(annotator, ledger.choose_stream(stream) if stream or alone else None)
+        has_one_stream = sum(name != NO_STREAM for name in ledger.stream_names()) == 1
+        defaults = Defaults(annotator, ledger.choose_stream(stream) if stream or has_one_stream else None)
         entries = list(read_answers(file, defaults, columns))
         if entries and not any(entry.answer or entry.problem for entry in entries):
             raise LabelsieveError(f"{file}: no row has a label; if they are in another column, give --label-column")
@@ -54,21 +58,27 @@ def import_answers(
     for verdict, rows in (("rejected", plan.rejected), ("passed over", plan.passed_over)):
         for place, reason in rows:
             warn(f"{file}, {place}: {verdict}: {reason}")
+    say(_summary(plan))
+    if plan.rejected and not (plan.new or plan.known or plan.passed_over):
+        raise LabelsieveError(f"{file}: every answer was rejected")
+
+
+def _summary(plan: "Import") -> str:
+    """Return what became of a file's rows, as in `12 labels imported, 3 left blank.`"""
     skips = sum(answer.status == "skipped" for answer in plan.new)
-    counts = {
+    periods = sum(len(answer.periods or ()) for answer in plan.new)
+    if periods:
+        imported = f"{counted(len(plan.new) - skips, 'answer')} imported with {counted(periods, 'period')}"
+    else:
+        imported = f"{counted(len(plan.new) - skips, 'label')} imported"
+    others = {
         "marked as skipped": skips,
         "already imported": plan.known,
         "left blank": plan.blank,
         "passed over": len(plan.passed_over),
         "rejected": len(plan.rejected),
     }
-    rest = "".join(f", {rows:,} {what}" for what, rows in counts.items() if rows)
-    imported = f"{counted(len(plan.new) - skips, 'label')} imported"
-    if periods := sum(len(answer.periods or ()) for answer in plan.new):
-        imported = f"{counted(len(plan.new) - skips, 'answer')} imported with {counted(periods, 'period')}"
-    say(f"{imported}{rest}.")
-    if plan.rejected and not (plan.new or plan.known or plan.passed_over):
-        raise LabelsieveError(f"{file}: every answer was rejected")
+    return ", ".join([imported, *(f"{rows:,} {what}" for what, rows in others.items() if rows)]) + "."
 
 
 @answers.command()
@@ -105,9 +115,8 @@ def doubts(
     else:
         _show_doubts(rows)
     if sheet:
-        write_sheet(
-            sheet, bought := [row for row in rows if row["request_id"]], REVIEW_COLUMNS, settings.signed_buckets
-        )
+        bought = [row for row in rows if row["request_id"]]
+        write_sheet(sheet, bought, REVIEW_COLUMNS, settings.signed_buckets)
         told = f"Wrote {counted(len(bought), 'bought label')} to {sheet}. Fill in `label` where it should change."
         err.print(printable(told), soft_wrap=True)
 

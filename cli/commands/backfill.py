@@ -18,7 +18,7 @@ def backfill(settings: Settings, stream: StreamOption = None) -> None:
     from ...schemas.errors import NoModelYet
 
     with editing(settings) as editor:
-        rows = editor.ledger.streams()[1:] if stream is None else [editor.ledger.stream(stream)]
+        rows = editor.ledger.user_streams(stream)
         if not (names := [row.name for row in rows if row.stats.controls.serving]):
             raise NoModelYet("there is no model yet; once there is, the job predicts the samples that met none")
         editor.edit_together(dict.fromkeys(names, lambda _: ([Backfill()], None)))

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import say
 from ..editing import editing
 from ..listing import JsonOption, print_json, print_table
 from ..options import JOB, StreamOption, with_settings
-from ..progress import counted
 
 if TYPE_CHECKING:
     from ...stages.edits.apply import Proposal
@@ -33,7 +33,7 @@ def list_classes(
     from ...ledger.ledger import Ledger
 
     with Ledger(settings) as ledger:
-        rows = ledger.streams()[1:] if stream is None else [ledger.stream(stream)]
+        rows = ledger.user_streams(stream)
     found = [
         (row.name, task, own.table.entries[each].name, own.table.counts.get(each, 0), own.old_names(each))
         for row in rows

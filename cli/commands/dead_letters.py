@@ -36,20 +36,25 @@ def list_letters(
     from ...ledger.stores.dead_letters import find_letters
 
     with Ledger(settings) as ledger:
-        found = find_letters(ledger, stream, reason)
-    shown = found[-(limit or (len(found) if as_json else 20)) :]
+        letters = find_letters(ledger, stream, reason)
+    shown = letters[-(limit or (len(letters) if as_json else 20)) :]
     if as_json:
-        print_json([{"number": each.number, "created_at": rfc3339(each.created_at), **each.letter} for each in shown])
+        print_json(
+            [{"number": stored.number, "created_at": rfc3339(stored.created_at), **stored.letter} for stored in shown]
+        )
         return
-    if not found:
+    if not letters:
         say("No dead letters are waiting." if stream is None and reason is None else "No dead letters match.")
         return
     print_table(
         (">number", "reason", "record", "detail"),
-        ((each.number, each.letter["reason"], _whereabouts(each.letter), each.letter["detail"]) for each in shown),
+        (
+            (stored.number, stored.letter["reason"], _whereabouts(stored.letter), stored.letter["detail"])
+            for stored in shown
+        ),
     )
-    reasons = Counter(each.letter["reason"] for each in found)
-    say(f"Showing {len(shown):,} of {len(found):,}: {', '.join(f'{n:,} {why}' for why, n in reasons.most_common())}.")
+    reasons = Counter(stored.letter["reason"] for stored in letters)
+    say(f"Showing {len(shown):,} of {len(letters):,}: {', '.join(f'{n:,} {why}' for why, n in reasons.most_common())}.")
 
 
 @dead_letters.command("resend")
@@ -72,15 +77,15 @@ def resend_letters(
     with Ledger(settings) as ledger:
         chosen = find_letters(ledger, stream, reason, with_resent=bool(numbers))
         if wanted := set(numbers or ()):
-            chosen = [each for each in chosen if each.number in wanted]
-            if missing := wanted - {each.number for each in chosen}:
+            chosen = [stored for stored in chosen if stored.number in wanted]
+            if missing := wanted - {stored.number for stored in chosen}:
                 raise LabelsieveError(f"no dead letter matches the number {min(missing)}, so nothing was sent")
         with open_topics(settings, ledger, create=False) as topics:
-            gone = resend(ledger, topics, chosen, time.time())
-    say(f"Sent {len(chosen) - len(gone):,} again." if chosen else "No dead letters match.")
-    if gone:
+            unsendable = resend(ledger, topics, chosen, time.time())
+    say(f"Sent {len(chosen) - len(unsendable):,} again." if chosen else "No dead letters match.")
+    if unsendable:
         raise LabelsieveError(
-            f"{len(gone):,} could not be sent, first number {gone[0].number}:"
+            f"{len(unsendable):,} could not be sent, first number {unsendable[0].number}:"
             " the topic no longer holds the record, or it still cannot be read"
         )
 

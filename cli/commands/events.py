@@ -8,9 +8,10 @@ import typer
 
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import err, printable, say, warn
 from ..options import JOB, StreamOption, file_option, with_settings
-from ..progress import counted, working
+from ..progress import working
 
 if TYPE_CHECKING:
     from ...monitoring.event_record import EventRecord
@@ -54,16 +55,16 @@ def events(
         wanted = streams.read(name, lambda work: EventFilter.of(work, labels or [], since, until))
         show("Predicting the samples that the job holds")
         record = streams.read(name, lambda work: read_record(work, topics, sources or ()))
-    if record.version and (absent := [each for each in sources or () if each not in record.sources]):
+    if record.version and (absent := [source for source in sources or () if source not in record.sources]):
         raise LabelsieveError(f"{name!r} holds no sample of {absent[0]!r:.80}; `status --by source` lists its sources")
-    found = wanted.apply(record.events)
+    table = wanted.apply(record.events)
     if out:
-        write_tables(out, [found])
-        say(f"Wrote {counted(len(found), 'event')} to {out}.")
+        write_tables(out, [table])
+        say(f"Wrote {counted(len(table), 'event')} to {out}.")
     elif sys.stdout.isatty():
-        show_events(found)
+        show_events(table)
     else:
-        write_json_lines(sys.stdout.buffer, [found])
+        write_json_lines(sys.stdout.buffer, [table])
         sys.stdout.flush()
     if record.unpredicted:
         warn(f"left out {counted(record.unpredicted, 'sample')} that version {record.version} cannot predict")
@@ -71,6 +72,7 @@ def events(
 
 
 def _reach(record: "EventRecord") -> str:
+    """Return a sentence on the time and the samples that the record covers."""
     from ...monitoring.event_text import moment
 
     if not record.version:

@@ -8,9 +8,10 @@ import typer
 
 from ...datasets.columns import Columns, listed
 from ...schemas.extraction import FULL, HOLD_SECONDS, IMAGE_MODEL, PRECISIONS, PREVIEW_URL, STATISTICS
+from ...schemas.wording import counted
 from ..console import say, warn, warn_of_left_out
 from ..options import file_argument, file_option, with_columns
-from ..progress import counted, working
+from ..progress import working
 
 app = typer.Typer()
 features = typer.Typer(no_args_is_help=True, help="Turn raw readings or footage into a dataset folder.")

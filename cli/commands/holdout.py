@@ -12,8 +12,9 @@ from ...datasets.columns import Columns
 from ...schemas import limits
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import say, warn, warn_of_left_out
-from ..editing import editing
+from ..editing import editing, lacks_local_ledger
 from ..listing import JsonOption, print_json, print_table
 from ..options import (
     JOB,
@@ -25,7 +26,7 @@ from ..options import (
     with_columns,
     with_settings,
 )
-from ..progress import counted, working
+from ..progress import working
 
 if TYPE_CHECKING:
     from ...messaging.edits.editor import Editor
@@ -60,18 +61,17 @@ def add(
     check_raw_flags(columns, extractor, raw=raw)
     if periods and not raw:
         raise LabelsieveError("--periods labels raw readings or footage, so it needs --raw")
-    is_first = stream is not None and settings.ledger is None and not (settings.home / "ledger.db").exists()
-    with editing(settings, create=is_first) as editor, ExitStack() as stack:
+    with editing(settings, create=stream is not None and lacks_local_ledger(settings)) as editor, ExitStack() as stack:
         name = editor.ledger.choose_stream(None) if stream is None else stream
         samples = file
         if raw:
             samples, columns = stack.enter_context(_samples_of_raw(editor, name, file, periods, columns)), Columns()
         added, sent = _hold_out(editor, name, samples, columns, split, extractor)
         total = editor.ledger.stream(name).stats.review.holdout_samples
-    faults = [fault for each in sent for fault in each.faults]
+    faults = [fault for batch in sent for fault in batch.faults]
     for fault in faults[:_MOST_WARNINGS]:
         warn(f"{file}, {fault}")
-    if len(faults) >= sum(each.rows for each in sent):
+    if len(faults) >= sum(batch.rows for batch in sent):
         raise LabelsieveError(f"{file}: none of its rows can be used")
     say(f"Added {counted(added, 'sample')} to the holdout set of {name}, which has {total:,}.")
 
@@ -84,11 +84,15 @@ def _samples_of_raw(editor: "Editor", stream: str, file: Path, log: Path | None,
     from ...schemas.raw_recipe import RawRecipe
     from ...vendors.holdout_files import labelled_samples, without_label
 
-    row = editor.ledger.stream(stream) if stream in editor.ledger.named_streams() else None
-    own, stats = editor.ledger.settings.for_stream(stream), row.stats if row else StreamStats()
-    own = own if own.sensor or own.video or row is None else row.settings
-    recipe = RawRecipe.of(own.sensor, own.video, stats.sensor.recipe)
-    takes_sets = own.multi_label or any(each.multi_label for each in stats.classes.values())
+    settings, stats = editor.ledger.settings.for_stream(stream), StreamStats()
+    if stream in editor.ledger.named_streams():
+        row = editor.ledger.stream(stream)
+        stats = row.stats
+        # A command may be run without the job's settings file.
+        if not (settings.sensor or settings.video):
+            settings = row.settings
+    recipe = RawRecipe.of(settings.sensor, settings.video, stats.sensor.recipe)
+    takes_sets = settings.multi_label or any(classes.multi_label for classes in stats.classes.values())
     with ExitStack() as stack:
         with working() as show:
             by_folder, of_file = log is None and file.is_dir(), without_label(columns) if log else columns
@@ -109,7 +113,8 @@ def _hold_out(
     from ...stages.edits.imports import GivenLabel
 
     settings, added = editor.ledger.settings, []
-    if not check_file_labels(file, columns, own := settings.for_stream(stream)):
+    stream_settings = settings.for_stream(stream)
+    if not check_file_labels(file, columns, stream_settings):
         raise LabelsieveError(f"{file}: no row has a label; name their column with --label-column")
 
     def take_labels(table: Any) -> None:
@@ -129,7 +134,7 @@ def _hold_out(
     with Publisher(stream, settings) as publisher:
         options: dict[str, Any] = {"split": split, "extractor": extractor, "take_labels": take_labels}
         options |= {"with_labels": True, "tasks": known_tasks(settings, stream, publisher)}
-        sent = list(publish_file(publisher, file, columns, limits.HOLDOUT + 1, own, **options))
+        sent = list(publish_file(publisher, file, columns, limits.HOLDOUT + 1, stream_settings, **options))
     return sum(added), sent
 
 
@@ -175,10 +180,9 @@ def remove(
 
 
 def _held_out(work: "StreamWork") -> list[tuple[str, str, str]]:
+    """Return the id, task and label of each held-out sample, in order."""
     from ...labeling.history import held_out_label
 
     samples = work.labels.find(work.labels.held_out()).values()
-    found = (
-        (each.sample_id, each.task, work.kind(each.task).current_text(held_out_label(each.history))) for each in samples
-    )
-    return sorted((sample, task, label) for sample, task, label in found if label is not None)
+    rows = ((row.sample_id, row.task, work.kind(row.task).current_text(held_out_label(row.history))) for row in samples)
+    return sorted((sample, task, label) for sample, task, label in rows if label is not None)

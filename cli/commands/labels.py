@@ -11,11 +11,12 @@ import typer
 from ...datasets.columns import Columns, listed
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import say, warn
-from ..editing import editing
+from ..editing import editing, lacks_local_ledger
 from ..log_view import warn_of_gaps
 from ..options import JOB, StreamOption, file_argument, with_columns, with_settings
-from ..progress import counted, working
+from ..progress import working
 
 if TYPE_CHECKING:
     from ...messaging.edits.editor import Editor
@@ -57,7 +58,7 @@ def export(
         return
     count = 0
     with Ledger(settings) as ledger, working() as show:
-        rows = ledger.streams()[1:] if stream is None else [ledger.stream(stream)]
+        rows = ledger.user_streams(stream)
         schema = schema_for((row.stats for row in rows), named=any(map(ledger.columns, rows)))
 
         def tables() -> Iterator[pa.Table]:
@@ -104,43 +105,56 @@ def import_labels(
 ) -> None:
     """Set or correct labels by id or period. They overrule bought and published ones. A bad row changes nothing."""
     from ...vendors.answer_files import read_file_labels
-    from ...vendors.periods import plan_log_import
 
     rows = read_file_labels(file, columns)
-    if not (filled := [row for row in rows if row.given.label]):
+    filled = [row for row in rows if row.given.label]
+    if not filled:
         raise LabelsieveError(f"{file}: no row has a label")
     # A log may come before its readings, and so before its stream.
-    may_be_first = stream and all(row.period for row in filled)
-    with editing(settings, create=bool(may_be_first) and _lacks_local_ledger(settings)) as editor, working() as show:
-        if stream and may_be_first and stream not in editor.ledger.named_streams():
-            _add_stream(
-                editor, stream, has_sources=bool(source) or all(row.period.source for row in filled if row.period)
-            )
+    may_make_stream = bool(stream) and all(row.period for row in filled)
+    with editing(settings, create=may_make_stream and lacks_local_ledger(settings)) as editor, working() as show:
+        if stream and may_make_stream and stream not in editor.ledger.named_streams():
+            _add_stream(editor, stream, filled, source)
         by_stream = _by_stream(editor, filled, stream)
         show("Looking for the samples that the file labels")
-        logs = {
-            name: plan_log_import(editor, name, own, source)
-            for name, own in by_stream.items()
-            if any(row.period for row in own)
-        }
-        proposals = {name: partial(_propose, rows=own, log=logs.get(name)) for name, own in by_stream.items()}
-        changed = sum(editor.edit_together(proposals).values())
-        unchanged = sum(not row.period for row in filled) - changed
-        for name, log in logs.items():
-            new, same = editor.streams.run(name, log.label_earlier_samples)
-            changed, unchanged = changed + new, unchanged + same
-    for log in logs.values():
+        logs, changed, unchanged = _set_labels(editor, by_stream, source)
+    for log in logs:
         warn_of_gaps(log)
-    rest = {"unchanged": unchanged, "left blank": len(rows) - len(filled)}
-    told = f"{counted(changed, 'label')} set{''.join(f', {count:,} {what}' for what, count in rest.items() if count)}."
-    say(f"{_periods_imported(list(logs.values()))} {told}" if logs else told)
+    say(_summary(logs, changed, unchanged, blank=len(rows) - len(filled)))
 
 
-def _lacks_local_ledger(settings: Settings) -> bool:
-    return settings.ledger is None and not (settings.home / "ledger.db").exists()
+def _set_labels(
+    editor: "Editor", by_stream: dict[str, list["FileLabel"]], source: str | None
+) -> tuple[list["LogImport"], int, int]:
+    """Commit all streams' labels together. Return the logs of periods, and how many labels changed and did not."""
+    from ...vendors.periods import plan_log_import
+
+    logs = {
+        stream: plan_log_import(editor, stream, rows, source)
+        for stream, rows in by_stream.items()
+        if any(row.period for row in rows)
+    }
+    proposals = {stream: partial(_propose, rows=rows, log=logs.get(stream)) for stream, rows in by_stream.items()}
+    changed = sum(editor.edit_together(proposals).values())
+    unchanged = sum(not row.period for rows in by_stream.values() for row in rows) - changed
+    for stream, log in logs.items():
+        changed_by_log, unchanged_by_log = editor.streams.run(stream, log.label_earlier_samples)
+        changed += changed_by_log
+        unchanged += unchanged_by_log
+    return list(logs.values()), changed, unchanged
 
 
-def _add_stream(editor: "Editor", stream: str, *, has_sources: bool) -> None:
+def _summary(logs: list["LogImport"], changed: int, unchanged: int, blank: int) -> str:
+    labels_set = f"{counted(changed, 'label')} set"
+    if unchanged:
+        labels_set += f", {unchanged:,} unchanged"
+    if blank:
+        labels_set += f", {blank:,} left blank"
+    return f"{_periods_imported(logs)} {labels_set}." if logs else f"{labels_set}."
+
+
+def _add_stream(editor: "Editor", stream: str, log: list["FileLabel"], source: str | None) -> None:
+    """Create a stream for a log of periods, which must name its sources since the stream has none yet."""
     from pydantic import ValidationError
 
     from ...schemas.errors import describe
@@ -150,7 +164,7 @@ def _add_stream(editor: "Editor", stream: str, *, has_sources: bool) -> None:
         Envelope(stream=stream)
     except ValidationError as error:
         raise LabelsieveError(describe(error)) from None
-    if not has_sources:
+    if not (source or all(row.period.source for row in log if row.period)):
         raise LabelsieveError(f"there is no stream {stream!r} yet, so give the log's --source or --source-column")
     if others := editor.ledger.named_streams():
         warn(f"{stream!r} is a new stream; the job had only {listed(others)}")
@@ -158,10 +172,12 @@ def _add_stream(editor: "Editor", stream: str, *, has_sources: bool) -> None:
 
 
 def _by_stream(editor: "Editor", rows: list["FileLabel"], stream: str | None) -> dict[str, list["FileLabel"]]:
+    """Group rows by their stream, which is `stream` if given, or else the row's own, or else the job's only one."""
     by_stream = defaultdict(list)
     names: dict[str | None, str] = {stream: editor.ledger.choose_stream(stream)} if stream else {}
     for row in rows:
-        if (named := stream or row.stream) not in names:
+        named = stream or row.stream
+        if named not in names:
             try:
                 names[named] = editor.ledger.choose_stream(named)
             except LabelsieveError as error:
@@ -202,7 +218,7 @@ def erase(
         raise LabelsieveError("say what to erase with --id ID or --source NAME")
     local = not settings.bootstrap_servers and (settings.home / "topics.db").exists()
     # Samples may be waiting for a job that has never run.
-    with editing(settings, create=local and _lacks_local_ledger(settings)) as editor:
+    with editing(settings, create=local and lacks_local_ledger(settings)) as editor:
         count, stats = erase_samples(editor, stream, ids or [], sources or [])
     rewritten = local and editor.topics is not None
     say(f"Erased {counted(count, 'sample')} from the ledger{' and the local topics' if rewritten else ''}.")

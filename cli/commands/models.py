@@ -12,7 +12,6 @@ from ..console import say
 from ..editing import editing
 from ..listing import JsonOption, print_json, print_table
 from ..options import JOB, StreamOption, file_option, with_settings
-from ..progress import counted
 
 if TYPE_CHECKING:
     from ...ledger.ledger import Ledger, StreamRow
@@ -27,7 +26,6 @@ class Format(StrEnum):
     ONNX = "onnx"
 
 
-_CHANGES_SHOWN = 10
 _NEWEST_POSSIBLE = 2**31 - 1
 _Number = Annotated[int, typer.Argument(min=1, max=_NEWEST_POSSIBLE)]
 _Version = Annotated[
@@ -45,11 +43,11 @@ def list_versions(
 ) -> None:
     """List the newest versions, oldest first."""
     with _open(settings) as ledger:
-        rows = ledger.streams()[1:] if stream is None else [ledger.stream(stream)]
-        found = [_described(row, *each) for row in rows for each in ledger.versions(row.name, limit)]
+        rows = ledger.user_streams(stream)
+        versions = [_described(row, *version) for row in rows for version in ledger.versions(row.name, limit)]
     if as_json:
-        print_json(found)
-    elif not found:
+        print_json(versions)
+    elif not versions:
         say("There are no versions yet. The first is fitted once a task has labels of two classes.")
     else:
         from ...monitoring.status_text import FEWEST_AUDITS
@@ -58,16 +56,16 @@ def list_versions(
             ("stream", ">version", "fitted (UTC)", ">labels", ">pseudo", ">audit", ">holdout", "state"),
             (
                 (
-                    each["stream"],
-                    each["version"],
-                    each["created_at"][:16].replace("T", " "),
-                    f"{each['human_labels']:,}",
-                    f"{each['pseudo_labels']:,}",
-                    f"{each['audit_accuracy']:.0%}" if each["audit_answers"] >= FEWEST_AUDITS else "",
-                    f"{each['holdout_accuracy']:.1%}" if "holdout_accuracy" in each else "",
-                    each["state"],
+                    version["stream"],
+                    version["version"],
+                    version["created_at"][:16].replace("T", " "),
+                    f"{version['human_labels']:,}",
+                    f"{version['pseudo_labels']:,}",
+                    f"{version['audit_accuracy']:.0%}" if version["audit_answers"] >= FEWEST_AUDITS else "",
+                    f"{version['holdout_accuracy']:.1%}" if "holdout_accuracy" in version else "",
+                    version["state"],
                 )
-                for each in found
+                for version in versions
             ),
         )
 
@@ -106,43 +104,16 @@ def compare(
 ) -> None:
     """Show where two versions differ on recent samples, and which is right more often."""
     from ...ledger.stores.streams import SqlStreams
-    from ...monitoring import event_text
     from ...stages.train import differences
+    from .. import comparison_view
 
     with _open(settings) as ledger:
-        found = SqlStreams(ledger).read(
-            ledger.choose_stream(stream), lambda work: differences.compare(work, first, second)
-        )
-    share, changes = found.changes.total() / found.samples, found.changes.most_common()
+        name = ledger.choose_stream(stream)
+        comparison = SqlStreams(ledger).read(name, lambda work: differences.compare(work, first, second))
     if as_json:
-        listed = [
-            dict(zip(("task", "first", "second", "samples"), (*pair, count), strict=True)) for pair, count in changes
-        ]
-        events = dict(zip(("first", "second"), map(event_text.counts_as_json, found.events), strict=True))
-        about = {"differ": share, "changes": listed, "second_share": found.second_share, "events": events}
-        print_json(found._asdict() | about)
-        return
-    say(f"Versions {first} and {second} differ on {share:.1%} of {counted(found.samples, 'recent sample')}.")
-    if changes:
-        rows = ((*pair, f"{count:,}") for pair, count in changes[:_CHANGES_SHOWN])
-        print_table(("task", f"version {first}", f"version {second}", ">samples"), rows)
-    by_version = dict(zip((first, second), found.events, strict=True))
-    if any(found.events):
-        say("These are their events on the holdout set.")
-        cells = [
-            [name, n, *event_text.count_cells(each)] for n, own in by_version.items() for name, each in own.items()
-        ]
-        print_table(("class", ">version", *(f">{each}" for each in event_text.COUNT_HEADINGS)), sorted(cells))
-    if not found.second_share:
-        say("No label that neither has learnt tells them apart. `labelsieve holdout add` keeps such labels.")
-        return
-    low, high = found.second_share
-    say(
-        f"Of {counted(found.labelled, 'label')} that neither has learnt, only version {first} is right on"
-        f" {found.first_right:,}, and only version {second} on {found.second_right:,}."
-    )
-    verdict = f"Version {second if low > 0.5 else first} is better" if low > 0.5 or high < 0.5 else "That may be chance"
-    say(f"{verdict}: version {second} wins {low:.0%} to {high:.0%} of such cases (95% interval).")
+        print_json(comparison_view.as_json(comparison))
+    else:
+        comparison_view.show(comparison, first, second)
 
 
 @models.command()

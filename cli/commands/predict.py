@@ -13,6 +13,7 @@ from ...datasets.columns import Columns
 from ...datasets.storage.paths import is_same
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import say, warn, warn_of_left_out
 from ..options import (
     JOB,
@@ -24,7 +25,7 @@ from ..options import (
     with_columns,
     with_settings,
 )
-from ..progress import counted, working
+from ..progress import working
 
 app = typer.Typer()
 _IN_DATASET = ("samples", "links")
@@ -62,15 +63,7 @@ def predict(
 
     file.stat()
     check_raw_flags(columns, extractor, raw=raw)
-    for flag, path in (("--out", out), ("--events", events)):
-        if (
-            path
-            and path.exists()
-            and (is_same(path, file) or (is_same(path.parent, file) and path.stem in _IN_DATASET))
-        ):
-            raise LabelsieveError(f"{path} is the input; choose another {flag}")
-    if events and events == out:
-        raise LabelsieveError("--events and --out need a file each")
+    _check_outputs(file, out, events)
     predictor = load_model(model or settings, stream=stream, version=version)
     outcome = Outcome(for_events=[] if events else None)
     with working() as show, ExitStack() as stack:
@@ -91,7 +84,8 @@ def predict(
         if out:
             write_tables(out, tables())
         elif events:
-            deque(tables(), 0)
+            # Only the events are wanted, and `outcome` gathers what they need.
+            deque(tables(), maxlen=0)
         else:
             write_json_lines(sys.stdout.buffer, tables())
     for fault in outcome.first_faults:
@@ -102,5 +96,17 @@ def predict(
         say(f"Wrote {counted(outcome.rows, 'prediction')} of version {predictor.version} to {out}.")
     if events and outcome.for_events:
         name = stream or predictor.stream
-        write_tables(events, [found := events_of(outcome.for_events, name, settings.for_stream(name))])
-        say(f"Wrote {counted(len(found), 'event')} to {events}.")
+        table = events_of(outcome.for_events, name, settings.for_stream(name))
+        write_tables(events, [table])
+        say(f"Wrote {counted(len(table), 'event')} to {events}.")
+
+
+def _check_outputs(file: Path, out: Path | None, events: Path | None) -> None:
+    """Refuse an output that would overwrite the input, or the other output."""
+    for flag, path in (("--out", out), ("--events", events)):
+        if path and path.exists():
+            is_in_dataset = path.stem in _IN_DATASET and is_same(path.parent, file)
+            if is_same(path, file) or is_in_dataset:
+                raise LabelsieveError(f"{path} is the input; choose another {flag}")
+    if events and events == out:
+        raise LabelsieveError("--events and --out need a file each")

@@ -68,8 +68,10 @@ def replay(
     surroundings = shared.surroundings if surroundings is None else surroundings
     caps = [cap for cap in (shared.max_labels, daily_cap(settings)) if cap is not None]
     shared = shared.model_copy(update={"max_labels": min(caps, default=None), "surroundings": surroundings or 0})
-    each = [shared.model_copy(update={"strategy": name}) for name in dict.fromkeys(strategies or [shared.strategy])]
-    for candidate in each:
+    settings_by_strategy = [
+        shared.model_copy(update={"strategy": name}) for name in dict.fromkeys(strategies or [shared.strategy])
+    ]
+    for candidate in settings_by_strategy:
         strategy_for(candidate)
     data = Dataset.of(read_whole(dataset, columns), shared.seed, shared)
     for warning in data.warnings:
@@ -79,7 +81,7 @@ def replay(
     count = min(20, len(data.train)) if batches is None else batches
     with working() as show:
         player = Replay(data, count, flaws, progress=lambda name, done: show(f"{name}: batch {done} of {count}"))
-        comparison = player.compare(each)
+        comparison = player.compare(settings_by_strategy)
     summary = report.summarise(player, comparison, shared.seed)
     report.write(folder, dataset.resolve().name, comparison, summary)
     out.print(_table(summary["runs"]))

@@ -1,5 +1,6 @@
 """`labelsieve requests`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +8,12 @@ import typer
 
 from ...features.previews.addresses import PLOT
 from ...schemas.label_sets import NONE_OF_THESE
+from ...schemas.records import LabelRequest
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import say
 from ..options import JOB, file_argument, with_settings
-from ..sheets import ForceOption, counted, protect_answers
+from ..sheets import ForceOption, protect_answers
 
 app = typer.Typer()
 requests = typer.Typer(no_args_is_help=True)
@@ -49,17 +52,23 @@ def export(
     rows = [row | {"annotator": annotator} for row in rows]
     write_sheet(out, rows, request_columns(out, rows), settings.signed_buckets)
     say(f"Wrote {counted(len(wanted), 'open request')} to {out}.")
-    if wanted:
-        named = " and `annotator`" if not annotator and any(request["votes"] > 1 for request in wanted) else ""
-        say(f"Fill in `label`{named}, or put an x under `skip`. Then run: labelsieve answers import {out}")
-    else:
+    if not wanted:
         say("Nothing is waiting for a label. `labelsieve status` says why.")
-    if any(row.get("shown_from") for row in rows):
+        return
+    needs_name = not annotator and any(request["votes"] > 1 for request in wanted)
+    columns = "`label` and `annotator`" if needs_name else "`label`"
+    say(f"Fill in {columns}, or put an x under `skip`. Then run: labelsieve answers import {out}")
+    _explain(wanted, has_stretches=any(row.get("shown_from") for row in rows), draws_plots=is_workbook(out))
+
+
+def _explain(wanted: Sequence[LabelRequest], *, has_stretches: bool, draws_plots: bool) -> None:
+    """Say how to fill in what is special about these requests."""
+    if has_stretches:
         say(
             "A label alone is for the picked window. To label more of the stretch, fill in `start` and `end` too, "
             "and add a row with the same `request_id` for each further period."
         )
-    if not is_workbook(out) and any(PLOT.search(request["uri"] or "") for request in wanted):
+    if not draws_plots and any(PLOT.search(request["uri"] or "") for request in wanted):
         say("Its links to plots open while `labelsieve preview` runs. An .xlsx file shows the plots themselves.")
     if any(request.get("multi_label") for request in wanted):
         say(f"Write several classes as a;b, and no class as {NONE_OF_THESE}.")

@@ -17,6 +17,7 @@ from ..options import GOALS, JOB, MONEY, PICKING, SPENDING, with_settings
 app = typer.Typer()
 
 _IN_PROCESS = ("fnapirunner", "directrunner")
+_TOTALS = ("samples", "requests", "answers", "model versions", "dead letters")
 
 
 @app.command(rich_help_panel="Run", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -36,11 +37,7 @@ def run(
 
     With --runner FlinkRunner it also takes Beam's flags, such as --flink_master HOST:PORT and --parallelism N.
     """
-    on_flink = runner.lower() in ("flinkrunner", "flink")
-    if not on_flink and runner.lower() not in _IN_PROCESS:
-        raise typer.BadParameter("choose FnApiRunner or FlinkRunner", param_hint="--runner")
-    if context.args and not on_flink:
-        context.fail(f"No such option: {context.args[0].split('=')[0]} (Beam's flags need --runner FlinkRunner)")
+    on_flink = _is_flink(runner, context)
     _stop_on_signals()
     import_beam()
     from ...messaging.retry import STOPPING
@@ -56,9 +53,7 @@ def run(
 
         serve_metrics(settings, "127.0.0.1", metrics_port)
     ledger_name, before = _counts(settings)
-    topics = f"Kafka at {settings.bootstrap_servers}" if settings.bootstrap_servers else f"topics in {settings.home}"
-    end = "until the input is used up" if until_idle else "until Ctrl-C"
-    _tell(f"Running on {topics} with the ledger {ledger_name}, {end}. At most {settings.max_per_day:,} labels a day.")
+    _introduce(settings, ledger_name, until_idle=until_idle)
     try:
         if on_flink:
             run_on_flink(settings, context.args, _tell, until_idle=until_idle)
@@ -72,10 +67,25 @@ def run(
         raise LabelsieveError(re.sub(r" \[while running '.*", "", str(error))) from None
     with suppress(Outage):
         done = _counts(settings)[1] - before
-        names = ("samples", "requests", "answers", "model versions", "dead letters")
-        _tell(
-            f"{'Stopped' if STOPPING.is_set() else 'Done'}. This run: {', '.join(f'{n} {done[n]:,}' for n in names)}."
-        )
+        totals = ", ".join(f"{name} {done[name]:,}" for name in _TOTALS)
+        _tell(f"{'Stopped' if STOPPING.is_set() else 'Done'}. This run: {totals}.")
+
+
+def _is_flink(runner: str, context: typer.Context) -> bool:
+    """Return whether the job is to run on Flink. Any other runner takes no flags of Beam's."""
+    if runner.lower() in ("flinkrunner", "flink"):
+        return True
+    if runner.lower() not in _IN_PROCESS:
+        raise typer.BadParameter("choose FnApiRunner or FlinkRunner", param_hint="--runner")
+    if context.args:
+        context.fail(f"No such option: {context.args[0].split('=')[0]} (Beam's flags need --runner FlinkRunner)")
+    return False
+
+
+def _introduce(settings: Settings, ledger_name: str, *, until_idle: bool) -> None:
+    topics = f"Kafka at {settings.bootstrap_servers}" if settings.bootstrap_servers else f"topics in {settings.home}"
+    end = "until the input is used up" if until_idle else "until Ctrl-C"
+    _tell(f"Running on {topics} with the ledger {ledger_name}, {end}. At most {settings.max_per_day:,} labels a day.")
 
 
 @app.command(rich_help_panel="Run")
@@ -97,7 +107,7 @@ def workers(
 
 
 def _stop_on_signals() -> None:
-    """The first signal asks for a clean stop, and a second ends the process at once."""
+    """Make the first SIGTERM or Ctrl-C ask for a clean stop, and a second end the process at once."""
     from ...messaging.retry import STOPPING
 
     def stop(number: int, _: object) -> None:
@@ -109,19 +119,18 @@ def _stop_on_signals() -> None:
 
 
 def _counts(settings: Settings) -> tuple[str, Counter[str]]:
-    """The ledger's name, and its totals over all streams."""
+    """Return the ledger's name, and its totals over all streams."""
     from ...ledger.ledger import Ledger
 
     totals: Counter[str] = Counter()
     with Ledger(settings, create=True) as ledger:
         for stats in (row.stats for row in ledger.streams()):
+            totals["samples"] += stats.intake.samples
+            totals["requests"] += stats.requests.requested - stats.purchases.recovered_requests
+            totals["answers"] += stats.requests.answers
             # Version numbers also rise by what a restored ledger takes back, but only a fit is timed.
-            requests, fitted = (
-                stats.requests.requested - stats.purchases.recovered_requests,
-                sum(stats.training.fit_seconds.counts),
-            )
-            totals.update(samples=stats.intake.samples, requests=requests, answers=stats.requests.answers)
-            totals.update({"model versions": fitted, "dead letters": sum(stats.dead_letters.values())})
+            totals["model versions"] += sum(stats.training.fit_seconds.counts)
+            totals["dead letters"] += sum(stats.dead_letters.values())
         return ledger.database.name, totals
 
 

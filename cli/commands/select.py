@@ -9,6 +9,7 @@ from ...datasets.columns import Columns
 from ...datasets.storage.paths import signed_link
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import say, warn
 from ..options import (
     OFFLINE_CAP,
@@ -20,7 +21,7 @@ from ..options import (
     with_columns,
     with_settings,
 )
-from ..progress import counted, working
+from ..progress import working
 
 app = typer.Typer()
 

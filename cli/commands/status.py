@@ -49,7 +49,7 @@ def _by_source(settings: Settings, *, as_json: bool) -> None:
     from .. import status_view
 
     with Ledger(settings) as ledger:
-        found = {row.name: read_sources(ledger, row.name, row.stats, row.settings) for row in ledger.streams()[1:]}
+        found = {row.name: read_sources(ledger, row.name, row.stats, row.settings) for row in ledger.user_streams()}
     if as_json:
         print_json({stream: list(map(status_view.source_as_json, own)) for stream, own in found.items()})
     else:

@@ -7,10 +7,10 @@ import typer
 
 from ...schemas.errors import LabelsieveError
 from ...schemas.settings import Settings
+from ...schemas.wording import counted
 from ..console import say
 from ..editing import editing
 from ..options import JOB, with_settings
-from ..progress import counted
 
 streams = typer.Typer(no_args_is_help=True, help="Remove a stream or a task.")
 app = typer.Typer()

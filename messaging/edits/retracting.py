@@ -18,7 +18,7 @@ def retract_labels(
 
     An unknown name or id is an error, and then nothing is retracted.
     """
-    rows = [row for row in editor.ledger.streams()[1:] if stream in (None, row.name)]
+    rows = [row for row in editor.ledger.user_streams() if stream in (None, row.name)]
     if annotator is not None:
         _check_annotator(editor, rows, annotator)
     names = [row.name for row in rows]

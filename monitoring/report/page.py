@@ -15,6 +15,7 @@ from ...ledger.queries.sources import read_sources
 from ...ledger.queries.totals import read_days, read_totals
 from ...ledger.stores.dead_letters import find_letters
 from ...schemas.clock import rfc3339
+from ...schemas.wording import counted
 from .. import event_text, status_text
 from ..overview import StreamOverview, read_overview
 from . import charts, tables
@@ -47,11 +48,9 @@ def write_report(
     those.
     """
     job = read_overview(ledger, time.time())
-    costliest = {
-        overview.name
-        for overview in sorted(job.streams, key=lambda overview: -overview.stats.purchases.spent)[:_STREAMS_SHOWN]
-    }
-    shown = [overview for overview in job.streams if (overview.name == only if only else overview.name in costliest)]
+    by_cost = sorted(job.streams, key=lambda stream: -stream.stats.purchases.spent)
+    names = {only} if only else {stream.name for stream in by_cost[:_STREAMS_SHOWN]}
+    shown = [stream for stream in job.streams if stream.name in names]
     sections = [_section(ledger, stream) for stream in track(shown)]
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -79,6 +78,7 @@ def write_report(
         },
         held_out=held_out,
         data_uri=charts.data_uri,
+        counted=counted,
         event_text=event_text,
         status_text=status_text,
         wilson=wilson,
