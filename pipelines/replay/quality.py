@@ -70,7 +70,8 @@ def quality_of(dataset: Dataset, predictions: pa.Table) -> Quality:
     A task without a model gets every row wrong, and a set of labels must be exact to be right.
     """
     truth, guesses, tasks = dataset.test_labels, guesses_in(predictions), rows_by_task(dataset.test)
-    scores, recall = [], {}
+    scores = []
+    recall: dict[str, Share] = {}
     for task, rows in tasks.items():
         tally = _Tally()
         pairs = Counter((truth[row], guesses[row]) for row in rows.tolist() if truth[row] is not None)

@@ -155,7 +155,8 @@ class Replay:
     def _stream(self, settings: StreamSettings, name: str) -> Run:
         """Ask and answer batch by batch, and test the model at `points` on the way."""
         sieve, vendor = self._new_sieve(settings), Vendor(self.dataset, self.flaws, settings.seed)
-        requests, labels_per_batch, curve = [], [], []
+        requests: list[dict[str, Any]] = []
+        labels_per_batch, curve = [], []
         tested_after = {self.batches * point // self.points for point in range(1, self.points)}
         for batch, rows in enumerate(np.array_split(np.arange(len(self.dataset.train)), self.batches)):
             asked = self._ask(sieve, rows, batch)
