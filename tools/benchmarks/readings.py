@@ -50,6 +50,10 @@ class Fleet:
         values = np.random.default_rng([machine, START + first_second]).normal(waves, 0.3 if machine % 10 else 0.6)
         return START + ticks / self.hertz, values.round(4)
 
+    def answer_to(self, request):
+        label = "shaking" if request["source"].endswith("0") else "calm"
+        return {"request_id": request["request_id"], "label": label}
+
     def rows(self, first_second, seconds):
         """Yield the source, time and channels of each reading, in the order of time."""
         channels = self.channels
@@ -120,13 +124,9 @@ def teach(settings, fleet):
         send(settings.bootstrap_servers, f"{settings.topic_prefix}readings", lesson)
         measured(run_job, settings)
         requests = [json.loads(record.value) for record in topics.read(Topic.LABEL_REQUESTS)]
-        topics.send([Message(Topic.LABELS, None, to_json(answer_to(request))) for request in requests])
+        topics.send([Message(Topic.LABELS, None, to_json(fleet.answer_to(request))) for request in requests])
     measured(run_job, settings)
     assert stream_stats(settings)[-1].model_version, "nothing was fitted"
-
-
-def answer_to(request):
-    return {"request_id": request["request_id"], "label": "shaking" if request["source"].endswith("0") else "calm"}
 
 
 def worked_off(settings, fleet, seconds):

@@ -1,7 +1,7 @@
-"""Where one hot stream's CPU time goes, and what a second shard adds: `python -m tools.benchmarks.stages`.
+"""Where one hot stream's CPU time goes: `python -m tools.benchmarks.stages [by_stage by_fleet two_shards]`.
 
-Read, Decode, WindowByBatch, Score and Write spread over a cluster's workers. Decide cannot, so its share sets the
-ceiling. Train runs beside the others, and is given apart.
+Read, Decode, WindowByBatch, Extract, Score and Write spread over a cluster's workers. Decide cannot, so its share sets
+the ceiling. Train runs beside the others, and is given apart.
 """
 
 import sys
@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -25,8 +26,10 @@ from labelsieve.schemas.elements import Batch, Record
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Topic
 from labelsieve.stages.score.stage import ScoreStage
+from tools.benchmarks import readings
 from tools.benchmarks.job import BATCH, prepared, publish, stream_stats, work_done
 from tools.benchmarks.workload import SPAWN, UNCAPPED, Workload, live_vendor, run_job
+from tools.servers.kafka import Kafka
 from tools.servers.postgres import Postgres
 
 WORKLOADS = {"no links": Workload(), "linked in time": Workload(sources=16)}
@@ -68,14 +71,38 @@ def live_until_scored(settings, rows, seconds):
     return thread - publishing
 
 
-def by_stage(folder, rows=3_000_000):
+@cache
+def stage_seconds():
+    """Return a counter to which the stages add their CPU time from now on."""
     import_beam()
     from labelsieve.transforms import stages
 
     seconds = Counter()
     # Beam pickles the stages by name, so the job finds these.
-    for stage in (stages.Score, stages.Decide, stages.Train, stages.Write):
+    for stage in (stages.Extract, stages.Score, stages.Decide, stages.Train, stages.Write):
         timed(stage, seconds)
+    return seconds
+
+
+def by_fleet(folder, windows=40_000):
+    """Fleets that send a JSON burst of six channels at 50 Hz each second, under the default caps."""
+    seconds = stage_seconds()
+    print("CPU ms for a machine's second | Read and decode | Extract | Score | Write | Decide | Train |")
+    with Kafka(folder / "kafka") as broker:
+        for machines in (100, 1_000):
+            fleet, length = readings.Fleet(machines), windows * readings.WINDOW // machines
+            settings, topic = readings.prepared(folder, broker.address, fleet)
+            readings.send(broker.address, topic, fleet.bursts(0, length))
+            seconds.clear()
+            with live_vendor(settings, fleet):
+                total = live_until_scored(settings, windows, seconds)
+            later = [seconds[name] for name in ("Extract", "Score", "Write", "Decide")]
+            times = [f"{1e3 * each / machines / length:.3f}" for each in (total - sum(later), *later, seconds["Train"])]
+            print(f"{machines:,} machines |", " | ".join(times), f"| Decide's share {seconds['Decide'] / total:.1%}")
+
+
+def by_stage(folder, rows=3_000_000):
+    seconds = stage_seconds()
     print("| Stream | Spending | Read to window | Score | Write | Decide | Decide's share | Ceiling | Train |")
     for name, workload in WORKLOADS.items():
         for spending, values in SPENDING.items():
@@ -131,6 +158,7 @@ def two_shards(folder, rows=1_000_000):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["by_stage", "two_shards"]:
+    parts = {each.__name__: each for each in (by_stage, by_fleet, two_shards)}
+    for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            {"by_stage": by_stage, "two_shards": two_shards}[part](Path(scratch))
+            parts[part](Path(scratch))

@@ -38,6 +38,9 @@ class Workload:
         numbers = numbers // (10 * self.sources) * self.sources + numbers % self.sources if self.sources else numbers
         return numbers * 2_654_435_761 // 2**16 % self.classes
 
+    def answer_to(self, request):
+        return {"request_id": request["request_id"], "label": str(self.labels(int(request["sample_id"])))}
+
     def features(self, first, count):
         centres = np.random.default_rng(0).standard_normal((self.classes, self.width), np.float32)
         noise = np.random.default_rng(first + 1).standard_normal((count, self.width), np.float32)
@@ -72,11 +75,7 @@ def _answer_for_ever(settings, workload, ready):
         reader.seek(topics.starts(topics.partitions(Topic.LABEL_REQUESTS)))
         ready.set()
         while True:
-            requests = [json.loads(record.value) for record in reader.poll(0.2)]
-            answers = [
-                {"request_id": each["request_id"], "label": str(workload.labels(int(each["sample_id"])))}
-                for each in requests
-            ]
+            answers = [workload.answer_to(json.loads(record.value)) for record in reader.poll(0.2)]
             if answers:
                 topics.send([Message(Topic.LABELS, None, json.dumps(answer).encode()) for answer in answers])
 
