@@ -19,7 +19,7 @@ from ...schemas.identity import text_keys
 from ..data.storage import stored
 
 OFF, ON = -1, 1
-"""A slot's values. Rows of mostly zeros would be scaled as word counts."""
+"""A slot's values. OFF is not 0, since rows of mostly zeros would be scaled as word counts."""
 NO_CATEGORY = -1
 _MOST_VALUES = 10_000
 """A column with more holds ids. Those that come after so many count as missing."""
@@ -79,12 +79,13 @@ class CategoryColumn:
         return YES in self.values or NO in self.values
 
     def _spelt(self, cells: pa.Array) -> pa.Array:
-        """Booleans travel as 0 and 1."""
+        """Return the cells with 0 and 1, which is how booleans travel, as no and yes if the column holds those."""
         if not self._takes_booleans:
             return cells
         return pc.coalesce(pa.array([NO, YES]).take(pc.index_in(cells, pa.array(["0", "1"]))), cells)
 
     def _numbers_of(self, cells: pa.Array) -> Indices:
+        """Return each cell's category number, or NO_CATEGORY if it is missing or unknown."""
         numbers = np.array(pc.index_in(cells, self._known).fill_null(NO_CATEGORY), np.int64)
         if not self.has_number_slot and len(self.values) >= self.own_slots:
             is_hashed = (numbers == NO_CATEGORY) & np.asarray(cells.is_valid())

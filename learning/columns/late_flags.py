@@ -30,15 +30,15 @@ class LateFlags:
 
         Of too many, those are kept that are common and whose column goes with the labels.
         """
-        found = []
+        by_slot = []
         for slot in number_slots:
             column = np.concatenate([vectors[:, slot], labelled[:, slot]])
             numbers, counts = np.unique(column[column != OFF], return_counts=True)
-            found.append((np.full(len(numbers), slot), numbers, counts))
-        sizes = [len(numbers) for _, numbers, _ in found]
+            by_slot.append((np.full(len(numbers), slot), numbers, counts))
+        sizes = [len(numbers) for _, numbers, _ in by_slot]
         if not any(sizes):
             return None
-        slots, numbers, counts = map(np.concatenate, zip(*found, strict=True))
+        slots, numbers, counts = map(np.concatenate, zip(*by_slot, strict=True))
         if len(slots) <= _MOST_FLAGS:
             return cls(slots, numbers)
         associations = np.repeat([_association(labelled[:, slot], labels) for slot in number_slots], sizes)

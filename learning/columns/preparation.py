@@ -1,4 +1,7 @@
-"""What a model makes of a named table's vectors before it scales them."""
+"""What a model makes of a named table's vectors before it scales them.
+
+It fills the gaps among the numbers, and turns categories into flags. `data.scaling.Scaler` holds and applies it.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,11 +18,14 @@ from .task_columns import TaskColumns
 _MOST_RELATED = 256
 """In a wider table a gap gets its column's mean, since relating all columns would cost more than the fit."""
 CLIP = 5
+"""In standard deviations: how far a number may count when it fills another's gap."""
 _RIDGE = 0.05
 _ROUNDS = 3
+"""How often the gaps are filled and the covariance is measured again."""
 STEPS = 8
-_CHANCE = 0.01
-"""That any of a table's gaps is taken to tell of the label when none does."""
+"""The most steps of conjugate gradients that fill a row's gaps."""
+_SIGNIFICANCE = 0.01
+"""The chance that any of a table's gaps is taken to tell of the label when none does."""
 
 
 @stored("preparation")
@@ -43,20 +49,24 @@ class Preparation:
 
     @classmethod
     def of(cls, columns: TaskColumns, vectors: Floats, labelled: Floats, labels: Indices) -> Self:
-        """`vectors` stand for the stream, and `labelled` ones have `labels`."""
+        """Fit on `vectors` that stand for the stream, and on `labelled` ones that have these `labels`."""
         count, gaps = len(columns.numbers), columns.gaps_in(vectors)
         mean, spread = _moments(vectors[:, :count], gaps)
         precision = None
         if count <= _MOST_RELATED:
-            standard = _standard(vectors[:, :count], gaps, mean, spread)
+            standard = _z_scores(vectors[:, :count], gaps, mean, spread)
             for _ in range(_ROUNDS if gaps.any() else 1):
-                standard = standard if precision is None else _likeliest(standard, gaps, precision)
+                if precision is not None:
+                    standard = _with_gaps_filled(standard, gaps, precision)
                 # Few rows say little of how many columns go together.
                 ridge = (_RIDGE + count / len(vectors) / 4) * np.eye(count)
                 precision = np.linalg.inv(standard.T @ standard / len(standard) + ridge).astype(np.float32)
         used = (vectors[:, count:] == ON).any(axis=0) | (labelled[:, count:] == ON).any(axis=0)
-        slots = count + np.flatnonzero(used | (np.arange(len(used)) + count == 0))
-        telling = _telling(columns.gaps_in(labelled), labels)
+        if not count:
+            # A table without numbers must still give the model a column.
+            used[:1] = True
+        slots = count + np.flatnonzero(used)
+        telling = _columns_with_telling_gaps(columns.gaps_in(labelled), labels)
         late, number_slots = LateFlags.of(columns.number_slots, vectors, labelled, labels), tuple(columns.number_slots)
         return cls(columns.width, columns.fills, mean, spread, precision, slots, telling, late, number_slots)
 
@@ -76,14 +86,18 @@ class Preparation:
         )
 
     def apply(self, vectors: Floats) -> Floats:
-        """A row of NaN, which stands for absent context, stays NaN."""
+        """Return (rows, columns): the numbers with their gaps filled, and then the flags.
+
+        A row of NaN, which stands for absent context, stays NaN.
+        """
         numbers = vectors[:, : len(self.fills)]
         gaps = numbers == self.fills
         if len(rows := np.flatnonzero(gaps.any(axis=1))):
-            numbers, own = numbers.copy(), gaps[rows]
-            standard = _standard(numbers[rows], own, self.mean, self.spread)
-            standard = standard if self.precision is None else _likeliest(standard, own, self.precision)
-            numbers[rows] = np.where(own, self.mean + standard * self.spread, numbers[rows])
+            numbers, row_gaps = numbers.copy(), gaps[rows]
+            standard = _z_scores(numbers[rows], row_gaps, self.mean, self.spread)
+            if self.precision is not None:
+                standard = _with_gaps_filled(standard, row_gaps, self.precision)
+            numbers[rows] = np.where(row_gaps, self.mean + standard * self.spread, numbers[rows])
         late = [self.late.apply(vectors)] if self.late else []
         if not (len(self.slots) or late or len(self.telling)):
             return numbers
@@ -91,7 +105,7 @@ class Preparation:
         return np.hstack([numbers, vectors[:, self.slots], *late, flags])
 
     def covers(self, vectors: Floats) -> bool:
-        """Whether these rows have no category that is new since it was fitted."""
+        """Return whether these rows have no category that is new since it was fitted."""
         used = np.flatnonzero((vectors[:, len(self.fills) :] == ON).any(axis=0))
         if not np.isin(len(self.fills) + used, self.slots).all():
             return False
@@ -101,12 +115,16 @@ class Preparation:
         return bool(flagged == np.count_nonzero(vectors[:, self.number_slots] != OFF))
 
 
-def _standard(numbers: Floats, gaps: Mask, mean: Floats, spread: Floats) -> Floats:
+def _z_scores(numbers: Floats, gaps: Mask, mean: Floats, spread: Floats) -> Floats:
+    """Return the numbers' clipped z-scores, with 0 in the gaps."""
     return np.where(gaps, 0, (numbers - mean).clip(-CLIP * spread, CLIP * spread) / spread)
 
 
 def _moments(numbers: Floats, gaps: Mask) -> tuple[Floats, Floats]:
-    """Of the values that are there, with the outermost pulled in so that a glitch does not set them."""
+    """Return each column's mean and standard deviation, without its gaps.
+
+    The outermost values are pulled in, so that a glitch does not set them.
+    """
     ordered = np.sort(np.where(gaps, np.nan, numbers.astype(np.float64)), axis=0)
     counts, places = np.maximum((~gaps).sum(axis=0), 1), np.arange(numbers.shape[1])
     outer = counts // 200 + (counts > 20)
@@ -116,8 +134,11 @@ def _moments(numbers: Floats, gaps: Mask) -> tuple[Floats, Floats]:
     return mean.astype(np.float32), np.maximum(spread, 1e-6 * np.abs(mean) + 1e-30).astype(np.float32)
 
 
-def _likeliest(standard: Floats, gaps: Mask, precision: Floats) -> Floats:
-    """Minimises z·Pz over each row's gaps, by conjugate gradients on all rows at once."""
+def _with_gaps_filled(standard: Floats, gaps: Mask, precision: Floats) -> Floats:
+    """Return the z-scores with the likeliest values in their gaps.
+
+    It minimises z·Pz over each row's gaps, by conjugate gradients on all rows at once.
+    """
     standard = np.where(gaps, np.float32(0), standard)
     direction = residual = -(standard @ precision) * gaps
     size = np.einsum("ij,ij->i", residual, residual)
@@ -130,14 +151,14 @@ def _likeliest(standard: Floats, gaps: Mask, precision: Floats) -> Floats:
     return standard
 
 
-def _telling(gaps: Mask, labels: Indices) -> Indices:
-    """The columns whose gaps go with the label, by a G-test. A flag for any other would only be noise."""
+def _columns_with_telling_gaps(gaps: Mask, labels: Indices) -> Indices:
+    """Return the columns whose gaps go with the label, by a G-test. A flag for any other would only be noise."""
     gapped = np.flatnonzero(gaps.any(axis=0))
-    members = labels == np.unique(labels)[:, None]
-    if len(members) < 2 or not len(gapped):
+    membership = labels == np.unique(labels)[:, None]
+    if len(membership) < 2 or not len(gapped):
         return gapped[:0]
-    missing = members.astype(np.float32) @ gaps[:, gapped]
-    counts = np.stack([missing, members.sum(axis=1)[:, None] - missing])
-    expected = counts.sum(axis=1, keepdims=True) * members.mean(axis=1)[:, None]
+    missing = membership.astype(np.float32) @ gaps[:, gapped]
+    counts = np.stack([missing, membership.sum(axis=1)[:, None] - missing])
+    expected = counts.sum(axis=1, keepdims=True) * membership.mean(axis=1)[:, None]
     statistic = 2 * (counts * np.log((counts + 1e-9) / (expected + 1e-9))).sum(axis=(0, 1))
-    return np.asarray(gapped[chdtrc(len(members) - 1, statistic) < _CHANCE / len(gapped)])
+    return np.asarray(gapped[chdtrc(len(membership) - 1, statistic) < _SIGNIFICANCE / len(gapped)])

@@ -21,8 +21,9 @@ from .task_columns import TaskColumns
 
 MISSING_COLUMN = "missing_column"
 _MOST_STRAYS = 4
-"""Samples. The columns of so few are not imposed on those that come with more."""
+"""In samples. The columns of so few are not imposed on later samples that come with more columns."""
 _SETS_KEPT = 8
+"""The most sets of columns that a task holds until its width is final."""
 
 
 class Widths(NamedTuple):
@@ -32,105 +33,147 @@ class Widths(NamedTuple):
     counts: WidthCounts = {}  # noqa: RUF012
 
     def of(self, task: TaskKey) -> int | None:
+        """Return the task's final width, or else its commonest, or None if it has had no sample."""
         return self.final.get(task) or commonest_widths({task: self.counts.get(task, {})}).get(task)
 
     def is_established(self, task: TaskKey) -> bool:
+        """Return whether the task's width is final, or has come too often to be a stray's."""
         return task in self.final or max(self.counts.get(task, {}).values(), default=0) > _MOST_STRAYS
 
 
 @stored("stream-columns")
 @dataclass(frozen=True, eq=False)
 class StreamColumns:
+    """The sets of columns that each task has met. Score keeps it, and reads every batch by it."""
+
     by_task: dict[TaskKey, tuple[TaskColumns, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, columns: Mapping[TaskKey, TaskColumns]) -> Self:
-        return cls({task: (each,) for task, each in columns.items()})
+        return cls({task: (task_columns,) for task, task_columns in columns.items()})
 
     def at(self, widths: Mapping[TaskKey, int]) -> dict[TaskKey, TaskColumns]:
-        """The columns of each task that has any at its width."""
-        return {task: each for task, own in self.by_task.items() for each in own if each.width == widths.get(task)}
+        """Return the columns of each task that has any at its width."""
+        return {
+            task: columns
+            for task, column_sets in self.by_task.items()
+            for columns in column_sets
+            if columns.width == widths.get(task)
+        }
 
     def without(self, tasks: Collection[TaskKey]) -> Self:
-        return type(self)({task: own for task, own in self.by_task.items() if task not in tasks})
+        return type(self)({task: column_sets for task, column_sets in self.by_task.items() if task not in tasks})
 
     def meeting(self, samples: Samples, widths: Widths) -> Self:
-        """With the columns and categories that these samples bring. It is this very object if they bring none."""
+        """Return it with the columns and categories that these samples bring, or this very object if there are none."""
         known = self
-        for table in tables_of(samples) if has_names(samples) else ():
-            known = known._meeting(table, widths) if table.names is not None else known
+        if has_names(samples):
+            for table in tables_of(samples):
+                if table.names is not None:
+                    known = known._meeting(table, widths)
         if len(known.by_task) > 2 * limits.TASKS:
             return known.without(known.by_task.keys() - {*widths.final, *widths.counts})
         return known
 
     def encoded(self, samples: Samples, widths: Widths) -> tuple[Samples, dict[int, Fault]]:
-        """The samples as bare vectors, and by row why one will not have its task's width. It may then have none."""
+        """Return the samples as bare vectors, and by row why one will not have its task's width.
+
+        A row with a fault may have no vector.
+        """
         if not len(samples) or not (self.by_task or has_names(samples)):
             return samples, {}
+        # Each row has a place in the joined parts. Place 0 is a null, for the rows without a vector.
         parts, places = [pa.nulls(1, SCHEMA.field("features").type)], np.zeros(len(samples), np.int64)
+        next_place = 1
         faults: dict[int, Fault] = {}
-        done = 1
         for table in tables_of(samples):
             chosen, leading = self._chosen(table, widths), self._leading(table.task, widths)
-            if leading and chosen is not leading and table.numbers.shape[1] * (table.names is None) != leading.width:
-                faults |= _faults(table, leading)
+            if leading and chosen is not leading and _bare_width(table) != leading.width:
+                faults |= _mismatch_faults(table, leading)
                 if not chosen and table.names is not None:
                     continue
-            vectors, unusable = chosen.encoded(table) if chosen else (table.numbers, _gaps(table))
+            vectors, unusable = chosen.encoded(table) if chosen else (table.numbers, _rows_with_gaps(table))
             parts.append(feature_column(vectors))
-            places[table.rows], done = done + np.arange(len(vectors)), done + len(vectors)
-            for row, detail in unusable.items():
-                number = int(table.rows[row])
-                places[number], faults[number] = 0, Fault(number, "bad_features", detail)
+            places[table.rows] = next_place + np.arange(len(vectors))
+            next_place += len(vectors)
+            for row_in_table, detail in unusable.items():
+                row = int(table.rows[row_in_table])
+                places[row], faults[row] = 0, Fault(row, "bad_features", detail)
         is_one_table = len(parts) == 2 and places.all()
-        samples = with_column(samples, "features", parts[1] if is_one_table else pa.concat_arrays(parts).take(places))
-        for name in ("feature_names", "categories"):
-            samples = with_column(samples, name, pa.nulls(len(samples), SCHEMA.field(name).type))
-        return samples, faults
+        return _as_bare_vectors(samples, parts[1] if is_one_table else pa.concat_arrays(parts).take(places)), faults
 
     def _leading(self, task: TaskKey, widths: Widths) -> TaskColumns | None:
+        """Return the task's set of columns that has its final or commonest width, if there is one."""
         width = widths.of(task)
-        return next((each for each in self.by_task.get(task, ()) if each.width == width), None)
+        return next((columns for columns in self.by_task.get(task, ()) if columns.width == width), None)
 
     def _chosen(self, table: Table, widths: Widths) -> TaskColumns | None:
-        """None for vectors that are to stay as they are."""
-        leading, own = self._leading(table.task, widths), self.by_task.get(table.task, ())
+        """Return the columns by which to read a table, or None if no known set suits it or it needs none."""
         if table.names is None:
-            # Vectors of the encoded width come from a dead letter, or from a model's export.
-            is_encoded = table.numbers.shape[1] == widths.of(table.task)
-            fitting = (each for each in [leading, *own] if each and not each.lacking(table))
-            return None if is_encoded else next(fitting, None)
-        is_imposed = widths.is_established(table.task) or (leading and len(leading.names) == len(table.columns))
-        if leading and is_imposed and not leading.lacking(table):
-            return leading
-        return next((each for each in own if each.key == table.key), None)
+            return self._chosen_by_position(table, widths)
+        leading = self._leading(table.task, widths)
+        if leading and not leading.lacking(table):
+            has_no_further_columns = len(leading.names) == len(table.columns)
+            if has_no_further_columns or widths.is_established(table.task):
+                return leading
+        return next((columns for columns in self.by_task.get(table.task, ()) if columns.key == table.key), None)
+
+    def _chosen_by_position(self, table: Table, widths: Widths) -> TaskColumns | None:
+        """Return the columns that bare vectors give in order, or None if the vectors are to stay as they are."""
+        # Vectors of the encoded width come from a dead letter, or from a model's export.
+        if table.numbers.shape[1] == widths.of(table.task):
+            return None
+        leading_first = [self._leading(table.task, widths), *self.by_task.get(table.task, ())]
+        return next((columns for columns in leading_first if columns and not columns.lacking(table)), None)
 
     def _meeting(self, table: Table, widths: Widths) -> Self:
-        task, own = table.task, self.by_task.get(table.task, ())
-        leading, taken = self._leading(task, widths), {*widths.counts.get(task, ()), *(each.width for each in own)}
-        fits = not leading and table.numbers.shape[1] == widths.of(task)
-        if fits and (widths.is_established(task) or not table.categories):
-            own = (TaskColumns.adopting(table), *own)
+        """Return it with what one named table brings: names for bare vectors, new categories, or a new set."""
+        task, column_sets = table.task, self.by_task.get(table.task, ())
+        names_bare_vectors = not self._leading(task, widths) and table.numbers.shape[1] == widths.of(task)
+        if names_bare_vectors and (widths.is_established(task) or not table.categories):
+            column_sets = (TaskColumns.adopting(table), *column_sets)
         elif chosen := self._chosen(table, widths):
-            if (grown := chosen.meeting(table)) is chosen:
+            grown = chosen.meeting(table)
+            if grown is chosen:
                 return self
-            own = tuple(grown if each is chosen else each for each in own)
+            column_sets = tuple(grown if columns is chosen else columns for columns in column_sets)
         elif task in widths.final:
             return self
         else:
-            counts = widths.counts.get(task, {})
-            kept = sorted(own, key=lambda each: -counts.get(each.width, 0))[: _SETS_KEPT - 1]
-            own = (*kept, TaskColumns.of(table, taken))
-        return type(self)(self.by_task | {task: own})
+            column_sets = _with_new_set(column_sets, table, widths.counts.get(task, {}))
+        return type(self)(self.by_task | {task: column_sets})
 
 
-def _gaps(table: Table) -> dict[int, str]:
-    """Of a task that has no names."""
+def _with_new_set(
+    column_sets: tuple[TaskColumns, ...], table: Table, samples_by_width: Mapping[int, int]
+) -> tuple[TaskColumns, ...]:
+    """Return the commonest sets of columns, and the table's at a width that no other has."""
+    taken_widths = {*samples_by_width, *(columns.width for columns in column_sets)}
+    commonest = sorted(column_sets, key=lambda columns: -samples_by_width.get(columns.width, 0))[: _SETS_KEPT - 1]
+    return (*commonest, TaskColumns.of(table, taken_widths))
+
+
+def _bare_width(table: Table) -> int:
+    """Return the width of a table of bare vectors, or 0 for one with names."""
+    return table.numbers.shape[1] if table.names is None else 0
+
+
+def _as_bare_vectors(samples: Samples, vectors: pa.Array) -> Samples:
+    """Return the samples with these `vectors` as their features, and no names or categories."""
+    samples = with_column(samples, "features", vectors)
+    for name in ("feature_names", "categories"):
+        samples = with_column(samples, name, pa.nulls(len(samples), SCHEMA.field(name).type))
+    return samples
+
+
+def _rows_with_gaps(table: Table) -> dict[int, str]:
+    """Return why each row with a gap cannot be used. Without named columns, nothing can fill it."""
     rows = np.flatnonzero(np.isnan(table.numbers).any(axis=1)).tolist() if table.names else []
     return dict.fromkeys(rows, "a feature is missing, and the task has no named columns")
 
 
-def _faults(table: Table, columns: TaskColumns) -> dict[int, Fault]:
+def _mismatch_faults(table: Table, columns: TaskColumns) -> dict[int, Fault]:
+    """Return a fault for each row of a table that does not have its task's `columns`."""
     task, reason = table.task.description, MISSING_COLUMN
     if table.names is None and columns.is_positional:
         reason = "wrong_width"

@@ -1,4 +1,7 @@
-"""Samples in groups that share a task and the names of their columns."""
+"""Samples in groups that share a task and the names of their columns.
+
+This is the first step in reading named columns: each group can then be encoded as a whole.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,6 +33,7 @@ class Table:
 
     @cached_property
     def places(self) -> dict[str, int]:
+        """By name, each column's place in `numbers`."""
         return {name: place for place, name in enumerate(self.names or ())}
 
     @cached_property
@@ -38,11 +42,11 @@ class Table:
 
     @cached_property
     def key(self) -> int:
-        """The same for any order and type of the columns."""
+        """A hash of the columns' names, which is the same for any order and type of the columns."""
         return text_key(names_text(sorted(self.columns)))
 
     def as_numbers(self, name: str) -> Doubles:
-        """NaN where a cell is missing, or holds a word other than yes and no."""
+        """Return a column as numbers, with NaN where a cell is missing or holds a word other than yes and no."""
         if name in self.places:
             return self.numbers[:, self.places[name]].astype(np.float64)
         cells = self.categories[name]
@@ -51,34 +55,38 @@ class Table:
         return np.where(np.abs(values) <= limits.FEATURE_SIZE, values, np.nan)
 
     def as_text(self, name: str) -> pa.Array:
+        """Return a column as text, with nulls where a cell is missing."""
         if name in self.categories:
             return self.categories[name]
+        # Adding 0 turns -0.0 into 0.0, so that both are one category.
         return pa.array(self.numbers[:, self.places[name]] + 0, from_pandas=True).cast(pa.string())
 
 
 def has_names(samples: Samples) -> bool:
+    """Return whether any sample has named features or categories."""
     return any(samples[name].null_count < len(samples) for name in ("feature_names", "categories"))
 
 
 def tables_of(samples: Samples) -> Iterator[Table]:
-    """Of checked samples. A task's larger tables come first."""
+    """Yield the tables that checked samples fall into. A task's larger tables come first."""
     names, width = samples["feature_names"], widths(samples)
     entry_rows, keys, values = map_entries(samples["categories"])
     offsets = np.searchsorted(entry_rows, np.arange(len(samples) + 1)).astype(np.int32)
     key_sets = pc.binary_join(pa.ListArray.from_arrays(offsets, keys), "\0").dictionary_encode().indices
-    shapes = np.ravel_multi_index(
+    # One number for each combination of feature names, category names and width.
+    layouts = np.ravel_multi_index(
         (np.asarray(names.indices.fill_null(-1)) + 1, np.asarray(key_sets), width),
         (len(names.dictionary) + 1, len(samples) + 1, width.max(initial=0) + 1),
     )
     for task, members in rows_by_task(samples).items():
-        order = members[np.argsort(shapes[members], kind="stable")]
-        for rows in sorted(np.split(order, np.flatnonzero(np.diff(shapes[order])) + 1), key=len, reverse=True):
+        order = members[np.argsort(layouts[members], kind="stable")]
+        for rows in sorted(np.split(order, np.flatnonzero(np.diff(layouts[order])) + 1), key=len, reverse=True):
             first = int(rows[0])
-            own_keys = keys[offsets[first] : offsets[first + 1]].to_pylist()
-            categories = {key: plain_categories(values.take(offsets[rows] + n)) for n, key in enumerate(own_keys)}
+            category_names = keys[offsets[first] : offsets[first + 1]].to_pylist()
+            categories = {key: plain_categories(values.take(offsets[rows] + n)) for n, key in enumerate(category_names)}
             features = samples["features"] if len(rows) == len(samples) else samples["features"].take(rows)
             numbers = np.asarray(features.flatten()).reshape(len(rows), width[first])
-            own = names_in(names[first].as_py()) if names[first].is_valid else None
+            number_names = names_in(names[first].as_py()) if names[first].is_valid else None
             # Protobuf cannot tell an empty list from none. A vector beside categories goes by position.
-            own = own or (tuple(map(str, range(width[first]))) if categories else None)
-            yield Table(task, rows, own, numbers, categories)
+            number_names = number_names or (tuple(map(str, range(width[first]))) if categories else None)
+            yield Table(task, rows, number_names, numbers, categories)

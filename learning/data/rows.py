@@ -1,4 +1,7 @@
-"""Samples as the maths sees them: keys for text, and a feature matrix per task."""
+"""Samples as the maths sees them: keys in place of text, and a feature matrix for each task.
+
+Score makes `Rows` of each batch. The graph, the pool and the memory of recent samples all hold them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +22,9 @@ from .storage import stored
 @stored("rows")
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """`members[task]` are ascending row numbers, and `features[task]` their features.
+    """Samples of one or several tasks, as columns with an entry for each row.
+
+    `members[task]` are ascending row numbers, and `features[task]` their features.
 
     Row `link_rows[n]` links to the sample whose key is `link_keys[n]`, which need not be here.
     `outside` has each row's own probability of a class by its name, or NaN.
@@ -43,7 +48,7 @@ class Rows:
     @property
     def nbytes(self) -> int:
         arrays = (*self.features.values(), *self.outside.values())
-        return sum(each.nbytes for each in arrays) + 16 * len(self.link_keys) + 64 * len(self)
+        return sum(array.nbytes for array in arrays) + 16 * len(self.link_keys) + 64 * len(self)
 
     @property
     def has_links(self) -> bool:
@@ -51,14 +56,14 @@ class Rows:
 
     @classmethod
     def of(cls, samples: Samples) -> Self:
-        """Rows of checked samples, in which each task has one width."""
+        """Return the rows of checked samples, in which each task has one width."""
         rows = cls.places_of(samples)
         features = {task: feature_matrix(samples, members) for task, members in rows.members.items()}
         return replace(rows, features=features, outside=_outside(samples))
 
     @classmethod
     def places_of(cls, samples: Samples) -> Self:
-        """Rows without features, of samples that need not have been checked."""
+        """Return rows without features, of samples that need not have been checked."""
         sources = samples["source"].dictionary_encode(null_encoding="encode")
         links = samples["links"]
         return cls(
@@ -74,7 +79,7 @@ class Rows:
         )
 
     def take(self, rows: Indices) -> Self:
-        """A copy of the given ascending rows."""
+        """Return a copy of the given ascending rows."""
         renumbered = np.full(len(self), -1)
         renumbered[rows] = np.arange(len(rows))
         kept_links = renumbered[self.link_rows] >= 0
@@ -93,38 +98,54 @@ class Rows:
         )
 
     def without_features(self) -> Self:
-        """Enough to find the edges, and cheap to join."""
+        """Return the rows with just enough to find their edges, which makes them cheap to join."""
         return replace(self, features={}, outside={})
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        """Return the parts' rows, one after the other."""
         if len(parts) == 1:
             return parts[0]
-        placed = list(zip(parts, np.cumsum([0, *map(len, parts)]).tolist(), strict=False))
+        starts = np.cumsum([0, *map(len, parts[:-1])]).tolist()
         return cls(
             pa.concat_arrays([part.ids for part in parts]),
             np.concatenate([part.keys for part in parts]),
             np.concatenate([part.parents for part in parts]),
             np.concatenate([part.sources for part in parts]),
             np.concatenate([part.times for part in parts]),
-            np.concatenate([part.link_rows + start for part, start in placed]),
+            np.concatenate([part.link_rows + start for part, start in zip(parts, starts, strict=True)]),
             np.concatenate([part.link_keys for part in parts]),
-            {
-                task: np.concatenate([part.members[task] + start for part, start in placed if task in part.members])
-                for task in dict.fromkeys(task for part in parts for task in part.members)
-            },
-            {
-                task: np.concatenate([part.features[task] for part in parts if task in part.features])
-                for task in dict.fromkeys(task for part in parts for task in part.features)
-            },
-            {
-                name: np.concatenate([part.outside.get(name, np.full(len(part), np.nan, np.float32)) for part in parts])
-                for name in list(dict.fromkeys(name for part in parts for name in part.outside))[: limits.CLASSES]
-            },
+            _joined_members(parts, starts),
+            _joined_features(parts),
+            _joined_outside(parts),
         )
 
 
+def _joined_members(parts: Sequence[Rows], starts: Sequence[int]) -> dict[TaskKey, Indices]:
+    """Return each task's row numbers once the parts are joined, given the row at which each part starts."""
+    by_task: dict[TaskKey, list[Indices]] = {}
+    for part, start in zip(parts, starts, strict=True):
+        for task, members in part.members.items():
+            by_task.setdefault(task, []).append(members + start)
+    return {task: np.concatenate(members) for task, members in by_task.items()}
+
+
+def _joined_features(parts: Sequence[Rows]) -> dict[TaskKey, Floats]:
+    tasks = dict.fromkeys(task for part in parts for task in part.features)
+    return {task: np.concatenate([part.features[task] for part in parts if task in part.features]) for task in tasks}
+
+
+def _joined_outside(parts: Sequence[Rows]) -> dict[str, Floats]:
+    """Return the samples' own probabilities by class, with NaN for a part that does not name the class."""
+    names = list(dict.fromkeys(name for part in parts for name in part.outside))[: limits.CLASSES]
+    return {
+        name: np.concatenate([part.outside.get(name, np.full(len(part), np.nan, np.float32)) for part in parts])
+        for name in names
+    }
+
+
 def _outside(samples: Samples) -> dict[str, Floats]:
+    """Return, by class, the probability that each sample came with, or NaN."""
     if samples["probabilities"].null_count == len(samples):
         return {}
     rows, names, chances = probability_entries(samples)

@@ -1,4 +1,7 @@
-"""Brings features of any size to rows whose mean squared length is 1."""
+"""Brings features of any size to rows whose mean squared length is 1.
+
+A model's `Encoder` holds a `Scaler` for each block. They are measured anew at each renewal, in `train`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,13 +38,15 @@ _NO_KNEE = 1e4
 _CLOCK_STEPS = 12
 """A clock takes this many steps one way for each that it is set back."""
 _LEAST_FLAG_VARIANCE = 1
-"""A z-score would put a rare category far from every other row."""
+"""A flag is scaled as if it had this variance, or a rare category would lie far from every other row."""
 
 
 @stored("scaler")
 @dataclass(frozen=True, eq=False)
 class Scaler:
-    """Wide, sparse rows get unit length, and others a clipped z-score.
+    """Scales features by the `mean` and `variance` of `count` rows, in which the share `fill` of the values were not 0.
+
+    Wide, sparse rows get unit length, and others a clipped z-score.
 
     With `knees`, each value x first becomes x / √(|x| + knee), which pulls in a long tail.
     `bounds` hold columns such as a date or a counter within the range measured, which every later row would leave.
@@ -58,8 +63,9 @@ class Scaler:
 
     @classmethod
     def of(cls, features: Floats, preparation: Preparation | None = None) -> Self:
-        """A column gets the square root if that takes away much of its skew."""
-        rows = _winsorised(prepared := preparation.apply(features) if preparation else features)
+        """Measure (rows, width) features. A column gets the square root if that takes away much of its skew."""
+        prepared = preparation.apply(features) if preparation else features
+        rows = _winsorised(prepared)
         fill = np.count_nonzero(rows) / rows.size
         knees = None
         if not _is_sparse(rows.shape[1], fill):
@@ -71,15 +77,14 @@ class Scaler:
                 rows = rows / np.sqrt(np.abs(rows) + knees)
         variance = rows.var(axis=0)
         if preparation:
-            least, flags = (
-                _LEAST_FLAG_VARIANCE / (1 if knees is None else 1 + _NO_KNEE),
-                slice(len(preparation.fills), None),
-            )
+            flags = slice(len(preparation.fills), None)
+            least = _LEAST_FLAG_VARIANCE / (1 if knees is None else 1 + _NO_KNEE)
             variance[flags] = variance[flags].clip(least)
         return cls(len(features), rows.mean(axis=0), variance, float(fill), knees, preparation, _clock_bounds(prepared))
 
     @property
     def width(self) -> int:
+        """The width of the scaled rows."""
         return len(self.mean)
 
     @property
@@ -88,9 +93,11 @@ class Scaler:
 
     @property
     def given_width(self) -> int:
+        """The width of the rows that it takes, before any preparation."""
         return self.preparation.width if self.preparation else self.width
 
     def prepared(self, features: Floats) -> Floats:
+        """Return the features with a named table's gaps filled and its flags made, but not yet scaled."""
         return self.preparation.apply(features) if self.preparation else features
 
     @property
@@ -122,17 +129,18 @@ class Scaler:
         return scaled
 
     def fits(self, features: Floats) -> bool:
-        """Whether these rows are still of the size that was measured."""
+        """Return whether these rows are still of the size that was measured."""
         if self.preparation and not self.preparation.covers(features):
             return False
         typical = np.median(np.square(self.apply(features)).sum(axis=1))
         return bool(typical < _LONGEST_TYPICAL) and not self.flattens(features)
 
     def flattens(self, features: Floats) -> bool:
-        """Whether these rows all come out nearly the same."""
+        """Return whether these rows all come out nearly the same."""
         return bool(self.apply(features).var(axis=0).sum() < _LEAST_SPREAD)
 
     def _compressed(self, features: Floats) -> Floats:
+        """Return the features within their `bounds`, and with long tails pulled in."""
         features = features if self.bounds is None else features.clip(*self.bounds)
         if self.knees is None:
             return features
@@ -142,6 +150,7 @@ class Scaler:
 
 
 def rows_measured(width: int) -> int:
+    """Return how many rows of this width are enough to measure a scaler on."""
     return max(min(_ROWS_MEASURED, _VALUES_MEASURED // width), 64)
 
 
@@ -150,7 +159,7 @@ def _is_sparse(width: int, fill: float) -> bool:
 
 
 def _winsorised(features: Floats) -> Doubles:
-    """Evenly spaced rows, with values far outside their column's usual range pulled in."""
+    """Return evenly spaced rows, with values far outside their column's usual range pulled in."""
     rows = features[:: -(-len(features) // rows_measured(features.shape[1]))]
     outliers = min(int(_OUTLIER_SHARE * len(rows)) + 1, (len(rows) - 1) // 2)
     low, high = np.sort(rows, axis=0)[[outliers, -1 - outliers]].astype(np.float64)
@@ -160,7 +169,7 @@ def _winsorised(features: Floats) -> Doubles:
 
 
 def _clock_bounds(features: Floats) -> Floats | None:
-    """The (2, width) range of the columns that only rise or only fall, with no bounds for the others."""
+    """Return the (2, width) range of the columns that only rise or only fall, with no bounds for the others."""
     steps = np.diff(features[:: -(-len(features) // rows_measured(features.shape[1]))], axis=0)
     up, down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
     if not (clocks := np.maximum(up, down) >= _CLOCK_STEPS * (np.minimum(up, down) + 1)).any():
@@ -169,6 +178,7 @@ def _clock_bounds(features: Floats) -> Floats | None:
 
 
 def _skew(rows: Doubles) -> Doubles:
+    """Return the size of each column's skewness."""
     centred = rows - rows.mean(axis=0)
     squares = centred * centred
     return np.asarray(np.abs((squares * centred).mean(axis=0)) / np.maximum(squares.mean(axis=0) ** 1.5, 1e-300))

@@ -1,4 +1,7 @@
-"""Bounded buffers made of immutable segments, so that a commit stores only what it added."""
+"""Bounded buffers made of immutable segments, so that a commit stores only what it added.
+
+The memory of recent rows, the pool of candidates and the keys of the samples seen are all kept this way.
+"""
 
 import math
 from collections.abc import Callable, Sequence, Sized
@@ -27,11 +30,11 @@ def appended(
 
 
 def newest(segments: Sequence[_Segment], rows: int) -> list[_Segment]:
-    """The fewest of the last segments that hold `rows` rows."""
-    start, held = len(segments), 0
-    while start and held < rows:
+    """Return the fewest of the last segments that hold `rows` rows."""
+    start, count = len(segments), 0
+    while start and count < rows:
         start -= 1
-        held += len(segments[start])
+        count += len(segments[start])
     return list(segments[start:])
 
 
@@ -64,18 +67,18 @@ def remember(segments: Sequence[KeySegment], keys: Keys, values: NDArray[Any], a
 
 
 def look_up(segments: Sequence[KeySegment], keys: Keys) -> tuple[Mask, Keys]:
-    """Which keys are held, and their values."""
+    """Return which of the `keys` the segments hold, and their values. The newest segment wins."""
     order = np.argsort(keys)
     wanted = keys[order]
-    found, values = np.zeros(len(keys), bool), np.zeros(len(keys), np.int64)
+    is_present, values = np.zeros(len(keys), bool), np.zeros(len(keys), np.int64)
     for segment in segments:
         places = np.searchsorted(segment.keys, wanted).clip(max=len(segment) - 1)
         hit = np.flatnonzero(segment.keys[places] == wanted)
-        found[order[hit]] = True
+        is_present[order[hit]] = True
         values[order[hit]] = segment.values[places[hit]]
-    return found, values
+    return is_present, values
 
 
 def in_pieces(count: int, size: float) -> list[Indices]:
-    """The numbers of `count` rows of `size` bytes in all, cut up for storing."""
+    """Return the row numbers of each part in which to store `count` rows of `size` bytes in all."""
     return np.array_split(np.arange(count), max(min(math.ceil(size / _STORED_BYTES), count), 1))

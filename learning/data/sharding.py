@@ -1,4 +1,7 @@
-"""Which shard each sample belongs to, so that neighbours and repeats meet."""
+"""Which shard each sample belongs to, so that neighbours and repeats meet.
+
+The router splits each piece by this, before Score.
+"""
 
 from dataclasses import replace
 from itertools import pairwise, starmap
@@ -15,16 +18,20 @@ _GENERATIONS = 3
 
 
 def shard_numbers(samples: Samples, count: int) -> Indices:
-    """By a hash of the source of a sample's root parent, else of that parent's id, else of its own."""
+    """Return each sample's shard, out of `count`.
+
+    It goes by a hash of the sample's source. One without a source follows its parents within the batch, up to one that
+    has a source or else to the id of the root.
+    """
     sources = samples["source"].dictionary_encode(null_encoding="encode")
     keys = text_keys(sources.dictionary)[np.asarray(sources.indices)]
     if samples["source"].null_count:
         ids, parents = text_keys(samples["id"]), text_keys(samples["parent"])
-        orphans = (keys == NO_KEY) & (parents != NO_KEY)
-        keys = np.where(keys != NO_KEY, keys, np.where(orphans, parents, ids))
-        if orphans.any():
-            above = find(ids, parents)
-            roots = np.where(orphans & (above >= 0), above, np.arange(len(ids)))
+        follows_parent = (keys == NO_KEY) & (parents != NO_KEY)
+        keys = np.where(keys != NO_KEY, keys, np.where(follows_parent, parents, ids))
+        if follows_parent.any():
+            parent_rows = find(ids, parents)
+            roots = np.where(follows_parent & (parent_rows >= 0), parent_rows, np.arange(len(ids)))
             for _ in range(_GENERATIONS):
                 roots = roots[roots]
             keys = keys[roots]
@@ -32,15 +39,15 @@ def shard_numbers(samples: Samples, count: int) -> Indices:
 
 
 def split_by_shard(piece: Piece, count: int) -> list[Piece]:
-    """The first shard gets the dead letters."""
+    """Return a piece for each of `count` shards. The first gets the dead letters."""
     if count == 1:
         return [piece]
     numbers = shard_numbers(piece.samples, count)
-    order, edges = np.argsort(numbers, kind="stable"), np.bincount(numbers + 1, minlength=count + 1).cumsum().tolist()
+    order = np.argsort(numbers, kind="stable")
+    bounds = np.bincount(numbers + 1, minlength=count + 1).cumsum().tolist()
     samples, offsets, rows = take(piece.samples, order), piece.offsets[order], piece.rows[order]
-    return [
-        replace(
-            piece, samples=samples[own], offsets=offsets[own], rows=rows[own], rejects=() if number else piece.rejects
-        )
-        for number, own in enumerate(starmap(slice, pairwise(edges)))
-    ]
+    pieces = []
+    for shard, part in enumerate(starmap(slice, pairwise(bounds))):
+        rejects = piece.rejects if shard == 0 else ()
+        pieces.append(replace(piece, samples=samples[part], offsets=offsets[part], rows=rows[part], rejects=rejects))
+    return pieces

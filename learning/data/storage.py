@@ -1,4 +1,7 @@
-"""State as plain arrays and JSON. Loading runs no code from the data."""
+"""Stores state as plain arrays and JSON. Loading runs no code from the data.
+
+Model versions and the stages' state go into the ledger through `pack`, and come back through `unpack`.
+"""
 
 import io
 import json
@@ -23,10 +26,20 @@ _BUILDERS: dict[str, Callable[..., Any]] = {}
 _NAMES: dict[type, str] = {}
 _RENAMED: dict[str, dict[str, str]] = {}
 _BY_TASK: dict[str, list[str]] = {}
+"""By stored name, the fields that are dicts by task. JSON makes plain text of their keys."""
 
 
 def stored(name: str) -> Callable[[type[_Stored]], type[_Stored]]:
-    """Let a dataclass be packed. `name` and its field names are part of the format, so new fields need defaults."""
+    """Return a class decorator that lets a dataclass be stored, as the model of a `Member` must be.
+
+    Its fields may hold numpy arrays of numbers, Arrow arrays, bytes, numbers, text, None and other stored dataclasses,
+    and dicts, lists and tuples of those. Nothing is pickled, so a program must import the class before it loads a
+    version that holds one.
+
+    Args:
+        name: What the class is called in stored data. No other class may have it. The name and the field names must
+            stay as they are once a version holds them, and any new field needs a default.
+    """
 
     def register(cls: type[_Stored]) -> type[_Stored]:
         _BUILDERS[name], _NAMES[cls] = cls, name
@@ -62,9 +75,9 @@ def pack(value: Any, *, npz: bool = True) -> bytes:
         if type(item) in _NAMES:
             return [_NAMES[type(item)], {field.name: flatten(getattr(item, field.name)) for field in fields(item)}]
         if isinstance(item, dict):
-            return ["dict", [[flatten(key), flatten(each)] for key, each in item.items()]]
+            return ["dict", [[flatten(key), flatten(entry)] for key, entry in item.items()]]
         if isinstance(item, list | tuple):
-            return ["list" if isinstance(item, list) else "tuple", [flatten(each) for each in item]]
+            return ["list" if isinstance(item, list) else "tuple", [flatten(entry) for entry in item]]
         if isinstance(item, pa.Array):
             return ["arrow", flatten(arrow_ipc.write(pa.record_batch([item], ["values"])))]
         if isinstance(item, bytes):
@@ -84,6 +97,7 @@ def pack(value: Any, *, npz: bool = True) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
+    """Return the value that `pack` stored, in this format or an earlier one."""
     tree, archive = _open(data)
     if tree["format"] > FORMAT:
         raise LabelsieveError(f"this was stored in format {tree['format']} by a newer labelsieve; upgrade to read it")
@@ -94,11 +108,11 @@ def unpack(data: bytes) -> Any:
         kind, content = node
         match kind:
             case "dict":
-                return {build(key): build(each) for key, each in content}
+                return {build(key): build(entry) for key, entry in content}
             case "list":
-                return [build(each) for each in content]
+                return [build(entry) for entry in content]
             case "tuple":
-                return tuple(build(each) for each in content)
+                return tuple(build(entry) for entry in content)
             case "arrow":
                 return arrow_ipc.read_trusted(build(content))["values"].combine_chunks()
             case "bytes":
@@ -107,23 +121,23 @@ def unpack(data: bytes) -> Any:
                 return archive[f"arr_{content}"]
         if kind not in _BUILDERS:
             raise LabelsieveError(f"this holds a member stored as {kind!r}; import the module that defines it first")
-        values = {_RENAMED.get(kind, {}).get(name, name): build(each) for name, each in content.items()}
+        values = {_RENAMED.get(kind, {}).get(name, name): build(entry) for name, entry in content.items()}
         for name in values.keys() & _BY_TASK.get(kind, []):
-            values[name] = {TaskKey(key): each for key, each in values[name].items()}
+            values[name] = {TaskKey(key): entry for key, entry in values[name].items()}
         return _BUILDERS[kind](**values)
 
     return build(tree["value"])
 
 
 def _open(data: bytes) -> tuple[Any, Mapping[str, Any]]:
+    """Return the JSON tree of packed data, and its arrays by name."""
     if not data.startswith(b"{"):
         archive = np.load(io.BytesIO(data), allow_pickle=False)
         return json.loads(archive["tree"].tobytes()), archive
     start = data.index(b"\n") + 1
     tree, arrays = json.loads(data[:start]), {}
     for number, (kind, shape) in enumerate(tree["arrays"]):
-        array = arrays[f"arr_{number}"] = (
-            np.frombuffer(data, descr_to_dtype(kind), math.prod(shape), start).reshape(shape).copy()
-        )
+        array = np.frombuffer(data, descr_to_dtype(kind), math.prod(shape), start).reshape(shape).copy()
+        arrays[f"arr_{number}"] = array
         start += array.nbytes
     return tree, arrays
