@@ -79,6 +79,6 @@ def look_up(segments: Sequence[KeySegment], keys: Keys) -> tuple[Mask, Keys]:
     return is_present, values
 
 
-def in_pieces(count: int, size: float) -> list[Indices]:
+def in_parts(count: int, size: float) -> list[Indices]:
     """Return the row numbers of each part in which to store `count` rows of `size` bytes in all."""
     return np.array_split(np.arange(count), max(min(math.ceil(size / _STORED_BYTES), count), 1))

@@ -2,6 +2,8 @@
 
 This is the Viterbi algorithm over runs. A path through a source's runs earns the log odds of each run that it keeps,
 and pays for each change of class. So one very sure row may be an event, and two doubtful ones may not.
+
+A sequence is a track's runs between two gaps. Each is decoded by itself.
 """
 
 import math
@@ -13,11 +15,11 @@ from ...schemas.arrays import Indices, Mask
 from .runs import ABSENT, Runs, changes
 
 CHANGE_COST = 1.5
-"""In nats."""
+"""What a change of class costs, in nats, where the features do not jump."""
 _HALF_COST_JUMP = 10
 """A change costs half as much where the features take a squared step of this many times their median."""
 _MOST_UNDECIDED = 16
-"""Runs of one track. Beyond these, the best path so far stands."""
+"""Once so many runs of one track are undecided, the best path so far stands."""
 _CERTAIN = 1e6
 
 
@@ -34,35 +36,36 @@ class Decoded(NamedTuple):
 def decode(runs: Runs, *, is_ending: bool) -> Decoded:
     """Decode runs that are in order by track. With `is_ending`, no later run will follow them."""
     is_first = changes(runs["series"], runs["track"]) | runs["after_gap"]
-    stretches, places = np.cumsum(is_first) - 1, np.arange(len(runs))
+    sequences, places = np.cumsum(is_first) - 1, np.arange(len(runs))
     is_last_of_track = np.roll(changes(runs["series"], runs["track"]), -1)
     is_kept, is_certain = _best_paths(runs, is_first)
 
     firsts, lasts = np.flatnonzero(is_first), np.flatnonzero(np.roll(is_first, -1))
-    is_overdue = (lasts - firsts >= _MOST_UNDECIDED)[stretches]
+    is_overdue = (lasts - firsts >= _MOST_UNDECIDED)[sequences]
     last_certain = np.maximum.reduceat(np.where(is_certain | (is_overdue & is_kept), places, -1), firsts)
     goes_on = is_last_of_track[lasts] & (not is_ending)
-    decided_until = np.where(goes_on, last_certain, lasts)[stretches]
+    decided_until = np.where(goes_on, last_certain, lasts)[sequences]
 
-    real = _with_gaps(runs, is_kept & (places <= decided_until) & (runs["samples"] > 0), stretches, firsts)
-    is_held = goes_on[stretches] & (places >= decided_until)
-    undecided, is_anchor = runs[is_held], (places == decided_until)[is_held]
+    real = _with_gaps(runs, is_kept & (places <= decided_until) & (runs["samples"] > 0), sequences, firsts)
+    is_undecided = goes_on[sequences] & (places >= decided_until)
+    undecided, is_anchor = runs[is_undecided], (places == decided_until)[is_undecided]
+    # The last decided run stays as an empty anchor, which tells the next batch the label that holds.
     for name, value in {"samples": 0, "confidence_sum": 0, "odds": _CERTAIN, "after_gap": False}.items():
         undecided[name][is_anchor] = value
     # A class of a set is absent until a run says otherwise, which needs no remembering.
     return Decoded(real, undecided[~(is_anchor & (undecided["label"] == ABSENT))])
 
 
-def _with_gaps(runs: Runs, wanted: Mask, stretches: Indices, firsts: Indices) -> Runs:
-    """Return the wanted runs. The first of a stretch comes after its gap, even if flicker lay between."""
-    found = runs[wanted]
-    if len(found):
-        found["after_gap"] = changes(stretches[wanted]) & runs["after_gap"][firsts[stretches[wanted]]]
-    return found
+def _with_gaps(runs: Runs, wanted: Mask, sequences: Indices, firsts: Indices) -> Runs:
+    """Return the wanted runs. The first of a sequence comes after its gap, even if flicker lay between."""
+    kept = runs[wanted]
+    if len(kept):
+        kept["after_gap"] = changes(sequences[wanted]) & runs["after_gap"][firsts[sequences[wanted]]]
+    return kept
 
 
 def _best_paths(runs: Runs, is_first: Mask) -> tuple[Mask, Mask]:
-    """Return which runs lie on the best path of their stretch, and which of them will whatever follows."""
+    """Return which runs lie on the best path of their sequence, and which of them will whatever follows."""
     costs = CHANGE_COST / (1 + (runs["jump"].clip(max=1e9) / _HALF_COST_JUMP) ** 4)
     next_costs = np.where(np.roll(is_first, -1), CHANGE_COST, np.roll(costs, -1))
     # A run that pays for the changes on both its sides is on every best path, so only the others need a search.
@@ -75,13 +78,14 @@ def _best_paths(runs: Runs, is_first: Mask) -> tuple[Mask, Mask]:
 
     labels = runs["label"].tolist()
     steps = list(zip(labels, runs["odds"].tolist(), costs.tolist(), next_costs.tolist(), strict=True))
-    begins_stretch, is_in_set = [*is_first.tolist(), True], (runs["track"] != ABSENT).tolist()
+    begins_sequence, is_in_set = [*is_first.tolist(), True], (runs["track"] != ABSENT).tolist()
     kept, certain = [], []
     for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
-        before = (ABSENT if is_in_set[start] else None) if begins_stretch[start] else labels[start - 1]
-        path, settled = _search(steps[start : stop if begins_stretch[stop] else stop + 1], before)
-        kept += [start + each for each in path]
-        certain += [start + each for each in settled]
+        label_at_outset = ABSENT if is_in_set[start] else None
+        before = label_at_outset if begins_sequence[start] else labels[start - 1]
+        path, settled = _search(steps[start : stop if begins_sequence[stop] else stop + 1], before)
+        kept += [start + offset for offset in path]
+        certain += [start + offset for offset in settled]
     is_kept[kept] = is_certain[certain] = True
     return is_kept, is_certain & is_kept
 
@@ -100,7 +104,8 @@ def _search(steps: list[tuple[int, float, float, float]], before: int | None) ->
     for place, (label, odds, cost, next_cost) in enumerate(steps):
         best_score, best_run = ends[leader]
         score, previous = max(ends.get(label, from_start), (best_score - cost, best_run))
-        ends[label] = (score := score + odds), place
+        score += odds
+        ends[label] = score, place
         came_from.append(previous)
         if label != leader:
             second_score = max(second_score, min(score, best_score))

@@ -27,6 +27,7 @@ likeliest class that is absent, and `label_odds` has those of each class in `lab
 features from the row before, in medians. A window lasts `seconds`, and any other sample is an instant.
 """
 _GIVEN_ODDS = 1_000
+"""The log odds of a label that a person gave, which no change of class outweighs."""
 
 
 def is_unknown(predictions: pa.RecordBatch) -> Mask:
@@ -36,7 +37,7 @@ def is_unknown(predictions: pa.RecordBatch) -> Mask:
 def class_names(predictions: pa.RecordBatch) -> pa.Array:
     """Return the classes that any row is predicted to have."""
     in_sets = [predictions["labels"].flatten()] if "labels" in predictions.column_names else []
-    return pa.concat_arrays([each.unique() for each in (predictions["label"], *in_sets)]).drop_null()
+    return pa.concat_arrays([column.unique() for column in (predictions["label"], *in_sets)]).drop_null()
 
 
 def renamed(predictions: pa.RecordBatch, names: Mapping[tuple[str, str], str]) -> pa.RecordBatch:
@@ -59,8 +60,8 @@ def renamed(predictions: pa.RecordBatch, names: Mapping[tuple[str, str], str]) -
 
 def with_labels(predictions: pa.RecordBatch, labels: pa.Array) -> pa.RecordBatch:
     """Return the predictions with certainty in each row's label, where a person gave one."""
-    is_given = labels.is_valid()
-    if not is_given.true_count:
+    is_labelled = labels.is_valid()
+    if not is_labelled.true_count:
         return predictions
     certain = {
         "label": pc.if_else(predictions["label"].is_valid(), labels, None),
@@ -71,25 +72,26 @@ def with_labels(predictions: pa.RecordBatch, labels: pa.Array) -> pa.RecordBatch
     if "labels" in predictions.column_names:
         coded = labels.dictionary_encode()
         sets = list(map(members, coded.dictionary.to_pylist()))
-        by_label = {"labels": sets, "label_odds": [[_GIVEN_ODDS] * len(each) for each in sets]}
+        by_label = {"labels": sets, "label_odds": [[_GIVEN_ODDS] * len(classes) for classes in sets]}
         places = pc.if_else(predictions["label"].is_null(), coded.indices, None)
-        certain |= {name: pa.array(own, predictions[name].type).take(places) for name, own in by_label.items()}
+        certain |= {name: pa.array(lists, predictions[name].type).take(places) for name, lists in by_label.items()}
     for name, column in certain.items():
         place = predictions.schema.get_field_index(name)
-        predictions = predictions.set_column(place, name, pc.if_else(is_given, column, predictions[name]))
+        predictions = predictions.set_column(place, name, pc.if_else(is_labelled, column, predictions[name]))
     return predictions
 
 
-def runs_of(predictions: pa.RecordBatch, rows: Indices, series: Keys, after_gap: Mask, held: Runs) -> Runs:
-    """Return the runs of some rows, which are in order by series and time. `held` are the runs that came before."""
+def runs_of(predictions: pa.RecordBatch, rows: Indices, series: Keys, after_gap: Mask, earlier: Runs) -> Runs:
+    """Return the runs of some rows, which are in order by series and time. `earlier` are the runs that came before."""
     unknown, odds = is_unknown(predictions)[rows], _numbers(predictions, "odds")[rows]
     is_set = np.asarray(predictions["label"].is_null())[rows]
     places = np.flatnonzero(~is_set)
     labels = np.where(unknown, UNKNOWN, _keys_of(predictions["label"])[rows])
+    # An entry is a row's place, track, label and odds. A row of a multi-label task has one for each class.
     entries = places, np.full(len(places), ABSENT), labels[places], odds[places]
     if len(sets := np.flatnonzero(is_set)):
-        own = predictions.select(["labels", "label_odds"]).take(rows[sets])
-        among_sets, *by_class = _by_class(own, unknown[sets], odds[sets], series[sets], held)
+        set_predictions = predictions.select(["labels", "label_odds"]).take(rows[sets])
+        among_sets, *by_class = _by_class(set_predictions, unknown[sets], odds[sets], series[sets], earlier)
         entries = tuple(map(np.append, entries, (sets[among_sets], *by_class)))  # type: ignore[assignment]
     places, tracks, labels, odds = entries
     if not len(places):
@@ -109,7 +111,7 @@ def runs_of(predictions: pa.RecordBatch, rows: Indices, series: Keys, after_gap:
 
 
 def _by_class(
-    sets: pa.RecordBatch, unknown: Mask, odds: Doubles, series: Keys, held: Runs
+    sets: pa.RecordBatch, unknown: Mask, odds: Doubles, series: Keys, earlier: Runs
 ) -> tuple[Indices, Keys, Keys, Doubles]:
     """Return each row, with its track, label and odds, once for each class that its series has now or in a run."""
     rows = np.asarray(pc.list_parent_indices(sets["labels"]))
@@ -118,12 +120,12 @@ def _by_class(
     class_odds = np.append(np.asarray(sets["label_odds"].flatten())[is_known], odds[unknown])
     rows = np.append(rows[is_known], np.flatnonzero(unknown))
 
-    held = held[(held["track"] != ABSENT) & np.isin(held["series"], series)]
-    pairs = np.unique([np.append(series[rows], held["series"]), np.append(classes, held["track"])], axis=1)
+    earlier = earlier[(earlier["track"] != ABSENT) & np.isin(earlier["series"], series)]
+    pairs = np.unique([np.append(series[rows], earlier["series"]), np.append(classes, earlier["track"])], axis=1)
     starts = np.flatnonzero(changes(series))
-    own = find(series[starts], pairs[0])
-    sizes = np.diff(starts, append=len(series))[own]
-    places = np.arange(sizes.sum()) + np.repeat(starts[own] - (np.cumsum(sizes) - sizes), sizes)
+    series_of_pair = find(series[starts], pairs[0])
+    sizes = np.diff(starts, append=len(series))[series_of_pair]
+    places = np.arange(sizes.sum()) + np.repeat(starts[series_of_pair] - (np.cumsum(sizes) - sizes), sizes)
     tracks = np.repeat(pairs[1], sizes)
     # A key is a hash, so adding twice the row to it still tells the pair.
     named = find(classes + 2 * rows, tracks + 2 * places)
@@ -137,6 +139,7 @@ def _by_class(
 
 
 def _ends(starts: Doubles, seconds: Doubles) -> Doubles:
+    """Return when each sample ends: a window after its `seconds`, and any other when it starts."""
     return np.where(seconds > 0, (starts + seconds).round(6), starts)
 
 

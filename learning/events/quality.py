@@ -1,4 +1,7 @@
-"""Scores events against what people labelled."""
+"""Scores events against what people labelled.
+
+`labelsieve replay` and the benchmarks use it where whole recordings have labels.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,7 +25,10 @@ _ROUNDING = 1e-5
 
 
 class EventQuality(NamedTuple):
-    """`is_found` has an entry for each true event, in an order that depends on the labels alone."""
+    """How one task's predicted events compare with the true ones.
+
+    `is_found` has an entry for each true event, in an order that depends on the labels alone.
+    """
 
     by_class: dict[str, EventCounts]
     is_found: Mask
@@ -41,20 +47,27 @@ class LabelledRecordings:
 
     @classmethod
     def of(cls, sources: pa.Array, times: Doubles, seconds: float, labels: pa.Array, event_gap: float) -> Self | None:
-        """Return None unless the samples are recordings in which classes last."""
+        """Return the labelled samples in order, or None unless they are recordings in which classes last."""
         keys, times = text_keys(sources), np.asarray(times, np.float64)
         rows = np.flatnonzero(np.asarray(pc.and_(sources.is_valid(), labels.is_valid())) & ~np.isnan(times))
-        if len(rows := rows[np.lexsort((times[rows], keys[rows]))]) < 2:
+        rows = rows[np.lexsort((times[rows], keys[rows]))]
+        if len(rows) < 2:
             return None
         steps, is_first = np.diff(times[rows], prepend=0), changes(keys[rows])
-        if is_first.all() or (step := float(np.quantile(steps[~is_first], 0.25))) <= 0:
+        if is_first.all():
+            return None
+        step = float(np.quantile(steps[~is_first], 0.25))
+        if step <= 0:
             return None
         coded = labels.take(rows).dictionary_encode()
         codes, classes = np.asarray(coded.indices), list(map(members, coded.dictionary.to_pylist()))
         if np.mean(np.abs(steps[~is_first] / step - 1) < 0.5) < _EVEN_SHARE or changes(codes).mean() > 0.5:
             return None
         is_first |= steps > max(event_gap, STEPS_IN_A_GAP * step)
-        by_class = {name: np.array([name in own for own in classes])[codes] for name in sorted(set().union(*classes))}
+        by_class = {
+            name: np.array([name in label_set for label_set in classes])[codes]
+            for name in sorted(set().union(*classes))
+        }
         return cls(keys[rows], times[rows], seconds, is_first, len(rows) * step / 3_600, by_class)
 
     def quality(self, events: pa.Table) -> EventQuality:
@@ -63,11 +76,11 @@ class LabelledRecordings:
         labels = np.where(stops > firsts, np.asarray(events["label"].fill_null("")), "")
         by_class, is_found = {}, [np.empty(0, bool)]
         for name in dict.fromkeys([*self.rows_by_class, *sorted(set(labels.tolist()) - {""})]):
-            own = np.flatnonzero(labels == name)
-            own = own[np.argsort(firsts[own])]
+            of_class = np.flatnonzero(labels == name)
+            of_class = of_class[np.argsort(firsts[of_class])]
             truth = self.rows_by_class.get(name, np.zeros(len(self.times), bool))
-            by_class[name], found = self._counts(truth, firsts[own], stops[own])
-            is_found.append(found)
+            by_class[name], is_class_found = self._counts(truth, firsts[of_class], stops[of_class])
+            is_found.append(is_class_found)
         return EventQuality(by_class, np.concatenate(is_found))
 
     def _rows_of(self, events: pa.Table) -> tuple[Indices, Indices]:
@@ -79,7 +92,7 @@ class LabelledRecordings:
             return np.searchsorted(known, keys) * (len(moments) + 1) + np.searchsorted(moments, times)
 
         edges = np.asarray(events["start"]) - _ROUNDING, np.asarray(events["end"]) - self.seconds + _ROUNDING
-        firsts, stops = (np.searchsorted(places(self.sources, self.times), places(sources, each)) for each in edges)
+        firsts, stops = (np.searchsorted(places(self.sources, self.times), places(sources, edge)) for edge in edges)
         return firsts, np.where(np.isin(sources, known), stops, firsts)
 
     def _counts(self, truth: Mask, firsts: Indices, stops: Indices) -> tuple[EventCounts, Mask]:
@@ -87,20 +100,23 @@ class LabelledRecordings:
         is_border = changes(truth) | self.is_first
         true_firsts, true_stops = np.flatnonzero(truth & is_border), np.flatnonzero(truth & np.roll(is_border, -1)) + 1
         is_found, errors = np.zeros(len(true_firsts), bool), np.zeros(len(true_firsts))
-        for own in _events_at_middle(true_firsts, true_stops, firsts):
-            shared = np.minimum(true_stops, stops[own]) - np.maximum(true_firsts, firsts[own])
-            matches = shared >= _LEAST_OVERLAP * (
-                np.maximum(true_stops, stops[own]) - np.minimum(true_firsts, firsts[own])
-            )
-            pairs = (true_firsts, firsts[own]), (true_stops - 1, stops[own] - 1)
+        for candidates in _events_at_middle(true_firsts, true_stops, firsts):
+            shared = np.minimum(true_stops, stops[candidates]) - np.maximum(true_firsts, firsts[candidates])
+            union = np.maximum(true_stops, stops[candidates]) - np.minimum(true_firsts, firsts[candidates])
+            matches = shared >= _LEAST_OVERLAP * union
+            pairs = (true_firsts, firsts[candidates]), (true_stops - 1, stops[candidates] - 1)
             errors[matches] = np.mean([np.abs(self.times[a] - self.times[b]) for a, b in pairs], axis=0)[matches]
             is_found |= matches
         true_so_far = np.append(0, np.cumsum(truth))
-        found, false = int(is_found.sum()), int((true_so_far[stops] == true_so_far[firsts]).sum())
-        return EventCounts(found, len(is_found) - found, len(firsts), false, float(errors.sum()), self.hours), is_found
+        found_count, false_count = int(is_found.sum()), int((true_so_far[stops] == true_so_far[firsts]).sum())
+        return EventCounts(
+            found_count, len(is_found) - found_count, len(firsts), false_count, float(errors.sum()), self.hours
+        ), is_found
 
 
 def _events_at_middle(true_firsts: Indices, true_stops: Indices, firsts: Indices) -> Iterator[Indices]:
     """Yield the predicted events that could match each true one. A match must hold one of its two middle rows."""
-    for middles in ((true_firsts + true_stops - 1) // 2, (true_firsts + true_stops) // 2) if len(firsts) else ():
+    if not len(firsts):
+        return
+    for middles in ((true_firsts + true_stops - 1) // 2, (true_firsts + true_stops) // 2):
         yield (np.searchsorted(firsts, middles, "right") - 1).clip(0)

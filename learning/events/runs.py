@@ -34,33 +34,36 @@ class Settled(NamedTuple):
 
 
 def changes(*columns: NDArray[Any]) -> Mask:
-    """The rows that differ from the one before in any column."""
-    found = np.ones(len(columns[0]), bool)
-    found[1:] = np.logical_or.reduce([each[1:] != each[:-1] for each in columns])
-    return found
+    """Return which rows differ from the one before in any column. The first row does."""
+    is_changed = np.ones(len(columns[0]), bool)
+    is_changed[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return is_changed
 
 
-def continued(held: Runs, new: Runs) -> Runs:
+def continued(earlier: Runs, new: Runs) -> Runs:
     """Return both by track, in order. A run that goes on from one to the other becomes one, unless it is empty."""
-    runs = np.concatenate([held, new])
+    runs = np.concatenate([earlier, new])
     runs = runs[np.lexsort((runs["track"], runs["series"]))]
     return _joined(runs, changes(runs["series"], runs["track"], runs["label"], runs["samples"] > 0) | runs["after_gap"])
 
 
 def settle(runs: Runs, min_seconds: Doubles) -> Settled:
-    """A run that is too short is flicker, and the event around it goes on. A track's last run may still grow."""
+    """Join the decoder's real runs into events, given the `min_seconds` of each run's class.
+
+    A run that is too short is flicker, and the event around it goes on. A track's last run may still grow.
+    """
     places, new_track = np.arange(len(runs)), changes(runs["series"], runs["track"])
-    stretch = np.cumsum(new_track | runs["after_gap"])
+    sequence = np.cumsum(new_track | runs["after_gap"])
     is_credible = (runs["samples"] > 1) | (runs["confidence_sum"] >= _SURE_ALONE)
     long_enough = is_credible & (runs["end"] - runs["start"] >= min_seconds - _ROUNDING)
     current = np.maximum.accumulate(np.where(runs["begun"] | long_enough, places, -1))
-    in_event = (current >= 0) & (stretch[current] == stretch) & (runs["label"][current] == runs["label"])
+    in_event = (current >= 0) & (sequence[current] == sequence) & (runs["label"][current] == runs["label"])
     is_last = np.roll(new_track, -1)
 
-    own = stretch[in_event]
-    first = changes(own, runs["label"][in_event])
-    events, own = _joined(runs[in_event], first), own[first]
-    ended = ~(np.roll(changes(own), -1) & np.isin(own, stretch[is_last]))
+    event_sequences = sequence[in_event]
+    first = changes(event_sequences, runs["label"][in_event])
+    events, event_sequences = _joined(runs[in_event], first), event_sequences[first]
+    ended = ~(np.roll(changes(event_sequences), -1) & np.isin(event_sequences, sequence[is_last]))
     real = events["label"] != ABSENT
     going_on = events[real & ~ended]
     going_on["begun"] = True
@@ -70,6 +73,7 @@ def settle(runs: Runs, min_seconds: Doubles) -> Settled:
 
 
 def _joined(runs: Runs, first: Mask) -> Runs:
+    """Return the runs with each merged into the one before it, unless it is a `first`."""
     if first.all():
         return runs
     starts, joined = np.flatnonzero(first), runs[first]

@@ -1,4 +1,7 @@
-"""What is known of each task of each source: its clock, and how many of its samples were unknown."""
+"""What is known of each task of each source: its clock, and how many of its samples were unknown.
+
+Such a pair is a series. The `Tracker` holds one SERIES record for each.
+"""
 
 from typing import Any
 
@@ -24,25 +27,27 @@ Series = NDArray[Any]
 
 
 def new_series(count: int, now: float) -> Series:
+    """Return `count` blank records, last heard `now`."""
     series = np.zeros(count, SERIES)
     series["last_time"], series["steps"], series["heard_at"] = np.nan, np.nan, now
     return series
 
 
 def count_samples(series: Series, places: Indices, unknown: Mask, now: float) -> None:
-    """`places` gives each new row's series."""
-    own, inverse, rows = np.unique(places, return_inverse=True, return_counts=True)
+    """Add a batch's rows to the counts of their series, in place. `places` gives each row's series."""
+    heard, inverse, rows = np.unique(places, return_inverse=True, return_counts=True)
     kept = np.exp(-rows / _RECENT_SAMPLES)
-    series["samples"][own] += rows
-    series["recent"][own] = series["recent"][own] * kept + rows
-    series["recent_unknown"][own] = series["recent_unknown"][own] * kept + np.bincount(inverse, unknown)
-    series["pause"][own] = np.maximum(series["pause"][own] * _PAUSE_DECAY, now - series["heard_at"][own])
-    series["heard_at"][own] = now
+    series["samples"][heard] += rows
+    series["recent"][heard] = series["recent"][heard] * kept + rows
+    series["recent_unknown"][heard] = series["recent_unknown"][heard] * kept + np.bincount(inverse, unknown)
+    series["pause"][heard] = np.maximum(series["pause"][heard] * _PAUSE_DECAY, now - series["heard_at"][heard])
+    series["heard_at"][heard] = now
 
 
 def follow_clocks(series: Series, places: Indices, times: Doubles, shortest_gap: float) -> tuple[Indices, Mask]:
-    """The rows by series and time, without those that came late, and which of them come after a gap.
+    """Move each series' clock on, in place, given each new row's series and time in seconds.
 
+    Return the rows by series and time, without those that came late, and which of them come after a gap.
     A source whose rows all lie long before its last has started again, as when an older recording is published.
     """
     last, newest = series["last_time"][places], np.full(len(series), -np.inf)

@@ -32,7 +32,7 @@ _Records = list[pa.RecordBatch]
 @stored("event-tracker")
 @dataclass(frozen=True, eq=False)
 class Tracker:
-    """Each change gives a new one, with its records in the schema EVENTS.
+    """The state of some sources' events. Each change returns a new tracker, with its records in the schema EVENTS.
 
     `sources` names each of the `series`, and `names` the tasks and classes by key. `runs` are the open events and the
     real runs that may yet become one. The decoder has not yet judged the `undecided` runs.
@@ -49,11 +49,11 @@ class Tracker:
         """Return one tracker for several that share no source."""
         parts = [cls(), *parts]
         return cls(
-            np.concatenate([each.series for each in parts]),
-            pa.concat_arrays([each.sources for each in parts]),
-            np.concatenate([each.runs for each in parts]),
-            np.concatenate([each.undecided for each in parts]),
-            {key: name for each in parts for key, name in each.names.items()},
+            np.concatenate([part.series for part in parts]),
+            pa.concat_arrays([part.sources for part in parts]),
+            np.concatenate([part.runs for part in parts]),
+            np.concatenate([part.undecided for part in parts]),
+            {key: name for part in parts for key, name in part.names.items()},
         )
 
     @property
@@ -64,7 +64,7 @@ class Tracker:
     def keeping(self, wanted: Mask) -> Self:
         """Return it with only some series. The events of the others are not ended."""
         keys = self.series["key"][wanted]
-        runs, undecided = (each[np.isin(each["series"], keys)] for each in (self.runs, self.undecided))
+        runs, undecided = (all_runs[np.isin(all_runs["series"], keys)] for all_runs in (self.runs, self.undecided))
         sources = self.sources.filter(wanted)
         return replace(self, series=self.series[wanted], sources=sources, runs=runs, undecided=undecided)
 
@@ -84,7 +84,9 @@ class Tracker:
             return self, []
         table = pa.concat_tables(tables, promote_options="default").combine_chunks()
         counted = pc.and_(table["source"].is_valid(), table["confidence"].is_valid())
-        if not len(table := table if pc.all(counted).as_py() else table.filter(counted)):
+        if not pc.all(counted).as_py():
+            table = table.filter(counted)
+        if not len(table):
             return self, []
         [predictions] = table.to_batches()
         new, places = self._with_series(predictions, now)
@@ -104,10 +106,10 @@ class Tracker:
         if not (np.isin(self.undecided["series"], keys).any() or np.isin(self.runs["series"], keys).any()):
             return self, []
         new, records = self._decoded(np.empty(0, RUN), keys, stream, settings, is_ending=True)
-        is_ours = np.isin(new.runs["series"], keys)
-        if len(events := new.runs[is_ours & new.runs["begun"]]):
+        is_ending = np.isin(new.runs["series"], keys)
+        if len(events := new.runs[is_ending & new.runs["begun"]]):
             records.append(new.records(events, np.ones(len(events), bool), stream))
-        return replace(new, runs=new.runs[~is_ours]), records
+        return replace(new, runs=new.runs[~is_ending]), records
 
     def without_silent(
         self, stream: str, settings: StreamSettings, now: float, listening_since: float
@@ -144,6 +146,7 @@ class Tracker:
         return pa.record_batch(columns, EVENTS)
 
     def _silent_at(self, settings: StreamSettings) -> Doubles:
+        """Return when each series will count as silent, on the job's clock."""
         usual = np.minimum(_PAUSES_OF_SILENCE * self.series["pause"], _LONGEST_SILENCE)
         return np.asarray(self.series["heard_at"] + np.maximum(usual, settings.event_gap + settings.batch_timeout))
 
@@ -151,7 +154,7 @@ class Tracker:
         """Return a copy that has every row's series and names, and each row's place among the series."""
         sources, tasks = (predictions[name].dictionary_encode() for name in ("source", "task"))
         names = pa.concat_arrays([tasks.dictionary, class_names(predictions)])
-        source_keys, task_keys = (text_keys(each.dictionary)[np.asarray(each.indices)] for each in (sources, tasks))
+        source_keys, task_keys = (text_keys(coded.dictionary)[np.asarray(coded.indices)] for coded in (sources, tasks))
         keys = _series_keys(source_keys, task_keys, self._recordings(predictions, source_keys, task_keys))
         distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
         places = find(self.series["key"], distinct)
@@ -179,26 +182,28 @@ class Tracker:
     def _with_events(
         self, predictions: pa.RecordBatch, places: Indices, stream: str, settings: StreamSettings
     ) -> tuple[Self, _Records]:
-        """It moves the clocks of the series on, so it is only for a copy."""
+        """Decode the rows that have a time. This moves the series' clocks on in place, so call it only on a copy."""
         times = predictions["time"].to_numpy(zero_copy_only=False)
-        if not len(timed := np.flatnonzero(np.isfinite(times) & ~np.asarray(predictions["has_parent"]))):
+        timed = np.flatnonzero(np.isfinite(times) & ~np.asarray(predictions["has_parent"]))
+        if not len(timed):
             return self, []
         order, after_gap = follow_clocks(self.series, places[timed], times[timed], settings.event_gap)
-        if not len(rows := timed[order]):
+        rows = timed[order]
+        if not len(rows):
             return self, []
-        series, held = self.series["key"][places[rows]], np.concatenate([self.runs, self.undecided])
-        runs = runs_of(predictions, rows, series, after_gap, held)
+        series, earlier = self.series["key"][places[rows]], np.concatenate([self.runs, self.undecided])
+        runs = runs_of(predictions, rows, series, after_gap, earlier)
         return self._decoded(runs, series[changes(series)], stream, settings, is_ending=False)
 
     def _decoded(
         self, new: Runs, keys: Keys, stream: str, settings: StreamSettings, *, is_ending: bool
     ) -> tuple[Self, _Records]:
         """Decode the series with these `keys`, given their `new` runs."""
-        is_ours = np.isin(self.undecided["series"], keys)
-        if not (len(new) or is_ours.any()):
+        is_affected = np.isin(self.undecided["series"], keys)
+        if not (len(new) or is_affected.any()):
             return self, []
-        real, undecided = decode(continued(self.undecided[is_ours], new), is_ending=is_ending)
-        tracker = replace(self, undecided=np.concatenate([self.undecided[~is_ours], undecided]))
+        real, undecided = decode(continued(self.undecided[is_affected], new), is_ending=is_ending)
+        tracker = replace(self, undecided=np.concatenate([self.undecided[~is_affected], undecided]))
         return tracker._continued(real, stream, settings)
 
     def _continued(self, real: Runs, stream: str, settings: StreamSettings) -> tuple[Self, _Records]:
@@ -239,9 +244,10 @@ def _series_keys(sources: Keys, tasks: Keys, recordings: Keys | int = 0) -> Keys
 
 
 def _min_seconds(runs: Runs, settings: StreamSettings) -> Doubles:
-    if not isinstance(given := settings.min_event_seconds, dict):
-        return np.full(len(runs), given)
+    """Return how long each run must last to be an event, by the setting for its class."""
+    if not isinstance(settings.min_event_seconds, dict):
+        return np.full(len(runs), settings.min_event_seconds)
     classes, seconds = np.where(runs["label"] == ABSENT, runs["track"], runs["label"]), np.zeros(len(runs))
-    for name, own in given.items():
-        seconds[(classes == text_key(name)) | ((classes == UNKNOWN) & (name == "unknown"))] = own
+    for name, class_seconds in settings.min_event_seconds.items():
+        seconds[(classes == text_key(name)) | ((classes == UNKNOWN) & (name == "unknown"))] = class_seconds
     return seconds

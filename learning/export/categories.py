@@ -58,7 +58,8 @@ def _spellings(column: CategoryColumn) -> dict[str, int]:
 def _literal(text: str) -> str:
     """Return a pattern that matches just the strings whose lower case is this text."""
     return "".join(
-        "[" + "".join(f"\\x{{{code:x}}}" for code in (ord(each), *_upper_cases().get(each, ()))) + "]" for each in text
+        "[" + "".join(f"\\x{{{code:x}}}" for code in (ord(letter), *_upper_cases().get(letter, ()))) + "]"
+        for letter in text
     )
 
 
@@ -66,8 +67,8 @@ def _literal(text: str) -> str:
 def _upper_cases() -> dict[str, list[int]]:
     """Return the code points that Arrow lowers to each letter. A pattern's own folding differs, as for İ and ς."""
     letters = [chr(code) for code in range(0x20000) if chr(code).isprintable()]
-    found = defaultdict(list)
+    by_lower_case = defaultdict(list)
     for letter, lowered in zip(letters, pc.utf8_lower(pa.array(letters)).to_pylist(), strict=True):
         if lowered != letter:
-            found[lowered].append(ord(letter))
-    return dict(found)
+            by_lower_case[lowered].append(ord(letter))
+    return dict(by_lower_case)

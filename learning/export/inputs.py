@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 
+from ...schemas.arrays import Floats
 from ..columns import preparation
 from ..columns.categories import OFF, ON
 from ..columns.task_columns import TaskColumns
@@ -43,6 +44,7 @@ def _finite(features: Tensor) -> Tensor:
 
 
 def _table_vectors(builder: Builder, columns: TaskColumns, prepared: preparation.Preparation | None) -> Tensor:
+    """Declare a named table's inputs, and return its vectors as `TaskColumns.encoded` makes them."""
     parts = []
     if columns.numbers:
         numbers = builder.input("features", onnx.TensorProto.FLOAT, len(columns.numbers))
@@ -54,34 +56,47 @@ def _table_vectors(builder: Builder, columns: TaskColumns, prepared: preparation
             flagged = set(late.numbers[late.slots == span.stop - 1].astype(int).tolist()) if late else set()
             parts.append(category_slots(cells.columns([place]), column, flagged))
     vectors = parts[0].beside(*parts[1:])
-    spare = columns.width - len(columns.numbers) - sum(each.slots for each in columns.categories)
+    spare = columns.width - len(columns.numbers) - sum(category.slots for category in columns.categories)
     return vectors.op("Pad", np.array([0, 0, 0, spare], np.int64), _OFF)
 
 
 def _prepared(vectors: Tensor, scaler: Scaler) -> Tensor:
-    if not (own := scaler.preparation):
+    """Restate `Scaler.prepared`: return the numbers with their gaps filled, and then the flags."""
+    fitted = scaler.preparation
+    if not fitted:
         return vectors
-    flags = [vectors.columns(own.slots)] if len(own.slots) else []
-    flags += [vectors.columns(own.late.slots).op("Equal", own.late.numbers).where(_ON, _OFF)] if own.late else []
-    if not len(own.fills):
+    flags = []
+    if len(fitted.slots):
+        flags.append(vectors.columns(fitted.slots))
+    if fitted.late:
+        flags.append(vectors.columns(fitted.late.slots).op("Equal", fitted.late.numbers).where(_ON, _OFF))
+    if not len(fitted.fills):
         return flags[0].beside(*flags[1:])
-    numbers = vectors.columns(range(len(own.fills)))
-    gaps, reach = numbers.op("Equal", own.fills), preparation.CLIP * own.spread
-    missing, standard = gaps.cast(), gaps.where(0.0, (numbers - own.mean).clip(-reach, reach) / own.spread)
-    if own.precision is not None:
-        direction = residual = standard @ -own.precision * missing
-        size = residual.reduce("SumSquare")
-        for _ in range(preparation.STEPS):
-            moved = direction @ own.precision * missing
-            step = size / ((direction * moved).reduce() + 1e-12)
-            standard, residual = standard + step * direction, residual - step * moved
-            size, before = residual.reduce("SumSquare"), size
-            direction = residual + size / (before + 1e-12) * direction
-    flags += [gaps.columns(own.telling).where(_ON, _OFF)] if len(own.telling) else []
-    return gaps.where(standard * own.spread + own.mean, numbers).beside(*flags)
+    numbers = vectors.columns(range(len(fitted.fills)))
+    gaps, reach = numbers.op("Equal", fitted.fills), preparation.CLIP * fitted.spread
+    missing, standard = gaps.cast(), gaps.where(0.0, (numbers - fitted.mean).clip(-reach, reach) / fitted.spread)
+    if fitted.precision is not None:
+        standard = _with_gaps_filled(standard, missing, fitted.precision)
+    if len(fitted.telling):
+        flags.append(gaps.columns(fitted.telling).where(_ON, _OFF))
+    return gaps.where(standard * fitted.spread + fitted.mean, numbers).beside(*flags)
+
+
+def _with_gaps_filled(standard: Tensor, missing: Tensor, precision: Floats) -> Tensor:
+    """Return the z-scores with the likeliest values where `missing` is 1, by a fixed number of conjugate gradients."""
+    direction = residual = standard @ -precision * missing
+    size = residual.reduce("SumSquare")
+    for _ in range(preparation.STEPS):
+        moved = direction @ precision * missing
+        step = size / ((direction * moved).reduce() + 1e-12)
+        standard, residual = standard + step * direction, residual - step * moved
+        size, before = residual.reduce("SumSquare"), size
+        direction = residual + size / (before + 1e-12) * direction
+    return standard
 
 
 def _scaled(rows: Tensor, scaler: Scaler) -> Tensor:
+    """Restate `Scaler.apply`, for rows that are already prepared."""
     if scaler.sparse:
         return rows / rows.reduce("L2").op("Max", 1e-30)
     rows = rows if scaler.bounds is None else rows.clip(*scaler.bounds)

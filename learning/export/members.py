@@ -29,9 +29,10 @@ def _softmax(member: Softmax, features: Tensor) -> Tensor:
 
 
 def _marginals(logits: Tensor, classes: int) -> Tensor:
+    """Restate `set_model.marginals`: return each class's chance of being in the set."""
     one = np.float64(1)
-    every = logits.clip(-float(LARGEST_LOGIT), float(LARGEST_LOGIT)).cast(np.float64).op("Exp")
-    odds, none_odds, one_odds = (every.columns(each) for each in (range(classes), [classes], [classes + 1]))
+    all_odds = logits.clip(-float(LARGEST_LOGIT), float(LARGEST_LOGIT)).cast(np.float64).op("Exp")
+    odds, none_odds, one_odds = (all_odds.columns(places) for places in (range(classes), [classes], [classes + 1]))
     none = (odds + one).op("Log").reduce().op("Neg").op("Exp")
     alone = none * odds * (one_odds - one)
     return ((odds / (odds + one) + alone) / (none * (none_odds - one) + alone.reduce() + one)).cast().clip(0.0, 1.0)
@@ -40,24 +41,29 @@ def _marginals(logits: Tensor, classes: int) -> Tensor:
 @probabilities.register
 def _kernel_softmax(member: KernelSoftmax, features: Tensor) -> Tensor:
     landmarks = member.landmarks
-    marks, rows = landmarks.placed(landmarks.rows), features
+    landmark_rows, rows = landmarks.placed(landmarks.rows), features
     if landmarks.metric is not None:
         rows = features @ landmarks.metric
     elif landmarks.columns is not None:
         rows = features.columns(landmarks.columns) * landmarks.scales
-    distances = rows @ (-2 * marks.T) + np.square(marks).sum(axis=1) + rows.reduce("SumSquare")
+    distances = rows @ (-2 * landmark_rows.T) + np.square(landmark_rows).sum(axis=1) + rows.reduce("SumSquare")
     return _softmax(member.linear, (distances * -float(landmarks.sharpness)).clip(-30.0, 0.0).op("Exp"))
 
 
 @probabilities.register
 def _forest(forest: Forest, rows: Tensor) -> Tensor:
-    """Every row takes as many steps as the deepest tree has, and a leaf leads to itself."""
+    """Return the shares of the trees' votes.
+
+    Every row takes as many steps as the deepest tree has, and a leaf leads to itself.
+    """
     leaves, builder = forest.left == 0, rows.builder
     left, cuts = np.where(leaves, np.arange(len(leaves)), forest.left), np.where(leaves, np.inf, forest.cuts)
-    tables = [builder.op("Identity", each) for each in (left, forest.columns.astype(np.int64), cuts.astype(np.float32))]
+    tables = [
+        builder.op("Identity", table) for table in (left, forest.columns.astype(np.int64), cuts.astype(np.float32))
+    ]
     nodes = rows.columns([0]).op("IsNaN").cast(np.int64) * np.int64(0) + np.arange(TREES)
     for _ in range(DEEPEST):
-        first, column, cut = (each.op("Gather", nodes) for each in tables)
+        first, column, cut = (table.op("Gather", nodes) for table in tables)
         nodes = first + (rows.op("GatherElements", column, axis=1) > cut).cast(np.int64)
     votes = builder.op("Gather", np.eye(forest.classes, dtype=np.float32), builder.op("Gather", forest.votes, nodes))
     return votes.op("ReduceMean", np.array([1], np.int64), keepdims=0)

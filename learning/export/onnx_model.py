@@ -40,7 +40,10 @@ def to_onnx(model: TaskModel, columns: TaskColumns | None, metadata: dict[str, s
 
 
 def _refuse_hashed_categories(model: TaskModel, columns: TaskColumns) -> None:
-    """A column from before format 4 may know categories only by their hashes, which ONNX cannot compute."""
+    """Raise an error if the model reads a slot that several categories share.
+
+    A column from before format 4 may know categories only by their hashes, which ONNX cannot compute.
+    """
     used = preparation.slots if (preparation := model.encoder.own.preparation) else ()
     for column, span in zip(columns.categories, columns.spans, strict=True):
         if not column.has_number_slot and any(span.start + column.own_slots <= slot < span.stop for slot in used):
@@ -52,50 +55,57 @@ def _refuse_hashed_categories(model: TaskModel, columns: TaskColumns) -> None:
 
 
 def _mixed(mixture: Mixture, blocks: dict[str, Tensor]) -> Tensor:
+    """Return the mixture's probabilities for a row without neighbours."""
     parts = []
     for name, share in mixture.shares[View.ALONE].items():
         member = mixture.members[name]
         taken = member.inputs.columns
         first, *others = (
-            blocks[each] if taken is None else blocks[each].columns(taken) for each in member.inputs.blocks
+            blocks[block] if taken is None else blocks[block].columns(taken) for block in member.inputs.blocks
         )
         features = first.beside(*others) * float(member.inputs.scale)
         parts.append(members.probabilities(member.model, features) * float(share))
     return parts[0].op("Sum", *parts[1:]) @ np.eye(mixture.class_count, dtype=np.float32)[mixture.present]
 
 
-def _tilted(found: Tensor, model: TaskModel) -> Tensor:
+def _tilted(mixed: Tensor, model: TaskModel) -> Tensor:
+    """Return the probabilities after the class weights."""
     if model.class_factors is None:
-        return found
-    weighted = found * model.class_factors.astype(np.float32)
-    return weighted / ((weighted + (1.0 - found).op("Relu") if model.multi_label else weighted.reduce()) + TINY)
+        return mixed
+    weighted = mixed * model.class_factors.astype(np.float32)
+    return weighted / ((weighted + (1.0 - mixed).op("Relu") if model.multi_label else weighted.reduce()) + TINY)
 
 
-def _calibrated(found: Tensor, model: TaskModel) -> Tensor:
+def _calibrated(tilted: Tensor, model: TaskModel) -> Tensor:
     if not model.calibration:
-        return found
-    odds = (found + ODDS_FLOOR) / (1.0 - found + ODDS_FLOOR) if model.multi_label else found + ODDS_FLOOR
+        return tilted
+    odds = (tilted + ODDS_FLOOR) / (1.0 - tilted + ODDS_FLOOR) if model.multi_label else tilted + ODDS_FLOOR
     logits: Tensor = odds.op("Log") * model.calibration.powers[View.ALONE]
     return logits.op("Sigmoid") if model.multi_label else logits.op("Softmax", axis=1)
 
 
 def _lowered_if_unknown(served: Tensor, remoteness: Tensor, model: TaskModel) -> Tensor:
-    """The largest probability is then a prediction's `confidence`. Those of a set move towards a half."""
+    """Return the probabilities lowered for unknown rows, so that the largest is a prediction's `confidence`.
+
+    Those of a set move towards a half.
+    """
     known = (remoteness.op("Pow", -3.0) * 0.5).op("Min", 1.0)
     return (served - 0.5) * known + 0.5 if model.multi_label else served * known
 
 
-def _remoteness(own: novelty.Novelty, raw: Tensor, scaled: Tensor, width: int) -> Tensor:
-    rows = scaled - own.centre if own.metric is None else (scaled - own.centre) @ own.metric
-    partial = (rows if own.axes is None else rows @ own.axes) @ (-2 * own.exemplars.T)
-    distances: Tensor = (partial + np.square(own.exemplars).sum(axis=1)).reduce("Min") + rows.reduce("SumSquare")
-    found = (distances / float(own.limit)).clip(1e-6, float(novelty.FARTHEST))
-    if own.knows_flat or width < novelty.FLAT_WIDTH:
-        return found
-    return (raw.reduce("Max") > raw.reduce("Min")).where(found, float(novelty.FARTHEST))
+def _remoteness(fitted: novelty.Novelty, raw: Tensor, scaled: Tensor, width: int) -> Tensor:
+    """Restate `Novelty.remoteness`."""
+    rows = scaled - fitted.centre if fitted.metric is None else (scaled - fitted.centre) @ fitted.metric
+    partial = (rows if fitted.axes is None else rows @ fitted.axes) @ (-2 * fitted.exemplars.T)
+    distances: Tensor = (partial + np.square(fitted.exemplars).sum(axis=1)).reduce("Min") + rows.reduce("SumSquare")
+    remoteness = (distances / float(fitted.limit)).clip(1e-6, float(novelty.FARTHEST))
+    if fitted.knows_flat or width < novelty.FLAT_WIDTH:
+        return remoteness
+    return (raw.reduce("Max") > raw.reduce("Min")).where(remoteness, float(novelty.FARTHEST))
 
 
-def _novelty(remoteness: Tensor, found: Tensor, model: TaskModel) -> Tensor:
-    confidence = found.op("Max", 1.0 - found).reduce("Prod") if model.multi_label else found.reduce("Max")
+def _novelty(remoteness: Tensor, tilted: Tensor, model: TaskModel) -> Tensor:
+    """Restate `novelty_of`, with one value for each row."""
+    confidence = tilted.op("Max", 1.0 - tilted).reduce("Prod") if model.multi_label else tilted.reduce("Max")
     odds = remoteness.op("Pow", (remoteness > 1.0).where(2.0, confidence.op("Max", 0.05) * 2.0))
     return (odds / (odds + 1.0)).op("Squeeze", np.array([1], np.int64))

@@ -47,6 +47,7 @@ class View(IntEnum):
     WHOLE = 2
 
     def sees(self, block: str) -> bool:
+        """Return whether a prediction in this view may read the block of this name."""
         return block == OWN or self == View.WHOLE or (self == View.PAST and block not in (AROUND, AFTER))
 
 
@@ -73,31 +74,40 @@ class Lazy(Mapping[str, Floats]):
 
 
 def blocks_of(graph: Graph, task: TaskKey) -> Blocks:
-    own = graph.rows.features[task]
-    makers: dict[str, Callable[[], Floats]] = {OWN: partial(np.asarray, own)}
+    """Return the blocks of a task's rows: their own features, and whichever context the graph gives them."""
+    makers: dict[str, Callable[[], Floats]] = {OWN: partial(np.asarray, graph.rows.features[task])}
     kinds = {kind for kind, start, end in graph.relations if start == end == task} - {Kind.NEAR}
     if kinds:
         makers[AROUND] = partial(_around, graph, task)
     if kinds - {Kind.LINK}:
         makers |= {BEFORE: partial(_one_way, graph, task, 1), AFTER: partial(_one_way, graph, task, -1)}
-    for other in graph.rows.features:
-        if other != task and any({start, end} == {task, other} for _, start, end in graph.relations):
-            makers[OTHER + other] = partial(_across, graph, task, other)
+    for other in _linked_tasks(graph, task):
+        makers[OTHER + other] = partial(_across, graph, task, other)
     for name, column in graph.rows.outside.items():
-        if not np.isnan(given := column[graph.rows.members[task], None]).all():
-            makers[OUTSIDE + name] = partial(np.asarray, given)
+        probabilities = column[graph.rows.members[task], None]
+        if not np.isnan(probabilities).all():
+            makers[OUTSIDE + name] = partial(np.asarray, probabilities)
     return Lazy(makers)
 
 
+def _linked_tasks(graph: Graph, task: TaskKey) -> list[TaskKey]:
+    """Return the other tasks that any edge joins to this one."""
+    pairs = [{start, end} for _, start, end in graph.relations]
+    return [other for other in graph.rows.features if other != task and {task, other} in pairs]
+
+
 def block_or_default(blocks: Blocks, name: str, width: int) -> Floats:
-    """A block of another width is from before a linked task's width was overruled, and counts as absent."""
+    """Return a block, or what stands for it in rows without such neighbours.
+
+    A block of another width is from before a linked task's width was overruled, and counts as absent.
+    """
     if name in blocks and blocks[name].shape[1] == width:
         return blocks[name]
     return blocks[OWN] if name == AROUND else np.full((len(blocks[OWN]), width), np.nan, np.float32)
 
 
 def views_of(blocks: Blocks) -> Indices:
-    """The widest view that each row has neighbours for."""
+    """Return the widest view that each row has neighbours for."""
     views = np.full(len(blocks[OWN]), View.ALONE)
     for name in blocks:
         if name == BEFORE or name.startswith(OTHER):
@@ -113,15 +123,17 @@ def _lacks(blocks: Blocks, name: str) -> Mask:
 
 
 def apart_of(blocks: Blocks) -> Floats:
+    """Return each row's APART, which is 0 where it has none."""
     return np.nan_to_num(blocks[APART][:, 0]) if APART in blocks else np.zeros(len(blocks[OWN]), np.float32)
 
 
 def rows_of(blocks: Blocks, rows: Indices | slice) -> Blocks:
-    return Lazy({name: partial(lambda each: blocks[each][rows], name) for name in blocks})
+    """Return the blocks of only some rows."""
+    return Lazy({name: partial(lambda block: blocks[block][rows], name) for name in blocks})
 
 
 def with_block(blocks: Blocks, name: str, block: Floats) -> Blocks:
-    return Lazy({each: partial(blocks.__getitem__, each) for each in blocks} | {name: partial(np.asarray, block)})
+    return Lazy({other: partial(blocks.__getitem__, other) for other in blocks} | {name: partial(np.asarray, block)})
 
 
 def is_from_neighbours(name: str) -> bool:
@@ -129,7 +141,7 @@ def is_from_neighbours(name: str) -> bool:
 
 
 def without_neighbours(blocks: Blocks, rows: Mask) -> dict[str, Floats]:
-    """As if these rows had none."""
+    """Return the blocks as they would be if these rows had no neighbours."""
     alone = {OWN: blocks[OWN]}
     return {
         name: np.where(rows[:, None], block_or_default(alone, name, block.shape[1]), block)
@@ -140,7 +152,10 @@ def without_neighbours(blocks: Blocks, rows: Mask) -> dict[str, Floats]:
 
 
 def concat_blocks(parts: Sequence[Blocks]) -> dict[str, Floats]:
-    """Each block at its newest width. PRIOR and BELIEF get zeros for the classes that came later."""
+    """Return the parts' rows joined, with each block at its newest width.
+
+    PRIOR and BELIEF get zeros for the classes that came later.
+    """
     widths = {name: block.shape[1] for part in parts for name, block in part.items()}
 
     def fitted(part: Blocks, name: str) -> Floats:
@@ -152,6 +167,7 @@ def concat_blocks(parts: Sequence[Blocks]) -> dict[str, Floats]:
 
 
 def _around(graph: Graph, task: TaskKey) -> Floats:
+    """Return the block AROUND: each row averaged with its neighbours, several times over."""
     smoothed = graph.rows.features[task]
     start, end = graph.ends(task, task, Kind.LINK, Kind.PARENT, *_onward(graph))
     itself = np.arange(len(smoothed))
@@ -164,26 +180,33 @@ def _around(graph: Graph, task: TaskKey) -> Floats:
 
 
 def _one_way(graph: Graph, task: TaskKey, direction: int) -> Floats:
-    """Explicit links count one step. In a recording the reach doubles each round, and nearer rows weigh more."""
-    own = graph.rows.features[task]
-    itself = np.arange(len(own))
+    """Return the block BEFORE for a `direction` of 1, and AFTER for -1.
+
+    Explicit links count one step. In a recording the reach doubles each round, and nearer rows weigh more.
+    """
+    features = graph.rows.features[task]
+    itself = np.arange(len(features))
     in_time = IN_TIME if direction > 0 else _onward(graph)
     neighbours, rows = graph.ends(task, task, Kind.PARENT, *in_time)[::direction]
-    means = _mean_of(own, rows, neighbours, len(own))
+    means = _mean_of(features, rows, neighbours, len(features))
     if in_time and (Kind.NEXT, task, task) in graph.relations:
         neighbours, rows = graph.relations[Kind.NEXT, task, task][::direction]
-        jump = np.full(len(own) + 1, -1)
-        jump[rows] = neighbours
+        farther = np.full(len(features) + 1, -1)
+        farther[rows] = neighbours
         has_mean = np.append(~np.isnan(means[:, 0]), False)
-        shares = np.tile(np.array([1 - _FARTHER_SHARE, _FARTHER_SHARE], np.float32), len(own))
+        shares = np.tile(np.array([1 - _FARTHER_SHARE, _FARTHER_SHARE], np.float32), len(features))
         for _ in range(REACH_IN_TIME.bit_length() - 1):
-            pairs = np.column_stack([itself, np.where(has_mean[jump[:-1]], jump[:-1], itself)])
-            means = sparse.csr_array((shares, pairs.ravel(), 2 * np.arange(len(own) + 1)), (len(own),) * 2) @ means
-            jump = jump[jump]
+            pairs = np.column_stack([itself, np.where(has_mean[farther[:-1]], farther[:-1], itself)])
+            means = (
+                sparse.csr_array((shares, pairs.ravel(), 2 * np.arange(len(features) + 1)), (len(features),) * 2)
+                @ means
+            )
+            farther = farther[farther]
     return means
 
 
 def _across(graph: Graph, task: TaskKey, other: TaskKey) -> Floats:
+    """Return the mean of each row's neighbours in the `other` task, or NaN."""
     outward = graph.ends(task, other, Kind.LINK, Kind.PARENT, *_onward(graph))
     inward = graph.ends(other, task, *Kind)
     rows, neighbours = np.concatenate([outward[0], inward[1]]), np.concatenate([outward[1], inward[0]])
@@ -191,11 +214,12 @@ def _across(graph: Graph, task: TaskKey, other: TaskKey) -> Floats:
 
 
 def _onward(graph: Graph) -> tuple[Kind, ...]:
-    """The kinds of edge along which a row sees later ones."""
+    """Return the kinds of edge along which a row sees later ones."""
     return () if graph.live else IN_TIME
 
 
 def _mean_of(features: Floats, rows: Indices, neighbours: Indices, count: int) -> Floats:
+    """Return, for each of `count` rows, the mean of its `neighbours`' features, or NaN. Each pair is an edge."""
     step = _averaging(rows, neighbours, count, len(features))
     means: Floats = step @ features
     means[np.diff(step.indptr) == 0] = np.nan
@@ -203,5 +227,6 @@ def _mean_of(features: Floats, rows: Indices, neighbours: Indices, count: int) -
 
 
 def _averaging(rows: Indices, columns: Indices, height: int, width: int) -> sparse.csr_array:
+    """Return the (height, width) matrix that gives each of the `rows` the mean of its `columns`."""
     weights = (1 / np.bincount(rows)[rows]).astype(np.float32)
     return sparse.csr_array((weights, (rows, columns)), (height, width))

@@ -1,4 +1,7 @@
-"""How often classes meet across each kind of edge, and the edge potentials made from that."""
+"""How often classes meet across each kind of edge, and the edge potentials made from that.
+
+Each fit counts the pairs among the recent rows, and the version stores the counts for `propagation`.
+"""
 
 from collections.abc import Mapping
 
@@ -15,8 +18,11 @@ _NEAR_POWER = 0.15
 
 
 def count_pairs(relations: Mapping[Relation, Ends], beliefs: Mapping[str, Floats]) -> dict[Relation, Floats]:
-    """Counts by the likeliest class at each end. Only undirected links count both ways."""
-    likeliest = {task: each.argmax(axis=1) for task, each in beliefs.items()}
+    """Return each relation's (start classes, end classes) counts, by the likeliest class at each end.
+
+    Only undirected links count both ways.
+    """
+    likeliest = {task: probabilities.argmax(axis=1) for task, probabilities in beliefs.items()}
     counts = {}
     for relation, (start, end) in relations.items():
         kind, start_task, end_task = relation
@@ -41,7 +47,7 @@ def with_absent_classes(counts: dict[Relation, Floats], earlier: Mapping[Relatio
 
 
 def potential(relation: Relation, counts: Floats) -> Floats:
-    """ψ_ab = (N_ab + 1) / (N·r_a·c_b + 1): how much more often two classes meet than by chance.
+    """Return how much more often two classes meet than by chance: ψ_ab = (N_ab + 1) / (N·r_a·c_b + 1).
 
     The paper's raw counts hold the class frequencies, which every edge would multiply in again.
     """

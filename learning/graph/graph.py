@@ -38,7 +38,10 @@ IN_TIME = (Kind.FOLLOWS, Kind.NEXT)
 
 
 class Edges(NamedTuple):
-    """At most one edge joins a pair of rows."""
+    """The row at the `start` and at the `end` of each edge, and its `Kind`.
+
+    At most one edge joins a pair of rows.
+    """
 
     start: Indices
     end: Indices
@@ -49,7 +52,7 @@ class Edges(NamedTuple):
         return cls(no_indices(), no_indices(), no_indices())
 
     def among(self, wanted: Mask) -> Self:
-        """The edges between the wanted rows, renumbered."""
+        """Return the edges between the wanted rows, renumbered."""
         renumbered = np.cumsum(wanted) - 1
         kept = wanted[self.start] & wanted[self.end]
         return type(self)(renumbered[self.start[kept]], renumbered[self.end[kept]], self.kind[kept])
@@ -61,7 +64,9 @@ Relation = tuple[int, str, str]
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`labels` holds a class number for each row that a person labelled, and UNLABELLED for the others.
+    """Some rows, the edges between them, and the labels that they are known to have.
+
+    `labels` holds a class number for each row that a person labelled, and UNLABELLED for the others.
 
     In a multi-label task the number says no more than that. `sets` has the marks of the rows whose set is given.
     In a `live` graph each row is the newest of its source, so that nothing is passed back in time.
@@ -75,6 +80,7 @@ class Graph:
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
+        """Return the graph of rows that have no labels."""
         return cls(rows, edges_of(rows), np.full(len(rows), UNLABELLED))
 
     def __len__(self) -> int:
@@ -106,37 +112,44 @@ class Graph:
         return relations
 
     def steps(self, task: TaskKey) -> tuple[Indices, Indices]:
-        """The places of the task's rows that follow each other: the earlier, and the later."""
+        """Return the places of the task's rows that follow each other: the earlier, and the later."""
         return self.ends(task, task, *IN_TIME)
 
     def ends(self, start_task: TaskKey, end_task: TaskKey, *kinds: Kind) -> tuple[Indices, Indices]:
-        found = [self.relations.get((kind, start_task, end_task), np.empty((2, 0), np.int64)) for kind in kinds]
-        return np.concatenate([each[0] for each in found]), np.concatenate([each[1] for each in found])
+        """Return the places at the start and at the end of the edges of these kinds, from one task to another."""
+        by_kind = [self.relations.get((kind, start_task, end_task), (no_indices(), no_indices())) for kind in kinds]
+        return np.concatenate([start for start, _ in by_kind]), np.concatenate([end for _, end in by_kind])
 
 
 def edges_of(rows: Rows) -> Edges:
-    """Links to unknown ids and to the row itself are dropped, and repeated ones count once."""
-    found = [(*_next_in_time(rows), Kind.NEXT)]
+    """Return the edges that the rows' parents, links and times make.
+
+    Links to unknown ids and to the row itself are dropped, and repeated ones count once.
+    """
+    by_kind = [(*_next_in_time(rows), Kind.NEXT)]
     if rows.has_links:
         children = np.flatnonzero(rows.parents != NO_KEY)
         targets = find(rows.keys, np.concatenate([rows.parents[children], rows.link_keys]))
-        found = [(targets[: len(children)], children, Kind.PARENT), *_linked(rows, targets[len(children) :]), *found]
-    start, end = (np.concatenate([each[side] for each in found]) for side in (0, 1))
-    kind = np.repeat([int(each[2]) for each in found], [len(each[0]) for each in found])
+        parents, linked = targets[: len(children)], targets[len(children) :]
+        # Of several edges between two rows, the one that stands first here is kept.
+        by_kind = [(parents, children, Kind.PARENT), *_linked(rows, linked), *by_kind]
+    starts, ends, kinds = zip(*by_kind, strict=True)
+    start, end = np.concatenate(starts), np.concatenate(ends)
+    kind = np.repeat(list(map(int, kinds)), list(map(len, starts)))
     kept = (start >= 0) & (end >= 0) & (start != end)
     edges = Edges(start[kept], end[kept], kind[kept])
     return once_a_pair(edges, len(rows)) if rows.has_links else edges
 
 
 def once_a_pair(edges: Edges, rows: int) -> Edges:
-    """The first edge of those that join the same two rows."""
+    """Return the first edge of those that join the same two rows."""
     pairs = np.minimum(edges.start, edges.end) * rows + np.maximum(edges.start, edges.end)
     kept = np.unique(pairs, return_index=True)[1]
     return Edges(edges.start[kept], edges.end[kept], edges.kind[kept])
 
 
 def reach_in_seconds(times: Doubles) -> float:
-    """How far apart two rows of a source with these times can be, and still give each other context."""
+    """Return how far apart two rows of a source with these times can be, and still give each other context."""
     gaps = np.diff(np.unique(times[~np.isnan(times)]))
     return REACH_IN_TIME * _PAUSE * float(np.median(gaps)) if len(gaps) else np.inf
 
@@ -149,6 +162,10 @@ def _task_numbers(rows: Rows) -> Indices:
 
 
 def _linked(rows: Rows, targets: Indices) -> list[tuple[Indices, Indices, Kind]]:
+    """Return the edges of explicit links, given the row that each points to, or -1.
+
+    A link between two times of one source runs forward in time. Any other runs in the order of the tasks' names.
+    """
     one, other = rows.link_rows[targets >= 0], targets[targets >= 0]
     gap = rows.times[other] - rows.times[one]
     timed = (rows.sources[one] == rows.sources[other]) & (np.abs(gap) > 0)
@@ -159,7 +176,10 @@ def _linked(rows: Rows, targets: Indices) -> list[tuple[Indices, Indices, Kind]]
 
 
 def _next_in_time(rows: Rows) -> tuple[Indices, Indices]:
-    """Rows that share their source, task and time have no order, and so no neighbours. A pause ends a chain."""
+    """Return the earlier and the later of each two rows that follow each other in a source.
+
+    Rows that share their source, task and time have no order, and so no neighbours. A pause ends a chain.
+    """
     starts, ends = [no_indices()], [no_indices()]
     for members in rows.members.values():
         timed = members[(rows.sources[members] != NO_KEY) & ~np.isnan(rows.times[members])]
@@ -175,7 +195,7 @@ def _next_in_time(rows: Rows) -> tuple[Indices, Indices]:
 
 
 def _without_pauses(sources: Keys, gaps: Doubles) -> Mask:
-    """Which gaps are not many times their source's median. `sources` are sorted."""
+    """Return which gaps are not many times their source's median. `sources` are sorted."""
     if not len(gaps) or gaps.max() <= _PAUSE * gaps.min():
         return np.ones(len(gaps), bool)
     middle = (np.searchsorted(sources, sources) + np.searchsorted(sources, sources, side="right") - 1) // 2

@@ -39,23 +39,25 @@ class Jumps:
 
     @classmethod
     def fit(cls, graph: Graph, task: TaskKey, scaler: Scaler, labelled: Floats) -> Self | None:
-        """The `labelled` rows, which are scaled, bring the classes that the recent ones lack."""
+        """Measure the steps of a task's recordings in the graph, or return None if there are too few.
+
+        The `labelled` rows, which are scaled, bring the classes that the recent ones lack.
+        """
         earlier, later = graph.steps(task)
         if len(earlier) < _FEWEST_STEPS:
             return None
-        own, some = graph.rows.features[task], slice(None, None, len(earlier) // rows_measured(scaler.width) + 1)
-        rows = scaler.apply(own[earlier[some]])
-        steps = scaler.apply(own[later[some]]) - rows
+        features, some = graph.rows.features[task], slice(None, None, len(earlier) // rows_measured(scaler.width) + 1)
+        rows = scaler.apply(features[earlier[some]])
+        steps = scaler.apply(features[later[some]]) - rows
         rows = np.vstack([labelled, rows[:: len(rows) // max(len(labelled), _WIDEST) + 1]])
         rows -= rows.mean(axis=0)
         axes = leading_axes(rows, _WIDEST) if scaler.width > _WIDEST else np.eye(scaler.width, dtype=np.float32)
-        placed, moved = (np.asarray(each @ axes, np.float64) for each in (rows, steps))
+        placed, moved = (np.asarray(matrix @ axes, np.float64) for matrix in (rows, steps))
         if not moved.any():
             return None
         moves = moved.T @ moved
-        slow = eigh(placed.T @ placed, moves + _RIDGE * moves.diagonal().mean() * np.eye(len(moves)))[1][
-            :, -_DIRECTIONS:
-        ]
+        _, directions = eigh(placed.T @ placed, moves + _RIDGE * moves.diagonal().mean() * np.eye(len(moves)))
+        slow = directions[:, -_DIRECTIONS:]
         lengths = np.square(moved @ slow).sum(axis=1)
         # Readings that mostly repeat have a median of nothing.
         usual = max(np.median(lengths), lengths.mean() / 100, 1e-30)
@@ -70,9 +72,13 @@ class Jumps:
         return sizes
 
     def apart(self, graph: Graph, task: TaskKey, scaled: Floats) -> Floats:
-        """From 0 to 1 for each row. Near a recording's end one jump is enough, since nobody knows what follows."""
+        """Return how far jumps cut each row off from its neighbours, from 0 to 1.
+
+        Near a recording's end one jump is enough, since nobody knows what follows.
+        """
         earlier, later = graph.steps(task)
-        before, (after, last) = self.sizes(graph, task, scaled), np.zeros((2, len(scaled)), np.float32)
+        before = self.sizes(graph, task, scaled)
+        after, last = np.zeros((2, len(scaled)), np.float32)
         after[earlier] = before[later]
         before = _reaching(before, later, earlier)
         cut = before / np.float32(_LONE_JUMP)
@@ -85,9 +91,9 @@ class Jumps:
 
 
 def _reaching(sizes: Floats, rows: Indices, towards: Indices) -> Floats:
-    """The most that is left at each row of the sizes on one side of it. The reach doubles each round."""
-    found, pointer = np.append(sizes, np.float32(0)), np.full(len(sizes) + 1, len(sizes))
+    """Return the most that is left at each row of the sizes on one side of it. The reach doubles each round."""
+    reached, pointer = np.append(sizes, np.float32(0)), np.full(len(sizes) + 1, len(sizes))
     pointer[rows] = towards
     for turn in range(REACH_IN_TIME.bit_length() - 1):
-        found, pointer = np.maximum(found, np.float32(_FADE ** (2**turn)) * found[pointer]), pointer[pointer]
-    return found[:-1]
+        reached, pointer = np.maximum(reached, np.float32(_FADE ** (2**turn)) * reached[pointer]), pointer[pointer]
+    return reached[:-1]

@@ -15,7 +15,7 @@ _SMALLEST_SHARE = 1 / 8
 
 
 def neighbourhoods(edges: Edges, count: int, most_rows: int) -> Iterator[tuple[Indices, Indices]]:
-    """Each group's rows, and up to `most_rows` ascending rows that hold them and their nearest neighbours."""
+    """Yield each group's rows, and up to `most_rows` ascending rows that hold them and their nearest neighbours."""
     if count <= most_rows:
         yield np.arange(count), np.arange(count)
         return
@@ -25,11 +25,12 @@ def neighbourhoods(edges: Edges, count: int, most_rows: int) -> Iterator[tuple[I
     order = np.asarray(reverse_cuthill_mckee(linked, symmetric_mode=True), np.int64)
     groups = np.array_split(order, -(-2 * count // most_rows))
     while groups:
-        needed = _nearest_first(own := groups.pop(), steps, most_rows)
-        if len(needed) > most_rows and len(own) > max(_SMALLEST_SHARE * most_rows, 1):
-            groups += np.array_split(own, 2)
+        group = groups.pop()
+        needed = _nearest_first(group, steps, most_rows)
+        if len(needed) > most_rows and len(group) > max(_SMALLEST_SHARE * most_rows, 1):
+            groups += np.array_split(group, 2)
         else:
-            yield own, np.sort(needed[:most_rows])
+            yield group, np.sort(needed[:most_rows])
 
 
 def _adjacency(start: Indices, end: Indices, count: int) -> sparse.csr_array:
@@ -37,8 +38,9 @@ def _adjacency(start: Indices, end: Indices, count: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(both[0]), bool), both), (count, count))
 
 
-def _nearest_first(own: Indices, steps: list[sparse.csr_array], most_rows: int) -> Indices:
-    rings, met = [own], np.zeros(steps[0].shape[0], bool)
+def _nearest_first(group: Indices, steps: list[sparse.csr_array], most_rows: int) -> Indices:
+    """Return a group's rows, and then those that each further step reaches, until they pass `most_rows`."""
+    rings, met = [group], np.zeros(steps[0].shape[0], bool)
     for step in steps:
         met[rings[-1]] = True
         reached = step[rings[-1]].indices

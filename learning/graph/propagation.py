@@ -1,4 +1,7 @@
-"""Loopy belief propagation over the rows of one or several tasks (Paul et al., section 3)."""
+"""Loopy belief propagation over the rows of one or several tasks (Paul et al., section 3).
+
+`Scores` runs it on the classifier's probabilities, which gives the beliefs.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +14,7 @@ from ..models.probability import TINY, row_sums
 from .graph import IN_TIME, Relation
 
 Ends = tuple[Indices, Indices]
+"""The places at the start and at the end of a relation's edges."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +27,7 @@ class Inference:
     messages: dict[Relation, tuple[Floats, Floats]]
 
     def mutual_information(self, relation: Relation) -> Floats:
-        """Bits shared by the ends of each edge, without building the (edges, classes, classes) joint."""
+        """Return bits shared by the ends of each edge, without building the (edges, classes, classes) joint."""
         (_, start_task, end_task), (start, end) = relation, self.edges[relation]
         forward, back = self.messages[relation]
         potential = self.potentials[relation]
@@ -48,41 +52,66 @@ def propagate(
     tolerance: float = 2e-3,
     live: bool = False,
 ) -> Inference:
-    """Parallel sum-product updates. `priors` are (rows, classes) by task, and potentials are positive.
+    """Return the beliefs, by parallel sum-product updates until the messages change by less than `tolerance`.
 
-    Products are taken as sums of logarithms, so a row with thousands of edges does not underflow.
-    With `live`, no message goes back in time.
+    `priors` are (rows, classes) by task, and potentials are positive. `damping` is the share of an old message that
+    is kept. With `live`, no message goes back in time.
     """
     edges = {
         relation: ends for relation, ends in edges.items() if relation in potentials and {*relation[1:]} <= {*priors}
     }
     beliefs = dict(priors)
-    log_priors = {
-        task: np.where(priors[task] > 0, np.log(priors[task] + TINY), -np.inf)
-        for task in {task for relation in edges for task in relation[1:]}
-    }
-    messages, gathering = {}, {}
-    for relation, (start, end) in edges.items():
-        _, start_task, end_task = relation
-        messages[relation] = _uniform(len(end), priors[end_task]), _uniform(len(start), priors[start_task])
-        gathering[relation] = _gathering(end, len(priors[end_task])), _gathering(start, len(priors[start_task]))
-    for turn in range(iterations if edges else 0):
-        totals = {task: log_prior.copy() for task, log_prior in log_priors.items()}
-        change = 0.0
-        for relation, (start, end) in edges.items():
-            _, start_task, end_task = relation
-            forward, back = messages[relation]
-            new_forward = _send(beliefs[start_task], start, back, potentials[relation])
-            one_way = live and relation[0] in IN_TIME
-            new_back = back.copy() if one_way else _send(beliefs[end_task], end, forward, potentials[relation].T)
-            kept = damping if turn else 0
-            change = max(change, _blend(forward, new_forward, kept), _blend(back, new_back, kept))
-            totals[end_task] += gathering[relation][0] @ np.log(forward)
-            totals[start_task] += gathering[relation][1] @ np.log(back)
-        beliefs |= {task: _normalised(total) for task, total in totals.items()}
+    if not edges:
+        return Inference(beliefs, edges, potentials, {})
+    passing = _MessagePassing(priors, edges, potentials, live=live)
+    for turn in range(iterations):
+        new_beliefs, change = passing.update(beliefs, damping if turn else 0)
+        beliefs |= new_beliefs
         if change < tolerance:
             break
-    return Inference(beliefs, edges, potentials, messages)
+    return Inference(beliefs, edges, potentials, passing.messages)
+
+
+class _MessagePassing:
+    """Holds each relation's (edges, classes) messages, forward and back. They start uniform."""
+
+    def __init__(
+        self,
+        priors: Mapping[str, Floats],
+        edges: Mapping[Relation, Ends],
+        potentials: Mapping[Relation, Floats],
+        *,
+        live: bool,
+    ) -> None:
+        self._edges, self._potentials, self._live = edges, potentials, live
+        # Products are taken as sums of logarithms, so a row with thousands of edges does not underflow.
+        self._log_priors = {
+            task: np.where(priors[task] > 0, np.log(priors[task] + TINY), -np.inf)
+            for task in {task for relation in edges for task in relation[1:]}
+        }
+        self.messages: dict[Relation, tuple[Floats, Floats]] = {}
+        self._sums: dict[Relation, tuple[sparse.csc_array, sparse.csc_array]] = {}
+        for relation, (start, end) in edges.items():
+            _, start_task, end_task = relation
+            self.messages[relation] = _uniform(len(end), priors[end_task]), _uniform(len(start), priors[start_task])
+            self._sums[relation] = _gathering(end, len(priors[end_task])), _gathering(start, len(priors[start_task]))
+
+    def update(self, beliefs: Mapping[str, Floats], damping: float) -> tuple[dict[str, Floats], float]:
+        """Send every message once. Return the linked tasks' new beliefs, and the largest change in any relation."""
+        totals = {task: log_prior.copy() for task, log_prior in self._log_priors.items()}
+        change = 0.0
+        for relation, (start, end) in self._edges.items():
+            kind, start_task, end_task = relation
+            forward, back = self.messages[relation]
+            potential = self._potentials[relation]
+            new_forward = _send(beliefs[start_task], start, back, potential)
+            is_one_way = self._live and kind in IN_TIME
+            new_back = back.copy() if is_one_way else _send(beliefs[end_task], end, forward, potential.T)
+            change = max(change, _blend(forward, new_forward, damping), _blend(back, new_back, damping))
+            sum_at_ends, sum_at_starts = self._sums[relation]
+            totals[end_task] += sum_at_ends @ np.log(forward)
+            totals[start_task] += sum_at_starts @ np.log(back)
+        return {task: _normalised(total) for task, total in totals.items()}, change
 
 
 def _uniform(count: int, prior: Floats) -> Floats:
@@ -90,13 +119,14 @@ def _uniform(count: int, prior: Floats) -> Floats:
 
 
 def _gathering(targets: Indices, rows: int) -> sparse.csc_array:
-    """Sums the messages that reach each row."""
+    """Return the (rows, edges) matrix that sums the messages which reach each row."""
     return sparse.csc_array(
         (np.ones(len(targets), np.float32), targets, np.arange(len(targets) + 1)), (rows, len(targets))
     )
 
 
 def _send(beliefs: Floats, senders: Indices, received: Floats, potential: Floats) -> Floats:
+    """Return each edge's message: its sender's belief, less what it `received` there, through the potential."""
     cavity = beliefs.take(senders, axis=0)
     cavity /= received
     message = cavity @ potential

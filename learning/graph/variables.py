@@ -11,9 +11,9 @@ from .graph import Relation
 from .propagation import Ends
 
 _BETWEEN = "\0\0"
-"""No task key holds this."""
+"""It stands between the task and the class number in a variable's name. No task key holds it."""
 _MOST_PAIRS = 400
-"""Of variables that one relation joins. Each pair takes its own calls in every round."""
+"""The most pairs of variables that one relation may join. Each pair takes its own calls in every round."""
 
 
 def task_of_variable(variable: str) -> TaskKey:
@@ -27,23 +27,30 @@ class Variables:
         self, priors: Mapping[TaskKey, Floats], relations: Mapping[Relation, Ends], multi_label: Collection[TaskKey]
     ) -> None:
         self._by_task = priors
-        linked = [task for task in multi_label if any(task in relation[1:] for relation in relations)]
-        self._parts: dict[str, list[str]] = {
-            task: [f"{task}{_BETWEEN}{n}" for n in range(priors[task].shape[1])] for task in linked
-        }
-        self.priors: dict[str, Floats] = {task: each for task, each in priors.items() if task not in multi_label}
-        for task in linked:
-            self.priors |= zip(
-                self._parts[task], np.stack([(1 - priors[task].T).clip(0), priors[task].T], axis=2), strict=True
-            )
+        self._names: dict[str, list[str]] = {}
+        self.priors: dict[str, Floats] = {task: prior for task, prior in priors.items() if task not in multi_label}
+        for task in multi_label:
+            if any(task in relation[1:] for relation in relations):
+                self._add_classes(task, priors[task])
         self.relations: dict[Relation, Ends] = {}
-        for (kind, start, end), ends in relations.items():
-            starts, others = self._parts.get(start, [start]), self._parts.get(end, [end])
-            # Within a task, a class speaks only of itself in its neighbours.
-            pairs = list(zip(starts, others, strict=True) if start == end else product(starts, others))
-            if len(pairs) <= _MOST_PAIRS:
-                self.relations |= {(kind, *pair): ends for pair in pairs}
+        for relation, ends in relations.items():
+            self._add_relation(relation, ends)
+
+    def _add_classes(self, task: TaskKey, priors: Floats) -> None:
+        """Add a variable for each class of a multi-label task, with (rows, 2) priors: absent, and present."""
+        self._names[task] = [f"{task}{_BETWEEN}{number}" for number in range(priors.shape[1])]
+        self.priors |= zip(self._names[task], np.stack([(1 - priors.T).clip(0), priors.T], axis=2), strict=True)
+
+    def _add_relation(self, relation: Relation, ends: Ends) -> None:
+        """Add the edges between two tasks once for each pair of their variables, unless those are too many."""
+        kind, start, end = relation
+        at_start, at_end = self._names.get(start, [start]), self._names.get(end, [end])
+        # Within a task, a class speaks only of itself in its neighbours.
+        pairs = list(zip(at_start, at_end, strict=True) if start == end else product(at_start, at_end))
+        if len(pairs) <= _MOST_PAIRS:
+            self.relations |= {(kind, *pair): ends for pair in pairs}
 
     def by_task(self, beliefs: Mapping[str, Floats]) -> dict[TaskKey, Floats]:
-        joined = {task: np.column_stack([beliefs[name][:, 1] for name in own]) for task, own in self._parts.items()}
+        """Return each task's (rows, classes) beliefs from those by variable. A task without any keeps its priors."""
+        joined = {task: np.column_stack([beliefs[name][:, 1] for name in names]) for task, names in self._names.items()}
         return {task: joined.get(task, beliefs.get(task, prior)) for task, prior in self._by_task.items()}

@@ -37,17 +37,22 @@ class Calibration:
 
     @property
     def is_tested(self) -> bool:
+        """Whether any label has given evidence yet."""
         return bool(self.evidence.any())
 
     def after(self, by_view: Sequence[Floats], targets: Targets, weights: Floats, is_picked: Mask) -> Self:
         """Return it with the evidence of more labels, given each view's probabilities for them."""
         kind = kind_of(targets)
         counts = weights * np.where(is_picked, _LEAST_PICK_WEIGHT + kind.margin(by_view[View.WHOLE]), 1)
-        new = [[_log_likelihoods(kind, each, targets, power) @ counts for power in _POWERS] for each in by_view]
-        evidence = 0.5 ** (weights.sum() / _HALF_LIFE) * self.evidence + np.array(new)
+        new_evidence = [
+            [_log_likelihoods(kind, probabilities, targets, power) @ counts for power in _POWERS]
+            for probabilities in by_view
+        ]
+        evidence = 0.5 ** (weights.sum() / _HALF_LIFE) * self.evidence + np.array(new_evidence)
         return type(self)(_POWERS[(evidence - _POWER_PRIOR * np.square(np.log(_POWERS))).argmax(axis=1)], evidence)
 
     def calibrated(self, kind: OneClass, blocks: Blocks, probabilities: Floats) -> Floats:
+        """Return the probabilities with their odds raised to the power of each row's view."""
         apart = apart_of(blocks)
         powers = apart * self.powers[View.ALONE] + (1 - apart) * self.powers[views_of(blocks)]
         return kind.of_logits(np.log(kind.odds(probabilities)) * powers[:, None])

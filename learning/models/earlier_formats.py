@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.arrays import Doubles, Floats
+from ...schemas.arrays import Doubles, Floats, Mask
 from ..data.storage import formerly_stored
 from ..graph.context import OWN, View
 from .calibration import Calibration
@@ -30,6 +30,7 @@ _Groups = dict[str, list[FittedMember]]
 def _task_model(
     classifier: Any, context_gain: float, calibration: Any = None, jumps: Any = None, **kept: Any
 ) -> TaskModel:
+    """Return today's model for the one that formats 1 to 3 stored."""
     # A version from before calibration served the beliefs if they had done better than the classifier.
     belief_shares, calibration = calibration or (np.full(len(View), context_gain > 0, np.float32), None)
     fields: dict[str, Any] = dict.fromkeys(("exemplars", "class_weights", "class_factors", "novelty"))
@@ -58,13 +59,14 @@ def _calibration(first_share: float, share_evidence: Doubles, power_evidence: Do
 def _with_outside(
     scalers: Any, inner: Any, class_count: int, classes: dict[str, int], held_out: Floats, multi_label: bool = False
 ) -> SimpleNamespace:
+    """Return the parts of a classifier that mixed in a user's own model."""
     shares = np.array([0, 0.5, 0.5] if inner else [0, 1, 0])
     if inner and (count := held_out.shape[1]):
         guess = np.full(count, 0.5**class_count if multi_label else 1 / class_count, np.float32)
         likelihoods = np.vstack([held_out, guess])
-        found, fit = _likeliest(likelihoods, np.full(4, 1 / 4))
+        fitted_shares, fit = _likeliest(likelihoods, np.full(4, 1 / 4))
         gain = count * (fit - _likeliest(likelihoods, np.array([0.5, 0, 0, 0.5]))[1])
-        shares = np.array([1, 0, 0]) if count >= 8 and gain < 2 else found[:3] / found[:3].sum()
+        shares = np.array([1, 0, 0]) if count >= 8 and gain < 2 else fitted_shares[:3] / fitted_shares[:3].sum()
     outside = OutsideModel(classes, multi_label, shares.astype(np.float32))
     return SimpleNamespace(scalers=scalers, mixture=inner and inner.mixture, outside=outside)
 
@@ -80,8 +82,8 @@ def _estimator(scalers: Any, class_count: int, present: Any, archive: bytes) -> 
 def _softmax_group(
     blocks: list[str], landmarks: Any, coefficients: Floats, multi_label: bool = False, **_: Any
 ) -> list[FittedMember]:
-    linear = [Softmax(each, multi_label) for each in coefficients]
-    return [FittedMember(Inputs(blocks), KernelSoftmax(landmarks, each) if landmarks else each) for each in linear]
+    linear = [Softmax(matrix, multi_label) for matrix in coefficients]
+    return [FittedMember(Inputs(blocks), KernelSoftmax(landmarks, model) if landmarks else model) for model in linear]
 
 
 @formerly_stored("forest")
@@ -91,11 +93,12 @@ def _forest(block: str = RAW, **trees: Any) -> list[FittedMember]:
 
 @formerly_stored("ensemble", families="groups", trials="held_out")
 def _ensemble(scalers: Any, class_count: int, present: Any, groups: _Groups, held_out: dict[str, Floats]) -> Any:
+    """Return the parts of a classifier of several groups, with only the members that have a share."""
     is_costly = scalers[OWN].width * (256 + len(groups["own"]) * class_count) >= 2**20
     by_view = [_within(groups, view) if "past" in groups else groups for view in View]
-    shares = [_shares(each, held_out, is_costly=is_costly) for each in by_view]
-    members = {f"{group} {place}": each for group in groups for place, each in enumerate(groups[group])}
-    serving = {name: each for name, each in members.items() if any(name in own for own in shares)}
+    shares = [_shares(view_groups, held_out, is_costly=is_costly) for view_groups in by_view]
+    members = {f"{group} {place}": member for group in groups for place, member in enumerate(groups[group])}
+    serving = {name: member for name, member in members.items() if any(name in view_shares for view_shares in shares)}
     return SimpleNamespace(scalers=scalers, mixture=Mixture(class_count, present, serving, shares), outside=None)
 
 
@@ -113,16 +116,29 @@ def _shares(groups: _Groups, held_out: dict[str, Floats], *, is_costly: bool) ->
     if held_out:
         likelihoods = np.vstack([held_out[group] for group in groups])
         shares, fit = _likeliest(likelihoods, shares)
-        group_of = np.repeat(list(groups), list(map(len, groups.values())))
-        thins = is_costly and likelihoods.shape[1] >= 200
-        trials = [group_of == group for group in list(groups)[1:] if thins or likelihoods.shape[1] == 1_000]
-        trials += [np.arange(len(names)) == member for member in np.argsort(shares) if thins]
-        for is_left_out in trials:
-            if (rest := shares * ~is_left_out).any():
-                without, fit_without = _likeliest(likelihoods, rest)
-                shares = without if fit - fit_without < 0.01 else shares
+        for is_left_out in _candidates_to_drop(groups, shares, likelihoods.shape[1], is_costly=is_costly):
+            rest = shares * ~is_left_out
+            if rest.any():
+                shares_without, fit_without = _likeliest(likelihoods, rest)
+                if fit - fit_without < 0.01:
+                    shares = shares_without
         shares[shares < 0.04] = 0
     return {name: float(share / shares.sum()) for name, share in zip(names, shares, strict=True) if share}
+
+
+def _candidates_to_drop(groups: _Groups, shares: Doubles, label_count: int, *, is_costly: bool) -> list[Mask]:
+    """Return masks over the members, in the order in which the mixture is tried without them."""
+    member_group = np.repeat(list(groups), list(map(len, groups.values())))
+    is_worth_pruning = is_costly and label_count >= 200
+    has_full_record = label_count == 1_000
+    candidates = []
+    if is_worth_pruning or has_full_record:
+        optional_groups = list(groups)[1:]
+        candidates += [member_group == group for group in optional_groups]
+    if is_worth_pruning:
+        weakest_first = np.argsort(shares)
+        candidates += [np.arange(len(shares)) == member for member in weakest_first]
+    return candidates
 
 
 def _likeliest(likelihoods: Floats, shares: Doubles) -> tuple[Doubles, float]:

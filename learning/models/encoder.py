@@ -40,6 +40,7 @@ class Encoder:
         return Lazy(makers)
 
     def _scaled(self, blocks: Blocks, name: str) -> Floats:
+        """Return one block scaled. That of neighbours weighs less than the row's own, and is 0 where it has none."""
         scaler = self.scalers[name]
         block = scaler.apply(block_or_default(blocks, name, scaler.given_width))
         if name not in (OWN, AROUND):
@@ -48,6 +49,6 @@ class Encoder:
         return block
 
     def _with_change(self, blocks: Blocks) -> Floats:
-        own = self.own.prepared(blocks[OWN])
+        features = self.own.prepared(blocks[OWN])
         before = self.own.prepared(block_or_default(blocks, BEFORE, self.own.given_width))
-        return np.hstack([own, np.nan_to_num(own - before, copy=False)])
+        return np.hstack([features, np.nan_to_num(features - before, copy=False)])

@@ -51,12 +51,17 @@ class Estimator:
 
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None, *, settings: LearningSettings, scale: float) -> Self:
+        """Fit the classifier that the settings name. It always starts afresh."""
         from skops.io import dumps
 
         features, present = examples.features * np.float32(scale), np.arange(examples.class_count)
         if examples.multi_label:
-            each = zip(examples.targets.T == PRESENT, mark_weights(examples.targets, examples.weights).T, strict=True)
-            fitted = [_fitted(features, there.astype(np.int64), weights, settings) for there, weights in each]
+            by_class = zip(
+                examples.targets.T == PRESENT, mark_weights(examples.targets, examples.weights).T, strict=True
+            )
+            fitted = [
+                _fitted(features, is_present.astype(np.int64), weights, settings) for is_present, weights in by_class
+            ]
         else:
             fitted = _fitted(features, examples.labels, examples.weights, settings)
             present = np.asarray(fitted.classes_, np.int64)
@@ -76,12 +81,15 @@ class Estimator:
             raise LabelsieveError(f"learner: this classifier is not safe to load. {error}") from None
 
     def probabilities(self, features: Floats) -> Floats:
+        """Return (rows, classes) probabilities for scaled (rows, columns) features."""
         loaded, features = self._loaded, features * np.float32(self.scale)
         if isinstance(loaded, list):
-            found = np.column_stack([_probabilities(each, features) @ each.classes_ for each in loaded])
+            probabilities = np.column_stack(
+                [_probabilities(classifier, features) @ classifier.classes_ for classifier in loaded]
+            )
         else:
-            found = _probabilities(loaded, features)
-        return over_all_classes(found, self.present, self.class_count)
+            probabilities = _probabilities(loaded, features)
+        return over_all_classes(probabilities, self.present, self.class_count)
 
 
 def unit_scale(scaler: Scaler) -> float:
@@ -90,6 +98,7 @@ def unit_scale(scaler: Scaler) -> float:
 
 
 def _fitted(features: Floats, labels: Indices, weights: Floats, settings: LearningSettings) -> Any:
+    """Return the settings' classifier fitted, or one that always gives the same answer if there is only one class."""
     from sklearn.dummy import DummyClassifier
     from sklearn.utils.validation import has_fit_parameter
 
@@ -104,7 +113,10 @@ def _fitted(features: Floats, labels: Indices, weights: Floats, settings: Learni
 
 
 def _probabilities(estimator: Any, features: Floats) -> Floats:
-    """A classifier without probabilities, such as an SVM, gets a softmax of its decision values."""
+    """Return a fitted classifier's probabilities of the classes that it knows.
+
+    A classifier without probabilities, such as an SVM, gets a softmax of its decision values.
+    """
     with warnings.catch_warnings(action="ignore"):
         if hasattr(estimator, "predict_proba"):
             return np.asarray(np.nan_to_num(estimator.predict_proba(features), nan=1 / len(estimator.classes_)))
@@ -120,6 +132,7 @@ def check_estimator(settings: LearningSettings) -> None:
 
 
 def _build(settings: LearningSettings) -> Any:
+    """Return the unfitted, seeded classifier that `learner` and `learner_options` describe."""
     package, _, name = settings.learner.rpartition(".")
     if name not in _classifiers() or package.partition(".")[0] not in ("", "sklearn"):
         raise LabelsieveError(

@@ -1,4 +1,7 @@
-"""How strongly a model's predictions speak for an event."""
+"""How strongly a model's predictions speak for an event.
+
+This joins the model to `events/`, which knows only the columns that are made here.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +22,9 @@ _FLOOR = np.float32(1e-3)
 def evidence_of(scores: Scores, count: int) -> pa.RecordBatch:
     """Return the EVIDENCE of the first `count` rows of the graph."""
     graph = scores.graph
-    (odds, jumps), seconds = np.zeros((2, len(graph)), np.float32), np.zeros(len(graph))
+    odds, jumps = np.zeros((2, len(graph)), np.float32)
+    seconds = np.zeros(len(graph))
+    # Each row has a place in the joined lists of label odds. Place 0 is a null, for the rows that have one class.
     lists, places = [pa.nulls(1, EVIDENCE.field("label_odds").type)], np.zeros(len(graph), np.int64)
     for task, members in graph.rows.members.items():
         seconds[members] = window_seconds(task.extractor)
@@ -27,17 +32,17 @@ def evidence_of(scores: Scores, count: int) -> pa.RecordBatch:
         model, members = scores.model.tasks[task], graph.rows.members[task]
         if model.multi_label:
             places[members] = sum(map(len, lists)) + np.arange(len(members))
-            odds[members], of_labels = _odds_of_sets(probabilities, model.classes)
-            lists.append(of_labels)
+            odds[members], label_odds = _odds_of_sets(probabilities, model.classes)
+            lists.append(label_odds)
         else:
             best = model.kind.confidence(probabilities)
             odds[members] = _log_odds(best, best - margin(probabilities))
         odds[members] = _with_novelty(scores, task, odds[members])
         if model.smoother.jumps:
             jumps[members] = model.smoother.jumps.sizes(graph, task, scores.scaled[task][OWN])
-    of_labels = pa.concat_arrays(lists).take(places[:count]) if lists[1:] else pa.nulls(count, lists[0].type)
+    label_odds = pa.concat_arrays(lists).take(places[:count]) if lists[1:] else pa.nulls(count, lists[0].type)
     has_parent = graph.rows.parents[:count] != NO_KEY
-    return pa.record_batch([odds[:count], of_labels, jumps[:count], seconds[:count], has_parent], EVIDENCE)
+    return pa.record_batch([odds[:count], label_odds, jumps[:count], seconds[:count], has_parent], EVIDENCE)
 
 
 def predictions_for_events(scores: Scores, samples: pa.RecordBatch) -> pa.RecordBatch:

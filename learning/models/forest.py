@@ -26,7 +26,9 @@ _MOST_ROWS = 1_000
 @stored("trees")
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """Arrays by node, with the roots first. A row goes to `left`, or to the node after it if it is above the cut.
+    """`TREES` trees in flat arrays. Each node compares one of the `columns` with one of the `cuts`.
+
+    Arrays by node, with the roots first. A row goes to `left`, or to the node after it if it is above the cut.
 
     A leaf has a `left` of 0, and `votes` for one of the `classes` that are present.
     """
@@ -47,25 +49,29 @@ class Forest:
         usable = np.sort(usable[evenly_by_class(examples.labels[usable], _MOST_ROWS)])
         features, labels = examples.features[usable], examples.labels[usable]
         classes, columns_drawn = examples.class_count, _columns_to_draw(examples)
+        # Each row stands once for each tree, beside the node of the current level that it has reached.
         rows, nodes = np.tile(np.arange(len(labels)), TREES), np.repeat(np.arange(TREES), len(labels))
         levels: list[tuple[Indices, Floats, Indices, Indices]] = []
-        total, inherited = 0, np.zeros(TREES, np.int64)
-        while size := len(inherited):
+        node_count, parent_votes = 0, np.zeros(TREES, np.int64)
+        while len(parent_votes):
+            size = len(parent_votes)
             counts = np.bincount(nodes * classes + labels[rows], minlength=size * classes).reshape(size, -1)
-            votes = np.where(counts.any(axis=1), counts.argmax(axis=1), inherited)
-            mixed = (np.count_nonzero(counts, axis=1) > 1) & (len(levels) < DEEPEST)
-            numbers = np.cumsum(mixed) - 1
-            rows, nodes = rows[mixed[nodes]], numbers[nodes[mixed[nodes]]]
+            votes = np.where(counts.any(axis=1), counts.argmax(axis=1), parent_votes)
+            is_split = (np.count_nonzero(counts, axis=1) > 1) & (len(levels) < DEEPEST)
+            split_numbers = np.cumsum(is_split) - 1
+            rows, nodes = rows[is_split[nodes]], split_numbers[nodes[is_split[nodes]]]
             columns, cuts = np.zeros(size, np.int64), np.zeros(size, np.float32)
             if len(rows):
-                tried = rng.choice(columns_drawn, (int(mixed.sum()), _CUTS_TRIED))
-                columns[mixed], cuts[mixed] = _best_cuts(features, rows, labels[rows], nodes, counts[mixed], tried, rng)
-                nodes = 2 * nodes + (features[rows, columns[mixed][nodes]] > cuts[mixed][nodes])
+                tried = rng.choice(columns_drawn, (int(is_split.sum()), _CUTS_TRIED))
+                columns[is_split], cuts[is_split] = _best_cuts(
+                    features, rows, labels[rows], nodes, counts[is_split], tried, rng
+                )
+                nodes = 2 * nodes + (features[rows, columns[is_split][nodes]] > cuts[is_split][nodes])
                 order = np.argsort(nodes, kind="stable")
                 rows, nodes = rows[order], nodes[order]
-            total += size
-            levels.append((columns, cuts, np.where(mixed, total + 2 * numbers, 0), votes))
-            inherited = votes[mixed].repeat(2)
+            node_count += size
+            levels.append((columns, cuts, np.where(is_split, node_count + 2 * split_numbers, 0), votes))
+            parent_votes = votes[is_split].repeat(2)
         columns, cuts, left, votes = map(np.concatenate, zip(*levels, strict=True))
         return cls(classes, columns, cuts, left, votes)
 
@@ -106,7 +112,10 @@ def _best_cuts(
     columns: Indices,
     rng: np.random.Generator,
 ) -> tuple[Indices, Floats]:
-    """For each node, the purest by Gini of a few random cuts. `nodes` ascend, and `counts` are (nodes, classes)."""
+    """Return each node's column and cut: the purest by Gini of a random cut in each of its `columns`.
+
+    `nodes` ascend, `counts` are (nodes, classes), and `columns` are (nodes, cuts tried).
+    """
     size, classes = counts.shape
     values = features[rows[:, None], columns[nodes]]
     starts = np.searchsorted(nodes, np.arange(size))

@@ -1,4 +1,7 @@
-"""The table of members that a model mixes. A new member is one class and one row."""
+"""The table of members that a model mixes. A new member is one class and one row.
+
+A member is one small classifier. `training.task_fit` fits those that suit a task, and `mixture` weighs them.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -30,7 +33,15 @@ class MemberModel(Protocol):
 
 
 class Problem(NamedTuple):
-    """What decides which members suit a task. `families` gives the columns of each kind that its extractor names."""
+    """What a member's `reads` and `suits` are told of a task.
+
+    Attributes:
+        encoder: It has a scaler for each block of features that the task has. `encoder.own.width` is a row's width.
+        families: For our own sensor features, the columns of each kind, such as `level`. Otherwise it is empty.
+        classes: How many classes have examples.
+        multi_label: Whether a row may have several classes.
+        has_unlabelled: Whether the examples come with a `graph` of unlabelled rows.
+    """
 
     encoder: Encoder
     families: Mapping[str, Indices]
@@ -67,7 +78,7 @@ Reads = Callable[[Problem], Inputs | None]
 """Gives a member's inputs, or None if the task has none of that kind."""
 
 
-def own(problem: Problem) -> Inputs:
+def scaled(problem: Problem) -> Inputs:
     """A row's own features, scaled."""
     return Inputs([OWN])
 
@@ -83,7 +94,7 @@ def unscaled_levels(problem: Problem) -> Inputs | None:
 
 
 def past_levels(problem: Problem) -> Inputs | None:
-    """The same, scaled, and beside those of the rows before if there are any."""
+    """A sensor's levels, scaled, and beside those of the rows before if there are any."""
     if not problem.families:
         return None
     columns, width = problem.families["level"], problem.encoder.own.width
@@ -145,21 +156,36 @@ def _has_unlabelled(problem: Problem) -> bool:
 
 @dataclass(frozen=True)
 class Member:
-    """A row of the table: a `model` class, what it `reads`, the `options` of its fit, and the tasks it `suits`."""
+    """One classifier that the ensemble may mix in. Append one to `MEMBERS` to add your own.
+
+    `MEMBERS` is the list of the members of the learner `ensemble`. Each fit reads it, so a row that you append serves
+    from the next time that the mixture is chosen, with the share that it earns on held-out labels.
+
+    Args:
+        name: What versions call it. No other member may have it.
+        model: A dataclass under `@stored`, with two methods. The class method `fit(examples, previous, **options)`
+            returns an instance that is fitted on the `Examples`; `previous` is the last fit's instance, or None.
+            `probabilities(features)` turns (rows, columns) float32 features into (rows, classes) probabilities.
+        reads: A function from the task's `Problem` to the `Inputs` that the member takes, or to None if the task has
+            none such. By default it takes a row's own features, scaled to a mean squared length of about 1.
+        options: Keyword arguments for `fit`.
+        suits: A function from the `Problem` to whether the member is tried on that task. By default it always is, so
+            `fit` must then take multi-label examples too.
+    """
 
     name: str
     model: type[MemberModel]
-    reads: Reads = own
+    reads: Reads = scaled
     options: Mapping[str, Any] = field(default_factory=dict)
     suits: Callable[[Problem], bool] = _always
 
 
 MEMBERS = [
-    Member("linear", Softmax, own, {"inverse_penalty": 200}, _is_not_of_sensors),
-    Member("relevant", Softmax, own, {"inverse_penalty": 50, "by_relevance": True}, _one_class_a_row),
-    Member("spread", SpreadSoftmax, own, {"inverse_penalty": 100}, _has_unlabelled),
-    Member("kernel", KernelSoftmax, own, {"inverse_penalty": 500}, _is_not_of_sensors),
-    Member("relevant-kernel", KernelSoftmax, own, {"inverse_penalty": 500, "by_relevance": True}, _is_of_sensors),
+    Member("linear", Softmax, scaled, {"inverse_penalty": 200}, _is_not_of_sensors),
+    Member("relevant", Softmax, scaled, {"inverse_penalty": 50, "by_relevance": True}, _one_class_a_row),
+    Member("spread", SpreadSoftmax, scaled, {"inverse_penalty": 100}, _has_unlabelled),
+    Member("kernel", KernelSoftmax, scaled, {"inverse_penalty": 500}, _is_not_of_sensors),
+    Member("relevant-kernel", KernelSoftmax, scaled, {"inverse_penalty": 500, "by_relevance": True}, _is_of_sensors),
     Member("trees", Forest, unscaled, {}, _suits_trees),
     Member("level-trees", Forest, unscaled_levels, {}, _suits_trees),
     Member("levels", Softmax, past_levels, {"inverse_penalty": 50}),
@@ -168,7 +194,7 @@ MEMBERS = [
     Member("smooth", Softmax, neighbourhood, {"inverse_penalty": 30}),
     Member("context-kernel", KernelSoftmax, all_neighbours, {"inverse_penalty": 500}),
 ]
-"""The members of the learner `ensemble`, the cheapest of each view first."""
+"""The members of the learner `ensemble`, the cheapest of each view first. See `Member` for how to add one."""
 
 
 def check_members() -> None:
@@ -189,7 +215,9 @@ def members_for(problem: Problem, settings: LearningSettings) -> list[tuple[Memb
         check_members()
         table = MEMBERS
     elif settings.learner == "softmax":
-        table = [Member("softmax", Softmax, own, {"inverse_penalty": 10})]
+        table = [Member("softmax", Softmax, scaled, {"inverse_penalty": 10})]
     else:
-        table = [Member("estimator", Estimator, own, {"settings": settings, "scale": unit_scale(problem.encoder.own)})]
+        table = [
+            Member("estimator", Estimator, scaled, {"settings": settings, "scale": unit_scale(problem.encoder.own)})
+        ]
     return [(member, inputs) for member in table if member.suits(problem) and (inputs := member.reads(problem))]

@@ -19,7 +19,7 @@ _MOST_SERVING = 3
 _LEAST_SHARE = 0.08
 _WORTH_COMPUTING = 0.01
 """Further members, and those with less of a share or of a gain in nats a label, change hardly any prediction."""
-_FEWEST_TO_THIN = 200
+_FEWEST_TO_PRUNE = 200
 """With fewer held-out answers, a member may only seem to add nothing."""
 
 Shares = dict[str, float]
@@ -29,10 +29,13 @@ Shares = dict[str, float]
 @stored("fitted-member")
 @dataclass(frozen=True, eq=False)
 class FittedMember:
+    """A member's fitted `model`, with the `inputs` that it reads."""
+
     inputs: Inputs
     model: MemberModel
 
     def probabilities(self, encoded: Blocks) -> Floats:
+        """Return (rows, present classes) probabilities from the encoder's blocks."""
         return self.model.probabilities(self.inputs.of(encoded))
 
 
@@ -54,7 +57,7 @@ class Mixture:
         count = view_shares.shape[1]
         total = np.zeros((count, len(self.present)), np.float32)
         for name, member in self.members.items():
-            shares = np.array([each.get(name, 0) for each in self.shares], np.float32) @ view_shares
+            shares = np.array([by_member.get(name, 0) for by_member in self.shares], np.float32) @ view_shares
             rows = np.flatnonzero(shares)
             # Taking most of the rows out would cost more than predicting them all.
             if 2 * len(rows) > count:
@@ -71,7 +74,7 @@ def choose_shares(likelihoods: Mapping[str, Floats], weights: Floats) -> Shares:
     """
     names, table = list(likelihoods), np.array(list(likelihoods.values())) + WRONG_LABEL_FLOOR
     shares, fit = mixture_shares(table, weights, np.full(len(names), 1 / len(names)))
-    if weights.sum() >= _FEWEST_TO_THIN:
+    if weights.sum() >= _FEWEST_TO_PRUNE:
         for place in reversed(range(len(names))):
             rest = shares * (np.arange(len(names)) != place)
             if rest.any():

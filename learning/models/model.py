@@ -1,4 +1,7 @@
-"""A model version: each task's model, and how often classes meet along links."""
+"""A model version: each task's model, and how often classes meet along links.
+
+Train makes one, the ledger stores it, and `scores.Scores` applies it to rows.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -39,18 +42,21 @@ class Model:
 
     @cached_property
     def potentials(self) -> dict[Relation, Floats]:
+        """By relation, how much more often each pair of classes meets than by chance."""
         return {relation: potential(relation, counts) for relation, counts in self.pair_counts.items()}
 
     @property
     def multi_label(self) -> bool:
-        return any(each.multi_label for each in self.tasks.values())
+        """Whether any task is multi-label."""
+        return any(model.multi_label for model in self.tasks.values())
 
     def without(self, task: str) -> "Model":
+        """Return the version without the task of this name, under any extractor."""
         gone = [key for key in self.tasks if key.task == task]
         return replace(
             self,
-            tasks={key: each for key, each in self.tasks.items() if key not in gone},
-            columns={key: each for key, each in self.columns.items() if key not in gone},
+            tasks={key: model for key, model in self.tasks.items() if key not in gone},
+            columns={key: columns for key, columns in self.columns.items() if key not in gone},
             pair_counts={
                 relation: counts
                 for relation, counts in self.pair_counts.items()
@@ -59,44 +65,49 @@ class Model:
         )
 
     def known_labels(self, rows: Rows) -> Indices:
-        """The class that a person gave each row, as far as this version was fitted on it, or UNLABELLED."""
+        """Return the class that a person gave each row, as far as this version was fitted on it, or UNLABELLED."""
         labels = np.full(len(rows), UNLABELLED)
         for task, members in rows.members.items():
             if task in self.tasks and len(human := self.tasks[task].trained_on.human):
-                found, classes = look_up([human], rows.keys[members])
-                labels[members[found]] = classes[found]
+                is_labelled, classes = look_up([human], rows.keys[members])
+                labels[members[is_labelled]] = classes[is_labelled]
         return labels
 
     def assign_task(self, samples: Samples) -> Samples:
-        """Rows that name no task, or no extractor, belong to the model's only one."""
-        if len(tasks := {key.task for key in self.tasks}) == 1:
+        """Return the samples with the model's only task and extractor, where they name none."""
+        tasks, extractors = {key.task for key in self.tasks}, {key.extractor for key in self.tasks}
+        if len(tasks) == 1:
             named = pc.if_else(pc.equal(samples["task"], DEFAULT_TASK), tasks.pop(), samples["task"])
             samples = with_column(samples, "task", named)
-        if len(extractors := {key.extractor for key in self.tasks}) == 1 and (only := extractors.pop()):
+        if len(extractors) == 1 and (only := extractors.pop()):
             samples = with_column(samples, "extractor", samples["extractor"].fill_null(only))
         return samples
 
     @property
     def widths(self) -> dict[TaskKey, int]:
-        return {task: each.width for task, each in self.tasks.items()}
+        return {task: model.width for task, model in self.tasks.items()}
 
     def knowing(self, columns: Mapping[TaskKey, TaskColumns]) -> "Model":
-        """With these names for the tasks that have none, as a task may get its names after a version was fitted."""
-        fitting = {task: each for task, each in columns.items() if self.widths.get(task) == each.width}
+        """Return the version with these columns for the tasks that have none.
+
+        A task may get its names after a version was fitted.
+        """
+        fitting = {task: named for task, named in columns.items() if self.widths.get(task) == named.width}
         return replace(self, columns=fitting | self.columns) if fitting.keys() - self.columns.keys() else self
 
     def encoded(self, samples: Samples) -> tuple[Samples, dict[int, Fault]]:
-        """Checked samples as the vectors that it takes, and by row why one lacks its task's columns."""
+        """Return checked samples as the vectors that it takes, and by row why one lacks its task's columns."""
         return StreamColumns.of(self.columns).encoded(samples, Widths(self.widths))
 
     def wanted_widths(self, samples: Samples) -> Indices:
-        """The width that each row must have: its task's, or for a task without a model that of its first row."""
+        """Return the width that each row must have: its task's, or for a task without a model that of its first row."""
         wanted = widths(samples).copy()
         for task, rows in rows_by_task(samples).items():
             wanted[rows] = self.tasks[task].width if task in self.tasks else wanted[rows[0]]
         return wanted
 
     def check_widths(self, samples: Samples) -> None:
+        """Raise an error for the first sample that does not have its task's width."""
         width, wanted = widths(samples), self.wanted_widths(samples)
         if len(odd := np.flatnonzero(width != wanted)):
             row = int(odd[0])

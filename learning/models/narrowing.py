@@ -28,10 +28,11 @@ class NarrowModel:
 
     @classmethod
     def of(cls, model: Model) -> Self:
+        """Return the narrowest form of a model that is worth the copying."""
         tables = [task for task, columns in model.columns.items() if model.widths.get(task) == columns.width]
         needed = {task: _needed_places(model, task) for task in tables}
         # Taking the places out is a copy, which pays only if it leaves out most of them.
-        places = {task: each for task, each in needed.items() if 2 * len(each) <= model.tasks[task].width}
+        places = {task: kept for task, kept in needed.items() if 2 * len(kept) <= model.tasks[task].width}
         tasks = {}
         for task, wide in model.tasks.items():
             width = len(places[task]) if task in places else wide.width
@@ -57,8 +58,8 @@ def _needed_places(model: Model, task: TaskKey) -> Indices:
     columns = model.columns[task]
     # Novelty tells a dead sensor by equal values, but only in vectors of at least FLAT_WIDTH.
     needed = [np.arange(min(FLAT_WIDTH, columns.width)), columns.places_in_use]
-    for reader, each in model.tasks.items():
-        for block, scaler in each.encoder.scalers.items():
+    for reader, reader_model in model.tasks.items():
+        for block, scaler in reader_model.encoder.scalers.items():
             if _task_of_block(block, reader) != task:
                 continue
             if not scaler.preparation or scaler.given_width != columns.width:
@@ -68,6 +69,7 @@ def _needed_places(model: Model, task: TaskKey) -> Indices:
 
 
 def _narrowed(encoder: Encoder, reader: TaskKey, places: dict[TaskKey, Indices]) -> Encoder:
+    """Return the `reader` task's encoder for vectors that have only these places of each task."""
     scalers = dict(encoder.scalers)
     for block, scaler in encoder.scalers.items():
         kept = places.get(_task_of_block(block, reader))

@@ -1,4 +1,8 @@
-"""How unlike the labelled rows a row is."""
+"""How unlike the labelled rows a row is.
+
+Novelty is the last step of a prediction: it lowers the confidence of unknown rows, and tells `auto` to ask about them.
+A row's remoteness is its squared distance from the nearest exemplar, over the limit at which it is unknown.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -26,6 +30,7 @@ _LEAST_LIMIT = 0.05
 FLAT_WIDTH = 8
 """This many equal features are no coincidence."""
 FARTHEST = 10
+"""The largest remoteness."""
 _ROWS_AT_ONCE = 1_024
 """Their distances then fit in the cache."""
 
@@ -51,14 +56,15 @@ class Novelty:
         if not is_held_out.any():
             return None
         order = np.argsort(seen_at, kind="stable")
-        scaled, labels, late = scaled[order], labels[order], is_held_out[order]
-        distances = cls._among(scaled[~late], labels[~late]).distances(scaled[late][-_MOST_MEASURED:])
+        scaled, labels, is_tested = scaled[order], labels[order], is_held_out[order]
+        distances = cls._among(scaled[~is_tested], labels[~is_tested]).distances(scaled[is_tested][-_MOST_MEASURED:])
         limit = _TIMES_USUAL * (1 + _FEW_MEASURED / len(distances)) * float(np.quantile(distances, _USUAL_SHARE))
         whole = cls._among(scaled, labels)
         return replace(whole, limit=max(limit, _LEAST_LIMIT), knows_flat=bool(_flat(raw).any()))
 
     @classmethod
     def _among(cls, scaled: Floats, labels: Indices) -> Self:
+        """Return the measure for these labelled rows, as yet without a limit."""
         metric = within_class_whitening(scaled, labels) if scaled.shape[1] <= NARROW else None
         rows = scaled[evenly_by_class(labels, EXEMPLARS)]
         rows = rows - (centre := rows.mean(axis=0))
@@ -69,44 +75,52 @@ class Novelty:
         return cls(metric, axes, centre, rows @ axes)
 
     def placed(self, scaled: Floats) -> Floats:
-        """In the space where distances are measured."""
+        """Return the rows in the space where distances are measured."""
         rows = scaled - self.centre
         return rows if self.metric is None else rows @ self.metric
 
     def distances(self, scaled: Floats) -> Floats:
-        found, doubled = np.empty(len(scaled), np.float32), -2 * self.exemplars
+        """Return each scaled row's squared distance to the nearest exemplar."""
+        distances, doubled = np.empty(len(scaled), np.float32), -2 * self.exemplars
         lengths = np.einsum("ij,ij->i", self.exemplars, self.exemplars)[:, None]
         for start in range(0, len(scaled), _ROWS_AT_ONCE):
             rows = self.placed(scaled[start : start + _ROWS_AT_ONCE])
             partial = doubled @ (rows if self.axes is None else rows @ self.axes).T
             partial += lengths
-            found[start : start + _ROWS_AT_ONCE] = partial.min(axis=0) + np.einsum("ij,ij->i", rows, rows)
-        return found.clip(0)
+            distances[start : start + _ROWS_AT_ONCE] = partial.min(axis=0) + np.einsum("ij,ij->i", rows, rows)
+        return distances.clip(0)
 
     def remoteness(self, raw: Floats, scaled: Floats) -> Floats:
-        """Over 1 for a row that is unknown. A dead sensor's zeros may lie amid the classes, so they are looked for."""
-        found = (self.distances(scaled) / np.float32(self.limit)).clip(1e-6, FARTHEST)
-        return found if self.knows_flat else np.where(_flat(raw), np.float32(FARTHEST), found)
+        """Return each row's distance over the limit, which is above 1 for a row that is unknown.
+
+        A dead sensor's zeros may lie amid the classes, so they are looked for in the `raw` features.
+        """
+        remoteness = (self.distances(scaled) / np.float32(self.limit)).clip(1e-6, FARTHEST)
+        return remoteness if self.knows_flat else np.where(_flat(raw), np.float32(FARTHEST), remoteness)
 
 
 def novelty_of(remoteness: Floats, confidence: Floats) -> Floats:
-    """From 0 to 1, and over a half just where a row is unknown. Of the others, a doubtful one is more novel."""
+    """Return each row's novelty, from 0 to 1.
+
+    It is over a half just where a row is unknown. Of the others, a doubtful one is more novel.
+    """
     odds = remoteness ** np.where(remoteness > 1, np.float32(2), 2 * confidence.clip(0.05))
     return np.asarray(odds / (1 + odds), np.float32)
 
 
 def known_share(remoteness: Floats) -> Floats:
-    """What is left of a prediction's confidence: all of it for ordinary rows, and under half for unknown ones."""
+    """Return what is left of each row's confidence: all for ordinary rows, and under half for unknown ones."""
     return np.asarray(np.minimum(0.5 / remoteness**3, 1), np.float32)
 
 
 def nearest_distances(features: Floats, others: Floats) -> Floats:
-    """Each row's squared distance to the nearest of the others."""
+    """Return each row's squared distance to the nearest of the others."""
     partial = np.einsum("ij,ij->i", others, others)[:, None] - 2 * others @ features.T
     return np.asarray(partial.min(axis=0) + np.einsum("ij,ij->i", features, features))
 
 
 def _flat(raw: Floats) -> Mask:
+    """Return which rows have one value in every feature."""
     flat: Mask = (raw[:, 0] == raw[:, -1]) & (raw.shape[1] >= FLAT_WIDTH)
     flat[flat] = (raw[flat] == raw[flat, :1]).all(axis=1)
     return flat

@@ -1,6 +1,6 @@
 """One model version, ready to use without a job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ class SamplePredictor:
 
     @property
     def model(self) -> Model:
+        """The version that predicts."""
         return self._model
 
     @model.setter
@@ -39,20 +40,24 @@ class SamplePredictor:
 
     @property
     def version(self) -> int:
+        """The version's number."""
         return self.model.version
 
     @property
     def classes(self) -> dict[str, list[str]]:
-        """By task, in the order of `probabilities`."""
-        return {task.task: list(each.classes) for task, each in self.model.tasks.items()}
+        """By task, the names of its classes, in the order of `probabilities`."""
+        return {task.task: list(model.classes) for task, model in self.model.tasks.items()}
 
     @property
     def columns(self) -> dict[str, list[str]]:
         """By task, the names of its features. A task of bare vectors has none."""
-        return {task.task: list(each.names) for task, each in self.model.columns.items()}
+        return {task.task: list(columns.names) for task, columns in self.model.columns.items()}
 
     def predict(self, data: Any, **columns: Any) -> list[Any]:
-        """A class for each row, or in a multi-label task a list of them. A bad row raises an error."""
+        """Return a class for each row, or in a multi-label task a list of them. A bad row raises an error.
+
+        `data` is a (rows, width) array, Arrow data or a list of dicts. Keywords such as `source=` add columns.
+        """
         table = self.table(data, **columns)
         _refuse([Fault(row, "", error) for row, error in enumerate(table["error"].to_pylist()) if error])
         labels = table["label"].to_pylist()
@@ -63,7 +68,7 @@ class SamplePredictor:
         ]
 
     def probabilities(self, data: Any, **columns: Any) -> Floats:
-        """(rows, classes), for rows of one task. A bad row raises an error."""
+        """Return (rows, classes) probabilities for one task's rows, as in `predict`. A bad row raises an error."""
         samples, faults = self._checked(data, columns)
         _refuse(faults)
         tasks = list(rows_by_task(samples))
@@ -72,9 +77,10 @@ class SamplePredictor:
         return self._narrow.scores(Rows.of(samples)).predicted(tasks[0])
 
     def table(self, data: Any, **columns: Any) -> pa.Table:
-        """`id`, `task`, `label`, `confidence`, `model_version`, `error`, `novelty`, `unknown`, `source` and `time`.
+        """Return a table with a row for each of those given, which are as for `predict`.
 
-        A bad row has an `error` in place of a label. A model with a multi-label task adds `labels`.
+        Its columns are `id`, `task`, `label`, `confidence`, `model_version`, `error`, `novelty`, `unknown`, `source`
+        and `time`. A bad row has an `error` in place of a label. A model with a multi-label task adds `labels`.
         """
         return self._table(data, columns, for_events=False)
 
@@ -93,6 +99,7 @@ class SamplePredictor:
             sets = scores.sets(int(sound.sum()))
             novelty, unknown = scores.novelties(int(sound.sum()))
             evidence = evidence_of(scores, int(sound.sum())) if for_events else evidence
+        # Each row's place among the sound rows and among the faults, or null.
         good, bad = (pa.array(mask.cumsum() - 1, mask=~mask) for mask in (sound, ~sound))
         table = pa.table(
             {
@@ -112,25 +119,37 @@ class SamplePredictor:
         return with_evidence(table, evidence.take(good)) if for_events else table
 
     def _checked(self, data: Any, columns: dict[str, Any]) -> tuple[Samples, list[Fault]]:
+        """Return the samples as the vectors that the model takes, and the first fault of each bad row, in order."""
         samples, faults = to_samples(data, **columns)
-        samples, tasks = self.model.assign_task(samples), self.model.tasks
-        found = {fault.row: fault for fault in faults}
+        samples = self.model.assign_task(samples)
         sound = sound_rows(len(samples), faults)
-        rows, (vectors, unfit) = np.flatnonzero(sound), self.model.encoded(keep(samples, sound))
-        found |= {int(rows[row]): replace(fault, row=int(rows[row])) for row, fault in unfit.items()}
-        places = pa.array(sound.cumsum() - 1, mask=~sound)
-        samples = with_column(samples, "features", vectors["features"].take(places) if faults else vectors["features"])
-        width = widths(samples)
-        known = ", ".join(task.description for task in tasks) or "none"
+        encoded, column_faults = self.model.encoded(keep(samples, sound))
+        vectors = encoded["features"]
+        if faults:
+            vectors = vectors.take(pa.array(sound.cumsum() - 1, mask=~sound))
+        samples = with_column(samples, "features", vectors)
+
+        by_row, rows = {fault.row: fault for fault in faults}, np.flatnonzero(sound)
+        for place, fault in column_faults.items():
+            row = int(rows[place])
+            by_row[row] = replace(fault, row=row)
+        for fault in self._task_faults(samples):
+            by_row.setdefault(fault.row, fault)
+        return samples, [by_row[row] for row in sorted(by_row)]
+
+    def _task_faults(self, samples: Samples) -> Iterator[Fault]:
+        """Yield a fault for each row whose task the model lacks, or has at another width."""
+        tasks, width = self.model.tasks, widths(samples)
         for task, rows in rows_by_task(samples).items():
-            for row in (rows[width[rows] != tasks[task].width] if task in tasks else rows).tolist():
-                detail = (
-                    f"the task {task.description} has {tasks[task].width} features, but this sample has {width[row]}"
-                    if task in tasks
-                    else f"the model has no task {task.description}; it has {known}"
-                )
-                found.setdefault(row, Fault(row, "wrong_width" if task in tasks else "unknown_task", detail))
-        return samples, [found[row] for row in sorted(found)]
+            if task in tasks:
+                wanted = tasks[task].width
+                for row in rows[width[rows] != wanted].tolist():
+                    detail = f"the task {task.description} has {wanted} features, but this sample has {width[row]}"
+                    yield Fault(row, "wrong_width", detail)
+            else:
+                known = ", ".join(key.description for key in tasks) or "none"
+                detail = f"the model has no task {task.description}; it has {known}"
+                yield from (Fault(row, "unknown_task", detail) for row in rows.tolist())
 
 
 def _refuse(faults: Sequence[Fault]) -> None:

@@ -8,7 +8,7 @@ TINY = np.float32(1e-30)
 
 
 def softmax(logits: Floats, axis: int) -> Floats:
-    """In place. Much faster over a leading axis than over a short last one."""
+    """Turn logits into probabilities in place, and return them. A leading axis is much faster than a short last one."""
     logits -= logits.max(axis=axis, keepdims=True)
     # Denormal numbers are many times slower to multiply.
     np.maximum(logits, np.float32(-60), out=logits)
@@ -18,6 +18,7 @@ def softmax(logits: Floats, axis: int) -> Floats:
 
 
 def row_sums(matrix: Floats) -> Floats:
+    """Return the sum of each row. A product is faster than `sum` over a short last axis."""
     return matrix @ np.ones(matrix.shape[1], matrix.dtype)
 
 
@@ -26,7 +27,7 @@ def entropy(probabilities: Floats) -> Floats:
 
 
 def margin(probabilities: Floats) -> Floats:
-    """The gap between the two likeliest classes."""
+    """Return the gap between each row's two likeliest classes."""
     best = np.zeros(len(probabilities), np.float32)
     second = best.copy()
     for column in np.ascontiguousarray(probabilities.T):
@@ -36,7 +37,7 @@ def margin(probabilities: Floats) -> Floats:
 
 
 def of_class(probabilities: Floats, classes: Indices) -> Floats:
-    """Each row's probability of the given class, which is 0 for a class that the model does not know."""
+    """Return each row's probability of the given class, which is 0 for a class that the model does not know."""
     known = classes < probabilities.shape[1]
     return np.where(known, probabilities[np.arange(len(classes)), np.where(known, classes, 0)], np.float32(0))
 

@@ -2,6 +2,8 @@
 
 Without g the classes would be independent. With it, the model can learn that they seldom come together, as a softmax
 assumes, or that many samples have none.
+
+A `Softmax` member uses it in a multi-label task.
 """
 
 from collections.abc import Callable
@@ -36,11 +38,11 @@ def set_loss(marks: Targets, weights: Floats, robustness: float) -> Callable[[Fl
 
     def measure(logits: Floats) -> tuple[float, Floats]:
         chances, size_odds = _split(logits)
-        free, total = _expected(chances, size_odds)
-        given, allowed = _expected(np.where(unknown, chances, present * _SURE), size_odds)
+        unconditional, total = _expected(chances, size_odds)
+        conditional, allowed = _expected(np.where(unknown, chances, present * _SURE), size_odds)
         likelihood = np.log(np.where(unknown, 1, np.where(present, chances, 1 - chances))).sum(axis=0)
         trust = np.exp(q * (likelihood + np.log(allowed / total)))
-        errors = (free - given) * (weights * trust)
+        errors = (unconditional - conditional) * (weights * trust)
         errors[:-SIZES] += assumed_absent * chances
         loss = weights @ (1 - trust) / q - (assumed_absent * np.log1p(-chances)).sum()
         return float(loss), errors.astype(np.float32)
@@ -49,6 +51,7 @@ def set_loss(marks: Targets, weights: Floats, robustness: float) -> Callable[[Fl
 
 
 def _split(logits: Floats) -> tuple[Doubles, Doubles]:
+    """Return each class's chance if the classes were independent, and the odds of the two sizes."""
     odds = np.exp(logits.clip(-LARGEST_LOGIT, LARGEST_LOGIT), dtype=np.float64)
     return odds[:-SIZES] / (1 + odds[:-SIZES]), odds[-SIZES:]
 

@@ -33,6 +33,7 @@ class Smoother:
 
     @classmethod
     def fit(cls, jumps: Jumps | None, *, members_read_neighbours: bool) -> Self:
+        """Return the smoother with the fixed shares. Beliefs count in full where no member reads neighbours."""
         beliefs = _BELIEF_SHARES if members_read_neighbours else (0, 1, 1)
         return cls(np.array(_CONTEXT_SHARES, np.float32), np.array(beliefs, np.float32), jumps)
 

@@ -52,6 +52,7 @@ class Softmax:
         return cls(coefficients, examples.multi_label)
 
     def probabilities(self, features: Floats) -> Floats:
+        """Return (rows, classes) probabilities for (rows, columns) features."""
         # Classes first, since a softmax is much faster over a leading axis.
         logits = self.coefficients[:, :-1] @ features.T
         logits += self.coefficients[:, -1:]
@@ -87,15 +88,18 @@ class Landmarks:
 
     @classmethod
     def among(cls, examples: Examples, *, by_relevance: bool) -> Self:
+        """Return landmarks drawn evenly from the examples' classes, with a kernel as wide as their mean distance."""
         features, labels = examples.features, examples.labels
         shuffled = np.random.default_rng(0).permutation(len(features))
         rows = features[shuffled[evenly_by_class(labels[shuffled], LANDMARKS)]]
         if features.shape[1] <= NARROW:
-            found = cls(rows, 1, within_class_whitening(features, labels))
+            landmarks = cls(rows, 1, within_class_whitening(features, labels))
+        elif by_relevance:
+            landmarks = cls(rows, 1, None, *_relevant_columns(examples))
         else:
-            found = cls(rows, 1, None, *_relevant_columns(examples)) if by_relevance else cls(rows, 1)
-        mean_distance = max(2 * float(found.placed(rows).var(axis=0).sum()), 1e-6)
-        return replace(found, sharpness=(_SET_SHARPNESS if examples.multi_label else 1) / mean_distance)
+            landmarks = cls(rows, 1)
+        mean_distance = max(2 * float(landmarks.placed(rows).var(axis=0).sum()), 1e-6)
+        return replace(landmarks, sharpness=(_SET_SHARPNESS if examples.multi_label else 1) / mean_distance)
 
     def placed(self, features: Floats) -> Floats:
         """Return the rows in the space where distances are measured."""
@@ -160,8 +164,10 @@ def _relevant_columns(examples: Examples) -> tuple[Indices, Floats]:
 
 
 def _zeros(examples: Examples, columns: int) -> Floats:
+    """Return the coefficients from which a fit without a previous model starts."""
     return np.zeros((examples.class_count + SIZES * examples.multi_label, columns + 1), np.float32)
 
 
 def _slopes_times(coefficients: Floats, matrix: Floats) -> Floats:
+    """Return the coefficients in another basis. The bias stays as it is."""
     return np.column_stack([coefficients[:, :-1] @ matrix, coefficients[:, -1]])

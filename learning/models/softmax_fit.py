@@ -45,8 +45,8 @@ def fit_softmax(features: Floats, labels: Targets, weights: Floats, inverse_pena
         energy, axes = principal_axes(features @ features.T)
         to_span: Floats = np.divide(axes, np.sqrt(energy))
         first = np.column_stack([slopes @ features.T @ to_span, bias])
-        found = _fit(axes * np.sqrt(energy), labels, weights, inverse_penalty, first, iterations, energy)
-        slopes = found[:, :-1] @ to_span.T @ features
+        fitted = _fit(axes * np.sqrt(energy), labels, weights, inverse_penalty, first, iterations, energy)
+        slopes = fitted[:, :-1] @ to_span.T @ features
     else:
         sample = features[:: rows // (2 * _LARGEST_DECOMPOSED) + 1]
         energy, axes = np.einsum("ij,ij->j", sample, sample), None
@@ -54,9 +54,9 @@ def fit_softmax(features: Floats, labels: Targets, weights: Floats, inverse_pena
             energy, axes = eigh(sample.T @ sample, driver="evd")
         energy = np.maximum(energy, 0) * np.float32(rows / len(sample))
         first = np.column_stack([slopes, bias])
-        found = _fit(features, labels, weights, inverse_penalty, first, iterations, energy, axes)
-        slopes = found[:, :-1]
-    result = np.column_stack([slopes, found[:, -1] - slopes @ mean])
+        fitted = _fit(features, labels, weights, inverse_penalty, first, iterations, energy, axes)
+        slopes = fitted[:, :-1]
+    result = np.column_stack([slopes, fitted[:, -1] - slopes @ mean])
     if not np.isfinite(result).all():
         raise ArithmeticError("the softmax fit did not stay finite")
     return result
@@ -71,7 +71,8 @@ def principal_axes(products: Floats) -> tuple[Floats, Floats]:
 
 def leading_axes(rows: Floats, count: int) -> Floats:
     """Return up to `count` directions in which a few centred rows vary most, as columns."""
-    energy, vectors = (each[..., -count:] for each in principal_axes(rows @ rows.T))
+    energy, vectors = principal_axes(rows @ rows.T)
+    energy, vectors = energy[-count:], vectors[:, -count:]
     return np.asarray(rows.T @ (vectors / np.sqrt(energy)), np.float32)
 
 
@@ -112,13 +113,13 @@ def _fit(
 
 def _class_loss(labels: Targets, weights: Floats) -> _Objective:
     """Return the function from (classes, rows) logits to the loss, and its gradient by the logits."""
-    each_row = np.arange(len(labels))
+    rows = np.arange(len(labels))
 
     def measure(logits: Floats) -> tuple[float, Floats]:
         errors = softmax(logits, axis=0)
-        right = errors[labels, each_row]
+        right = errors[labels, rows]
         trust = np.exp(_ROBUSTNESS * np.log(right))
-        errors[labels, each_row] = right - 1
+        errors[labels, rows] = right - 1
         errors *= weights * trust
         return float(weights @ (1 - trust) / _ROBUSTNESS), errors
 
@@ -139,11 +140,11 @@ def _minimise(
         step = _direction(gradient, history, precondition, scale)
         step *= length
         new_loss, new_gradient = objective(point + step)
-        turned = new_gradient - gradient
-        bend = float(np.vdot(step, turned))
-        if bend > 1e-10:
-            history.append((step, turned, 1 / bend))
-            scale = bend / max(float(np.vdot(turned, precondition(turned))), 1e-20)
+        gradient_change = new_gradient - gradient
+        curvature = float(np.vdot(step, gradient_change))
+        if curvature > 1e-10:
+            history.append((step, gradient_change, 1 / curvature))
+            scale = curvature / max(float(np.vdot(gradient_change, precondition(gradient_change))), 1e-20)
         # A smaller relative gain is near the rounding of a float32 sum.
         is_settled = abs(loss - new_loss) < 5e-4 * loss
         if new_loss < loss:
@@ -163,11 +164,11 @@ def _direction(
 ) -> Floats:
     """Return the next step by L-BFGS's two loops, from the last steps and how each turned the gradient."""
     step, alphas = -gradient, []
-    for moved, turned, rho in reversed(history):
-        alphas.append(rho * float(np.vdot(moved, step)))
-        step -= alphas[-1] * turned
+    for past_step, gradient_change, rho in reversed(history):
+        alphas.append(rho * float(np.vdot(past_step, step)))
+        step -= alphas[-1] * gradient_change
     step = precondition(step)
     step *= scale
-    for (moved, turned, rho), alpha in zip(history, reversed(alphas), strict=True):
-        step += (alpha - rho * float(np.vdot(turned, step))) * moved
+    for (past_step, gradient_change, rho), alpha in zip(history, reversed(alphas), strict=True):
+        step += (alpha - rho * float(np.vdot(gradient_change, step))) * past_step
     return step

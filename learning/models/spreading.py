@@ -11,8 +11,9 @@ from ..graph.neighbours import for_comparing, nearest
 
 _NEIGHBOURS = 10
 _PASSED_ON = 0.9
+"""The share of its labels that a row passes on in each round: α of the paper."""
 _WEIGHT = 0.1
-"""Of a spread label that is certain, beside a person's."""
+"""The weight of a spread label that is certain, where a person's has 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +35,15 @@ class NeighbourGraph:
 
     def spread(self, places: Indices, labels: Indices, weights: Floats) -> tuple[Indices, Floats]:
         """Return a label and a weight for every row, given those at some `places`. A row out of reach weighs 0."""
-        given = np.zeros((len(self.rows), labels.max() + 1), np.float32)
-        given[places, labels] = weights
-        reached = given
+        seeds = np.zeros((len(self.rows), labels.max() + 1), np.float32)
+        seeds[places, labels] = weights
+        reached = seeds
         # By then, under an eighth of each label is still being passed on.
         for _ in range(20):
-            reached = self._step @ reached + given
+            reached = self._step @ reached + seeds
         # A class with more labels would otherwise flood its neighbours.
         reached /= np.sqrt(reached.sum(axis=0) + 1e-9)
-        found = reached.argmax(axis=1)
+        spread_labels = reached.argmax(axis=1)
         sureness = np.asarray(_WEIGHT * reached.max(axis=1) / (reached.sum(axis=1) + 1e-20), np.float32)
-        found[places], sureness[places] = labels, weights
-        return found, sureness
+        spread_labels[places], sureness[places] = labels, weights
+        return spread_labels, sureness

@@ -50,8 +50,8 @@ class LabelSet:
     @cached_property
     def human(self) -> KeySegment:
         """The classes that people gave, or the rows of their `marks`, by sample key."""
-        given = np.flatnonzero(self.origins != Origin.PSEUDO)
-        return KeySegment.of(text_keys(self.ids)[given], self.labels[given] if self.marks is None else given)
+        rows = np.flatnonzero(self.origins != Origin.PSEUDO)
+        return KeySegment.of(text_keys(self.ids)[rows], self.labels[rows] if self.marks is None else rows)
 
 
 @stored("linked-model")
@@ -73,7 +73,9 @@ class TaskModel:
 
     trained_on: LabelSet
     class_weights: Floats | None
+    """The user's weight of each class."""
     class_means: Floats
+    """(classes, width): the mean of each class's scaled rows."""
     exemplars: Floats | None
     """Labelled rows of every class, scaled."""
     drift: DriftDetector
@@ -84,6 +86,7 @@ class TaskModel:
 
     @property
     def kind(self) -> OneClass:
+        """How its probabilities are read: as one class a row, or as sets."""
         return kind_of(self.trained_on.targets)
 
     @property
@@ -104,21 +107,22 @@ class TaskModel:
         `encoded` is what the encoder makes of the blocks, if at hand. Many rows are encoded anew, in parts.
         """
         count, width = blocks[OWN].shape
-        if count > (at_once := max(_VALUES_AT_ONCE // width, _FEWEST_AT_ONCE)):
+        at_once = max(_VALUES_AT_ONCE // width, _FEWEST_AT_ONCE)
+        if count > at_once:
             parts = (rows_of(blocks, slice(first, first + at_once)) for first in range(0, count, at_once))
             return np.concatenate([self.probabilities(part, widest=widest) for part in parts])
         encoded = self.encoder.encode(blocks) if encoded is None else encoded
         if self.mixture:
-            ours = self.mixture.probabilities(encoded, self.smoother.view_shares(blocks, widest))
+            mixed = self.mixture.probabilities(encoded, self.smoother.view_shares(blocks, widest))
         else:
             even = 0.5 if self.multi_label else 1 / len(self.classes)
-            ours = np.full((count, len(self.classes)), even, np.float32)
-        return self.adjusted(ours, blocks)
+            mixed = np.full((count, len(self.classes)), even, np.float32)
+        return self.adjusted(mixed, blocks)
 
-    def adjusted(self, ours: Floats, blocks: Blocks) -> Floats:
+    def adjusted(self, mixed: Floats, blocks: Blocks) -> Floats:
         """Return the mixture's probabilities after the outside model and the class weights."""
-        found = self.outside.mixed(ours, blocks) if self.outside else ours
-        return found if self.class_factors is None else self.kind.tilted(found, self.class_factors)
+        probabilities = self.outside.mixed(mixed, blocks) if self.outside else mixed
+        return probabilities if self.class_factors is None else self.kind.tilted(probabilities, self.class_factors)
 
     def served(self, blocks: Blocks, probabilities: Floats, beliefs: Floats | None) -> Floats:
         """Return what is predicted, if the rows are of a known class. A row without beliefs has NaN."""

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...schemas.arrays import Floats, Indices, Mask, find, largest
+from ...schemas.arrays import Floats, Indices, Keys, Mask, find, largest
 from ...schemas.tasks import TaskKey
 from ..data.rows import Rows
-from ..data.segments import appended, in_pieces
+from ..data.segments import appended, in_parts
 from ..data.storage import stored
-from ..graph.context import OWN, without_neighbours
+from ..graph.context import OWN, Blocks, without_neighbours
 from ..graph.graph import Graph, edges_of
 from ..graph.neighbours import with_nearest
 from ..models.model import Model
@@ -46,11 +46,13 @@ class Status(IntEnum):
 @stored("pool-status")
 @dataclass(frozen=True, eq=False)
 class PoolStatus:
+    """The `Status` of each row of a pool. It is stored apart from the segments, since it changes."""
+
     values: NDArray[np.int8]
 
 
 def utility_of(probabilities: Floats, model: TaskModel) -> Floats:
-    """How much a row's place in the pool is worth."""
+    """Return how much a row's place in the pool is worth."""
     return np.asarray(1 - model.kind.margin(probabilities), np.float32)
 
 
@@ -58,8 +60,20 @@ def _first_of_each_task(segment: Candidates) -> Candidates:
     return segment.take(np.sort([members[0] for members in segment.rows.members.values()]))
 
 
+def _with_new_rows(scored: Floats | None, model: TaskModel, blocks: Blocks) -> Floats:
+    """Return the probabilities of all a task's rows, given those of the first that were `scored` already."""
+    parts = [] if scored is None else [scored]
+    done = sum(map(len, parts))
+    if done < len(blocks[OWN]):
+        parts.append(model.probabilities({name: block[done:] for name, block in blocks.items()}))
+    return np.concatenate(parts)
+
+
 class CandidatePool:
-    """Made of immutable `segments`, so that only new ones are stored. No two rows have the same features."""
+    """The candidates of one stream, and the `status` of each. No two rows have the same features.
+
+    It is made of immutable `segments`, so that only new ones are stored.
+    """
 
     def __init__(self, segments: Sequence[Candidates] = (), status: PoolStatus | None = None) -> None:
         self.segments = list(segments)
@@ -73,81 +87,92 @@ class CandidatePool:
 
     @property
     def all(self) -> Candidates:
-        """For a pool that is not empty."""
+        """All the rows as one. The pool must not be empty."""
         if self._joined is None:
             self._joined = Candidates.concat(self.segments)
         return self._joined
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in self.segments)
+        return sum(segment.nbytes for segment in self.segments)
 
     @property
     def free(self) -> Mask:
+        """Which rows may still be asked about."""
         return np.asarray(self.status <= Status.PASSED)
 
     def add(self, new: Candidates) -> None:
-        """A copy of a row that is here is dropped. A row that was scored again replaces itself."""
-        first = np.zeros(len(new), bool)
-        first[np.unique(new.contents, return_index=True)[1]] = True
+        """Add candidates.
+
+        A copy of a row that is here is dropped. A row that was scored again replaces itself.
+        """
+        is_added = np.zeros(len(new), bool)
+        is_added[np.unique(new.contents, return_index=True)[1]] = True
         status = np.full(len(new), Status.NEW, np.int8)
         if len(self):
             places = find(self._column("contents"), new.contents)
-            keys = np.concatenate([each.rows.keys for each in self.segments])
-            again = first & (places >= 0) & (keys[places] == new.rows.keys)
-            first &= (places < 0) | again
-            if again.any():
-                status[again] = self.status[places[again]]
-                new = replace(new, seen_at=np.where(again, self._column("seen_at")[places], new.seen_at))
-                self.keep(~np.isin(np.arange(len(self)), places[again]))
-        if first.any():
-            self.segments.append(new if first.all() else new.take(np.flatnonzero(first)))
-            self.status = np.concatenate([self.status, status[first]])
+            is_rescored = is_added & (places >= 0) & (self._keys()[places] == new.rows.keys)
+            is_added &= (places < 0) | is_rescored
+            if is_rescored.any():
+                status[is_rescored] = self.status[places[is_rescored]]
+                new = replace(new, seen_at=np.where(is_rescored, self._column("seen_at")[places], new.seen_at))
+                self.keep(~np.isin(np.arange(len(self)), places[is_rescored]))
+        if is_added.any():
+            self.segments.append(new if is_added.all() else new.take(np.flatnonzero(is_added)))
+            self.status = np.concatenate([self.status, status[is_added]])
             self._joined = None
 
     def keep(self, wanted: Mask) -> None:
-        """Drop all other rows."""
+        """Keep the `wanted` rows, and drop all others."""
         if wanted.all():
             return
         members = self._members()
         self._probabilities = {
-            task: each[wanted[members[task][: len(each)]]]
-            for task, each in self._probabilities.items()
+            task: scored[wanted[members[task][: len(scored)]]]
+            for task, scored in self._probabilities.items()
             if task in members
         }
         # Segment by segment, since joining them first would double the pool's memory.
         kept: list[Candidates] = []
-        most_rows = len(self) // len(in_pieces(len(self), self.nbytes))
+        most_rows = len(self) // len(in_parts(len(self), self.nbytes))
         # Joined with these, a segment gets the blocks that only others have, so `nbytes` is what a pick will hold.
-        examples = Candidates.concat([_first_of_each_task(each) for each in self.segments])
-        for segment, own in zip(self.segments, self._by_segment(wanted), strict=True):
-            if own.any():
-                rest = Candidates.concat([segment, examples]).take(np.flatnonzero(own))
+        examples = Candidates.concat([_first_of_each_task(segment) for segment in self.segments])
+        for segment, is_kept in zip(self.segments, self._by_segment(wanted), strict=True):
+            if is_kept.any():
+                rest = Candidates.concat([segment, examples]).take(np.flatnonzero(is_kept))
                 kept = appended(kept, rest, Candidates.concat, most_rows)
         self.segments, self._joined, self.status = kept, None, self.status[wanted]
 
     def forget_neighbours(self, rows: Mask) -> None:
+        """Clear what some rows hold of their neighbours' features, as when those were erased."""
         pool = self.all
-        if rows.any() and any(pool.context.values()):
-            blocks = {task: without_neighbours(pool.blocks(task), rows[own]) for task, own in pool.rows.members.items()}
-            context = {task: {name: each for name, each in own.items() if name != OWN} for task, own in blocks.items()}
-            self._rewrite(replace(pool, context=context))
-            self._probabilities = {}
+        if not (rows.any() and any(pool.context.values())):
+            return
+        context = {}
+        for task, members in pool.rows.members.items():
+            blocks = without_neighbours(pool.blocks(task), rows[members])
+            context[task] = {name: block for name, block in blocks.items() if name != OWN}
+        self._rewrite(replace(pool, context=context))
+        self._probabilities = {}
 
     def keep_widths(self, widths: Mapping[TaskKey, int]) -> None:
-        if any(each.of_widths(widths) is not each for each in self.segments):
+        """Drop the rows that do not have their task's width."""
+        if any(segment.of_widths(widths) is not segment for segment in self.segments):
             wanted = np.zeros(len(self), bool)
             for task, members in self.all.rows.members.items():
                 wanted[members] = widths.get(task) == self.all.rows.features[task].shape[1]
             self.keep(wanted)
 
     def mark(self, keys: Indices, status: Status) -> None:
+        """Set the status of the free rows that have these keys."""
         if len(self):
-            own = np.concatenate([each.rows.keys for each in self.segments])
-            self.status[np.isin(own, keys) & self.free] = status
+            self.status[np.isin(self._keys(), keys) & self.free] = status
 
     def trim(self, most_rows: int, *, uniform: bool) -> None:
-        """Half the room goes to the random sample, or all of it if `uniform`, and the rest to the hardest rows."""
+        """Cut the pool back to `most_rows`, or to POOL_BYTES, once it is well over.
+
+        Half the room goes to the random sample, or all of it if `uniform`, and the rest to the hardest rows.
+        """
         if not len(self):
             return
         room = min(most_rows, max(int(POOL_BYTES * len(self) / self.nbytes), 1))
@@ -155,11 +180,8 @@ class CandidatePool:
             if len(self.segments) > _MOST_SEGMENTS:
                 self._rewrite(self.all)
             return
-        utility, seen_at, draws, odds = map(self._column, ("utility", "seen_at", "draws", "odds"))
-        members = self._members()
-        for task, model in self._model.tasks.items() if self._model else ():
-            if (scored := self._probabilities.get(task)) is not None:
-                utility[members.get(task, [])[: len(scored)]] = utility_of(scored, model)
+        utility = self._current_utility()
+        seen_at, draws, odds = map(self._column, ("seen_at", "draws", "odds"))
         age = (seen_at.max() - seen_at) / room
 
         # Priority sampling (Duffield, Lund and Thorup, 2007), which leaves each row with known odds.
@@ -174,24 +196,22 @@ class CandidatePool:
         claims = np.where(self.free & ~wanted, (utility + 1e-3) * np.exp(-age / _HARD_AGE), -1)
         wanted[largest(claims, max(room - int(wanted.sum()), 0))] = True
         updated = zip(self.segments, self._by_segment(odds), self._by_segment(utility), strict=True)
-        self.segments = [replace(each, odds=its_odds, utility=its_utility) for each, its_odds, its_utility in updated]
+        self.segments = [
+            replace(segment, odds=new_odds, utility=new_utility) for segment, new_odds, new_utility in updated
+        ]
         self._joined = None
         self.keep(wanted)
 
     def scores(self, model: Model) -> Scores:
-        """The model's view of the pool. Each row is scored once for each version."""
+        """Return the model's view of the pool. Each row is scored once for each version."""
         pool = self.all
         if model is not self._model:
             self._model, self._probabilities = model, {}
         blocks = {task: pool.blocks(task) for task in pool.rows.members}
-        known, self._probabilities = self._probabilities, {}
-        for task, own in blocks.items():
-            if task in model.tasks and model.tasks[task].width == own[OWN].shape[1]:
-                parts, fitted = [known[task]] if task in known else [], model.tasks[task]
-                if (done := sum(map(len, parts))) < len(own[OWN]):
-                    rest = {name: block[done:] for name, block in own.items()}
-                    parts.append(fitted.probabilities(rest))
-                self._probabilities[task] = np.concatenate(parts)
+        scored, self._probabilities = self._probabilities, {}
+        for task, task_blocks in blocks.items():
+            if task in model.tasks and model.tasks[task].width == task_blocks[OWN].shape[1]:
+                self._probabilities[task] = _with_new_rows(scored.get(task), model.tasks[task], task_blocks)
         graph = Graph(pool.rows, edges_of(pool.rows), model.known_labels(pool.rows))
         scalers = {task: model.tasks[task].encoder.own for task in self._probabilities}
         return Scores(model, with_nearest(graph, model.neighbours, scalers), blocks, dict(self._probabilities))
@@ -200,15 +220,28 @@ class CandidatePool:
         """Free the joined copy, which would double a waiting stream's memory."""
         self._joined = None
 
+    def _current_utility(self) -> Floats:
+        """Return each row's utility by the last version that scored it."""
+        utility = self._column("utility")
+        if self._model:
+            members = self._members()
+            for task, scored in self._probabilities.items():
+                utility[members.get(task, [])[: len(scored)]] = utility_of(scored, self._model.tasks[task])
+        return utility
+
+    def _keys(self) -> Keys:
+        return np.concatenate([segment.rows.keys for segment in self.segments])
+
     def _column(self, name: str) -> NDArray[Any]:
         """Return a copy of one of the values that each row has."""
-        return np.concatenate([getattr(each, name) for each in self.segments])
+        return np.concatenate([getattr(segment, name) for segment in self.segments])
 
     def _members(self) -> Mapping[TaskKey, Indices]:
-        return Rows.concat([each.rows.without_features() for each in self.segments]).members
+        return Rows.concat([segment.rows.without_features() for segment in self.segments]).members
 
     def _by_segment(self, column: NDArray[Any]) -> list[NDArray[Any]]:
-        return np.split(column, np.cumsum([len(each) for each in self.segments[:-1]], dtype=np.int64))
+        """Return a value for each row, cut up as the segments are."""
+        return np.split(column, np.cumsum([len(segment) for segment in self.segments[:-1]], dtype=np.int64))
 
     def _rewrite(self, joined: Candidates) -> None:
         self.segments, self._joined = (joined.split(), joined) if len(joined) else ([], None)

@@ -15,7 +15,7 @@ _NEAR = 0.02
 
 
 def distinct(contents: Keys, free: Mask) -> Mask:
-    """One free row for each vector, unless a row that is not free has it."""
+    """Return a mask with one free row for each of the `contents`, unless a row that is not free has it."""
     order = np.argsort(free, kind="stable")
     wanted = np.zeros(len(free), bool)
     wanted[order[np.unique(contents[order], return_index=True)[1]]] = True
@@ -23,14 +23,14 @@ def distinct(contents: Keys, free: Mask) -> Mask:
 
 
 def near(scores: Scores, asked: Mask, wanted: Mask) -> Mask:
-    """Those of the `wanted` rows that nearly equal one that was `asked` about."""
-    found = np.zeros(len(asked), bool)
+    """Return those of the `wanted` rows that nearly equal one that was `asked` about."""
+    is_near = np.zeros(len(asked), bool)
     for task, members in scores.graph.rows.members.items():
         if asked[members].any() and wanted[members].any():
-            own = scores.graph.rows.features[task]
-            scaled = scores.scaled[task][OWN] if task in scores.scaled else Scaler.of(own).apply(own)
+            features = scores.graph.rows.features[task]
+            scaled = scores.scaled[task][OWN] if task in scores.scaled else Scaler.of(features).apply(features)
             directions = np.random.default_rng(0).standard_normal((scaled.shape[1], _SKETCH_WIDTH), np.float32)
             sketch = scaled @ directions / np.sqrt(_SKETCH_WIDTH)
             distances, _ = KDTree(sketch[asked[members]]).query(sketch[wanted[members]], distance_upper_bound=_NEAR)
-            found[members[wanted[members]]] = np.isfinite(distances)
-    return found
+            is_near[members[wanted[members]]] = np.isfinite(distances)
+    return is_near

@@ -11,10 +11,10 @@ from ..graph.context import OWN
 from .strategies.protocol import Pool
 
 _BEYOND = 0.25
-"""Of a feature's range among the labelled rows."""
+"""A value is extreme this far outside its feature's range among the labelled rows, as a share of that range."""
 _FEWEST_FEATURES = 4
 _MOST_PICKS = 2
-"""Of a task in a round. Each widens the ranges, so they soon cease."""
+"""For one task in one round. Each pick widens the ranges, so they soon cease."""
 
 
 def extreme_picks(pool: Pool) -> Indices:
@@ -31,16 +31,21 @@ def extreme_picks(pool: Pool) -> Indices:
         positions, places = positions[is_known], places[is_known]
         for _ in range(_MOST_PICKS):
             counts = _features_beyond(features, places, seen)
-            if not (is_extreme := counts >= _FEWEST_FEATURES).any():
+            is_extreme = counts >= _FEWEST_FEATURES
+            if not is_extreme.any():
                 break
-            picks.append(positions[[best := counts.argmax()]])
+            best = counts.argmax()
+            picks.append(positions[[best]])
             seen = np.vstack([seen, features[places[best]]])
             positions, places = positions[is_extreme], places[is_extreme]
     return np.concatenate(picks)
 
 
 def _features_beyond(features: Floats, places: Indices, seen: Floats) -> Indices:
-    """Count each row's features that lie well outside the range seen. One that never varied, as a rare word, is not."""
+    """Count each row's features that lie well outside the range `seen`.
+
+    A feature that never varied, such as a rare word, has no range and does not count.
+    """
     low, high = seen.min(axis=0), seen.max(axis=0)
     margin = np.where(high > low, _BEYOND * (high - low), np.inf).astype(np.float32)
     counts = np.zeros(len(places), np.int64)

@@ -1,4 +1,8 @@
-"""Rows that may be of a class with few labels, or of one that has none yet."""
+"""Rows that may be of a class with few labels, or of one that has none yet.
+
+These serve the pickers of the strategy `auto`. A class is thin if it has fewer labels than its share, and sought if it
+is thin and the user has also given it a weight above 1.
+"""
 
 import numpy as np
 
@@ -19,13 +23,14 @@ _ROWS_COMPARED = 600
 
 
 def thin_class_rows(probabilities: Floats, model: TaskModel, count: int) -> Indices:
-    """Up to `count` rows on the border of a thin class with the rest, or inside one that is sought.
+    """Return up to `count` rows on the border of a thin class with the rest, or inside one that is sought.
 
     Classes take turns by the labels that they lack, and are judged as if all were about equally common.
     `probabilities` are untilted.
     """
     missing, sought = _needs(model)
-    if not (count and len(thin := np.flatnonzero(missing))):
+    thin = np.flatnonzero(missing)
+    if not (count and len(thin)):
         return no_indices()
     # A class in a set competes with its own absence, which nearly every label is an example of.
     rivals = len(model.trained_on.ids) if model.multi_label else 1
@@ -37,16 +42,18 @@ def thin_class_rows(probabilities: Floats, model: TaskModel, count: int) -> Indi
     worth = np.where(chances[rows] > _LEAST_CHANCE, chances[rows], 0).T.copy()
     claims, best, picks = missing[thin].astype(np.float64), worth.max(axis=1, initial=0), list[int]()
     while len(picks) < count and best.any():
-        turn = int((claims * best).argmax())
-        picks.append(row := int(worth[turn].argmax()))
-        claims[turn] = max(claims[turn] * _AFTER_A_PICK, 1e-9)
-        taken, worth[:, row] = np.flatnonzero(worth[:, row] == best), 0
-        best[taken] = worth[taken].max(axis=1)
+        next_class = int((claims * best).argmax())
+        row = int(worth[next_class].argmax())
+        picks.append(row)
+        claims[next_class] = max(claims[next_class] * _AFTER_A_PICK, 1e-9)
+        lost_their_best = np.flatnonzero(worth[:, row] == best)
+        worth[:, row] = 0
+        best[lost_their_best] = worth[lost_their_best].max(axis=1)
     return rows[picks]
 
 
 def sought_rows(probabilities: Floats, model: TaskModel) -> int:
-    """How many rows are worth a label for their class alone, however sure the model is."""
+    """Return how many rows are worth a label for their class alone, however sure the model is."""
     missing, sought = _needs(model)
     return int(np.minimum((probabilities[:, sought] > 0.5).sum(axis=0), np.ceil(missing[sought])).sum())
 
@@ -57,11 +64,14 @@ def farthest_rows(features: Floats, places: Indices, remoteness: Floats, novelty
     A row is unknown at a `remoteness` above 1.
     """
     rows = largest(remoteness, min(int((remoteness > 1).sum()), _ROWS_COMPARED))
-    placed, left, picks = novelty.placed(features[places[rows]]), remoteness[rows], list[int]()
-    while len(picks) < count and left.max(initial=0) > 1:
-        picks.append(best := int(left.argmax()))
-        left = np.minimum(left, nearest_distances(placed, placed[[best]]) / np.float32(novelty.limit))
-        left[best] = 0
+    placed, remoteness_left, picks = novelty.placed(features[places[rows]]), remoteness[rows], list[int]()
+    while len(picks) < count and remoteness_left.max(initial=0) > 1:
+        best = int(remoteness_left.argmax())
+        picks.append(best)
+        remoteness_left = np.minimum(
+            remoteness_left, nearest_distances(placed, placed[[best]]) / np.float32(novelty.limit)
+        )
+        remoteness_left[best] = 0
     return rows[picks]
 
 
@@ -76,7 +86,7 @@ def _weights(model: TaskModel) -> Floats:
 
 
 def _needs(model: TaskModel) -> tuple[Floats, Mask]:
-    """The labels that each class lacks, and whether any example of it is sought."""
+    """Return the labels that each class lacks, and whether any example of it is sought."""
     counts, weights = model.label_counts, _weights(model)
     enough = _THIN * counts.sum() / max(np.count_nonzero(counts), 1) * weights
     missing = np.where(counts > 0, enough - counts, 0).clip(0).astype(np.float32)

@@ -50,7 +50,7 @@ class Plan:
 
 
 def select(scores: Scores, strategy: Strategy, plan: Plan, rng: np.random.Generator) -> dict[str, Indices]:
-    """Rows of the graph by the reason for asking."""
+    """Return the rows of the graph to ask about, by the reason for asking: COLD_START, AUDIT or INFORMATIVE."""
     modelled = np.zeros(len(plan.free), bool)
     for task in scores.probabilities:
         modelled[scores.graph.rows.members[task]] = True
@@ -69,26 +69,30 @@ def select(scores: Scores, strategy: Strategy, plan: Plan, rng: np.random.Genera
 
 
 def _checked(picks: Indices, pool: Pool, quota: Quota) -> Indices:
-    """A user's strategy must not be able to overspend."""
+    """Return a strategy's picks, or raise an error. A user's strategy must not be able to overspend."""
     picks = np.asarray(picks)
-    whole = picks.ndim == 1 and (picks.dtype.kind in "iu" or not len(picks))
-    if not (
-        whole and len(np.unique(picks)) == len(picks) <= quota.limit and ((picks >= 0) & (picks < len(pool))).all()
-    ):
+    are_integers = picks.ndim == 1 and (picks.dtype.kind in "iu" or not len(picks))
+    are_few_and_distinct = are_integers and len(np.unique(picks)) == len(picks) <= quota.limit
+    if not (are_few_and_distinct and ((picks >= 0) & (picks < len(pool))).all()):
         raise LabelsieveError(f"a strategy must return at most {quota.limit} distinct positions below {len(pool)}")
     return picks.astype(np.int64)
 
 
 def _audits(warm: Indices, plan: Plan, limit: int, rng: np.random.Generator) -> Indices:
+    """Return a random sample of the `warm` rows, which have a model, each drawn by the samples that it stands for."""
     rows = warm[plan.weights[warm] > 0]
     boost = plan.audit_boost
     most = min(limit * _AUDIT_SHARE_OF_QUOTA, plan.most_audits) * max(boost, 1)
     count = int(max(min(plan.audit_share * boost * float(plan.weights[rows].sum()), most), 0) + rng.random())
+    # The largest weights over exponential draws are a weighted sample without replacement.
     return rows[largest(plan.weights[rows] / rng.exponential(size=len(rows)), min(count, limit, len(rows)))]
 
 
 def _cold_start(scores: Scores, plan: Plan, cold: Mask, warm: int, rng: np.random.Generator) -> Indices:
-    """Each task gets its share by rows, so that stray task names take little."""
+    """Return the first picks of tasks without a model: evenly in time in a recording, and otherwise typical rows.
+
+    Each task gets its share by rows, so that stray task names take little.
+    """
     graph, picks = scores.graph, [no_indices()]
     by_task = {task: rows[cold[rows]] for task, rows in graph.rows.members.items() if cold[rows].any()}
     waiting = int(cold.sum())
@@ -100,7 +104,8 @@ def _cold_start(scores: Scores, plan: Plan, cold: Mask, warm: int, rng: np.rando
         if is_recording(graph):
             picks.append(rows[evenly_in_time(graph, rows, plan.asked, count, rng)])
         elif count:
-            features = Scaler.of(own := graph.rows.features[task]).apply(own)
+            unscaled = graph.rows.features[task]
+            features = Scaler.of(unscaled).apply(unscaled)
             asked, doubt = features[plan.asked[graph.rows.members[task]]], np.ones(len(rows), np.float32)
             picks.append(rows[covering(features[graph.places[rows]], doubt, asked, count, rng)])
     return np.concatenate(picks)

@@ -16,7 +16,7 @@ _ROWS_COMPARED = 500
 
 def likely_skips(scores: Scores, skipped: Mask, answered: Mask) -> Mask:
     """Return the rows whose nearest closed requests were mostly skipped. An unknown row may be a new class."""
-    found = np.zeros(len(skipped), bool)
+    is_likely = np.zeros(len(skipped), bool)
     for task, scaled in scores.scaled.items():
         members = scores.graph.rows.members[task]
         closed = np.flatnonzero((skipped | answered)[members])[-_ROWS_COMPARED:]
@@ -27,5 +27,5 @@ def likely_skips(scores: Scores, skipped: Mask, answered: Mask) -> Mask:
         lengths = np.square(others).sum(axis=1)
         for rows in cached_rows(len(members), len(closed) // 8):
             nearest = np.argpartition(lengths - 2 * scaled[OWN][rows] @ others.T, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
-            found[members[rows]] = was_skipped[nearest].sum(axis=1) >= _MOST_SKIPPED
-    return found & ~scores.unknown if found.any() else found
+            is_likely[members[rows]] = was_skipped[nearest].sum(axis=1) >= _MOST_SKIPPED
+    return is_likely & ~scores.unknown if is_likely.any() else is_likely

@@ -1,4 +1,7 @@
-"""Predicts old audits again with a model as good as the newest, but fitted without them."""
+"""Predicts old audits again with a model as good as the newest, but fitted without them.
+
+The accuracy estimate rests on audits, and would otherwise describe the weaker models that first predicted them.
+"""
 
 import math
 from statistics import fmean
@@ -6,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...schemas.arrays import Indices
 from ...schemas.tasks import TaskKey
 from ..data.marks import PRESENT, UNKNOWN
 from ..graph.context import AROUND, View, rows_of
+from ..models.mixture import Shares
 from ..models.task_model import TaskModel
 from .held_out import hold_out
 from .task_fit import Task, fit_data, members_of
@@ -41,28 +46,37 @@ def repredict_audits(
     *,
     changed: bool,
 ) -> Repredicted:
-    """Nothing, unless the audits' predictions have fallen behind or the model has `changed` in kind.
+    """Return new predictions for the audits if theirs have fallen behind, or the model has `changed` in kind.
 
     Audits of linked samples keep the prediction made when they were asked. Their neighbours have been labelled since,
-    which would flatter any later model.
+    which would flatter any later model. Audits from before a drift no longer count.
     """
     audits = audited.labels_then
     rows = np.flatnonzero(np.isin(examples.keys, list(audits)))
     stale = examples.seen_at[rows] < model.drift.changed_at.max(initial=0)
-    found: Repredicted = dict.fromkeys(examples.keys[rows[stale]].tolist())
+    outdated: Repredicted = dict.fromkeys(examples.keys[rows[stale]].tolist())
     rows = rows[~stale]
-    if len(rows) < _FEWEST_AUDITS or AROUND in examples.blocks or len(model.encoder.scalers) > 1 or not model.mixture:
-        return found
+    is_linked = AROUND in examples.blocks or len(model.encoder.scalers) > 1
+    if len(rows) < _FEWEST_AUDITS or is_linked or not model.mixture:
+        return outdated
     if not changed and _LAG * fmean(audits[key] for key in examples.keys[rows].tolist()) > audited.labels_now:
-        return found
+        return outdated
+    return outdated | _predicted_without(task, model, model.mixture.shares[View.ALONE], examples, rows)
 
+
+def _predicted_without(
+    task: Task, model: TaskModel, shares: Shares, examples: TrainingSet, rows: Indices
+) -> Repredicted:
+    """Return the classes of some `rows` of the examples, by the members with `shares` when fitted without them."""
     count = min(math.ceil(len(rows) / len(examples) / _LEFT_OUT), _MOST_FOLDS)
     folds = np.full(len(examples), -1)
     folds[rows] = np.arange(len(rows)) % count
-    data, shares = fit_data(task, examples, model.encoder, model.drift), model.mixture.shares[View.ALONE]
-    held = hold_out([each for each in members_of(task, data, model.encoder) if each[0].name in shares], data, folds)
-    best = model.kind.decide(model.adjusted(held.mixed(shares), rows_of(data.encoded, held.rows)))
+    data = fit_data(task, examples, model.encoder, model.drift)
+    serving = [(member, inputs) for member, inputs in members_of(task, data, model.encoder) if member.name in shares]
+    held_out = hold_out(serving, data, folds)
+    best = model.kind.decide(model.adjusted(held_out.mixed(shares), rows_of(data.encoded, held_out.rows)))
     # An answer cannot speak against a class that came after it.
-    named = (best == PRESENT) & (held.targets != UNKNOWN)
+    named = (best == PRESENT) & (held_out.targets != UNKNOWN)
     numbers = [np.flatnonzero(row).tolist() for row in named] if model.multi_label else best[:, None].tolist()
-    return found | {key: (task.key, own) for key, own in zip(examples.keys[held.rows].tolist(), numbers, strict=True)}
+    keys = examples.keys[held_out.rows].tolist()
+    return {key: (task.key, classes) for key, classes in zip(keys, numbers, strict=True)}

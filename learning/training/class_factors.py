@@ -16,7 +16,9 @@ def class_factors(data: FitData, class_weights: Floats, *, balanced: bool) -> Fl
     if data.marks is not None:
         # In a set, a rare class would hardly ever be predicted at even odds.
         weights = mark_weights(data.marks, data.weights)
-        present, absent = ((weights * each).sum(axis=0) for each in (data.marks == PRESENT, data.marks != PRESENT))
+        present, absent = (
+            (weights * is_counted).sum(axis=0) for is_counted in (data.marks == PRESENT, data.marks != PRESENT)
+        )
         factors = class_weights * ((absent + 1) / (present + 1)) ** (1 if balanced else _SET_TILT)
     elif balanced:
         factors = class_weights / data.membership().sum(axis=1).clip(1)

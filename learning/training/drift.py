@@ -68,6 +68,7 @@ class DriftDetector:
 
     @classmethod
     def blank(cls) -> Self:
+        """Return a detector that has seen no label."""
         return cls(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
 
     @property
@@ -86,7 +87,8 @@ class DriftDetector:
         predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
         right = predicted == labels
         expected = (confidence * min(self.right / self.claimed, 1)).clip(_RIGHT_AFTER_A_CHANGE, _SUREST)
-        since[evidence == 0] = start = int(seen_at.min())
+        start = int(seen_at.min())
+        since[evidence == 0] = start
         gained = np.bincount(predicted, _odds_of_change(right, expected), classes).clip(max=_MOST_A_REFIT)
         evidence = (evidence + gained).clip(0, _CERTAIN)
         marks = self.marks if len(self.marks) < _REFITS_WATCHED else ()
@@ -109,7 +111,7 @@ class DriftDetector:
         )
 
     def followed_up(self, human: TrainingSet, scaler: Scaler) -> Self:
-        """Try a model of the labels from before the suspicion on those that came after."""
+        """Return it with any change confirmed, by trying a model of the labels before the suspicion on later ones."""
         if len(self.marks) < _REFITS_IF_MOVED:
             return self
         by_time = np.argsort(human.seen_at)
@@ -119,27 +121,33 @@ class DriftDetector:
             return self
         old, new = (rows[:: -(-len(rows) // _ROWS_COMPARED)] for rows in (old, new))
         before, after = (_Labelled(scaler.apply(human.own[rows]), human.labels[rows]) for rows in (old, new))
-        predicted, times = _predicted(before, after.features), human.seen_at[new]
-        found = {}
-        for number in np.flatnonzero(np.bincount(before.labels)[: len(self.evidence)] >= _FEWEST_LABELS).tolist():
-            odds, time = self._change(predicted == number, after.labels == number, times)
-            in_its_place = (predicted == number) & (times >= time)
-            if odds > _CERTAIN / 2 and _taken_over(number, before, _Labelled(*(each[in_its_place] for each in after))):
-                found[number] = odds, time
-        if not any(odds > _CERTAIN for odds, _ in found.values()):
+        changed = self._changed_classes(before, after, human.seen_at[new])
+        if not any(odds > _CERTAIN for odds, _ in changed.values()):
             return self
         changed_at = self.changed_at.copy()
-        changed_at[list(found)] = [time for _, time in found.values()]
+        changed_at[list(changed)] = [time for _, time in changed.values()]
         return replace(self, evidence=0 * self.evidence, changed_at=changed_at, marks=(), changes=self.changes + 1)
 
     def stale(self, labels: Indices, seen_at: Indices) -> Mask:
+        """Return which labels are from before their class changed."""
         return np.asarray(seen_at < np.append(self.changed_at, 0)[np.minimum(labels, len(self.changed_at))])
 
     def weights(self, labels: Indices, seen_at: Indices) -> Floats:
+        """Return each label's weight in a fit: 1, or next to nothing if it is stale."""
         return np.where(self.stale(labels, seen_at), np.float32(_STALE_WEIGHT), np.float32(1))
 
+    def _changed_classes(self, before: _Labelled, after: _Labelled, times: Indices) -> dict[int, tuple[float, int]]:
+        """Return the log odds and the time of the change, for each class whose old place another seems to have."""
+        predicted, changed = _predicted(before, after.features), {}
+        for number in np.flatnonzero(np.bincount(before.labels)[: len(self.evidence)] >= _FEWEST_LABELS).tolist():
+            odds, time = self._change(predicted == number, after.labels == number, times)
+            rows = (predicted == number) & (times >= time)
+            if odds > _CERTAIN / 2 and _taken_over(number, before, _Labelled(after.features[rows], after.labels[rows])):
+                changed[number] = odds, time
+        return changed
+
     def _change(self, predicted: Mask, labelled: Mask, times: Indices) -> tuple[float, int]:
-        """The odds that a class has left its old place, and the likeliest time."""
+        """Return the log odds that a class has left its old place, and the likeliest time."""
         if not predicted.any():
             return 0, 0
         odds = _odds_of_change(labelled[predicted], _RIGHT_BEFORE)[::-1].cumsum()[::-1]
@@ -151,24 +159,26 @@ class DriftDetector:
 
 
 def _odds_of_change(right: Mask, expected: Floats | float) -> Doubles:
+    """Return the log odds of a change that each prediction gives, if it was `expected` to be right so often."""
     odds = np.where(right, _RIGHT_AFTER_A_CHANGE / expected, (1 - _RIGHT_AFTER_A_CHANGE) / (1 - expected))
     return np.asarray(np.log(odds), np.float64)
 
 
 def _taken_over(number: int, before: _Labelled, in_its_place: _Labelled) -> bool:
-    """Whether one other class now fills this class's old place, and not merely the border between the two."""
+    """Return whether one other class now fills this class's old place, and not merely the border between the two."""
     counts = np.bincount(in_its_place.labels)
     successor, share = counts.argmax(), counts.max() / counts.sum()
     if not (before.labels == successor).any():
         return bool(share >= _NEW_SUCCESSOR_SHARE)
     centre = in_its_place.features[in_its_place.labels == successor].mean(axis=0)
-    own, successors = (
-        np.square(centre - before.features[before.labels == each].mean(axis=0)).sum() for each in (number, successor)
+    to_old_place, to_successors_place = (
+        np.square(centre - before.features[before.labels == label].mean(axis=0)).sum() for label in (number, successor)
     )
-    return bool(share >= _SUCCESSOR_SHARE and own < _NEARER * successors)
+    return bool(share >= _SUCCESSOR_SHARE and to_old_place < _NEARER * to_successors_place)
 
 
 def _predicted(before: _Labelled, others: Floats) -> Indices:
+    """Return the classes that a linear model of the labels from `before` gives to other rows."""
     features, (present, labels) = before.features, np.unique(before.labels, return_inverse=True)
     start = np.zeros((len(present), features.shape[1] + 1), np.float32)
     model = fit_softmax(features, labels, np.ones(len(labels), np.float32), 30, start)

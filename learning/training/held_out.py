@@ -94,16 +94,18 @@ class HeldOut:
 
     def shares(self, members: Members) -> list[Shares]:
         """Return, for each view, the mixture of the members that read no more than it has."""
-        likelihoods = {name: kind_of(self.targets).chance(each, self.targets) for name, each in self.by_member.items()}
+        likelihoods = {
+            name: kind_of(self.targets).chance(values, self.targets) for name, values in self.by_member.items()
+        }
         if self.targets.ndim == 2:
             # A set's chance falls with the number of classes, and would be lost under the floor for wrong labels.
             best = np.max(list(likelihoods.values()), axis=0, initial=0) + TINY
-            likelihoods = {name: each / best for name, each in likelihoods.items()}
-        found: dict[tuple[str, ...], Shares] = {}
+            likelihoods = {name: values / best for name, values in likelihoods.items()}
+        by_names: dict[tuple[str, ...], Shares] = {}
         by_view = [tuple(member.name for member, inputs in members if inputs.view <= view) for view in View]
         for names in dict.fromkeys(by_view):
-            found[names] = choose_shares({name: likelihoods[name] for name in names}, self.weights)
-        return [found[names] for names in by_view]
+            by_names[names] = choose_shares({name: likelihoods[name] for name in names}, self.weights)
+        return [by_names[names] for names in by_view]
 
     def mixed(self, shares: Shares) -> Floats:
         """Return the probabilities of a mixture."""
@@ -164,10 +166,13 @@ def hold_out(
         )
         rows = np.flatnonzero((folds == fold) & (is_met | with_unmet))
         if rest.has_two_classes and len(rows):
-            is_predicted[rows], encoded = True, rows_of(data.encoded, rows)
+            is_predicted[rows] = True
+            encoded = rows_of(data.encoded, rows)
             for member, inputs in members:
-                found = rest.fit(member, inputs).probabilities(encoded)
-                by_member[member.name][rows] = over_all_classes(found, present, data.class_count)
+                probabilities = rest.fit(member, inputs).probabilities(encoded)
+                by_member[member.name][rows] = over_all_classes(probabilities, present, data.class_count)
         on_fold()
     rows = np.flatnonzero(is_predicted)
-    return HeldOut(rows, data.targets[rows], data.weights[rows], {name: each[rows] for name, each in by_member.items()})
+    return HeldOut(
+        rows, data.targets[rows], data.weights[rows], {name: predicted[rows] for name, predicted in by_member.items()}
+    )

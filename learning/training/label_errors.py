@@ -26,7 +26,10 @@ FOLDS = 5
 
 
 class LabelError(NamedTuple):
-    """`belief` is the probability of the label given, and `confidence` that of the `suggested` one."""
+    """A label to which the model prefers another.
+
+    `belief` is the probability of the label given, and `confidence` that of the `suggested` one.
+    """
 
     key: int
     sample_id: str
@@ -44,23 +47,24 @@ def label_errors(
     on_fold: Callable[[], None] = lambda: None,
     suspect: Collection[int] = (),
 ) -> list[LabelError]:
-    """The labels in training to which another class is preferred, by the widest margin first.
+    """Return the labels in training to which another class is preferred, by the widest margin first.
 
     Those with the `suspect` keys come before all others, and no model that judges is fitted on them.
     """
-    found, suspect = {}, set(suspect)
+    errors, suspect = {}, set(suspect)
     for task, examples in state.human.items():
         classes = state.classes[task]
         trusted = ~np.isin(examples.keys, list(suspect))
         beliefs = _held_out_beliefs(task, classes, families.get(task, {}), examples, settings, on_fold, trusted)
         kind = kind_of(examples.targets)
         both = examples.targets, np.where(examples.targets == UNKNOWN, UNKNOWN, kind.decide(beliefs))
-        given, best = (kind.chance(beliefs, each) for each in both)
-        label, suggested = (kind.texts(each, classes).to_pylist() for each in both)
-        for row in np.flatnonzero((best > given) & beliefs.any(axis=1)):
-            sample = (key := int(examples.keys[row])), examples.ids[row].as_py(), task.task, label[row]
-            found[key] = LabelError(*sample, float(given[row]), suggested[row], float(best[row]))
-    return sorted(found.values(), key=lambda error: (error.key not in suspect, error.belief - error.confidence))
+        of_label, of_suggestion = (kind.chance(beliefs, targets) for targets in both)
+        label, suggested = (kind.texts(targets, classes).to_pylist() for targets in both)
+        for row in np.flatnonzero((of_suggestion > of_label) & beliefs.any(axis=1)):
+            key = int(examples.keys[row])
+            sample = key, examples.ids[row].as_py(), task.task, label[row]
+            errors[key] = LabelError(*sample, float(of_label[row]), suggested[row], float(of_suggestion[row]))
+    return sorted(errors.values(), key=lambda error: (error.key not in suspect, error.belief - error.confidence))
 
 
 def _held_out_beliefs(
@@ -72,11 +76,12 @@ def _held_out_beliefs(
     on_fold: Callable[[], None],
     trusted: Mask,
 ) -> Floats:
-    """(rows, classes), and zeros where the other folds hold too little to fit."""
+    """Return (rows, classes) probabilities from fits without each row, or zeros where too little is left to fit."""
 
     def scaler_of(source: str, _: int) -> Scaler | None:
         block = examples.own if source == key else examples.blocks[OTHER + source]
-        return Scaler.of(block[given]) if (given := ~np.isnan(block[:, 0])).any() else None
+        has_block = ~np.isnan(block[:, 0])
+        return Scaler.of(block[has_block]) if has_block.any() else None
 
     task = Task(key, classes, settings, scaler_of, families=families)
     encoder = fit_encoder(task, examples)
@@ -84,7 +89,7 @@ def _held_out_beliefs(
     members = members_of(task, data, encoder)
     folds = folds_of(examples.labels, examples.in_recording_order(), FOLDS)
     # The only label of a class is often a slip.
-    held = hold_out(members, data, folds, trusted=trusted, with_unmet=True, on_fold=on_fold)
+    held_out = hold_out(members, data, folds, trusted=trusted, with_unmet=True, on_fold=on_fold)
     beliefs = np.zeros((len(examples), len(classes)), np.float32)
-    beliefs[held.rows] = held.mixed(held.shares(members)[View.WHOLE])
+    beliefs[held_out.rows] = held_out.mixed(held_out.shares(members)[View.WHOLE])
     return beliefs

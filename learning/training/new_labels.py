@@ -15,14 +15,14 @@ from .held_out import MOST_HELD_OUT
 from .training_set import Origin, TrainingSet
 
 
-def evaluated(model: TaskModel, new: TrainingSet, held: TrainingSet, latest: int) -> TaskModel:
-    """Return the model with the evidence of the `new` labels, which are among those `held`.
+def evaluated(model: TaskModel, new: TrainingSet, human: TrainingSet, latest: int) -> TaskModel:
+    """Return the model with the evidence of the `new` labels. `human` has all the labels, with those among them.
 
     Only samples from after `latest`, the newest that it was fitted on, can show that the stream has changed.
     """
     # The windows of one period are wrong together, and would look like many signs of a change.
     is_evidence = (new.seen_at > latest) & (new.origins != Origin.PERIOD)
-    drift = _drift_after(model, new.take(np.flatnonzero(is_evidence)).single_labelled(), held)
+    drift = _drift_after(model, new.take(np.flatnonzero(is_evidence)).single_labelled(), human)
     if drift.changes > model.drift.changes:
         model = replace(model, teacher_gain=0, labels_to_renewal=0)
     return replace(
@@ -34,13 +34,14 @@ def evaluated(model: TaskModel, new: TrainingSet, held: TrainingSet, latest: int
     )
 
 
-def _drift_after(model: TaskModel, later: TrainingSet, held: TrainingSet) -> DriftDetector:
+def _drift_after(model: TaskModel, later: TrainingSet, human: TrainingSet) -> DriftDetector:
+    """Return the drift detector once it has weighed the `later` labels, and followed up any suspicion."""
     # Only the mixture is asked, since an outside model's mistakes say nothing of whether our labels are out of date.
     if not (model.mixture and len(later)):
         return model.drift
     encoded, view_shares = model.encoder.encode(later.blocks), model.smoother.view_shares(later.blocks)
     drift = model.drift.after(model.mixture.probabilities(encoded, view_shares), later.labels, later.seen_at)
-    return drift.followed_up(held.single_labelled(), model.encoder.own)
+    return drift.followed_up(human.single_labelled(), model.encoder.own)
 
 
 def _teacher_gain_after(model: TaskModel, new: TrainingSet) -> float:

@@ -20,7 +20,7 @@ _MEMORY = 0.9
 
 
 def pseudo_labels(scores: Scores, task: TaskKey, confidence: float) -> tuple[Indices, Targets]:
-    """Places in the task, and labels, of unlabelled rows where the belief is sure and well ahead of the classifier.
+    """Return the places and labels of the unlabelled rows whose belief is sure, and well ahead of the classifier.
 
     Rows that the classifier already knows would teach it nothing but its own mistakes.
     """
@@ -34,6 +34,9 @@ def pseudo_labels(scores: Scores, task: TaskKey, confidence: float) -> tuple[Ind
 
 
 def teacher_gain(gain: float, priors: Floats, beliefs: Floats, labels: Targets) -> float:
-    """G ← 0.9·G + Σ ln(b_y / p_y), over rows whose label came after the prediction."""
+    """Return the evidence that beliefs beat the classifier, in nats, after these further labels.
+
+    It is G ← 0.9·G + Σ ln(b_y / p_y), over rows whose label came after the prediction.
+    """
     chance = kind_of(labels).chance
     return _MEMORY * gain + float(np.log((chance(beliefs, labels) + 1e-3) / (chance(priors, labels) + 1e-3)).sum())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from ...schemas.tasks import TaskKey
 from ..data.marks import regrouped
 from ..data.storage import stored
 from .training_set import TrainingSet
+
+_Value = TypeVar("_Value")
 
 
 class TaskClasses(NamedTuple):
@@ -45,42 +47,70 @@ class TrainState:
         widths: Mapping[TaskKey, int],
         most_rows: int,
     ) -> tuple[dict[TaskKey, TrainingSet], dict[TaskKey, TrainingSet]]:
-        """The training sets after changes whose labels are numbered as in `classes`, and the rows new to them."""
-        human = {
-            task: renumbered(held, classes[task].numbers(self.classes[task], self.edition), classes[task])
-            for task, held in self.human.items()
-            if widths.get(task) == held.own.shape[1]
-        }
+        """Return the training sets after some changes of labels, and the rows that are new to them.
+
+        The changes' labels are numbered as in `classes`. Rows that do not have their task's width are dropped.
+        """
+        human = self._human_as_of_now(classes, widths)
         new: dict[TaskKey, TrainingSet] = {}
         for task, changed in changes:
             if task in human:
                 human[task], changed = _relabelled(human[task], changed)
-            if widths.get(task) == changed.own.shape[1] and len(changed := changed.current()):
-                both = TrainingSet.concat([new[task], changed] if task in new else [changed])
+            if widths.get(task) == changed.own.shape[1] and len(added := changed.current()):
+                both = TrainingSet.concat([new[task], added]) if task in new else added
                 new[task] = both.take(np.argsort(both.seen_at, kind="stable")).grouped().bounded(most_rows)
+        updated = {}
         for task in {**human, **new}:
-            parts = [each[task] for each in (human, new) if task in each]
-            human[task] = TrainingSet.concat(parts).current().grouped().bounded(most_rows)
-        return {task: each for task, each in human.items() if len(each)}, new
+            parts = [sets[task] for sets in (human, new) if task in sets]
+            examples = TrainingSet.concat(parts).current().grouped().bounded(most_rows)
+            if len(examples):
+                updated[task] = examples
+        return updated, new
+
+    def _human_as_of_now(
+        self, classes: Mapping[TaskKey, TaskClasses], widths: Mapping[TaskKey, int]
+    ) -> dict[TaskKey, TrainingSet]:
+        """Return people's labels under today's class numbers, for the tasks that still have the same width."""
+        return {
+            task: renumbered(examples, classes[task].numbers(self.classes[task], self.edition), classes[task])
+            for task, examples in self.human.items()
+            if widths.get(task) == examples.own.shape[1]
+        }
 
     def without(self, task: str) -> Self:
-        names = "classes", "human", "pseudo", "widths"
-        return replace(self, **{n: {k: each for k, each in getattr(self, n).items() if k.task != task} for n in names})  # type: ignore[arg-type]
+        """Return the state without the task of this name, under any extractor."""
+
+        def others(by_task: dict[TaskKey, _Value]) -> dict[TaskKey, _Value]:
+            return {key: value for key, value in by_task.items() if key.task != task}
+
+        return replace(
+            self,
+            classes=others(self.classes),
+            human=others(self.human),
+            pseudo=others(self.pseudo),
+            widths=others(self.widths),
+        )
 
 
-def renumbered(held: TrainingSet, numbers: Indices, classes: TaskClasses) -> TrainingSet:
-    """Labels from before a task took sets become sets of one. The marks are a copy."""
+def renumbered(examples: TrainingSet, numbers: Indices, classes: TaskClasses) -> TrainingSet:
+    """Return the examples under today's classes, given the new number of each old one.
+
+    Labels from before a task took sets become sets of one. The marks are a copy.
+    """
     if not classes.multi_label:
-        return replace(held, labels=numbers[held.labels])
-    marks = np.eye(len(numbers), dtype=np.int8)[held.labels] if held.marks is None else held.marks
-    return replace(held, marks=regrouped(marks, numbers, len(classes.names)))
+        return replace(examples, labels=numbers[examples.labels])
+    marks = np.eye(len(numbers), dtype=np.int8)[examples.labels] if examples.marks is None else examples.marks
+    return replace(examples, marks=regrouped(marks, numbers, len(classes.names)))
 
 
-def _relabelled(held: TrainingSet, changed: TrainingSet) -> tuple[TrainingSet, TrainingSet]:
-    """With the changed rows that are not held. A held row keeps its context, which may be newer than its label's."""
-    places = find(held.keys, changed.keys)
-    labels, origins, known = held.labels.copy(), held.origins.copy(), places >= 0
+def _relabelled(examples: TrainingSet, changed: TrainingSet) -> tuple[TrainingSet, TrainingSet]:
+    """Return the examples with their changed labels, and the changed rows that are not among them.
+
+    A row that is there keeps its context, which may be newer than its label's. Marks are changed in place.
+    """
+    places = find(examples.keys, changed.keys)
+    labels, origins, known = examples.labels.copy(), examples.origins.copy(), places >= 0
     labels[places[known]], origins[places[known]] = changed.labels[known], changed.origins[known]
-    if held.marks is not None:
-        held.marks[places[known]] = changed.targets[known]
-    return replace(held, labels=labels, origins=origins), changed.take(np.flatnonzero(~known))
+    if examples.marks is not None:
+        examples.marks[places[known]] = changed.targets[known]
+    return replace(examples, labels=labels, origins=origins), changed.take(np.flatnonzero(~known))

@@ -72,6 +72,9 @@ class _Choices(NamedTuple):
     shares: list[Shares]
     outside: OutsideModel | None
     calibration: Calibration | None
+    labels_to_renewal: int
+    warm_start: Mixture | None = None
+    """Between renewals, the mixture whose members the next go on from."""
 
 
 def check_learner(settings: LearningSettings) -> None:
@@ -92,13 +95,8 @@ def fit_task(
     human_rows = np.flatnonzero(examples.origins != Origin.PSEUDO)
     human, human_data = examples.take(human_rows), data.take(human_rows)
 
-    if kept and kept.mixture and kept.mixture.members.keys() <= {member.name for member, _ in members}:
-        choices = _Choices(kept.mixture.shares, kept.outside, kept.calibration)
-        mixture, labels_to_renewal = _fit_mixture(members, data, choices.shares, kept.mixture), kept.labels_to_renewal
-    else:
-        choices = _choose(task, members, human, human_data)
-        mixture, labels_to_renewal = _fit_mixture(members, data, choices.shares), len(human)
-
+    choices = _kept_choices(kept, members) or _choose(task, members, human, human_data)
+    mixture = _fit_mixture(members, data, choices.shares, choices.warm_start)
     exemplars = human_data.encoded[OWN][evenly_by_class(human.labels, EXEMPLARS)]
     # The directions of jumps mean nothing under another scaler.
     jumps = jumps_of(encoder, exemplars) or (kept.smoother.jumps if kept else None)
@@ -121,7 +119,7 @@ def fit_task(
         exemplars=exemplars,
         drift=drift,
         teacher_gain=before.teacher_gain if before else 0.0,
-        labels_to_renewal=labels_to_renewal,
+        labels_to_renewal=choices.labels_to_renewal,
     )
 
 
@@ -159,6 +157,7 @@ def members_of(task: Task, data: FitData, encoder: Encoder) -> Members:
 
 
 def _block_names(task: Task, examples: TrainingSet) -> list[str]:
+    """Return the blocks that the learner reads. Only the ensemble reads neighbours."""
     if task.settings.learner != "ensemble":
         return [OWN]
     return [name for name in examples.blocks if not name.startswith(OUTSIDE) and name not in VERDICTS]
@@ -188,35 +187,44 @@ def _tested_calibration(before: TaskModel | None, task: Task, examples: Training
     return before.calibration if is_alike else None
 
 
+def _kept_choices(kept: TaskModel | None, members: Members) -> _Choices | None:
+    """Return the last renewal's choices, unless there are none to keep or a member that serves no longer suits."""
+    if not (kept and kept.mixture and kept.mixture.members.keys() <= {member.name for member, _ in members}):
+        return None
+    return _Choices(kept.mixture.shares, kept.outside, kept.calibration, kept.labels_to_renewal, kept.mixture)
+
+
 def _choose(task: Task, members: Members, examples: TrainingSet, data: FitData) -> _Choices:
     """Hold the labels out, and choose from how the members then do. With too few, all members count alike."""
     order = examples.in_recording_order()
     drawn = order[evenly_spaced_by_class(examples.labels[order], MOST_HELD_OUT)]
     some = data.take(drawn)
     folds = folds_of(some.labels, np.arange(len(some))) if len(some) >= _FEWEST_TO_HOLD_OUT else np.full(len(some), -1)
-    held = hold_out(members, some, folds)
-    shares = held.shares(members)
-    by_view = [held.mixed(each) for each in shares]
+    held_out = hold_out(members, some, folds)
+    shares = held_out.shares(members)
+    by_view = [held_out.mixed(view_shares) for view_shares in shares]
 
     outside = OutsideModel(dict(task.outside), data.marks is not None) if task.outside else None
     if outside and not data.has_two_classes:
         outside = replace(outside, shares=np.array([0, 1, 0], np.float32))
     elif outside:
-        blocks = rows_of(some.encoded, held.rows)
-        outside = outside.fit(by_view[View.WHOLE], blocks, held.targets, held.weights)
-        by_view = [outside.mixed(each, blocks) for each in by_view]
-    is_picked = examples.origins[drawn[held.rows]] == Origin.BOUGHT
-    return _Choices(shares, outside, Calibration().after(by_view, held.targets, held.weights, is_picked))
+        blocks = rows_of(some.encoded, held_out.rows)
+        outside = outside.fit(by_view[View.WHOLE], blocks, held_out.targets, held_out.weights)
+        by_view = [outside.mixed(mixed, blocks) for mixed in by_view]
+    is_picked = examples.origins[drawn[held_out.rows]] == Origin.BOUGHT
+    calibration = Calibration().after(by_view, held_out.targets, held_out.weights, is_picked)
+    return _Choices(shares, outside, calibration, labels_to_renewal=len(examples))
 
 
 def _fit_mixture(
     members: Members, data: FitData, shares: list[Shares], previous: Mixture | None = None
 ) -> Mixture | None:
+    """Fit the members that have a share in any view on all the data. Return None with fewer than two classes."""
     if not data.has_two_classes:
         return None
     fitted = {
         member.name: data.fit(member, inputs, previous.members[member.name].model if previous else None)
         for member, inputs in members
-        if any(member.name in each for each in shares)
+        if any(member.name in view_shares for view_shares in shares)
     }
     return Mixture(data.class_count, data.present, fitted, shares)

@@ -26,7 +26,10 @@ _LEAST_RUN_WEIGHT = 0.06
 
 
 class Origin(IntEnum):
-    """Model versions store these numbers."""
+    """How a row came by its label.
+
+    Model versions store these numbers.
+    """
 
     BOUGHT = 0
     AUDIT = 1
@@ -39,7 +42,9 @@ class Origin(IntEnum):
 @stored("examples")
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """`seen_at` is how many samples the stream had seen by each row. An UNLABELLED row withdraws an earlier one.
+    """One task's labelled rows, with the unscaled `blocks` of each and the `Origin` of its label.
+
+    `seen_at` is how many samples the stream had seen by each row. An UNLABELLED row withdraws an earlier one.
 
     A multi-label task has `marks`, and its `labels` only group the rows, by `rarest_classes`.
     """
@@ -64,6 +69,7 @@ class TrainingSet:
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        """Return the parts' rows, one after the other."""
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -94,8 +100,8 @@ class TrainingSet:
         order, weights = self.in_recording_order(), np.ones(len(self), np.float32)
         sources, times = self._places[order].T
         steps, labels = np.diff(times), self.labels[order]
-        is_given = ~np.isin(self.origins[order], (Origin.BOUGHT, Origin.AUDIT, Origin.PSEUDO))
-        follows = (sources[1:] == sources[:-1]) & (steps > 0) & is_given[1:] & is_given[:-1]
+        may_repeat = ~np.isin(self.origins[order], (Origin.BOUGHT, Origin.AUDIT, Origin.PSEUDO))
+        follows = (sources[1:] == sources[:-1]) & (steps > 0) & may_repeat[1:] & may_repeat[:-1]
         if follows.any():
             source_of = np.cumsum(sources[1:] != sources[:-1])
             usual = np.full(len(steps), np.nan)
@@ -106,16 +112,20 @@ class TrainingSet:
         return weights
 
     def current(self) -> Self:
-        """Each row once, with its last label, and without those that were withdrawn."""
+        """Return each row once, with its last label, and without those that were withdrawn."""
         last = last_of_each(self.keys)
         kept = last[self.labels[last] != UNLABELLED]
         return self if len(kept) == len(self) else self.take(kept)
 
     def room(self, most_rows: int) -> int:
+        """Return how many rows of this width a set may hold."""
         return min(most_rows, _MOST_BYTES // sum(4 * block.shape[1] for block in self.blocks.values()))
 
     def bounded(self, most_rows: int) -> Self:
-        """Half the room goes to the newest rows, and the rest evenly to the classes, so that rare ones last."""
+        """Return as many of the rows as there is room for.
+
+        Half the room goes to the newest rows, and the rest evenly to the classes, so that rare ones last.
+        """
         room = self.room(most_rows)
         if len(self) <= room:
             return self
@@ -128,11 +138,11 @@ class TrainingSet:
         return self.take(np.sort(np.concatenate([by_age[: room // 2], drawn])))
 
     def grouped(self) -> Self:
-        """With the groups that its marks now make."""
+        """Return a multi-label set with the `labels` that its marks now make. Any other stays as it is."""
         return self if self.marks is None else replace(self, labels=rarest_classes(self.marks))
 
     def single_labelled(self) -> Self:
-        """The rows that have one class."""
+        """Return the rows that have one class."""
         if self.marks is None:
             return self
         rows = self.take(np.flatnonzero((self.marks == PRESENT).sum(axis=1) == 1))
@@ -144,6 +154,7 @@ class TrainingSet:
 
     @property
     def own(self) -> np.ndarray:
+        """The rows' own (rows, width) features, unscaled."""
         return self.blocks[OWN]
 
 
@@ -159,5 +170,5 @@ def _medians_by_group(values: Doubles, groups: Indices) -> Doubles:
 
 
 def last_of_each(keys: Keys) -> Indices:
-    """The ascending places at which each key stands last."""
+    """Return the ascending places at which each key stands last."""
     return np.sort(len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1])

@@ -21,9 +21,9 @@ from .coverage import covering
 from .protocol import Pool, Quota, share_of
 from .spread import evenly_in_time, is_recording, least_variance, spread_out
 
-_SHORTLIST = 5
+_CHOICES_A_PICK = 5
 """Picks are spread out among this many times as many of the most doubtful rows."""
-_UNTESTED_SHORTLIST = 30
+_UNTESTED_CHOICES_A_PICK = 30
 """An outside model may be wrong about what is hard, so its first picks range widely."""
 _UNKNOWN_WORTH_ASKING = 3
 """Without a rate, this many unknown rows a round are enough to meet a new class."""
@@ -62,6 +62,7 @@ class Choices:
         return self.model.kind.margin(self.probabilities)
 
     def without(self, picked: Indices) -> "Choices":
+        """Return the choices that are left once those at these indices are picked."""
         if not len(picked):
             return self
         return replace(self, positions=np.delete(self.positions, picked), places=np.delete(self.places, picked))
@@ -91,19 +92,21 @@ def doubtful_rows(choices: Choices, count: int, rng: np.random.Generator) -> Ind
     model, doubt = choices.model, 1 - choices.margins
     if model.multi_label and model.exemplars is not None:
         # One answer settles every class, so their doubts add up, and those of rare classes count for more.
-        doubt = (1 - np.abs(2 * choices.pool.scores.probabilities[choices.task][choices.places] - 1)) @ (
-            1 / np.sqrt(model.label_counts + 1, dtype=np.float32)
-        )
+        probabilities = choices.pool.scores.probabilities[choices.task][choices.places]
+        doubt = (1 - np.abs(2 * probabilities - 1)) @ (1 / np.sqrt(model.label_counts + 1, dtype=np.float32))
         return least_variance(choices.features[choices.places], doubt, model.exemplars, count)
     if has_few_labels(model.label_counts):
         return _covering(choices, doubt, count, rng)
-    shortlist = largest(doubt, (_SHORTLIST if model.label_counts.any() else _UNTESTED_SHORTLIST) * count)
-    shortlist = shortlist[np.argsort(choices.probabilities[shortlist].argmax(axis=1), kind="stable")]
-    return shortlist[spread_out(choices.features[choices.places[shortlist]], doubt[shortlist], count)]
+    most_doubtful = largest(doubt, (_CHOICES_A_PICK if model.label_counts.any() else _UNTESTED_CHOICES_A_PICK) * count)
+    most_doubtful = most_doubtful[np.argsort(choices.probabilities[most_doubtful].argmax(axis=1), kind="stable")]
+    return most_doubtful[spread_out(choices.features[choices.places[most_doubtful]], doubt[most_doubtful], count)]
 
 
 def _covering(choices: Choices, doubt: Floats, count: int, rng: np.random.Generator) -> Indices:
-    """Doubt is raised to the number of labels a class, so that picks move from typical rows to the borders."""
+    """Pick rows that stand for many doubtful ones, while labels are few.
+
+    Doubt is raised to the number of labels a class, so that picks move from typical rows to the borders.
+    """
     pool, model = choices.pool, choices.model
     is_taken = np.zeros(len(pool.scores.graph), bool) if pool.asked is None else pool.asked.copy()
     is_taken[np.delete(pool.candidates, choices.positions)] = True
@@ -118,7 +121,7 @@ def _unknown_deserving(choices: Choices) -> int:
 
 
 class Picker(NamedTuple):
-    """`pick` returns up to so many places among the choices. It may take its `share` of a round.
+    """One step of `auto`. `pick` returns up to so many indices of the choices, and may take its `share` of a round.
 
     When the user has said that rare classes matter, that share is `balanced_share`. Without a rate, a round is as
     large as the number of rows that its pickers find `deserving`, and each may take at least its own.
@@ -132,41 +135,48 @@ class Picker(NamedTuple):
 
 PICKERS = [
     Picker(unknown_rows, 0.15, 0.15, _unknown_deserving),
-    Picker(thin_classes, 0.15, 0.7, lambda each: rare.sought_rows(each.probabilities, each.model)),
+    Picker(thin_classes, 0.15, 0.7, lambda choices: rare.sought_rows(choices.probabilities, choices.model)),
     Picker(even_in_time, 0.4, 0.12),
-    Picker(doubtful_rows, 1, 1, lambda each: doubtful(each.margins)),
+    Picker(doubtful_rows, 1, 1, lambda choices: doubtful(choices.margins)),
 ]
 
 
 @dataclass(frozen=True)
 class Auto:
+    """The strategy `auto`. It divides a round among the tasks, and each task's part among the PICKERS."""
+
     settings: LearningSettings
 
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
-        """First come the few tries that may meet a new class, which are bought however little is being spent.
+        """Return the positions in the pool to ask about.
 
-        A source that floods the pool with unknown rows gets some, and the pickers see none of those rows.
+        First come the few tries that may meet a new class, which are bought however little is being spent. A source
+        that floods the pool with unknown rows gets some, and the pickers see none of those rows.
         """
         tries, is_set_aside = flood_picks(pool, rng)
         if not quota.fill:
-            tries = np.concatenate([tries, extremes := extreme_picks(pool)])
+            extremes = extreme_picks(pool)
+            tries = np.concatenate([tries, extremes])
             is_set_aside[extremes] = True
         tries, rest = tries[: quota.limit], np.flatnonzero(~is_set_aside)
         pool, quota = replace(pool, candidates=pool.candidates[rest]), replace(quota, limit=quota.limit - len(tries))
         if not (len(pool) and quota.limit):
             return tries
-        tasks = [Choices(pool, *each) for each in pool.by_task()]
-        deserving = [[0 if quota.fill else picker.deserving(each) for picker in PICKERS] for each in tasks]
+        tasks = [Choices(pool, task, positions, places) for task, positions, places in pool.by_task()]
+        deserving = [[0 if quota.fill else picker.deserving(choices) for picker in PICKERS] for choices in tasks]
         counts = _counts_by_task(tasks, min(quota.count(int(np.sum(deserving))), len(pool)))
-        picks = [self._pick(*each, rng) for each in zip(tasks, counts, deserving, strict=True)]
+        picks = [
+            self._pick(choices, count, by_picker, rng)
+            for choices, count, by_picker in zip(tasks, counts, deserving, strict=True)
+        ]
         return np.concatenate([tries, rest[np.concatenate(picks)]])
 
     def _pick(self, choices: Choices, count: int, deserving: list[int], rng: np.random.Generator) -> Indices:
         """Return `count` positions in the pool, from each picker in turn."""
         is_balanced = self.settings.objective == "balanced" or self.settings.class_weights
         picks, left = [no_indices()], count
-        for picker, own in zip(PICKERS, deserving, strict=True):
-            share = max(picker.balanced_share if is_balanced else picker.share, own / max(sum(deserving), 1))
+        for picker, deserved in zip(PICKERS, deserving, strict=True):
+            share = max(picker.balanced_share if is_balanced else picker.share, deserved / max(sum(deserving), 1))
             if most := min(share_of(count, share, rng), left):
                 picked = picker.pick(choices, most, rng)
                 picks.append(choices.positions[picked])
@@ -178,9 +188,9 @@ def _counts_by_task(tasks: list[Choices], count: int) -> list[int]:
     """Give each task as many picks as it has among the most doubtful rows, counting unknown rows as doubtful."""
     if len(tasks) == 1:
         return [count]
-    doubt = np.concatenate([1 - each.margins for each in tasks])
-    task_of = np.repeat(np.arange(len(tasks)), [len(each.places) for each in tasks])
+    doubt = np.concatenate([1 - choices.margins for choices in tasks])
+    task_of = np.repeat(np.arange(len(tasks)), [len(choices.places) for choices in tasks])
     starts = np.searchsorted(task_of, np.arange(len(tasks)))
-    for start, each in zip(starts, tasks, strict=True):
-        doubt[start + np.flatnonzero(each.pool.scores.unknown[each.rows])[:_UNKNOWN_WORTH_ASKING]] = 1
+    for start, choices in zip(starts, tasks, strict=True):
+        doubt[start + np.flatnonzero(choices.pool.scores.unknown[choices.rows])[:_UNKNOWN_WORTH_ASKING]] = 1
     return list(np.bincount(task_of[largest(doubt, count)], minlength=len(tasks)).tolist())

@@ -17,23 +17,25 @@ _DOUBTFUL_MARGIN = 0.3
 
 
 def margins(pool: Pool) -> Floats:
-    """Doubt about an unknown row says nothing of a border, so it counts as none."""
+    """Return each candidate's margin. Doubt about an unknown row says nothing of a border, so its margin is 1."""
     return np.where(pool.scores.unknown[pool.candidates], np.float32(1), pool.measure(pool.scores.margin))
 
 
-def doubtful(gaps: Floats) -> int:
-    """How many rows have their two likeliest classes close together."""
-    return int((gaps < _DOUBTFUL_MARGIN).sum())
+def doubtful(margins: Floats) -> int:
+    """Return how many rows have their two likeliest classes close together."""
+    return int((margins < _DOUBTFUL_MARGIN).sum())
 
 
 class Random:
+    """Picks candidates at random."""
+
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
         return rng.permutation(len(pool))[: quota.count(doubtful(margins(pool)))]
 
 
 @dataclass(frozen=True)
 class Ranked:
-    """The rows of most `worth`, which gives a number for every row of a task."""
+    """Picks the rows of most `worth`, which gives a number for every row of a task."""
 
     worth: Callable[[Scores, TaskKey], Floats]
 
@@ -42,7 +44,7 @@ class Ranked:
 
 
 def by_margin(scores: Scores, task: TaskKey) -> Floats:
-    """Best versus second best."""
+    """Return more for a smaller gap between the two likeliest classes."""
     return -scores.margin(task)
 
 
@@ -51,14 +53,14 @@ def by_entropy(scores: Scores, task: TaskKey) -> Floats:
 
 
 def by_density(scores: Scores, task: TaskKey) -> Floats:
-    """Entropy times the mean cosine similarity to the batch, moved from [−1, 1] to [0, 1]."""
+    """Return entropy times the mean cosine similarity to the batch, moved from [−1, 1] to [0, 1]."""
     features = scores.scaled[task][OWN]
     directions = features / np.sqrt(row_sums(features * features) + np.float32(1e-12))[:, None]
     return np.asarray(by_entropy(scores, task) * (1 + directions @ directions.mean(axis=0)) / 2)
 
 
 def by_gradient_length(scores: Scores, task: TaskKey) -> Floats:
-    """Σ_y p_y·|p − e_y|·|(x, 1)|: the expected length of a softmax model's gradient."""
+    """Return the expected length of a softmax model's gradient: Σ_y p_y·|p − e_y|·|(x, 1)|."""
     probabilities, features = scores.probabilities[task], scores.scaled[task][OWN]
     if scores.model.tasks[task].multi_label:
         # The root of the expected square, since the sets are too many to sum over.

@@ -10,7 +10,7 @@ from ...models.novelty import nearest_distances
 
 _NEIGHBOURS = 50
 _WIDTH = 1.5
-"""Of the Gaussian kernel, in squared distances to a typical row's farthest neighbour."""
+"""The Gaussian kernel's width, in squared distances to a typical row's farthest neighbour."""
 _ROWS_A_PICK = 100
 _FEWEST_ROWS = 1_500
 _MOST_ROWS = 4_000
@@ -18,11 +18,15 @@ _MOST_ROWS = 4_000
 
 
 def covering(features: Floats, doubt: Floats, labelled: Floats, count: int, rng: np.random.Generator) -> Indices:
-    """Repeatedly take the row that brings its neighbours nearest to a label, each counted by its `doubt`."""
+    """Return the indices of `count` rows that best cover those which no `labelled` row is near.
+
+    It repeatedly takes the row that brings its neighbours nearest to a label, each counted by its `doubt`.
+    """
     if not count:
         return no_indices()
     size = max(min(_ROWS_A_PICK * count, _MOST_ROWS), _FEWEST_ROWS, 2 * count)
-    if len(rows := rng.permutation(len(features))[:size]) <= count:
+    rows = rng.permutation(len(features))[:size]
+    if len(rows) <= count:
         return rows
     features, doubt = for_comparing(features[rows]), doubt[rows] + np.float32(1e-20)
     near, distances = nearest(features, min(_NEIGHBOURS, len(rows) - 1))

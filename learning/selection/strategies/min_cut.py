@@ -1,4 +1,7 @@
-"""Exact minimisation of Σ cost_i·x_i − Σ bond_e·x_start·x_end over x in {0, 1}, for bonds ≥ 0."""
+"""Exact minimisation of Σ cost_i·x_i − Σ bond_e·x_start·x_end over x in {0, 1}, for bonds ≥ 0.
+
+The strategy `sfm` states its choice in this form, which is a minimum cut of a graph.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,20 +18,23 @@ _LARGEST_CAPACITY = 2**30 - 1
 
 @dataclass(frozen=True, eq=False)
 class CutProblem:
+    """A `cost` for choosing each node, and a `bond` that is earned for choosing both ends of an edge."""
+
     cost: Doubles
     start: Indices
     end: Indices
     bond: Doubles
 
     def value(self, chosen: Mask) -> float:
+        """Return the objective when just these nodes are chosen."""
         return float(self.cost[chosen].sum() - self.bond[chosen[self.start] & chosen[self.end]].sum())
 
     def priced(self, price: float) -> Self:
-        """The same problem with `price` added to every cost."""
+        """Return the same problem with `price` added to every cost."""
         return replace(self, cost=self.cost + price)
 
     def bonds_at(self, counted: Mask) -> Doubles:
-        """Each node's bonds to the counted nodes."""
+        """Return the sum of each node's bonds to the `counted` nodes."""
         size = len(self.cost)
         return np.asarray(
             np.bincount(self.start, self.bond * counted[self.end], size)
@@ -37,14 +43,14 @@ class CutProblem:
         )
 
     def given(self, chosen: Mask, free: Mask) -> Self:
-        """What is left over the free nodes, once the chosen are 1 and all others 0."""
+        """Return what is left over the free nodes, once the chosen are 1 and all others 0."""
         kept = free[self.start] & free[self.end]
         renumbered = np.cumsum(free) - 1
         cost = (self.cost - self.bonds_at(chosen))[free]
         return type(self)(cost, renumbered[self.start[kept]], renumbered[self.end[kept]], self.bond[kept])
 
     def solve(self) -> Mask:
-        """The smallest minimiser. Nodes whose own cost outweighs their bonds are settled before the cut."""
+        """Return the smallest minimiser. Nodes whose own cost outweighs their bonds are settled before the cut."""
         chosen = self.cost < 0
         free = ~chosen & (self.cost < self.bonds_at(np.ones(len(self.cost), bool)))
         if free.any():
@@ -52,6 +58,7 @@ class CutProblem:
         return chosen
 
     def _cut(self) -> Mask:
+        """Return the nodes on the source's side of the minimum cut."""
         size = len(self.cost)
         source, sink, nodes = size, size + 1, np.arange(size)
         lean = self.cost - self.bonds_at(np.ones(size, bool)) / 2

@@ -13,10 +13,15 @@ from ...models.scores import Scores
 
 @dataclass(frozen=True)
 class Quota:
-    """At most `limit` picks. With `fill` the user set a rate, and wants that many; otherwise the strategy decides.
+    """How many picks a strategy may make in one round. Most strategies need only `count`.
 
-    `share` falls from 1 while a stream is on a plateau, and `bought` counts earlier picks from the same candidates.
-    `rounding` lies in [0, 1) and varies by pick, so that small batches get their share over time.
+    Attributes:
+        limit: The most picks. It is never more than the pool holds.
+        fill: Whether the user set a rate, and so wants `limit` picks. Otherwise the strategy decides how many.
+        share: The share of the deserving rows to buy. It falls from 1 while a stream is on a plateau.
+        rounding: A number in [0, 1) that is added before rounding down. It varies by round, so that small batches get
+            their share over time.
+        bought: How many picks were made earlier from the same candidates.
     """
 
     limit: int
@@ -26,16 +31,25 @@ class Quota:
     bought: int = 0
 
     def count(self, deserved: int) -> int:
-        """How many to pick, when `deserved` rows look worth a label."""
+        """Return how many to pick, from 0 to `limit`, when `deserved` candidates look worth a label."""
         wanted = int(self.share * (deserved + self.bought) + self.rounding) - self.bought
         return self.limit if self.fill else min(self.limit, max(wanted, 0))
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """The rows that may be asked about: ascending row numbers in `scores.graph`, all in tasks that have a model.
+    """The candidates that a strategy picks from, with what the model makes of them.
 
-    `asked` marks the rows of the graph that have been asked about already.
+    A candidate's position is its index in `candidates`, from 0 to `len(pool)` - 1. The arrays in `scores` also hold
+    rows that are no candidates, so read them through `measure` or `by_task`.
+
+    Attributes:
+        scores: The model's view of all the rows. For one task, `scores.probabilities[task]` is the classifier's (rows,
+            classes) probabilities, `scores.beliefs[task]` the same after propagation along links, and
+            `scores.scaled[task]["own"]` the (rows, width) scaled features. `scores.margin(task)`, from 0 to 1, and
+            `scores.entropy(task)`, in bits, are (rows,).
+        candidates: (candidates,) ascending row numbers in `scores.graph`, all in tasks that have a model.
+        asked: For each row of `scores.graph`, whether it has been asked about already. None if none has.
     """
 
     scores: Scores
@@ -46,7 +60,7 @@ class Pool:
         return len(self.candidates)
 
     def by_task(self) -> Iterator[tuple[TaskKey, Indices, Indices]]:
-        """Each task, with its candidates' positions in the pool and their places in the task's arrays."""
+        """Yield each task that has candidates, with their positions in the pool and their places in its arrays."""
         position = np.full(len(self.scores.graph), -1)
         position[self.candidates] = np.arange(len(self))
         for task in self.scores.probabilities:
@@ -56,7 +70,10 @@ class Pool:
                 yield task, positions[places], places
 
     def measure(self, of_task: Callable[[TaskKey], Floats]) -> Floats:
-        """One number per candidate, from a function that gives one for every row of a task."""
+        """Return a float32 for each candidate, by position.
+
+        `of_task` takes a task, and gives a number for each of its rows, as `scores.margin` does.
+        """
         values = np.empty(len(self), np.float32)
         for task, positions, places in self.by_task():
             values[positions] = of_task(task)[places]
@@ -65,10 +82,25 @@ class Pool:
 
 @runtime_checkable
 class Strategy(Protocol):
+    """Chooses which candidates to buy labels for. Any object with a `select` method is one.
+
+    Give it to `Sieve(strategy=…)`, or name it as `module:name` in the setting `strategy`. It makes neither the first
+    picks of a task without a model nor the random audits.
+    """
+
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
-        """Distinct positions in the pool, at most `quota.limit` of them. All randomness comes from `rng`."""
+        """Return the positions in the pool to ask about.
+
+        Args:
+            pool: The candidates, of which there is at least one.
+            quota: How many may be picked.
+            rng: The source of all randomness, so that the same seed gives the same picks.
+
+        Returns:
+            A (picks,) array of at most `quota.limit` distinct integers, each from 0 to `len(pool)` - 1.
+        """
 
 
 def share_of(count: int, share: float, rng: np.random.Generator) -> int:
-    """`share` of `count`, rounded at random so that small batches get their share over time."""
+    """Return `share` of `count`, rounded at random so that small batches get their share over time."""
     return int(count * share + rng.random())

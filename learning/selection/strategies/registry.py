@@ -24,6 +24,7 @@ STRATEGIES: dict[str, Callable[[LearningSettings], Strategy]] = {
 
 
 def strategy_for(settings: LearningSettings) -> Strategy:
+    """Return the strategy that the settings name, or raise an error that lists the choices."""
     if ":" in settings.strategy:
         return _plug_in(settings.strategy)
     if settings.strategy not in STRATEGIES:
@@ -33,10 +34,10 @@ def strategy_for(settings: LearningSettings) -> Strategy:
 
 
 def _plug_in(name: str) -> Strategy:
-    """A strategy, or a class or function that makes one."""
+    """Return a user's strategy. `module:name` may name one, or a class or function that makes one."""
     try:
-        found = users_own(name)
-        strategy = found() if isinstance(found, type) or (callable(found) and not hasattr(found, "select")) else found
+        named = users_own(name)
+        strategy = named() if isinstance(named, type) or (callable(named) and not hasattr(named, "select")) else named
     except Exception as error:
         raise LabelsieveError(f"strategy: cannot load {name!r}: {type(error).__name__}: {error}") from None
     if not isinstance(strategy, Strategy):

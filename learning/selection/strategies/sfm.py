@@ -13,7 +13,7 @@ from .protocol import Pool, Quota
 
 @dataclass(frozen=True)
 class Sfm:
-    """Solves Eq. 6 exactly, so the count follows the information in each batch."""
+    """The strategy `sfm`. It solves the paper's Eq. 6 exactly, so the count follows the information in each batch."""
 
     settings: SfmSettings
 
@@ -28,7 +28,10 @@ class Sfm:
 
 
 def objective(pool: Pool) -> CutProblem:
-    """Eq. 6 without λ, −½·xᵀMx + xᵀ(M·1 − h), over the candidates. Other rows of the graph stay at 0."""
+    """Return Eq. 6 without λ, −½·xᵀMx + xᵀ(M·1 − h), over the candidates. Other rows of the graph stay at 0.
+
+    h is each row's entropy, and M the mutual information along each edge, both in bits.
+    """
     scores, size = pool.scores, len(pool.scores.graph)
     members, inference = scores.graph.rows.members, scores.inference
     start, end, shared = [no_indices()], [no_indices()], [np.empty(0)]
@@ -45,12 +48,12 @@ def objective(pool: Pool) -> CutProblem:
 
 
 def trade_off(problem: CutProblem, alpha: float) -> float:
-    """Eq. 10's λ: α times the objective's best value per row."""
+    """Return Eq. 10's λ: α times the objective's best value per row."""
     return -alpha * problem.value(problem.solve()) / max(len(problem.cost), 1)
 
 
 def best_of_size(problem: CutProblem, count: int) -> Indices:
-    """Solutions are nested in λ, so bisect it, settling more rows each time, until `count` are chosen."""
+    """Return the best `count` nodes. Solutions are nested in λ, so it is bisected, settling more nodes each time."""
     rows = np.arange(len(problem.cost))
     picks = [no_indices()]
     low, high = -problem.cost.max(initial=0) - 1, (problem.bonds_at(rows >= 0) - problem.cost).max(initial=0) + 1

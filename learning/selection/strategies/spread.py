@@ -12,24 +12,25 @@ _FEWEST_CHOICES = 768
 """`least_variance` chooses among this many rows for each pick, and in blocks of at least this many."""
 _NOISE = 1
 _SHARPNESS = 3
-"""Of the Gaussian process, in units of its prior variance and of the mean squared distance. Neither matters much."""
+"""The Gaussian process's noise and sharpness, in prior variances and mean squared distances. Neither matters much."""
 
 
 def spread_out(features: Floats, worth: Floats, count: int) -> Indices:
-    """Repeatedly take the row of most worth, and lower the worth of rows near it.
+    """Return `count` indices: repeatedly take the row of most worth, and lower the worth of rows near it.
 
     That is quadratic, so rows are handled in consecutive blocks: put similar rows together.
     """
-    picks = [no_indices()]
-    blocks = np.array_split(np.arange(len(worth)), max(-(-len(worth) // _BLOCK_ROWS), 1))
-    for block in blocks if count else ():
+    if not count:
+        return no_indices()
+    picks = []
+    for block in np.array_split(np.arange(len(worth)), max(-(-len(worth) // _BLOCK_ROWS), 1)):
         share = count * (block[-1] + 1) // len(worth) - count * block[0] // len(worth)
         picks.append(block[_greedy(features[block], worth[block], int(share))])
     return np.concatenate(picks)
 
 
 def least_variance(features: Floats, doubt: Floats, labelled: Floats, count: int) -> Indices:
-    """The rows that take most variance off the doubtful ones, in a Gaussian process that has seen `labelled`.
+    """Return the rows that take most variance off the doubtful ones, in a Gaussian process that has seen `labelled`.
 
     These are typical of many doubtful rows, and unlike each other. That is quadratic, so the most doubtful rows are
     dealt into blocks.
@@ -46,14 +47,15 @@ def least_variance(features: Floats, doubt: Floats, labelled: Floats, count: int
         for _ in range(turn, count, blocks):
             gains = weights @ np.square(covariance) / (covariance.diagonal() + noise)
             gains[taken] = -1
-            taken.append(best := int(gains.argmax()))
+            best = int(gains.argmax())
+            taken.append(best)
             covariance -= np.outer(covariance[best], covariance[best] / (covariance[best, best] + noise[best]))
         picks.append(block[taken])
     return np.concatenate(picks)
 
 
 def evenly_in_time(graph: Graph, rows: Indices, asked: Mask | None, count: int, rng: np.random.Generator) -> Indices:
-    """Positions in `rows` that lie evenly along their sources, between the rows that were `asked` about."""
+    """Return `count` indices of `rows` that lie evenly along their sources, between those that were `asked` about."""
     if not count:
         return no_indices()
     along = np.concatenate([rows, no_indices() if asked is None else np.flatnonzero(asked)])
@@ -71,11 +73,12 @@ def evenly_in_time(graph: Graph, rows: Indices, asked: Mask | None, count: int, 
 
 
 def is_recording(graph: Graph) -> bool:
-    """Whether the graph is one task whose rows mostly follow each other in time."""
+    """Return whether the graph is one task whose rows mostly follow each other in time."""
     return len(graph.rows.members) == 1 and 2 * int((graph.edges.kind == Kind.NEXT).sum()) > len(graph)
 
 
 def _closeness(features: Floats, sharpness: float) -> Floats:
+    """Return the (rows, rows) Gaussian kernel, with `sharpness` in units of the mean squared distance."""
     products = features @ features.T
     lengths = products.diagonal()
     distances = np.maximum(lengths[:, None] + lengths - 2 * products, 0)
@@ -83,6 +86,7 @@ def _closeness(features: Floats, sharpness: float) -> Floats:
 
 
 def _greedy(features: Floats, worth: Floats, count: int) -> Indices:
+    """Do what `spread_out` does, for one block."""
     discounts = 1 - _closeness(features, 4) / 2
     left = worth.astype(np.float64) + 1e-6
     picks = np.empty(count, np.int64)

@@ -17,7 +17,10 @@ from .protocol import Pool, Quota
 
 @dataclass(frozen=True)
 class Typicality:
-    """Eq. 14: rows that are uncertain, unlike their class, or out of place among their parent's children."""
+    """The strategy `typicality`, which is the paper's Eq. 14.
+
+    It picks rows that are uncertain, unlike their class, or out of place among their parent's children.
+    """
 
     settings: TypicalitySettings
 
@@ -29,9 +32,8 @@ class Typicality:
         for task, positions, places in pool.by_task():
             likeliest = scores.probabilities[task].argmax(axis=1)
             in_features = feature_atypicality(scores.scaled[task][OWN], likeliest, scores.model.tasks[task].class_means)
-            terms = settings.lambda1 * _standard(in_features[places]) + settings.lambda2 * _standard(
-                in_context[task][places]
-            )
+            feature_term, context_term = _standard(in_features[places]), _standard(in_context[task][places])
+            terms = settings.lambda1 * feature_term + settings.lambda2 * context_term
             # The terms' own scales differ by orders of magnitude from one data set to the next.
             worth[positions] += terms * bits[positions].std() / 4
         if quota.fill:
@@ -42,7 +44,7 @@ class Typicality:
 
 
 def feature_atypicality(features: Floats, classes: Indices, class_means: Floats) -> Floats:
-    """|D_f| of Eq. 9 per symbol, with the sampled sequence replaced by its expectation."""
+    """Return |D_f| of Eq. 9 per symbol, with the sampled sequence replaced by its expectation."""
     typical = softmax(class_means.copy(), axis=1)
     draws = features if features.min() >= 0 else np.exp(features)
     cross_entropy = -of_class(draws @ np.log2(typical).T, classes) / np.maximum(row_sums(draws), 1e-30)
@@ -50,7 +52,7 @@ def feature_atypicality(features: Floats, classes: Indices, class_means: Floats)
 
 
 def context_atypicality(scores: Scores) -> dict[TaskKey, Floats]:
-    """Eq. 12: −log₂ P(child's class | parent's class) for a child, and |D| of Eq. 7 for a parent."""
+    """Return Eq. 12 by task: −log₂ P(child's class parent's class) for a child, and |D| of Eq. 7 for a parent."""
     likeliest = {name: priors.argmax(axis=1) for name, priors in scores.variables.priors.items()}
     atypicality = {task: np.zeros(len(priors), np.float32) for task, priors in scores.priors.items()}
     for relation, (parents, children) in scores.variables.relations.items():
@@ -67,7 +69,10 @@ def context_atypicality(scores: Scores) -> dict[TaskKey, Floats]:
 
 
 def cover(gain: Floats, bits: Floats, left: float) -> Indices:
-    """Eq. 14 as a covering knapsack: every positive gain, then the least loss per bit until only `left` bits remain."""
+    """Return the picks of Eq. 14, as a covering knapsack.
+
+    It takes every positive gain, and then the least loss per bit until only `left` bits remain.
+    """
     order = np.argsort(np.where(gain > 0, -np.inf, -gain / np.maximum(bits, 1e-12)), kind="stable")
     remaining = bits.sum(dtype=np.float64) - np.cumsum(bits[order], dtype=np.float64) + bits[order]
     return np.asarray(order[(gain[order] > 0) | (remaining > left + 1e-9)])
