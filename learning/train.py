@@ -115,6 +115,7 @@ class _Fitting:
         return with_nearest(graph, settings.neighbours, scalers)
 
     def result(self) -> Fit:
+        """Fit each task, and then count how its classes meet along the edges."""
         inputs = self._inputs
         tasks = {task: fitted for task in inputs.widths if (fitted := self._fit_task(task))}
         model = Model(inputs.previous.version + 1, tasks, {}, inputs.settings.neighbours).knowing(inputs.columns)
@@ -145,7 +146,8 @@ class _Fitting:
 
     def _learnable(self, task: TaskKey, examples: TrainingSet | None) -> TrainingSet | None:
         """Return the examples without those that are to be left out."""
-        if examples is None or not len(left_out := self._inputs.left_out.get(task, ())):
+        left_out = self._inputs.left_out.get(task, ())
+        if examples is None or not len(left_out):
             return examples
         return examples.take(np.flatnonzero(~np.isin(examples.keys, left_out)))
 

@@ -46,8 +46,9 @@ class TaskColumns:
 
     @classmethod
     def of(cls, table: Table, taken_widths: Collection[int] = ()) -> Self:
-        """Return the columns of a task's first table. The width is raised past any `taken_widths`, since it names the
-        set.
+        """Return the columns of a task's first table.
+
+        A set of columns is known by its width, so that is raised past any `taken_widths`.
         """
         numbers, texts = _kinds(table)
         categories = tuple(

@@ -172,7 +172,8 @@ def _clock_bounds(features: Floats) -> Floats | None:
     """Return the (2, width) range of the columns that only rise or only fall, with no bounds for the others."""
     steps = np.diff(features[:: -(-len(features) // rows_measured(features.shape[1]))], axis=0)
     up, down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
-    if not (clocks := np.maximum(up, down) >= _CLOCK_STEPS * (np.minimum(up, down) + 1)).any():
+    clocks = np.maximum(up, down) >= _CLOCK_STEPS * (np.minimum(up, down) + 1)
+    if not clocks.any():
         return None
     return np.where(clocks, [features.min(axis=0), features.max(axis=0)], [[-np.inf], [np.inf]]).astype(np.float32)
 

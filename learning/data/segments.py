@@ -56,6 +56,7 @@ class KeySegment:
 
     @classmethod
     def merge(cls, segments: Sequence[Self]) -> Self:
+        """Return one segment with the keys of all."""
         keys = np.concatenate([segment.keys for segment in segments])
         # A stable sort finds the sorted runs, and only merges them.
         return cls.of(keys, np.concatenate([segment.values for segment in segments]), "stable")

@@ -72,6 +72,7 @@ def pack(value: Any, *, npz: bool = True) -> bytes:
     arrays: list[Any] = []
 
     def flatten(item: Any) -> Any:
+        """Return an item as JSON, with each array set aside in `arrays` and replaced by its number."""
         if type(item) in _NAMES:
             return [_NAMES[type(item)], {field.name: flatten(getattr(item, field.name)) for field in fields(item)}]
         if isinstance(item, dict):
@@ -103,6 +104,7 @@ def unpack(data: bytes) -> Any:
         raise LabelsieveError(f"this was stored in format {tree['format']} by a newer labelsieve; upgrade to read it")
 
     def build(node: Any) -> Any:
+        """Return the value that a node of the JSON stands for."""
         if not isinstance(node, list):
             return node
         kind, content = node

@@ -101,10 +101,15 @@ def runs_of(predictions: pa.RecordBatch, rows: Indices, series: Keys, after_gap:
     starts, runs = np.flatnonzero(is_first), np.zeros(is_first.sum(), RUN)
     firsts, lasts = rows[places[is_first]], rows[places[np.roll(is_first, -1)]]
     times = _numbers(predictions, "time")
-    runs["series"], runs["track"], runs["label"] = series[places[is_first]], tracks[is_first], labels[is_first]
-    runs["first"], runs["after_gap"] = text_keys(predictions["id"].take(firsts)), after_gap[places[is_first]]
-    runs["start"], runs["end"] = times[firsts], _ends(times[lasts], _numbers(predictions, "seconds")[lasts])
-    runs["samples"], runs["jump"] = np.diff(starts, append=len(places)), _numbers(predictions, "jump")[firsts]
+    runs["series"] = series[places[is_first]]
+    runs["track"] = tracks[is_first]
+    runs["label"] = labels[is_first]
+    runs["first"] = text_keys(predictions["id"].take(firsts))
+    runs["after_gap"] = after_gap[places[is_first]]
+    runs["start"] = times[firsts]
+    runs["end"] = _ends(times[lasts], _numbers(predictions, "seconds")[lasts])
+    runs["samples"] = np.diff(starts, append=len(places))
+    runs["jump"] = _numbers(predictions, "jump")[firsts]
     runs["confidence_sum"] = np.add.reduceat(_numbers(predictions, "confidence")[rows[places]], starts)
     runs["odds"] = np.add.reduceat(odds, starts)
     return runs
@@ -120,6 +125,7 @@ def _by_class(
     class_odds = np.append(np.asarray(sets["label_odds"].flatten())[is_known], odds[unknown])
     rows = np.append(rows[is_known], np.flatnonzero(unknown))
 
+    # Each pair of a series and a class is a track, which gets an entry for every row of that series.
     earlier = earlier[(earlier["track"] != ABSENT) & np.isin(earlier["series"], series)]
     pairs = np.unique([np.append(series[rows], earlier["series"]), np.append(classes, earlier["track"])], axis=1)
     starts = np.flatnonzero(changes(series))

@@ -1,6 +1,6 @@
 """Scores events against what people labelled.
 
-`labelsieve replay` and the benchmarks use it where whole recordings have labels.
+Train uses it on the holdout set, and `labelsieve replay` on its test rows, where those are whole recordings.
 """
 
 from collections.abc import Iterator

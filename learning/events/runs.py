@@ -56,6 +56,7 @@ def settle(runs: Runs, min_seconds: Doubles) -> Settled:
     sequence = np.cumsum(new_track | runs["after_gap"])
     is_credible = (runs["samples"] > 1) | (runs["confidence_sum"] >= _SURE_ALONE)
     long_enough = is_credible & (runs["end"] - runs["start"] >= min_seconds - _ROUNDING)
+    # Each run is under the latest one that makes an event, and is part of that event if it has its label.
     current = np.maximum.accumulate(np.where(runs["begun"] | long_enough, places, -1))
     in_event = (current >= 0) & (sequence[current] == sequence) & (runs["label"][current] == runs["label"])
     is_last = np.roll(new_track, -1)

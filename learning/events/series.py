@@ -52,17 +52,21 @@ def follow_clocks(series: Series, places: Indices, times: Doubles, shortest_gap:
     """
     last, newest = series["last_time"][places], np.full(len(series), -np.inf)
     np.maximum.at(newest, places, times)
-    order = np.flatnonzero(~(times < last) | (newest[places] < last - shortest_gap))
+    is_late, has_restarted = times < last, newest[places] < last - shortest_gap
+    order = np.flatnonzero(~is_late | has_restarted)
     order = order[np.lexsort((times[order], places[order]))]
     places, times = places[order], times[order]
-    first = changes(places)
-    steps = np.where(first, times - last[order], np.diff(times, prepend=0))
+    is_first = changes(places)
+    is_last = np.roll(is_first, -1)
+    steps = np.where(is_first, times - last[order], np.diff(times, prepend=0))
 
-    # Each series' stored steps go before its new ones.
-    at, history = np.arange(len(order)) + _STEPS * np.cumsum(first), np.empty(len(order) + _STEPS * first.sum())
-    history[at], history[at[first, None] - np.arange(_STEPS, 0, -1)] = steps, series["steps"][places[first]]
-    usual = np.fmax.reduce([history[at - back] for back in range(1, _STEPS + 1)])
-    ends = np.roll(first, -1)
-    series["last_time"][places[ends]] = times[ends]
-    series["steps"][places[ends]] = history[at[ends, None] - np.arange(_STEPS - 1, -1, -1)]
-    return order, (steps < 0) | (steps > np.maximum(STEPS_IN_A_GAP * usual, shortest_gap))
+    # In `history`, each series' stored steps go before its new ones. `at` is where each row's own step stands.
+    at = np.arange(len(order)) + _STEPS * np.cumsum(is_first)
+    history = np.empty(len(order) + _STEPS * is_first.sum())
+    history[at] = steps
+    history[at[is_first, None] - np.arange(_STEPS, 0, -1)] = series["steps"][places[is_first]]
+    longest_before = np.fmax.reduce([history[at - back] for back in range(1, _STEPS + 1)])
+
+    series["last_time"][places[is_last]] = times[is_last]
+    series["steps"][places[is_last]] = history[at[is_last, None] - np.arange(_STEPS - 1, -1, -1)]
+    return order, (steps < 0) | (steps > np.maximum(STEPS_IN_A_GAP * longest_before, shortest_gap))

@@ -44,7 +44,8 @@ def _refuse_hashed_categories(model: TaskModel, columns: TaskColumns) -> None:
 
     A column from before format 4 may know categories only by their hashes, which ONNX cannot compute.
     """
-    used = preparation.slots if (preparation := model.encoder.own.preparation) else ()
+    preparation = model.encoder.own.preparation
+    used = preparation.slots if preparation else ()
     for column, span in zip(columns.categories, columns.spans, strict=True):
         if not column.has_number_slot and any(span.start + column.own_slots <= slot < span.stop for slot in used):
             raise LabelsieveError(

@@ -112,10 +112,16 @@ def views_of(blocks: Blocks) -> Indices:
     for name in blocks:
         if name == BEFORE or name.startswith(OTHER):
             views[~np.isnan(blocks[name][:, 0])] = View.PAST
-    if AROUND in blocks and len(rows := np.flatnonzero(_lacks(blocks, BEFORE) & _lacks(blocks, AFTER))):
+    if AROUND in blocks and len(rows := _without_order(blocks)):
+        # Such a row has links if smoothing changed it.
         views[rows[(blocks[AROUND][rows] != blocks[OWN][rows]).any(axis=1)]] = View.WHOLE
     views[~_lacks(blocks, AFTER)] = View.WHOLE
     return views
+
+
+def _without_order(blocks: Blocks) -> Indices:
+    """Return the rows that have no neighbour before or after them."""
+    return np.flatnonzero(_lacks(blocks, BEFORE) & _lacks(blocks, AFTER))
 
 
 def _lacks(blocks: Blocks, name: str) -> Mask:
@@ -158,12 +164,12 @@ def concat_blocks(parts: Sequence[Blocks]) -> dict[str, Floats]:
     """
     widths = {name: block.shape[1] for part in parts for name, block in part.items()}
 
-    def fitted(part: Blocks, name: str) -> Floats:
+    def at_full_width(part: Blocks, name: str) -> Floats:
         if name in (PRIOR, BELIEF) and name in part and part[name].shape[1] < widths[name]:
             return np.pad(part[name], ((0, 0), (0, widths[name] - part[name].shape[1])))
         return block_or_default(part, name, widths[name])
 
-    return {name: np.concatenate([fitted(part, name) for part in parts]) for name in widths}
+    return {name: np.concatenate([at_full_width(part, name) for part in parts]) for name in widths}
 
 
 def _around(graph: Graph, task: TaskKey) -> Floats:

@@ -22,7 +22,7 @@ class Examples(NamedTuple):
         targets: What to learn. With one class a row, it equals `labels`. In a multi-label task it is (rows, classes)
             int8: 1 where a class is present, 0 where it is absent, and -1 where that is unknown.
         labels: (rows,) class numbers, from 0 to `class_count` - 1. In a multi-label task they only group the rows, by
-            each one's rarest class, and may go past `class_count`.
+            each one's rarest class, and may reach or pass `class_count`.
         weights: (rows,) float32, from 0 to 1. An ordinary answer weighs 1. Labels from before a drift, pseudo-labels
             and rows that repeat their neighbours weigh less.
         class_count: How many columns the member's probabilities must have.

@@ -42,11 +42,8 @@ class Forest:
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None) -> Self:
         """Grow the trees afresh, since they cannot go on from earlier ones."""
-        usable = np.flatnonzero(examples.weights >= LEAST_WEIGHT * examples.weights.max())
         rng = np.random.default_rng(0)
-        # The newest rows alone may be one short stretch of a recording.
-        usable = rng.permutation(usable)
-        usable = np.sort(usable[evenly_by_class(examples.labels[usable], _MOST_ROWS)])
+        usable = _rows_to_fit(examples, rng)
         features, labels = examples.features[usable], examples.labels[usable]
         classes, columns_drawn = examples.class_count, _columns_to_draw(examples)
         # Each row stands once for each tree, beside the node of the current level that it has reached.
@@ -91,6 +88,14 @@ class Forest:
                 nodes = left + (values[rows * width + self.columns[nodes]] > self.cuts[nodes])
             np.add.at(votes, np.concatenate([rows, *reached]), np.float32(1 / TREES))
         return votes.reshape(self.classes, count).T
+
+
+def _rows_to_fit(examples: Examples, rng: np.random.Generator) -> Indices:
+    """Return a bounded random draw of the rows that are not stale, evenly from the classes."""
+    usable = np.flatnonzero(examples.weights >= LEAST_WEIGHT * examples.weights.max())
+    # The newest rows alone may be one short part of a recording.
+    usable = rng.permutation(usable)
+    return np.sort(usable[evenly_by_class(examples.labels[usable], _MOST_ROWS)])
 
 
 def _columns_to_draw(examples: Examples) -> Indices:

@@ -76,6 +76,7 @@ class ClassSet(OneClass):
         return (probabilities > 0.5).astype(np.int8)
 
     def chance(self, probabilities: Floats, targets: Targets) -> Floats:
+        """Return the probability of each row's whole set: the product over the classes that it has marks for."""
         marks = targets[:, : probabilities.shape[1]]
         by_class = np.where(marks == PRESENT, probabilities, 1 - probabilities)
         return np.asarray(np.where(marks == UNKNOWN, np.float32(1), by_class).prod(axis=1))

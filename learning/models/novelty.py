@@ -67,7 +67,8 @@ class Novelty:
         """Return the measure for these labelled rows, as yet without a limit."""
         metric = within_class_whitening(scaled, labels) if scaled.shape[1] <= NARROW else None
         rows = scaled[evenly_by_class(labels, EXEMPLARS)]
-        rows = rows - (centre := rows.mean(axis=0))
+        centre = rows.mean(axis=0)
+        rows = rows - centre
         rows = rows if metric is None else rows @ metric
         if rows.shape[1] <= _AXES:
             return cls(metric, None, centre, rows)

@@ -212,7 +212,8 @@ class Scores:
         """Return the classes predicted for the first `count` rows, null unless the task has a multi-label model."""
         parts, places = [pa.nulls(1, LABELS.type)], np.zeros(len(self.graph), np.int64)
         for task in self.probabilities:
-            if (model := self.model.tasks[task]).multi_label:
+            model = self.model.tasks[task]
+            if model.multi_label:
                 members = self.graph.rows.members[task]
                 places[members] = sum(map(len, parts)) + np.arange(len(members))
                 parts.append(CLASS_SET.lists(CLASS_SET.decide(self.if_known[task]), model.classes))

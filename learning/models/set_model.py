@@ -38,6 +38,7 @@ def set_loss(marks: Targets, weights: Floats, robustness: float) -> Callable[[Fl
 
     def measure(logits: Floats) -> tuple[float, Floats]:
         chances, size_odds = _split(logits)
+        # The gradient is what the model expects of each class and size, less what it expects given the known marks.
         unconditional, total = _expected(chances, size_odds)
         conditional, allowed = _expected(np.where(unknown, chances, present * _SURE), size_odds)
         likelihood = np.log(np.where(unknown, 1, np.where(present, chances, 1 - chances))).sum(axis=0)

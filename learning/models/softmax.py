@@ -65,6 +65,7 @@ class SpreadSoftmax(Softmax):
 
     @classmethod
     def fit(cls, examples: Examples, previous: Self | None, **options: Any) -> Self:
+        """Fit as `Softmax` does, on all the rows of the examples' graph with their spread labels."""
         if examples.graph and examples.places is not None:
             labels, weights = examples.graph.spread(examples.places, examples.labels, examples.weights)
             examples = Examples(examples.graph.rows, labels, labels, weights, examples.class_count)

@@ -57,14 +57,19 @@ def select(scores: Scores, strategy: Strategy, plan: Plan, rng: np.random.Genera
     warm = np.flatnonzero(plan.free & modelled)
     picks = {COLD_START: _cold_start(scores, plan, plan.cold & ~modelled, len(warm), rng)}
 
-    if limit := min(plan.quota.limit - len(picks[COLD_START]), len(warm)):
-        picks[AUDIT] = _audits(warm, plan, limit, rng)
-        if not plan.audits_only and (left := limit - len(picks[AUDIT])):
-            rows = np.setdiff1d(warm, picks[AUDIT], assume_unique=True)
-            pool = Pool(scores, rows if plan.likely_skips is None else rows[~plan.likely_skips[rows]], plan.asked)
-            quota = replace(plan.quota, limit=min(left, len(pool)), rounding=rng.random())
-            if len(pool):
-                picks[INFORMATIVE] = pool.candidates[_checked(strategy.select(pool, quota, rng), pool, quota)]
+    limit = min(plan.quota.limit - len(picks[COLD_START]), len(warm))
+    if not limit:
+        return picks
+    picks[AUDIT] = _audits(warm, plan, limit, rng)
+
+    left = limit - len(picks[AUDIT])
+    if plan.audits_only or not left:
+        return picks
+    rows = np.setdiff1d(warm, picks[AUDIT], assume_unique=True)
+    pool = Pool(scores, rows if plan.likely_skips is None else rows[~plan.likely_skips[rows]], plan.asked)
+    quota = replace(plan.quota, limit=min(left, len(pool)), rounding=rng.random())
+    if len(pool):
+        picks[INFORMATIVE] = pool.candidates[_checked(strategy.select(pool, quota, rng), pool, quota)]
     return picks
 
 

@@ -43,7 +43,8 @@ def covering(features: Floats, doubt: Floats, labelled: Floats, count: int, rng:
     queue, picks = sorted(zip((-gains(slice(None))).tolist(), range(len(rows)), strict=True)), list[int]()
     while len(picks) < count:
         row = heapq.heappop(queue)[1]
-        if (loss := -float(gains(row))) > queue[0][0]:
+        loss = -float(gains(row))
+        if loss > queue[0][0]:
             heapq.heappush(queue, (loss, row))
         else:
             picks.append(row)

@@ -18,6 +18,7 @@ class Sfm:
     settings: SfmSettings
 
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
+        """Return the best subset of the size that a rate asks for, or else the one that is worth its price λ."""
         problem = objective(pool)
         if quota.fill:
             return best_of_size(problem, quota.limit)

@@ -25,6 +25,7 @@ class Typicality:
     settings: TypicalitySettings
 
     def select(self, pool: Pool, quota: Quota, rng: np.random.Generator) -> Indices:
+        """Return the rows of most worth. Without a rate, take enough to leave only the share ξ of the entropy."""
         scores, settings = pool.scores, self.settings
         bits = pool.measure(scores.entropy)
         in_context = context_atypicality(scores)
