@@ -3,7 +3,7 @@
 import signal
 import subprocess
 
-from labelsieve.messaging.publisher import Publisher
+from labelsieve import Publisher
 from labelsieve.schemas.records import Topic
 from tests.support.command import COMMAND, json_lines, labelsieve, wait_for
 from tests.support.data import blobs

@@ -12,9 +12,9 @@ import pytest
 import typer
 import yaml
 
+from labelsieve import load_settings
 from labelsieve.cli.main import app
 from labelsieve.pipelines.flink.jvm import runner_for
-from labelsieve.schemas.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

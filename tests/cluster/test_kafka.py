@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
-from labelsieve.messaging.publisher import Publisher
+from labelsieve import Publisher
 from labelsieve.schemas.errors import RetentionGap
 from labelsieve.schemas.records import Topic
 from tests.support.command import labelsieve, wait_for

@@ -13,11 +13,11 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.record import MemoryRecords
 
+from labelsieve import Settings
 from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas import errors, limits
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tests.support.command import COMMAND, labelsieve, wait_for
 from tests.support.data import blobs
 from tests.support.servers import environment, running

@@ -9,12 +9,12 @@ from urllib.parse import parse_qs
 
 import pytest
 
+from labelsieve import LabelsieveError, Settings
 from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.elements import Message
-from labelsieve.schemas.errors import LabelsieveError, Outage
+from labelsieve.schemas.errors import Outage
 from labelsieve.schemas.records import STANDARD_TOPICS, Topic
-from labelsieve.schemas.settings import Settings
 from tests.support.http import serving
 from tests.support.servers import running
 from tools.servers.kafka import Kafka

@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 
 import pytest
 
+from labelsieve import Settings
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.elements import Message
 from labelsieve.schemas.errors import Outage
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tests.support.command import wait_for
 from tests.support.servers import running
 from tools.servers.kafka import Kafka

@@ -8,11 +8,11 @@ import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
 
+from labelsieve import Settings
 from labelsieve.messaging.topics import open_topics
 from labelsieve.pipelines.flink.java import NotInstalled, program
 from labelsieve.schemas import errors
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tests.support.command import labelsieve, wait_for
 from tests.support.data import blobs
 from tests.support.needs import unavailable

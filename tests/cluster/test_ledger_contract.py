@@ -11,11 +11,10 @@ import sqlalchemy as sql
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from labelsieve import LabelsieveError, Settings
 from labelsieve.ledger.database import tables
 from labelsieve.ledger.ledger import Ledger
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tests.operators.support import as_json, command, overview
 from tests.support.data import blobs
 

@@ -9,11 +9,11 @@ import psycopg
 import pytest
 import sqlalchemy as sql
 
+from labelsieve import LabelsieveError, Settings
 from labelsieve.ledger.database.tables import streams
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.retry import with_retries
-from labelsieve.schemas.errors import LabelsieveError, Outage
-from labelsieve.schemas.settings import Settings
+from labelsieve.schemas.errors import Outage
 from tests.support.command import labelsieve
 from tests.support.data import blobs
 from tests.support.servers import running

@@ -22,13 +22,12 @@ from google.protobuf import descriptor_pb2
 from google.type import date_pb2
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from labelsieve.messaging.publisher import Publisher
+from labelsieve import LabelsieveError, Publisher, Settings
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.protobuf import ProtobufCodec
-from labelsieve.schemas.errors import LabelsieveError, Outage
+from labelsieve.schemas.errors import Outage
 from labelsieve.schemas.json_schemas import FOLDER
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tests.events import support as press
 from tests.periods.support import SENSOR, send_readings
 from tests.records.test_wire_formats import array, record

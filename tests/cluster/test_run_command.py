@@ -7,12 +7,11 @@ import httpx
 import pytest
 from typer.testing import CliRunner
 
+from labelsieve import LabelsieveError, Settings
 from labelsieve.cli.main import app
 from labelsieve.pipelines.flink.java import free_port
 from labelsieve.pipelines.flink.rest import Failure
-from labelsieve.schemas.errors import LabelsieveError
-from labelsieve.schemas.settings import Settings
-from labelsieve.transforms.worker import WorkerHandle
+from labelsieve.transforms import WorkerHandle
 from tests.support.command import wait_for
 from tests.support.data import blobs
 from tests.support.servers import in_background

@@ -9,8 +9,9 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sql
 
+from labelsieve import LabelsieveError
 from labelsieve.pipelines.flink.java import NotInstalled
-from labelsieve.schemas.errors import LabelsieveError, Outage
+from labelsieve.schemas.errors import Outage
 from labelsieve.schemas.records import Topic
 from tests.support.command import labelsieve
 from tests.support.data import blobs

@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 
+from labelsieve import Settings
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas import limits
 from labelsieve.schemas.elements import Message
 from labelsieve.schemas.errors import RetentionGap
 from labelsieve.schemas.records import STANDARD_TOPICS, Topic
-from labelsieve.schemas.settings import Settings
 from tests.support.servers import drop_records
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from labelsieve import Settings
 from labelsieve.schemas.extract_settings import SensorSettings, VideoSettings
 from labelsieve.schemas.learning_settings import LearningSettings
-from labelsieve.schemas.settings import Settings, StreamSettings, TaskSettings
+from labelsieve.schemas.settings import StreamSettings, TaskSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 FIRST_HEADING = "## The job"

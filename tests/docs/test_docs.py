@@ -8,13 +8,13 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from labelsieve import Settings
 from labelsieve.cli.main import app
 from labelsieve.schemas import json_schemas, limits
 from labelsieve.schemas.codecs.samples import decode_samples
 from labelsieve.schemas.elements import Record
 from labelsieve.schemas.partition import Partition
 from labelsieve.schemas.records import Prediction, Sample, Topic
-from labelsieve.schemas.settings import Settings
 from tests.docs import settings_reference
 from tests.docs.pages import FLINK_TUTORIAL, PAGES, README, ROOT, SENSOR_TUTORIAL, blocks, run
 

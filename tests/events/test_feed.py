@@ -7,8 +7,7 @@ from itertools import groupby, pairwise
 import numpy as np
 import pytest
 
-from labelsieve import Sieve
-from labelsieve.schemas.errors import LabelsieveError
+from labelsieve import LabelsieveError, Sieve
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command, words
 

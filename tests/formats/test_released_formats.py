@@ -20,12 +20,10 @@ import psycopg
 import pyarrow as pa
 import pytest
 
-from labelsieve import load_model
+from labelsieve import LabelsieveError, Settings, load_model
 from labelsieve.monitoring.overview import read_overview
 from labelsieve.schemas.clock import seconds_of
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
 from tests.support.job import Job

@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
 
+from labelsieve import LabelsieveError
 from labelsieve.datasets.columns import Columns
 from labelsieve.datasets.samples.reader import read_tables
-from labelsieve.schemas.errors import LabelsieveError
 
 TABLE = pa.table(
     {"id": [f"p{n}" for n in range(12)], "a": [n / 2 for n in range(12)], "b": range(12), "label": ["x"] * 12}

@@ -3,8 +3,8 @@ import lzma
 
 import pytest
 
+from labelsieve import LabelsieveError
 from labelsieve.datasets.formats.delimited import read_sheet
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.spelling import name_key
 
 ROWS = [["007", "NA", "a, b"], ["2", "", "c"]]

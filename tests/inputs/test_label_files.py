@@ -8,11 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
 
-from labelsieve import Publisher, SensorFeatures
+from labelsieve import LabelsieveError, Publisher, SensorFeatures
 from labelsieve.datasets.columns import Columns
 from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.labeling.file_labels import check_labels
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.settings import StreamSettings
 from labelsieve.vendors.answer_files import Defaults, read_answers, read_file_labels
 from tests.vendors.support import command, labels_held

@@ -13,12 +13,11 @@ import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
+from labelsieve import LabelsieveError, load_model
 from labelsieve.cli.main import app
 from labelsieve.datasets.output.writer import write_tables
 from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.datasets.storage.paths import to_path
-from labelsieve.ledger.models import load_model
-from labelsieve.schemas.errors import LabelsieveError
 from tests.support.command import labelsieve
 from tests.support.data import blobs
 from tests.vendors.support import command

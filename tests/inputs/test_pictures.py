@@ -8,16 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from labelsieve import Publisher
+from labelsieve import LabelsieveError, Publisher, load_settings
 from labelsieve.features.video.folder_labels import folder_labels
 from labelsieve.features.video.media import read_frames, read_image
 from labelsieve.messaging.raw_files import publish_frames
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.raw import decode_raw
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.extract_settings import VideoSettings
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import load_settings
 from tests.inputs.footage import FRAMES, HEIC, thermal
 from tests.inputs.support import pixels
 

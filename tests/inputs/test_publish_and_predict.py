@@ -6,10 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from labelsieve.ledger.models import load_model
-from labelsieve.messaging.publisher import Publisher
+from labelsieve import LabelsieveError, Publisher, load_model
 from labelsieve.schemas import limits
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
 from tests.support.command import json_lines, labelsieve
 from tests.support.data import blobs

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from labelsieve import LabelsieveError, load_settings
 from labelsieve.cli.main import app
 from labelsieve.datasets.formats import any_format as formats
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.raw import decode_raw
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import load_settings
 
 BERLIN = ZoneInfo("Europe/Berlin")
 AUTUMN, SPRING = datetime(2025, 10, 26, 1, tzinfo=UTC), datetime(2025, 3, 30, 1, tzinfo=UTC)

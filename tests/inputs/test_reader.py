@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from labelsieve import LabelsieveError
 from labelsieve.datasets.columns import Columns
 from labelsieve.datasets.formats import any_format as formats
 from labelsieve.datasets.output.writer import write_tables
@@ -17,7 +18,6 @@ from labelsieve.datasets.samples.batches import in_batches
 from labelsieve.datasets.samples.reader import FAULT, read_rows, read_tables
 from labelsieve.datasets.storage import lines
 from labelsieve.ledger.queries import label_export
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.vendors.answer_files import read_file_labels, read_labels
 
 SAMPLES = [

@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.io import wavfile
 
+from labelsieve import LabelsieveError
 from labelsieve.datasets.columns import Columns
 from labelsieve.features.sensor.dataset import make_sensor_dataset
-from labelsieve.schemas.errors import LabelsieveError
 
 VALUES = np.random.default_rng(0).normal((20, 1_050), 3, (40, 2)).round(2)
 HEADER = "time,heat,power"

@@ -11,13 +11,12 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from labelsieve import LabelsieveError, SensorFeatures
 from labelsieve.datasets.columns import Columns
 from labelsieve.datasets.formats import any_format as formats
 from labelsieve.features.previews.plots import window_plot
 from labelsieve.features.sensor.dataset import make_sensor_dataset
-from labelsieve.features.sensor.features import SensorFeatures
 from labelsieve.features.sensor.sketch import Sketch
-from labelsieve.schemas.errors import LabelsieveError
 from tests.inputs.support import pixels, previews
 from tests.support.command import labelsieve
 

@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from labelsieve import LabelsieveError, SensorFeatures
 from labelsieve.datasets.columns import Columns
 from labelsieve.datasets.formats import any_format as formats
 from labelsieve.features.sensor.dataset import make_sensor_dataset
-from labelsieve.features.sensor.features import SensorFeatures
-from labelsieve.schemas.errors import LabelsieveError
 from tests.vendors.support import command
 
 COUNT = 60

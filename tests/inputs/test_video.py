@@ -10,13 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageOps
 
+from labelsieve import LabelsieveError, Sieve, VideoFeatures
 from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.features.video.dataset import VideoPlan, make_video_dataset
 from labelsieve.features.video.encoder import resized
-from labelsieve.features.video.features import VideoFeatures
 from labelsieve.features.video.media import frame_at, read_image
-from labelsieve.pipelines.sieve import Sieve
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.extraction import IMAGE_MODEL
 from tests.inputs.footage import FRAMES, TEMPLE, closest_frame, encode
 from tests.inputs.support import pixels, previews

@@ -7,8 +7,8 @@ import wave
 import numpy as np
 import pytest
 
+from labelsieve import LabelsieveError
 from labelsieve.datasets.formats.wav import wav_chunks
-from labelsieve.schemas.errors import LabelsieveError
 
 COUNT = 1_001
 

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from labelsieve import Publisher, VideoFeatures, load_model
-from labelsieve.schemas.errors import LabelsieveError
+from labelsieve import LabelsieveError, Publisher, VideoFeatures, load_model
 from labelsieve.schemas.records import Topic
 from tests.inputs.footage import FRAMES, HEIC, encode, thermal
 from tests.operators.support import as_json, command

@@ -4,10 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from labelsieve import SensorFeatures
+from labelsieve import SensorFeatures, Settings
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tests.operators.support import words
 from tests.support.command import json_lines, labelsieve
 from tests.support.gateways import RECIPES, SOURCE, STREAM, TIME, VALUES, cells, decoded, write_topic

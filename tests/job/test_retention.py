@@ -2,7 +2,7 @@
 
 import pytest
 
-from labelsieve.schemas.errors import LabelsieveError
+from labelsieve import LabelsieveError
 from labelsieve.schemas.records import Topic
 from tests.support.data import blobs
 

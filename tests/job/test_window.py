@@ -8,9 +8,9 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 
+from labelsieve import Settings
 from labelsieve.schemas.elements import Heartbeat, Piece
 from labelsieve.schemas.sample_input import to_samples
-from labelsieve.schemas.settings import Settings
 from labelsieve.transforms import WindowByBatch, WorkerHandle
 from labelsieve.transforms.deliveries import Delivery
 from tests.support.data import blobs

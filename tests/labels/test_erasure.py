@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from kafka import KafkaConsumer
 
+from labelsieve import LabelsieveError
 from labelsieve.ledger.database import sqlite
 from labelsieve.messaging.topics.local import LocalTopics
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
 from tests.operators.support import command, teach
 from tests.support.data import blobs

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from labelsieve.schemas.errors import LabelsieveError
+from labelsieve import LabelsieveError
 from labelsieve.schemas.records import Topic
 from tests.labels.reference import Reference
 from tests.operators.support import as_json, command

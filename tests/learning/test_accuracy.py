@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from labelsieve import Sieve
 from labelsieve.labeling.audits import accuracy_fell, accuracy_of, wilson
 from labelsieve.labeling.stats import StreamStats
 from labelsieve.labeling.stats.audits import Audit
 from labelsieve.labeling.stats.classes import ClassEntry, ClassTable
 from labelsieve.labeling.stats.labels import Annotator
-from labelsieve.pipelines.sieve import Sieve
 from tests.learning.worlds import accuracy, learn, points
 
 

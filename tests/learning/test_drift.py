@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from labelsieve.pipelines.sieve import Sieve
+from labelsieve import Sieve
 from tests.learning.worlds import CENTRES, accuracy, learn, points
 
 

@@ -5,11 +5,9 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from labelsieve import Predictor
+from labelsieve import LabelsieveError, Predictor, Sieve
 from labelsieve.learning.data.storage import pack, unpack
 from labelsieve.learning.models.softmax_fit import fit_softmax
-from labelsieve.pipelines.sieve import Sieve
-from labelsieve.schemas.errors import LabelsieveError
 from tests.learning.worlds import accuracy, learn, points
 
 

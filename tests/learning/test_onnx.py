@@ -8,9 +8,8 @@ import onnxruntime
 import pyarrow as pa
 import pytest
 
-from labelsieve import Predictor, Sieve
+from labelsieve import LabelsieveError, Predictor, Sieve
 from labelsieve.learning.export.onnx_model import to_onnx
-from labelsieve.schemas.errors import LabelsieveError
 from tests.learning.worlds import learn, points
 from tests.operators.support import command, teach, words
 from tests.support.data import blobs

@@ -5,15 +5,14 @@ import numpy as np
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 
+from labelsieve import Quota, Sieve
 from labelsieve.learning.graph.graph import Kind
 from labelsieve.learning.models.probability import entropy
 from labelsieve.learning.selection.strategies.min_cut import CutProblem
-from labelsieve.learning.selection.strategies.protocol import Quota
 from labelsieve.learning.selection.strategies.sfm import Sfm, best_of_size, objective, trade_off
 from labelsieve.learning.selection.strategies.typicality import context_atypicality, cover, feature_atypicality
 from labelsieve.learning.training import pseudo_labels
 from labelsieve.learning.training.training_set import Origin
-from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.learning_settings import SfmSettings
 from tests.learning.worlds import accuracy, families, family_model, learn, points, pool_of
 

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 
-from labelsieve import Predictor
+from labelsieve import LabelsieveError, Predictor, Sieve
 from labelsieve.learning.data.storage import pack, unpack
-from labelsieve.pipelines.sieve import Sieve
-from labelsieve.schemas.errors import LabelsieveError
 from tests.learning.worlds import CENTRES, accuracy, learn, points
 
 

@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 from threadpoolctl import threadpool_limits
 
+from labelsieve import LabelsieveError
 from labelsieve.pipelines.replay.data import Dataset
 from labelsieve.pipelines.replay.replay import Replay
 from labelsieve.pipelines.replay.vendor import Flaws, Vendor
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.samples import feature_column
 from labelsieve.schemas.settings import StreamSettings
 from tests.learning.worlds import points

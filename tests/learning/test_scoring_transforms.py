@@ -2,8 +2,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.testing.util import assert_that, equal_to
 
-from labelsieve import Predictor
-from labelsieve.pipelines.sieve import Sieve
+from labelsieve import Predictor, Sieve
 from labelsieve.schemas.elements import Batch, Piece
 from labelsieve.schemas.sample_input import to_samples
 from labelsieve.transforms import ScoreSamples, SelectSamples

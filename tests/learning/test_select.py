@@ -3,8 +3,8 @@ import csv
 import numpy as np
 import pytest
 
+from labelsieve import LabelsieveError
 from labelsieve.pipelines.pool_selection import Archive
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.sample_input import to_samples
 from labelsieve.schemas.settings import StreamSettings
 from labelsieve.vendors.answer_files import read_labels

@@ -5,11 +5,9 @@ import sys
 import numpy as np
 import pytest
 
+from labelsieve import LabelsieveError, Quota, Sieve
 from labelsieve.learning.selection.strategies.baselines import by_gradient_length
-from labelsieve.learning.selection.strategies.protocol import Quota
 from labelsieve.learning.selection.strategies.registry import STRATEGIES, strategy_for
-from labelsieve.pipelines.sieve import Sieve
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.learning_settings import LearningSettings
 from tests.learning.worlds import accuracy, families, family_model, learn, points, pool_of
 

@@ -5,11 +5,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from labelsieve import Pool, Sieve
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.graph.graph import Graph
 from labelsieve.learning.models.scores import Scores
-from labelsieve.learning.selection.strategies.protocol import Pool
-from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.sample_input import to_samples
 
 CENTRES = np.random.default_rng(7).normal(size=(6, 8))

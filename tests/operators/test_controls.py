@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from labelsieve.ledger.models import load_model
+from labelsieve import LabelsieveError, load_model
 from labelsieve.ledger.stores.versions import SqlVersions
 from labelsieve.messaging.edits.editor import Editor
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.stages.edits import controls
 from tests.operators.support import as_json, command, teach, words
 from tests.support.data import blobs

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from labelsieve.messaging.publisher import Publisher
+from labelsieve import LabelsieveError, Publisher
 from labelsieve.messaging.topics import open_topics
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command, words
 from tests.support.data import NAMES, blobs

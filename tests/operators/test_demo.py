@@ -14,17 +14,15 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from labelsieve import LabelsieveError, Publisher, Settings
 from labelsieve.ledger.ledger import Ledger
-from labelsieve.messaging.publisher import Publisher
 from labelsieve.messaging.topics import open_topics
 from labelsieve.pipelines.demo.comparison import Comparison
 from labelsieve.pipelines.demo.digits import Digits
 from labelsieve.pipelines.demo.home import STREAM, claim_home
 from labelsieve.pipelines.demo.live import Moment, demo_settings
 from labelsieve.schemas.elements import Message
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Answer, Topic
-from labelsieve.schemas.settings import Settings
 from tests.operators.support import ROOT, process, program, teach
 from tests.support.command import COMMAND, json_lines, labelsieve, wait_for
 from tests.support.servers import environment

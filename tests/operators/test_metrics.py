@@ -11,9 +11,9 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from labelsieve import LabelsieveError
 from labelsieve.monitoring.metrics import METRICS, metrics_text, serve_metrics
 from labelsieve.pipelines.flink.java import free_port
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.records import Topic
 from tests.operators.support import ROOT, command, process, program, teach
 from tests.support.command import COMMAND, wait_for

@@ -5,8 +5,8 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
+from labelsieve import LabelsieveError
 from labelsieve.monitoring.metrics import metrics_text
-from labelsieve.schemas.errors import LabelsieveError
 from tests.operators.support import as_json, command, teach, words
 from tests.support.command import json_lines
 from tests.support.data import blobs

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from openpyxl import Workbook
 
+from labelsieve import LabelsieveError
 from labelsieve.datasets.columns import Columns
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.vendors.answer_files import read_file_labels
 from tests.periods.support import SENSOR, START, exported, labels_by_time, mark_all, send_readings
 from tests.support.servers import environment

@@ -11,13 +11,12 @@ import fastavro
 import pytest
 from google.protobuf import descriptor_pb2, text_format
 
+from labelsieve import LabelsieveError, Settings
 from labelsieve.messaging.wire_formats import WireFormats
 from labelsieve.schemas.codecs.avro import AvroCodec
 from labelsieve.schemas.elements import Record, Unreadable
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.partition import FIRST_EXTERNAL, Partition
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tests.records.test_wire_formats import array, record
 from tests.support.http import serving
 

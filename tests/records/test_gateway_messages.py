@@ -11,15 +11,14 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from hypothesis import given
 from hypothesis import strategies as st
 
+from labelsieve import LabelsieveError, Settings, load_settings
 from labelsieve.messaging.router import Router
 from labelsieve.messaging.source import Poll
 from labelsieve.messaging.wire_formats import WireFormats
 from labelsieve.schemas.codecs.raw import decode_raw, own_values
 from labelsieve.schemas.elements import Record
-from labelsieve.schemas.errors import LabelsieveError
 from labelsieve.schemas.partition import FIRST_EXTERNAL, Partition
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings, load_settings
 from tests.records.test_foreign_messages import avro, framed, registry
 from tests.records.test_wire_formats import array, record
 from tests.support.gateways import RECIPES, SOURCE, TIME, VALUES, as_bytes, cells

@@ -1,7 +1,6 @@
 import pytest
 
-from labelsieve.schemas.errors import LabelsieveError
-from labelsieve.schemas.settings import load_settings
+from labelsieve import LabelsieveError, load_settings
 from tests.support.command import labelsieve
 
 

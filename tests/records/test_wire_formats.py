@@ -12,13 +12,13 @@ import fastavro
 import pytest
 from pydantic_core import to_json
 
+from labelsieve import LabelsieveError, load_settings
 from labelsieve.schemas.codecs.avro import AvroCodec
 from labelsieve.schemas.codecs.protobuf import ProtobufCodec
-from labelsieve.schemas.errors import BadRecord, LabelsieveError
+from labelsieve.schemas.errors import BadRecord
 from labelsieve.schemas.json_schemas import registry_files
 from labelsieve.schemas.records import Topic
 from labelsieve.schemas.registry_schemas import protobuf_schema
-from labelsieve.schemas.settings import load_settings
 from tests.support.data import blobs
 
 

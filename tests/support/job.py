@@ -3,13 +3,13 @@
 import json
 import time
 
+from labelsieve import Settings
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
 from labelsieve.pipelines.streaming import InProcessJob
 from labelsieve.schemas.codecs.outputs import rows_of
 from labelsieve.schemas.elements import Message
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 
 
 class Job:

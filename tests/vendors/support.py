@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import sqlalchemy as sql
 from typer.testing import CliRunner
 
+from labelsieve import LabelsieveError
 from labelsieve.cli.main import app
 from labelsieve.labeling.classes import classes_of
 from labelsieve.labeling.kinds import task_kind
 from labelsieve.labeling.targets import decode
 from labelsieve.ledger.database.tables import requests
-from labelsieve.schemas.errors import LabelsieveError
 from tests.support.data import blobs
 
 

@@ -18,13 +18,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from typer.testing import CliRunner
 
+from labelsieve import Settings
 from labelsieve.cli.main import app
 from labelsieve.datasets.samples.reader import read_tables
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.outputs import rows_of
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 
 BATCHES = 20
 

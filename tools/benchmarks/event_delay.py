@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 import typer
 
+from labelsieve import Settings
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.elements import Message
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tools.benchmarks.faults.job_copy import Copy
 from tools.servers.kafka import Kafka
 

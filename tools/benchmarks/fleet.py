@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from labelsieve.schemas.settings import Settings
+from labelsieve import Settings
 from tools.benchmarks.job import prepared, publish, with_vendor, work_done
 from tools.benchmarks.workload import UNCAPPED, Workload, in_background, measured, run_job
 

@@ -18,12 +18,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from labelsieve import Publisher
+from labelsieve import Publisher, Settings
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.samples import decode_samples
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tools.benchmarks import readings
 from tools.benchmarks.workload import UNCAPPED, Workload, live_vendor, run_job, scored
 from tools.servers.flink import Flink, Workers

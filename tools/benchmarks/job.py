@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
+from labelsieve import Settings
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tools.benchmarks.workload import UNCAPPED, Workload, in_background, live_vendor, measured, run_copier, run_job
 from tools.servers.kafka import Kafka
 

@@ -15,11 +15,11 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 from pydantic_core import to_json
 
+from labelsieve import Settings
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.raw import encode_readings
 from labelsieve.schemas.elements import Message
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tools.benchmarks.job import stream_stats
 from tools.benchmarks.workload import measured, run_job
 from tools.servers.environments import environment_with

@@ -16,12 +16,11 @@ from skactiveml.pool import Badge, Falcun
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
+from labelsieve import Pool, Quota, Sieve
 from labelsieve.learning.data.rows import Rows
 from labelsieve.learning.graph.graph import Graph
 from labelsieve.learning.models.scores import Scores
-from labelsieve.learning.selection.strategies.protocol import Pool, Quota
 from labelsieve.learning.selection.strategies.registry import strategy_for
-from labelsieve.pipelines.sieve import Sieve
 from labelsieve.schemas.learning_settings import LearningSettings
 from labelsieve.schemas.sample_input import to_samples
 

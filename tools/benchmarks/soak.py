@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from labelsieve import Settings
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.messaging.topics import open_topics
-from labelsieve.schemas.settings import Settings
 from tools.benchmarks.workload import UNCAPPED, Workload, in_background, live_vendor, run_job, scored
 
 PAID_TABLES = ("requests", "labels", "features")

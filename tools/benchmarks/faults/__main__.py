@@ -19,12 +19,12 @@ from typing import Any
 
 import typer
 
+from labelsieve import Settings
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.ledger.stores.streams import SqlStreams
 from labelsieve.messaging.retry import with_retries
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.records import Topic
-from labelsieve.schemas.settings import Settings
 from tools.benchmarks.faults import feeds, plant
 from tools.benchmarks.faults.clients import RAW_SETTINGS, Messages, Plant, Producer, Vendor, holdout_rows, read_topics
 from tools.benchmarks.faults.event_checks import check_plant
