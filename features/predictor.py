@@ -15,16 +15,23 @@ from ..schemas.settings import StreamSettings
 
 
 class Predictor(SamplePredictor):
-    """Takes a (rows, width) array, Arrow data or a list of dicts; keywords such as `task=` or `time=` add columns.
+    """One model version that predicts in your own process. Get one from `load_model`.
 
-    Links, parents and time count among the rows of one call. Labels in the data are not looked at.
-    With `raw=True`, the data is readings or footage, as `samples` takes them.
+    `predict`, `probabilities`, `table` and `events` take `data` in one of these forms:
+
+    - A (rows, features) array, Arrow data or a list of dicts. Keywords such as `task=`, `source=` or `time=` (in
+      seconds) add a column, from one value for all rows or one for each.
+    - With `raw=True`, readings, video or pictures, as `samples` takes them.
+
+    Links, parents and time count only among the rows of one call. Labels in the data are not looked at.
     """
 
     def samples(self, raw: Any) -> pa.Table:
-        """Return the samples that the model's own recipe makes of readings, video or pictures.
+        """Return the samples that the model's own recipe makes of raw data: a row for each window or frame.
 
-        `raw` is a path or a list of paths, or a table of readings with a time and a column for each channel.
+        Args:
+            raw: A path or a list of paths, of readings, videos or pictures. Or a table of readings, such as a data
+                frame or a list of dicts, with a time and a column for each channel.
         """
         from ..datasets.columns import Columns
         from ..datasets.samples.reader import read_tables
@@ -37,15 +44,17 @@ class Predictor(SamplePredictor):
                 pq.write_table(_as_table(raw), paths[0])
             if not paths:
                 raise LabelsieveError("there is no raw data to make samples of")
-            with raw_samples(
-                list(map(to_path, paths)), recipe_of(self.model), Columns(), tasks=self.model.tasks
-            ) as made:
-                return pa.concat_tables(read_tables(made.folder), promote_options="permissive")
+            files = [to_path(path) for path in paths]
+            with raw_samples(files, recipe_of(self.model), Columns(), tasks=self.model.tasks) as dataset:
+                return pa.concat_tables(read_tables(dataset.folder), promote_options="permissive")
 
     def events(self, data: Any, settings: StreamSettings | None = None, **columns: Any) -> pa.Table:
-        """Return a row for each event, by source and start. The samples need a `source` and a `time`.
+        """Return a row for each event, by source and start. A bad row raises an error.
 
-        `settings` may give `min_event_seconds` and `event_gap`. A bad row raises an error.
+        Args:
+            data: Samples with a `source` and a `time` in seconds, or with `raw=True` readings or video.
+            settings: A stream's settings, for `min_event_seconds` and `event_gap`.
+            columns: Further columns, such as `source=` and `time=`.
         """
         table = self.table_with_evidence(data, **columns)
         if table["error"].null_count < len(table):
@@ -55,6 +64,7 @@ class Predictor(SamplePredictor):
         return events_of([table], self.stream, settings or StreamSettings())
 
     def _checked(self, data: Any, columns: dict[str, Any]) -> Any:
+        """Return the samples and their faults, after making samples of data that is `raw`."""
         if columns.pop("raw", False):
             if _as_paths(data) is None:
                 data = _with_columns(_as_table(data), {name: columns.pop(name, None) for name in ("source", "time")})
@@ -63,23 +73,24 @@ class Predictor(SamplePredictor):
 
 
 def _as_paths(raw: Any) -> Sequence[Any] | None:
+    """Return the raw data as a list of paths, or None if it is a table."""
     paths = raw if isinstance(raw, list | tuple) else [raw]
-    return paths if all(isinstance(each, str | os.PathLike) for each in paths) else None
+    return paths if all(isinstance(path, str | os.PathLike) for path in paths) else None
 
 
 def _with_columns(readings: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
     """Return the readings with those of the columns that are given, as one value or one for each reading."""
-    given = {
+    added = {
         name: pa.repeat(values, len(readings)) if np.ndim(values) == 0 else values
         for name, values in columns.items()
         if values is not None
     }
-    return _as_table(dict(zip(readings.column_names, readings.columns, strict=True)) | given)
+    return _as_table(dict(zip(readings.column_names, readings.columns, strict=True)) | added)
 
 
 def _as_table(readings: Any) -> pa.Table:
     try:
-        is_rows = isinstance(readings, list | tuple) and all(isinstance(each, Mapping) for each in readings)
+        is_rows = isinstance(readings, list | tuple) and all(isinstance(row, Mapping) for row in readings)
         return pa.Table.from_struct_array(pa.array(readings)) if is_rows else pa.table(readings)
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise LabelsieveError(f"give raw data as paths, or as a table of readings: {error}") from None

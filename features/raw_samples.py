@@ -21,6 +21,7 @@ from .sensor.samples import extractor_name
 from .video.media import is_footage
 
 _EVERY_FRAME = 1e-6
+"""Seconds between samples, so few that each frame becomes one."""
 _CLIP = re.compile(r"-clip(\d+)$")
 
 
@@ -33,19 +34,27 @@ class RawSamples:
 
 
 def recipe_of(model: Model) -> RawRecipe:
-    """Return the recipe of a model's newest task of windows, and of pictures.
+    """Return the recipe of a model's newest task of windows, and of pictures."""
+    stored = RawRecipe.model_validate_json(model.recipe or "{}")
+    video = None
+    if any(map(embeds_pictures, model.tasks)):
+        video = stored.video or VideoSettings()
+    return RawRecipe(sensor=_sensor_settings(stored.sensor, model.tasks), video=video)
+
+
+def _sensor_settings(stored: SensorSettings | None, tasks: Collection[TaskKey]) -> SensorSettings | None:
+    """Return the settings that give the windows of one of the tasks, or None if no task is of windows.
 
     A model that was fitted on samples from `labelsieve features` has only its extractors' names to go by.
     """
-    stored, tasks = RawRecipe.model_validate_json(model.recipe or "{}"), list(model.tasks)
-    sensor, extractors = stored.sensor, [task.extractor for task in tasks if window_seconds(task.extractor)]
-    if not (sensor and sensor.channels and extractor_name(sensor.recipe(sensor.channels)) in extractors):
-        sensor = None
-        if extractors:
-            features = FULL if extractors[-1].endswith(FULL) else STATISTICS
-            sensor = SensorSettings.model_validate({"window": window_seconds(extractors[-1]), "features": features})
-    video = (stored.video or VideoSettings()) if any(map(embeds_pictures, tasks)) else None
-    return RawRecipe(sensor=sensor, video=video)
+    extractors = [task.extractor for task in tasks if window_seconds(task.extractor)]
+    if stored and stored.channels and extractor_name(stored.recipe(stored.channels)) in extractors:
+        return stored
+    if not extractors:
+        return None
+    newest = extractors[-1]
+    features = FULL if newest.endswith(FULL) else STATISTICS
+    return SensorSettings.model_validate({"window": window_seconds(newest), "features": features})
 
 
 @contextmanager
@@ -64,7 +73,7 @@ def raw_samples(
     Without `plots`, windows get no `uri`, which is costly to make.
     """
     for path in files:
-        path.stat()
+        path.stat()  # Fails early if the file is missing.
     with scratch_folder(str(files[0])) as scratch:
         folder = scratch / "samples"
         if recipe.video and (not recipe.sensor or is_footage(files)):
@@ -97,8 +106,9 @@ def _cut(
     *,
     plots: bool,
 ) -> Counter[str]:
-    of_windows = [task for task in tasks if window_seconds(task.extractor)]
-    made = make_sensor_dataset(
+    """Write the windows of files of readings to the folder, and return what was left out."""
+    window_tasks = [task for task in tasks if window_seconds(task.extractor)]
+    summary = make_sensor_dataset(
         files,
         folder,
         sensor.window,
@@ -108,16 +118,16 @@ def _cut(
         features=sensor.features,
         on_change=sensor.on_change,
         hold=sensor.hold,
-        task=of_windows[-1].task if of_windows else DEFAULT_TASK,
+        task=window_tasks[-1].task if window_tasks else DEFAULT_TASK,
         preview_url=PREVIEW_URL if plots else None,
         show=show,
     )
-    if tasks and made.extractor not in {task.extractor for task in tasks}:
+    if tasks and summary.extractor not in {task.extractor for task in tasks}:
         raise LabelsieveError(
-            f"{files[0]}: the model was not fitted on the channels {listed(made.channels)};"
+            f"{files[0]}: the model was not fitted on the channels {listed(summary.channels)};"
             " name those that it was with --channel-columns"
         )
-    return made.left_out
+    return summary.left_out
 
 
 def _embed(
@@ -129,16 +139,17 @@ def _embed(
     *,
     folder_labels: bool,
 ) -> Counter[str]:
+    """Write the samples of videos and pictures to the folder, and return what was left out."""
     from .video.dataset import VideoPlan, make_video_dataset
 
-    clips = [int(found[1]) for task in tasks if (found := _CLIP.search(task.extractor))]
+    clip_lengths = [int(match[1]) for task in tasks if (match := _CLIP.search(task.extractor))]
     plan = VideoPlan(
         every=video.every or _EVERY_FRAME,
-        clip_frames=clips[-1] if clips else 1,
+        clip_frames=clip_lengths[-1] if clip_lengths else 1,
         folder_labels=folder_labels,
         model=video.model,
         device=video.device,
         precision=video.precision,
     )
-    made = make_video_dataset(files, folder, plan, show)
-    return made.left_out + Counter({"files that could not be read, or not to the end": made.bad_files})
+    summary = make_video_dataset(files, folder, plan, show)
+    return summary.left_out + Counter({"files that could not be read, or not to the end": summary.bad_files})

@@ -1,4 +1,4 @@
-"""How the addresses of plots and frames end."""
+"""Recognises the `uri`s of plots and frames, by how they end."""
 
 import re
 
@@ -11,14 +11,14 @@ FRAME = re.compile(rf"/frame/(\w{{16}})/({_STAMP}(?:_{_STAMP}){{0,3}})(?:/(\d{{1
 
 
 def plot_in(uri: str) -> bytes | None:
-    """The plot that a window's address holds, as a PNG, or None for any other address."""
-    if not (found := PLOT.search(uri)):
+    """Return the plot that a window's address holds, as a PNG, or None for any other address."""
+    if not (match := PLOT.search(uri)):
         return None
     # Matplotlib is slow to import, and most jobs have no plots.
     from ..sensor.sketch import Sketch
     from .plots import window_plot
 
     try:
-        return window_plot(Sketch.decode(found[1]))
+        return window_plot(Sketch.decode(match[1]))
     except ValueError:
         return None

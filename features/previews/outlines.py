@@ -29,6 +29,9 @@ _STRIP_BYTES = 400_000
 Readings = tuple[tuple[str, ...], Doubles, Doubles]
 """Channels' names, times, and (readings, channels) values."""
 _Range = tuple[float, float]
+"""A start and an end, in seconds."""
+_Series = list[tuple[Doubles, Doubles]]
+"""Each channel's times and values."""
 
 
 def sensor_outline(
@@ -44,25 +47,12 @@ def sensor_outline(
 
     A value that `is_held` lasts until the next reading.
     """
-    series = _by_channel(tuple(channels), readings)
-    start, end = shown
+    clip = _as_steps if is_held else _within
+    series = [clip(times, values, shown) for times, values in _by_channel(tuple(channels), readings)]
     points = min(max(_MOST_VALUES // len(channels), _FEWEST_POINTS), _MOST_POINTS)
-    if is_held:
-        series = [_as_steps(times, values, shown) for times, values in series]
-    else:
-        series = [
-            (times[inside], values[inside]) for times, values in series for inside in [(times >= start) & (times < end)]
-        ]
     every_time = np.unique(np.concatenate([times for times, _ in series]))
-    if len(every_time) <= points:
-        drawn = every_time
-        lines = [np.interp(drawn, times, values) if len(times) else values for times, values in series]
-    else:
-        edges = np.linspace(start, end, points // 2 + 1)
-        bins = np.unique(np.searchsorted(edges, every_time, side="right").clip(1, points // 2) - 1)
-        drawn = (edges[bins, None] + (edges[1] - edges[0]) * np.array([0.25, 0.75])).ravel()
-        lines = [_extremes(times, values, edges[bins], drawn) for times, values in series]
-    stretch = Stretch(window_end=round(window[1], 9), times=(drawn - start).round(6).tolist())
+    drawn, lines = _lines(series, every_time, shown, points)
+    stretch = Stretch(window_end=round(window[1], 9), times=(drawn - shown[0]).round(6).tolist())
     stretch["channels"] = [
         StretchChannel(name=name, values=_rounded(line)) for name, line in zip(channels, lines, strict=True)
     ]
@@ -96,23 +86,24 @@ def thinned(readings: Readings, shown: _Range, window: _Range) -> Readings:
 def frame_strip(pictures: Mapping[float, str], picked: float) -> Stretch | None:
     """Return the frames nearest to the `picked` one that fit in a request. Inline pictures become thumbnails."""
     frames, size = [], 0
-    for time in sorted(pictures, key=lambda each: abs(each - picked)):
+    for time in sorted(pictures, key=lambda time: abs(time - picked)):
         uri = thumbnail(pictures[time])
-        if (size := size + len(uri)) > _STRIP_BYTES:
+        size += len(uri)
+        if size > _STRIP_BYTES:
             break
         frames.append(StretchFrame(time=time, uri=uri))
-    return Stretch(window_end=picked, frames=sorted(frames, key=lambda each: each["time"])) if frames else None
+    return Stretch(window_end=picked, frames=sorted(frames, key=lambda frame: frame["time"])) if frames else None
 
 
-def _by_channel(channels: tuple[str, ...], readings: Iterable[Readings]) -> list[tuple[Doubles, Doubles]]:
+def _by_channel(channels: tuple[str, ...], readings: Iterable[Readings]) -> _Series:
     """Return each channel's times and finite values, in order."""
-    parts: list[list[tuple[Doubles, Doubles]]] = [[(np.empty(0), np.empty(0))] for _ in channels]
+    parts: list[_Series] = [[(np.empty(0), np.empty(0))] for _ in channels]
     for names, times, values in readings:
         for column, channel in columns_of(channels, names).items():
             parts[channel].append((times, values[:, column]))
     series = []
-    for own in parts:
-        times, values = map(np.concatenate, zip(*own, strict=True))
+    for of_channel in parts:
+        times, values = map(np.concatenate, zip(*of_channel, strict=True))
         order = np.argsort(times, kind="stable")
         order = order[np.abs(values[order]) < _NO_READING]
         series.append((_spread_within_ticks(times[order]), values[order]))
@@ -120,12 +111,17 @@ def _by_channel(channels: tuple[str, ...], readings: Iterable[Readings]) -> list
 
 
 def _spread_within_ticks(times: Doubles) -> Doubles:
-    """Readings that share a stamp, as under a clock of whole seconds, are spaced evenly up to the next."""
+    """Return the times with those that share a stamp, as under a clock of whole seconds, spaced up to the next."""
     stamps, firsts, counts = np.unique(times, return_index=True, return_counts=True)
     if len(stamps) in (1, len(times)):
         return times
     tick = np.diff(stamps).min()
     return np.asarray(times + tick * (np.arange(len(times)) - firsts.repeat(counts)) / counts.repeat(counts))
+
+
+def _within(times: Doubles, values: Doubles, shown: _Range) -> tuple[Doubles, Doubles]:
+    is_shown = (times >= shown[0]) & (times < shown[1])
+    return times[is_shown], values[is_shown]
 
 
 def _as_steps(times: Doubles, values: Doubles, shown: _Range) -> tuple[Doubles, Doubles]:
@@ -137,6 +133,17 @@ def _as_steps(times: Doubles, values: Doubles, shown: _Range) -> tuple[Doubles, 
     return np.column_stack([begins, just_before]).ravel(), values[kept].repeat(2)
 
 
+def _lines(series: _Series, every_time: Doubles, shown: _Range, points: int) -> tuple[Doubles, list[Doubles]]:
+    """Return at most `points` times to draw, and each channel's values at them. A channel may have none."""
+    if len(every_time) <= points:
+        return every_time, [np.interp(every_time, times, values) if len(times) else values for times, values in series]
+    # Each bin that has a reading gets two points, for its low and its high.
+    edges = np.linspace(*shown, points // 2 + 1)
+    bins = np.unique(np.searchsorted(edges, every_time, side="right").clip(1, points // 2) - 1)
+    drawn = (edges[bins, None] + (edges[1] - edges[0]) * np.array([0.25, 0.75])).ravel()
+    return drawn, [_extremes(times, values, edges[bins], drawn) for times, values in series]
+
+
 def _extremes(times: Doubles, values: Doubles, bin_starts: Doubles, drawn: Doubles) -> Doubles:
     """Return the low and the high of each bin, which keep the peaks that plain thinning would lose."""
     if not len(times):
@@ -145,13 +152,13 @@ def _extremes(times: Doubles, values: Doubles, bin_starts: Doubles, drawn: Doubl
     firsts = np.searchsorted(times, bin_starts)
     stops = np.append(firsts[1:], len(times))
     filled = firsts < stops
-    pairs = np.column_stack([each.reduceat(values, firsts[filled]) for each in (np.minimum, np.maximum)])
+    pairs = np.column_stack([extreme.reduceat(values, firsts[filled]) for extreme in (np.minimum, np.maximum)])
     is_falling = values[firsts[filled]] > values[stops[filled] - 1]
     line[filled] = np.where(is_falling[:, None], pairs[:, ::-1], pairs)
     return line.ravel()
 
 
-def _add_spectra(stretch: Stretch, series: list[tuple[Doubles, Doubles]], window: _Range, bands: int) -> None:
+def _add_spectra(stretch: Stretch, series: _Series, window: _Range, bands: int) -> None:
     """Add the amplitudes of the window's readings and of their envelope, in which repeated impacts show."""
     count = max(int(((times >= window[0]) & (times < window[1])).sum()) for times, _ in series)
     if count < _FEWEST_FOR_SPECTRA:
@@ -160,11 +167,9 @@ def _add_spectra(stretch: Stretch, series: list[tuple[Doubles, Doubles]], window
     hertz = np.fft.rfftfreq(count, (window[1] - window[0]) / count)[1:]
     # Impacts ring for several readings, so their rate lies far below the highest frequency.
     slow = max(len(hertz) // 8, min(len(hertz), _FEWEST_POINTS))
-    wide, narrow = (np.unique(np.arange(bands) * each // bands) for each in (len(hertz), slow))
-    stretch["frequencies"], stretch["envelope_frequencies"] = (
-        hertz[wide].round(6).tolist(),
-        hertz[narrow].round(6).tolist(),
-    )
+    wide, narrow = (np.unique(np.arange(bands) * length // bands) for length in (len(hertz), slow))
+    stretch["frequencies"] = hertz[wide].round(6).tolist()
+    stretch["envelope_frequencies"] = hertz[narrow].round(6).tolist()
 
     def amplitudes(signal: Doubles) -> Doubles:
         return np.asarray(np.abs(np.fft.rfft((signal - signal.mean()) * taper))[1:] * 2 / taper.sum())
@@ -184,6 +189,7 @@ def _envelope(signal: Doubles) -> Doubles:
 
 
 def _rounded(values: Doubles) -> list[float]:
+    """Return the values to a few digits of their range, which keeps a request's JSON short."""
     if not len(values):
         return []
     scale = float(np.ptp(values)) or float(np.abs(values[0])) or 1.0
@@ -199,6 +205,7 @@ def thumbnail(uri: str) -> str:
     with suppress(OSError, ValueError, Image.DecompressionBombError):
         image = Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
         image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-        image.convert("RGB").save(content := io.BytesIO(), "JPEG", quality=70)
+        content = io.BytesIO()
+        image.convert("RGB").save(content, "JPEG", quality=70)
         return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
     return uri

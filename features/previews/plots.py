@@ -1,4 +1,4 @@
-"""A sensor window as a picture."""
+"""Draws the sketch that a sensor window's `uri` holds."""
 
 import io
 import threading
@@ -14,12 +14,13 @@ _DRAWING = threading.Lock()
 
 
 def window_plot(sketch: Sketch) -> bytes:
-    """A PNG with a panel for each sensor."""
+    """Return a PNG with a panel for each sensor."""
     groups = axis_groups(sketch.channels)
     points = sketch.signal.shape[1]
     times = np.arange(points) * sketch.seconds / points
     with _DRAWING:
-        figure = Figure((7, 0.6 + max(1.5 * min(len(groups), 3), 0.9 * len(groups))), 100, layout="constrained")
+        height = 0.6 + max(1.5 * min(len(groups), 3), 0.9 * len(groups))
+        figure = Figure(figsize=(7, height), dpi=100, layout="constrained")
         panels = figure.subplots(len(groups), sharex=True, squeeze=False)[:, 0]
         for panel, group in zip(panels, groups, strict=True):
             lines = panel.plot(times, sketch.signal[group].T, linewidth=1.2)
@@ -39,5 +40,6 @@ def window_plot(sketch: Sketch) -> bytes:
         if sketch.not_shown:
             total = len(sketch.channels) + sketch.not_shown
             figure.suptitle(f"Not shown: {sketch.not_shown:,} of the {total:,} channels", fontsize=10)
-        figure.savefig(content := io.BytesIO(), format="png")
+        content = io.BytesIO()
+        figure.savefig(content, format="png")
     return content.getvalue()

@@ -21,10 +21,14 @@ _LOG = logging.getLogger(__name__)
 
 
 class PreviewServer(ThreadingHTTPServer):
-    """A plot needs no folder. Frames come only from the files that `folders` were made from, found by content."""
+    """The server of `labelsieve preview`.
+
+    A plot needs no folder. Frames come only from the files that the dataset `folders` were made from, found by content.
+    """
 
     def __init__(self, folders: Sequence[Path], host: str, port: int) -> None:
         self._media: dict[Path, tuple[float, dict[str, str]]] = {}
+        """For each folder, when it was made, and its files' paths by their tags."""
         for folder in folders:
             self._load(folder)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -34,25 +38,32 @@ class PreviewServer(ThreadingHTTPServer):
             raise LabelsieveError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
     def picture(self, path: str) -> tuple[str, bytes] | None:
+        """Return the content type and the picture at an address, or None if it has none."""
         if plot := PLOT.search(path):
             return "image/png", window_plot(Sketch.decode(plot[1]))
-        if not (frame := FRAME.search(path)) or not (file := self._file(frame[1])):
+        frame = FRAME.search(path)
+        if not frame:
             return None
-        images = [read_image(file)] if is_image(file) else [frame_at(file, float(at)) for at in frame[2].split("_")]
+        tag, stamps, corners = frame.groups()
+        file = self._file(tag)
+        if not file:
+            return None
+        images = [read_image(file)] if is_image(file) else [frame_at(file, float(at)) for at in stamps.split("_")]
         box = None
-        if frame[3]:
-            left, top, right, bottom = map(int, frame[3].split("_"))
+        if corners:
+            left, top, right, bottom = map(int, corners.split("_"))
             box = left, top, right, bottom
         return "image/jpeg", frame_picture(images, box)
 
     def _load(self, folder: Path) -> dict[str, str]:
-        """A folder that is made again is read again."""
+        """Return the paths of a folder's files by their tags. A folder that is made again is read again."""
         made = (folder / ABOUT).stat().st_mtime if (folder / ABOUT).exists() else 0
         if folder not in self._media or self._media[folder][0] != made:
             self._media[folder] = made, read_about(folder).get("media", {})
         return self._media[folder][1]
 
     def _file(self, tag: str) -> Path | None:
+        """Return the file with this tag, or None if no folder was made from it."""
         for folder in list(self._media):
             if name := self._load(folder).get(tag):
                 path = folder / name if is_local(folder) and "://" not in name else to_path(name)
@@ -68,24 +79,25 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         try:
-            found = self.server.picture(self.path.split("?")[0])
+            picture = self.server.picture(self.path.split("?")[0])
         except LabelsieveError as error:
             _LOG.warning(str(error))
-            found = None
+            picture = None
         except ValueError:
-            found = None
-        if found is None:
+            picture = None
+        if picture is None:
             self.send_error(HTTPStatus.NOT_FOUND)
             return
+        content_type, content = picture
         self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", found[0])
-        self.send_header("Content-Length", str(len(found[1])))
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(content)))
         self.send_header("Cache-Control", "private, max-age=86400")
-        # Label Studio draws pictures on a canvas, for which a browser wants leave. An address cannot be guessed.
+        # Label Studio draws pictures on a canvas, which needs this header. An address cannot be guessed.
         self.send_header("Access-Control-Allow-Origin", "*")
         try:
             self.end_headers()
-            self.wfile.write(b"" if self.command == "HEAD" else found[1])
+            self.wfile.write(b"" if self.command == "HEAD" else content)
         except ConnectionError:
             self.close_connection = True
 

@@ -58,6 +58,8 @@ class _Box(NamedTuple):
 
 
 class _Canvas:
+    """A white picture that takes coordinates as they are shown, and draws at SCALE times that size."""
+
     def __init__(self, width: float, height: float) -> None:
         self.image = Image.new("RGB", (round(width * SCALE), round(height * SCALE)), "white")
         self._draw = ImageDraw.Draw(self.image)
@@ -69,7 +71,7 @@ class _Canvas:
         self._draw.line((np.asarray(points) * SCALE).ravel().tolist(), color, width)
 
     def box(self, box: _Box, fill: str | None = None, outline: str | None = None, width: int = 1) -> None:
-        self._draw.rectangle([each * SCALE for each in box], fill, outline, width)
+        self._draw.rectangle([edge * SCALE for edge in box], fill, outline, width)
 
 
 def stretch_picture(stretch: Stretch, times: Times) -> Image.Image | None:
@@ -80,7 +82,7 @@ def stretch_picture(stretch: Stretch, times: Times) -> Image.Image | None:
 
 
 def _channels_picture(stretch: Stretch, times: Times) -> Image.Image:
-    """Each channel has a lane. Where they are too many for one row of a sheet, they go on in further columns."""
+    """Return a picture with a lane for each channel. Lanes too many for one row of a sheet go in further columns."""
     channels = stretch["channels"]
     columns = math.ceil(len(channels) / _LANES_A_COLUMN)
     lanes = math.ceil(len(channels) / columns)
@@ -89,22 +91,22 @@ def _channels_picture(stretch: Stretch, times: Times) -> Image.Image:
     column_width = _LEFT + _PLOT_WIDTH + _GAP + has_spectra * 2 * (_SPECTRUM_WIDTH + _GAP)
     canvas = _Canvas(columns * column_width, _TOP + lanes * lane_height + _BOTTOM)
     for column in range(columns):
-        own, left = channels[column * lanes : (column + 1) * lanes], column * column_width + _LEFT
-        area = _Box(left, _TOP, left + _PLOT_WIDTH, _TOP + len(own) * lane_height)
+        in_column, left = channels[column * lanes : (column + 1) * lanes], column * column_width + _LEFT
+        area = _Box(left, _TOP, left + _PLOT_WIDTH, _TOP + len(in_column) * lane_height)
         _draw_time_axes(canvas, area, times, stretch["window_end"])
-        for number, channel in enumerate(own):
+        for number, channel in enumerate(in_column):
             top = _TOP + number * lane_height
             lane = area._replace(top=top + _NAME_HEIGHT, bottom=top + lane_height)
             _draw_channel(canvas, lane, np.array(stretch["times"]) / (times.end - times.start), channel)
         if has_spectra:
-            _draw_spectra(canvas, area, stretch, own)
+            _draw_spectra(canvas, area, stretch, in_column)
     return canvas.image
 
 
 def _draw_time_axes(canvas: _Canvas, area: _Box, times: Times, window_end: float) -> None:
     """Mark the picked window, and give the times below. Above dates go the seconds, which a sheet takes too."""
     seconds = times.end - times.start
-    left, right = (area.x_of((each - times.start) / seconds) for each in (times.picked, window_end))
+    left, right = (area.x_of((time - times.start) / seconds) for time in (times.picked, window_end))
     canvas.box(area._replace(left=left, right=max(right, left + 2)), _PICKED)
     for tick, text in _time_ticks(times):
         x = area.x_of((tick - times.start) / seconds)
@@ -123,7 +125,10 @@ def _draw_time_axes(canvas: _Canvas, area: _Box, times: Times, window_end: float
 
 
 def _draw_channel(canvas: _Canvas, lane: _Box, shares: Doubles, channel: StretchChannel) -> None:
-    """`shares` say how far into the stretch each value lies. The range is given, since every line fills its lane."""
+    """Draw a channel's line, with its name and its range, since every line fills its lane.
+
+    `shares` say how far into the stretch each value lies.
+    """
     values = np.array(channel["values"])
     canvas.line([(lane.left, lane.bottom), (lane.right, lane.bottom)], _FAINT, 1)
     canvas.text(lane.left + 4, lane.top, channel["name"][:80] + ("" if len(values) else ": no readings"), "ld")
@@ -138,10 +143,11 @@ def _draw_channel(canvas: _Canvas, lane: _Box, shares: Doubles, channel: Stretch
 
 
 def _draw_spectra(canvas: _Canvas, beside: _Box, stretch: Stretch, channels: list[StretchChannel]) -> None:
+    """Draw each channel's spectrum and its envelope's, to the right of the lanes that are `beside` them."""
     lane_height = (beside.bottom - beside.top) / len(channels)
     kinds = (
-        ("picked window's spectrum", stretch["frequencies"], [each.get("spectrum") for each in channels]),
-        ("its envelope's", stretch["envelope_frequencies"], [each.get("envelope_spectrum") for each in channels]),
+        ("picked window's spectrum", stretch["frequencies"], [channel.get("spectrum") for channel in channels]),
+        ("its envelope's", stretch["envelope_frequencies"], [channel.get("envelope_spectrum") for channel in channels]),
     )
     for place, (title, hertz, spectra) in enumerate(kinds):
         left = beside.right + _GAP + place * (_SPECTRUM_WIDTH + _GAP)
@@ -162,14 +168,16 @@ def _draw_spectra(canvas: _Canvas, beside: _Box, stretch: Stretch, channels: lis
 
 
 def _draw_line(canvas: _Canvas, lane: _Box, shares: Doubles, heights: Doubles) -> None:
-    """Both coordinates run from 0 to 1."""
+    """Draw a line through points whose coordinates both run from 0 to 1 within the lane."""
     xs = lane.left + shares * (lane.right - lane.left)
     ys = lane.bottom - 3 - heights * (lane.bottom - lane.top - 4)
     canvas.line(np.column_stack([xs, ys]), _LINE, SCALE if len(xs) < _PLOT_WIDTH else 1)
 
 
 def _frames_picture(frames: list[StretchFrame], times: Times) -> Image.Image | None:
-    pictures = [(each["time"], picture) for each in frames if (picture := inline_picture(each["uri"]))]
+    """Return the inline frames in rows, each with its time, or None if there are none."""
+    decoded = [(frame["time"], inline_picture(frame["uri"])) for frame in frames]
+    pictures = [(time, picture) for time, picture in decoded if picture]
     if not pictures:
         return None
     most_rows = (MOST_HEIGHT - _CAPTION) // (_FRAME_HEIGHT + _CAPTION + 4)
@@ -205,10 +213,11 @@ def _time_ticks(times: Times) -> list[tuple[float, str]]:
     if not times.are_dates or seconds < most / 2:
         ticks = _round_ticks(times.start, times.end, 8 if times.are_dates else 12)
     else:
-        step = next((each for each in _CLOCK_STEPS if seconds / each <= most), math.ceil(seconds / most / _DAY) * _DAY)
+        whole_days = math.ceil(seconds / most / _DAY) * _DAY
+        step = next((step for step in _CLOCK_STEPS if seconds / step <= most), whole_days)
         offset = datetime.fromtimestamp(times.start, times.zone).utcoffset()
         ahead = offset.total_seconds() if offset else 0
-        ticks = [each - ahead for each in _multiples(step, times.start + ahead, times.end + ahead)]
+        ticks = [local - ahead for local in _multiples(step, times.start + ahead, times.end + ahead)]
     return [(tick, _time_text(tick, times)) for tick in ticks]
 
 
@@ -235,14 +244,14 @@ def _round_ticks(low: float, high: float, most: int) -> list[float]:
     """Return at most about so many multiples of 1, 2 or 5 times a power of ten."""
     least = (high - low) / most
     power = 10.0 ** math.floor(math.log10(least))
-    return _multiples(next(power * each for each in (1, 2, 5, 10) if power * each >= least), low, high)
+    return _multiples(next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least), low, high)
 
 
 def _multiples(step: float, low: float, high: float) -> list[float]:
-    return [each * step for each in range(math.ceil(low / step - 1e-6), math.floor(high / step + 1e-6) + 1)]
+    return [number * step for number in range(math.ceil(low / step - 1e-6), math.floor(high / step + 1e-6) + 1)]
 
 
 @cache
 def _font() -> ImageFont.FreeTypeFont:
-    """Pillow's own font lacks most of the letters and signs in channels' names."""
+    """Return Matplotlib's font, since Pillow's own lacks most of the letters and signs in channels' names."""
     return ImageFont.truetype(Path(mpl.get_data_path()) / "fonts/ttf/DejaVuSans.ttf", 11 * SCALE)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 SHORT_WAIT = 0.25
 """Seconds that such a source's window still waits, since partitions deliver a little out of order."""
 _FIRST_WAITS, _WAITS_AFTER_DISORDER = 2, 200
+"""How many windows must wait in vain: at first, and after a reading has come out of order."""
 
 
 @dataclass(slots=True)
@@ -21,9 +22,11 @@ class ArrivalOrder:
 
     @property
     def is_kept(self) -> bool:
+        """Whether the source is taken to keep its readings in order."""
         return self.waits_left == 0
 
     def note_readings(self, earliest: float, latest: float, heard: float) -> None:
+        """Note readings from the time `earliest` to `latest`, which arrived at `heard`."""
         if heard - self._marked_at > SHORT_WAIT / 2:
             self._passed, self._mark, self._marked_at = self._mark, latest, heard
         elif heard == self._marked_at:

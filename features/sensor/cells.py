@@ -51,8 +51,8 @@ class Cells:
 
     def between(self, first: int, stop: int) -> Self:
         """Return the cells of the rows from `first` up to `stop`, which are numbered from 0."""
-        own = slice(*self.rows.searchsorted((first, stop)).tolist())
-        return type(self)(self.rows[own] - first, self.channels[own], self.values[own])
+        inside = slice(*self.rows.searchsorted((first, stop)).tolist())
+        return type(self)(self.rows[inside] - first, self.channels[inside], self.values[inside])
 
     def of_rows(self, wanted: Indices) -> Self:
         """Return the cells of these rows, which are numbered by their places in `wanted`."""
@@ -77,9 +77,9 @@ class Cells:
     def series(self, times: Doubles, width: int) -> list[tuple[Doubles, Doubles]]:
         """Return the times and the values of each of `width` channels, given the time of each row."""
         order = self.order_by_channel()
-        own_times, values = times[self.rows[order]], self.values[order]
+        cell_times, values = times[self.rows[order]], self.values[order]
         bounds = np.bincount(self.channels, minlength=width).cumsum().tolist()
-        return [(own_times[first:stop], values[first:stop]) for first, stop in pairwise([0, *bounds])]
+        return [(cell_times[first:stop], values[first:stop]) for first, stop in pairwise([0, *bounds])]
 
     def matrix(self, count: int, width: int) -> Doubles:
         """Return `count` rows of `width` channels, with NaN where there is no value."""

@@ -12,16 +12,22 @@ _LOG = logging.getLogger(__name__)
 
 
 def as_in_recipe(channels: list[str], named: Sequence[str], path: Path) -> list[str]:
-    """Return the channels in the spelling of those that are `named`, and warn of any that differ."""
+    """Return a file's channels in the spelling of those that the settings have `named`, and warn of any that differ."""
     spellings = {channel_key(name): name for name in named if name not in channels}
     spelt = [name if name in named else spellings.pop(channel_key(name), name) for name in channels]
+    if named:
+        _report_differences(channels, spelt, named, path)
+    return spelt
+
+
+def _report_differences(channels: list[str], spelt: list[str], named: Sequence[str], path: Path) -> None:
+    """Warn of channels that only the file or only the settings have. Raise an error if they share none."""
     absent = [name for name in named if name not in spelt]
-    if named and len(absent) == len(named):
+    if len(absent) == len(named):
         raise LabelsieveError(
             f"{path}: has none of the channels {listed(named)}, which sensor.channels names; it has {listed(channels)}"
         )
     if absent:
         _LOG.warning(f"{path}: lacks the channels {listed(absent)} of sensor.channels, which count as missing")
-    if named and (extra := [name for name in spelt if name not in named]):
+    if extra := [name for name in spelt if name not in named]:
         _LOG.warning(f"{path}: the channels {listed(extra)} are not used, as sensor.channels leaves them out")
-    return spelt

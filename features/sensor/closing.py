@@ -77,13 +77,13 @@ def decide(
     is_new = closes & is_wanted
     is_repeat = closes & has_come_again
     return Verdict(
-        windows,
-        condition,
-        was_made,
-        closes,
-        is_new,
-        is_new & has_waited & ~is_whole,
-        is_repeat,
+        windows=windows,
+        condition=condition,
+        was_made=was_made,
+        closes=closes,
+        is_new=is_new,
+        has_waited=is_new & has_waited & ~is_whole,
+        is_repeat=is_repeat,
         is_sent=is_new | (is_repeat & is_whole),
         is_unread=is_unread,
         awaits_lateness=~(closes | is_interrupted | is_held_back),
@@ -95,16 +95,17 @@ def decide(
 def _undecided_windows(timeline: Timeline, recordings: Sequence[Recording]) -> tuple[OpenWindows, Mask]:
     """Return the open windows, and which were made before. Those count only if they have had more readings."""
     windows = find_open_windows(timeline)
-    was_made = windows.numbers <= np.array([each.made.highest for each in recordings])[windows.owners]
+    was_made = windows.numbers <= np.array([recording.made.highest for recording in recordings])[windows.owners]
     if not was_made.any():
         return windows, was_made
     firsts, lasts = firsts_and_lasts(starts_of(windows.owners))
-    doubtful = was_made[firsts]
-    for first, last in zip(firsts[doubtful].tolist(), lasts[doubtful].tolist(), strict=True):
-        own = slice(first, last + 1)
-        was_made[own] = recordings[windows.owners[first]].made.holds(windows.numbers[own])
-    wanted = ~was_made | (count_within(timeline.rows[:, UNCOUNTED] > 0, windows.firsts, windows.stops) > 0)
-    return windows[wanted], was_made[wanted]
+    # A window below the highest that was made may still be new, if it lies in a hole.
+    needs_lookup = was_made[firsts]
+    for first, last in zip(firsts[needs_lookup].tolist(), lasts[needs_lookup].tolist(), strict=True):
+        of_recording = slice(first, last + 1)
+        was_made[of_recording] = recordings[windows.owners[first]].made.holds(windows.numbers[of_recording])
+    is_undecided = ~was_made | (count_within(timeline.rows[:, UNCOUNTED] > 0, windows.firsts, windows.stops) > 0)
+    return windows[is_undecided], was_made[is_undecided]
 
 
 def _usable(timeline: Timeline, windows: OpenWindows, condition: Condition, was_made: Mask) -> Mask:
@@ -134,7 +135,8 @@ def _passed_in_order(
     timeline: Timeline, windows: OpenWindows, recordings: Sequence[Recording], candidates: Mask
 ) -> Mask:
     """Return which of the candidates a source that sends in order has left behind."""
-    candidates = candidates & ~windows.is_burst & np.array([each.order.is_kept for each in recordings])[windows.owners]
+    sends_in_order = np.array([recording.order.is_kept for recording in recordings])[windows.owners]
+    candidates = candidates & ~windows.is_burst & sends_in_order
     if timeline.grid.hold or not candidates.any():
         return np.zeros(len(windows), bool)
     return np.asarray(candidates & timeline.series.have_passed(windows.owners, windows.starts, windows.ends))
@@ -182,7 +184,7 @@ def _interrupted(
     highest usable window. Lone readings, which may be wild stamps, count as no runs here.
     """
     owners = windows.owners
-    highest = np.array([each.made.highest for each in recordings])
+    highest = np.array([recording.made.highest for recording in recordings])
     np.maximum.at(highest, owners[is_usable], windows.numbers[is_usable])
     runs = timeline.runs_of(windows.firsts)
     lasts = timeline.run_lasts[runs]
@@ -197,8 +199,8 @@ def _interrupted(
 
 def _ended_and_unread(timeline: Timeline, windows: OpenWindows, recordings: Sequence[Recording]) -> tuple[Mask, Mask]:
     """Return which windows will get no more readings, and which may have some in a partition that lags."""
-    has_ended = np.array([each.has_ended for each in recordings])[windows.owners]
-    limits = np.array([each.limit for each in recordings])[windows.owners]
+    has_ended = np.array([recording.has_ended for recording in recordings])[windows.owners]
+    limits = np.array([recording.limit for recording in recordings])[windows.owners]
     return has_ended, ~has_ended & (timeline.times(windows.owners, windows.ends) > limits)
 
 

@@ -1,4 +1,8 @@
-"""The one cutter of windows, which files, Python and the job share."""
+"""The one cutter of windows, which files, Python and the job share.
+
+A cut has `closing` judge the open windows, and then updates each recording: what it has made, what became of its
+readings, which of them it keeps, and when it is worth another cut.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -58,6 +62,7 @@ class Cutter:
             yield group
 
     def _cut_together(self, recordings: list[Recording], now: float | None, lateness: float) -> Iterator[Windows]:
+        """Cut recordings on one timeline. They are updated at once, and the windows are taken out lazily."""
         readings = merged(recordings, self.recipe.channels)
         if not len(readings.rows):
             for recording in recordings:
@@ -65,9 +70,9 @@ class Cutter:
                 recording.wait_from, recording.is_at_limit = None, False
             return iter(())
         grid = self._grids[digits_for(recordings[0].first)]
-        origins = np.array([each.first[0] if each.first else 0.0 for each in recordings])
+        origins = np.array([recording.first[0] if recording.first else 0.0 for recording in recordings])
         timeline = Timeline(readings, len(self.recipe.channels), origins, grid)
-        head_times = np.array([each.head for each in recordings])
+        head_times = np.array([recording.head for recording in recordings])
         heads = timeline.search(np.arange(len(recordings)), grid.stamps(head_times - origins))
         heads = np.minimum(heads, timeline.last_rows).clip(0)
         clocks = head_times if now is None else np.full(len(recordings), now)
@@ -86,36 +91,38 @@ class Cutter:
         return windows_of(timeline, verdict.windows[sent], splits, steps, recordings, self.recipe)
 
     def _keep(self, timeline: Timeline, recordings: list[Recording], stays_open: Mask, heads: Indices) -> None:
+        """Leave each recording its open readings, and the closed ones that the next cut needs beside them."""
         kept = timeline.with_context(stays_open, heads).nonzero()[0]
         readings = timeline.readings.take(kept)
         is_closed = ~stays_open[kept]
         readings.rows[is_closed, HEARD], readings.rows[is_closed, UNCOUNTED] = CLOSED, 0
-        held = _by_recording(readings, timeline.width)
+        by_owner = _by_recording(readings, timeline.width)
         for owner, recording in enumerate(recordings):
-            recording.keep(self.recipe.channels, held.get(owner))
+            recording.keep(self.recipe.channels, by_owner.get(owner))
 
 
 def _by_recording(readings: Readings, width: int) -> dict[int, Doubles | Packed]:
     """Return the readings of each recording that has any, in the form in which it holds them."""
-    held: dict[int, Doubles | Packed] = {}
+    by_owner: dict[int, Doubles | Packed] = {}
     if readings.cells is not None:
         is_packed = is_worth_packing(
             np.bincount(readings.owners), np.bincount(readings.owners[readings.cells.rows]), width
         )
         for owner in is_packed.nonzero()[0].tolist():
             first, stop = readings.owners.searchsorted([owner, owner + 1])
-            held[owner] = Packed.of(readings.rows[first:stop], readings.cells.between(first, stop))
-        if held:
+            by_owner[owner] = Packed.of(readings.rows[first:stop], readings.cells.between(first, stop))
+        if by_owner:
             readings = readings.take(np.flatnonzero(~is_packed[readings.owners]))
     rows = readings.with_values(width)
     firsts, lasts = firsts_and_lasts(starts_of(readings.owners))
     for owner, first, last in zip(readings.owners[firsts].tolist(), firsts.tolist(), lasts.tolist(), strict=True):
         # A copy, so that one quiet recording does not keep the others' rows in memory.
-        held[owner] = rows[first : last + 1].copy()
-    return held
+        by_owner[owner] = rows[first : last + 1].copy()
+    return by_owner
 
 
 def _rows_that_stay_open(timeline: Timeline, verdict: Verdict, recordings: Sequence[Recording], heads: Indices) -> Mask:
+    """Return which rows a window may still need after this cut."""
     windows, grid = verdict.windows[~verdict.closes], timeline.grid
     firsts, stops = windows.firsts, windows.stops
     if grid.hold:
@@ -126,7 +133,7 @@ def _rows_that_stay_open(timeline: Timeline, verdict: Verdict, recordings: Seque
         run_firsts, run_lasts = timeline.short_runs()
         owners = timeline.owners[run_firsts]
         goes_on = (run_firsts <= heads[owners]) & (heads[owners] <= run_lasts)
-        goes_on &= ~np.array([each.has_ended for each in recordings])[owners]
+        goes_on &= ~np.array([recording.has_ended for recording in recordings])[owners]
         goes_on |= np.isin(run_firsts, firsts[windows.is_burst])
         firsts, stops = np.r_[firsts, run_firsts[goes_on]], np.r_[stops, run_lasts[goes_on] + 1]
     return timeline.is_open & covered(len(timeline), firsts, stops)
@@ -141,9 +148,10 @@ def _note_made(timeline: Timeline, verdict: Verdict, recordings: Sequence[Record
     is_used = covered(len(timeline), windows.firsts, windows.stops)
     count_outcome(IN_WINDOWS, uncounted * is_used, timeline.owners, recordings)
     uncounted[is_used] = 0
+    # Each range of consecutive numbers in a recording is noted at once.
     firsts, lasts = firsts_and_lasts(starts_of(windows.owners) | starts_of(windows.numbers - np.arange(len(windows))))
     columns = windows.owners[firsts], windows.numbers[firsts], windows.numbers[lasts], lasts - firsts + 1, steps[lasts]
-    for owner, low, high, count, step in zip(*(each.tolist() for each in columns), strict=True):
+    for owner, low, high, count, step in zip(*(column.tolist() for column in columns), strict=True):
         recording = recordings[owner]
         recording.made.add(low, high)
         recording.counts.windows += count
@@ -162,6 +170,7 @@ def _count_left_out(timeline: Timeline, verdict: Verdict, recordings: Sequence[R
     for owner in lost.nonzero()[0].tolist():
         recordings[owner].counts.windows_left_out += int(lost[owner])
 
+    # A reading in several windows gets the first of these outcomes that applies.
     by_outcome = {REPEATED: verdict.is_repeat, LATE: verdict.was_made}
     by_outcome |= {fault: is_left_out & (faults == FAULTS.index(fault)) for fault in reversed(FAULTS)}
     for outcome, chosen in by_outcome.items():
@@ -182,7 +191,8 @@ def _count_empty_windows(timeline: Timeline, recordings: Sequence[Recording], lo
     owners, pauses = timeline.owners[rows], timeline.stamps[rows + 1] - timeline.stamps[rows]
     empty = grid.first_ending_after(timeline.stamps[rows + 1]) - grid.last_starting_by(timeline.stamps[rows]) - 1
     empty = empty.clip(0) * (pauses <= HOLD_SECONDS * grid.per_second)
-    for first, last in zip(*(each.tolist() for each in firsts_and_lasts(starts_of(owners))), strict=True):
+    firsts, lasts = firsts_and_lasts(starts_of(owners))
+    for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
         counts = recordings[owners[first]].counts
         counts.windows_left_out += int(empty[first : last + 1].sum())
         counts.lone_step = float(np.median(pauses[first : last + 1])) / grid.per_second
@@ -196,9 +206,8 @@ def _note_waits(verdict: Verdict, recordings: Sequence[Recording]) -> None:
         recording.wait_from, recording.is_at_limit = None, owner in at_limit
     for owner, moment in zip(owners[waiting].tolist(), verdict.wait_from[waiting].tolist(), strict=True):
         recordings[owner].wait_no_later_than(moment)
-    for owner, count in zip(
-        *(each.tolist() for each in np.unique(owners[verdict.has_waited], return_counts=True)), strict=True
-    ):
+    waited_owners, counts = np.unique(owners[verdict.has_waited], return_counts=True)
+    for owner, count in zip(waited_owners.tolist(), counts.tolist(), strict=True):
         recordings[owner].order.note_waits(count)
 
 
@@ -206,7 +215,8 @@ def _plan_next_cut(timeline: Timeline, verdict: Verdict, recordings: Sequence[Re
     """Tell each recording which further reading could close its next window."""
     grid, last_rows = timeline.grid, timeline.last_rows.clip(0)
     numbers = grid.first_ending_after(timeline.stamps[last_rows])
-    numbers += numbers == np.array([each.made.highest for each in recordings])
+    # If that window has been made already, the next is awaited.
+    numbers += numbers == np.array([recording.made.highest for recording in recordings])
     ends = timeline.times(np.arange(len(recordings)), grid.edges(numbers)[1]).tolist()
     latest = timeline.rows[last_rows, TIME].tolist()
     blocked = set(verdict.windows.owners[verdict.blocks_later_windows].tolist())

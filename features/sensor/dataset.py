@@ -3,7 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +31,8 @@ _NUMBERS_AT_ONCE = 2**18
 
 @dataclass
 class SensorSummary:
+    """What went into a dataset of windows. `width` is the number of features."""
+
     channels: list[str]
     readings: int
     width: int
@@ -70,65 +72,84 @@ def make_sensor_dataset(
     files = list({path.resolve(): path for path in files}.values())
     check_replaceable(folder)
     for path in files:
-        path.stat()
-    if is_local(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    # The system's folder for temporary files is often held in memory.
-    with (
-        tempfile.TemporaryDirectory(prefix=".sorting-", dir=folder if is_local(folder) else None) as scratch,
-        closing(Spool(Path(scratch) / "readings", window)) as spool,
-    ):
-        read = ReadingFiles(spool, columns, channels)
-        for _ in read.read(files):
-            show(f"Read {read.readings:,} readings")
-        if not read.readings:
+        path.stat()  # Fails early if the file is missing.
+    with _spool_beside(folder, window) as spool:
+        reader = ReadingFiles(spool, columns, channels)
+        for _ in reader.read(files):
+            show(f"Read {reader.readings:,} readings")
+        if not reader.readings:
             raise LabelsieveError(f"{files[0]}: there is no reading with a time in it")
-        use = read.used(files[0])
-        spelt = as_in_recipe(use, channels, files[0])
-        recipe = settings.recipe(channels or use)
+        file_channels = reader.used(files[0])
+        spelt = as_in_recipe(file_channels, channels, files[0])
+        used_channels = list(channels or file_channels)
+        recipe = settings.recipe(used_channels)
         describer = Describer(recipe, extractor=name, task=task, preview_url=preview_url)
-        summary = SensorSummary(list(channels or use), read.readings, len(describer.names), describer.extractor)
+        summary = SensorSummary(used_channels, reader.readings, len(describer.names), describer.extractor)
         about = {"kind": "sensor", **recipe.model_dump(exclude_defaults=True), "channels": summary.channels}
-        tables = _Extraction(recipe, read, dict(zip(spelt, use, strict=True)), describer, summary).tables(show)
+        column_of_channel = dict(zip(spelt, file_channels, strict=True))
+        tables = _Extraction(recipe, reader, column_of_channel, describer, summary).tables(show)
         write_dataset(folder, tables, about | {"names": describer.names, "extractor": describer.extractor})
     return summary
 
 
+@contextmanager
+def _spool_beside(folder: Path, window: float) -> Iterator[Spool]:
+    """Yield a temporary file in which to sort readings, within the dataset's folder if that is local.
+
+    The system's folder for temporary files is often held in memory.
+    """
+    if is_local(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(prefix=".sorting-", dir=folder if is_local(folder) else None) as scratch,
+        closing(Spool(Path(scratch) / "readings", window)) as spool,
+    ):
+        yield spool
+
+
 class _Extraction:
+    """Cuts and describes the readings that have been read, and fills in the summary as it goes."""
+
     def __init__(
-        self, recipe: Recipe, read: ReadingFiles, columns: dict[str, str], describer: Describer, summary: SensorSummary
+        self,
+        recipe: Recipe,
+        reader: ReadingFiles,
+        columns: dict[str, str],
+        describer: Describer,
+        summary: SensorSummary,
     ) -> None:
         """`columns` has the files' name for each channel that they hold."""
         self._columns = columns
         self._recipe = recipe
-        self._read = read
+        self._reader = reader
         self._describer = describer
         self._summary = summary
         self._counts = ReadingCounts()
         self._step = self._longest = 0.0
 
     def tables(self, show: Callable[[str], None]) -> Iterator[pa.Table]:
+        """Yield the samples a table at a time. Raise an error if there is none."""
         summary = self._summary
-        unused = [name for name in ("label", "split") if name not in self._read.fields]
-        for table in self._describer.samples(self._windows(), self._read.codes):
+        unused = [name for name in ("label", "split") if name not in self._reader.fields]
+        for table in self._describer.samples(self._windows(), self._reader.codes):
             summary.windows += len(table)
             summary.labelled += len(table) - table["label"].null_count
             summary.sources.update(table["source"].unique().to_pylist())
-            show(f"Made {summary.windows:,} windows ({self._counts.received / self._read.readings:.0%})")
+            show(f"Made {summary.windows:,} windows ({self._counts.received / self._reader.readings:.0%})")
             yield table.drop_columns(unused)
-        summary.left_out = self._counts.left_out_in_words() + self._read.faults
+        summary.left_out = self._counts.left_out_in_words() + self._reader.faults
         summary.lone_step = self._counts.lone_step
         if not summary.windows:
             raise LabelsieveError(self._why_none())
 
     def _windows(self) -> Iterator[Windows]:
         """Yield all windows. Short recordings are cut many at a time, and long ones a block at a time."""
-        cutter, channels = Cutter(self._recipe), tuple(each for each in self._recipe.channels if each in self._columns)
+        cutter = Cutter(self._recipe)
+        channels = tuple(name for name in self._recipe.channels if name in self._columns)
+        blocks = self._reader.blocks([self._columns[name] for name in channels])
         uncut: list[Recording] = []
         uncut_size, start = 0, 0.0
-        for source, first, is_first, (times, values, codes) in self._read.blocks(
-            [self._columns[each] for each in channels]
-        ):
+        for source, first, is_first, (times, values, codes) in blocks:
             if is_first:
                 if uncut:
                     uncut[-1].has_ended = True
@@ -148,6 +169,7 @@ class _Extraction:
         refuse_large_windows(self._counts)
 
     def _why_none(self) -> str:
+        """Return the error for readings that gave no window, with the flags that might help."""
         reasons = "".join(f"; left out {count:,} {what}" for what, count in self._summary.left_out.items())
         longer = f", and otherwise --window {window_for(self._step):g}" if 2 * self._step > self._recipe.window else ""
         return (

@@ -12,6 +12,7 @@ from .signals import OF_EACH_SIGNAL, column_kinds
 _FAMILIES = {
     "level": r"mean|percentile|deviation|step",
 }
+"""For each family, how the names of its features begin."""
 
 
 @lru_cache(maxsize=256)
@@ -20,19 +21,27 @@ def families_of(extractor: str, width: int) -> dict[str, Indices]:
 
     The extractor's name gives the number of channels, and the width then tells how they group into sensors.
     """
-    if not window_seconds(extractor) or not (counted := re.search(r"-(\d{1,4})ch-", extractor)):
+    counted = re.search(r"-(\d{1,4})ch-", extractor)
+    if not (counted and window_seconds(extractor)):
         return {}
-    channels = int(counted[1])
+    names = _column_names(int(counted[1]), width, full=extractor.endswith("-full"))
+    if names is None:
+        return {}
+    return {
+        family: np.flatnonzero([bool(re.match(pattern, name)) for name in names])
+        for family, pattern in _FAMILIES.items()
+    }
+
+
+def _column_names(channels: int, width: int, *, full: bool) -> list[str] | None:
+    """Return what each column is, by trying each number of two- and three-axis sensors until the width fits."""
     for pairs in range(channels // 2 + 1):
         for triples in range((channels - 2 * pairs) // 3 + 1):
-            kinds = column_kinds(channels, triples, channels - 2 * triples - pairs, full=extractor.endswith("-full"))
+            sensors = channels - 2 * triples - pairs
+            kinds = column_kinds(channels, triples, sensors, full=full)
             if sum(count for _, count in kinds) == width:
-                names = [name for kind, count in kinds for name in _names(kind, count)]
-                return {
-                    family: np.flatnonzero([bool(re.match(pattern, name)) for name in names])
-                    for family, pattern in _FAMILIES.items()
-                }
-    return {}
+                return [name for kind, count in kinds for name in _names(kind, count)]
+    return None
 
 
 def _names(kind: str, count: int) -> list[str]:

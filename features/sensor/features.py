@@ -1,4 +1,4 @@
-"""From sensor readings to samples in Python, as they arrive."""
+"""The public `SensorFeatures`: from sensor readings to samples in Python, as they arrive."""
 
 import math
 from collections import Counter
@@ -25,14 +25,28 @@ _NO_SAMPLES = WINDOWS.empty_table()
 
 
 class SensorFeatures:
-    """Cuts readings into windows of `window` seconds, one every `hop` (by default, end to end), and describes them.
+    """Cuts sensor readings into windows as they arrive, and makes a sample of each.
 
-    The samples do not depend on the order of `channels`, or on how the readings are divided among calls.
-    A window that lacks readings waits until its source's own time is `lateness` seconds further.
-    With `on_change`, a channel holds its value until its next reading, for at most `hold` seconds.
-    `features` is "full", or the smaller set "statistics".
-    Each `uri` shows the window's plot while `labelsieve preview` runs at `preview_url`; None leaves it out.
-    `use` describes only some channels, and keeps the ids. `extractor` names the features, and "" leaves them unnamed.
+    Give readings to `add`, and call `finish` when they end. The samples do not depend on the order of `channels`, or on
+    how the readings are divided among calls. Files and the job give the same ids and features.
+
+    Args:
+        channels: The name of each column of the values that `add` takes.
+        window: A window's length, in seconds.
+        hop: Seconds from one window's start to the next. By default `window`, so that they lie end to end.
+        features: "full", or the smaller set "statistics".
+        lateness: Seconds that a window which lacks readings waits for them, by its source's own time.
+        on_change: Whether a channel holds its value until its next reading.
+        hold: With `on_change`, the most seconds that it does.
+        use: The channels to describe, if not all. The samples' ids stay the same.
+        extractor: A name for the features, in place of the one that the recipe gives. "" leaves them unnamed.
+        task: The samples' task.
+        preview_url: Where `labelsieve preview` runs, so that each `uri` shows its window's plot. None gives no `uri`.
+
+    Attributes:
+        window, hop: In seconds.
+        extractor: The name that the samples carry for their features.
+        counts: What has become of the readings of all sources.
     """
 
     def __init__(
@@ -50,10 +64,7 @@ class SensorFeatures:
         task: str = DEFAULT_TASK,
         preview_url: str | None = PREVIEW_URL,
     ) -> None:
-        if not channels or isinstance(channels, str) or len(set(channels)) < len(channels):
-            raise LabelsieveError("channels: give a list of at least one name, with no name twice")
-        if use is not None and not (use and set(use) <= set(channels)):
-            raise LabelsieveError(f"use: give a list of at least one of the channels (got {use!r:.80})")
+        _check_channels(channels, use)
         settings = checked_sensor_settings(
             window=window, hop=hop, features=features, lateness=lateness, on_change=on_change, hold=hold
         )
@@ -63,38 +74,50 @@ class SensorFeatures:
         self._describer = Describer(recipe, extractor=extractor, task=task, preview_url=preview_url)
         self.extractor = self._describer.extractor
         self.counts = ReadingCounts()
-        """What has become of the readings of all sources."""
         self._columns = [list(channels).index(name) for name in recipe.channels]
         self._channels = tuple(channels)
         self._clocks: dict[str, LiveClock] = {}
         self._recordings: dict[str, dict[ClockRun | None, Recording]] = {}
         """By source, and then by the run of its clock. Dated readings need none."""
         self._codes: dict[str, int] = {}
+        """The number that stands for each label and split."""
 
     @property
     def names(self) -> list[str]:
-        """What each feature is."""
+        """The name of each feature, in the order of a sample's `features`."""
         return self._describer.names
 
     @property
     def left_out(self) -> Counter[str]:
-        """The readings that are in no sample, by reason."""
+        """How many readings are in no sample, by reason."""
         return self.counts.left_out_in_words()
 
     def add(self, times: Any, values: Any, *, source: str = "sensor", label: Any = None, split: Any = None) -> pa.Table:
-        """Return the samples that these readings complete, ready for `Publisher.publish` or `Sieve.ask`.
+        """Add readings of one source, and return the samples of the windows that they complete.
 
-        `times` are seconds or datetime64, and `values` is (readings, channels) with NaN where one is missing.
-        `label` and `split` are one value for all readings, or one each.
+        Args:
+            times: (readings,) seconds or datetime64. Seconds since 1970 count as dates.
+            values: (readings, channels) numbers, with NaN where one is missing.
+            source: The device that they are from. Each source has its own windows.
+            label: One class for all readings, or one each. A window takes the label of over half its readings.
+            split: One name such as "test" for all readings, or one each. A window that spans two is left out.
+
+        Returns:
+            A table with a row for each window, perhaps none, ready for `Publisher.publish` or `Sieve.ask`. Its columns
+            are `id`, `task`, `features`, `source`, `time` (the window's start, in seconds), `uri`, `label`,
+            `extractor` and `split`.
         """
         seconds, matrix = checked_readings(times, values, len(self._channels))
         codes = None
         if label is not None or split is not None:
             codes = np.stack([self._encode(label, len(seconds)), self._encode(split, len(seconds))], axis=1)
-        if not (is_timed := np.isfinite(seconds)).all():
-            self.counts.received += int((~is_timed).sum())
-            self.counts.note(NO_VALUE, int((~is_timed).sum()))
-            seconds, matrix, codes = seconds[is_timed], matrix[is_timed], None if codes is None else codes[is_timed]
+        is_timed = np.isfinite(seconds)
+        if not is_timed.all():
+            untimed = int((~is_timed).sum())
+            self.counts.received += untimed
+            self.counts.note(NO_VALUE, untimed)
+            seconds, matrix = seconds[is_timed], matrix[is_timed]
+            codes = None if codes is None else codes[is_timed]
         if not len(seconds):
             return _NO_SAMPLES
         if seconds.max() >= FIRST_DATE:
@@ -102,10 +125,10 @@ class SensorFeatures:
         return self._samples(self._add_undated(source, seconds, matrix, codes))
 
     def finish(self, source: str | None = None) -> pa.Table:
-        """End the recording of one source, or of all, and return its last samples."""
-        names = list(self._recordings) if source is None else [source]
-        ended = [recording for name in names for recording in self._recordings.pop(name, {}).values()]
-        for name in names:
+        """End the recording of one source, or of all, and return its last samples in a table as `add` does."""
+        sources = list(self._recordings) if source is None else [source]
+        ended = [recording for name in sources for recording in self._recordings.pop(name, {}).values()]
+        for name in sources:
             self._clocks.pop(name, None)
         for recording in ended:
             recording.has_ended = True
@@ -113,7 +136,9 @@ class SensorFeatures:
 
     def _add_undated(self, source: str, seconds: Doubles, matrix: Doubles, codes: Indices | None) -> list[Recording]:
         """Add readings whose clock may start again, and return the recordings that are worth a cut."""
-        clock = self._clocks.get(source) or self._clocks.setdefault(source, LiveClock(self.window + self._lateness))
+        if source not in self._clocks:
+            self._clocks[source] = LiveClock(self.window + self._lateness)
+        clock = self._clocks[source]
         due = []
         for run, rows in clock.split(self._channels, seconds, matrix):
             due += self._add_to(source, run, seconds[rows], matrix[rows], None if codes is None else codes[rows])
@@ -136,8 +161,11 @@ class SensorFeatures:
         return [recording] if is_due else []
 
     def _encode(self, names: Any, count: int) -> Indices:
-        if names is None or np.isscalar(names):
-            return np.repeat(self._encode([names], 1), count) if names is not None else np.full(count, NO_CODE)
+        """Return the code of each of `count` readings, from no label or split, one for all, or one each."""
+        if names is None:
+            return np.full(count, NO_CODE)
+        if np.isscalar(names):
+            return np.repeat(self._encode([names], 1), count)
         column = pa.array(names, from_pandas=True).cast(pa.string()).dictionary_encode()
         if len(column) != count:
             raise LabelsieveError(f"there are {len(column)} labels or splits for {count} readings")
@@ -148,12 +176,20 @@ class SensorFeatures:
         return np.array([*codes, NO_CODE]).take(np.asarray(column.indices.fill_null(-1)))
 
     def _samples(self, recordings: list[Recording]) -> pa.Table:
+        """Cut the recordings, and return the samples of the windows that close."""
         if not recordings:
             return _NO_SAMPLES
         refused_before = self.counts.outcomes.get(TOO_LARGE, 0)
         tables = list(self._describer.samples(self._cutter.cut(recordings, lateness=self._lateness), self._codes))
         refuse_large_windows(self.counts, refused_before)
         return pa.concat_tables(tables) if tables else _NO_SAMPLES
+
+
+def _check_channels(channels: Sequence[str], use: Sequence[str] | None) -> None:
+    if not channels or isinstance(channels, str) or len(set(channels)) < len(channels):
+        raise LabelsieveError("channels: give a list of at least one name, with no name twice")
+    if use is not None and not (use and set(use) <= set(channels)):
+        raise LabelsieveError(f"use: give a list of at least one of the channels (got {use!r:.80})")
 
 
 def refuse_large_windows(counts: ReadingCounts, refused_before: int = 0) -> None:
@@ -163,7 +199,7 @@ def refuse_large_windows(counts: ReadingCounts, refused_before: int = 0) -> None
 
 
 def checked_readings(times: Any, values: Any, channels: int) -> tuple[Doubles, Doubles]:
-    """Seconds, and (readings, channels) values."""
+    """Return (readings,) seconds and (readings, channels) values. One reading, or one channel, may be given flat."""
     seconds, matrix = _seconds(times), np.asarray(values, np.float64)
     shape = len(seconds), channels
     if matrix.shape != shape and not (matrix.ndim < 2 and 1 in shape and matrix.size == math.prod(shape)):

@@ -17,9 +17,9 @@ DATE_DIGITS, FINEST_DIGITS = 6, 9
 
 
 class Grid:
-    """A recipe's lengths in ticks of 10⁻ᵈⁱᵍⁱᵗˢ seconds.
+    """A recipe's `window`, `hop` and `hold` in units of 10⁻ᵈⁱᵍⁱᵗˢ seconds, of which there are `per_second`.
 
-    A time in ticks from the start of window 0 is a stamp. Whole ticks keep a reading on its side of a window's edge.
+    A time in these units from the start of window 0 is a stamp. Whole units keep a reading on its side of an edge.
     """
 
     def __init__(self, recipe: Recipe, digits: int) -> None:
@@ -56,8 +56,8 @@ def digits_for(first: First) -> int:
 @lru_cache(maxsize=1_024)
 def id_tag(window: float, hop: float, first: First) -> str:
     """Return the part of a window's id that stands between its source and its number."""
-    named = [window, hop] if first is None else [round(first[0], 3), window, hop, *np.nan_to_num(first[1:])]
-    return xxh3_64_hexdigest(np.array(named, np.float64).tobytes())[:8]
+    identity = [window, hop] if first is None else [round(first[0], 3), window, hop, *np.nan_to_num(first[1:])]
+    return xxh3_64_hexdigest(np.array(identity, np.float64).tobytes())[:8]
 
 
 def recording_name(first: First) -> str:

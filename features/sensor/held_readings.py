@@ -27,6 +27,7 @@ CODES = slice(3, 5)
 VALUES = slice(5, None)
 """A value for each channel, with NaN where there is none."""
 FIELDS = 5
+"""How many columns come before the values."""
 CLOSED = -math.inf
 
 Names = tuple[str, ...]
@@ -61,6 +62,7 @@ class Packed(NamedTuple):
         return len(self.content)
 
     def unpacked(self) -> tuple[Doubles, Cells]:
+        """Return the (readings, FIELDS) fields and their cells."""
         numbers = np.frombuffer(pa.decompress(self.content, 8 * self.size, "zstd", asbytes=True), "<f8")
         fields = numbers[: FIELDS * self.rows].reshape(FIELDS, self.rows).T.copy()
         steps, channels, values = numbers[FIELDS * self.rows :].reshape(3, self.cells)
@@ -87,11 +89,12 @@ class HeldReadings:
     """How many numbers the new readings are when unpacked."""
     nbytes: int = field(init=False)
     _unchecked_size: int = field(init=False)
+    """How many numbers have come since packing was last considered."""
 
     def __post_init__(self) -> None:
         new: list[Doubles | Packed] = [*self.packed, *chain(*self.parts.values())]
-        self.new_size, self._unchecked_size = sum(each.size for each in new), 0
-        self.nbytes = sum(each.nbytes for each in new) + (0 if self.kept is None else self.kept.nbytes)
+        self.new_size, self._unchecked_size = sum(part.size for part in new), 0
+        self.nbytes = sum(part.nbytes for part in new) + (0 if self.kept is None else self.kept.nbytes)
 
     @property
     def size(self) -> int:
@@ -132,19 +135,21 @@ class HeldReadings:
 
     def unpacked(self) -> tuple[Doubles, Cells]:
         """Return the fields and cells of all that is in `packed`."""
-        return _joined([each.unpacked() for each in self.packed])
+        return _joined([part.unpacked() for part in self.packed])
 
     def _pack(self) -> None:
+        """Move the matrices in `parts` into one further entry of `packed`."""
         first_channels = accumulate(map(len, self.parts), initial=0)
-        loose = [(first, rows) for first, own in zip(first_channels, self.parts.values(), strict=False) for rows in own]
-        pieces = []
-        for _, group in groupby(loose, key=lambda each: each[1].shape[1]):
+        numbered = zip(first_channels, self.parts.values(), strict=False)
+        loose = [(first, rows) for first, parts in numbered for rows in parts]
+        unpacked = []
+        for _, group in groupby(loose, key=lambda entry: entry[1].shape[1]):
             firsts, matrices = zip(*group, strict=True)
             rows = np.concatenate(matrices)
             cells = Cells.of(rows[:, VALUES])
             channels = cells.channels + np.repeat(firsts, list(map(len, matrices)))[cells.rows]
-            pieces.append((rows[:, :FIELDS], Cells(cells.rows, channels, cells.values)))
-        packed = Packed.of(*_joined(pieces))
+            unpacked.append((rows[:, :FIELDS], Cells(cells.rows, channels, cells.values)))
+        packed = Packed.of(*_joined(unpacked))
         self.packed.append(packed)
         self.new_size += packed.size - sum(rows.size for _, rows in loose)
         self.nbytes += packed.nbytes - sum(rows.nbytes for _, rows in loose)
@@ -152,6 +157,6 @@ class HeldReadings:
             matrices_of_names.clear()
 
 
-def _joined(pieces: list[tuple[Doubles, Cells]]) -> tuple[Doubles, Cells]:
-    fields, cells = zip(*pieces, strict=True)
+def _joined(parts: list[tuple[Doubles, Cells]]) -> tuple[Doubles, Cells]:
+    fields, cells = zip(*parts, strict=True)
     return np.concatenate(fields), Cells.joined(cells, list(map(len, fields)))

@@ -1,5 +1,7 @@
 """Evenly spaced readings for the windows of channels that are logged only when they change."""
 
+import math
+
 import numpy as np
 
 from ...schemas.arrays import Doubles, Indices
@@ -43,7 +45,8 @@ class HeldValues:
 
         holding = candidates[(seconds.searchsorted(times + tolerance, "right") - 1).clip(0)]
         values, set_at = self._last_values(holding, first_of_recording)
-        return times, np.where(start + times * grid.per_second - set_at < grid.hold, values, np.nan).T, holding
+        still_holds = start + times * grid.per_second - set_at < grid.hold
+        return times, np.where(still_holds, values, np.nan).T, holding
 
     def _last_values(self, rows: Indices, first_of_recording: int) -> tuple[Doubles, Doubles]:
         """Return each channel's last value by each row, or NaN, as (channels, rows), and the stamps of those."""
@@ -61,6 +64,8 @@ def _even_times(row_times: Doubles, changes: Cells, seconds: float) -> tuple[Dou
     are_too_many = len(changed_at) > _MOST_POINTS and len(changed_at) > 2 * np.bincount(changes.channels).max()
     if len(changed_at) > 1 and not are_too_many and is_even(changed_at[None], seconds)[0]:
         return changed_at, 0
+
+    # Otherwise the shortest step of any channel is taken for the logger's, if all the changes lie on its multiples.
     by_channel = changes[changes.order_by_channel()]
     steps = np.diff(row_times[by_channel.rows])[~starts_of(by_channel.channels)[1:]]
     step = max(steps.min(initial=seconds), seconds / _MOST_POINTS)
@@ -70,5 +75,7 @@ def _even_times(row_times: Doubles, changes: Cells, seconds: float) -> tuple[Dou
         places = (changed_at - changed_at[0]) / step
         if np.abs(places - places.round()).max() < 0.1:
             return changed_at[0] % step + np.arange(count) * step, step / 10
-    count *= -(-_FEWEST_POINTS // count)
+
+    # No step shows, so read the window finely from its start.
+    count *= math.ceil(_FEWEST_POINTS / count)
     return np.arange(count, dtype=np.float64) * (seconds / count), 1e-9

@@ -91,22 +91,31 @@ def _of_matrices(
     rows = np.concatenate([part for _, part in owned])
     owners = np.array([owner for owner, _ in owned]).repeat([len(part) for _, part in owned])
     values, places = rows[:, VALUES], columns_of(channels, names)
-    if not (0 < len(places) == len(channels) and values.min() >= -_LARGEST and values.max() <= _LARGEST):
+    # A NaN fails these comparisons too.
+    are_whole = 0 < len(places) == len(channels) and values.min() >= -_LARGEST and values.max() <= _LARGEST
+    if not are_whole:
         return _of_cells(rows[:, :FIELDS], owners, Cells.of(values), [names], channels, recordings)
     if names == channels:
         return Readings(rows, owners)
+    return _in_recipe_order(Readings(rows, owners), names, places, recordings)
+
+
+def _in_recipe_order(
+    readings: Readings, names: Names, places: dict[int, int], recordings: Sequence[Recording]
+) -> Readings:
+    """Return whole rows with each named column moved to its place in the recipe. Those without one are counted."""
     for column, name in enumerate(names):
         if column not in places:
-            _count_other_channel(name, owners, recordings)
+            _count_other_channel(name, readings.owners, recordings)
     columns = [FIELDS + column for column in sorted(places, key=places.__getitem__)]
-    return Readings(rows.take([*range(FIELDS), *columns], axis=1), owners)
+    return Readings(readings.rows.take([*range(FIELDS), *columns], axis=1), readings.owners)
 
 
 def _of_cells(
     fields: Doubles, owners: Indices, cells: Cells, names: list[Names], channels: Names, recordings: Sequence[Recording]
 ) -> Readings:
     """Return readings whose cells number their channels through the `names`, end to end. Others are counted."""
-    places = [columns_of(channels, own).get(column, -1) for own in names for column in range(len(own))]
+    places = [columns_of(channels, group).get(column, -1) for group in names for column in range(len(group))]
     in_recipe = Cells(cells.rows, np.array(places, np.int64)[cells.channels], cells.values)
     is_other = in_recipe.channels < 0
     if is_other.any():
@@ -125,6 +134,7 @@ def _count_other_channel(name: str, owners: Indices, recordings: Sequence[Record
 
 
 def _with_a_value(readings: Readings, recordings: Sequence[Recording]) -> Readings:
+    """Return the rows that have a value of any channel, and count the others."""
     if readings.cells is None:
         return readings
     return _without(np.bincount(readings.cells.rows, minlength=len(readings.rows)) == 0, NO_VALUE, readings, recordings)
@@ -153,6 +163,7 @@ def _one_row_a_moment(as_they_came: Readings, kept: int, recordings: Sequence[Re
 
 
 def _in_order(readings: Readings) -> Readings:
+    """Return the readings by recording and time. Those that share a time keep their order."""
     times, steps = readings.rows[:, TIME], readings.owners[1:] - readings.owners[:-1]
     if ((steps > 0) | ((steps == 0) & (times[1:] >= times[:-1]))).all():
         return readings
@@ -170,18 +181,19 @@ def _tags_joined(readings: Readings) -> Readings:
     # Each row's own count goes to the last row that it gave a value to.
     last_targets = np.zeros(len(rows), np.int64)
     np.maximum.at(last_targets, cells.rows, targets)
-    sources = np.empty(targets.max() + 1, np.int64)
-    sources[last_targets] = np.arange(len(rows))
-    joined = rows.take(sources, axis=0)
+    source_rows = np.empty(targets.max() + 1, np.int64)
+    source_rows[last_targets] = np.arange(len(rows))
+    joined = rows.take(source_rows, axis=0)
     joined[:, HEARD] = CLOSED
     np.maximum.at(joined[:, HEARD], targets, rows[cells.rows, HEARD])
     joined[:, UNCOUNTED] = np.bincount(last_targets, rows[:, UNCOUNTED])
     return Readings(
-        joined, owners[sources], Cells(targets, cells.channels, cells.values)[targets.argsort(kind="stable")]
+        joined, owners[source_rows], Cells(targets, cells.channels, cells.values)[targets.argsort(kind="stable")]
     )
 
 
 def _without(unwanted: Mask, outcome: str, readings: Readings, recordings: Sequence[Recording]) -> Readings:
+    """Return the readings less the `unwanted` rows, which are counted under the `outcome`."""
     if not unwanted.any():
         return readings
     count_outcome(outcome, readings.rows[unwanted, UNCOUNTED], readings.owners[unwanted], recordings)

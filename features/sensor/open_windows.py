@@ -20,6 +20,7 @@ FAULTS = (EDGE, GAP, ALONE, TWO_SPLITS, TOO_LARGE)
 NO_FAULT = -1
 _LONGEST_GAP = 0.2
 """As a share of the window."""
+_READINGS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class OpenWindows:
         return len(self.owners)
 
     def __getitem__(self, wanted: Indices | Mask | slice) -> Self:
-        return type(self)(*(getattr(self, each.name)[wanted] for each in fields(self)))
+        return type(self)(*(getattr(self, field.name)[wanted] for field in fields(self)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class Condition:
     """How each open window stands. `steps` are its usual seconds between readings, or 0 if it has too few."""
 
     faults: Indices
+    """A place in FAULTS, or NO_FAULT."""
     steps: Doubles
     splits: Indices
     heard: Doubles
@@ -73,12 +75,13 @@ def find_open_windows(timeline: Timeline) -> OpenWindows:
 
 
 def _numbers_on_grid(timeline: Timeline) -> tuple[Indices, Doubles]:
+    """Return the owner and the number of each window of the grid that open readings reach, in order."""
     grid, is_open = timeline.grid, timeline.is_open
     firsts, lasts = firsts_and_lasts(starts_of(is_open) | timeline.starts_run)
     firsts, lasts = firsts[is_open[firsts]], lasts[is_open[lasts]]
     owners, since, until = timeline.owners[firsts], timeline.stamps[firsts], timeline.stamps[lasts]
     if grid.hold:
-        owners, since, until = _held_spans(timeline)
+        owners, since, until = _holding_ranges(timeline)
     lowest = grid.first_ending_after(since).astype(np.int64)
     counts = (grid.last_starting_by(until).astype(np.int64) - lowest + 1).clip(0)
     owners, numbers = owners.repeat(counts), ranges(lowest, counts).astype(np.float64)
@@ -88,8 +91,8 @@ def _numbers_on_grid(timeline: Timeline) -> tuple[Indices, Doubles]:
     return keys.real.astype(np.int64), keys.imag
 
 
-def _held_spans(timeline: Timeline) -> tuple[Indices, Doubles, Doubles]:
-    """Return the spans over which an open reading holds, or a reading holds that an open one follows."""
+def _holding_ranges(timeline: Timeline) -> tuple[Indices, Doubles, Doubles]:
+    """Return the ranges of stamps over which an open reading holds, or a reading holds that an open one follows."""
     stamps, is_followed = timeline.stamps, np.r_[~timeline.starts_recording[1:], False]
     until = np.where(is_followed, np.minimum(np.roll(stamps, -1), stamps + timeline.grid.hold) - 1, stamps)
     wanted = timeline.is_open | (is_followed & np.roll(timeline.is_open, -1))
@@ -113,17 +116,18 @@ def examine(timeline: Timeline, windows: OpenWindows) -> Condition:
     reaches_start, reaches_end = np.zeros(len(windows), bool), np.zeros(len(windows), bool)
     split_codes = timeline.rows[:, CODES][:, 1]
     has_splits = split_codes.max() > NO_CODE
-    for count, same in by_count(counts, fewest=1):
+    for count, same_count in by_count(counts, fewest=1):
         # Overlapping windows hold each reading many times.
-        for at in range(0, len(same), size := 2**20 // count + 1):
-            some = same[at : at + size]
-            rows = windows.firsts[some, None] + np.arange(count)
-            heard[some] = timeline.rows[rows, HEARD].max(axis=1)
+        size = _READINGS_AT_ONCE // count + 1
+        for at in range(0, len(same_count), size):
+            group = same_count[at : at + size]
+            rows = windows.firsts[group, None] + np.arange(count)
+            heard[group] = timeline.rows[rows, HEARD].max(axis=1)
             if has_splits:
-                splits[some], two_splits[some] = _splits(split_codes[rows])
+                splits[group], two_splits[group] = _splits(split_codes[rows])
             if count > 1:
-                steps[some], has_gap[some], reaches_start[some], reaches_end[some] = _spacing(
-                    timeline, rows, windows.starts[some]
+                steps[group], has_gap[group], reaches_start[group], reaches_end[group] = _spacing(
+                    timeline, rows, windows.starts[group]
                 )
 
     is_preceded, is_followed = neighbours_in_run(timeline, windows)
@@ -138,6 +142,7 @@ def examine(timeline: Timeline, windows: OpenWindows) -> Condition:
 
 
 def _too_large(timeline: Timeline, windows: OpenWindows) -> Mask:
+    """Return which windows would resample to over MOST_VALUES values."""
     is_too_large = (windows.stops - windows.firsts) * timeline.width > MOST_VALUES
     if timeline.cells is not None:
         for at in is_too_large.nonzero()[0].tolist():
@@ -172,10 +177,12 @@ def _spacing(timeline: Timeline, rows: Indices, starts: Doubles) -> tuple[Double
             clock = clock_of(times[at], timeline.cells.between(firsts[at], stops[at]))
             if len(clock) < times.shape[1]:
                 usual[at], longest[at] = usual_steps(clock), np.diff(clock).max()
-    tick = 1 / timeline.grid.per_second
-    has_gap = gaps > np.maximum(_LONGEST_GAP * seconds, np.minimum(2.5 * usual, 0.75 * seconds)) + tick / 2
+    resolution = 1 / timeline.grid.per_second
+    allowed_gap = np.maximum(_LONGEST_GAP * seconds, np.minimum(2.5 * usual, 0.75 * seconds))
+    has_gap = gaps > allowed_gap + resolution / 2
+    # Readings reach an end if one more step would cross it.
     reaches_start = times[:, 0] <= 0.999 * usual
-    reaches_end = times[:, -1] + np.minimum(longest, 1.5 * usual) + 1.5 * tick >= seconds
+    reaches_end = times[:, -1] + np.minimum(longest, 1.5 * usual) + 1.5 * resolution >= seconds
     return usual, has_gap, reaches_start, reaches_end
 
 

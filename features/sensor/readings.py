@@ -20,6 +20,7 @@ class Readings(NamedTuple):
     cells: Cells | None = None
 
     def take(self, wanted: Indices) -> "Readings":
+        """Return a copy of these rows, in this order."""
         cells = None if self.cells is None else self.cells.of_rows(wanted)
         return Readings(self.rows.take(wanted, axis=0), self.owners[wanted], cells)
 
@@ -28,6 +29,7 @@ class Readings(NamedTuple):
         return self.rows if self.cells is None else np.hstack([self.rows, self.cells.matrix(len(self.rows), width)])
 
     def fields_and_cells(self) -> tuple[Doubles, Cells]:
+        """Return the (rows, FIELDS) fields, and the values as cells, in whichever form they are held."""
         return self.rows[:, :FIELDS], Cells.of(self.rows[:, VALUES]) if self.cells is None else self.cells
 
     def share_time(self) -> Mask:

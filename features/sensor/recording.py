@@ -68,6 +68,7 @@ class Recording:
 
     source: str
     first: First
+    """The time and values of its first reading, which name it. None where times are dates."""
     counts: ReadingCounts
     held: HeldReadings = field(default_factory=HeldReadings)
     made: WindowNumbers = field(default_factory=WindowNumbers)
@@ -90,7 +91,7 @@ class Recording:
     is_at_limit: bool = False
     """Whether a window could not be judged because of `limit`."""
 
-    # Of the readings that came since.
+    # The earliest and the latest time of the readings that have come since the last cut.
     new_from: float = math.inf
     new_until: float = -math.inf
 

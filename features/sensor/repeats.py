@@ -19,8 +19,9 @@ def repeats_of_row_before(readings: Readings) -> Mask:
     if cells is None:
         is_repeat[tied] = (rows[tied, VALUES] == rows[tied - 1, VALUES]).all(axis=1)
     else:
-        own, earlier = cells.of_rows(tied), cells.of_rows(tied - 1)
-        is_repeat[tied] = np.bincount(own.rows, ~np.isin(own.as_numbers(), earlier.as_numbers()), len(tied)) == 0
+        later, earlier = cells.of_rows(tied), cells.of_rows(tied - 1)
+        is_repeat[tied] = np.bincount(later.rows, ~np.isin(later.as_numbers(), earlier.as_numbers()), len(tied)) == 0
+    # The originals count as heard again, which opens them.
     originals = np.maximum.accumulate(np.arange(len(rows)) * ~is_repeat)
     np.maximum.at(rows[:, HEARD], originals[is_repeat], rows[is_repeat, HEARD])
     return is_repeat
@@ -39,6 +40,7 @@ def repeats_within_tick(readings: Readings, kept: int) -> Mask:
     series, times = cells.channels * (owners.max() + 1) + owners[cells.rows], rows[cells.rows, TIME]
     if not _may_repeat(series, rows[cells.rows], int(cells.rows.searchsorted(kept))):
         return np.zeros(len(rows), bool)
+    # A pass is a series' readings from one step back in time to the next.
     passes = _count_steps_back(series, times)
 
     # Equal values of a series and time come to lie together, the original first.
@@ -52,6 +54,7 @@ def repeats_within_tick(readings: Readings, kept: int) -> Mask:
     is_copy = follows_counted | ((passes > passes[firsts][groups]) & _in_copied_tick(starts_tick, groups, passes))
     is_repeat = np.bincount(cells.rows, ~is_copy, len(rows)) == 0
 
+    # The originals count as heard again, which opens them.
     heard = np.maximum.reduceat(np.where(is_repeat[cells.rows], rows[cells.rows, HEARD], CLOSED), firsts)
     np.maximum.at(rows[:, HEARD], cells.rows, heard[groups])
     return np.asarray(is_repeat)

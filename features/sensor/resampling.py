@@ -18,7 +18,10 @@ _Series = list[tuple[Doubles, Doubles]]
 
 
 class Signals(NamedTuple):
-    """Of the windows `rows`. `values` is (windows, channels, points), and `missing` (windows, channels) shares."""
+    """Evenly sampled windows that have the same number of points. `rows` are their places among the `Windows`.
+
+    `values` is (windows, channels, points), and `missing` the (windows, channels) shares of values that were lacking.
+    """
 
     rows: Indices
     values: Doubles
@@ -47,8 +50,8 @@ def _of_complete(windows: Windows, seconds: float, through_readings: bool) -> It
     for count, rows in by_count(counts, fewest=2):
         times, labels, values = windows.times, windows.labels, windows.values
         if len(rows) < len(windows):
-            own = ranges(firsts[rows], counts[rows])
-            times, labels, values = times[own], labels[own], values[ranges(value_firsts[rows], counts[rows])]
+            readings = ranges(firsts[rows], counts[rows])
+            times, labels, values = times[readings], labels[readings], values[ranges(value_firsts[rows], counts[rows])]
         times, labels = times.reshape(-1, count), _majority(labels.reshape(-1, count))
         values = np.ascontiguousarray(values.reshape(len(rows), count, -1).transpose(0, 2, 1))
         missing = np.zeros(values.shape[:2])
@@ -67,25 +70,26 @@ def _of_complete(windows: Windows, seconds: float, through_readings: bool) -> It
 
 
 def _of_incomplete(windows: Windows, seconds: float, through_readings: bool) -> Iterator[Signals]:
-    """Yield the signal of each other window."""
+    """Yield the signal of each window in which some reading lacks a channel."""
     incomplete = {at: cells for at, cells in enumerate(windows.cells) if cells is not None}
     if not incomplete:
         return
     firsts, places = windows.counts.cumsum() - windows.counts, np.array(list(incomplete))
-    for count, same in by_count(windows.counts[places], fewest=2):
-        rows = places[same]
+    for count, same_count in by_count(windows.counts[places], fewest=2):
+        rows = places[same_count]
         readings = firsts[rows, None] + np.arange(count)
         times, labels = windows.times[readings], _majority(windows.labels[readings])
         steps, are_even = usual_steps(times), is_even(times, seconds)
         for at, row in enumerate(rows.tolist()):
             series = incomplete[row].series(times[at], windows.earlier_values.shape[1])
             clock, step, is_clock_even = clock_of(times[at], incomplete[row]), steps[at], are_even[at]
+            # Tags that are read in turn make more rows than any one channel has readings.
             has_own_times = len(clock) < count
             if has_own_times:
                 step, is_clock_even = usual_steps(clock), is_even(clock[None], seconds)[0]
             missing = _missing_shares(series, count, clock, step, windows.earlier_times[row])
             if has_own_times:
-                series = [(_on_clock(own, clock, step), values) for own, values in series]
+                series = [(_on_clock(channel_times, clock, step), values) for channel_times, values in series]
             points = clock if is_clock_even and through_readings else _points(clock, step, seconds, through_readings)
             signal = _interpolated(points, series, windows.earlier_values[row])
             yield Signals(rows[at : at + 1], signal[None], missing[None], labels[at : at + 1])
@@ -139,22 +143,26 @@ def _missing_shares(series: _Series, rows: int, clock: Doubles, clock_step: floa
     shares_clock = len(clock) == rows
     for channel in shares.nonzero()[0].tolist():
         earlier = earlier_times[channel, ::-1]
-        own = np.concatenate([earlier[~np.isnan(earlier)], series[channel][0]])
-        if len(own) < 2:
+        channel_times = np.concatenate([earlier[~np.isnan(earlier)], series[channel][0]])
+        if len(channel_times) < 2:
             continue
-        steps = np.diff(own)
+        steps = np.diff(channel_times)
         if shares_clock and steps.min() < 1.5 * clock_step:
             continue
-        nearest = own[(own.searchsorted(clock, "right") - 1).clip(0)]
-        shares[channel] = (np.abs(clock - nearest) > OVERDUE_STEPS * np.sort(steps)[(len(steps) - 1) // 2]).mean()
+        nearest = channel_times[(channel_times.searchsorted(clock, "right") - 1).clip(0)]
+        median_step = np.sort(steps)[(len(steps) - 1) // 2]
+        shares[channel] = (np.abs(clock - nearest) > OVERDUE_STEPS * median_step).mean()
     return np.asarray(shares)
 
 
 def _points(times: Doubles, step: float, seconds: float, through_readings: bool) -> Doubles:
+    """Return the even times at which to sample a window, in seconds from its start, given its readings' `times`."""
     if through_readings:
         # Rounded times make the median step too inexact to keep in time with thousands of readings.
         steps = np.diff(times)
-        step = usual.mean() if len(usual := steps[np.abs(steps - step) < step / 2]) else step
+        usual = steps[np.abs(steps - step) < step / 2]
+        if len(usual):
+            step = usual.mean()
     # A channel that sent a few readings in a rush must not set the pace of the whole window.
     count = min(max(round(seconds / step), 2), 16 * len(times))
     if count == 16 * len(times) or not through_readings:

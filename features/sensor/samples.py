@@ -8,7 +8,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from ...schemas import limits
-from ...schemas.arrays import Doubles, Floats
+from ...schemas.arrays import Floats
 from ...schemas.errors import LabelsieveError
 from ...schemas.extract_settings import Recipe
 from ...schemas.extraction import FULL, PREVIEW_URL, STATISTICS, checked_preview_url
@@ -59,31 +59,38 @@ class Describer:
             yield self._table(batch, groups, list(names))
 
     def _table(self, windows: Windows, groups: list[Signals], names: list[str]) -> pa.Table:
+        """Return the samples of windows in their own order, from their signals in `groups` of equal length."""
         rows = np.concatenate([group.rows for group in groups])
-        places, by_code = rows.tolist(), [*names, None]
+        places = rows.tolist()
+        by_code = [*names, None]  # NO_CODE is -1, and so finds the None.
+        labels = np.concatenate([group.labels for group in groups])
         columns: dict[str, Any] = {
             "id": [windows.ids[place] for place in places],
             "task": [self._task] * len(rows),
-            "features": feature_column(np.concatenate([part for group in groups for part in self._vectors(group)])),
+            "features": feature_column(np.concatenate(list(self._vectors(groups)))),
             "source": [windows.sources[place] for place in places],
             "time": windows.starts[rows],
-            "uri": [uri for group in groups for uri in self._uris(group.values)],
-            "label": [by_code[code] for group in groups for code in group.labels.tolist()],
+            "uri": self._uris(groups),
+            "label": [by_code[code] for code in labels.tolist()],
             "extractor": [self.extractor or None] * len(rows),
             "split": [by_code[code] for code in windows.splits[rows].tolist()],
         }
         table = pa.table(columns, WINDOWS)
         return table if places == sorted(places) else table.take(np.argsort(rows))
 
-    def _vectors(self, signals: Signals) -> Iterator[Floats]:
-        size = _VALUES_AT_ONCE // signals.values[0].size + 1
-        for at in range(0, len(signals.rows), size):
-            yield self._features.of(signals.values[at : at + size], signals.missing[at : at + size])
+    def _vectors(self, groups: list[Signals]) -> Iterator[Floats]:
+        """Yield the (windows, features) vectors of the groups, a bounded part at a time."""
+        for signals in groups:
+            size = _VALUES_AT_ONCE // signals.values[0].size + 1
+            for at in range(0, len(signals.rows), size):
+                yield self._features.of(signals.values[at : at + size], signals.missing[at : at + size])
 
-    def _uris(self, signals: Doubles) -> Sequence[str | None]:
+    def _uris(self, groups: list[Signals]) -> Sequence[str | None]:
+        """Return the address of each window's plot, or None for each if there are no previews."""
         if not self._preview_url:
-            return [None] * len(signals)
-        sketches = encode_sketches(self._recipe.channels, self._recipe.window, signals)
+            return [None] * sum(len(signals.rows) for signals in groups)
+        channels, seconds = self._recipe.channels, self._recipe.window
+        sketches = [sketch for signals in groups for sketch in encode_sketches(channels, seconds, signals.values)]
         return [f"{self._preview_url}/plot/{sketch}.png" for sketch in sketches]
 
 

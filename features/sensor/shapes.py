@@ -23,7 +23,7 @@ _RESPONSES_AT_ONCE = 2**17
 
 
 class Shapes:
-    """`count` patterns at each scale."""
+    """Measures how often each of `count` fixed patterns shows in a signal, at each scale."""
 
     def __init__(self, count: int) -> None:
         # The old generator's stream is frozen, and stored models depend on these numbers.
@@ -31,7 +31,7 @@ class Shapes:
         self._patterns = [_patterns(random, count) for _ in range(SCALES)]
 
     def of(self, standard: Floats) -> Floats:
-        """(signals, scales, count) from (signals, points) of mean 0 and deviation 1.
+        """Return (signals, scales, count) shares, from (signals, points) values of mean 0 and deviation 1.
 
         A fine scale's taps lie about 2⁻ⁿ windows apart. Its place is n modulo the number of fine scales, so that the
         scales which two sampling rates share are in the same places.
@@ -46,7 +46,7 @@ class Shapes:
 
 
 def _patterns(random: np.random.RandomState, count: int) -> tuple[Floats, Floats]:
-    """(count, taps) weights that add up to 0, and (count, 1) thresholds. Every other pattern is one of steps."""
+    """Return (count, taps) weights that add up to 0, and (count, 1) thresholds. Every other pattern is of steps."""
     weights = random.normal(size=(count, _TAPS))
     weights[::2] = np.diff(weights[::2, 1:], prepend=0, append=0)
     weights -= weights.mean(axis=1, keepdims=True)
@@ -57,7 +57,7 @@ def _patterns(random: np.random.RandomState, count: int) -> tuple[Floats, Floats
 
 
 def _averaged(signals: Floats, points: int) -> Floats:
-    """The means of `points` even stretches, each at least one reading long."""
+    """Return the means of `points` even parts of each signal, each at least one reading long."""
     count = signals.shape[1]
     half = max(count / points, 1) / 2
     edges = ((np.arange(points) + 0.5) * count / points).clip(half, count - half) + np.array([[-half], [half]])
@@ -67,12 +67,12 @@ def _averaged(signals: Floats, points: int) -> Floats:
 
 
 def _by_point(signals: Floats) -> Floats:
-    """(points, signals) whole numbers."""
+    """Return (signals, points) values as (points, signals) whole numbers."""
     return np.ascontiguousarray(np.rint(signals * _LEVELS).clip(-_LARGEST, _LARGEST).T)
 
 
 def _shares(values: Floats, dilation: int, weights: Floats, thresholds: Floats) -> Floats:
-    """(patterns, signals): the share of points at which a pattern's response reaches its threshold.
+    """Return, as (patterns, signals), the share of points at which a pattern's response reaches its threshold.
 
     A level signal reaches all, and so does not give a row of mostly zeros, which the job would scale as word counts.
     """

@@ -21,22 +21,24 @@ _Reals = NDArray[np.floating[Any]]
 _BANDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1_024)
 _QUANTILES = (0, 10, 25, 50, 75, 90, 100)
 _MOST_FOR_ALL_PAIRS = 12
+"""With more channels than this, only neighbours are correlated."""
 _AXIS = re.compile(r"(.*?)[\W_]*([xyz])(\W*\(.*\)|\W*\[.*\])?|([xyz])[\W_]+(.*)", re.IGNORECASE)
 OF_EACH_SIGNAL = (
     "mean",
-    *(f"percentile {each}" for each in _QUANTILES),
+    *(f"percentile {percent}" for percent in _QUANTILES),
     *("deviation", "deviation^¼", "step^¼", "skew", "kurtosis", "crossings", "drift", "drift size"),
     *("centroid", "peak frequency", "spectral entropy", "periodicity"),
-    *(f"band from {each} cycles" for each in _BANDS),
+    *(f"band from {cycles} cycles" for cycles in _BANDS),
 )
 
 
 def axis_groups(channels: Sequence[str]) -> list[list[int]]:
-    """Channels that are the axes of one sensor, such as acc_x, acc_y and acc_z, together; each other one alone."""
+    """Return the places of each sensor's channels. Axes such as acc_x, acc_y and acc_z are one sensor."""
     groups: dict[tuple[bool, str], list[int]] = {}
     for place, name in enumerate(channels):
-        match = _AXIS.fullmatch(name)
-        groups.setdefault((True, (match[1] or match[5] or "").casefold()) if match else (False, name), []).append(place)
+        axis = _AXIS.fullmatch(name)
+        sensor = (axis[1] or axis[5] or "").casefold() if axis else name
+        groups.setdefault((bool(axis), sensor), []).append(place)
     return list(groups.values())
 
 
@@ -53,7 +55,7 @@ class Statistics:
         places = range(len(channels))
         pairs = list(combinations(places, 2) if len(channels) <= _MOST_FOR_ALL_PAIRS else pairwise(places))
         self._pairs = np.array(pairs, np.int64).reshape(-1, 2).T
-        signals = [*channels, *(f"|{', '.join(channels[each] for each in triple)}|" for triple in self._triples)]
+        signals = [*channels, *(f"|{', '.join(channels[place] for place in triple)}|" for triple in self._triples)]
         self.names = [
             *(f"{signal}: {name}" for signal in signals for name in OF_EACH_SIGNAL),
             *(f"{channels[one]}, {channels[other]}: correlation" for one, other in pairs),
@@ -61,7 +63,7 @@ class Statistics:
         ]
 
     def of(self, windows: Doubles, missing: Doubles) -> Floats:
-        """(windows, features) from (windows, channels, points) values and (windows, channels) missing shares."""
+        """Return (windows, features), of (windows, channels, points) values and (windows, channels) missing shares."""
         magnitudes = [np.linalg.norm(windows[:, triple], axis=1, keepdims=True) for triple in self._triples]
         signals = np.concatenate([windows, *magnitudes], axis=1)
         mean = signals.mean(axis=-1)
@@ -72,14 +74,15 @@ class Statistics:
         centred /= np.where(deviation > 0, deviation, np.inf)[..., None]
         standard = centred.astype(self.precision, copy=False)
         shares = _power_shares(standard)
-        each = [mean, *_in_time(signals, standard, deviation), *_in_frequency(standard, shares, deviation)]
+        of_each_signal = [mean, *_in_time(signals, standard, deviation), *_in_frequency(standard, shares, deviation)]
         correlations = (standard[:, self._pairs[0]] * standard[:, self._pairs[1]]).mean(axis=-1)
         channels = windows.shape[1]
-        parts = [np.stack(each, axis=-1), correlations, missing]
+        parts = [np.stack(of_each_signal, axis=-1), correlations, missing]
         parts += self._further(standard[:, :channels], shares[:, :channels])
         return np.hstack([part.reshape(len(windows), -1) for part in parts], dtype=np.float32)
 
     def _further(self, standard: _Reals, shares: _Reals) -> list[Floats]:
+        """Return the features that a subclass adds, from the channels' standardised values and shares of power."""
         return []
 
 
@@ -130,18 +133,22 @@ def column_kinds(channels: int, triples: int, sensors: int, *, full: bool) -> li
 def _sizes(channels: int, sensors: int) -> tuple[int, int, int]:
     """Return the fine bands of a channel, the envelope bands of a sensor, and a channel's patterns at each scale."""
     return (
-        _each(channels, total=288, fewest=16, most=96),
-        _each(sensors, total=112, fewest=7, most=56),
-        _each(channels, total=32, fewest=2, most=32),
+        _share_of(channels, total=288, fewest=16, most=96),
+        _share_of(sensors, total=112, fewest=7, most=56),
+        _share_of(channels, total=32, fewest=2, most=32),
     )
 
 
-def _each(signals: int, *, total: int, fewest: int, most: int) -> int:
+def _share_of(signals: int, *, total: int, fewest: int, most: int) -> int:
+    """Return how many of `total` features each of the signals gets, within the bounds."""
     return min(max(total // signals, fewest), most)
 
 
 def _in_time(signals: Doubles, standard: _Reals, deviation: Doubles) -> list[Doubles]:
-    """Fourth roots spread out small sizes as a logarithm would, but need no floor that depends on the unit."""
+    """Return the features from the percentiles to "drift size" of OF_EACH_SIGNAL, each as (windows, signals).
+
+    Fourth roots spread out small sizes as a logarithm would, but need no floor that depends on the unit.
+    """
     points = signals.shape[-1]
     third = max(points // 3, 1)
     drift = signals[..., -third:].mean(axis=-1) - signals[..., :third].mean(axis=-1)
@@ -160,7 +167,7 @@ def _in_time(signals: Doubles, standard: _Reals, deviation: Doubles) -> list[Dou
 
 
 def _percentiles(signals: Doubles) -> Doubles:
-    """As `np.percentile` gives them. One sort is several times as quick as its partitions."""
+    """Return what `np.percentile` would. One sort is several times as quick as its partitions."""
     ordered = np.sort(signals)
     places = (signals.shape[-1] - 1) * (np.array(_QUANTILES) / 100)
     low, high = ordered[..., np.floor(places).astype(int)], ordered[..., np.ceil(places).astype(int)]
@@ -170,19 +177,20 @@ def _percentiles(signals: Doubles) -> Doubles:
 
 
 def _power_shares(standard: _Reals) -> _Reals:
-    """At 1, 2, … cycles a window."""
+    """Return the share of each signal's power at 1, 2, … cycles a window."""
     taper = np.hanning(standard.shape[-1] + 2)[1:-1].astype(standard.dtype)
     power = np.abs(fft.rfft(standard * taper)[..., 1:]) ** 2
     return np.asarray(power / np.maximum(power.sum(axis=-1, keepdims=True), 1e-30))
 
 
 def _in_frequency(standard: _Reals, shares: _Reals, deviation: Doubles) -> list[_Reals]:
+    """Return the features from "centroid" on of OF_EACH_SIGNAL, each as (windows, signals)."""
     points = standard.shape[-1]
     octaves = np.log2(np.arange(1, shares.shape[-1] + 1))
     bands = [shares[..., low - 1 : high - 1].sum(axis=-1) for low, high in pairwise((*_BANDS, points + 1))]
-    likeness = fft.irfft(np.abs(fft.rfft(standard, 2 * points)) ** 2)[..., : points // 2 + 1] / points
+    autocorrelation = fft.irfft(np.abs(fft.rfft(standard, 2 * points)) ** 2)[..., : points // 2 + 1] / points
     # The best match of the signal with its own later self, once it has first stopped matching.
-    periodicity = np.where(np.logical_or.accumulate(likeness < 0, axis=-1), likeness, 0).max(axis=-1)
+    periodicity = np.where(np.logical_or.accumulate(autocorrelation < 0, axis=-1), autocorrelation, 0).max(axis=-1)
     return [
         shares @ octaves,
         octaves[(shares.round(9)).argmax(axis=-1)],

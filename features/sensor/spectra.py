@@ -15,12 +15,12 @@ _FEWEST_ENVELOPE_CYCLES = 8
 
 
 def spectrum_bands(shares: Floats, count: int) -> Floats:
-    """(..., count) from the (..., cycles) shares of power at 1, 2, … cycles a window."""
+    """Return (..., count) bands, from the (..., cycles) shares of power at 1, 2, … cycles a window."""
     return _bands(shares, count, count // _SPECTRUM_OCTAVES)
 
 
 def envelope_bands(envelopes: Floats, count: int) -> Floats:
-    """(..., count) from (..., points) sizes of the steps between readings, which slow motion hardly moves."""
+    """Return (..., count) bands of (..., points) envelopes: the sizes of steps, which slow motion hardly moves."""
     points = envelopes.shape[-1]
     centred = envelopes - envelopes.mean(axis=-1, keepdims=True)
     cycles = max(points // _READINGS_AN_IMPACT, _FEWEST_ENVELOPE_CYCLES)
@@ -31,7 +31,7 @@ def envelope_bands(envelopes: Floats, count: int) -> Floats:
 
 
 def _bands(shares: Floats, count: int, per_octave: int) -> Floats:
-    """The highest `count` bands that the sampling rate allows, as eighth roots, which unlike logs need no floor.
+    """Return the highest `count` bands that the sampling rate allows, as eighth roots: logs would need a floor.
 
     Bands are fixed in cycles a window, and band n has the place n modulo `count`. So the bands that two sampling rates
     share are in the same places. Places that a short window has no band for are 0.
@@ -45,5 +45,5 @@ def _bands(shares: Floats, count: int, per_octave: int) -> Floats:
 
 @cache
 def _edges(per_octave: int) -> Indices:
-    """Each band's lowest number of cycles. The first bands are one cycle wide."""
+    """Return each band's lowest number of cycles. The first bands are one cycle wide."""
     return np.unique(np.rint(2 ** (np.arange(24 * per_octave) / per_octave)).astype(np.int64))

@@ -20,7 +20,7 @@ _CONTEXT = 5
 
 
 class Timeline:
-    """At least one row of readings, by recording and then by time.
+    """The rows of several recordings, by recording and then by time, with their stamps and runs. It is never empty.
 
     The readings have `width` channels, whose values are in `cells` unless every row has them all.
     `owners` gives each row's recording by its place in `origins`, which has the time at which its window 0 starts.
@@ -76,9 +76,9 @@ class Timeline:
         per_second = self.grid.per_second
         if self.grid.digits == FINEST_DIGITS:
             return np.asarray(self.stamps[rows] / per_second - starts / per_second)
-        # Stamps since 1970 have no digits to spare for a share of a tick.
-        ticks = self.raw_stamps[rows] - starts
-        return np.asarray((ticks if self.spread is None else ticks + self.spread[rows]) / per_second)
+        # Stamps since 1970 have no digits to spare for a fraction of their unit.
+        elapsed = self.raw_stamps[rows] - starts
+        return np.asarray((elapsed if self.spread is None else elapsed + self.spread[rows]) / per_second)
 
     def times(self, owners: Indices, stamps: Doubles) -> Doubles:
         """Return these stamps as seconds on their recordings' clocks."""
@@ -92,6 +92,7 @@ class Timeline:
 
     @cached_property
     def series(self) -> "ChannelSeries":
+        """The same readings, one channel after another."""
         return ChannelSeries(self)
 
     def with_context(self, is_open: Mask, heads: Indices) -> Mask:
@@ -126,6 +127,7 @@ class Timeline:
 class ChannelSeries:
     """Each channel of each recording as a series of its own, one after another. An entry of a series is a cell.
 
+    `rows`, `values`, `stamps` and `numbers` give each cell's row, value, stamp and series.
     If every row has every channel, the first channel stands for all.
     """
 
@@ -165,14 +167,14 @@ class ChannelSeries:
         is_hole = np.diff(self.stamps, prepend=0) > _STEPS_IN_A_HOLE * mean_steps.repeat(lasts - firsts + 1)
         firsts, lasts = firsts_and_lasts(is_first | is_hole)
         numbers = self._numbers_of(owners)
-        found = self._keys[firsts].searchsorted(numbers + 1j * starts[:, None], "right") - 1
-        is_crossed = (
-            (found >= 0) & (self.numbers[firsts][found] == numbers) & (self.stamps[lasts][found] >= ends[:, None])
-        )
+        sequences = self._keys[firsts].searchsorted(numbers + 1j * starts[:, None], "right") - 1
+        has_begun = (sequences >= 0) & (self.numbers[firsts][sequences] == numbers)
+        is_crossed = has_begun & (self.stamps[lasts][sequences] >= ends[:, None])
         return np.asarray((is_crossed | self._are_full(owners, starts, ends)).all(axis=1))
 
     def _are_full(self, owners: Indices, starts: Doubles, ends: Doubles) -> Mask:
         """Return, as (windows, channels), where there is no room for another reading."""
+        # A series breaks wherever a step is long enough to have lost a reading.
         is_first = starts_of(self.numbers)
         firsts, lasts = firsts_and_lasts(is_first)
         steps = np.empty(len(is_first))
@@ -183,21 +185,23 @@ class ChannelSeries:
         is_break = steps >= _ROOM_FOR_ANOTHER * shortest.repeat(sizes)
         steps[is_break] = 0
         shortest[sizes == 1] = 0
-        # With jitter, the next reading may come sooner than any has yet. Rounding alone moves a step by one tick.
+        # With jitter, the next reading may come sooner than any has yet. Rounding alone moves a step by one unit.
         jitter = np.maximum.reduceat(steps, firsts) - shortest
         soonest = np.maximum(np.where(jitter > 1, shortest - jitter, shortest), 0)
 
+        # An unbroken sequence of readings fills the time that it covers, and up to the soonest reading on each side.
         unbroken_firsts, unbroken_lasts = firsts_and_lasts(is_break)
         reach = soonest[firsts.searchsorted(unbroken_firsts, "right") - 1]
         series = self.numbers[unbroken_firsts]
         full_from, full_until = self.stamps[unbroken_firsts] - reach, self.stamps[unbroken_lasts] + reach + 1
         numbers = self._numbers_of(owners)
-        found = (series + 1j * full_from).searchsorted(numbers + 1j * starts[:, None]) - 1
-        is_full = (found >= 0) & (series[found] == numbers) & (full_until[found] >= ends[:, None])
+        sequences = (series + 1j * full_from).searchsorted(numbers + 1j * starts[:, None]) - 1
+        is_full = (sequences >= 0) & (series[sequences] == numbers) & (full_until[sequences] >= ends[:, None])
         is_steady = unbroken_lasts - unbroken_firsts + 1 >= _FEWEST_FOR_PACE
-        return np.asarray(is_full & is_steady[found])
+        return np.asarray(is_full & is_steady[sequences])
 
     def _numbers_of(self, owners: Indices) -> Indices:
+        """Return the (owners, channels) numbers of these recordings' series."""
         return np.asarray(owners[:, None] + self._recordings * np.arange(self._channels))
 
 

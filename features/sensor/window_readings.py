@@ -38,35 +38,43 @@ def windows_of(
     recipe: Recipe,
 ) -> Iterator[Windows]:
     """Yield the windows a bounded part at a time, and count the channels that they lack."""
-    held = HeldValues(timeline) if recipe.hold else None
-    most_readings = max(int((windows.stops - windows.firsts).max()), 128 if held else 1)
-    size = min(VALUES_AT_ONCE // (len(recipe.channels) * most_readings) + 1, WINDOWS_AT_ONCE)
+    held_values = HeldValues(timeline) if recipe.hold else None
+    size = _windows_at_once(windows, recipe)
     for at in range(0, len(windows), size):
-        some = windows if size >= len(windows) else windows[at : at + size]
-        counts, times, values, cells, codes = (
-            _held_readings(timeline, some, held) if held else _readings(timeline, some)
-        )
-        own = [recordings[owner] for owner in some.owners.tolist()]
-        starts = timeline.times(some.owners, some.starts).tolist()
-        earlier_values, earlier_times = _earlier(timeline, some)
-        missing = _missing(cells, earlier_times, recipe)
+        part = windows if size >= len(windows) else windows[at : at + size]
+        if held_values:
+            contents = _contents_on_change(timeline, part, held_values)
+            part_splits = contents.codes[contents.counts.cumsum() - 1, 1]
+        else:
+            contents = _contents(timeline, part)
+            part_splits = splits[at : at + size]
+        part_recordings = [recordings[owner] for owner in part.owners.tolist()]
+        starts = timeline.times(part.owners, part.starts).tolist()
+        earlier_values, earlier_times = _earlier(timeline, part)
+        missing = _missing(contents.cells, earlier_times, recipe)
         for window, channel in np.argwhere(missing).tolist():
-            add_by_name(own[window].counts.missing_channels, {recipe.channels[channel]: 1})
+            add_by_name(part_recordings[window].counts.missing_channels, {recipe.channels[channel]: 1})
         yield Windows(
-            _ids(some, own, recipe),
-            [recording.source for recording in own],
-            np.array([round(start, timeline.grid.digits) for start in starts]),
-            codes[counts.cumsum() - 1, 1] if held else splits[at : at + size],
-            steps[at : at + size],
-            counts,
-            times,
-            values,
-            cells,
-            codes[:, 0],
-            missing,
-            earlier_values,
-            earlier_times,
+            ids=_ids(part, part_recordings, recipe),
+            sources=[recording.source for recording in part_recordings],
+            starts=np.array([round(start, timeline.grid.digits) for start in starts]),
+            splits=part_splits,
+            steps=steps[at : at + size],
+            counts=contents.counts,
+            times=contents.times,
+            values=contents.values,
+            cells=contents.cells,
+            labels=contents.codes[:, 0],
+            missing=missing,
+            earlier_values=earlier_values,
+            earlier_times=earlier_times,
         )
+
+
+def _windows_at_once(windows: OpenWindows, recipe: Recipe) -> int:
+    """Return how many of the windows make a part. Held values give a window many points, however few its readings."""
+    most_readings = max(int((windows.stops - windows.firsts).max()), 128 if recipe.hold else 1)
+    return min(VALUES_AT_ONCE // (len(recipe.channels) * most_readings) + 1, WINDOWS_AT_ONCE)
 
 
 def _ids(windows: OpenWindows, recordings: Sequence[Recording], recipe: Recipe) -> list[str]:
@@ -78,27 +86,29 @@ def _ids(windows: OpenWindows, recordings: Sequence[Recording], recipe: Recipe) 
     ]
 
 
-def _readings(timeline: Timeline, windows: OpenWindows) -> _Contents:
+def _contents(timeline: Timeline, windows: OpenWindows) -> _Contents:
+    """Return the windows' readings as they are."""
     counts = windows.stops - windows.firsts
     rows = ranges(windows.firsts, counts)
-    own = timeline.rows.take(rows, axis=0)
+    readings = timeline.rows.take(rows, axis=0)
     times = timeline.seconds_from(windows.starts.repeat(counts), rows)
     cells: list[Cells | None] = [None] * len(windows)
-    values = own[:, VALUES]
+    values = readings[:, VALUES]
     if timeline.cells is not None:
         is_complete = timeline.are_complete(windows.firsts, windows.stops)
         complete_rows = rows[is_complete.repeat(counts)]
         values = timeline.cells.of_rows(complete_rows).matrix(len(complete_rows), timeline.width)
         for at in np.flatnonzero(~is_complete).tolist():
             cells[at] = timeline.cells.between(windows.firsts[at], windows.stops[at])
-    return _Contents(counts, times, values, cells, own[:, CODES].astype(np.int64))
+    return _Contents(counts, times, values, cells, readings[:, CODES].astype(np.int64))
 
 
-def _held_readings(timeline: Timeline, windows: OpenWindows, held: HeldValues) -> _Contents:
-    places = (each.tolist() for each in (windows.owners, windows.starts, windows.firsts, windows.stops))
-    times, matrices, rows = zip(*map(held.of_window, *places), strict=True)
+def _contents_on_change(timeline: Timeline, windows: OpenWindows, held_values: HeldValues) -> _Contents:
+    """Return evenly spaced readings for the windows, from values that hold until they change."""
+    columns = (column.tolist() for column in (windows.owners, windows.starts, windows.firsts, windows.stops))
+    times, matrices, rows = zip(*map(held_values.of_window, *columns), strict=True)
     cells = [Cells.of(matrix) if np.isnan(matrix).any() else None for matrix in matrices]
-    complete = [matrix for matrix, own in zip(matrices, cells, strict=True) if own is None]
+    complete = [matrix for matrix, window_cells in zip(matrices, cells, strict=True) if window_cells is None]
     values = np.concatenate([np.empty((0, timeline.width)), *complete])
     codes = timeline.rows[np.concatenate(rows), CODES].astype(np.int64)
     return _Contents(np.array(list(map(len, times))), np.concatenate(times), values, cells, codes)

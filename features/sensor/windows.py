@@ -51,24 +51,26 @@ class Windows:
 
 
 def in_batches(parts: Iterable[Windows]) -> Iterator[Windows]:
-    """Join small parts, since describing one window costs nearly as much as describing fifty."""
-    held: list[Windows] = []
+    """Yield the windows in batches, since describing one costs nearly as much as describing fifty."""
+    batch: list[Windows] = []
     windows = values = 0
     for part in parts:
-        held.append(part)
+        batch.append(part)
         windows, values = windows + len(part), values + part.size
         if 2 * windows > WINDOWS_AT_ONCE or 2 * values > VALUES_AT_ONCE:
-            yield _joined(held)
-            held, windows, values = [], 0, 0
-    if held:
-        yield _joined(held)
+            yield _joined(batch)
+            batch, windows, values = [], 0, 0
+    if batch:
+        yield _joined(batch)
 
 
 def _joined(parts: list[Windows]) -> Windows:
     if len(parts) == 1:
         return parts[0]
-    columns = ([getattr(part, each.name) for part in parts] for each in fields(Windows))
-    joined: list[Any] = [list(chain(*own)) if isinstance(own[0], list) else np.concatenate(own) for own in columns]
+    joined: list[Any] = []
+    for field in fields(Windows):
+        column = [getattr(part, field.name) for part in parts]
+        joined.append(list(chain(*column)) if isinstance(column[0], list) else np.concatenate(column))
     return Windows(*joined)
 
 

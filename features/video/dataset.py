@@ -52,6 +52,8 @@ class VideoPlan:
 
 @dataclass
 class VideoSummary:
+    """What went into a dataset of frames. `width` is the number of features, and `tasks` counts the samples of each."""
+
     files: int
     bad_files: int = 0
     width: int = 0
@@ -64,9 +66,13 @@ class VideoSummary:
 def make_video_dataset(
     paths: Sequence[Path], folder: Path, plan: VideoPlan, show: Callable[[str], None] = lambda _: None
 ) -> VideoSummary:
-    """A file that cannot be read is logged, and the others go on. The readable part of a damaged one is kept."""
+    """Write the samples of videos, images and folders of them to a dataset folder.
+
+    A file that cannot be read is logged, and the others go on. The readable part of a damaged one is kept.
+    """
     check_replaceable(folder)
-    if not (media := find_media(paths)):
+    media = find_media(paths)
+    if not media:
         raise LabelsieveError(f"there is no video or image in {', '.join(map(str, paths))}")
     labels = folder_labels(paths, [medium.path for medium in media]) if plan.folder_labels else []
     extraction = _Extraction(media, dict(zip(media, labels, strict=False)), folder, plan, show)
@@ -75,6 +81,8 @@ def make_video_dataset(
 
 
 class _Extraction:
+    """Decodes and embeds the files in turn, and fills in the summary as it goes."""
+
     def __init__(
         self,
         media: list[Medium],
@@ -92,6 +100,7 @@ class _Extraction:
         self._boxes: dict[Medium, dict[int, Boxes]] = {}
         self._images_seen: Counter[str] = Counter()
         self.files: dict[str, str] = {}
+        """Each file's path by its tag, for the preview server."""
         self.summary = VideoSummary(len(media))
         if plan.detections:
             detections = Detections(plan.detections, media, plan.min_score)
@@ -107,6 +116,7 @@ class _Extraction:
             self._features.extractor += f"-clip{plan.clip_frames}"
 
     def tables(self) -> Iterator[pa.Table]:
+        """Yield the samples a batch at a time. Raise an error if there is none."""
         pending: list[Pending] = []
         for number, medium in enumerate(self._media, 1):
             try:
@@ -129,38 +139,59 @@ class _Extraction:
         table = self._features.samples(pending)
         self.summary.tasks.update(table["task"].to_pylist())
         self.summary.width = len(table["features"][0])
-        unused = [] if self._plan.detections else ["parent", "links", *([] if self._plan.folder_labels else ["label"])]
-        return table.drop_columns(unused)
+        if self._plan.detections:
+            return table
+        table = table.drop_columns(["parent", "links"])
+        return table if self._plan.folder_labels else table.drop_columns("label")
 
     def _samples_of(self, medium: Medium) -> Iterator[list[Pending]]:
-        try:
-            tag = tag_of(medium.path)
-        except OSError as error:
-            raise Unreadable(f"{medium.path}: {error.strerror or 'cannot be opened'}") from None
-        # Relative, so that the dataset and its footage can move together.
-        whole = medium.path.resolve()
-        self.files[tag] = (
-            os.path.relpath(whole, self._folder) if is_local(whole) and is_local(self._folder) else str(whole)
-        )
-        name, boxes = f"{medium.name}-{tag[:8]}", dict(self._boxes.get(medium, {}))
+        """Yield each scene of a file, together with its objects."""
+        tag = self._register(medium.path)
+        name, boxes = f"{medium.name}-{tag[:8]}", self._boxes.get(medium, {})
         if medium.is_image:
-            number = self._images_seen[medium.group]
-            self._images_seen[medium.group] += 1
-            time = number / self._plan.fps if self._plan.fps else None
-            image, orientation = read_oriented_image(medium.path)
-            yield self._prepared(medium, tag, name, time, [0], [image], self._placed(boxes.get(0), image, orientation))
-            return
-        last = -1
+            yield self._samples_of_image(medium, tag, name, boxes.get(0))
+        else:
+            yield from self._samples_of_video(medium, tag, name, boxes)
+
+    def _register(self, path: Path) -> str:
+        """Note where the preview server will find a file, and return its tag."""
+        try:
+            tag = tag_of(path)
+        except OSError as error:
+            raise Unreadable(f"{path}: {error.strerror or 'cannot be opened'}") from None
+        absolute = path.resolve()
+        if is_local(absolute) and is_local(self._folder):
+            # Relative, so that the dataset and its footage can move together.
+            self.files[tag] = os.path.relpath(absolute, self._folder)
+        else:
+            self.files[tag] = str(absolute)
+        return tag
+
+    def _samples_of_image(self, medium: Medium, tag: str, name: str, boxes: Boxes | None) -> list[Pending]:
+        """Return an image's samples. With `fps`, the images of a folder count as the frames of one video."""
+        number = self._images_seen[medium.group]
+        self._images_seen[medium.group] += 1
+        time = number / self._plan.fps if self._plan.fps else None
+        image, orientation = read_oriented_image(medium.path)
+        return self._prepared(medium, tag, name, time, [0], [image], self._placed(boxes, image, orientation))
+
+    def _samples_of_video(
+        self, medium: Medium, tag: str, name: str, boxes: Mapping[int, Boxes]
+    ) -> Iterator[list[Pending]]:
+        """Yield the samples of each frame or clip that is taken. `boxes` are by frame number."""
+        last_taken = -1
         for frames in _clips(read_frames(medium.path), self._plan, boxes):
             first, stamps = frames[0], [frame.stamp for frame in frames]
             images = [frame.image() for frame in frames]
             placed = self._placed(boxes.get(first.number), images[0], first.orientation)
             yield self._prepared(medium, tag, f"{name}-{first.number}", first.time, stamps, images, placed)
-            last = first.number
-        if not self._plan.every and (beyond := sum(len(each.boxes) for at, each in boxes.items() if at > last)):
+            last_taken = first.number
+        beyond = sum(len(of_frame.boxes) for number, of_frame in boxes.items() if number > last_taken)
+        if beyond and not self._plan.every:
             self.summary.left_out["boxes past the end of their video"] += beyond
 
     def _placed(self, boxes: Boxes | None, image: Image.Image, orientation: int) -> list[Box]:
+        """Return the boxes on the upright image, and count those that cannot be placed."""
         if boxes is None:
             return []
         placed = boxes.placed_on(image.size, orientation)
@@ -177,6 +208,7 @@ class _Extraction:
         images: Sequence[Image.Image],
         boxes: Sequence[Box],
     ) -> list[Pending]:
+        """Return a scene and its objects, ready to be embedded. `stamps` are the times of the images in their file."""
         if label := self._labels.get(medium):
             self.summary.classes[label] += 1
         scene = {"id": name, "source": medium.group if medium.is_image else medium.name, "time": time, "label": label}
@@ -187,21 +219,37 @@ class _Extraction:
 
 
 def _clips(frames: Iterator[Frame], plan: VideoPlan, listed: Mapping[int, Boxes]) -> Iterator[list[Frame]]:
-    """Evenly spaced frames of each stretch of `every` seconds. If detections list frames, only those are taken."""
-    step = (plan.every or 1) / plan.clip_frames
+    """Yield up to `clip_frames` evenly spaced frames of each `every` seconds."""
     clip: list[Frame] = []
-    taken = -1
+    clip_number = -1
     try:
-        for frame in frames:
-            slot = frame.number if listed and not plan.every else math.floor(frame.time / step + 1e-3)
-            if slot <= taken or (listed and frame.number not in listed):
-                continue
-            if clip and slot // plan.clip_frames > taken // plan.clip_frames:
+        for interval, frame in _first_of_each_interval(frames, plan, listed):
+            if clip and interval // plan.clip_frames > clip_number:
                 yield clip
                 clip = []
             clip.append(frame)
-            taken = slot
+            clip_number = interval // plan.clip_frames
     except Unreadable:
-        yield from [clip] if clip else []
+        if clip:
+            yield clip
         raise
-    yield from [clip] if clip else []
+    if clip:
+        yield clip
+
+
+def _first_of_each_interval(
+    frames: Iterator[Frame], plan: VideoPlan, listed: Mapping[int, Boxes]
+) -> Iterator[tuple[int, Frame]]:
+    """Yield the frames to take, each with the number of its interval, of which a clip has `clip_frames`.
+
+    If detections have `listed` frames, only those are taken, and without `every` all of them.
+    """
+    seconds = (plan.every or 1) / plan.clip_frames
+    last_interval = -1
+    for frame in frames:
+        if listed and frame.number not in listed:
+            continue
+        interval = frame.number if listed and not plan.every else math.floor(frame.time / seconds + 1e-3)
+        if interval > last_interval:
+            last_interval = interval
+            yield interval, frame

@@ -34,7 +34,8 @@ def eight_bit(values: Floats) -> Image.Image:
     # Percentiles, since a few dead or stuck pixels must not decide.
     sample = values.ravel()[:: values.size // _SAMPLED_PIXELS + 1]
     low, shadows, high = np.percentile(sample, [0.1, 1, 99.9])
-    if not (share := _measurement_share(sample, shadows, high)):
+    share = _measurement_share(sample, shadows, high)
+    if not share:
         return grey
     # A flat frame with one small spot has nothing between its percentiles.
     low, high = (low, high) if low < high else (values.min(), values.max())
@@ -50,7 +51,7 @@ def _measurement_share(sample: Floats, shadows: float, peak: float) -> float:
 
 
 def _false_colour(values: Floats, low: float, high: float) -> Image.Image:
-    """Each value has a fixed hue and base brightness, on top of which the range from `low` to `high` is stretched."""
+    """Return a picture that gives each value a fixed hue and base brightness, with `low` to `high` stretched on top."""
     detail = np.clip((values - low) / (high - low or 1), 0, 1)
     level = np.interp(values, list(_LEVELS), list(_LEVELS.values())).astype(np.float32)
     brightness = _DARKEST + (_BRIGHTEST - _DARKEST) * (_LEVEL_SHARE * level + (1 - _LEVEL_SHARE) * detail)

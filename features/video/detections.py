@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, NamedTuple
@@ -32,7 +32,14 @@ _SAME_SHAPE = 0.02
 
 
 class Box(NamedTuple):
-    """In pixels from the top left. Boxes with the same `track` in consecutive frames are linked."""
+    """An object's place in a frame, for `VideoFeatures.add`.
+
+    Attributes:
+        x, y: Its top left corner, in pixels from the top left of the upright frame.
+        width, height: Its size, in pixels. Any part outside the frame is cut off.
+        label: Its class, if that is known. Do not give a detector's guess.
+        track: A tracker's id. Boxes with the same one in consecutive frames of a source are linked.
+    """
 
     x: float
     y: float
@@ -50,13 +57,14 @@ class Boxes:
     boxes: list[Box] = field(default_factory=list)
 
     def placed_on(self, size: tuple[int, int], orientation: int) -> list[Box]:
-        """The boxes on the upright picture of this size, which its file stores in this EXIF orientation.
+        """Return the boxes on the upright picture of this size, which its file stores in this EXIF orientation.
 
         Some tools draw on the upright picture and some on the stored one; the shape that they report tells which.
         There are no boxes if they were drawn on a turned picture and the file does not say which way it was turned.
         """
         boxes, (width, height) = self.boxes, self.size or self._likely_size(size, orientation)
-        if (width - height) * (size[0] - size[1]) < 0:
+        is_turned = (width - height) * (size[0] - size[1]) < 0
+        if is_turned:
             if orientation in _QUARTER_TURNS:
                 boxes = [_upright(box, width, height, orientation) for box in boxes]
                 width, height = height, width
@@ -66,7 +74,7 @@ class Boxes:
         return [Box(box.x * across, box.y * down, box.width * across, box.height * down, *box[4:]) for box in boxes]
 
     def _likely_size(self, size: tuple[int, int], orientation: int) -> tuple[float, float]:
-        """The upright size, unless the boxes fit only the stored one."""
+        """Return the upright size, unless the boxes fit only the stored one."""
 
         def fit(width: int, height: int) -> bool:
             return all(box.x + box.width <= width + 1 and box.y + box.height <= height + 1 for box in self.boxes)
@@ -76,6 +84,7 @@ class Boxes:
 
 
 def _upright(box: Box, width: float, height: float, orientation: int) -> Box:
+    """Return a box that was drawn on the stored picture, of this width and height, as it lies on the upright one."""
     from_bottom, from_right = _QUARTER_TURNS[orientation]
     x = height - box.y - box.height if from_bottom else box.y
     y = width - box.x - box.width if from_right else box.x
@@ -108,6 +117,11 @@ class _Annotation(_Entry):
         None, validation_alias=AliasChoices("track_id", "instance_id", AliasPath("attributes", "track_id"))
     )
 
+    def box(self, categories: Mapping[str, str]) -> Box:
+        """Return its box. The category is the label only without a score: a detector's guess is no known label."""
+        label = categories.get(self.category_id or "", self.category_id) if self.score is None else None
+        return Box(*self.bbox, label, None if self.track == "-1" else self.track)
+
 
 class _Coco(_Entry):
     annotations: list[_Annotation]
@@ -115,11 +129,17 @@ class _Coco(_Entry):
     categories: list[_Named] = []
     videos: list[_Named] = []
 
+    def all_images(self) -> list[_Image]:
+        """Return the listed images, and one with only an id for each other that an annotation names."""
+        unlisted = {annotation.image_id for annotation in self.annotations} - {image.id for image in self.images}
+        return [*self.images, *(_Image(id=image_id) for image_id in unlisted)]
+
 
 class Detections:
-    """`of[medium][frame number]` holds a frame's boxes; an image is its own frame 0.
+    """The boxes of a detections file, matched to the media that they belong to.
 
-    Only a box without a score has its category as a label: a detector's guess is not a known label.
+    `of[medium][frame number]` holds a frame's boxes, and an image is its own frame 0. `weak`, `crowds` and `unmatched`
+    count the boxes that were left out: for a low score, for being around a crowd, or for naming none of the media.
     """
 
     def __init__(self, path: Path, media: Sequence[Medium], min_score: float) -> None:
@@ -130,40 +150,44 @@ class Detections:
         self._videos = [medium for medium in media if not medium.is_image]
         self._video_names = {video.id: video.name for video in coco.videos}
         categories = {category.id: category.name for category in coco.categories}
-        unlisted = {each.image_id for each in coco.annotations} - {image.id for image in coco.images}
-        frames = {image.id: self._place(image) for image in (*coco.images, *(_Image(id=each) for each in unlisted))}
-        for each in coco.annotations:
-            if (frame := frames[each.image_id]) is None:
-                self.unmatched += 1
-            elif each.iscrowd:
-                self.crowds += 1
-            elif each.score is not None and each.score < min_score:
-                self.weak += 1
-            else:
-                label = categories.get(each.category_id or "", each.category_id) if each.score is None else None
-                frame.boxes.append(Box(*each.bbox, label, None if each.track == "-1" else each.track))
+        frames = {image.id: self._place(image) for image in coco.all_images()}
+        for annotation in coco.annotations:
+            self._add(annotation, frames[annotation.image_id], categories, min_score)
         if coco.annotations and self.unmatched == len(coco.annotations):
             raise LabelsieveError(
                 f"{path}: none of its images is among the files given; "
                 "each needs a file_name that names an image, or a video and a frame_id"
             )
 
+    def _add(
+        self, annotation: _Annotation, frame: Boxes | None, categories: Mapping[str, str], min_score: float
+    ) -> None:
+        """Add an annotation's box to its frame, or count why it is left out."""
+        if frame is None:
+            self.unmatched += 1
+        elif annotation.iscrowd:
+            self.crowds += 1
+        elif annotation.score is not None and annotation.score < min_score:
+            self.weak += 1
+        else:
+            frame.boxes.append(annotation.box(categories))
+
     def _place(self, image: _Image) -> Boxes | None:
+        """Return where the boxes of one of COCO's images go, or None if it is no image or frame of the media."""
         medium = self._find(image.name or image.id)
-        number: int | None = 0
-        if medium is None or not medium.is_image:
-            digits = re.findall(r"\d+", PureWindowsPath(image.name).stem if medium is None else "")
-            number = image.frame
-            if number is None and (digits or image.id.isdecimal()):
-                number = int(digits[-1] if digits else image.id)
-            medium = medium or self._video_of(image)
+        if medium is None:
+            medium = self._video_of(image)
+            number = _frame_number(image, PureWindowsPath(image.name).stem)
+        else:
+            # Digits in the name of a whole video are no frame's number.
+            number = 0 if medium.is_image else _frame_number(image, "")
         if medium is None or number is None:
             return None
         size = (image.width, image.height) if image.width and image.height else None
         return self.of.setdefault(medium, {}).setdefault(number, Boxes(size))
 
     def _video_of(self, image: _Image) -> Medium | None:
-        """The one that `video_id` names, or that a name such as walk/12.jpg or walk_12.jpg does, or the only one."""
+        """Return the video that `video_id` names, or a name such as walk/12.jpg or walk_12.jpg, or the only one."""
         if name := self._video_names.get(image.video_id or ""):
             return self._find(name)
         path = PureWindowsPath(image.name)
@@ -173,15 +197,26 @@ class Detections:
         return self._videos[0] if len(self._videos) == 1 else None
 
     def _find(self, name: str) -> Medium | None:
+        """Return the one file that has this name, or the longest end of it that only one has."""
         parts = PureWindowsPath(name.casefold()).parts
         for start in range(len(parts)):
-            if len(found := self._by_name.get("/".join(parts[start:]), ())) == 1:
-                return next(iter(found))
+            matches = self._by_name.get("/".join(parts[start:]), ())
+            if len(matches) == 1:
+                return next(iter(matches))
         return None
 
 
+def _frame_number(image: _Image, frame_name: str) -> int | None:
+    """Return the frame that an image states, or else the last number in the frame's name, or else its id."""
+    if image.frame is not None:
+        return image.frame
+    if numbers := re.findall(r"\d+", frame_name):
+        return int(numbers[-1])
+    return int(image.id) if image.id.isdecimal() else None
+
+
 def _by_name(media: Sequence[Medium]) -> dict[str, set[Medium]]:
-    """Each file under the ends of its path, its stem, and that stem as a number."""
+    """Return the files by each name that may mean them: the ends of the path, the stem, and that stem as a number."""
     names = defaultdict(set)
     for medium in media:
         parts = [part.casefold() for part in medium.path.absolute().parts]

@@ -1,4 +1,4 @@
-"""A pretrained image model, from Hugging Face or a folder."""
+"""A pretrained image model, from Hugging Face or a folder, that gives each picture its features."""
 
 import re
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ Picture = Any
 
 
 class Encoder:
-    """Only safetensors weights are loaded, and no code that comes with a model is run."""
+    """Embeds pictures with a pretrained model. The arguments are those of `VideoFeatures`.
+
+    Only safetensors weights are loaded, and no code that comes with a model is run.
+    """
 
     def __init__(self, model: str | Path, device: str | None = None, precision: str | None = None) -> None:
-        if precision not in (None, *PRECISIONS):
-            raise LabelsieveError(f"precision: choose one of {', '.join(PRECISIONS)} (got {precision!r:.80})")
-        if (isinstance(model, Path) or model.startswith((".", "/"))) and not Path(model).is_dir():
-            raise LabelsieveError(f"cannot load the image model {str(model)!r}: there is no such folder")
+        _check_arguments(model, precision)
         torch = self._torch = needed("torch", "video")
         try:
             self._load(model)
@@ -47,13 +47,13 @@ class Encoder:
         self.batch_size = max(_GPU_PIXELS_AT_ONCE // self._side**2 if self._on_gpu else 0, _AT_ONCE)
 
     def shrunk(self, image: Image.Image) -> Picture:
-        """The whole picture at the model's size: the usual centre crop would cut the sides off a wide frame."""
+        """Return the whole picture at the model's size. The usual centre crop would cut the sides off a wide frame."""
         if self._on_gpu:
             return resized(self._torch.from_numpy(np.array(image)).to(self._device), self._side)
         return self._torch.from_numpy(np.array(image.resize((self._side, self._side), Image.Resampling.BICUBIC)))
 
     def embed(self, pictures: Sequence[Picture]) -> Floats:
-        """(pictures, width), for at least one that was `shrunk`."""
+        """Return the (pictures, features) embeddings of at least one picture that was `shrunk`."""
         size = self.batch_size
         vectors = np.concatenate([self._embed(pictures[at : at + size]) for at in range(0, len(pictures), size)])
         if self.precision != "float32" and not np.isfinite(vectors).all():
@@ -84,7 +84,7 @@ class Encoder:
         self._pooling = self._pooling_of(model)
 
     def _pooling_of(self, model: str | Path) -> str:
-        """The model's own summary of a picture, or else its class token, or else the mean of its patches."""
+        """Return how the model's output becomes one vector, after checking on a probe that it is the same each time."""
         probe = self._torch.rand(1, 3, self._side, self._side, generator=self._torch.Generator().manual_seed(0))
         try:
             outputs = [self._run(probe) for _ in range(2)]
@@ -92,21 +92,27 @@ class Encoder:
             raise LabelsieveError(
                 f"the model {str(model)!r} needs more than a picture, so it cannot embed one"
             ) from None
-        has_token = any(name.endswith(_CLASS_TOKENS) for name, _ in self._network.named_parameters())
-        if self._has_pooler and getattr(outputs[0], "pooler_output", None) is not None:
-            pooling = "own"
-        elif not hasattr(self._network, "decoder") and getattr(outputs[0], "last_hidden_state", None) is not None:
-            pooling = "token" if has_token and not self._masks else "mean"
-        else:
+        pooling = self._best_pooling(outputs[0])
+        if pooling is None:
             raise LabelsieveError(f"the model {str(model)!r} gives no embedding of a whole picture")
         if not self._torch.allclose(*(self._pooled(output, pooling) for output in outputs), atol=1e-4, equal_nan=True):
             raise LabelsieveError(f"the image model {str(model)!r} gives other features each time for one picture")
         return pooling
 
+    def _best_pooling(self, output: Any) -> str | None:
+        """Return "own" for the model's summary of a picture, else "token" for its class token, else "mean" or None."""
+        if self._has_pooler and getattr(output, "pooler_output", None) is not None:
+            return "own"
+        if hasattr(self._network, "decoder") or getattr(output, "last_hidden_state", None) is None:
+            return None
+        has_token = any(name.endswith(_CLASS_TOKENS) for name, _ in self._network.named_parameters())
+        return "token" if has_token and not self._masks else "mean"
+
     def _own_name(self) -> str:
+        """Return the extractor's name: the model's family, and a hash of its weights and input."""
         weights = [
-            xxh3_64_hexdigest(each.detach().contiguous().numpy().tobytes())
-            for name, each in self._network.named_parameters()
+            xxh3_64_hexdigest(parameter.detach().contiguous().numpy().tobytes())
+            for name, parameter in self._network.named_parameters()
             if self._has_pooler or "pooler" not in name
         ]
         content = repr([sorted(weights), self._side, self._mean.tolist(), self._deviation.tolist()]).encode()
@@ -114,7 +120,7 @@ class Encoder:
 
     def _embed(self, pictures: Sequence[Picture]) -> Floats:
         torch = self._torch
-        mean, deviation = (torch.from_numpy(each).to(self._device) for each in (self._mean, self._deviation))
+        mean, deviation = (torch.from_numpy(array).to(self._device) for array in (self._mean, self._deviation))
         pixels = (torch.stack(list(pictures)).to(self._device).float() / 255 - mean) / deviation
         output = self._run(pixels.to(getattr(torch, self.precision)).permute(0, 3, 1, 2))
         return np.asarray(self._pooled(output, self._pooling).cpu().numpy(), np.float32)
@@ -138,15 +144,23 @@ class Encoder:
         return states.mean((2, 3)) if states.ndim == 4 else states[:, int(self._masks) :].mean(1)
 
 
+def _check_arguments(model: str | Path, precision: str | None) -> None:
+    if precision not in (None, *PRECISIONS):
+        raise LabelsieveError(f"precision: choose one of {', '.join(PRECISIONS)} (got {precision!r:.80})")
+    is_path = isinstance(model, Path) or model.startswith((".", "/"))
+    if is_path and not Path(model).is_dir():
+        raise LabelsieveError(f"cannot load the image model {str(model)!r}: there is no such folder")
+
+
 def resized(pixels: Any, side: int) -> Picture:
-    """A (height, width, 3) tensor of bytes, with the filter that Pillow uses."""
+    """Return a (height, width, 3) tensor of bytes at (side, side, 3), with the filter that Pillow uses."""
     interpolate = needed("torch", "video").nn.functional.interpolate
     small = interpolate(pixels.permute(2, 0, 1)[None].float(), (side, side), mode="bicubic", antialias=True)
     return small[0].permute(1, 2, 0).round().clamp(0, 255).byte()
 
 
 def _quickest_precision(torch: Any, device: Any) -> str:
-    """Hardware that only emulates a short type is slower with it."""
+    """Return the shortest float type that the device has. Hardware that only emulates one is slower with it."""
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
     if device.type == "mps":
@@ -157,7 +171,7 @@ def _quickest_precision(torch: Any, device: Any) -> str:
 
 
 def _input_of(processor: Any) -> tuple[int, Floats, Floats]:
-    """The side of the model's square input, and the mean and deviation of its colours."""
+    """Return the side of the model's square input, and the mean and deviation of its colours."""
     if timm := getattr(processor, "data_config", None):
         side, mean, deviation = timm["input_size"][-1], timm["mean"], timm["std"]
     else:

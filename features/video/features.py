@@ -1,4 +1,4 @@
-"""From frames and their boxes to samples."""
+"""The public `VideoFeatures`: from frames and their boxes to samples, for Python, files and the job alike."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -34,11 +34,22 @@ class Pending:
 
 
 class VideoFeatures:
-    """Embeds frames with a pretrained model: a name on Hugging Face, or a folder. It needs the `video` extra.
+    """Makes samples of frames, and of the objects in them, with a pretrained model. It needs the `video` extra.
 
-    `precision` is by default the quickest that the device has.
-    `extractor` names the features in place of the model, and "" leaves them unnamed.
-    With `every`, a frame whose time is a date is named for the stretch of that many seconds in which it falls.
+    Give frames to `add` for samples, or to `embed` for bare vectors.
+
+    Args:
+        model: A name on Hugging Face, or a folder. It needs safetensors weights.
+        device: PyTorch's device. By default "cuda" if there is one, and else "cpu".
+        precision: "float32", "bfloat16" or "float16". By default the quickest that the device has.
+        extractor: A name for the features, in place of the one that the weights give. "" leaves them unnamed.
+        every: Seconds. If given, dated frames of a source share an id within each interval of this length, so that
+            the job takes only the first.
+
+    Attributes:
+        extractor: The name that the samples carry for their features.
+        batch_size: How many pictures are best embedded together.
+        empty_boxes: How many boxes were left out for having no area within their frame.
     """
 
     def __init__(
@@ -53,17 +64,21 @@ class VideoFeatures:
         self._every = every
         self._encoder = Encoder(model, device, precision)
         self.batch_size = self._encoder.batch_size
-        """Pictures that are best embedded together."""
         self.extractor = self._encoder.name if extractor is None else extractor
         self._tracks: dict[str, dict[str, str]] = {}
+        """By source and then by track, the id of the object in the last frame."""
         self.empty_boxes = 0
-        """Boxes left out for having no area within their frame."""
 
     def embed(self, images: Sequence[Any]) -> Floats:
-        """(images, width) for Pillow images, (height, width, 3) arrays of RGB bytes, or arrays of grey values."""
+        """Return the (images, features) float32 embeddings.
+
+        Args:
+            images: Pillow images, (height, width, 3) arrays of RGB bytes, or (height, width) arrays of grey values.
+                They may differ in size.
+        """
         if not len(images):
             raise LabelsieveError("there are no images to embed")
-        return self._encoder.embed([self._encoder.shrunk(upright_rgb(as_image(each))) for each in images])
+        return self._encoder.embed([self._encoder.shrunk(upright_rgb(as_image(image))) for image in images])
 
     def add(
         self,
@@ -74,14 +89,23 @@ class VideoFeatures:
         boxes: Sequence[Sequence[Any]] = (),
         label: str | None = None,
     ) -> pa.Table:
-        """A `scene` sample and an `object` sample for each box, ready for `Publisher.publish` or `Sieve.ask`.
+        """Return a `scene` sample of the frame, and an `object` sample of each box.
 
-        A box is (x, y, width, height) in pixels, then perhaps a label and a track. Each `uri` holds a small picture.
+        Args:
+            frame: A Pillow image, a (height, width, 3) array of RGB bytes, or a (height, width) array of grey values.
+            source: The camera that it is from.
+            time: Its time in seconds. Seconds since 1970 count as a date.
+            boxes: Each a `Box`, or its fields: (x, y, width, height) in pixels, then perhaps a label and a track.
+            label: The scene's class, if that is known.
+
+        Returns:
+            A table with the scene's row first, ready for `Publisher.publish` or `Sieve.ask`. Each object's `parent` is
+            the scene, and each `uri` holds a small picture.
         """
         return self.samples(self.prepare_frame(upright_rgb(as_image(frame)), source, time, boxes, label))
 
     def name_on_clock(self, source: str, time: float | None) -> str | None:
-        """The id that all frames of a stretch share, so that it matters not which of them is met first."""
+        """Return the id that a source's frames share within `every` seconds, or None without that or a date."""
         if not (self._every and time and time >= FIRST_DATE):
             return None
         return f"{source}-{self._every:g}s-{math.floor(round(time / self._every, 6))}"
@@ -89,6 +113,7 @@ class VideoFeatures:
     def prepare_frame(
         self, image: Image.Image, source: str, time: float | None, boxes: Sequence[Sequence[Any]], label: str | None
     ) -> list[Pending]:
+        """Do the first half of `add` for an upright RGB image, so that `samples` can embed many frames together."""
         name = self.name_on_clock(source, time)
         name = name or f"{source}-{xxh3_64_hexdigest(image.tobytes() + repr(time).encode())[:12]}"
         scene = {"id": name, "source": source, "time": time, "label": label}
@@ -101,36 +126,43 @@ class VideoFeatures:
         boxes: Sequence[Box],
         uri_of: Callable[[Corners | None], str],
     ) -> list[Pending]:
-        """The scene, from one frame or a clip's, and then the objects of its first frame."""
+        """Return the scene, from one frame or a clip's, and then the objects of its first frame, for `samples`.
+
+        `scene` has its `id`, `source`, `time` and `label`. `uri_of` gives the address of a box, or of None the scene's.
+        """
         shrunk = self._encoder.shrunk
-        found = [Pending(scene | {"task": SCENE, "uri": uri_of(None)}, list(map(shrunk, images)))]
-        earlier, tracks = self._tracks.pop(scene["source"], {}), {}
+        pending = [Pending(scene | {"task": SCENE, "uri": uri_of(None)}, list(map(shrunk, images)))]
+        earlier_tracks, tracks = self._tracks.pop(scene["source"], {}), {}
         for number, box in enumerate(boxes, 1):
             if (corners := _corners(box, images[0].size)) is None:
                 self.empty_boxes += 1
                 continue
             # Named for its place, so that a run with other detections gives no old id to a new object.
             name = f"{scene['id']}-{'_'.join(map(str, corners))}"
-            if any(each.sample["id"] == name for each in found):
+            if any(other.sample["id"] == name for other in pending):
                 name += f"-{number}"
             sample = {"id": name, "task": OBJECT, "parent": scene["id"], "label": box.label, "uri": uri_of(corners)}
             if box.track is not None:
                 tracks[box.track] = name
-                sample["links"] = [earlier[box.track]] if box.track in earlier else None
-            found.append(Pending(scene | sample, [shrunk(images[0].crop(corners))]))
+                sample["links"] = [earlier_tracks[box.track]] if box.track in earlier_tracks else None
+            pending.append(Pending(scene | sample, [shrunk(images[0].crop(corners))]))
         if tracks:
             self._tracks[scene["source"]] = tracks
-        return found
+        return pending
 
     def samples(self, pending: Sequence[Pending]) -> pa.Table:
-        counts = np.array([len(each.pictures) for each in pending])
-        vectors = self._encoder.embed([picture for each in pending for picture in each.pictures])
+        """Embed the pictures of prepared samples, and return those samples with their features."""
+        counts = np.array([len(prepared.pictures) for prepared in pending])
+        vectors = self._encoder.embed([picture for prepared in pending for picture in prepared.pictures])
         means = np.add.reduceat(vectors, counts.cumsum() - counts) / counts[:, None]
-        table = pa.Table.from_pylist([each.sample | {"extractor": self.extractor or None} for each in pending], FRAMES)
+        rows = [prepared.sample | {"extractor": self.extractor or None} for prepared in pending]
+        table = pa.Table.from_pylist(rows, FRAMES)
         return table.set_column(FRAMES.get_field_index("features"), "features", feature_column(means))
 
 
 def _corners(box: Box, size: tuple[int, int]) -> Corners | None:
+    """Return the part of a box that is within a frame of this size, in whole pixels, or None if it has no area."""
     left, top = max(math.floor(box.x), 0), max(math.floor(box.y), 0)
     right, bottom = min(math.ceil(box.x + box.width), size[0]), min(math.ceil(box.y + box.height), size[1])
-    return (left, top, right, bottom) if left < right and top < bottom and box.width > 0 < box.height else None
+    has_area = left < right and top < bottom and box.width > 0 and box.height > 0
+    return (left, top, right, bottom) if has_area else None

@@ -30,7 +30,7 @@ class Unreadable(LabelsieveError):
 
 @dataclass(frozen=True)
 class Medium:
-    """`name` is unique among those found together, and `group` is an image's folder."""
+    """A video or an image. `name` is unique among those found together, and `group` names its folder."""
 
     path: Path
     name: str
@@ -42,7 +42,7 @@ class Medium:
 
 
 class Frame(NamedTuple):
-    """`stamp` is the time in the file, and `time` the seconds since its first frame."""
+    """A video's frame as PyAV `decoded` it. `stamp` is its seconds in the file, and `time` those since the first."""
 
     number: int
     stamp: float
@@ -51,10 +51,11 @@ class Frame(NamedTuple):
 
     @property
     def orientation(self) -> int:
-        """As EXIF would give it. A video's rotation is anticlockwise."""
+        """The EXIF orientation that matches the video's rotation, which is anticlockwise."""
         return {90: 8, 180: 3, 270: 6}.get(self.decoded.rotation % 360, 1)
 
     def image(self) -> Image.Image:
+        """Return the frame as upright RGB."""
         # FFmpeg takes all 16 bits as used, which leaves a thermal or 12-bit camera's frames flat.
         if self.decoded.format.name in ("gray16le", "gray16be"):
             image = upright_rgb(as_image(self.decoded.to_ndarray()))
@@ -77,17 +78,12 @@ def is_footage(paths: Sequence[Path]) -> bool:
 
 
 def find_media(paths: Sequence[Path]) -> list[Medium]:
-    """The files given, and the videos and images anywhere in the folders given, in the order of their numbers."""
-    found: dict[Path, Path] = {}
+    """Return the files at these paths, and the videos and images anywhere in the folders, each only once."""
+    by_resolved_path: dict[Path, Path] = {}
     for path in paths:
-        inside = [
-            each
-            for each in (path.rglob("*") if path.is_dir() else ())
-            if is_medium(each) and not any(part.startswith(".") for part in each.relative_to(path).parts)
-        ]
-        for each in in_natural_order(inside) if path.is_dir() else [path]:
-            found.setdefault(each.resolve(), each)
-    files = list(found.values())
+        for file in _media_in(path) if path.is_dir() else [path]:
+            by_resolved_path.setdefault(file.resolve(), file)
+    files = list(by_resolved_path.values())
     folders = list(dict.fromkeys(path.absolute().parent for path in files))
     groups = dict(zip(folders, short_names(folders), strict=True))
     return [
@@ -95,8 +91,18 @@ def find_media(paths: Sequence[Path]) -> list[Medium]:
     ]
 
 
+def _media_in(folder: Path) -> list[Path]:
+    """Return the videos and images at any depth that are not hidden, in the order of the numbers in their names."""
+    files = [
+        path
+        for path in folder.rglob("*")
+        if is_medium(path) and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    return in_natural_order(files)
+
+
 def tag_of(path: Path) -> str:
-    """Stands for a file's content, from its size and both its ends."""
+    """Return a hash that stands for a file's content, from its size and both its ends."""
     size = path.stat().st_size
     with path.open("rb") as file:
         digest = xxh3_64(file.read(_TAGGED_BYTES), seed=size)
@@ -106,11 +112,12 @@ def tag_of(path: Path) -> str:
 
 
 def read_image(path: Path) -> Image.Image:
+    """Return the picture as upright RGB, or raise Unreadable."""
     return read_oriented_image(path)[0]
 
 
 def read_oriented_image(path: Path) -> tuple[Image.Image, int]:
-    """The upright picture, and the EXIF orientation in which the file stores it."""
+    """Return the upright picture, and the EXIF orientation in which the file stores it."""
     with _image(path) as image:
         orientation = orientation_of(image)
         return upright_rgb(image), orientation
@@ -137,7 +144,7 @@ def _image(path: Path) -> Iterator[Image.Image]:
 
 
 def read_frames(path: Path) -> Iterator[Frame]:
-    """Every frame. A damaged file raises Unreadable after the frames that it could give."""
+    """Yield every frame. A damaged file raises Unreadable after the frames that it could give."""
     with _video(path) as (container, stream):
         frame = None
         damaged: list[float] = []
@@ -154,21 +161,24 @@ def read_frames(path: Path) -> Iterator[Frame]:
 
 
 def frame_at(path: Path, stamp: float) -> Image.Image:
+    """Return the frame at this time in the file, by seeking, or else by decoding from the start."""
     for seek in (True, False):
         with _video(path) as (container, stream):
             if seek and stream.start_time is None:
                 continue
             if seek:
                 container.seek(int(stamp / stream.time_base), stream=stream)
-            found = next((frame for frame in _decoded(container, stream, []) if frame.stamp > stamp - 1e-3), None)
+            frames = _decoded(container, stream, [])
+            nearest = next((frame for frame in frames if frame.stamp > stamp - 1e-3), None)
             # Some containers seek only roughly, and land past the frame.
-            if found and found.stamp < stamp + 1e-3:
-                return found.image()
+            if nearest and nearest.stamp < stamp + 1e-3:
+                return nearest.image()
     raise Unreadable(f"{path}: there is no frame at {stamp} s")
 
 
 @contextmanager
 def _video(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Open a video, and yield PyAV's container and its best video stream."""
     av = needed("av", "video")
     try:
         # A playlist that poses as a video must not make us fetch anything.
@@ -187,7 +197,7 @@ def _video(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def _decoded(container: Any, stream: Any, damaged: list[float]) -> Iterator[Frame]:
-    """Packets that cannot be decoded are passed over, and their times added to `damaged`."""
+    """Yield the frames. Packets that cannot be decoded are passed over, and their times added to `damaged`."""
     errors = needed("av", "video").FFmpegError
     number, first, stamp = 0, None, 0.0
     for packet in container.demux(stream):
@@ -205,7 +215,7 @@ def _decoded(container: Any, stream: Any, damaged: list[float]) -> Iterator[Fram
 
 
 def _promised_seconds(container: Any, stream: Any) -> float:
-    """How long the header says that the video is. The container's own length may be that of its sound."""
+    """Return how long the header says that the video is. The container's own length may be that of its sound."""
     if container.format.name == "avi" and stream.frames:
         return float(stream.frames * stream.time_base)
     if stream.duration:

@@ -65,7 +65,7 @@ def orientation_of(image: Image.Image) -> int:
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Whether a pixel is one number of more than 8 bits, which plain conversion would clip to white."""
+    """Return whether a pixel is one number of more than 8 bits, which plain conversion would clip to white."""
     return image.mode.startswith(("I", "F"))
 
 
