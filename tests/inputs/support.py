@@ -1,4 +1,4 @@
-"""A real preview server."""
+"""A real preview server, and the means to test files that are read in several chunks."""
 
 import io
 import re
@@ -7,10 +7,26 @@ from contextlib import contextmanager
 
 import httpx
 import numpy as np
+import pytest
 from PIL import Image
 
 from labelsieve.schemas.extraction import PREVIEW_URL
 from tests.support.command import COMMAND
+
+PAST_A_CHUNK = 25_000
+"""More rows than the readers take at a time."""
+usual_chunks = pytest.mark.parametrize("several_chunks", [None], ids=["usual_chunks"])
+"""Exempts a test from its module's fixture `several_chunks`."""
+
+
+def padded(json_lines, a_chunk):
+    """The lines with so many spaces that about `a_chunk` of them fill the 2 MiB that are read at a time."""
+    return [line.ljust(2 * 2**20 // a_chunk) for line in json_lines]
+
+
+def shrink_chunks(monkeypatch, rows):
+    """Has files read so many rows at a time, for tests of too many files to make each PAST_A_CHUNK rows long."""
+    monkeypatch.setattr("labelsieve.datasets.formats.any_format._CHUNK_ROWS", rows)
 
 
 @contextmanager

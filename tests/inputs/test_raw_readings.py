@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 from labelsieve import LabelsieveError, load_settings
 from labelsieve.cli.main import app
-from labelsieve.datasets.formats import any_format as formats
 from labelsieve.messaging.topics import open_topics
 from labelsieve.schemas.codecs.raw import decode_raw
 from labelsieve.schemas.records import Topic
+from tests.inputs.support import padded, shrink_chunks, usual_chunks
 
 BERLIN = ZoneInfo("Europe/Berlin")
 AUTUMN, SPRING = datetime(2025, 10, 26, 1, tzinfo=UTC), datetime(2025, 3, 30, 1, tzinfo=UTC)
@@ -33,11 +33,15 @@ class Published:
                 self.values.setdefault(part.source, {}).setdefault(name, []).extend(values)
 
 
+@pytest.fixture(autouse=True)
+def several_chunks(monkeypatch):
+    shrink_chunks(monkeypatch, 50)
+
+
 @pytest.fixture
 def publish(tmp_path, monkeypatch, caplog):
     """Publishes files, given as keywords with their lines, to a new home."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(formats, "_CHUNK_ROWS", 50)
 
     def run(*flags, settings="", suffix=".csv", **files):
         home = tmp_path / f"home{len(list(tmp_path.glob('home*')))}"
@@ -70,8 +74,8 @@ FLAG = [1] * 15 + [0] * 25
 
 
 @pytest.mark.parametrize("shape", [table, long_table])
-def test_labels_stay_behind_and_measurements_do_not(publish, monkeypatch, shape):
-    monkeypatch.setattr(formats, "_CHUNK_ROWS", 200)
+@usual_chunks
+def test_labels_stay_behind_and_measurements_do_not(publish, shape):
     labels = ["anomaly", "is_anomaly", "Fault", "faultCode", "changepoint", "Machine failure", "occupancy_label"]
     measured = {"fault_current": FLAG, "default": FLAG, "occupancy": FLAG, "speed_target": FLAG}
     measured["temperature_anomaly"] = NOISE[0]
@@ -118,10 +122,9 @@ def test_a_file_may_lack_some_of_the_channels_in_the_settings(publish):
         publish(settings="channels = ['z']", a=table(x=NOISE[0]))
 
 
-def test_a_field_that_comes_late_is_named(publish, monkeypatch):
-    monkeypatch.setattr(formats, "_CHUNK_BYTES", 500)
+def test_a_field_that_comes_late_is_named(publish):
     lines = [*(f'{{"time": {n}, "x": {n % 7 / 3}}}' for n in range(90)), '{"time": 90, "x": 1, "battery": 3}']
-    assert "the first rows lack them: 'battery'" in publish(suffix=".jsonl", a=lines).said
+    assert "the first rows lack them: 'battery'" in publish(suffix=".jsonl", a=padded(lines, a_chunk=60)).said
 
 
 def test_a_ramp_is_a_channel_outside_the_ids_and_a_counter_is_none(publish):

@@ -19,6 +19,7 @@ from labelsieve.datasets.samples.reader import FAULT, read_rows, read_tables
 from labelsieve.datasets.storage import lines
 from labelsieve.ledger.queries import label_export
 from labelsieve.vendors.answer_files import read_file_labels, read_labels
+from tests.inputs.support import PAST_A_CHUNK, padded
 
 SAMPLES = [
     {"id": "007", "features": [0.5, -1250.25], "label": "NA"},
@@ -81,9 +82,8 @@ def test_parquet_gives_the_same_samples_in_any_layout(tmp_path):
         assert rows_of(packed) == SAMPLES
 
 
-def test_made_up_ids_depend_on_the_content_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_CHUNK_ROWS", 7)
-    matrix = np.random.default_rng(0).integers(0, 3, (40, 2)) / 2
+def test_made_up_ids_depend_on_the_content_alone(tmp_path):
+    matrix = np.random.default_rng(0).integers(0, 3, (PAST_A_CHUNK, 2)) / 2
     np.save(tmp_path / "a.npy", matrix)
     np.save(tmp_path / "by_column.npy", np.asfortranarray(matrix))
     np.savez_compressed(tmp_path / "a.npz", X=matrix)
@@ -94,10 +94,10 @@ def test_made_up_ids_depend_on_the_content_alone(tmp_path, monkeypatch):
     assert [row["features"] for row in first] == matrix.tolist()
     assert others == [first] * 5
     ids = {row["id"] for row in first}
-    assert len(ids) == 40
+    assert len(ids) == PAST_A_CHUNK
 
     np.save(tmp_path / "longer.npy", np.vstack([matrix, matrix]))
-    assert rows_of(tmp_path / "longer.npy")[:40] == first
+    assert rows_of(tmp_path / "longer.npy")[:PAST_A_CHUNK] == first
     np.save(tmp_path / "other.npy", np.vstack([[9, 9], matrix[1:]]))
     assert not ids & {row["id"] for row in rows_of(tmp_path / "other.npy")}
 
@@ -218,10 +218,9 @@ def test_a_folder_joins_its_links_to_its_samples(tmp_path):
     assert [row["links"] for row in rows_of(tmp_path)] == [["c"], ["a", "q", "x y", "c"], ["a", "b"]]
 
 
-def test_tables_have_the_rows_asked_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_CHUNK_ROWS", 7)
-    np.save(tmp_path / "a.npy", np.ones((25, 2)))
-    assert [len(table) for table in read_tables(tmp_path / "a.npy", 10)] == [10, 10, 5]
+def test_tables_have_the_rows_asked_for(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((2 * PAST_A_CHUNK + 5, 2)))
+    assert [len(table) for table in read_tables(tmp_path / "a.npy", PAST_A_CHUNK)] == [PAST_A_CHUNK, PAST_A_CHUNK, 5]
 
 
 def test_a_batch_ends_early_rather_than_part_a_family():
@@ -338,14 +337,14 @@ def test_json_lines_mean_the_same_in_any_chunk(tmp_path, monkeypatch, odd):
         return repr(table.select(["id", "features", "label", "place", FAULT]).to_pylist())
 
     whole = read()
+    # The point is one file under two sizes of chunk, which no input can give.
     monkeypatch.setattr(formats, "_CHUNK_BYTES", 100)
     assert read() == whole
 
 
-def test_a_key_that_changes_its_letter_case_in_a_later_chunk_stays_in_its_column(tmp_path, monkeypatch):
+def test_a_key_that_changes_its_letter_case_in_a_later_chunk_stays_in_its_column(tmp_path):
     rows = [{"id": n, "a": n, "label": "x"} if n < 8 else {"ID": n, "A": n, "Label": "x"} for n in range(24)]
-    monkeypatch.setattr(formats, "_CHUNK_BYTES", 100)
-    read = rows_of(saved(tmp_path, "a.jsonl", "\n".join(map(json.dumps, rows))))
+    read = rows_of(saved(tmp_path, "a.jsonl", "\n".join(padded(map(json.dumps, rows), a_chunk=5))))
     assert [(row["id"], row["features"], row["label"]) for row in read] == [(str(n), [n], "x") for n in range(24)]
 
 

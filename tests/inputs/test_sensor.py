@@ -13,11 +13,10 @@ from sklearn.preprocessing import StandardScaler
 
 from labelsieve import LabelsieveError, SensorFeatures
 from labelsieve.datasets.columns import Columns
-from labelsieve.datasets.formats import any_format as formats
 from labelsieve.features.previews.plots import window_plot
 from labelsieve.features.sensor.dataset import make_sensor_dataset
 from labelsieve.features.sensor.sketch import Sketch
-from tests.inputs.support import pixels, previews
+from tests.inputs.support import pixels, previews, shrink_chunks
 from tests.support.command import labelsieve
 
 CHANNELS = ["acc_x", "acc_y", "acc_z"]
@@ -131,7 +130,7 @@ def test_a_live_clock_that_is_set_back_starts_a_new_recording():
 
 
 def test_the_order_of_a_files_rows_does_not_matter(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_CHUNK_ROWS", 90)
+    shrink_chunks(monkeypatch, 90)
     rows = [[name, *row] for name, hertz in (("a", 3), ("b", 5)) for row in readings(hertz=hertz)]
     header = ("source", "time", *CHANNELS)
     clean = dataset(tmp_path, rows, header)

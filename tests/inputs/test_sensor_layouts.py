@@ -10,8 +10,8 @@ import pytest
 
 from labelsieve import LabelsieveError, SensorFeatures
 from labelsieve.datasets.columns import Columns
-from labelsieve.datasets.formats import any_format as formats
 from labelsieve.features.sensor.dataset import make_sensor_dataset
+from tests.inputs.support import shrink_chunks, usual_chunks
 from tests.vendors.support import command
 
 COUNT = 60
@@ -21,7 +21,7 @@ START = datetime(2025, 6, 18, 9, 30, tzinfo=UTC)
 
 @pytest.fixture(autouse=True)
 def several_chunks(monkeypatch):
-    monkeypatch.setattr(formats, "_CHUNK_ROWS", 31)
+    shrink_chunks(monkeypatch, 31)
 
 
 def rows(form, devices=1):
@@ -89,7 +89,7 @@ def test_one_device(tmp_path, header, form):
 )
 @pytest.mark.parametrize("interleaved", [True, False])
 def test_two_devices(tmp_path, monkeypatch, header, form, interleaved):
-    monkeypatch.setattr(formats, "_CHUNK_ROWS", 100)
+    shrink_chunks(monkeypatch, 100)
     lines = rows(form, 2)
     assert_alike(windows(tmp_path, header, lines if interleaved else lines[::2] + lines[1::2]), 2)
 
@@ -113,8 +113,8 @@ def test_a_flag_makes_channels_of_a_row_for_each_sensor(tmp_path):
     assert channels == ["s1_x", "s1_y", "s1_z", "s2_x", "s2_y", "s2_z"]
 
 
-def test_a_counter_that_wraps_round_is_neither_a_channel_nor_a_device(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_CHUNK_ROWS", 1_000)
+@usual_chunks
+def test_a_counter_that_wraps_round_is_neither_a_channel_nor_a_device(tmp_path):
     levels = np.random.default_rng(0).integers(0, 30, 400)
     windows(tmp_path, "time,seq,foo,level", [f"{n // 2 / 5},{n % 4},{n % 16},{levels[n]}" for n in range(400)])
     assert json.loads((tmp_path / "out/features.json").read_text())["channels"] == ["level"]
