@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Literal
 
 from ..ledger.ledger import Ledger
@@ -19,6 +20,8 @@ _SHORTEST_SECONDS = 0.03
 """Between heartbeats while records trickle in. Each reader sends one to every worker, so it grows with both."""
 _REPORT_SECONDS = 5
 _DISCOVERY_SECONDS = 5
+_READING_BYTES_A_HEARTBEAT = 2**24
+"""Readings are held until a heartbeat cuts them, and a second of a backlog can hold hundreds of megabytes."""
 
 Until = Literal["caught_up", "idle"] | None
 
@@ -55,6 +58,8 @@ class Source:
         self._reported: dict[Partition, int] = {}
         self._interval = _HEARTBEAT_SECONDS
         self._just_beat = False
+        self._reading_bytes = 0
+        """Those that have been read since the last heartbeat."""
         self._beat_at = self._reported_at = self._discovered_at = 0.0
         self._awake_at = -math.inf
         """When the last heartbeat was begun, on the monotonic clock."""
@@ -77,7 +82,7 @@ class Source:
         if is_at_end:
             # The end of a topic that was deleted and made anew is not the end of the input.
             self._discover(self._reader)
-        if is_at_end or now - self._beat_at >= self._interval:
+        if is_at_end or now - self._beat_at >= self._interval or self._reading_bytes >= _READING_BYTES_A_HEARTBEAT:
             return Poll(self._name, [], self._heartbeat(self._reader, until))
         return self._poll_records(self._reader, min(timeout, max(self._beat_at + self._interval - now, 0)))
 
@@ -94,6 +99,8 @@ class Source:
             return Poll(self._name, [])
         for partition, read in by_partition(records).items():
             self._positions[partition], self._stamps[partition] = read[-1].offset + 1, read[-1].timestamp
+            if partition.topic == Topic.READINGS:
+                self._reading_bytes += sum(map(len, map(attrgetter("value"), read)))
         if records or self._samples_held:
             self._hasten_heartbeat()
         since = {topic: moment or self._read_before.get(topic, 0) for topic, moment in self._read_until.items()}
@@ -191,7 +198,7 @@ class Source:
             raw_stamp=self._raw_stamp(lag),
             break_seconds=self._break_seconds(now, awake_at),
         )
-        self._awake_at = awake_at
+        self._awake_at, self._reading_bytes = awake_at, 0
         # In a backlog each worker gets no more heartbeats from many readers than it would from one.
         readers = self._count if heartbeat.behind and any(lag.values()) else 1
         self._beat_at, self._just_beat, self._interval = now, True, min(_HEARTBEAT_SECONDS * readers, _REPORT_SECONDS)

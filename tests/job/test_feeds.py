@@ -1,6 +1,7 @@
 """Feeds as plants send them lose nothing, and `status` accounts for every reading."""
 
 import random
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ import pytest
 from labelsieve import SensorFeatures
 from labelsieve.ledger.stores.extraction import SqlExtraction
 from labelsieve.ledger.stores.streams import SqlStreams
+from labelsieve.messaging.source import Source
 from labelsieve.schemas.codecs import arrow_ipc
 from labelsieve.schemas.codecs.raw import decode_raw
-from labelsieve.schemas.elements import Heartbeat
+from labelsieve.schemas.elements import Heartbeat, Message
 from labelsieve.schemas.errors import Outage
 from labelsieve.schemas.records import Topic
 from labelsieve.stages.extract.stage import ExtractStage
@@ -379,6 +381,17 @@ def test_a_few_changes_that_fill_many_windows_are_sent_as_they_are_made_and_thro
     stage.on_heartbeat(heartbeat)
     assert len(set(ids)) == len(ids) == 19 * 1_800
     assert max(held_bytes) - before < 4e6
+
+
+def test_a_backlog_of_readings_is_cut_as_it_is_read_however_little_time_passes(sensor_job):
+    job, held, most_held = sensor_job(), 0, 0
+    job.topics.send([Message(Topic.READINGS, b"fan", bytes(2**19))] * 160)
+    with closing(Source(job.topics, job.ledger, "0/1", lambda: 1e9)) as source:
+        for _ in range(40):
+            poll = source.poll(0)
+            held = 0 if poll.heartbeat else held + sum(len(record.value) for record in poll.records)
+            most_held = max(most_held, held)
+    assert 0 < most_held < 40 * 2**20
 
 
 def test_a_value_holds_no_longer_than_the_settings_say():
