@@ -17,7 +17,7 @@ from ..columns import DEVICES, ID_SUFFIX, Columns, column_named, is_row_numbers,
 from ..formats.chunks import Chunk
 from ..values.fields import FieldReader
 from ..values.label_cells import beside_label
-from ..values.numbers import NOT_WHOLE, is_numeric
+from ..values.numbers import is_numeric
 
 _LOG = logging.getLogger(__name__)
 _OWN_ID = re.compile(r"(uu|gu|u)id|(part|item|row|record|sample|image|order|case|serial)(id|no|nr|number)|serial")
@@ -32,6 +32,8 @@ _DATE = r"^\s*\d{1,4}([-/.]\d\d?[-/.]\d\d|:\d\d:\d\d)"
 """The start of `2025-03-14` or `15:09:26`."""
 _AMOUNT = r"^\s*[-+$€£]?\s?\d+[.,]\d+\s?[^\d\s]{0,6}\s*$"
 """`$12.50` or `3,5 kg`."""
+_FRACTION = r"^-?\d*[.,]\d*[1-9]0*$"
+"""`2.5` or `-0,10`, but not `2.0` or `+2.5`. A wider pattern would change the ids of files published before."""
 _SPARSE_ENTRY = r"^\d+:[-+.\d]+(e[-+]?\d+)?$"
 """A cell of LIBSVM's format: `3:0.25`."""
 
@@ -177,7 +179,7 @@ class RoleFinder:
 
     def _holds_codes(self, name: str) -> bool:
         """Return whether a column could hold ids. One of fractions cannot: `Valve ID` may be an inner diameter."""
-        return bool(self._values(name)) and not self._mostly(name, NOT_WHOLE)
+        return bool(self._values(name)) and not self._mostly(name, _FRACTION)
 
     def _is_unique(self, name: str) -> bool:
         return len(self._values(name).unique()) == len(self._chunk)

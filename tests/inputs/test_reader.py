@@ -364,6 +364,13 @@ def test_ids_of_a_file_without_any_stay_the_same(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("sign", "is_id"), [("+", True), ("-", False), ("", False)])
+def test_a_column_of_fractions_gives_the_ids_only_if_they_have_a_plus(tmp_path, sign, is_id):
+    text = "a,offset_id\n" + "".join(f"{n % 7},{sign}{n}.5\n" for n in range(60))
+    first = rows_of(saved(tmp_path, "a.csv", text))[0]
+    assert (first["id"] == f"{sign}0.5", len(first["features"])) == (is_id, 1 if is_id else 2)
+
+
 def test_text_files_are_written_as_python_would(tmp_path):
     texts, numbers = ["a", 'b,"c"', "é,\nf", None, "a"], [1.0, 1e-5, 1e16, None, 0.1]
     table = pa.table({"te,xt": texts, "number": numbers, "none": pa.nulls(5), "flag": [True, False, None, True, True]})
