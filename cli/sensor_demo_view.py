@@ -70,7 +70,7 @@ def _show_faults(events: pa.Table, fleet: Fleet) -> None:
     found = events.filter(pc.field("label") == rattling).to_pylist()
     out.print("\nThe faults in the record of events", style="bold")
     show_events(events.filter((pc.field("label") == rattling) | pc.field("problem").is_valid()))
-    true_periods = {(presses.RATTLING_PRESS, each.start, each.end) for each in fleet.rattles()}
-    exact = sum((each["source"], each["start"], each["end"]) in true_periods for each in found)
+    true_periods = {(presses.RATTLING_PRESS, rattle.start, rattle.end) for rattle in fleet.rattles()}
+    exact = sum((event["source"], event["start"], event["end"]) in true_periods for event in found)
     others = counted(len(found) - exact, "other")
     out.print(f"\nOf the {len(true_periods)} rattles, it found {exact} to the second, with {others}.")

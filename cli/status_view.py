@@ -105,8 +105,8 @@ def _source_cells(source: "Source") -> list[str]:
     if not (counts := source.readings):
         return [*cells, "–", "–"]
     problems = [
-        f"{event_text.problem_name(each.kind, each.channel)} since {event_text.moment(each.start)}"
-        for each in source.problems
+        f"{event_text.problem_name(problem.kind, problem.channel)} since {event_text.moment(problem.start)}"
+        for problem in source.problems
     ]
     account = "; ".join([*problems, readings_text.account_of_source(counts)])
     return [*cells, readings_text.rate(counts.step or counts.lone_step), account]
@@ -231,7 +231,7 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "recipe": stats.sensor.recipe and stats.sensor.recipe.model_dump(),
         "text_fields": stats.sensor.text_fields,
         "reading_advice": readings_text.troubles(stream),
-        "problems": [{"source": source, **_problem_as_json(each)} for source, each in stream.problems],
+        "problems": [{"source": source, **_problem_as_json(problem)} for source, problem in stream.problems],
         "frames": stats.intake.frames,
         "batches": stats.intake.whole_batches,
         "repeated_samples": stats.intake.repeated_samples,

@@ -56,7 +56,7 @@ def audit_pace(stats: StreamStats, settings: StreamSettings, spending_share: flo
 def audits_since_change(stats: StreamStats) -> int:
     """Return how many audits have been answered of those that were drawn since the data last changed."""
     bought = _bought_since_change(stats)
-    return sum(each.label is not None for each in list(stats.audits.values())[-bought:]) if bought > 0 else 0
+    return sum(audit.label is not None for audit in list(stats.audits.values())[-bought:]) if bought > 0 else 0
 
 
 def awaits_audits(stats: StreamStats) -> bool:

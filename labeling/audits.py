@@ -54,17 +54,17 @@ class Accuracy(NamedTuple):
         """The recall by class name. With several tasks, a name is `task/class`."""
         several = len(self.recall) > 1
         return {
-            f"{task}/{n}" if several else n: each
+            f"{task}/{n}" if several else n: share
             for task, by_class in self.recall.items()
-            for n, each in by_class.items()
+            for n, share in by_class.items()
         }
 
     def as_dict(self) -> dict[str, Any]:
         overall, recall = self.overall or Share(math.nan, 0, 1, 0), self.recall_by_name
         return overall._asdict() | {
             "estimate": overall.estimate if overall.answers else None,
-            "recall": {name: each.estimate for name, each in recall.items() if each},
-            "recall_interval": {name: (each.low, each.high) if each else (0, 1) for name, each in recall.items()},
+            "recall": {name: share.estimate for name, share in recall.items() if share},
+            "recall_interval": {name: (share.low, share.high) if share else (0, 1) for name, share in recall.items()},
             "corrected": self.corrected,
         }
 
@@ -122,9 +122,9 @@ def favour_rival(stats: StreamStats) -> tuple[int, int] | None:
 
     A win is one of the latest audits on which only it is right, and a loss one on which only the serving version is.
     """
-    judged = [each for each in answered(stats) if each.rival is not None][-2 * _JUST_NOW :]
-    wins = sum(each.rival == each.label and not each.right for each in judged)
-    losses = sum(each.rival != each.label and each.right for each in judged)
+    judged = [audit for audit in answered(stats) if audit.rival is not None][-2 * _JUST_NOW :]
+    wins = sum(audit.rival == audit.label and not audit.right for audit in judged)
+    losses = sum(audit.rival != audit.label and audit.right for audit in judged)
     return (wins, losses) if stats.review.kept_back and wins and wilson(wins, wins + losses)[0] > 0.5 else None
 
 
@@ -142,18 +142,20 @@ def target_is_met(stats: StreamStats, target: float | None, votes: int) -> bool:
 def first_with_all_classes(stats: StreamStats) -> int:
     """Return the first version that knew all of the serving one's classes. Earlier guesses say little about it."""
     growth = stats.training.class_growth
-    return max((_growth(stats, task, each).first_version for task in growth for each in growth[task]), default=0)
+    return max(
+        (_growth(stats, task, class_id).first_version for task in growth for class_id in growth[task]), default=0
+    )
 
 
 def _current(stats: StreamStats) -> list[Audit]:
     """Return the audits that stand for the serving version, and for the stream as it is now."""
     audits = answered(stats)
     if pinned := stats.controls.pinned:
-        audits = [each for each in audits if each.version == pinned]
+        audits = [audit for audit in audits if audit.version == pinned]
     elif not stats.review.kept_back:
-        recent = [each for each in audits if each.labels * OUTDATED >= stats.fitted_labels]
+        recent = [audit for audit in audits if audit.labels * OUTDATED >= stats.fitted_labels]
         audits = _since_new_class(recent if len(recent) >= _FEWEST else audits[-_FEWEST:], stats)
-    return audits[_last_change([each.right for each in audits]) :]
+    return audits[_last_change([audit.right for audit in audits]) :]
 
 
 def _since_new_class(audits: list[Audit], stats: StreamStats) -> list[Audit]:
@@ -198,7 +200,11 @@ def _prediction_powered(audits: Sequence[Audit]) -> Share | None:
 
     The slope is fitted (Angelopoulos, Duchi and Zrnic, 2023), so a confidence that says nothing changes nothing.
     """
-    right, offsets, count = [each.right for each in audits], [each.confidence_offset for each in audits], len(audits)
+    right, offsets, count = (
+        [audit.right for audit in audits],
+        [audit.confidence_offset for audit in audits],
+        len(audits),
+    )
     plain, spread, shared = _share(right), variance(offsets), covariance(right, offsets)
     if not plain or shared <= 0 or spread < 1e-9:
         return plain
@@ -215,13 +221,13 @@ def _label_chances(stats: StreamStats, votes: int) -> tuple[float, float] | None
 
     Annotators are taken to err independently, and evenly among the classes.
     """
-    agreed = sum(each.agreed for each in stats.requests.annotators.values())
-    compared = sum(each.compared for each in stats.requests.annotators.values())
-    classes = max((len(each.counts) for each in stats.classes.values()), default=0)
+    agreed = sum(annotator.agreed for annotator in stats.requests.annotators.values())
+    compared = sum(annotator.compared for annotator in stats.requests.annotators.values())
+    classes = max((len(table.counts) for table in stats.classes.values()), default=0)
     # Where one vote is asked for, a second is a reviewer's, who looks at the doubtful ones.
     if votes < 2 or compared < _FEWEST_COMPARISONS or classes * agreed <= compared:
         return None
-    if any(each.multi_label for each in stats.classes.values()):
+    if any(table.multi_label for table in stats.classes.values()):
         return None
     # Two votes agree with a chance of q² + (1 − q)² / (classes − 1).
     q = (1 + math.sqrt((classes - 1) * (classes * agreed / compared - 1))) / classes

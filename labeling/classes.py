@@ -57,7 +57,7 @@ class Classes:
     @property
     def live(self) -> list[ClassId]:
         """The classes that are neither merged away nor dropped, in the order that models number them."""
-        return [each for each, entry in enumerate(self.table.entries) if entry.ended is None]
+        return [class_id for class_id, entry in enumerate(self.table.entries) if entry.ended is None]
 
     @property
     def offered(self) -> list[ClassId]:
@@ -65,11 +65,11 @@ class Classes:
         return self.fixed or self.table.in_use
 
     def names(self, ids: Iterable[ClassId]) -> list[str]:
-        return [self.table.entries[each].name for each in ids]
+        return [self.table.entries[class_id].name for class_id in ids]
 
     def old_names(self, class_id: ClassId) -> list[str]:
         """Return the earlier names that still mean this class."""
-        parts = [entry for each, entry in enumerate(self.table.entries) if self.meaning(each) == class_id]
+        parts = [entry for part_id, entry in enumerate(self.table.entries) if self.meaning(part_id) == class_id]
         names = dict.fromkeys(name for entry in parts for _, name in entry.names)
         return [name for name in names if name != parts[0].name and self.exactly(name) == class_id]
 
@@ -141,7 +141,9 @@ class Classes:
         self._follow_edit()
 
     def drop(self, ids: Iterable[ClassId], edition: int, at: float) -> None:
-        self._change_entries({each: self.table.entries[each]._replace(ended=edition, ended_at=at) for each in ids})
+        self._change_entries(
+            {class_id: self.table.entries[class_id]._replace(ended=edition, ended_at=at) for class_id in ids}
+        )
         self._follow_edit()
 
     def meet(self, labels: Mapping[str, int]) -> None:
@@ -168,7 +170,7 @@ class Classes:
     def note_named(self, annotator: str, ids: Iterable[ClassId]) -> int:
         """Record that an annotator has named these. Return the bits of all up to the latest that they ever have."""
         named = self.table.named
-        count = max([named.get(annotator, 0), *(each + 1 for each in ids)])
+        count = max([named.get(annotator, 0), *(class_id + 1 for class_id in ids)])
         if count > named.get(annotator, 0) and (annotator in named or len(named) < limits.ANNOTATORS):
             self._store(self.table.classes_named(annotator, count))
         return (1 << count) - 1
@@ -185,7 +187,11 @@ class Classes:
 
     def _follow_edit(self) -> None:
         """Bring the table up to date after a merge or a drop. The labels must then be counted again."""
-        outside = {name: self.meaning(each) for name, each in self.table.outside.items() if not self.is_dropped(each)}
+        outside = {
+            name: self.meaning(class_id)
+            for name, class_id in self.table.outside.items()
+            if not self.is_dropped(class_id)
+        }
         self._store(self.table.edited(outside))
         self._index()
 
@@ -194,12 +200,12 @@ class Classes:
         entries = self.table.entries
         self._editions = sorted({0, *(n for entry in entries for n in (entry.ended or 0, *dict(entry.names)))})
         self._by_edition: dict[int, Spellings] = {}
-        self.ended = [each for each, entry in enumerate(entries) if entry.ended is not None]
+        self.ended = [class_id for class_id, entry in enumerate(entries) if entry.ended is not None]
         for name in self._fixed_names:
             if self._spellings(LATEST).exactly(name) is None:
                 self.add(name, 0)
         fixed_ids = dict.fromkeys(self.exactly(name) for name in self._fixed_names)
-        self.fixed = [each for each in fixed_ids if each is not None]
+        self.fixed = [class_id for class_id in fixed_ids if class_id is not None]
 
     def _spellings(self, edition: int) -> Spellings:
         """Return the classes by name: that edition's names first, then today's, then all others from the newest."""

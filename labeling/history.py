@@ -76,7 +76,7 @@ class Entry(NamedTuple):
 
     def meaning(self, kind: TaskKind, edition: int = LATEST) -> "Meaning":
         """Return what it says, by the classes as they were merged by that edition."""
-        periods = tuple((each.start, each.end, kind.choice(each.target, edition)) for each in self.periods)
+        periods = tuple((period.start, period.end, kind.choice(period.target, edition)) for period in self.periods)
         return kind.choice(self.target, edition), periods
 
 
@@ -149,8 +149,8 @@ def retracted_period_entries(history: History) -> History:
 
 def with_period_entry(history: History, entry: Entry | None) -> History:
     """Return the history with what the periods over its sample now say. One that was retracted stays so."""
-    kept = tuple(each for each in history if each.act not in FROM_PERIODS or each.retracted)
-    if entry is None or any(is_same_act(each, entry) for each in kept):
+    kept = tuple(earlier for earlier in history if earlier.act not in FROM_PERIODS or earlier.retracted)
+    if entry is None or any(is_same_act(earlier, entry) for earlier in kept):
         return kept
     return history if entry in history else (*kept, entry)
 
@@ -174,13 +174,13 @@ def with_vote(history: History, vote: Entry, kind: TaskKind, sent: int = LATEST)
         return (*history, vote)
     same = (last.act, last.meaning(kind, sent)) == (vote.act, vote.meaning(kind, sent))
     claimed_before = (
-        each.meaning(kind) for each in history if each.who == vote.who and set(each.future) & {*vote.future}
+        earlier.meaning(kind) for earlier in history if earlier.who == vote.who and set(earlier.future) & {*vote.future}
     )
     if vote.given <= (last.repeated or last.given) or vote.meaning(kind) in claimed_before:
         return history
     if same:
         repeat = last._replace(repeated=vote.given, future=(*last.future, *vote.future)[-_FUTURE_TIMES_KEPT:])
-        return tuple(repeat if each is last else each for each in history)
+        return tuple(repeat if earlier is last else earlier for earlier in history)
     return (*history, vote)
 
 
@@ -202,7 +202,7 @@ def with_retraction(history: History, entry: Entry, edition: int, at: float) -> 
 
     The entry stays, so that the same label sent again does not come back. After a restore it may be new here.
     """
-    place = next((n for n, each in enumerate(history) if is_same_act(each, entry)), None)
+    place = next((n for n, earlier in enumerate(history) if is_same_act(earlier, entry)), None)
     if place is None:
         return (*history, entry._replace(retracted=(edition, at)))
     return (*history[:place], history[place]._replace(retracted=(edition, at)), *history[place + 1 :])
@@ -241,7 +241,7 @@ def standing_label(history: History, kind: TaskKind, consensus: Label) -> Label:
     if kind.current(imported.target) is not None:
         return _label(imported, IMPORTED)
     dropped = kind.classes.table.entries[kind.classes.meaning(classes_in(imported.target or 0)[0])]
-    since_drop = [each for each in entries if each.act not in _IMPORTS and each.arrived > dropped.ended_at]
+    since_drop = [entry for entry in entries if entry.act not in _IMPORTS and entry.arrived > dropped.ended_at]
     return _label_without_imports(since_drop, history, kind, consensus) or _label(imported, IMPORTED)
 
 

@@ -65,7 +65,11 @@ class TaskKind(ABC):
 
     def choice(self, target: Target | None, edition: int = LATEST) -> frozenset[ClassId] | None:
         """Return the classes that a label names, as they were merged by an edition. Labels are compared by this."""
-        return None if target is None else frozenset(self.classes.meaning(each, edition) for each in classes_in(target))
+        return (
+            None
+            if target is None
+            else frozenset(self.classes.meaning(class_id, edition) for class_id in classes_in(target))
+        )
 
     def current_ids(self, target: Target | None) -> tuple[ClassId, ...] | None:
         return None if (left := self.current(target)) is None else classes_in(left)
@@ -79,7 +83,7 @@ class TaskKind(ABC):
         for name in self.names_in(given):
             with suppress(BadRecord):
                 ids.append(self.classes.find(name, naming))
-        return self.of_ids([each for each in ids if each is not None])
+        return self.of_ids([class_id for class_id in ids if class_id is not None])
 
     def name_counts(self, labels: Mapping[str, int]) -> Counter[str]:
         """Return how often each name occurs, from the counts of labels as they were given."""
@@ -142,7 +146,7 @@ class MultiLabel(TaskKind):
 
     def ruling_out(self, target: Target, known: int, unknown: Iterable[str] = ()) -> Target:
         if left_open := {self.classes.exactly(name) for name in unknown}:
-            known = bits_of(each for each in ids_in(known) if self.classes.meaning(each) not in left_open)
+            known = bits_of(class_id for class_id in ids_in(known) if self.classes.meaning(class_id) not in left_open)
         present = self._as_set(target).present
         return ClassBits(present, known & ~present)
 
@@ -161,15 +165,15 @@ class MultiLabel(TaskKind):
         ]
 
     def consensus(self, winners: list[ClassId | None], votes: Iterable[Target]) -> Target | None:
-        known = bits_of(each for vote in votes for each in ids_in(sum(self._as_set(vote))))
-        return self.ruling_out(ClassBits(bits_of(each for each in winners if each is not None)), known)
+        known = bits_of(class_id for vote in votes for class_id in ids_in(sum(self._as_set(vote))))
+        return self.ruling_out(ClassBits(bits_of(class_id for class_id in winners if class_id is not None)), known)
 
     def text(self, target: Target) -> str:
         return set_text(self.classes.names(classes_in(target)))
 
     def unknown_in(self, target: Target) -> list[ClassId]:
         told = sum(self._as_set(target))
-        return [each for each in self.classes.live if not told >> each & 1]
+        return [class_id for class_id in self.classes.live if not told >> class_id & 1]
 
     def _as_set(self, target: Target) -> ClassBits:
         """Return a label as a set. A class from before the task took sets rules out the others that there were."""

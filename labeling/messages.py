@@ -64,7 +64,9 @@ class RequestWriter:
         """Ask for one more vote, with the disputed classes on offer, from someone who has not voted yet."""
         kind = self._kind(request.task)
         disputed = [
-            each for vote in standing_votes(sample.history).values() for each in kind.current_ids(vote.target) or ()
+            class_id
+            for vote in standing_votes(sample.history).values()
+            for class_id in kind.current_ids(vote.target) or ()
         ]
         message["classes"] = list(dict.fromkeys([*message["classes"], *kind.classes.names(disputed)]))
         message["requested_at"] = self._timestamp(request.due_at - self._expire_after)

@@ -105,7 +105,7 @@ def _imported_periods(entries: list[Entry], sample: Sample) -> list[StandingPeri
 
 def _window_period(window: Period, label: Label, entries: list[Entry], sample: Sample) -> StandingPeriod:
     """Return a window's own label as a period, which ranks as the entry that gave the label does."""
-    act, entry = Act.IN_PERIOD, max(entries, key=lambda each: each.arrived)
+    act, entry = Act.IN_PERIOD, max(entries, key=lambda standing: standing.arrived)
     if label.origin == IMPORTED:
         act, entry = Act.IN_IMPORTED_PERIOD, last_import(entries) or entry
     return _standing(window, act, entry._replace(who=label.annotator or ""), sample)._replace(is_window=True)
@@ -123,7 +123,7 @@ def covered_time(sample: Sample, request: Request | None, *, vendor_marks_period
     if request and request.stretch and (periods or _holds_stretch(request, vendor_marks_periods=vendor_marks_periods)):
         return request.stretch
     if periods:
-        return min(each.start for each in periods), max(each.end for each in periods)
+        return min(period.start for period in periods), max(period.end for period in periods)
     if sample.end_time is not None and (request or own_entries(sample.history)):
         return sample.time, sample.end_time
     return None
@@ -192,9 +192,9 @@ def _with_short_periods(
     """
     last = short[-1]
     if kind.classes.table.multi_label:
-        targets = [each.target for each in (*short, majority) if each]
+        targets = [period.target for period in (*short, majority) if period]
         return last._replace(entry=last.entry._replace(target=_union(targets, kind)))
-    if len({each.target for each in short}) > 1:
+    if len({period.target for period in short}) > 1:
         return majority
     return last if majority is None or majority.statement == last.statement else majority
 
@@ -204,8 +204,8 @@ class _Timeline:
 
     def __init__(self, periods: Sequence[StandingPeriod], kind: TaskKind) -> None:
         self._kind = kind
-        self._periods = sorted(periods, key=lambda each: each.rank)
-        bounds = np.array([(each.start, each.end) for each in self._periods])
+        self._periods = sorted(periods, key=lambda period: period.rank)
+        bounds = np.array([(period.start, period.end) for period in self._periods])
         self.edges = np.unique(bounds)
         self._tops = np.full(len(self.edges), -1)
         """By segment, and then -1 for all time before and after them."""
@@ -216,8 +216,12 @@ class _Timeline:
 
     def majority_entries(self, starts: Doubles, seconds: float) -> list[StandingPeriod | None]:
         """Return, for each window, the period that most of it lies in, with the classes that cover over half of it."""
-        classes = sorted({each for target in set(self.targets) if target is not None for each in classes_in(target)})
-        holds = [[target is not None and each in classes_in(target) for target in self.targets] for each in classes]
+        classes = sorted(
+            {class_id for target in set(self.targets) if target is not None for class_id in classes_in(target)}
+        )
+        holds = [
+            [target is not None and class_id in classes_in(target) for target in self.targets] for class_id in classes
+        ]
         wins = np.array(
             [self._covers_most(is_chosen, starts, seconds) for is_chosen in (*holds, (self._tops >= 0).tolist())]
         ).T
@@ -226,7 +230,7 @@ class _Timeline:
         made: dict[tuple[int, bytes], StandingPeriod] = {}
         for window in np.flatnonzero(is_labelled).tolist():
             if (key := (middles[window], wins[window].tobytes())) not in made:
-                winners = [each for each, won in zip(classes, wins[window], strict=False) if won]
+                winners = [class_id for class_id, won in zip(classes, wins[window], strict=False) if won]
                 made[key] = self._period_near(int(middles[window]), winners)
             by_window[window] = made[key]
         return by_window
@@ -268,19 +272,19 @@ class _Timeline:
 
     def _period_near(self, segment: int, winners: list[ClassId]) -> StandingPeriod:
         """Return the nearest period that names one of the winning classes, with those classes for its target."""
-        nearest_first = (each for step in range(len(self.edges)) for each in (segment - step, segment + step))
+        nearest_first = (neighbour for step in range(len(self.edges)) for neighbour in (segment - step, segment + step))
         top, target = next(
-            (self._periods[int(self._tops[each])], target)
-            for each in nearest_first
-            if 0 <= each < len(self.edges)
-            and (target := self.targets[each]) is not None
+            (self._periods[int(self._tops[neighbour])], target)
+            for neighbour in nearest_first
+            if 0 <= neighbour < len(self.edges)
+            and (target := self.targets[neighbour]) is not None
             and (not winners or set(winners) & set(classes_in(target)))
         )
         return top._replace(entry=top.entry._replace(target=self._kind.consensus([*winners], [target])))
 
 
 def _union(sets: Sequence[Target], kind: TaskKind) -> Target | None:
-    return kind.consensus([each for target in sets for each in classes_in(target)], sets)
+    return kind.consensus([class_id for target in sets for class_id in classes_in(target)], sets)
 
 
 def _standing(period: Period, act: Act, entry: Entry, sample: Sample) -> StandingPeriod:
@@ -296,10 +300,10 @@ def _periods_of(vote: Entry, sample: Sample, request: Request) -> list[StandingP
         periods = (Period(sample.time, sample.time + (sample.seconds or INSTANT), vote.target),)
     edges = request.shown_from, request.shown_to
     return [
-        _standing(each, Act.IN_PERIOD, vote, sample)._replace(
-            is_cut=each.end - each.start > 2 * INSTANT and (each.start in edges or each.end in edges)
+        _standing(period, Act.IN_PERIOD, vote, sample)._replace(
+            is_cut=period.end - period.start > 2 * INSTANT and (period.start in edges or period.end in edges)
         )
-        for each in periods
+        for period in periods
     ]
 
 
@@ -312,8 +316,8 @@ def _agreed_periods(
         return _periods_of(votes[0], sample, request)
     timelines = [_Timeline(_periods_of(vote, sample, request), kind) for vote in votes]
     agreed: list[Period] = []
-    for start, end in pairwise(np.unique(np.concatenate([each.edges for each in timelines])).tolist()):
-        targets = [each.targets[each.segments_at(np.array(start))] for each in timelines]
+    for start, end in pairwise(np.unique(np.concatenate([timeline.edges for timeline in timelines])).tolist()):
+        targets = [timeline.targets[timeline.segments_at(np.array(start))] for timeline in timelines]
         ballots = tuple(vote._replace(target=target, periods=()) for vote, target in zip(votes, targets, strict=True))
         if (winner := count_votes(request, ballots, kind, annotators)[0]) is None:
             continue

@@ -67,7 +67,7 @@ class Request:
         return Request(*request_values(self))
 
 
-REQUEST_FIELDS = [each.name for each in fields(Request)]
+REQUEST_FIELDS = [field.name for field in fields(Request)]
 request_values = attrgetter(*REQUEST_FIELDS)
 """Far quicker than `dataclasses.astuple` and `replace`."""
 

@@ -22,7 +22,7 @@ Target = ClassId | ClassBits
 
 def bits_of(ids: Iterable[ClassId]) -> int:
     """Return the number in which the bits of these class ids are set. `ids_in` undoes it."""
-    return sum({1 << each for each in ids})
+    return sum({1 << class_id for class_id in ids})
 
 
 def ids_in(bits: int) -> tuple[ClassId, ...]:

@@ -64,7 +64,7 @@ def forecast_of(gain: Gain) -> Forecast:
     doublings = math.log2(gain.after / gain.before)
     # From the gain over those doublings to that of the next one.
     scale = _NEXT_DOUBLING**doublings * (1 - _NEXT_DOUBLING) / (1 - _NEXT_DOUBLING**doublings)
-    low, estimate, high = (min(scale * each, gain.doubt) for each in (gain.low, gain.estimate, gain.high))
+    low, estimate, high = (min(scale * gained, gain.doubt) for gained in (gain.low, gain.estimate, gain.high))
     # A curve may flatten sooner than most.
     low = min(low, low / 3)
     if high < 2 * WORTH_GOING_ON and estimate < WORTH_GOING_ON:

@@ -119,8 +119,8 @@ class Ledger:
             return False
         others = map(StreamStats.model_validate_json, connection.scalars(sql.select(streams.c.stats).where(_LISTED)))
         real = sum(
-            max(each.intake.samples, each.intake.offered_at_start) > _MOST_STRAY or each.controls.serving > 0
-            for each in others
+            max(stats.intake.samples, stats.intake.offered_at_start) > _MOST_STRAY or stats.controls.serving > 0
+            for stats in others
         )
         return real < most
 
@@ -188,7 +188,7 @@ class Ledger:
 
     def has_met(self, wanted: Sequence[Partition]) -> bool:
         """Return whether the job has ever read any of these partitions."""
-        query = sql.select(partitions.c.name).where(partitions.c.name.in_([str(each) for each in wanted]))
+        query = sql.select(partitions.c.name).where(partitions.c.name.in_([str(partition) for partition in wanted]))
         with self.database.reading() as connection:
             return connection.scalar(query.limit(1)) is not None
 
@@ -206,8 +206,8 @@ class Ledger:
     def meet(self, starts: Mapping[Partition, int]) -> None:
         """Record where partitions begin when first seen, so that a later gap can be told from an old topic."""
         rows = [
-            {"name": str(each), "start": start, "lag": 0, "read_at": 0, "reading": False}
-            for each, start in starts.items()
+            {"name": str(partition), "start": start, "lag": 0, "read_at": 0, "reading": False}
+            for partition, start in starts.items()
         ]
         with self.database.writing() as connection:
             for row in rows:
@@ -217,15 +217,15 @@ class Ledger:
         """Return the offset in each partition below which every stream has committed everything."""
         with self.database.reading() as connection:
             offsets = committed_offsets(connection)
-        return {each: offsets.get(str(each), 0) for each in wanted}
+        return {partition: offsets.get(str(partition), 0) for partition in wanted}
 
     def note_lag(self, lag: Mapping[Partition, int], now: float) -> None:
         """Record each partition's unread records, which also shows that the job is running."""
         with self.database.writing() as connection:
-            for each, behind in lag.items():
+            for partition, behind in lag.items():
                 connection.execute(
                     partitions.update()
-                    .where(partitions.c.name == str(each))
+                    .where(partitions.c.name == str(partition))
                     .values(lag=behind, read_at=now, reading=True)
                 )
 

@@ -72,9 +72,11 @@ class _Batch(NamedTuple):
 
     def described(self, faults: list[Fault]) -> list[str]:
         """Return a line for each of the faults and each unreadable row, in the file's order."""
-        problems = [(self.readable[PLACE][each.row].as_py(), each.detail) for each in faults]
+        problems = [(self.readable[PLACE][fault.row].as_py(), fault.detail) for fault in faults]
         problems += [(row[PLACE], row[FAULT]) for row in self.unreadable]
-        return [f"{place}: {detail}" for place, detail in sorted(problems, key=lambda each: int(each[0].split()[-1]))]
+        return [
+            f"{place}: {detail}" for place, detail in sorted(problems, key=lambda problem: int(problem[0].split()[-1]))
+        ]
 
 
 def publish_file(
@@ -129,7 +131,7 @@ def _checked(run: list[pa.Table], settings: StreamSettings, with_labels: bool) -
         sets = pa.array(with_sets(*_tasks_and_labels(readable), settings), pa.string())
         readable = readable.drop_columns("label").append_column("label", sets)
     (samples, faults), start = to_samples(readable), 0
-    by_row = {each.row: each for each in faults}
+    by_row = {fault.row: fault for fault in faults}
     for table in run:
         rows = table[FAULT].null_count
         in_batch = [row for row in range(rows) if start + row in by_row] if faults else []
@@ -175,7 +177,9 @@ def known_tasks(settings: Settings, stream: str, publisher: Publisher) -> Tasks:
 
 def _tasks_and_labels(table: pa.Table) -> tuple[list[str], list[str | None]]:
     tasks = table["task"].to_pylist() if "task" in table.column_names else [None] * len(table)
-    labels = ([name or "" for name in each] if isinstance(each, list) else each for each in table["label"].to_pylist())
+    labels = (
+        [name or "" for name in label] if isinstance(label, list) else label for label in table["label"].to_pylist()
+    )
     return [task or DEFAULT_TASK for task in tasks], list(map(label_text, labels))
 
 
@@ -188,9 +192,9 @@ def _misfits(samples: Samples, faults: list[Fault], tasks: Tasks) -> tuple[list[
     columns = StreamColumns.of(tasks.columns).meeting(samples, widths)
     vectors, unfit = columns.encoded(samples, widths)
     rows = np.flatnonzero(sound).tolist()
-    refused = (unfit.get(each.row, each) for each in wrong_widths(vectors, tasks.final))
+    refused = (unfit.get(fault.row, fault) for fault in wrong_widths(vectors, tasks.final))
     names = {task: adopted.names for task, adopted in columns.at(tasks.widths).items() if task not in tasks.columns}
-    return sorted((replace(each, row=rows[each.row]) for each in refused), key=lambda each: each.row), names
+    return sorted((replace(fault, row=rows[fault.row]) for fault in refused), key=lambda fault: fault.row), names
 
 
 def _original(text: str) -> dict[str, object] | str:

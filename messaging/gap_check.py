@@ -61,9 +61,11 @@ class GapCheck:
         """Poll a reader, and check any partition that is in a new epoch. If it raises, the reader is where it was."""
         before = reader.positions()
         records = reader.poll(timeout)
-        if new := {each: epoch for each, epoch in reader.epochs().items() if epoch != self._epochs.get(each)}:
+        if new := {
+            partition: epoch for partition, epoch in reader.epochs().items() if epoch != self._epochs.get(partition)
+        }:
             try:
-                self.check({each: before[each] for each in new})
+                self.check({partition: before[partition] for partition in new})
                 store_epochs(self._ledger, new)
             except BaseException:
                 reader.seek(before)

@@ -61,6 +61,6 @@ class Housekeeping:
                 Topic.SAMPLES, offsets[Topic.SAMPLES], extra_bytes=int(ledger.settings.local_backlog_gb * 2**30)
             )
             offsets[Topic.SAMPLES] = min(offsets[Topic.SAMPLES], *owed)
-        for topic in {each.topic for each in topics.partitions(*Topic)} - {Topic.EDITS}:
+        for topic in {partition.topic for partition in topics.partitions(*Topic)} - {Topic.EDITS}:
             oldest = ledger.oldest_open_request() if topic == Topic.LABEL_REQUESTS else None
             topics.trim(topic, keep_from_offset=offsets.get(topic), keep_from_time=oldest)

@@ -36,7 +36,7 @@ class OutboxSender:
         ends = self._topics.send(entry.messages)
         self._interrupted = False
         self._sent.add(entry.name)
-        self._ends |= {each: end for each, end in ends.items() if each.topic in RECOVERED_TOPICS}
+        self._ends |= {partition: end for partition, end in ends.items() if partition.topic in RECOVERED_TOPICS}
         if len(self._sent) >= _MOST_UNACKNOWLEDGED:
             self._acknowledge()
 

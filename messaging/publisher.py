@@ -105,7 +105,9 @@ class Publisher:
         blanked = [fault for fault in faults if fault not in still_seen]
         originals = []
         if rows := [fault.row for fault in blanked]:
-            originals = [{"id": samples["id"][row].as_py()} | each for row, each in zip(rows, given(rows), strict=True)]
+            originals = [
+                {"id": samples["id"][row].as_py()} | original for row, original in zip(rows, given(rows), strict=True)
+            ]
             samples = keep(samples, sound_rows(len(samples), blanked))
         too_large = any(fault.reason == "too_large" for fault in faults)
         values = []

@@ -114,7 +114,7 @@ def _read(topics: Topics, positions: _Offsets, ends: _Offsets, parse: _Parse) ->
         return
     with closing(topics.reader()) as reader:
         reader.seek(positions)
-        while any(at < ends[each] for each, at in reader.positions().items()):
+        while any(at < ends[partition] for partition, at in reader.positions().items()):
             by_stream = defaultdict(list)
             for record in reader.poll(0.2):
                 with suppress(ValidationError):

@@ -110,14 +110,16 @@ class Registry:
 
     def _references(self, schema: dict[str, Any], context: str, texts: dict[str, str]) -> dict[str, str]:
         """Add the texts of all that a schema imports to `texts`, and return those."""
-        for each in schema.get("references") or ():
-            if each["name"] not in texts:
-                subject = each["subject"] if _context_of(each["subject"]) else context + each["subject"]
-                path = f"subjects/{quote(subject, safe='')}/versions/{int(each['version'])}"
+        for reference in schema.get("references") or ():
+            if reference["name"] not in texts:
+                subject = reference["subject"] if _context_of(reference["subject"]) else context + reference["subject"]
+                path = f"subjects/{quote(subject, safe='')}/versions/{int(reference['version'])}"
                 if (entry := self._schema_at(path, deleted="true")) is None:
-                    raise BadRecord("unknown_schema", f"the schema registry lacks {each['name']}, which a schema uses")
+                    raise BadRecord(
+                        "unknown_schema", f"the schema registry lacks {reference['name']}, which a schema uses"
+                    )
                 self._references(entry, _context_of(subject), texts)
-                texts[each["name"]] = entry["schema"]
+                texts[reference["name"]] = entry["schema"]
         return texts
 
     def _call(self, method: str, path: str, **options: Any) -> Any:

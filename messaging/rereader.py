@@ -73,16 +73,20 @@ class Rereader:
 
     def _drop_lost(self, owed: _Ranges) -> bool:
         """Have the shards give up what retention has dropped, and return whether there was any."""
-        starts = {str(each): at for each, at in self._topics.starts(self._topics.partitions(Topic.SAMPLES)).items()}
+        starts = {
+            str(partition): at for partition, at in self._topics.starts(self._topics.partitions(Topic.SAMPLES)).items()
+        }
         self._check = False
-        affected = [shard for shard, ranges in owed.items() if any(_is_lost(each, starts) for each in ranges)]
+        affected = [
+            shard for shard, ranges in owed.items() if any(_is_lost(owed_range, starts) for owed_range in ranges)
+        ]
         for shard in affected:
             self._score.run(shard, partial(ShardWork.drop_lost, starts=starts))
         return bool(affected)
 
     def _read(self, due: _Ranges) -> None:
         """Poll once from the earliest range that is due, and serve all the ranges in that partition."""
-        name, first = min((each.partition, each.first) for ranges in due.values() for each in ranges)
+        name, first = min((owed_range.partition, owed_range.first) for ranges in due.values() for owed_range in ranges)
         partition, due = Partition.parse(name), _in_partition(due, name)
         reader = self._reader = self._reader or self._topics.reader()
         if reader.positions() != {partition: first}:
@@ -122,14 +126,21 @@ class Rereader:
 
 def _in_partition(by_shard: _Ranges, partition: str) -> _Ranges:
     """Return the ranges in one partition, for the shards that have any."""
-    kept = {shard: [each for each in ranges if each.partition == partition] for shard, ranges in by_shard.items()}
+    kept = {
+        shard: [owed_range for owed_range in ranges if owed_range.partition == partition]
+        for shard, ranges in by_shard.items()
+    }
     return {shard: ranges for shard, ranges in kept.items() if ranges}
 
 
 def _within(records: list[Record], by_shard: _Ranges) -> Iterator[Record]:
     """Return the records that lie in any of the ranges."""
     offsets = np.array([record.offset for record in records], np.int64)
-    inside = [(offsets >= each.first) & (offsets < each.end) for ranges in by_shard.values() for each in ranges]
+    inside = [
+        (offsets >= owed_range.first) & (offsets < owed_range.end)
+        for ranges in by_shard.values()
+        for owed_range in ranges
+    ]
     return compress(records, np.any(inside, axis=0))
 
 

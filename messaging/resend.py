@@ -29,7 +29,7 @@ def resend(ledger: Ledger, topics: Topics, letters: Sequence[KeptLetter], now: f
     partitions = topics.partitions(*INPUT_TOPICS)
     if not ledger.has_met(partitions):
         raise LabelsieveError("the job has never read these topics; check --bootstrap-servers and topic_prefix")
-    ordered = sorted(letters, key=lambda each: (each.letter["topic"], each.letter["partition"], each.letter["offset"]))
+    ordered = sorted(letters, key=lambda kept: (kept.letter["topic"], kept.letter["partition"], kept.letter["offset"]))
     gone = []
     with closing(topics.reader()) as reader:
         originals = _Originals(reader, topics.ends(partitions))
@@ -66,7 +66,7 @@ class _Originals:
             self._reader.seek({partition: offset})
             with suppress(RetentionGap):
                 while self._reader.positions()[partition] <= offset:
-                    self._polled = {(each.partition, each.offset): each for each in self._reader.poll(0.2)}
+                    self._polled = {(record.partition, record.offset): record for record in self._reader.poll(0.2)}
         return self._polled.get((partition, offset))
 
     def row(self, record: Record, number: int) -> dict[str, Any] | None:

@@ -124,7 +124,9 @@ class Router:
                 yield from self._to_shards(piece)
             else:
                 offsets = set(piece.message_offsets().tolist())
-                messages = [each for each in records if each.offset in offsets and each.partition == piece.partition]
+                messages = [
+                    record for record in records if record.offset in offsets and record.partition == piece.partition
+                ]
                 bad += [
                     refused(record, BadRecord("too_many_streams", self._too_many_streams), piece.stream)
                     for record in messages
@@ -224,5 +226,5 @@ class Router:
             groups[piece.partition].append(piece)
         for group in groups.values():
             yield from self._to_shards(
-                replace(group[0], rejects=tuple(each for piece in group for each in piece.rejects))
+                replace(group[0], rejects=tuple(letter for piece in group for letter in piece.rejects))
             )

@@ -139,20 +139,22 @@ class Source:
 
     def _own_partitions(self) -> list[Partition]:
         return [
-            each for each in self._topics.partitions(*self._read_until) if each.number % self._count == self._number
+            partition
+            for partition in self._topics.partitions(*self._read_until)
+            if partition.number % self._count == self._number
         ]
 
     def _discover(self, reader: Reader) -> None:
         """Begin to read any partitions that are new, from the ledger's committed offsets."""
         mine = self._own_partitions()
-        if new := [each for each in mine if each not in self._positions]:
+        if new := [partition for partition in mine if partition not in self._positions]:
             self._ledger.meet(self._topics.starts(new))
             committed = self._ledger.committed_offsets(new)
             self._gaps.check(committed)
             self._read_before = {
                 t: self._ledger.read_until([p for p in mine if p.topic == t]) for t in self._read_until
             }
-            self._positions = {each: (self._positions | committed)[each] for each in mine}
+            self._positions = {partition: (self._positions | committed)[partition] for partition in mine}
             self._goals = {}
             self._beat_at = 0
             self._seek(reader)
@@ -161,11 +163,15 @@ class Source:
     def _seek(self, reader: Reader) -> None:
         """Point the reader at its positions. Answers that came while the job was down are read before any sample."""
         reader.seek(
-            {each: at for each, at in self._positions.items() if each.topic == Topic.LABELS or not self._samples_held}
+            {
+                partition: at
+                for partition, at in self._positions.items()
+                if partition.topic == Topic.LABELS or not self._samples_held
+            }
         )
 
     def _reached(self, ends: dict[Partition, int]) -> bool:
-        return all(self._positions[each] >= end for each, end in ends.items())
+        return all(self._positions[partition] >= end for partition, end in ends.items())
 
     def _heartbeat(self, reader: Reader, until: Until) -> Heartbeat:
         """Ask where the topics end, and return a heartbeat that says how far they have been read."""

@@ -250,7 +250,9 @@ def _own_output(topic: Topic, content: Any) -> bytes:
         required = dict.fromkeys(schema["$defs"]["Prediction"]["required"])
         content["predictions"] = [_as_written(row, required) if isinstance(row, dict) else row for row in rows]
     if topic is Topic.LABEL_REQUESTS and isinstance(stretch := content.get("stretch"), dict):
-        stretch["channels"] = [{"values": []} | _without_empty_lists(each) for each in stretch.get("channels", ())]
+        stretch["channels"] = [
+            {"values": []} | _without_empty_lists(channel) for channel in stretch.get("channels", ())
+        ]
         content["stretch"] = _without_empty_lists(stretch)
     return json_of(_as_written(content, dict.fromkeys(schema["required"])))
 

@@ -55,9 +55,9 @@ def counts_as_json(by_class: Mapping[str, EventCounts]) -> dict[str, dict[str, f
 def problems(open_problems: Sequence[tuple[str, Problem]]) -> list[str]:
     """Return a sentence for each of the first few sources' problems."""
     sentences = [
-        f"The source {source!r} has {'been' if each.kind == 'silent' else 'had'}"
-        f" {problem_name(each.kind, each.channel)} since {moment(each.start)}."
-        for source, each in open_problems[:_PROBLEMS_NAMED]
+        f"The source {source!r} has {'been' if problem.kind == 'silent' else 'had'}"
+        f" {problem_name(problem.kind, problem.channel)} since {moment(problem.start)}."
+        for source, problem in open_problems[:_PROBLEMS_NAMED]
     ]
     if (more := len(open_problems) - _PROBLEMS_NAMED) > 0:
         sentences.append(f"`labelsieve status --by source` lists the other {more:,} sensor problems.")

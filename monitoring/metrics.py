@@ -42,7 +42,9 @@ def _of_job(name: str, kind: str, meaning: str, read: Callable[[Overview], Any],
 
 def _of_stream(name: str, kind: str, meaning: str, read: Callable[[StreamOverview], Any], *labels: str) -> Definition:
     """Define a metric that is read from each stream, and so has the label `stream`."""
-    return _of_job(name, kind, meaning, lambda job: {each.name: read(each) for each in job.streams}, "stream", *labels)
+    return _of_job(
+        name, kind, meaning, lambda job: {stream.name: read(stream) for stream in job.streams}, "stream", *labels
+    )
 
 
 def _lag(job: Overview) -> dict[str, dict[str, int]]:
@@ -115,7 +117,7 @@ METRICS = (
     _of_stream("retracted_answers_total", "counter", "Answers retracted.",
                lambda s: s.stats.requests.retracted_answers),
     _of_job("vendor_silence_seconds", "gauge", "How long requests have been open with no answer to any.",
-            lambda job: {each.name: each.vendor_silence(job.now) for each in job.streams}, "stream"),
+            lambda job: {stream.name: stream.vendor_silence(job.now) for stream in job.streams}, "stream"),
     _of_stream("labels_bought_total", "counter", "Requests times their votes.", lambda s: s.stats.purchases.spent),
     _of_stream("label_price", "gauge", "The cost of one label, if a price is set.", lambda s: s.price),
     _of_stream("budget_labels", "gauge", "The stream's max_labels, if set.", lambda s: s.settings.max_labels),
@@ -211,7 +213,7 @@ def _read(settings: Settings) -> list[Metric]:
     # Opened each time, so that the exporter outlives a restarted database and a ledger that is made anew.
     with Ledger(settings) as ledger:
         job = read_overview(ledger, time.time())
-    return [_family(each, each.read(job)) for each in METRICS]
+    return [_family(metric, metric.read(job)) for metric in METRICS]
 
 
 def _family(definition: Definition, values: Any) -> Metric:

@@ -71,8 +71,8 @@ def has_enough_audits(recall: Share | None) -> bool:
 def recall(stream: StreamOverview) -> str:
     """Return the recall of the worst few classes, and name those that have too few audits."""
     classes = worst_first(stream)
-    parts = [first_few([f"{each.estimate:.0%} for {name!r} ({interval(each)})" for name, each in classes if each])]
-    if unknown := [repr(name) for name, each in classes if not each]:
+    parts = [first_few([f"{share.estimate:.0%} for {name!r} ({interval(share)})" for name, share in classes if share])]
+    if unknown := [repr(name) for name, share in classes if not share]:
         parts.append(f"too few audits of {first_few(unknown)}")
     return "; ".join(filter(None, parts))
 

@@ -121,7 +121,7 @@ class Archive:
             raise LabelsieveError(f"sample {ids[faults[0].row]!r}: {faults[0].detail}")
         if error := sieve.stats.fit_error:
             raise LabelsieveError(f"the fit failed: {error}")
-        skipped = np.array([self.answers.get(each, "") is None for each in ids])
+        skipped = np.array([self.answers.get(sample_id, "") is None for sample_id in ids])
         return sieve.scores(sieve.rows(samples), samples), np.asarray(samples["label"].is_valid()), skipped
 
     def _sheet(self, scores: Scores, picks: Indices) -> pa.Table:
@@ -132,7 +132,7 @@ class Archive:
         suggested = scores.predictions(len(self.pool))[0].take(picks)
         if scores.model.multi_label:
             sets = scores.sets(len(self.pool)).take(picks).to_pylist()
-            cells = [None if each is None else "; ".join(each) or NONE_OF_THESE for each in sets]
+            cells = [None if names is None else "; ".join(names) or NONE_OF_THESE for names in sets]
             suggested = pc.coalesce(suggested, pa.array(cells, pa.string()))
         return pa.table(columns | {name: rows[name] for name in shown} | {"suggested": suggested})
 

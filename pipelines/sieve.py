@@ -336,10 +336,10 @@ def _names(given: Any) -> list[str]:
 def _periods(sample_id: Any, said: Any) -> tuple[NamedPeriod, ...]:
     """Return the periods in an answer, which are none if it is a label."""
     listed = said.get("periods", [said]) if isinstance(said, Mapping) else said
-    if not (isinstance(listed, list | tuple) and any(isinstance(each, Mapping) for each in listed)):
+    if not (isinstance(listed, list | tuple) and any(isinstance(period, Mapping) for period in listed)):
         return ()
     try:
-        given = [{**each, "label": label_value(_text(each.get("label")))} for each in listed]
+        given = [{**period, "label": label_value(_text(period.get("label")))} for period in listed]
         return periods_of(Answer(stream=_STREAM, sample_id=str(sample_id), periods=given))
     except (TypeError, AttributeError):
         raise LabelsieveError(f"{sample_id!r}: give each period as a dict of `start`, `end` and `label`") from None

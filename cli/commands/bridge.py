@@ -52,8 +52,8 @@ def label_studio(
             link.exchange()
             return
         # It may be killed at any point, so it need not wait for a server that hangs.
-        for each in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(each, signal.default_int_handler)
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(signal_number, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             say(f"Bridging to {client.url}. Stop with Ctrl-C.")
             while True:

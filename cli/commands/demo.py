@@ -29,8 +29,8 @@ def demo(
 
     if sensors and no_vendor:
         raise typer.BadParameter("the demo of sensors always has a simulated annotator", param_hint="--no-vendor")
-    for each in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(each, lambda *_: STOPPING.set())
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, lambda *_: STOPPING.set())
     title = "from raw readings to events" if sensors else "learning to read handwritten digits from few labels"
     out.print(f"labelsieve demo: {title}", style="bold")
     with out.status("Loading Apache Beam"):

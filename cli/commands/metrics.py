@@ -29,8 +29,8 @@ def metrics(
         sys.stdout.buffer.write(metrics_text(settings))
         return
     stopping = threading.Event()
-    for each in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(each, lambda *_: stopping.set())
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, lambda *_: stopping.set())
     server = serve_metrics(settings, host, port)
     say(f"Serving metrics at http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics")
     stopping.wait()

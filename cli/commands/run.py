@@ -114,8 +114,8 @@ def _stop_on_signals() -> None:
         signal.signal(number, signal.SIG_DFL)
         STOPPING.set()
 
-    for each in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(each, stop)
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, stop)
 
 
 def _counts(settings: Settings) -> tuple[str, Counter[str]]:

@@ -51,7 +51,7 @@ class StreamStats(BaseModel):
     @property
     def labels(self) -> int:
         """The human labels that stand."""
-        return sum(each.labels for each in self.classes.values())
+        return sum(table.labels for table in self.classes.values())
 
     @property
     def own_labels(self) -> int:
@@ -66,14 +66,14 @@ class StreamStats(BaseModel):
         """Return all that users may want to read, by one name each."""
         records = self.intake, self.requests, self.purchases, self.picking, self.training, self.review
         return SimpleNamespace(
-            **{name: value for each in records for name, value in deepcopy(each)},
+            **{name: value for record in records for name, value in deepcopy(record)},
             whole_batches=self.intake.whole_batches,
             readings=self.readings.received,
             late_readings=self.readings.outcomes.get(LATE, 0),
             windows_left_out=self.readings.windows_left_out,
             pace=self.pace,
             periods_drawn=self.periods.drawn,
-            answered_audits=[each for each in self.audits.values() if each.label is not None],
+            answered_audits=[audit for audit in self.audits.values() if audit.label is not None],
             labels=self.labels,
             unfitted=self.backlog.unfitted,
             requested=self.requests.requested,

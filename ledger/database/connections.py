@@ -188,8 +188,8 @@ def _parsed_url(text: str) -> sql.URL:
     """Parse a URL. SQLAlchemy takes several hosts only as parameters; libpq also has `//one:5432,two:5433/`."""
     if not (several := _SEVERAL_HOSTS.match(text)):
         return sql.make_url(text)
-    places = [sql.make_url(f"postgresql://{each}") for each in several["hosts"].split(",")]
-    hosts, ports = (",".join(str(getattr(each, part) or "") for each in places) for part in ("host", "port"))
+    places = [sql.make_url(f"postgresql://{host}") for host in several["hosts"].split(",")]
+    hosts, ports = (",".join(str(getattr(place, part) or "") for place in places) for part in ("host", "port"))
     url = sql.make_url(text[: several.start("hosts")] + text[several.end("hosts") :])
     return url.update_query_dict({"host": hosts} | ({"port": ports} if ports.strip(",") else {}))
 

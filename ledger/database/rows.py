@@ -33,8 +33,10 @@ def upsert(connection: Connection, table: Table, names: Sequence[str], rows: Seq
         return
     columns, mark = list(zip(*rows, strict=True)), "?" if connection.dialect.paramstyle == "qmark" else "%s"
     # Python's SQLite driver takes ten times as long to bind None as to bind a number.
-    bound = [first is not None or each.count(None) < len(rows) for first, each in zip(rows[0], columns, strict=True)]
-    marks = ", ".join(mark if each else "NULL" for each in bound)
+    bound = [
+        first is not None or column.count(None) < len(rows) for first, column in zip(rows[0], columns, strict=True)
+    ]
+    marks = ", ".join(mark if is_bound else "NULL" for is_bound in bound)
     statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks})"
     if set(key := table.primary_key.columns.keys()) <= set(names):
         changes = ", ".join(f"{name} = excluded.{name}" for name in names if name not in key)

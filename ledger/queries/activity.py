@@ -74,7 +74,10 @@ def _open_problems(connection: Connection, stream: str) -> list[tuple[str, Probl
     query = sql.select(sources.c.name, sources.c.problems).where(sources.c.stream == stream, sources.c.has_problem)
     rows = connection.execute(query.order_by(sources.c.name))
     return [
-        (name, each) for name, stored in rows for each in map(Problem._make, json.loads(stored)) if each.end is None
+        (name, problem)
+        for name, stored in rows
+        for problem in map(Problem._make, json.loads(stored))
+        if problem.end is None
     ]
 
 

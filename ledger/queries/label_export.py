@@ -43,7 +43,7 @@ def schema_for(streams: Iterable[StreamStats], *, named: bool = False) -> pa.Sch
 
     Sets are lists, with their `unknown_classes`. Beside single labels, they are the lists' JSON.
     """
-    multi = {bool(each.multi_label) for stats in streams for each in stats.classes.values() if each.labels}
+    multi = {bool(table.multi_label) for stats in streams for table in stats.classes.values() if table.labels}
     schema = SCHEMA.append(pa.field("unknown_classes", pa.list_(pa.string()))) if True in multi else SCHEMA
     if named:
         for name, kind in _NAMED.items():
@@ -129,15 +129,15 @@ def _by_name(table: pa.Table, named: Mapping[TaskKey, TaskColumns]) -> dict[str,
 def _table(rows: Sequence[Any], texts: Sequence[str], stored: Sequence[Any]) -> pa.Table:
     """Return rows of `labels` in SCHEMA, given each one's label as text and its row of `features`."""
     columns = dict(zip(SCHEMA.names, list(zip(*rows, strict=True))[1:], strict=False))
-    values = np.frombuffer(b"".join(each.data[: 4 * each.width] for each in stored if each), "<f4")
-    offsets = np.cumsum([0, *(each.width if each else 0 for each in stored)], dtype=np.int32)
+    values = np.frombuffer(b"".join(vector.data[: 4 * vector.width] for vector in stored if vector), "<f4")
+    offsets = np.cumsum([0, *(vector.width if vector else 0 for vector in stored)], dtype=np.int32)
     return pa.table(
         columns
         | {
             "label": texts,
             "labelled_at": [None if at is None else rfc3339(at) for at in columns["labelled_at"]],
-            "extractor": [(each and each.extractor) or None for each in stored],
-            "features": pa.ListArray.from_arrays(offsets, values, mask=pa.array([not each for each in stored])),
+            "extractor": [(vector and vector.extractor) or None for vector in stored],
+            "features": pa.ListArray.from_arrays(offsets, values, mask=pa.array([not vector for vector in stored])),
         },
         SCHEMA,
     )
@@ -151,4 +151,6 @@ def _pseudo_labels(connection: Connection, stream: str) -> Iterator[pa.Table]:
         columns = {"id": examples.ids, "label": kind_of(examples.targets).texts(examples.targets, state.classes[task])}
         columns |= {name: pa.repeat(pa.scalar(value, pa.string()), len(examples)) for name, value in shared.items()}
         columns["features"] = feature_column(examples.own)
-        yield pa.table([columns.get(each.name, pa.nulls(len(examples), each.type)) for each in SCHEMA], schema=SCHEMA)
+        yield pa.table(
+            [columns.get(field.name, pa.nulls(len(examples), field.type)) for field in SCHEMA], schema=SCHEMA
+        )

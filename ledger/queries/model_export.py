@@ -56,12 +56,14 @@ def _labelled_set(ledger: Ledger, stream: str, model: Model) -> pa.Table:
     """Return the rows that a version was fitted on. The labels are lists if all its tasks take sets."""
     with ledger.database.reading() as connection:
         store = SqlLabels(connection, stream)
-        labels = pa.Table.from_batches([_labelled(task, each, store) for task, each in model.tasks.items()], _SCHEMA)
-    if model.tasks and all(each.multi_label for each in model.tasks.values()):
+        labels = pa.Table.from_batches(
+            [_labelled(task, task_model, store) for task, task_model in model.tasks.items()], _SCHEMA
+        )
+    if model.tasks and all(task_model.multi_label for task_model in model.tasks.values()):
         sets = pa.array(map(members, labels["label"].to_pylist()), pa.list_(pa.string()))
         labels = labels.set_column(_SCHEMA.get_field_index("label"), "label", sets)
     if model.multi_label:
-        unknown = [names for each in model.tasks.values() for names in _unknown_classes(each)]
+        unknown = [names for task_model in model.tasks.values() for names in _unknown_classes(task_model)]
         labels = labels.append_column("unknown_classes", pa.array(unknown, pa.list_(pa.string())))
     return labels
 

@@ -42,8 +42,13 @@ def keep_letters(connection: Connection, letters: Sequence[DeadLetter], now: flo
     """Store letters, and delete all but the newest `_KEPT`."""
     if letters:
         rows = [
-            {"stream": each["stream"] or "", "reason": each["reason"], "created_at": now, "letter": json.dumps(each)}
-            for each in letters[-_KEPT:]
+            {
+                "stream": letter["stream"] or "",
+                "reason": letter["reason"],
+                "created_at": now,
+                "letter": json.dumps(letter),
+            }
+            for letter in letters[-_KEPT:]
         ]
         connection.execute(dead_letters.insert(), rows)
         newest = sql.select(sql.func.max(dead_letters.c.number)).scalar_subquery()

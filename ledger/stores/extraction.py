@@ -42,8 +42,8 @@ class SqlExtraction:
     def save(self, read: Mapping[Partition, int]) -> None:
         database = self._ledger.database
         with database.writing() as connection:
-            for each, at in sorted(read.items()):
+            for partition, at in sorted(read.items()):
                 columns = extracted.c.done, extracted.c.read
                 higher = {column.name: sql.case((column > at, column), else_=at) for column in columns}
-                insert = database.insert(extracted).values(**self._key, partition=str(each), done=at, read=at)
+                insert = database.insert(extracted).values(**self._key, partition=str(partition), done=at, read=at)
                 connection.execute(insert.on_conflict_do_update(index_elements=extracted.primary_key, set_=higher))

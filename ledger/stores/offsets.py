@@ -46,13 +46,13 @@ def stored_epochs(ledger: Ledger, wanted: Sequence[Partition]) -> dict[Partition
     query = sql.select(partitions.c.name, partitions.c.leader_epoch).where(partitions.c.leader_epoch.is_not(None))
     with ledger.database.reading() as connection:
         epochs = {row.name: row.leader_epoch for row in connection.execute(query)}
-    return {each: epochs[str(each)] for each in wanted if str(each) in epochs}
+    return {partition: epochs[str(partition)] for partition in wanted if str(partition) in epochs}
 
 
 def store_epochs(ledger: Ledger, epochs: Mapping[Partition, int]) -> None:
     with ledger.database.writing() as connection:
-        for each, epoch in epochs.items():
-            older = (partitions.c.name == str(each)) & (sql.func.coalesce(partitions.c.leader_epoch, -1) < epoch)
+        for partition, epoch in epochs.items():
+            older = (partitions.c.name == str(partition)) & (sql.func.coalesce(partitions.c.leader_epoch, -1) < epoch)
             connection.execute(partitions.update().where(older).values(leader_epoch=epoch))
 
 
@@ -98,7 +98,7 @@ def known_offsets(ledger: Ledger, wanted: Sequence[Partition]) -> dict[Partition
     """Return the offsets below which the ledger has everything, in those of the partitions that it has met."""
     with ledger.database.reading() as connection:
         known = {row.name: row.known for row in connection.execute(sql.select(outputs))}
-    return {each: known[str(each)] for each in wanted if str(each) in known}
+    return {partition: known[str(partition)] for partition in wanted if str(partition) in known}
 
 
 def note_known(ledger: Ledger, ends: Mapping[Partition, int], lost: Mapping[Partition, int] | None = None) -> None:
@@ -111,9 +111,9 @@ def raise_known(
     ledger: Ledger, connection: Connection, ends: Mapping[Partition, int], lost: Mapping[Partition, int] | None = None
 ) -> None:
     """Raise the offsets below which the ledger knows the outputs. `lost` counts records that could not be read."""
-    for each, end in sorted(ends.items()):
-        missed = (lost or {}).get(each, 0)
-        insert = ledger.database.insert(outputs).values(name=str(each), known=end, lost=missed)
+    for partition, end in sorted(ends.items()):
+        missed = (lost or {}).get(partition, 0)
+        insert = ledger.database.insert(outputs).values(name=str(partition), known=end, lost=missed)
         changes = {"known": end, "lost": outputs.c.lost + missed}
         connection.execute(
             insert.on_conflict_do_update(index_elements=["name"], set_=changes, where=outputs.c.known < end)

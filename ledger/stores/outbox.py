@@ -58,8 +58,8 @@ def put(ledger: Ledger, connection: Connection, stream: str, outputs: Outputs, n
     as_json = ledger.settings.predictions_format == "json"
     messages = [
         *map(request_message, outputs.requests),
-        *(message for each in outputs.predictions for message in prediction_messages(stream, each, as_json)),
-        *(message for each in outputs.events for message in event_messages(each)),
+        *(message for batch in outputs.predictions for message in prediction_messages(stream, batch, as_json)),
+        *(message for batch in outputs.events for message in event_messages(batch)),
         *map(version_message, outputs.versions),
         *map(dead_letter_message, outputs.letters),
     ]

@@ -14,7 +14,7 @@ from ...labeling.requests import REQUEST_FIELDS, Request, request_values
 from ...labeling.targets import decode, encode
 from ..database.tables import labels, requests
 
-_PLAIN_SAMPLE = [each.name for each in fields(Sample) if each.name not in ("history", "label")]
+_PLAIN_SAMPLE = [field.name for field in fields(Sample) if field.name not in ("history", "label")]
 SAMPLE_COLUMNS = [*_PLAIN_SAMPLE, "history", "label", *Label._fields[1:]]
 SAMPLES = sql.select(*(labels.c[name] for name in SAMPLE_COLUMNS))
 _OFFERED, _PREDICTED, _LABEL = map(REQUEST_FIELDS.index, ("offered", "predicted", "label"))
@@ -25,7 +25,7 @@ _of_sample = attrgetter(*_PLAIN_SAMPLE)
 def sample_rows(stream: str, samples: Iterable[Sample]) -> list[tuple[Any, ...]]:
     """Return samples as rows of SAMPLE_COLUMNS, after their stream. A shared history is encoded once."""
     written = cache(lambda history, label: (write_history(history), encode(label.target), *label[1:]))
-    return [(stream, *_of_sample(each), *written(each.history, each.label)) for each in samples]
+    return [(stream, *_of_sample(sample), *written(sample.history, sample.label)) for sample in samples]
 
 
 def read_sample(row: Sequence[Any]) -> Sample:

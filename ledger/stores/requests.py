@@ -31,7 +31,9 @@ class SqlRequests:
         return {row[0]: read_request(row) for row in self._connection.execute(query)}
 
     def put(self, changed: Iterable[Request]) -> None:
-        rows = [(self._stream, *request_row(each)) for each in sorted(changed, key=lambda each: each.number)]
+        rows = [
+            (self._stream, *request_row(request)) for request in sorted(changed, key=lambda request: request.number)
+        ]
         upsert(self._connection, requests, ["stream", *REQUEST_FIELDS], rows)
 
     def were_made(self, keys: Keys, contents: Keys) -> Mask:

@@ -177,7 +177,9 @@ class SqlShards:
 
     def forget_older(self, current: Collection[Shard]) -> None:
         newest = {shard.stream: shard.generation for shard in current}
-        self._cache = {each: row for each, row in self._cache.items() if newest.get(each.stream, 0) <= each.generation}
+        self._cache = {
+            cached: row for cached, row in self._cache.items() if newest.get(cached.stream, 0) <= cached.generation
+        }
 
     def take_entries(self) -> list[OutboxEntry]:
         """Return what has been committed for sending since the last call."""

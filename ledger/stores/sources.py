@@ -38,7 +38,7 @@ class SqlSources:
         return {row.name: _source(*row) for row in self._connection.execute(_PROGRESS.where(*self._among(keys)))}
 
     def put(self, changed: Iterable[StoredSource]) -> None:
-        upsert(self._connection, sources, sources.c.keys(), [(self._stream, *_columns(each)) for each in changed])
+        upsert(self._connection, sources, sources.c.keys(), [(self._stream, *_columns(source)) for source in changed])
 
     def delete(self, keys: Collection[int] | None = None) -> None:
         if keys is None or keys:
@@ -64,4 +64,4 @@ def _source(name: str, read: str, counts: str, problems: str, state: bytes = b""
 def _columns(source: StoredSource) -> tuple[Any, ...]:
     name, read, counts, problems, state = source
     as_json = (each.decode() for each in (to_json(read), _COUNTS.dump_json(counts), to_json(problems)))
-    return text_key(name), name, *as_json, counts.step, any(each.end is None for each in problems), state
+    return text_key(name), name, *as_json, counts.step, any(problem.end is None for problem in problems), state

@@ -20,21 +20,21 @@ def met_without_id(
 
     Only the first id that a topic shows counts: under another, it has been made anew.
     """
-    unnamed = [each._replace(log="") for each in topic]
+    unnamed = [partition._replace(log="") for partition in topic]
     name = str(unnamed[0])
     first_id = sql.select(topic_ids.c.id).where(topic_ids.c.name == name)
     with ledger.database.reading() as connection:
         if known := connection.scalar(first_id):
             return bool(known == topic[0].log)
         names = sql.union(
-            *(sql.select(each.c.name).where(each.c.name.startswith(name)) for each in (partitions, outputs))
+            *(sql.select(table.c.name).where(table.c.name.startswith(name)) for table in (partitions, outputs))
         )
         logs = [Partition.parse(each).log for each in connection.scalars(names)]
     if "" not in logs or any(len(log) == _ID_CHARACTERS for log in logs):
         return False
     # A topic that lacks what the job has read is another, such as its namesake on a new cluster.
     read = handled_ends(ledger, unnamed) | known_offsets(ledger, unnamed)
-    if any(end < read[each] for each, end in ends(unnamed).items()):
+    if any(end < read[partition] for partition, end in ends(unnamed).items()):
         return False
     with ledger.database.writing() as connection:
         row = {"name": name, "id": topic[0].log}

@@ -20,7 +20,7 @@ def send_edits(ledger: Ledger, topics: Topics) -> None:
     while edits := journal.unsent_edits(ledger):
         if any(edit.ends is None for edit in edits):
             ends = topics.ends(topics.partitions(*INPUT_TOPICS))
-            journal.set_ends(ledger, {str(each): end for each, end in ends.items()})
+            journal.set_ends(ledger, {str(partition): end for partition, end in ends.items()})
         else:
             # No two records share a key, so that compaction keeps them all.
             sent = [Message(Topic.EDITS, uuid.uuid4().hex.encode(), edit.model_dump_json().encode()) for edit in edits]
@@ -28,7 +28,8 @@ def send_edits(ledger: Ledger, topics: Topics) -> None:
             journal.note_sent(ledger, edits)
             known = offsets.known_offsets(ledger, list(new_ends))
             offsets.note_known(
-                ledger, {each: end for each, end in new_ends.items() if known.get(each) == end - len(sent)}
+                ledger,
+                {partition: end for partition, end in new_ends.items() if known.get(partition) == end - len(sent)},
             )
 
 

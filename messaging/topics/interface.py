@@ -114,11 +114,18 @@ class Topics(ABC):
         with closing(self.reader()) as reader:
             starts = self.starts(partitions)
             reader.seek(
-                starts if newest is None else {each: max(at, ends[each] - newest) for each, at in starts.items()}
+                starts
+                if newest is None
+                else {partition: max(at, ends[partition] - newest) for partition, at in starts.items()}
             )
-            while follow or any(position < ends[each] for each, position in reader.positions().items()):
+            while follow or any(position < ends[partition] for partition, position in reader.positions().items()):
                 try:
                     yield from reader.poll(0.2)
                 except RetentionGap:
                     positions = reader.positions()
-                    reader.seek({each: max(start, positions[each]) for each, start in self.starts(partitions).items()})
+                    reader.seek(
+                        {
+                            partition: max(start, positions[partition])
+                            for partition, start in self.starts(partitions).items()
+                        }
+                    )

@@ -78,13 +78,16 @@ class KafkaTopics(Topics):
         return self._offsets("end_offsets", partitions)
 
     def epoch_ends(self, epochs: Mapping[Partition, int]) -> dict[Partition, int]:
-        addresses = {each: self.address(each) for each in epochs}
+        addresses = {partition: self.address(partition) for partition in epochs}
         leaders = {
             TopicPartition(name, each["partition_index"]): each["leader_id"]
             for name, description in self._describe({address.topic for address in addresses.values()}).items()
             for each in description["partitions"]
         }
-        return {each: self._epoch_end(at, epochs[each], leaders.get(at, -1)) for each, at in addresses.items()}
+        return {
+            partition: self._epoch_end(at, epochs[partition], leaders.get(at, -1))
+            for partition, at in addresses.items()
+        }
 
     def send(self, messages: Sequence[Message]) -> dict[Partition, int]:
         topics = {message.topic for message in messages}
@@ -140,7 +143,7 @@ class KafkaTopics(Topics):
         """Commit offsets to the job's consumer group. Only lag tools need this, so no failure stops the job."""
         if not (positions and self._may_commit):
             return
-        offsets = {self.address(each): OffsetAndMetadata(at, "", -1) for each, at in positions.items()}
+        offsets = {self.address(partition): OffsetAndMetadata(at, "", -1) for partition, at in positions.items()}
         with self._lock, suppress(errors.KafkaError):
             try:
                 self._asker.commit(offsets, timeout_ms=3_000)
@@ -242,7 +245,7 @@ class KafkaTopics(Topics):
         if not (names := list(topics)):
             return {}
         with self._lock, self.outages("Describe", names):
-            return {each["name"]: each for each in self._admin.describe_topics(names)}
+            return {topic["name"]: topic for topic in self._admin.describe_topics(names)}
 
     def _create(self, name: str) -> None:
         kafka = self._settings.kafka
@@ -269,13 +272,13 @@ class KafkaTopics(Topics):
             stop=stop_after_delay(TIMEOUT_MS / 1_000),
             reraise=True,
         )
-        addresses = [self.address(each) for each in partitions]
-        with self._lock, self.outages("Describe", [each.topic for each in addresses]):
+        addresses = [self.address(partition) for partition in partitions]
+        with self._lock, self.outages("Describe", [address.topic for address in addresses]):
             try:
                 offsets = retrying(getattr(self._asker, question), addresses, timeout_ms=TIMEOUT_MS)
             except KeyError as missing:
                 raise Outage(f"Kafka has no leader for {missing}") from None
-        return {each: offsets[self.address(each)] for each in partitions}
+        return {partition: offsets[self.address(partition)] for partition in partitions}
 
     def _epoch_end(self, address: TopicPartition, epoch: int, leader: int) -> int:
         wanted = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition(
@@ -303,7 +306,9 @@ def _acknowledged(producer: KafkaProducer, sent: list[Any]) -> list[Any]:
         with suppress(errors.KafkaTimeoutError):
             producer.flush(timeout=1)
         left = [future for future in waiting if not future.is_done]
-        if len(left) < len(waiting) or any(client.throttle_delay(each.node_id) for each in client.cluster.brokers()):
+        if len(left) < len(waiting) or any(
+            client.throttle_delay(broker.node_id) for broker in client.cluster.brokers()
+        ):
             moved_at = time.monotonic()
         elif time.monotonic() - moved_at > _STALLED_SECONDS:
             raise errors.KafkaTimeoutError(f"no message was acknowledged for {_STALLED_SECONDS} s")
@@ -331,14 +336,20 @@ class _KafkaReader(Reader):
 
     def seek(self, positions: Mapping[Partition, int]) -> None:
         # A position that stays keeps its leader epoch, by which the broker shows a truncation.
-        epochs = {each: epoch for each, epoch in self.epochs().items() if self.positions()[each] == positions.get(each)}
-        self._partitions = {self._topics.address(each): each for each in positions}
+        epochs = {
+            partition: epoch
+            for partition, epoch in self.epochs().items()
+            if self.positions()[partition] == positions.get(partition)
+        }
+        self._partitions = {self._topics.address(partition): partition for partition in positions}
         self._consumer.assign(list(self._partitions))
-        for address, each in self._partitions.items():
-            self._consumer._subscription.seek(address, OffsetAndMetadata(positions[each], "", epochs.get(each, -1)))
+        for address, partition in self._partitions.items():
+            self._consumer._subscription.seek(
+                address, OffsetAndMetadata(positions[partition], "", epochs.get(partition, -1))
+            )
 
     def poll(self, timeout: float) -> list[Record]:
-        with self._topics.outages("Read", [each.topic for each in self._partitions]):
+        with self._topics.outages("Read", [address.topic for address in self._partitions]):
             try:
                 fetched = self._consumer.poll(timeout_ms=int(1_000 * timeout))
             except errors.LogTruncationError as error:
@@ -348,11 +359,11 @@ class _KafkaReader(Reader):
         return next(iter(fetched.values()))[0] if fetched else []
 
     def positions(self) -> dict[Partition, int]:
-        return {each: self._position(address).offset for address, each in self._partitions.items()}
+        return {partition: self._position(address).offset for address, partition in self._partitions.items()}
 
     def epochs(self) -> dict[Partition, int]:
-        epochs = {each: self._position(address).leader_epoch for address, each in self._partitions.items()}
-        return {each: epoch for each, epoch in epochs.items() if epoch >= 0}
+        epochs = {partition: self._position(address).leader_epoch for address, partition in self._partitions.items()}
+        return {partition: epoch for partition, epoch in epochs.items() if epoch >= 0}
 
     def show_progress(self) -> None:
         self._topics.commit(self.positions())

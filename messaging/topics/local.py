@@ -69,11 +69,11 @@ class LocalTopics(Topics):
 
     def starts(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         starts = self._column("start")
-        return {each: int(starts[self._prefix + each.topic]) for each in partitions}
+        return {partition: int(starts[self._prefix + partition.topic]) for partition in partitions}
 
     def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         ends = self._column("next")
-        return {each: int(ends[self._prefix + each.topic]) for each in partitions}
+        return {partition: int(ends[self._prefix + partition.topic]) for partition in partitions}
 
     def send(self, messages: Sequence[Message]) -> dict[Partition, int]:
         by_topic = defaultdict(list)
@@ -184,7 +184,9 @@ class _LocalReader(Reader):
         deadline = time.monotonic() + timeout
         while True:
             records = [
-                record for each, position in self._positions.items() for record in self._topics.fetch(each, position)
+                record
+                for partition, position in self._positions.items()
+                for record in self._topics.fetch(partition, position)
             ]
             if records or time.monotonic() >= deadline:
                 self._positions |= {record.partition: record.offset + 1 for record in records}

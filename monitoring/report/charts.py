@@ -58,9 +58,9 @@ def spend_chart(purchases: Sequence[Purchase], budget: int | None) -> Figure:
     """Draw the labels bought over time, and the budget if there is one."""
     figure, axes = new_chart("Time (UTC)", "Labels bought")
     margin = max((purchases[-1].at - purchases[0].at) / 50, 1)
-    seconds = [purchases[0].at - margin, *(each.at for each in purchases), purchases[-1].at + margin]
-    times = np.array([datetime.fromtimestamp(each, UTC) for each in seconds])
-    bought = np.cumsum([0, *(each.labels for each in purchases), 0])
+    seconds = [purchases[0].at - margin, *(purchase.at for purchase in purchases), purchases[-1].at + margin]
+    times = np.array([datetime.fromtimestamp(second, UTC) for second in seconds])
+    bought = np.cumsum([0, *(purchase.labels for purchase in purchases), 0])
     axes.step(times, bought, where="post", color=ACCENT, lw=2)
     axes.fill_between(times, bought, step="post", color=ACCENT, alpha=0.1, lw=0)
     if budget is not None:

@@ -43,7 +43,10 @@ def _with_names(outcomes: Sequence[Outcome], stream: StreamOverview) -> list[tup
     """Return each outcome with the present names of its label and its guess, in order of task and names."""
     tasks = {outcome.task for outcome in outcomes}
     name_of = {task: task_kind(classes_of(task, stream.stats, stream.settings)).current_text for task in tasks}
-    named = [(each, name_of[each.task](each.label), name_of[each.task](each.predicted)) for each in outcomes]
+    named = [
+        (outcome, name_of[outcome.task](outcome.label), name_of[outcome.task](outcome.predicted))
+        for outcome in outcomes
+    ]
     return sorted(named, key=lambda row: (row[0].task, row[1] or "", row[2] or ""))
 
 

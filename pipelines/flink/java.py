@@ -52,7 +52,7 @@ def class_path(artifact: str) -> str:
         maven = program("mvn", "Maven")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as work:
-            listed = "".join(_DEPENDENCY.format(*each.split(":")) for each in (_LOGGING, artifact))
+            listed = "".join(_DEPENDENCY.format(*dependency.split(":")) for dependency in (_LOGGING, artifact))
             Path(work, "pom.xml").write_text(_POM.format(listed))
             command = [maven, "--batch-mode", "--quiet", "--strict-checksums", _COPY, "-DoutputDirectory=jars"]
             done = subprocess.run(command, cwd=work, capture_output=True, text=True, check=False)

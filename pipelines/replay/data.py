@@ -94,7 +94,7 @@ def _hold_out(rows: Rows, rng: np.random.Generator) -> tuple[Mask, str]:
     if timed.all() and len(np.unique(rows.times)) > len(sources):
         if len(sources) >= _FEWEST_SOURCES:
             return _quarter_of(source_of, rng), "a random quarter of the sources"
-        cuts = np.array([np.quantile(rows.times[source_of == each], 1 - _HELD_OUT) for each in range(len(sources))])
+        cuts = np.array([np.quantile(rows.times[source_of == source], 1 - _HELD_OUT) for source in range(len(sources))])
         return rows.times > cuts[source_of], "the last quarter of each source"
     family = np.where(rows.parents != NO_KEY, rows.parents, rows.keys)
     return _quarter_of(np.unique(family, return_inverse=True)[1], rng), "a random quarter of the rows"

@@ -28,7 +28,7 @@ from .verdict import MEASURES, verdict
 def summarise(replay: Replay, comparison: Comparison, seed: int) -> dict[str, Any]:
     """Return the content of report.json. Scores are shares, and null without test labels."""
     dataset, best, rows = replay.dataset, comparison.best, len(replay.dataset.train)
-    needed = [None if each == math.inf else each for each in comparison.labels_to_match]
+    needed = [None if labels == math.inf else labels for labels in comparison.labels_to_match]
     middle = needed[len(needed) // 2] if needed else None
     groups = [*([run] for run in comparison.runs), *comparison.random]
     groups += [[comparison.everything]] if comparison.everything else []

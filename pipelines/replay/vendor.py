@@ -67,7 +67,7 @@ class Vendor:
 
     def take_requests(self, batch: int, requests: Sequence[LabelRequest]) -> None:
         """Like `take`, and note the stretches that the requests show."""
-        self.take(batch, [each["sample_id"] for each in requests])
+        self.take(batch, [request["sample_id"] for request in requests])
         for request in requests:
             if (start := request.get("start")) is not None and (end := request.get("end")) is not None:
                 self._stretches[request["sample_id"]] = start, end

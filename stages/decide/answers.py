@@ -167,7 +167,9 @@ def expire(work: StreamWork, until: float) -> None:
             history = update.change(key).history
             requests.expire(update.requests[key], history)
         update.save()
-        work.stats.pace = work.stats.pace.requests_expired([each.requested_at for each in update.requests.values()])
+        work.stats.pace = work.stats.pace.requests_expired(
+            [request.requested_at for request in update.requests.values()]
+        )
 
 
 def _read(work: StreamWork, update: LabelUpdate, reply: Reply) -> tuple[Request, ParsedAnswer] | None:
@@ -214,7 +216,7 @@ def _with_absent_classes(answer: ParsedAnswer, annotator: str, request: Request,
     sets = [period.target for period in periods] or ([] if target is None else [target])
     if not sets:
         return answer
-    named = kind.classes.note_named(annotator, [class_id for each in sets for class_id in classes_in(each)])
+    named = kind.classes.note_named(annotator, [class_id for target in sets for class_id in classes_in(target)])
     known = request.offered | named if request.offered else kind.classes.known_by(np.inf)
     if target is not None:
         target = kind.ruling_out(target, known)

@@ -106,7 +106,7 @@ def _send(
 ) -> None:
     """Put each request's message, with its stretch, into the outbox."""
     writer = RequestWriter(work.name, work.stats, work.settings)
-    for key in (each.key for each in new):
+    for key in (request.key for request in new):
         message = writer.message(update.requests[key], update.samples[key])
         if periods := suggested.get(key):
             message["suggested_periods"] = periods
@@ -174,7 +174,7 @@ def _show_stretches(work: StreamWork, picks: Picks, new: Sequence[Request]) -> d
     """Give the requests their stretches, and return the model's periods in those. An audit gets none."""
     if not work.settings.shown_each_way:
         return {}
-    picked = Candidates.concat([KeptSamples.of(each).samples for each in picks.samples.values()])
+    picked = Candidates.concat([KeptSamples.of(candidates).samples for candidates in picks.samples.values()])
     stretches, suggested = choose_stretches(work, picked, usual_step(work, work.candidates.pool.all.rows)), {}
     for request in new:
         if stretch := stretches.get(request.key):

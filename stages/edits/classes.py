@@ -53,7 +53,7 @@ def apply(work: StreamWork, edit: Edit, change: ClassChange) -> None:
         classes.join(ids, change.new, edit.number)
     count_labels(work, change.task, ((target, count) for target, _, count in work.labels.counts(change.task)))
     work.stats.audits = {
-        key: _current(work, each) if each.task == change.task else each for key, each in work.stats.audits.items()
+        key: _current(work, audit) if audit.task == change.task else audit for key, audit in work.stats.audits.items()
     }
     update = LabelUpdate(work, work.requests.tied())
     for key in update.requests:
@@ -65,7 +65,7 @@ def apply(work: StreamWork, edit: Edit, change: ClassChange) -> None:
 def _proposed(work: StreamWork, task: str, ids: list[ClassId], new: str | None) -> Proposed:
     """Return the change that gives these classes the `new` name, and merges them with any class that has it."""
     classes, kind = work.classes(task), work.kind(task)
-    staying = [each for each in classes.live if classes.names([each]) == [new]]
+    staying = [class_id for class_id in classes.live if classes.names([class_id]) == [new]]
     moving = set(ids) - set(staying)
     moved = sum(count for target, _, count in work.labels.counts(task) if moving & set(kind.current_ids(target) or ()))
     return [ClassChange(task=task, old=classes.names(sorted({*ids, *staying})), new=new)], moved

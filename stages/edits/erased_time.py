@@ -25,7 +25,7 @@ _Place = tuple[int, float, float]
 def times_of(work: StreamWork, ids: Collection[str], unlabelled: Sequence[Rows]) -> list[ErasedTime]:
     """Return when these samples were, as far as their ids, the ledger or the `unlabelled` rows still tell."""
     keys = np.array(list(map(text_key, ids)), np.int64)
-    places = {each: place for each in ids if (place := _place_in_id(work, each))}
+    places = {sample_id: place for sample_id in ids if (place := _place_in_id(work, sample_id))}
     if len(keys):
         for rows in [*unlabelled, *_kept_rows(work)]:
             places |= _places_in_rows(work, rows, keys)
@@ -62,7 +62,7 @@ def _erased_time(work: StreamWork, sample_id: str, place: _Place) -> ErasedTime:
 
 def keys_within(work: StreamWork, times: Sequence[ErasedTime], unlabelled: Sequence[Rows]) -> set[int]:
     """Return the keys of all windows that share a reading with these times."""
-    if not any(each.end > each.start for each in times):
+    if not any(erased.end > erased.start for erased in times):
         return set()
     keys = {key for rows in [*unlabelled, *_kept_rows(work)] for key in rows.keys[_is_within(rows, times)].tolist()}
     return keys | _labelled_within(work, times)
@@ -70,13 +70,15 @@ def keys_within(work: StreamWork, times: Sequence[ErasedTime], unlabelled: Seque
 
 def _labelled_within(work: StreamWork, times: Sequence[ErasedTime]) -> set[int]:
     """Return the keys of the windows with a label or a request that overlap these times."""
-    sources = {each.source for each in times}
+    sources = {erased.source for erased in times}
     labelled = [key for key, source, _ in work.labels.places() if source and text_key(source) in sources]
-    windows = [each for each in work.labels.find(labelled).values() if each.seconds and not each.is_imported_period]
+    windows = [
+        sample for sample in work.labels.find(labelled).values() if sample.seconds and not sample.is_imported_period
+    ]
     columns = (
-        np.array([text_key(each.source or "") for each in windows], np.int64),
-        np.array([each.time for each in windows], np.float64),
-        np.array([each.end_time for each in windows], np.float64),
+        np.array([text_key(window.source or "") for window in windows], np.int64),
+        np.array([window.time for window in windows], np.float64),
+        np.array([window.end_time for window in windows], np.float64),
     )
     within = in_erased_time(times, *columns, lambda row: windows[row].sample_id)
     return {windows[row].key for row in np.flatnonzero(within).tolist()}
@@ -116,7 +118,7 @@ def erase_kept(work: StreamWork, change: Erasure) -> None:
         return ~(np.isin(chunk.sources, change.sources) | np.concatenate(within))
 
     work.chunks.rewrite(KeptSamples, samples_left)
-    work.chunks.rewrite(KeptReadings, readings_left, [*change.sources, *(each.source for each in change.times)])
+    work.chunks.rewrite(KeptReadings, readings_left, [*change.sources, *(erased.source for erased in change.times)])
 
 
 def _is_within(rows: Rows, times: Sequence[ErasedTime]) -> Mask:

@@ -42,11 +42,11 @@ def unknown_names(work: StreamWork, ids: Collection[str], sources: Collection[st
     )
     with_readings = work.sources.progress(list(map(text_key, sources)))
     unknown = [
-        each
-        for each in sources
-        if not (each in with_readings or rules.erased_at(text_key(each)) or _keys_of(work, [each]))
+        source
+        for source in sources
+        if not (source in with_readings or rules.erased_at(text_key(source)) or _keys_of(work, [source]))
     ]
-    return [each for each, known in zip(ids, is_known, strict=True) if not known], unknown
+    return [sample_id for sample_id, known in zip(ids, is_known, strict=True) if not known], unknown
 
 
 def refuse_unknown(stream: str, ids: Sequence[str], sources: Sequence[str]) -> None:

@@ -29,13 +29,13 @@ def propose(work: StreamWork, given: Sequence[imports.GivenLabel]) -> tuple[list
     rows = {key: row for (key, row), is_erased in zip(rows.items(), erased, strict=True) if not is_erased}
     tasks = {key: row.task or DEFAULT_TASK for key, row in rows.items()}
     changes, _ = imports.changes_for(work, rows, tasks, {})
-    return [Holdout(labels=each.labels, classes=each.classes) for each in changes], len(rows.keys() - held_out)
+    return [Holdout(labels=change.labels, classes=change.classes) for change in changes], len(rows.keys() - held_out)
 
 
 def release(work: StreamWork, ids: Collection[str] | None) -> tuple[list[Holdout], int]:
     """Return the changes that take some samples, or all, out of the holdout set, and how many those are."""
     held_out = set(work.labels.held_out())
-    if absent := [each for each in ids or () if text_key(each) not in held_out]:
+    if absent := [sample_id for sample_id in ids or () if text_key(sample_id) not in held_out]:
         raise LabelsieveError(f"the holdout set of {work.name!r} has no sample {absent[0]!r:.80}")
     keys = sorted(held_out if ids is None else set(map(text_key, ids)))
     return [Holdout(released=some) for some in message_sized(keys)], len(keys)
@@ -44,7 +44,7 @@ def release(work: StreamWork, ids: Collection[str] | None) -> tuple[list[Holdout
 def apply(work: StreamWork, edit: Edit, change: Holdout) -> None:
     """Hold out the change's labels and release its other samples. A model that has learnt any starts afresh."""
     keys = [text_key(row.id) for row in change.labels]
-    was_learnt = any(each.label.target is not None for each in work.labels.find(keys).values())
+    was_learnt = any(sample.label.target is not None for sample in work.labels.find(keys).values())
     if keys:
         imports.apply(work, edit, change)
         drop_rows(work, lambda rows: np.isin(rows.keys, keys))
@@ -55,8 +55,8 @@ def apply(work: StreamWork, edit: Edit, change: Holdout) -> None:
             continue
         update.change(key)
         sample.history = tuple(
-            each._replace(retracted=(edit.number, edit.at)) if each.act == Act.HOLDOUT else each
-            for each in sample.history
+            entry._replace(retracted=(edit.number, edit.at)) if entry.act == Act.HOLDOUT else entry
+            for entry in sample.history
         )
     update.save()
     if was_learnt:

@@ -71,7 +71,10 @@ def apply(work: StreamWork, edit: Edit, change: PeriodImport) -> None:
             sample = update.add(new)
             sample.end_time = row.end
             # A log that is imported every day must not grow its periods' histories.
-            sample.history = (*(each for each in sample.history if each.retracted or each.who != entry.who), entry)
+            sample.history = (
+                *(earlier for earlier in sample.history if earlier.retracted or earlier.who != entry.who),
+                entry,
+            )
     update.save()
     work.expect_features()
     work.read_samples_again("labelled")

@@ -55,11 +55,11 @@ class Redaction:
         It stays on its topic, since it tells what was spent. One from a later `edition` is for a new sample.
         """
         if self.erases_request(value, edition):
-            request = {name: each for name, each in parse_json(value).items() if name not in _OF_STRETCH}
+            request = {name: content for name, content in parse_json(value).items() if name not in _OF_STRETCH}
             return to_json(request | dict.fromkeys(_SHOWN))
         with suppress(BadRecord, TypeError):
             if self._is_ours(request := parse_json(value)) and request.get("stretch") and self._shows_erased(request):
-                return to_json({name: each for name, each in request.items() if name != "stretch"})
+                return to_json({name: content for name, content in request.items() if name != "stretch"})
         return value
 
     def erases_request(self, value: bytes, edition: int) -> bool:
@@ -229,7 +229,7 @@ class Redaction:
 
     def _mentions(self, value: bytes) -> bool:
         """Return whether any word, cell or quoted text of an unreadable record is an erased id or source."""
-        words = {word.decode(errors="replace").strip() for each in _UNQUOTED for word in re.findall(each, value)}
+        words = {word.decode(errors="replace").strip() for pattern in _UNQUOTED for word in re.findall(pattern, value)}
         for quoted in set(_QUOTED.findall(value)):
             with suppress(ValueError):
                 words.add(from_json(quoted))

@@ -67,9 +67,9 @@ def _given_by(sample: Sample, annotator: str, *, by_id: bool) -> list[Entry]:
     An empty name means the answers that name nobody. What periods gave a window goes with those, or `by_id`.
     """
     return [
-        each
-        for each in standing_entries(sample.history if by_id else own_entries(sample.history))
-        if each.who == annotator and (annotator or each.act == Act.VOTE)
+        entry
+        for entry in standing_entries(sample.history if by_id else own_entries(sample.history))
+        if entry.who == annotator and (annotator or entry.act == Act.VOTE)
     ]
 
 
