@@ -75,6 +75,7 @@ def _suggest_commands(given: Settings, settings: Settings) -> None:
 
 
 def _introduce(given: Settings, settings: Settings, digits: Digits, simulate_vendor: bool) -> None:
+    """Say what the demo will do. `given` are the user's settings, and `settings` those that it runs with."""
     topics = f"the Kafka topics {settings.topic_prefix}*" if settings.bootstrap_servers else "local topics"
     who = "A simulated vendor answers" if simulate_vendor else "You answer"
     out.print(

@@ -61,6 +61,7 @@ def labelsieve(
 
 
 def main() -> None:
+    """Run the command line. An error that the user can mend becomes one line and the exit status 1."""
     # Collecting the libraries' objects on the way out would take a tenth of a short command's time.
     atexit.register(gc.freeze)
     handler = logging.StreamHandler()

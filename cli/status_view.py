@@ -211,6 +211,7 @@ def _readings_as_json(counts: ReadingCounts) -> dict[str, Any]:
 
 
 def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
+    """Return one stream's entry in `status --json`."""
     stats, accuracy, gain = stream.stats, stream.accuracy.as_dict(), stream.stats.review.gain
     return {
         "samples": stats.intake.distinct_samples,

@@ -15,12 +15,12 @@ from ..schemas.settings import StreamSettings
 
 
 class Predictor(SamplePredictor):
-    """One model version that predicts in your own process. Get one from `load_model`.
+    """One model version that predicts in your own process. Get one from `load_model`, or as `Predictor(sieve.model)`.
 
     `predict`, `probabilities`, `table` and `events` take `data` in one of these forms:
 
-    - A (rows, features) array, Arrow data or a list of dicts. Keywords such as `task=`, `source=` or `time=` (in
-      seconds) add a column, from one value for all rows or one for each.
+    - A (rows, width) array, a data frame, Arrow data, a dict of columns or a list of dicts. Keywords such as `task=`,
+      `source=` or `time=` (in seconds) add a column, from one value for all rows or one for each.
     - With `raw=True`, readings, video or pictures, as `samples` takes them.
 
     Links, parents and time count only among the rows of one call. Labels in the data are not looked at.
@@ -32,6 +32,9 @@ class Predictor(SamplePredictor):
         Args:
             raw: A path or a list of paths, of readings, videos or pictures. Or a table of readings, such as a data
                 frame or a list of dicts, with a time and a column for each channel.
+
+        Returns:
+            A table with an `id`, `features`, `source` and `time` (in seconds) for each, which `predict` takes.
         """
         from ..datasets.columns import Columns
         from ..datasets.samples.reader import read_tables
@@ -55,6 +58,10 @@ class Predictor(SamplePredictor):
             data: Samples with a `source` and a `time` in seconds, or with `raw=True` readings or video.
             settings: A stream's settings, for `min_event_seconds` and `event_gap`.
             columns: Further columns, such as `source=` and `time=`.
+
+        Returns:
+            A table with the fields of the `events` topic. Among them are `source`, `label`, `start` and `end` (in
+            seconds), the number of `samples`, and `confidence`.
         """
         table = self.table_with_evidence(data, **columns)
         if table["error"].null_count < len(table):

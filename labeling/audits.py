@@ -60,6 +60,7 @@ class Accuracy(NamedTuple):
         }
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the figures as `Sieve.accuracy` gives them."""
         overall, recall = self.overall or Share(math.nan, 0, 1, 0), self.recall_by_name
         return overall._asdict() | {
             "estimate": overall.estimate if overall.answers else None,
@@ -82,6 +83,7 @@ def with_audits(audits: Mapping[int, Audit], new: Mapping[int, Audit]) -> dict[i
 
 
 def answered(stats: StreamStats) -> list[Audit]:
+    """Return the audits that have a label, in the order in which they were asked."""
     return [audit for audit in stats.audits.values() if audit.label is not None]
 
 
@@ -200,11 +202,9 @@ def _prediction_powered(audits: Sequence[Audit]) -> Share | None:
 
     The slope is fitted (Angelopoulos, Duchi and Zrnic, 2023), so a confidence that says nothing changes nothing.
     """
-    right, offsets, count = (
-        [audit.right for audit in audits],
-        [audit.confidence_offset for audit in audits],
-        len(audits),
-    )
+    right = [audit.right for audit in audits]
+    offsets = [audit.confidence_offset for audit in audits]
+    count = len(audits)
     plain, spread, shared = _share(right), variance(offsets), covariance(right, offsets)
     if not plain or shared <= 0 or spread < 1e-9:
         return plain

@@ -11,6 +11,7 @@ from .stats.decide import MOST_OPEN, Blocker
 from .worth import forecast_of
 
 Caps = dict[Blocker, int]
+"""By the name of each cap in force, how much it still allows."""
 
 _LABELS_A_TASK = 200
 _LABELS_A_CLASS = 100
@@ -22,9 +23,11 @@ _LEAST_SHARE = 0.02
 
 
 def room(stats: StreamStats, settings: StreamSettings, shared: Mapping[Blocker, int], *, paced: bool = True) -> Caps:
-    """Return what each cap in force still allows, the most lasting first. `shared` are kept outside the stream.
+    """Return what each cap in force still allows, the most lasting first.
 
-    The caps on open requests count requests, and the others labels. With `paced` off, only `max_open` limits them.
+    `shared` has the caps that the stream's own stats do not give: a pause, a restore's gap, the day's and the month's.
+    The caps on open requests count requests, and the others labels. With `paced` off, the vendor's pace is ignored, and
+    only the setting `max_open` limits open requests.
     """
     caps: Caps = {cap: left for cap, left in shared.items() if cap in ("paused", "restore_gap")}
     if settings.max_labels is not None:

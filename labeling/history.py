@@ -21,7 +21,11 @@ _FUTURE_TIMES_KEPT = 20
 
 
 class Act(IntEnum):
-    """The kinds of entry. Ledgers and the journal store these numbers."""
+    """The kinds of entry. Ledgers and the journal store these numbers.
+
+    A VOTE is an annotator's answer, and a WITHDRAWAL their taking it back. A PUBLICATION is a label that came with its
+    sample. IMPORT and HOLDOUT come from the commands `labels import` and `holdout add`.
+    """
 
     VOTE = 0
     WITHDRAWAL = 1
@@ -265,6 +269,7 @@ def last_import(entries: Iterable[Entry]) -> Entry | None:
 
 
 def is_same_act(one: Entry, other: Entry) -> bool:
+    """Return whether two entries record one act, whatever has happened to either since."""
     return (one.act, one.who, one.given) == (other.act, other.who, other.given)
 
 

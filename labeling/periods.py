@@ -1,6 +1,6 @@
 """Which periods stand, and what they say of each window.
 
-A period is a class for a stretch of a source's time. It comes from an answer, from an imported log, or from the label
+A period is a class for a span of a source's time. It comes from an answer, from an imported log, or from the label
 of one window. A window's label is a pure function of the periods over it and of its own history.
 """
 

@@ -62,7 +62,7 @@ class Spending:
         caps: Caps = {cap: 0 for cap, applies in (("paused", paused), ("restore_gap", self.gap)) if applies}  # type: ignore[misc]
         of_stream = self.of_stream(stream, settings)
         return caps | {
-            cap: min(caps[cap] for caps in (of_stream, of_job) if cap in caps) for cap in {**of_job, **of_stream}
+            cap: min(left[cap] for left in (of_stream, of_job) if cap in left) for cap in {**of_job, **of_stream}
         }
 
     def _month(self, budget: float | None, spent: float, price: float | None) -> Caps:

@@ -1,4 +1,4 @@
-"""The ledger as the source, the commands and the exporter see it. It loads no maths, so it opens quickly."""
+"""The ledger as the job's reader, the commands and the exporter see it. It loads no maths, so it opens quickly."""
 
 import json
 import time
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ..learning.models.model import Model
 
 FEWEST_REAL = 20
+"""A new stream that offers this many samples is clearly meant, and may pass `max_streams` in place of a stray one."""
 _MOST_STRAY = 4
 """A stream with no more samples may be a stray name, and does not count against one that offers FEWEST_REAL."""
 _NOT_STORED = {*SECRETS, "bootstrap_servers", "home", "inputs", "streams"}
@@ -125,12 +126,12 @@ class Ledger:
         return real < most
 
     def stream_names(self) -> list[str]:
-        """Return the names of the streams that are not removed, with the reserved one."""
+        """Return the names of the streams that are not removed, with NO_STREAM, which is reserved for stray records."""
         with self.database.reading() as connection:
             return list(connection.scalars(sql.select(streams.c.name).where(_LISTED).order_by(streams.c.name)))
 
     def named_streams(self) -> list[str]:
-        """Return the same without the reserved stream."""
+        """Return the names of the users' streams that are not removed."""
         return [name for name in self.stream_names() if name != NO_STREAM]
 
     def user_streams(self, only: str | None = None) -> list[StreamRow]:
@@ -159,10 +160,12 @@ class Ledger:
             return self._layout[1]
 
     def shards_of(self, stream: str) -> list[tuple[Shard, int]]:
+        """Return one stream's shards in order, with their slots."""
         with self.database.reading() as connection:
             return sharding.layout(connection, stream)[stream]
 
     def reshard(self, stream: str, count: int, *, linked: bool = False) -> None:
+        """Divide a stream anew into `count` shards. `linked` says that its samples have links, which need one shard."""
         with self.database.writing() as connection:
             sharding.reshard(connection, stream, count, linked=linked)
 
@@ -245,6 +248,7 @@ class Ledger:
         return newest, (rows[-1].read_at or None) if rows else None
 
     def oldest_open_request(self) -> float | None:
+        """Return when the job's oldest open request was made, in seconds since 1970, or None if none is open."""
         with self.database.reading() as connection:
             oldest: float | None = connection.scalar(
                 sql.select(sql.func.min(requests.c.requested_at)).where(IS_PENDING)
@@ -266,10 +270,12 @@ class Ledger:
             return notes_of(connection, stream, newest)
 
     def version(self, stream: str, version: int) -> tuple[VersionNote, bool]:
+        """Return one version's note, and whether its weights are still kept."""
         with self.database.reading() as connection:
             return note_of(connection, stream, version)
 
     def weights(self, stream: str, version: int) -> bytes:
+        """Return a version's packed model, which `learning.data.storage.unpack` reads."""
         with self.database.reading() as connection:
             return weights_of(connection, stream, version)
 

@@ -19,9 +19,14 @@ def load_model(
 ) -> Predictor:
     """Return a `Predictor` for an exported model, or for one in a job's ledger.
 
-    `source` is an exported file or folder, a job's home folder, or a job's settings (by default, the commands'). From a
-    job comes the version that `stream` is serving, unless `version` names another. A job that has one stream needs no
-    `stream`.
+    Args:
+        source: A folder from `labelsieve models export` or the `model.npz` in it, a job's home folder, or a job's
+            settings. By default, the job that `labelsieve.toml` and the environment name.
+        stream: The job's stream. It is needed only if there are several.
+        version: The number of a version whose weights the job still keeps. By default, the one that serves.
+
+    Raises:
+        LabelsieveError: If the stream has no model yet, or the source holds no such version.
     """
     if source is None or isinstance(source, Settings):
         return _from_ledger(source or load_settings(), stream, version)

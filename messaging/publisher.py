@@ -1,4 +1,4 @@
-"""Sends samples to the job from Python."""
+"""The public `Publisher`, which sends samples, readings and frames to the job from Python."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -40,16 +40,29 @@ _NOT_CONTENT = ["label", "extractor", "probabilities", "unknown_classes", "featu
 
 @dataclass(frozen=True)
 class Receipt:
-    """What was published. `faults` are the rows that the job will turn into dead letters."""
+    """What `Publisher.publish` has sent.
+
+    Attributes:
+        ids: The id of each row as text, in their order, whether it was given or made.
+        faults: The bad rows, which the job will turn into dead letters. Each has its `row`, counted from 0, a short
+            `reason` and a sentence of `detail`.
+    """
 
     ids: pa.Array
     faults: list[Fault]
 
 
 class Publisher:
-    """Publishes batches to one stream, split into parts that Kafka accepts.
+    """Sends samples, sensor readings or frames to one stream of a job, on Kafka or in the local topics.
 
-    Without `settings`, it reads labelsieve.toml and the environment as the commands do, then keywords such as `home=`.
+    Use it in a `with` block, and call `publish`, `publish_readings` or `publish_frame`. Each returns once its messages
+    are durable, and the job need not be running. The other methods serve the command `labelsieve publish`.
+
+    Args:
+        stream: The stream's name. The job creates the stream when it reads its first message.
+        settings: The job's settings, which say where the topics are. By default they come from `labelsieve.toml` and
+            the environment, as the commands' do.
+        values: In place of `settings`, single ones that overrule those, such as `home=` or `bootstrap_servers=`.
     """
 
     def __init__(self, stream: str, settings: Settings | None = None, **values: Any) -> None:
@@ -70,11 +83,20 @@ class Publisher:
         self.close()
 
     def publish(self, data: Any, *, batch: str | None = None, **columns: Any) -> Receipt:
-        """Send a (rows, width) array, Arrow data or a list of dicts; keywords such as `id=` add columns.
+        """Send up to 200,000 samples, in as many messages as they need.
 
-        With a `batch` name the rows are picked from together, at once. Without, the job gathers them by count and time.
-        It returns once they are durable, and is safe to repeat, as rows without ids get them from the call's content.
-        Bad rows are sent too, to be dead-lettered.
+        It is safe to repeat, since rows without ids get them from the content of the call. Bad rows are sent too, so
+        that they become dead letters.
+
+        Args:
+            data: A (rows, width) array, a data frame, Arrow data, a dict of columns or a list of dicts.
+            batch: A name that makes these rows one batch, which the job scores as soon as it has it all. Without one,
+                the job gathers rows into batches by `batch_size` and `batch_timeout`.
+            columns: Other fields of the samples, such as `id=`, `label=`, `source=` or `time=` (in seconds): one value,
+                or one for each row.
+
+        Returns:
+            The rows' ids, and a fault for each bad row.
         """
         samples, faults = to_samples(data, **columns)
         if len(samples) > limits.BATCH_ROWS:
@@ -99,7 +121,13 @@ class Publisher:
         batch: str | None,
         given: Callable[[list[int]], list[dict[str, Any]]],
     ) -> list[Message]:
-        """Return the messages for one batch of checked samples. `given` returns rows as they were before the check."""
+        """Return the messages for one batch of checked samples, without sending them.
+
+        Args:
+            samples, faults: The rows and their faults, as `to_samples` gives them.
+            batch: The batch's name, or None.
+            given: A function from row numbers to those rows as they were before the check.
+        """
         # A value of the wrong type cannot stand in a column, so its row travels as JSON.
         still_seen = set(check(samples)[1]) if faults else set()
         blanked = [fault for fault in faults if fault not in still_seen]
@@ -136,11 +164,16 @@ class Publisher:
         source: str = "sensor",
         first: Sequence[float] | None = None,
     ) -> None:
-        """Send one source's readings to a stream with `sensor` settings.
+        """Send one source's readings to a stream with `sensor` settings, which cuts them into windows.
 
-        `times` are (readings,) seconds or datetime64, and `values` are (readings, channels), named by `channels`.
-        Times that are no dates count from `first`, the time and values of the recording's first reading. By default
-        that is the first which this publisher was given for the source, or the first since its clock started again.
+        Args:
+            times: (readings,) seconds or datetime64. Seconds since 1970 count as dates.
+            values: (readings, channels) numbers, with NaN where one is missing.
+            channels: The name of each column of `values`.
+            source: The device that they are from. Each source has its own windows.
+            first: Only for times that are no dates: the time and then the values of the recording's first reading,
+                which tell it from the source's other recordings. By default it is the first reading that this publisher
+                was given for the source, or the first since the source's clock started again.
         """
         from ..features.sensor.features import checked_readings
 
@@ -165,11 +198,18 @@ class Publisher:
         boxes: Sequence[Sequence[Any]] = (),
         label: str | None = None,
     ) -> None:
-        """Send one frame to a stream with `video` settings: an encoded picture, a Pillow image, an array or a uri.
+        """Send one frame to a stream with `video` settings, which embeds it.
 
-        An array holds RGB bytes, or a number of any depth for each pixel. `time` is in seconds. Each of the `boxes`
-        starts with x, y, width and height, and lies on the upright picture.
         A picture that is too large to send is made smaller, together with its boxes.
+
+        Args:
+            image: The bytes of an image file, a Pillow image, a (height, width, 3) array of RGB bytes, or a
+                (height, width) array of grey values of any depth. Text is a uri under one of `video.prefixes`.
+            source: The camera that it is from.
+            time: Its time in seconds. Seconds since 1970 count as a date.
+            boxes: Each a `Box`, or its fields: (x, y, width, height) in pixels of the upright picture, then perhaps a
+                label and a track. Each becomes a sample of the task `object`.
+            label: The scene's class, if that is known.
         """
         from .frame_messages import frame_message
 
@@ -184,13 +224,20 @@ class Publisher:
         self._put_raw(Topic.FRAMES, source, [frame_message(frame, image, most_bytes)])
 
     def publish_raw(self, rows: Sequence[Mapping[str, Any] | str], *, batch: str | None = None) -> None:
-        """Send each row unchecked, as a JSON message of its own. Text is sent as it is."""
+        """Send samples unchecked, each as a JSON message of its own. For raw readings, see `publish_readings`.
+
+        Args:
+            rows: Each a dict of a sample's fields, or a whole message as text, which is sent as it is.
+            batch: The name of the batch that the dicts belong to.
+        """
         self.send(self.raw_messages(rows, batch))
 
     def partitions(self) -> list[Partition]:
+        """Return the partitions of the `samples` topic."""
         return self._topics.partitions(Topic.SAMPLES)
 
     def close(self) -> None:
+        """Close the connection to the topics. Leaving a `with` block does so too."""
         self._topics.close()
 
     def _key(self, samples: Samples) -> bytes | None:
@@ -206,6 +253,7 @@ class Publisher:
         return f"{self._stream}{sources[0].as_py() if len(sources) == 1 else ''}".encode()
 
     def _put_raw(self, topic: Topic, source: str, values: list[bytes]) -> None:
+        """Send one source's readings or frames under one key, and first create their topic if need be."""
         if topic not in self._created:
             self._topics.create(topic)
             self._created.add(topic)

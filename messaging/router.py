@@ -33,7 +33,7 @@ from .retry import with_retries
 from .source import Poll
 
 Routed = tuple[int, Piece | Replies | Raw | Heartbeat]
-"""An event and its slot, which is the number of a worker."""
+"""The number of a worker's slot, and an event for it. An event is here anything that the stages handle."""
 
 _REFUSED_NAMES_KEPT = 10_000
 
@@ -116,6 +116,7 @@ class Router:
         yield from self._together(bad)
 
     def _samples(self, records: list[Record]) -> Iterator[Routed]:
+        """Yield each shard's pieces. The messages of a stream for which there is no room become dead letters."""
         bad = []
         for piece in decode_samples(records):
             if piece.stream == NO_STREAM:

@@ -34,7 +34,10 @@ class Poll:
 
 
 class Source:
-    """The reader named `number/count/anything`. It owns the partitions whose number, modulo `count`, is its own."""
+    """Polls one reader's share of the input topics. It is Beam's kind of source, not a sample's `source`.
+
+    The reader named `number/count/anything` owns the partitions whose number, modulo `count`, is its own.
+    """
 
     def __init__(self, topics: Topics, ledger: Ledger, name: str, clock: Callable[[], float]) -> None:
         self._topics = topics
@@ -82,6 +85,7 @@ class Source:
         return self._poll_records(self._reader, min(timeout, max(self._beat_at + self._interval - now, 0)))
 
     def _poll_records(self, reader: Reader, timeout: float) -> Poll:
+        """Wait up to `timeout` seconds for records, and note how far each partition has been read."""
         try:
             records = self._gaps.poll(reader, timeout)
         except (RetentionGap, LogTruncated):

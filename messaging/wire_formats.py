@@ -94,6 +94,7 @@ class WireFormats:
         return self._from_our_topic(record)
 
     def _from_our_topic(self, record: Record) -> Record | None:
+        """Return a record of labelsieve's own topic without a schema's framing or envelope, or None for a deletion."""
         topic, value = record.partition.topic, record.value
         if size := _frame_size(value):
             content = self._decoder(topic, None, value[:size])(value[size:])
@@ -111,6 +112,7 @@ class WireFormats:
         )
 
     def _from_their_topic(self, record: Record, source: InputSettings) -> Record | None:
+        """Return a record of a topic in `inputs` reshaped as its settings say, or None for a deletion."""
         topic, value = record.partition.topic, record.value
         gateway = self._gateway if topic == Topic.READINGS else None
         if size := _frame_size(value):

@@ -185,6 +185,7 @@ def read_overview(ledger: Ledger, now: float) -> Overview:
 
 
 def _stream(row: StreamRow, price: float | None, job: Settings, activity: Activity) -> StreamOverview:
+    """Return where one stream stands. `price` is the reader's own, which replaces the job's if it is set."""
     spending = activity.spending
     caps = spending.caps(
         row.name, row.settings, spending.of_job(job, row.settings.price), paused=row.stats.controls.paused

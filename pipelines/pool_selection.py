@@ -69,6 +69,7 @@ class Archive:
             return self._round(threshold, count, most)
 
     def _round(self, threshold: float, count: int | None, most: int | None) -> Round:
+        """Pick the next rows, or none once there are enough labels and the doubt is under `threshold` bits a row."""
         scores, has_label, is_skipped = self._scored()
         is_free = ~has_label & ~is_skipped
         labelled = int(has_label.sum())

@@ -1,4 +1,4 @@
-"""The ask-and-answer loop in memory: the job's three stages, with no Beam, broker or file."""
+"""The ask-and-answer loop in memory: the job's Score, Decide and Train, with no Beam, broker or file."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -121,10 +121,11 @@ class Sieve:
         return self._run(counts)
 
     def accuracy(self) -> dict[str, Any]:
-        """Return the model's accuracy on recent samples, as shares from 0 to 1.
+        """Return the model's accuracy on recent samples, as shares from 0 to 1. It is measured on random audits.
 
         The keys are `estimate`, its 95% interval from `low` to `high`, and by class `recall` and `recall_interval`. A
-        class that no audit has met has only the interval (0, 1).
+        class that no audit has met has only the interval (0, 1). `answers` counts the audits behind it, and without any
+        the `estimate` is None. `corrected` says whether it allows for the annotators' mistakes.
         """
         return self._run(lambda work: accuracy_of(work.stats, self.settings.votes).as_dict())
 
@@ -136,6 +137,9 @@ class Sieve:
             now: The time in seconds, on any clock, from which requests expire. By default it stands still.
             columns: Other fields of the samples, such as `id=` or `source=`: one value, or one for each row.
                 Rows of an array without ids are numbered on from the last batch.
+
+        Returns:
+            The batch's `predictions`, `faults` and `events`, and the new `requests`, each a dict with a `sample_id`.
         """
         self._now = self._now if now is None else now
         samples, faults = to_samples(data, first_id=self._rows_offered, **columns)
@@ -195,15 +199,19 @@ class Sieve:
             raise LabelsieveError(f"{len(refused)} answers were refused, first {ids[reply.key]!r}: {error}")
 
     def expire(self, now: float) -> None:
-        """Close the requests that are past `expire_after` at the time `now`, which makes room for others."""
+        """Close the requests that are past `expire_after` at `now`, in seconds as in `ask`, to make room for others."""
         self._now = now
         self._run(lambda work: answers.expire(work, now))
 
     def predict(self, data: Any, *, live: bool = False, **columns: Any) -> pa.RecordBatch:
         """Return a prediction for each sample, without remembering it, asking about it or looking at its label.
 
-        `data` and `columns` are as in `ask`. With `live`, each sample is predicted as the newest of its source, without
-        the rows after it.
+        Args:
+            data, columns: As in `ask`. A bad row raises an error.
+            live: Whether to predict each sample as the newest of its source, without the rows after it.
+
+        Returns:
+            A row for each sample, with the fields of the `predictions` topic, such as `id`, `label` and `confidence`.
         """
 
         def table(scorer: Scorer, scores: Scores, samples: Samples) -> pa.RecordBatch:
@@ -212,7 +220,10 @@ class Sieve:
         return self._with_scores(data, columns, table, live=live)
 
     def events(self, data: Any, *, live: bool = False, **columns: Any) -> pa.Table:
-        """Return a row for each event in samples that have a `source` and a `time`. It is otherwise like `predict`."""
+        """Return a row for each event in samples that have a `source` and a `time`, in seconds.
+
+        The arguments are those of `predict`. The rows have the fields of the `events` topic.
+        """
 
         def table(_: Scorer, scores: Scores, samples: Samples) -> pa.Table:
             return events_of([pa.table(predictions_for_events(scores, samples))], _STREAM, self.settings)
@@ -242,11 +253,14 @@ class Sieve:
             return self._score.look(self._shard, score)
 
     def rows(self, samples: Samples) -> Rows:
-        """Return checked samples as the model takes them, with their named columns encoded."""
+        """Return checked samples as the model takes them, with named columns encoded. For labelsieve's own use."""
         return Rows.of(self._score.look(self._shard, lambda scorer: scorer.encoded(samples)[0]))
 
     def scores(self, rows: Rows, labelled: Samples | None = None) -> Scores:
-        """Return the model's scores for some rows. They come first in a graph with their remembered neighbours."""
+        """Return the model's scores for some `rows`. It is for labelsieve's own use.
+
+        The rows come first in a graph with their remembered neighbours.
+        """
         return self._score.look(self._shard, lambda scorer: scorer.scores(rows, labelled))
 
     def export_labels(self, *, pseudo: bool = False) -> pa.Table:
@@ -258,7 +272,11 @@ class Sieve:
         )
 
     def import_labels(self, labels: Mapping[Any, Any]) -> int:
-        """Set or correct the labels of labelled or remembered samples, by id. Return how many changed."""
+        """Set or correct labels, and return how many changed. They overrule any answers.
+
+        Args:
+            labels: A class, or in a multi-label task a list of them, for each id of a labelled or remembered sample.
+        """
         given = [imports.GivenLabel(f"id {name!r}", str(name), _text(label)) for name, label in labels.items()]
         if blank := [row for row in given if labels.get(row.sample_id, "") is None or not row.label.strip()]:
             raise LabelsieveError(f"{blank[0].place}: the label is blank; `retract` takes one away")

@@ -85,6 +85,8 @@ class RetractedLabel(NamedTuple):
 
 
 class Retraction(BaseModel):
+    """Takes some labels back."""
+
     kind: Literal["retraction"] = "retraction"
     labels: list[RetractedLabel]
 
@@ -136,6 +138,8 @@ class Promotion(BaseModel):
 
 
 class Backfill(BaseModel):
+    """Has the job predict all that the samples topic holds again."""
+
     kind: Literal["backfill"] = "backfill"
 
 

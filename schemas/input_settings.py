@@ -83,6 +83,7 @@ class InputSettings(BaseModel):
             raise ValueError(f"inputs.{name} needs {' and '.join(sorted(missing))}, as only the named fields are read")
 
     def _check_field(self, name: str, field: str) -> None:
+        """Raise ValueError unless the input `name` has such a `field`, and its paths are of a form that it takes."""
         if field not in _KNOWN_FIELDS[name]:
             raise ValueError(f"no such field; choose from {', '.join(_KNOWN_FIELDS[name])}")
         paths, setting = self.paths(field), self.fields[field]

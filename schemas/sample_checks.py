@@ -112,6 +112,7 @@ def _probability_rules(samples: Samples) -> _Rules:
 
 
 def _feature_rules(samples: Samples) -> _Rules:
+    """Yield each rule for features, their names and categories: the rows that break it, a reason and a sentence."""
     count, width = len(samples), widths(samples)
     named, has_category = np.zeros(count, bool), np.zeros(count, bool)
     names = samples["feature_names"]

@@ -173,7 +173,11 @@ class KafkaSettings(BaseModel):
 
 
 class Settings(StreamSettings):
-    """The settings of a job: its own, and the defaults of its streams."""
+    """The settings of a job: its own, and the defaults of its streams. They cannot be changed once made.
+
+    Give each as a keyword, as in `Settings(home="my-job", sensor={"window": 2})`. That reads no file and no variable,
+    as `load_settings` would. `docs/settings.md` lists them all, with their units.
+    """
 
     home: Path = Field(Path(".labelsieve"), description="The folder of the local topics and the SQLite ledger.")
     bootstrap_servers: str | None = Field(None, description="Kafka brokers, comma-separated. Unset, topics are local.")
@@ -265,10 +269,16 @@ class _Environment(Settings, BaseSettings):
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Read the file `config`, or else any `labelsieve.toml`, then the environment, and then the flags that are not
-    None.
+    """Return a job's settings, read as the commands read them.
 
-    Raises LabelsieveError, which names the setting that is wrong.
+    Keywords overrule `LABELSIEVE_` variables, which overrule the file.
+
+    Args:
+        config: A TOML file. By default `labelsieve.toml` in the current folder, if there is one.
+        flags: Single settings, such as `home="my-job"` or `rate=0.1`. One that is None is ignored.
+
+    Raises:
+        LabelsieveError: If a setting is unknown or wrong. The message names it.
     """
     _check_variable_names()
     path = config or CONFIG_FILE

@@ -345,6 +345,8 @@ class StreamView(Protocol):
 
 
 class ShardOutput(NamedTuple):
+    """What one commit of a shard gives: a shortlist for Decide, and the messages to send."""
+
     shortlist: Shortlist
     outputs: Outputs
 

@@ -21,8 +21,11 @@ _REFUSED = "refused"
 class ToPieces(beam.PTransform):
     """Samples to two collections: `(stream, Piece)` pairs, and a dict for each sample that is refused.
 
-    An element is a dict with SAMPLE's fields and perhaps `stream` and `batch`, or an Arrow table with SAMPLE's
-    columns. Samples need ids. A refusal has `stream`, `id`, `reason` and `detail`. It keeps no state.
+    An element is a dict with the fields of the `samples` topic and perhaps `stream` and `batch`, or an Arrow table with
+    those fields as columns. Samples need ids. A refusal has `stream`, `id`, `reason` and `detail`. It keeps no state.
+
+    Args:
+        stream: The stream of every table, and of each dict that names none.
     """
 
     def __init__(self, stream: str = "default") -> None:

@@ -21,9 +21,13 @@ _NEVER = 2**62
 
 @dataclass(frozen=True)
 class Reading:
-    """A bundle polls for `bundle_seconds`, and a run ends as `until` says.
+    """How `Read` polls. It has nothing to do with a sensor's readings.
 
-    In process a run is one bundle: the end of each would leak 25 KB, and wait up to 0.2 s for Beam's state sampler.
+    Attributes:
+        bundle_seconds: How long one Beam bundle polls. In process a run is one bundle: the end of each would leak
+            25 KB, and wait up to 0.2 s for Beam's state sampler.
+        until: When the run ends. None runs until it is stopped. "caught_up" ends once the input is read and all that is
+            due has been done. "idle" also closes open batches and fits every label.
     """
 
     bundle_seconds: float = math.inf
@@ -31,10 +35,16 @@ class Reading:
 
 
 class Read(beam.PTransform):
-    """Emits `Poll`s. Records are delivered at least once, in order within a partition.
+    """Polls the job's input topics, and emits `Poll`s of records and heartbeats. Apply it to the pipeline itself.
+
+    Records are delivered at least once, in order within a partition.
 
     The runner's checkpoint holds no offsets, only a token. When a bundle starts from any token but the one that
     the last bundle left, elements may have been lost in between, and the reader starts again from the ledger.
+
+    Args:
+        worker: The handle that all the job's transforms share. There is one reader for each of its slots.
+        reading: How long a bundle polls, and when the run ends.
     """
 
     def __init__(self, worker: WorkerHandle, reading: Reading) -> None:

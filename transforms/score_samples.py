@@ -55,9 +55,14 @@ class Scored:
 
 
 class ScoreSamples(beam.PTransform):
-    """`(stream, Batch)` to `Scored`, through Beam's RunInference. Links count within a batch.
+    """Predicts each batch: `(stream, Batch)` pairs from WindowByBatch in, one `Scored` out for each.
 
-    Without a model every label is null, and SelectSamples makes a cold start.
+    `Scored.predictions()` gives a dict for each sample. It runs through Beam's RunInference and keeps no state, so
+    links count only within a batch.
+
+    Args:
+        model: A `Predictor` from `load_model`, or `Sieve.model`. Without one every label is null, and SelectSamples
+            makes a cold start.
     """
 
     def __init__(self, model: Model | SamplePredictor | None = None) -> None:
@@ -68,9 +73,11 @@ class ScoreSamples(beam.PTransform):
     def following(
         cls, source: str | os.PathLike[str] | None = None, *, stream: str | None = None, every: float = 10
     ) -> Self:
-        """Return a transform that scores with the version that `load_model(source, stream=stream)` finds.
+        """Return a transform that scores with a job's serving version, and takes up each new one.
 
-        Each worker looks again `every` so many seconds.
+        Args:
+            source, stream: Where the model is, as for `load_model`. Labels are null until the stream has one.
+            every: The seconds after which each worker looks for a new version.
         """
         made = cls()
         made._handler = _Handler(pack(NO_MODEL), (source, stream, every))
@@ -81,7 +88,13 @@ class ScoreSamples(beam.PTransform):
 
 
 class PseudoLabel(beam.PTransform):
-    """`Scored` to a dict (`stream`, `batch`, `id`, `task`, `label`) for each sample that its neighbours make sure."""
+    """Finds the samples whose neighbours make their label sure: `Scored` in, a dict out for each such sample.
+
+    A dict has `stream`, `batch`, `id`, `task` and `label`. It keeps no state.
+
+    Args:
+        confidence: The probability that a class needs once the neighbours' have been propagated, over 0.5 and up to 1.
+    """
 
     def __init__(self, confidence: float = 0.9) -> None:
         super().__init__()

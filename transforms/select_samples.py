@@ -25,9 +25,15 @@ _PICKED = ReadModifyWriteStateSpec("picked", beam.coders.BooleanCoder())
 class SelectSamples(beam.PTransform):
     """`Scored` to a dict for each sample worth a label: its `stream`, `batch`, `reason` and fields, without features.
 
-    As in the job, a task without a model gets a cold start, and `audit_share` of the samples are picked at random.
-    With `rate`, that share of each batch is picked; without, the strategy decides. Samples that have a label are
-    never picked, and a vector is picked once in a stream and Beam window, which keeps one flag of state for each.
+    As in the job, a task without a model gets a cold start. The `reason` is `cold_start`, `audit` or `informative`.
+    Samples that have a label are never picked, and a vector is picked once in a stream and Beam window, which keeps
+    one flag of state for each.
+
+    Args:
+        strategy: The name of a strategy, as in the setting `strategy`, or a `Strategy` of your own.
+        rate: The share of each batch's unlabelled samples to pick, from 0 to 1. By default the strategy decides.
+        seed: The same seed and batches give the same picks.
+        audit_share: The share of the samples to pick at random, to measure accuracy.
     """
 
     def __init__(

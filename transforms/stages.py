@@ -1,6 +1,7 @@
 """The job's stages after Read. Each waits out an outage, and each may safely see an element again.
 
-From WindowByBatch on, elements are `(slot, event)` pairs. There must be no shuffle between these stages, because a
+From WindowByBatch on, elements are `(slot, event)` pairs. An event is here anything that a stage handles, such as a
+batch or a heartbeat, and not a record of the `events` topic. There must be no shuffle between these stages, because a
 heartbeat says that all records before it have been passed on.
 """
 
@@ -31,7 +32,14 @@ _Element = Batch | Replies | Raw | Heartbeat | OutboxEntry | _NewLabels
 
 
 class Decode(beam.PTransform):
-    """`Poll`s to `(slot, Delivery)` pairs of pieces, answers and heartbeats. A bad record goes on inside a piece."""
+    """Decodes Read's records, and addresses each to the slot that has its shard, stream or source.
+
+    It turns `Poll`s into `(slot, Delivery)` pairs of pieces, answers, raw data and heartbeats. A bad record goes on as
+    a dead letter inside one of those.
+
+    Args:
+        worker: The handle that all the job's transforms share.
+    """
 
     def __init__(self, worker: WorkerHandle) -> None:
         super().__init__()
@@ -54,6 +62,11 @@ class _Stage(beam.PTransform):
     handle: Callable[[Slot, Any], Iterator[_Element]]
 
     def __init__(self, worker: WorkerHandle) -> None:
+        """Make a stage over `(slot, event)` pairs, which passes on the events that it does not use up.
+
+        Args:
+            worker: The handle that all the job's transforms share.
+        """
         super().__init__()
         self._worker = worker
 

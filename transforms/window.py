@@ -23,9 +23,11 @@ class WindowByBatch(beam.PTransform):
 
     A batch closes when its parts are all there, or at `batch_size` samples if it has no parts.
 
-    Given settings, it takes `(stream, Piece)` pairs, keeps them in Beam's state, and closes what is left at the end
-    of the Beam window. Given the job's worker, it takes what Decode gives, and heartbeats close batches after
-    `batch_timeout`.
+    Args:
+        settings: `Settings`, for their `batch_size`, or None for the default. It then turns `(stream, Piece)` pairs
+            into `(stream, Batch)` pairs, keeps open batches in Beam's state, and closes what is left at the end of the
+            Beam window. In the job it is the `WorkerHandle` instead. It then takes what Decode gives, keeps open
+            batches in memory, and heartbeats close them after `batch_timeout`.
     """
 
     def __init__(self, settings: Settings | WorkerHandle | None = None) -> None:

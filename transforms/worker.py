@@ -131,9 +131,17 @@ class Worker:
 
 @dataclass(frozen=True)
 class WorkerHandle:
-    """Travels with the transforms, which share one Worker in each process. DoFn instances come and go too often.
+    """Gives the job's transforms one shared `Worker` in each process. Make one, and pass it to them all.
 
-    `slots` names the job's parallel workers, each as `number/count/anything`.
+    The worker holds the ledger, the topics and the stages' state, since DoFn instances come and go too often for that.
+
+    Attributes:
+        settings: The job's settings.
+        slots: A name for each of the job's parallel workers, as `number/count/suffix`, numbered from 0. The suffix may
+            be any text, and only steers where a runner places the slot.
+        live: Whether the job decides and fits while it reads. Otherwise the same input gives the same result.
+        remote: Whether the workers run in other processes, which then supply the `ledger` and `kafka` settings.
+        name: What tells this job's worker from any other's in the same process.
     """
 
     settings: Settings
@@ -163,6 +171,7 @@ class WorkerHandle:
         return _workers.get(self.name) or with_retries(self.open)
 
     def close(self) -> None:
+        """Close this process's Worker, if it is open."""
         if worker := _workers.pop(self.name, None):
             worker.close()
 

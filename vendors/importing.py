@@ -76,6 +76,8 @@ class _Row(NamedTuple):
 
 
 class _Asked(NamedTuple):
+    """A request that a file answers, with its sample and its task's classes as the ledger has them."""
+
     request: Request
     sample: Sample
     classes: Classes
@@ -218,6 +220,7 @@ def _asked(work: StreamWork, keys: set[int]) -> dict[Target, _Asked]:
 
 
 def targets_of(entries: Iterable[Entry]) -> list[Target]:
+    """Return the stream's tag and the sample's key of each entry that answers a request."""
     return [target for entry in entries if entry.answer and (target := target_of(entry.answer))]
 
 
@@ -273,6 +276,7 @@ def plan_import(
 
 
 def _checked(place: str, answer: Answer, target: Target, knowledge: Knowledge, now: float, *, is_review: bool) -> _Row:
+    """Return an answer as a row to compare. Raises BadRecord if the job would refuse it, or if it needs a name."""
     meaning = knowledge.meaning(target, answer)
     wanted = knowledge.asked[target].request.votes_wanted
     if wanted > 1 and not answer.annotator:

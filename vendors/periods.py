@@ -130,6 +130,7 @@ def plan_log_import(editor: Editor, stream: str, rows: Sequence[FileLabel], sour
 
 
 def _plan(work: StreamWork, rows: Sequence[FileLabel], source: str | None, samples: SampleTimes) -> LogImport:
+    """Sort a log's rows into the periods to import, those that stand already, and those that have no end yet."""
     plan, latest = LogImport(work.name, samples), last_readings(work, samples)
     tasks_of, standing = cache(partial(_tasks_of, work, samples)), set()
     # Only a file from `labels export --periods` can hold rows that stand already.

@@ -101,6 +101,7 @@ def _csv(rows: Iterable[SheetRow], columns: Sequence[str]) -> bytes:
 
 
 def _workbook(rows: Sequence[SheetRow], columns: Sequence[str]) -> bytes:
+    """Return the rows as an .xlsx file, with the cells to fill in shaded and the classes on offer."""
     from openpyxl import Workbook
     from openpyxl.styles import Alignment, Font, PatternFill
     from openpyxl.utils import get_column_letter

@@ -81,6 +81,7 @@ def _given_by(sample: Sample, kind: TaskKind, label: str) -> list[str]:
 
 
 def _rows(work: StreamWork, errors: list[LabelError]) -> list[dict[str, Any]]:
+    """Return a row of the review sheet for each doubted label whose sample is still there."""
     keys = [error.key for error in errors]
     requests, samples, rows = work.requests.find(keys), work.labels.find(keys), []
     for error in errors:

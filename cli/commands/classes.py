@@ -34,18 +34,26 @@ def list_classes(
 
     with Ledger(settings) as ledger:
         rows = ledger.user_streams(stream)
-    found = [
-        (row.name, task, own.table.entries[each].name, own.table.counts.get(each, 0), own.old_names(each))
+    listing = [
+        (
+            row.name,
+            task,
+            task_classes.table.entries[class_id].name,
+            task_classes.table.counts.get(class_id, 0),
+            task_classes.old_names(class_id),
+        )
         for row in rows
         for task in row.stats.classes
-        for own in [classes_of(task, row.stats, row.settings)]
-        for each in own.offered
+        for task_classes in [classes_of(task, row.stats, row.settings)]
+        for class_id in task_classes.offered
     ]
     if as_json:
-        print_json([dict(zip(("stream", "task", "class", "labels", "old_names"), each, strict=True)) for each in found])
-    elif found:
+        print_json(
+            [dict(zip(("stream", "task", "class", "labels", "old_names"), cells, strict=True)) for cells in listing]
+        )
+    elif listing:
         headings = "stream", "task", "class", ">labels", "old names"
-        print_table(headings, ((*each[:3], f"{each[3]:,}", ", ".join(each[4])) for each in found))
+        print_table(headings, ((*cells[:3], f"{cells[3]:,}", ", ".join(cells[4])) for cells in listing))
     else:
         say("There are no classes yet. They come with the first labels.")
 

@@ -121,6 +121,7 @@ def _avro_chunks(path: Path) -> Iterator[Chunk]:
 
 
 def _parquet_chunks(path: Path) -> Iterator[Chunk]:
+    """Yield a Parquet file's rows in chunks, which are shorter the more values a row has."""
     with ExitStack() as stack:
         source: IO[bytes] = stack.enter_context(path.open("rb"))
         # A name such as .parquet.gz often means only that the pages inside are compressed.

@@ -49,9 +49,10 @@ _Faults = dict[int, tuple[str, dict[str, Any]]]
 
 
 def read_tables(path: Path, rows: int = 10_000, columns: Columns | None = None) -> Iterator[pa.Table]:
-    """Tables of `rows` rows in file order, with `id`, `features`, and SAMPLE's other columns and `split` if given.
+    """Yield a file's samples in order, in tables of `rows` rows. Very wide rows make shorter tables.
 
-    A row that cannot be read is logged, and stays in place without features. Very wide rows make shorter tables.
+    Each has `id` and `features`, and whichever of a sample's other fields and `split` the file gives. A row that cannot
+    be read is logged, and stays in place without features.
     """
     warned = 0
     for table in in_batches(read_rows(path, columns), rows, whole_families=False):
@@ -110,6 +111,7 @@ class _SampleReader:
         self._first_row = 0
 
     def read(self, chunk: Chunk) -> pa.Table:
+        """Return the next chunk as samples, with the columns PLACE, FAULT and ORIGINAL."""
         self._meet(chunk)
         faults: _Faults = {}
         values = self._fields_in(chunk, faults)

@@ -48,6 +48,7 @@ def decoded(cell: Any) -> Any:
 
 
 def _decoded_text(cell: str) -> Any:
+    """Return the label in a cell that holds a JSON object or a printed list, or else its text. Raises ValueError."""
     if _OBJECT.fullmatch(cell.strip()):
         record = None
         with suppress(ValueError):

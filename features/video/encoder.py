@@ -63,6 +63,7 @@ class Encoder:
         return vectors
 
     def _load(self, model: str | Path) -> None:
+        """Load the network, and find the size and scale of its input and how its output is pooled."""
         transformers = needed("transformers", "video")
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()

@@ -137,6 +137,7 @@ class Training(Record):
         pseudo_labels: int,
         class_growth: dict[str, dict[ClassId, ClassGrowth]],
     ) -> Self:
+        """Return the record after a fit that succeeded, with what that was fitted on."""
         return self._plus(fits=1)._but(
             fit_error=None,
             final_widths=widths,

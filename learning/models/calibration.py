@@ -1,4 +1,4 @@
-"""The last link: how sure a prediction may be, by how the mixture did on labels that it was not fitted on."""
+"""The link that says how sure a prediction may be, by how the mixture did on labels that it was not fitted on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""One model version, ready to use without a job."""
+"""Predicts samples with one model version, outside any job.
+
+The public `Predictor` in `features/predictor.py` adds raw data and events to this.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,6 +27,12 @@ class SamplePredictor:
     """The part of the public `Predictor` that takes samples."""
 
     def __init__(self, model: Model, stream: str = "") -> None:
+        """Wrap one model version.
+
+        Args:
+            model: The version, such as `Sieve.model`.
+            stream: The stream's name, which events carry.
+        """
         self.model, self.stream = model, stream
 
     @property
@@ -40,7 +49,7 @@ class SamplePredictor:
 
     @property
     def version(self) -> int:
-        """The version's number."""
+        """The number of the version within its stream, or 0 before any fit."""
         return self.model.version
 
     @property
@@ -54,9 +63,18 @@ class SamplePredictor:
         return {task.task: list(columns.names) for task, columns in self.model.columns.items()}
 
     def predict(self, data: Any, **columns: Any) -> list[Any]:
-        """Return a class for each row, or in a multi-label task a list of them. A bad row raises an error.
+        """Return the most likely class of each row.
 
-        `data` is a (rows, width) array, Arrow data or a list of dicts. Keywords such as `source=` add columns.
+        Args:
+            data: A (rows, width) array, a data frame, Arrow data, a dict of columns or a list of dicts.
+            columns: Other fields of the samples, such as `task=`, `source=` or `time=` (in seconds): one value, or one
+                for each row. A `Predictor` also takes `raw=True`, for data as its `samples` takes them.
+
+        Returns:
+            A class name for each row, in their order. A row of a multi-label task has a list of names.
+
+        Raises:
+            LabelsieveError: If any row cannot be predicted, as for a wrong width. `table` marks such rows instead.
         """
         table = self.table(data, **columns)
         _refuse([Fault(row, "", error) for row, error in enumerate(table["error"].to_pylist()) if error])
@@ -68,7 +86,19 @@ class SamplePredictor:
         ]
 
     def probabilities(self, data: Any, **columns: Any) -> Floats:
-        """Return (rows, classes) probabilities for one task's rows, as in `predict`. A bad row raises an error."""
+        """Return the calibrated probability of each class, for rows that are all of one task.
+
+        Args:
+            data, columns: As for `predict`.
+
+        Returns:
+            A (rows, classes) array, with the columns in the order of `classes[task]`. A row adds up to 1, except in a
+            multi-label task, where each class has a chance of its own. The more a row is unlike all that were labelled,
+            the closer its probabilities are to even.
+
+        Raises:
+            LabelsieveError: If any row cannot be predicted, or the rows are of several tasks.
+        """
         samples, faults = self._checked(data, columns)
         _refuse(faults)
         tasks = list(rows_by_task(samples))
@@ -77,18 +107,30 @@ class SamplePredictor:
         return self._narrow.scores(Rows.of(samples)).predicted(tasks[0])
 
     def table(self, data: Any, **columns: Any) -> pa.Table:
-        """Return a table with a row for each of those given, which are as for `predict`.
+        """Return a prediction for each row, in their order, as `labelsieve predict` writes them.
 
-        Its columns are `id`, `task`, `label`, `confidence`, `model_version`, `error`, `novelty`, `unknown`, `source`
-        and `time`. A bad row has an `error` in place of a label. A model with a multi-label task adds `labels`.
+        Args:
+            data, columns: As for `predict`.
+
+        Returns:
+            A table with these columns:
+
+            - `id`, `task`, `source`, `time`: From the sample. Rows without ids are numbered from 0.
+            - `label`: The most likely class. In a multi-label task it is null, and the column `labels` has a list.
+            - `confidence`: The chance that the prediction is right, from 0 to 1.
+            - `novelty`, `unknown`: How unlike all labelled samples the row is, from 0 to 1, and whether that is over a
+              half. Both are null if the model cannot tell.
+            - `model_version`: The `version`.
+            - `error`: Why the row has no prediction, or null.
         """
         return self._table(data, columns, for_events=False)
 
     def table_with_evidence(self, data: Any, **columns: Any) -> pa.Table:
-        """Return `table`, with the further columns that events are decoded from."""
+        """Return `table` with the further columns that events are decoded from. It is for labelsieve's own use."""
         return self._table(data, columns, for_events=True)
 
     def _table(self, data: Any, columns: dict[str, Any], *, for_events: bool) -> pa.Table:
+        """Predict the sound rows, and lay their predictions and the others' faults out in the order of the input."""
         samples, faults = self._checked(data, columns)
         sound, evidence = sound_rows(len(samples), faults), pa.RecordBatch.from_pylist([], EVIDENCE)
         labels, confidence = pa.array([], pa.string()), pa.array([], pa.float32())

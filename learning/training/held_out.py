@@ -1,4 +1,4 @@
-"""The one way in which labels are held out: by whole stretches, each predicted by members fitted on the others.
+"""The one way in which labels are held out: in unbroken folds, each predicted by members fitted on the others.
 
 A neighbour of a training row is no test. So each class's rows are put in order of source and time, and cut into folds.
 The mixture, the outside model's share, the calibration, the novelty limit and the doubts all rest on this.
@@ -135,7 +135,7 @@ def _ranks_in_class(labels: Indices, order: Indices) -> Indices:
 
 
 def folds_of(labels: Indices, order: Indices, count: int = FOLDS) -> Indices:
-    """Return each row's fold: its class's rows are cut into `count` stretches, as they stand in the `order`.
+    """Return each row's fold: its class's rows are cut into `count` unbroken parts, as they stand in the `order`.
 
     Each class is cut by itself, since a file may be sorted by its labels.
     """

@@ -7,6 +7,8 @@ from .tables import metadata
 
 
 class MemoryDatabase(Database):
+    """An empty SQLite database in memory, behind the one connection that all transactions share."""
+
     def __init__(self) -> None:
         self.is_sqlite, self.name = True, "in memory"
         options = {"check_same_thread": False, "isolation_level": None}

@@ -48,6 +48,7 @@ class Activity(NamedTuple):
 
 
 def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Activity:
+    """Read what the streams' stats lack, such as the spending as of `now` and the sensors' open problems."""
     unpredicted = Counter[str]()
     for stream, offset_range in ledger.owed_ranges():
         unpredicted[stream] += offset_range.rows * (offset_range.kind == "unpredicted")

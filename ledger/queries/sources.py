@@ -60,10 +60,8 @@ def read_sources(ledger: Ledger, stream: str, stats: StreamStats, settings: Stre
         samples, unknown, recent = sums.get(name, (0, 0, 0))
         source = Source(name, int(samples), unknown / (recent or 1), answered[name], right[name])
         if name in stored:
-            counts, problems = (
-                stored[name].counts,
-                [problem for problem in stored[name].problems if problem.end is None],
-            )
+            counts = stored[name].counts
+            problems = [problem for problem in stored[name].problems if problem.end is None]
             # Before there is a model, only Extract knows of a source's windows.
             source = source._replace(samples=int(samples or counts.windows), readings=counts, problems=problems)
         sources.append(source)

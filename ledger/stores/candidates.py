@@ -61,6 +61,8 @@ class StoredPool:
 
 
 class SqlCandidates:
+    """Implements `stages.ports.CandidateStore` for one transaction."""
+
     def __init__(self, connection: Connection, stream: str, pool: StoredPool) -> None:
         self._connection = connection
         self._stream = stream

@@ -15,6 +15,8 @@ _READ = sql.select(stream_columns.c.data).where(stream_columns.c.stream == sql.b
 
 
 class SqlColumns:
+    """Implements `stages.ports.ColumnStore` for one transaction."""
+
     def __init__(self, database: Database, connection: Connection, stream: str) -> None:
         self._database, self._connection, self._stream = database, connection, stream
 

@@ -16,6 +16,8 @@ _KEPT = 10_000
 
 
 class KeptLetter(NamedTuple):
+    """A dead letter with its number in the ledger, and when it was made and sent again, in seconds since 1970."""
+
     number: int
     created_at: float
     resent_at: float | None

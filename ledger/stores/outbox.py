@@ -36,6 +36,8 @@ class OutboxEntry(NamedTuple):
 
 
 class SqlOutbox:
+    """Implements `stages.ports.Outbox` for one transaction."""
+
     def __init__(self, connection: Connection) -> None:
         self.outputs = Outputs()
         self._connection = connection

@@ -18,6 +18,8 @@ _OPEN_COMPARED = 1_000
 
 
 class SqlRequests:
+    """Implements `stages.ports.RequestStore` for one transaction."""
+
     def __init__(self, connection: Connection, stream: str) -> None:
         self._connection = connection
         self._stream = stream

@@ -120,6 +120,8 @@ class ShardRow:
 
 
 class SqlStreamShards:
+    """Implements `stages.ports.ShardStore` for one transaction."""
+
     def __init__(self, connection: Connection, stream: str) -> None:
         self._connection = connection
         self._stream = stream

@@ -23,6 +23,8 @@ _PROGRESS = sql.select(sources.c.name, sources.c.read, sources.c.counts, sources
 
 
 class SqlSources:
+    """Implements `stages.ports.SourceStore` for one transaction."""
+
     def __init__(self, connection: Connection, stream: str) -> None:
         self._connection = connection
         self._stream = stream

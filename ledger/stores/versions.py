@@ -23,6 +23,8 @@ LoadedModels = dict[str, tuple[int, Model]]
 
 
 class SqlVersions:
+    """Implements `stages.ports.VersionStore` for one transaction."""
+
     def __init__(
         self, connection: Connection, stream: str, stats: StreamStats, training: Parts, loaded: LoadedModels
     ) -> None:

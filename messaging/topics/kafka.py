@@ -263,6 +263,7 @@ class KafkaTopics(Topics):
             self._admin.wait_for_topics([name])
 
     def _offsets(self, question: str, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """Return an offset for each partition, from the method of kafka-python that `question` names."""
         if not partitions:
             return {}
         # kafka-python raises KeyError while it knows the leaders of only some of the partitions.
@@ -281,6 +282,7 @@ class KafkaTopics(Topics):
         return {partition: offsets[self.address(partition)] for partition in partitions}
 
     def _epoch_end(self, address: TopicPartition, epoch: int, leader: int) -> int:
+        """Ask the broker `leader` for the offset at which a partition's leader epoch ended."""
         wanted = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition(
             partition=address.partition, current_leader_epoch=-1, leader_epoch=epoch
         )

@@ -39,6 +39,8 @@ class Lane(NamedTuple):
 
 
 class Timeline(NamedTuple):
+    """One source's events as the report draws them, between the times `start` and `end`."""
+
     source: str
     start: str
     end: str

@@ -45,6 +45,7 @@ def decode_singles(records: Sequence[Record]) -> Raw | None:
 
 
 def _decoded(records: Sequence[Record]) -> Raw:
+    """Decode messages of one reading each. Those that are alike are read as one burst, and then split by source."""
     messages, raw = _parsed(records), Raw()
     offsets = np.array([record.offset for record in records])
     by_source: defaultdict[tuple[str, str], list[RawReadings]] = defaultdict(list)

@@ -53,6 +53,7 @@ def take_shortlists(work: StreamWork) -> bool:
 
 
 def _count(work: StreamWork, shortlist: Shortlist) -> None:
+    """Add a shortlist's counts to the stream's. Any new sample brings a removed stream back."""
     stats = work.stats
     intake = stats.intake.samples_arrived(
         shortlist.samples,

@@ -62,6 +62,7 @@ def _prepare(work: StreamWork) -> None:
 
 
 def _apply(work: StreamWork, edit: Edit, *, sent: bool) -> None:
+    """Give an edit its number, journal it and make its change. One that was `sent` is on the edits topic already."""
     edit = edit.model_copy(update={"number": max(edit.number, work.stats.controls.edition + 1)})
     work.journal.add(edit, sent=sent)
     work.stats.controls = work.stats.controls.edited(edit.number)

@@ -66,6 +66,7 @@ def changes_for(
 def _changed_labels(
     work: StreamWork, rows: dict[int, GivenLabel], tasks: dict[int, str], stored: dict[int, Sample]
 ) -> list[ImportedLabel]:
+    """Return those of the `rows` that change their sample's label. All three dicts go by sample key."""
     kinds, labels = cache(work.kind), []
     parse = cache(lambda task, label: kinds(task).parse(label, Naming(at=work.now, revive=True)))
     for key, row in rows.items():

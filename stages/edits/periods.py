@@ -1,4 +1,4 @@
-"""Labels for stretches of time, from a log. Each period is stored as a sample with a history and no features."""
+"""Labels for periods of time, from a log. Each period is stored as a sample with a history and no features."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""One transaction of a shard: scores pieces, and notes what is owed to them."""
+"""One transaction of a shard: scores pieces, and notes the records that it must read again."""
 
 import math
 import time
@@ -82,6 +82,7 @@ class ShardWork:
         return served
 
     def _serve_kind(self, pieces: Sequence[Piece], kind: str, ranges: Sequence[OffsetRange]) -> None:
+        """Score those of the pieces' rows that the `ranges`, all of one `kind`, are owed."""
         wanted = [self._rows_in(self._stream.rules.admitted(piece), ranges) for piece in pieces]
         samples = concat([piece.samples for piece in wanted])
         # Accepted rows are new to the stream. Only those whose width was overruled lack a dead letter.
@@ -142,6 +143,7 @@ class ShardWork:
         return _letters(pieces, result)
 
     def _score_again(self, pieces: Sequence[Piece], samples: Samples, kind: str) -> list[DeadLetter]:
+        """Score rows that are read again for a `kind` of offset range, and return the dead letters."""
         if not len(samples):
             return []
         result = self.scorer.score_again(_batches(pieces), samples, self._origin(pieces))

@@ -45,6 +45,8 @@ class _Start:
 
 @dataclass(frozen=True)
 class _Outcome:
+    """How a fit ended: its `result` or its `failure`. `review` is the result's review and holdout accuracy."""
+
     start: _Start
     result: Fit | None = None
     seconds: float = 0
@@ -158,6 +160,7 @@ class TrainStage:
 
 
 def _start(work: StreamWork) -> _Start:
+    """Return what a fit starts from, once split votes have been weighed by the annotators' latest records."""
     if any(each.compared > each.agreed for each in work.stats.requests.annotators.values()):
         _weigh_votes_again(work)
     versions = work.versions

@@ -199,6 +199,7 @@ class Backlog:
                 self._unmatched.add((letter["partition"], letter["offset"]))
 
     def _read_request(self, record: Record, now: float) -> None:
+        """Note a record of the requests topic: its classes, votes and expiry, and whether it still wants a task."""
         try:
             request = _REQUEST.validate_json(record.value)
         except ValidationError as error:

@@ -121,6 +121,7 @@ class Client:
             raise Outage(f"cannot reach Label Studio at {self.url}: {self._masked(str(error))}") from None
 
     def _content(self, response: httpx.Response) -> Any:
+        """Return a response's JSON, or None if it has none. Raises Outage if trying again may help."""
         status = response.status_code
         if status == httpx.codes.NO_CONTENT:
             return None

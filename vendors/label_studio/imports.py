@@ -93,6 +93,7 @@ class Imports:
         return done
 
     def _check(self, number: int) -> None:
+        """Ask how a running import stands, and stop following it once it has completed, failed or timed out."""
         begun = self._running[number]
         try:
             state = self._client.call("GET", f"/api/projects/{begun.project}/imports/{number}/")
