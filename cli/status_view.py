@@ -91,10 +91,10 @@ def show_sources(by_stream: Mapping[str, Sequence["Source"]]) -> None:
             out.print("No sample with a `source` has been predicted yet.")
             continue
         shown, headings = sources[:_SOURCES_SHOWN], ["source", ">samples", ">unknown lately", ">guessed right"]
-        has_readings = any(each.readings for each in shown)
+        has_readings = any(source.readings for source in shown)
         if has_readings:
             headings += [">rate", "readings"]
-        print_table(headings, (_source_cells(each)[: len(headings)] for each in shown))
+        print_table(headings, (_source_cells(source)[: len(headings)] for source in shown))
         if len(sources) > _SOURCES_SHOWN:
             out.print(f"The worst {_SOURCES_SHOWN} of {len(sources):,}. --json lists all.", style="dim")
 

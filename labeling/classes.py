@@ -213,12 +213,12 @@ class Classes:
         if edition not in self._by_edition:
             spellings, entries = self._by_edition.setdefault(edition, Spellings()), list(enumerate(self.table.entries))
             for when in dict.fromkeys([edition, *reversed(self._editions)]):
-                for each, entry in entries:
+                for class_id, entry in entries:
                     if (name := entry.name_in(when)) is not None:
-                        spellings.add(name, each)
-            for each, entry in entries:
+                        spellings.add(name, class_id)
+            for class_id, entry in entries:
                 for _, name in entry.names:
-                    spellings.add(name, each)
+                    spellings.add(name, class_id)
         return self._by_edition[edition]
 
     def _change_entries(self, changed: Mapping[ClassId, ClassEntry]) -> None:

@@ -58,7 +58,7 @@ class _Originals:
     def record(self, letter: DeadLetter) -> Record | None:
         """Return the record that a letter points to, or None if its topic no longer holds it."""
         offset = letter["offset"]
-        partition = next((each for each in self._ends if each[:2] == (letter["topic"], letter["partition"])), None)
+        partition = next((known for known in self._ends if known[:2] == (letter["topic"], letter["partition"])), None)
         if partition is None or offset >= self._ends[partition]:
             return None
         if (partition, offset) not in self._polled:

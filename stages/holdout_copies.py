@@ -44,7 +44,7 @@ def _in_held_out_time(work: StreamWork, rows: Rows, held_out: Sequence[HeldOutSa
     """Return which rows overlap a held-out sample of the same source and recording."""
     overlaps, ends = np.zeros(len(rows), bool), rows.times + lengths_of(rows)
     ranges: defaultdict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
-    recordings = recordings_of(work.chunks, [(each.sample_id, each.end_time) for each in held_out])
+    recordings = recordings_of(work.chunks, [(sample.sample_id, sample.end_time) for sample in held_out])
     for each, recording in zip(held_out, recordings, strict=True):
         # Two files whose clocks both start at zero may give a source the same name, and be different recordings.
         if each.source is not None and each.time is not None and (recording or each.time >= FIRST_DATE):
@@ -61,4 +61,4 @@ def _in_held_out_time(work: StreamWork, rows: Rows, held_out: Sequence[HeldOutSa
 def _of_recording(work: StreamWork, ids: pa.Array, ends: Doubles, places: Indices, recording: str) -> Indices:
     """Return those of the rows at `places` that are windows of this recording."""
     windows = list(zip(ids.take(places).to_pylist(), ends[places].tolist(), strict=True))
-    return places.compress([each == recording for each in recordings_of(work.chunks, windows)])
+    return places.compress([name == recording for name in recordings_of(work.chunks, windows)])

@@ -255,7 +255,7 @@ class LabelUpdate:
         counts = self._work.stats.periods
         if sources and counts.without_readings:
             # New requests keep readings too, but only a period's bring labels back.
-            came_back = sources & {each.source for each in samples if each.label.target is not None}
+            came_back = sources & {sample.source for sample in samples if sample.label.target is not None}
             still_lacking = [source for source in counts.without_channels if source not in came_back]
             self._work.stats.periods = counts.lacking_channels(still_lacking)
             kept.count_without_readings(self._work)
@@ -324,7 +324,7 @@ class LabelUpdate:
         work, stats = self._work, self._work.stats
         if unfitted:
             stats.changes = stats.changes.revised()
-        if any(each.label.origin == HELD_OUT and each.key in self._with_features for each in samples):
+        if any(sample.label.origin == HELD_OUT and sample.key in self._with_features for sample in samples):
             # A version is scored on the holdout set as it is published, and the last one could not be on these.
             work.fit_soon()
         if count := unfitted.total() - unfitted[None] - unfitted[HELD_OUT]:
@@ -355,15 +355,15 @@ def label_by_periods(work: StreamWork, source: str, start: float, end: float, ot
         if is_inside.any():
             met.append(pool.all.take(np.flatnonzero(is_inside)))
     met += [kept.with_context(work, series) for series in kept.kept_samples(work, source, start, end)]
-    stored = [each for each in work.labels.between(source, start, end) if not each.is_imported_period]
+    stored = [sample for sample in work.labels.between(source, start, end) if not sample.is_imported_period]
     _follow_periods(
-        work, source, [*(each for candidates in met for each in samples_of(candidates)), *others, *stored], met
+        work, source, [*(sample for candidates in met for sample in samples_of(candidates)), *others, *stored], met
     )
 
 
 def _follow_periods(work: StreamWork, source: str, samples: Sequence[Sample], met: Sequence[Candidates]) -> None:
     """Write what the periods now say into the samples' histories. `met` has features for some of them."""
-    if not (by_key := {each.key: each for each in samples}):
+    if not (by_key := {sample.key: sample for sample in samples}):
         return
     update, entries = LabelUpdate(work, by_key), period_entries(work, source, list(by_key.values()))
     imported = 0

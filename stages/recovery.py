@@ -48,8 +48,10 @@ def recover_requests(work: StreamWork, messages: Sequence[LabelRequest]) -> int:
     if not missing:
         return 0
     already_stored = set(update.samples)
-    gone = {text_key(each["sample_id"]) for each in missing.values() if work.journal.rules().is_gone(each)}
-    requests = [_restore(work, update, each, is_gone=text_key(each["sample_id"]) in gone) for each in missing.values()]
+    gone = {text_key(message["sample_id"]) for message in missing.values() if work.journal.rules().is_gone(message)}
+    requests = [
+        _restore(work, update, message, is_gone=text_key(message["sample_id"]) in gone) for message in missing.values()
+    ]
     requests = _with_implied(requests, update, work.settings.votes)
     open_requests(work, update, requests, recovered=True)
     _cancel_gone(update, gone, already_stored)
@@ -75,9 +77,13 @@ def _with_implied(requests: list[Request], update: LabelUpdate, votes: int) -> l
 
     A tie-break has another id, so its partition may be read before that of the first request.
     """
-    with_first = {*update.requests, *(each.key for each in requests if each.reason != TIE_BREAK)}
-    implied = [replace(each, reason=INFORMATIVE, votes_wanted=votes) for each in requests if each.key not in with_first]
-    return sorted([*implied, *requests], key=lambda each: each.reason == TIE_BREAK)
+    with_first = {*update.requests, *(request.key for request in requests if request.reason != TIE_BREAK)}
+    implied = [
+        replace(request, reason=INFORMATIVE, votes_wanted=votes)
+        for request in requests
+        if request.key not in with_first
+    ]
+    return sorted([*implied, *requests], key=lambda request: request.reason == TIE_BREAK)
 
 
 def _cancel_gone(update: LabelUpdate, gone: set[int], already_stored: set[int]) -> None:
@@ -91,14 +97,14 @@ def _cancel_gone(update: LabelUpdate, gone: set[int], already_stored: set[int]) 
 
 def _await_answers(work: StreamWork, update: LabelUpdate, requests: list[Request], gone: set[int]) -> None:
     """Save the requests with the features that are at hand, and take their samples out of the free candidates."""
-    keys = np.array([each.key for each in requests if each.key not in gone], np.int64)
+    keys = np.array([request.key for request in requests if request.key not in gone], np.int64)
     for candidates in remembered(work, keys):
         update.add_features(candidates)
     update.save()
     work.candidates.pool.mark(keys, Status.ASKED)
     work.count_candidates()
     work.expect_features()
-    work.stats.purchases = work.stats.purchases.recovered(sum(each.reason != TIE_BREAK for each in requests))
+    work.stats.purchases = work.stats.purchases.recovered(sum(request.reason != TIE_BREAK for request in requests))
 
 
 def _is_missing(update: LabelUpdate, message: LabelRequest) -> bool:

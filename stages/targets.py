@@ -19,7 +19,7 @@ def as_arrays(
     `ids` has today's class id for each of the model's class numbers. A row without a usable label gets UNLABELLED.
     """
     codes = {target: code for code, target in enumerate(set(targets))}
-    numbers = {each: number for number, each in reversed(list(enumerate(ids)))}
+    numbers = {class_id: number for number, class_id in reversed(list(enumerate(ids)))}
     labels, marks = np.full(len(codes), UNLABELLED), np.full((len(codes), len(ids) * multi_label), ABSENT, np.int8)
     for target, code in codes.items():
         if (current := kind.current(target)) is None:

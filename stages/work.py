@@ -95,19 +95,22 @@ class StreamWork:
         """Send dead letters with the commit, and count them by reason."""
         if letters:
             self.outbox.outputs.letters += letters
-            self.stats.dead_letters = added(self.stats.dead_letters, Counter(each["reason"] for each in letters))
+            self.stats.dead_letters = added(self.stats.dead_letters, Counter(letter["reason"] for letter in letters))
 
     def erase_sources(self, keys: Collection[int] | None = None) -> None:
         """Delete the open readings of some sources, or of all, and end their problems."""
         totals, stored = deepcopy(self.stats.readings), self.sources.progress(keys).values()
-        if erased := sum(each.counts.open for each in stored):
+        if erased := sum(source.counts.open for source in stored):
             totals.note(ERASED, erased)
         self.stats.readings = totals
         ended = [
-            (source.name, each._replace(end=max(self.now, each.start) if each.start >= FIRST_DATE else each.start))
+            (
+                source.name,
+                problem._replace(end=max(self.now, problem.start) if problem.start >= FIRST_DATE else problem.start),
+            )
             for source in stored
-            for each in source.problems
-            if each.end is None
+            for problem in source.problems
+            if problem.end is None
         ]
         if ended and self.settings.events:
             self.outbox.outputs.events.append(without_source(problem_events(self.name, ended)))

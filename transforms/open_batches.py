@@ -80,7 +80,7 @@ class OpenBatches:
         if len(self.index) > _MOST_OPEN:
             yield from self.close([next(iter(self.index))])
         if sum(entry.bytes for entry in self.index.values()) > _MOST_BYTES:
-            yield from self.close([max(self.index, key=lambda each: self.index[each].bytes)], keep_parts=True)
+            yield from self.close([max(self.index, key=lambda name: self.index[name].bytes)], keep_parts=True)
 
     def close(self, keys: list[str], *, keep_parts: bool = False) -> Iterator[Batch]:
         """Yield the batches that have these keys.
@@ -185,10 +185,10 @@ class SlotWindows:
         latest = [self._heartbeats[number] for number in range(heartbeat.readers)]
         return replace(
             heartbeat,
-            samples_until=min(each.samples_until for each in latest),
-            labels_until=min(each.labels_until for each in latest),
-            raw_until=min(each.raw_until for each in latest),
-            raw_stamp=min(each.raw_stamp for each in latest),
+            samples_until=min(beat.samples_until for beat in latest),
+            labels_until=min(beat.labels_until for beat in latest),
+            raw_until=min(beat.raw_until for beat in latest),
+            raw_stamp=min(beat.raw_stamp for beat in latest),
         )
 
     def _due(self, shard: Shard, heartbeat: Heartbeat, samples_until: float) -> list[str]:

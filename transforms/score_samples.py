@@ -123,7 +123,7 @@ class _Handler(ModelHandler):
         return {"min_batch_size": 1, "max_batch_size": 1}
 
     def get_num_bytes(self, batch: Sequence[Batch]) -> int:
-        return sum(piece.samples.nbytes for each in batch for piece in each.pieces)
+        return sum(piece.samples.nbytes for element in batch for piece in element.pieces)
 
     def run_inference(self, batch: Sequence[Batch], model: _Serving, inference_args: Any = None) -> list[Scored]:
         if self._followed and time.monotonic() >= model.next_look:
@@ -131,7 +131,7 @@ class _Handler(ModelHandler):
             with suppress(NoModelYet):
                 model.model = load_model(source, stream=stream).model
             model.next_look = time.monotonic() + every
-        return [_score(each, model.model) for each in batch]
+        return [_score(element, model.model) for element in batch]
 
 
 def _score(batch: Batch, model: Model) -> Scored:

@@ -76,7 +76,7 @@ class _Stage(beam.PTransform):
 
 def _apply(element: tuple[str, Any], stage: Any, worker: WorkerHandle) -> Iterator[tuple[str, Any]]:
     name, event = element
-    return ((name, each) for each in stage.handle(worker.get().slot(name), event))
+    return ((name, output) for output in stage.handle(worker.get().slot(name), event))
 
 
 class Extract(_Stage):

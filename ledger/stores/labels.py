@@ -127,7 +127,7 @@ class SqlLabels:
                 layout, data = encode_blocks({name: block[places] for name, block in samples.blocks(task).items()})
                 new = task_keys[places].tolist()
                 rows = zip(new, data, strict=True)
-                values = [(self._stream, key, task.extractor, width, layout, each) for key, each in rows]
+                values = [(self._stream, key, task.extractor, width, layout, vector) for key, vector in rows]
                 upsert(self._connection, features, features.c.keys(), values)
                 added.update(new)
         return added
@@ -146,7 +146,7 @@ class SqlLabels:
         counts = sql.func.count(labels.c.label), sql.func.count()
         query = sql.select(features.c.extractor, sql.func.max(labels.c.uri)).join_from(labels, features, SAME_KEY)
         query = query.where(self._ours).group_by(features.c.extractor)
-        return list(self._connection.execute(query.order_by(*(each.desc() for each in counts))).all())
+        return list(self._connection.execute(query.order_by(*(column.desc() for column in counts))).all())
 
     def own_features(self, keys: list[int], extractor: str) -> dict[int, Floats]:
         query = sql.select(features.c.key, features.c.width, features.c.data)

@@ -57,7 +57,7 @@ def committed_offsets(connection: Connection) -> dict[str, int]:
     by_topic[Topic.LABELS] += map(json.loads, reserved)
     by_topic[Topic.READINGS] = by_topic[Topic.FRAMES] = [reached(connection, "done")]
     return {
-        name: max(start, min((each.get(name, 0) for each in by_topic[Partition.parse(name).topic]), default=0))
+        name: max(start, min((offsets.get(name, 0) for offsets in by_topic[Partition.parse(name).topic]), default=0))
         for name, start in connection.execute(sql.select(partitions.c.name, partitions.c.start))
     }
 
@@ -107,7 +107,7 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
 def _lowest_offsets(old: Sequence[Any]) -> dict[str, int]:
     """Return, by partition, the offset below which all these shards have done everything."""
     ends = [_done_until(json.loads(row.committed), json.loads(row.done)) for row in old]
-    return {name: min(each.get(name, 0) for each in ends) for name in ends[0]}
+    return {name: min(offsets.get(name, 0) for offsets in ends) for name in ends[0]}
 
 
 def _divided_ranges(old: Sequence[Any], count: int) -> list[list[Any]]:

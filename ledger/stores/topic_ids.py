@@ -29,7 +29,7 @@ def met_without_id(
         names = sql.union(
             *(sql.select(table.c.name).where(table.c.name.startswith(name)) for table in (partitions, outputs))
         )
-        logs = [Partition.parse(each).log for each in connection.scalars(names)]
+        logs = [Partition.parse(stored_name).log for stored_name in connection.scalars(names)]
     if "" not in logs or any(len(log) == _ID_CHARACTERS for log in logs):
         return False
     # A topic that lacks what the job has read is another, such as its namesake on a new cluster.

@@ -80,9 +80,9 @@ class KafkaTopics(Topics):
     def epoch_ends(self, epochs: Mapping[Partition, int]) -> dict[Partition, int]:
         addresses = {partition: self.address(partition) for partition in epochs}
         leaders = {
-            TopicPartition(name, each["partition_index"]): each["leader_id"]
+            TopicPartition(name, described["partition_index"]): described["leader_id"]
             for name, description in self._describe({address.topic for address in addresses.values()}).items()
-            for each in description["partitions"]
+            for described in description["partitions"]
         }
         return {
             partition: self._epoch_end(at, epochs[partition], leaders.get(at, -1))
@@ -215,7 +215,7 @@ class KafkaTopics(Topics):
             if topic in RAW_TOPICS and is_ours and not description["partitions"]:
                 continue
             self._check_exists(name, description, may_create=is_ours)
-            numbers = sorted(first + each["partition_index"] for each in description["partitions"])
+            numbers = sorted(first + described["partition_index"] for described in description["partitions"])
             log = self._log_of(topic, numbers, str(description.get("topic_id") or ""))
             if is_ours:
                 self._logs[topic] = time.monotonic(), log

@@ -71,7 +71,7 @@ class _Pool:
         worker = self._processes.Process(target=_work, args=arguments)
         with self._lock:
             worker.start()
-            self._workers = [*(each for each in self._workers if each.is_alive()), worker]
+            self._workers = [*(earlier for earlier in self._workers if earlier.is_alive()), worker]
         return beam_fn_api_pb2.StartWorkerResponse()
 
     def StopWorker(self, *_: Any) -> Any:

@@ -115,8 +115,8 @@ class Comparison:
         for place, run in enumerate(runs):
             if run.score(self.measure) >= target:
                 bracket = runs[max(place - 1, 0) : place + 1]
-                scores = [each.score(self.measure) for each in bracket]
-                log_labels = [math.log(each.labels or 1) for each in bracket]
+                scores = [near.score(self.measure) for near in bracket]
+                log_labels = [math.log(near.labels or 1) for near in bracket]
                 return round(math.exp(np.interp(target, scores, log_labels)))
         return math.inf
 

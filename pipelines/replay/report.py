@@ -50,16 +50,16 @@ def summarise(replay: Replay, comparison: Comparison, seed: int) -> dict[str, An
 
 def _row(group: list[Run], measure: str, rows: int) -> dict[str, Any]:
     """Return one line of the report's table. Scores are means over the group, and the rest is its first run's."""
-    run, scores = group[0], [each.score(measure) for each in group]
+    run, scores = group[0], [repeat.score(measure) for repeat in group]
     recall = run.quality.recall if run.quality else {}
     return {
         "name": run.name,
         "labels": run.labels,
         "periods_drawn": run.periods_drawn,
         "share": run.labels / rows,
-        **{name: run.quality and fmean(each.score(name) for each in group) for name in MEASURES},
-        "live": _serving([each.live for each in group if each.live]),
-        "whole_file": _serving([each.whole_file for each in group if each.whole_file]),
+        **{name: run.quality and fmean(repeat.score(name) for repeat in group) for name in MEASURES},
+        "live": _serving([repeat.live for repeat in group if repeat.live]),
+        "whole_file": _serving([repeat.whole_file for repeat in group if repeat.whole_file]),
         "range": (min(scores), max(scores)) if len(group) > 1 else None,
         "recall": {name: share.estimate for name, share in recall.items()},
         "recall_interval": {name: (share.low, share.high) for name, share in recall.items()},
@@ -72,14 +72,14 @@ def _serving(group: list[Serving]) -> dict[str, Any] | None:
     """Return the means of a group's figures for one way of predicting, and its first run's events."""
     if not group:
         return None
-    events = [each.events for each in group if each.events]
-    totals = [EventCounts.total(each.events_by_class.values()) for each in group if each.events_by_class]
+    events = [serving.events for serving in group if serving.events]
+    totals = [EventCounts.total(serving.events_by_class.values()) for serving in group if serving.events_by_class]
     return {
-        "accuracy": fmean(each.accuracy for each in group),
-        "calibration_error": fmean(each.calibration_error for each in group),
-        "event_recall": fmean(each.recall for each in events) if events else None,
-        "false_events_an_hour": fmean(each.false_an_hour for each in events) if events else None,
-        "event_f1": fmean(each.f1 for each in totals) if totals else None,
+        "accuracy": fmean(serving.accuracy for serving in group),
+        "calibration_error": fmean(serving.calibration_error for serving in group),
+        "event_recall": fmean(quality.recall for quality in events) if events else None,
+        "false_events_an_hour": fmean(quality.false_an_hour for quality in events) if events else None,
+        "event_f1": fmean(counts.f1 for counts in totals) if totals else None,
         "events": event_text.counts_as_json(group[0].events_by_class),
     }
 

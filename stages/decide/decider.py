@@ -210,4 +210,4 @@ class Decider:
         if not settings.shown_each_way or stats.periods.vendor_labels_windows:
             return select(scores, strategy, plan, rng)
         seconds = (settings.shown_each_way + 0.5) * usual_step(self.work, rows)
-        return spaced(rows, plan, lambda each: select(scores, strategy, each, rng), seconds)
+        return spaced(rows, plan, lambda spaced_plan: select(scores, strategy, spaced_plan, rng), seconds)

@@ -28,7 +28,7 @@ def spaced(rows: Rows, plan: Plan, select: Callable[[Plan], dict[str, Indices]],
     is_near = np.zeros(len(rows), bool)
     for _ in range(_MOST_TURNS):
         picks, dropped = select(plan), 0
-        for reason in sorted(picks, key=lambda each: each != AUDIT):
+        for reason in sorted(picks, key=lambda name: name != AUDIT):
             apart = _take_apart(picks[reason], rows, series, is_near, seconds)
             accepted[reason] = np.concatenate([accepted.get(reason, no_indices()), apart])
             dropped += len(picks[reason]) - len(apart)

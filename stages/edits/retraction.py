@@ -77,6 +77,6 @@ def _standing(sample: Sample, kind: TaskKind) -> list[Entry]:
     """Return the entries that give a sample its label. Without them, any that they overruled stands again."""
     entries, label = standing_entries(sample.history), kind.choice(sample.label.target)
     if sample.label.origin == IMPORTED and label is not None:
-        return [each for each in [last_import(entries)] if each]
+        return [entry for entry in [last_import(entries)] if entry]
     votes_stand = label is None or sample.label.origin != PUBLISHED
-    return [each for each in entries if kind.choice(each.target) == label or (votes_stand and each.act == Act.VOTE)]
+    return [entry for entry in entries if kind.choice(entry.target) == label or (votes_stand and entry.act == Act.VOTE)]

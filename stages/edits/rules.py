@@ -34,8 +34,8 @@ class Rules:
         self.settled = all(edit.ends is not None for edit in edits)
         self.latest = max((edit.number for edit in edits), default=0)
         self._edits = edits
-        self._removals = {each.change.task: each.number for each in edits if isinstance(each.change, Removal)}
-        self._erasures = [(each, each.change) for each in edits if isinstance(each.change, Erasure)]
+        self._removals = {edit.change.task: edit.number for edit in edits if isinstance(edit.change, Removal)}
+        self._erasures = [(edit, edit.change) for edit in edits if isinstance(edit.change, Erasure)]
         self._sources = {source: edit.number for edit, erasure in self._erasures for source in erasure.sources}
         # A stream that starts afresh may use its ids for other samples.
         in_force = [edit.change for edit in edits if edit.number > self._removals.get(None, 0)]
@@ -50,6 +50,7 @@ class Rules:
         return np.asarray(numbers[np.searchsorted(ends, offsets, side="right")])
 
     def edition(self, partition: Partition, offset: int) -> int:
+        """Return what `editions` gives for one record."""
         return int(self.editions(partition, np.array(offset))) if self._edits else 0
 
     def removed_at(self, task: str) -> int:
@@ -71,6 +72,7 @@ class Rules:
         return max(self._removals.get(None, 0), self._sources.get(text_key(source), 0)) if self._edits else 0
 
     def redacted(self, letter: DeadLetter) -> DeadLetter:
+        """Return a dead letter without anything that has been erased."""
         for edit, erasure in self._erasures:
             letter = Redaction(edit.stream, erasure).letter(letter)
         return letter
@@ -126,8 +128,8 @@ class Rules:
 
     def _ends_in(self, partition: str) -> tuple[Indices, Indices]:
         """Return the edits' numbers after a 0, and the offset of a partition from which each edit had been made."""
-        ends = [2**62 if each.ends is None else each.ends.get(partition, 0) for each in self._edits]
-        return np.array([0, *(each.number for each in self._edits)]), np.maximum.accumulate(np.array(ends, np.int64))
+        ends = [2**62 if edit.ends is None else edit.ends.get(partition, 0) for edit in self._edits]
+        return np.array([0, *(edit.number for edit in self._edits)]), np.maximum.accumulate(np.array(ends, np.int64))
 
 
 def _erased_by(changes: Sequence[Change]) -> tuple[Keys, list[ErasedTime]]:
@@ -168,4 +170,5 @@ def readings_in_erased_time(erased: Sequence[ErasedTime], source: str, first: Fi
 
 
 def _came_before(edit: Edit, partition: Partition, offset: int) -> bool:
+    """Return whether the record at an offset was published before an edit. Without `ends` yet, all count so."""
     return edit.ends is None or offset < edit.ends.get(str(partition), 0)

@@ -73,11 +73,11 @@ class StreamReadings:
 
     def follow(self, rules: Rules) -> None:
         """Forget what has been erased or removed."""
-        for source in [each for each in self._sources.values() if each.edition < rules.ended_at(each.name)]:
+        for source in [state for state in self._sources.values() if state.edition < rules.ended_at(state.name)]:
             del self._sources[source.name]
             self._changed.discard(source.name)
             self._unkept.forget(source.name)
-        self._ended = [each for each in self._ended if each.source in self._sources]
+        self._ended = [recording for recording in self._ended if recording.source in self._sources]
         if self._removed_at != rules.removed_at(DEFAULT_TASK):
             self._removed_at, self._tally = rules.removed_at(DEFAULT_TASK), ChannelTally(self._settings)
 
@@ -183,29 +183,29 @@ class StreamReadings:
             return []
         if not self._settings.channels:
             _name_by_recipe(recordings, self._recipe)
-        self._changed.update(each.source for each in recordings)
+        self._changed.update(recording.source for recording in recordings)
         self._ended = []
         # A window may be picked as soon as it is sent, and its request shows these readings.
-        self._keep_readings({each.source for each in recordings})
+        self._keep_readings({recording.source for recording in recordings})
         cutter = Cutter(self._recipe, cutter_key(self._recipe, self._removed_at))
-        sources = {each.source: self._sources[each.source] for each in recordings}
+        sources = {recording.source: self._sources[recording.source] for recording in recordings}
         windows = self._monitor.following(cutter.cut(recordings, now, lateness), sources, self._recipe)
         return self._describer.samples(windows)
 
     def _pass_over(self, recordings: list[Recording]) -> None:
         """Count all the readings as without a value, since none has one that could become a channel."""
         list(Cutter(self._settings.recipe(())).cut(recordings))
-        self._changed.update(each.source for each in recordings)
+        self._changed.update(recording.source for recording in recordings)
         self._ended = []
 
     def _then_make_room(self, tables: Iterable[pa.Table], *, held_too_much: bool) -> Iterator[pa.Table]:
         """Yield the tables, and end the longest silent sources if the cut has left too much."""
         yield from tables
         if len(self._sources) - len(self._dropped) > _MOST_SOURCES:
-            kept = [each for each in self._sources.values() if each.name not in self._dropped]
-            self._dropped.update(each.name for each in self._end_longest_silent(kept))
+            kept = [state for state in self._sources.values() if state.name not in self._dropped]
+            self._dropped.update(state.name for state in self._end_longest_silent(kept))
         elif held_too_much and self._held_bytes() > _MOST_BYTES:
-            self._end_longest_silent([each for each in self._sources.values() if each.recordings])
+            self._end_longest_silent([state for state in self._sources.values() if state.recordings])
 
     def _follow_settings(self, work: StreamWork) -> None:
         """Settle the recipe of a stream that has labelled time, which cuts that anew if the settings have changed."""
@@ -240,7 +240,9 @@ class StreamReadings:
         return True
 
     def _held_bytes(self) -> int:
-        return sum(each.held.nbytes for source in self._sources.values() for each in source.recordings.values())
+        return sum(
+            recording.held.nbytes for source in self._sources.values() for recording in source.recordings.values()
+        )
 
     def _end(self, recording: Recording) -> None:
         recording.has_ended = True
@@ -248,7 +250,7 @@ class StreamReadings:
 
     def _end_longest_silent(self, sources: list[Source]) -> list[Source]:
         """End the recordings of a tenth of the sources, and return those."""
-        silent = sorted(sources, key=lambda each: each.heard_at)[: len(sources) // 10 + 1]
+        silent = sorted(sources, key=lambda state: state.heard_at)[: len(sources) // 10 + 1]
         for source in silent:
             while source.recordings:
                 self._end(source.recordings.popitem()[1])
@@ -259,7 +261,7 @@ class StreamReadings:
 
         A second copy of the job may have stored a source that has got further. Then ours has to catch up first.
         """
-        rules, unfinished = work.journal.rules(), {each.source for each in self._ended}
+        rules, unfinished = work.journal.rules(), {recording.source for recording in self._ended}
         stored = work.sources.progress(list(map(text_key, self._changed)))
         totals, saved, later = deepcopy(work.stats.readings), [], set()
         for source in (self._sources[name] for name in self._changed):

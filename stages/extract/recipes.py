@@ -49,7 +49,7 @@ class ChannelTally:
                 is_valid = len(times) and len(name.encode()) <= limits.NAME_BYTES
                 if is_valid and (name in self._met or len(self._met) < _MOST_NAMES):
                     numbers = np.unique(times[times < recording.limit] // self._seconds)
-                    windows = {(recording.source, each) for each in numbers.tolist()}
+                    windows = {(recording.source, number) for number in numbers.tolist()}
                     self.unsaved[name] += len(windows - self._met[name])
                     self._met[name] |= windows
 

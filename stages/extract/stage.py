@@ -115,7 +115,9 @@ class ExtractStage:
             edition = self._rules(stream).latest
             self._unmade = zip(repeat(stream), readings.cut(heartbeat), repeat(edition))
         self._send_samples()
-        self._positions |= {each: at for each, at in heartbeat.positions.items() if each.topic in RAW_TOPICS}
+        self._positions |= {
+            partition: at for partition, at in heartbeat.positions.items() if partition.topic in RAW_TOPICS
+        }
         if self._positions and self._is_save_due(heartbeat):
             started = time.monotonic()
             self._save()

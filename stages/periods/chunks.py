@@ -71,7 +71,7 @@ class KeptSamples(Chunk):
         return type(self)(self.samples.take(rows))
 
     def is_among(self, others: Sequence[Self]) -> Mask:
-        other_keys = [each.samples.rows.keys ^ each.samples.contents for each in others]
+        other_keys = [other.samples.rows.keys ^ other.samples.contents for other in others]
         return np.isin(
             self.samples.rows.keys ^ self.samples.contents, np.concatenate([np.empty(0, np.int64), *other_keys])
         )
@@ -152,7 +152,7 @@ class KeptReadings(Chunk):
 
     def is_among(self, others: Sequence[Self]) -> Mask:
         by_series: dict[Series, list[Doubles]] = {}
-        for part in (part for each in others for part in each.parts()):
+        for part in (part for other in others for part in other.parts()):
             by_series.setdefault(part.series, []).append(part.times)
         times = {series: np.concatenate(arrays) for series, arrays in by_series.items()}
         return np.concatenate([np.isin(part.times, times.get(part.series, ())) for part in self.parts()])

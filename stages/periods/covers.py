@@ -38,7 +38,7 @@ def free_time(labels: LabelStore, chunks: ChunkStore, rows: Rows, sources: pa.Ar
         first, last = np.nanmin(rows.times) - reach, np.nanmax(rows.times + lengths) + reach
         covers = labels.covers(sources.unique().drop_null().to_pylist(), float(first), float(last))
         for group, covering in _groups(chunks, rows, covers):
-            lows, highs = np.array(merged([(each.covers_from, each.covers_to) for each in covering])).T
+            lows, highs = np.array(merged([(sample.covers_from, sample.covers_to) for sample in covering])).T
             after = np.searchsorted(lows, middles[group] - _ROUNDING)
             starts[group], ends[group] = np.append(-np.inf, highs)[after], np.append(lows, np.inf)[after]
             is_covered[group] = starts[group] > middles[group] + _ROUNDING

@@ -26,7 +26,7 @@ def kept_samples(work: StreamWork, source: str, start: float, end: float) -> Ite
         *work.chunks.labelled(KeptSamples, source, start, end),
         *work.chunks.recent(KeptSamples, source, start, end),
     ]
-    return series_in(work, [each.samples for each in parts])
+    return series_in(work, [part.samples for part in parts])
 
 
 def series_in(work: StreamWork, parts: list[Candidates]) -> Iterator[Candidates]:
@@ -127,7 +127,9 @@ def _not_among(kept: list[_Chunk], chunks: list[_Chunk]) -> list[_Chunk]:
     new: list[_Chunk] = []
     for chunk in chunks:
         first, last = chunk.times.min(), chunk.times.max()
-        near = [each for each in (*kept, *new) if each.times.min() <= last and each.times.max() >= first]
+        near = [
+            readings for readings in (*kept, *new) if readings.times.min() <= last and readings.times.max() >= first
+        ]
         if len(rows := np.flatnonzero(~chunk.is_among(near))):
             new.append(chunk if len(rows) == len(chunk.times) else chunk.take(rows))
     return new

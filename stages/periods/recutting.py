@@ -98,5 +98,5 @@ def _seen_at(work: StreamWork, source: str, rows: Rows) -> np.ndarray:
     near = work.labels.between(source, float(rows.times.min()) - margin, float(rows.times.max()) + margin)
     if not near:
         return np.full(len(rows), work.stats.intake.samples)
-    times, seen_at = np.array(sorted((each.time, each.seen_at) for each in near)).T
+    times, seen_at = np.array(sorted((sample.time, sample.seen_at) for sample in near)).T
     return np.asarray(seen_at[np.searchsorted(times, rows.times).clip(max=len(times) - 1)], np.int64)

@@ -90,4 +90,4 @@ def _runs(names: list[list[str]], borders: list[float]) -> list[SuggestedPeriod]
         for has_name, run in groupby(range(len(names)), lambda row, name=name: name in names[row]):  # type: ignore[misc]
             if has_name and (rows := list(run)):
                 periods.append(SuggestedPeriod(start=borders[rows[0]], end=borders[rows[-1] + 1], label=name))
-    return sorted(periods, key=lambda each: each["start"])
+    return sorted(periods, key=lambda period: period["start"])

@@ -111,8 +111,8 @@ def _retracted_windows(work: StreamWork, source: str, start: float, end: float) 
     if not has_several_recipes(work):
         return []
     near = work.labels.between(source, start - longest_sample(work), end)
-    windows = [each for each in near if retracted_period_entries(each.history)]
-    recordings = recordings_of(work.chunks, [(each.sample_id, each.end_time) for each in windows])
+    windows = [sample for sample in near if retracted_period_entries(sample.history)]
+    recordings = recordings_of(work.chunks, [(window.sample_id, window.end_time) for window in windows])
     return list(zip(recordings, windows, strict=True))
 
 

@@ -93,7 +93,7 @@ def _published(samples: Samples, kind: TaskKind, edition: int) -> Sequence[Targe
     naming, known = Naming(edition, edition, match_case=True), kind.classes.known_by(np.inf)
     coded = samples["label"].dictionary_encode()
     parsed = [kind.find(label, naming) for label in coded.dictionary.to_pylist()]
-    distinct = [*(None if each is None else kind.ruling_out(each, known) for each in parsed), None]
+    distinct = [*(None if target is None else kind.ruling_out(target, known) for target in parsed), None]
     targets = [distinct[code] for code in coded.indices.fill_null(-1).to_pylist()]
     for row in np.flatnonzero(pc.list_value_length(samples["unknown_classes"]).fill_null(0)).tolist():
         if (target := targets[row]) is not None:

@@ -41,7 +41,10 @@ from .state import ShardState, Shortlist
 _log = logging.getLogger(__name__)
 _SHOWN = ("uri", "text", "source")
 _HOT_SHARE = 0.25
-"""Of a hot stream, this much of the pool is offered whole after each intake, so that about a pool's worth is in all."""
+"""A shard is hot if more rows came before the last intake than its share of the pool holds.
+
+Of a hot shard, this much of the pool is offered whole after each intake, so that about a pool's worth is in all.
+"""
 _CHOICES_A_LABEL = 2
 """With a rate, this many rows are shortlisted for each label that they earn."""
 _REUSED = "this id was reused: the stream has already seen it with other features"
@@ -105,13 +108,14 @@ class Scorer:
 
     @property
     def widths(self) -> dict[TaskKey, int]:
+        """Each task's number of features: the final one, or else the commonest on this shard."""
         return validation.commonest_widths(self.state.widths) | self._final
 
     @property
     def takes_sets(self) -> bool:
         """Whether any of the stream's tasks is multi-label."""
         by_settings = (self.settings.is_multi_label(key.task) for key in self.state.widths)
-        return any(each.multi_label for each in self.stats.classes.values()) or any(by_settings)
+        return any(table.multi_label for table in self.stats.classes.values()) or any(by_settings)
 
     def count_widths(self, samples: Samples) -> None:
         """Count the widths of new samples. Call it before they are scored."""
@@ -217,7 +221,7 @@ class Scorer:
         checked, _ = self._checked(samples, {}, again=True)
         seen = self.state.seen.meet(checked.rows, checked.contents)
         is_recent = np.isin(
-            checked.rows.keys, np.concatenate([no_indices(), *(each.keys for each in self.state.recent)])
+            checked.rows.keys, np.concatenate([no_indices(), *(segment.keys for segment in self.state.recent)])
         )
         self._remember_recent(
             checked.rows.take(np.flatnonzero(seen.remembered & ~(seen.twice | seen.reused | is_recent)))

@@ -80,7 +80,7 @@ class ScoreStage:
                 work.end_silent_events(max(self._caught_up_at, self._listening.since(work.settings.event_gap)))
 
         self._run(shard, act, self._positions.get(shard, {}))
-        self._silent = [each for each in self._silent if each != shard]
+        self._silent = [silent for silent in self._silent if silent != shard]
         self._bytes -= self._sizes[shard]["bytes"]
         for by_shard in (self._waiting, self._waiting_since, self._sizes):
             by_shard.pop(shard, None)

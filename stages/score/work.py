@@ -220,7 +220,7 @@ class ShardWork:
             "row": np.concatenate([piece.rows for piece in pieces]),
             "edition": np.concatenate([editions(piece.partition, piece.offsets) for piece in pieces]),
         }
-        return {name: pa.array(each) for name, each in origin.items()}
+        return {name: pa.array(column) for name, column in origin.items()}
 
     def _owe(
         self,

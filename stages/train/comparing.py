@@ -48,7 +48,7 @@ def said_by(work: StreamWork, model: Model, rows: Rows) -> dict[TaskKey, Said]:
     for task in scores.probabilities:
         classes, task_model, probabilities = work.classes(task.task), model.tasks[task], scores.predicted(task)
         today = [classes.exactly(name, model.edition) for name in task_model.classes]
-        regrouping = np.array([[each == live for live in classes.live] for each in today], np.float32)
+        regrouping = np.array([[class_id == live for live in classes.live] for class_id in today], np.float32)
         decided = task_model.kind.decide(probabilities)
         named = regrouping[decided] if decided.ndim == 1 else decided @ regrouping
         said[task] = Said(named > 0, probabilities @ regrouping)

@@ -68,14 +68,14 @@ def compare(work: StreamWork, first: int, second: int) -> Comparison:
     models = work.versions.get(first), work.versions.get(second)
     if (rows := recent_rows(work)) is None:
         raise LabelsieveError(f"the stream {work.name!r} holds no recent samples to compare them on")
-    (one, other), changes, count = (said_by(work, each, rows) for each in models), Counter[tuple[str, str, str]](), 0
+    (one, other), changes, count = (said_by(work, model, rows) for model in models), Counter[tuple[str, str, str]](), 0
     if not (tasks := [task for task in one if task in other]):
         raise LabelsieveError(f"versions {first} and {second} share no task that has recent samples")
     for task in tasks:
         classes, count = work.classes(task.task), count + len(one[task].named)
         names = np.array(classes.names(classes.live))
         for row in np.flatnonzero((one[task].named != other[task].named).any(axis=1)):
-            before, after = (", ".join(names[each[task].named[row]]) or "(none)" for each in (one, other))
+            before, after = (", ".join(names[said[task].named[row]]) or "(none)" for said in (one, other))
             changes[task.task, before, after] += 1
 
     first_wrong, second_wrong = _mistakes_on_unlearnt(work, models, tasks)
@@ -85,7 +85,7 @@ def compare(work: StreamWork, first: int, second: int) -> Comparison:
         len(first_wrong),
         int((second_wrong & ~first_wrong).sum()),
         int((first_wrong & ~second_wrong).sum()),
-        [holdout_events(work, each) for each in models],
+        [holdout_events(work, model) for model in models],
     )
 
 

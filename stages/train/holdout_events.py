@@ -67,7 +67,7 @@ def _recording(source: str | None, sample_id: str, time: float | None) -> str | 
 
 def event_quality(work: StreamWork, model: Model, recordings: list[HeldOutRecordings]) -> EventQuality | None:
     """Score the events that the job would have sent live. With several tasks, a class is named `task/class`."""
-    if not recordings or any(each.task not in model.tasks for each in recordings):
+    if not recordings or any(recording.task not in model.tasks for recording in recordings):
         return None
     by_class, is_found = dict[str, EventCounts](), []
     for task, rows, sources, truth in recordings:

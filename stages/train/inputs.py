@@ -36,10 +36,12 @@ def fit_input(work: StreamWork, previous: Model, state: TrainState) -> FitInput:
     human, new = state.updated(
         _changes(work, 0 if needs_all_labels else state.revision), classes, widths, work.settings.training_rows
     )
-    audited = Audited({key: each.labels for key, each in stats.audits.items() if each.label is not None}, stats.labels)
+    audited = Audited(
+        {key: audit.labels for key, audit in stats.audits.items() if audit.label is not None}, stats.labels
+    )
     recent, seen, relearn = work.shards.recent_rows(), stats.intake.samples, stats.backlog.relearn
     families = {task: families_of(task.extractor, width) for task, width in widths.items()}
-    left_out = {task: _copies_of_held_out(work, task, each) for task, each in human.items()}
+    left_out = {task: _copies_of_held_out(work, task, labelled) for task, labelled in human.items()}
     relearn |= any(
         np.isin(left_out.get(task, []), task_model.trained_on.human.keys).any()
         for task, task_model in previous.tasks.items()
@@ -67,7 +69,9 @@ def _with_places(work: StreamWork, state: TrainState) -> TrainState:
     keys, sources, times = work.labelled_places()
     # A row that has been erased since is not found, and gets the last place, which is unknown.
     places = _places([*sources, None], [*times, None])
-    human = {task: replace(each, places=places[find(keys, each.keys)]) for task, each in state.human.items()}
+    human = {
+        task: replace(labelled, places=places[find(keys, labelled.keys)]) for task, labelled in state.human.items()
+    }
     return replace(state, human=human)
 
 
@@ -80,7 +84,7 @@ def _places(sources: Sequence[str | None], times: Sequence[float | None]) -> Dou
 def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses:
     """Return a task's live classes as the maths numbers them, with the settings' class `weights`."""
     live = classes.live
-    places: dict[int | None, int] = {each: number for number, each in enumerate(live)}
+    places: dict[int | None, int] = {class_id: number for number, class_id in enumerate(live)}
 
     def numbers(names: Sequence[str], edition: int) -> Indices:
         return np.array([places.get(classes.exactly(name, edition), UNLABELLED) for name in names], np.int64)
@@ -89,8 +93,12 @@ def _task_classes(classes: Classes, weights: Mapping[str, float]) -> TaskClasses
     return TaskClasses(
         classes.names(live),
         bool(classes.table.multi_label),
-        {name: places[each] for name, each in classes.table.outside.items()},
-        {name: weighted[each] for each, name in zip(live, classes.names(live), strict=True) if each in weighted},
+        {name: places[class_id] for name, class_id in classes.table.outside.items()},
+        {
+            name: weighted[class_id]
+            for class_id, name in zip(live, classes.names(live), strict=True)
+            if class_id in weighted
+        },
         numbers,
     )
 
@@ -109,6 +117,6 @@ def _changes(work: StreamWork, after: int) -> Iterator[tuple[TaskKey, TrainingSe
                 blocks = {name: block for name, block in blocks.items() if name not in (PRIOR, BELIEF)}
             labels, marks = as_arrays(rows.targets, kind, live, multi_label=bool(kind.classes.table.multi_label))
             keys, seen_at = np.array(rows.keys, np.int64), np.array(rows.seen_at, np.int64)
-            origin_codes = np.array([origins[each] for each in rows.origins], np.int64)
+            origin_codes = np.array([origins[origin] for origin in rows.origins], np.int64)
             ids, places = pa.array(rows.ids, pa.string()), _places(rows.sources, rows.times)
             yield rows.task, TrainingSet(ids, keys, labels, origin_codes, seen_at, blocks, marks, places)

@@ -88,7 +88,7 @@ def _on_holdout(
     old_wrong = np.concatenate([mistakes.any(axis=1) for _, _, mistakes in compared])
     old = _HoldoutResult(1 - float(old_wrong.mean()), event_quality(work, serving, recordings))
     reasons = _shortfalls(work, new_wrong, old_wrong, compared)
-    if len(old_wrong) >= _UNLEARNT_SHARE * sum(len(each.rows) for each in holdout.by_task):
+    if len(old_wrong) >= _UNLEARNT_SHARE * sum(len(part.rows) for part in holdout.by_task):
         reasons = chain(reasons, _event_shortfalls(new.events, old.events))
     return new, old, next(reasons, None)
 
@@ -173,7 +173,7 @@ def _gain(work: StreamWork, model: Model, labels: int, holdout: _HoldoutSet) -> 
     leads, doubts, count = [np.empty(0)], [], 0
     for task in new_said.keys() & old_said.keys():
         probabilities, task_model = new_said[task].probabilities, model.tasks[task]
-        sure, other = (_probability_of(each[task].named, probabilities, task_model) for each in (new_said, old_said))
+        sure, other = (_probability_of(said[task].named, probabilities, task_model) for said in (new_said, old_said))
         leads.append((sure - other)[(new_said[task].named != old_said[task].named).any(axis=1)])
         doubts.append(1 - sure)
         count += len(sure)
@@ -205,10 +205,12 @@ def _outcomes(work: StreamWork, model: Model, old: Model, holdout: _HoldoutSet) 
 def _audit_outcomes(work: StreamWork, model: Model, old: Model) -> Iterator[int]:
     """Yield the same for the audits. The new version has learnt them, so their stored predictions stand for it."""
     audits = {
-        key: each for key, each in work.stats.audits.items() if each.label is not None and each.version > old.version
+        key: audit
+        for key, audit in work.stats.audits.items()
+        if audit.label is not None and audit.version > old.version
     }
     for samples in labelled(work, list(audits), [task for task in model.tasks if task in old.tasks]):
-        new_said, old_said = (said_by(work, each, samples.rows).get(samples.task) for each in (model, old))
+        new_said, old_said = (said_by(work, version, samples.rows).get(samples.task) for version in (model, old))
         if new_said is not None:
             live = work.classes(samples.task.task).live
             for row, key in enumerate(samples.rows.keys.tolist()):

@@ -161,7 +161,7 @@ class TrainStage:
 
 def _start(work: StreamWork) -> _Start:
     """Return what a fit starts from, once split votes have been weighed by the annotators' latest records."""
-    if any(each.compared > each.agreed for each in work.stats.requests.annotators.values()):
+    if any(annotator.compared > annotator.agreed for annotator in work.stats.requests.annotators.values()):
         _weigh_votes_again(work)
     versions = work.versions
     return _Start(

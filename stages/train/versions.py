@@ -68,9 +68,9 @@ def _prune(work: StreamWork, newest: int) -> None:
     kept = work.versions.kept()
     if not (older := kept[:-newest]):
         return
-    firsts = {work.versions.note(each)["human_labels"].bit_length(): each for each in reversed(older)}
+    firsts = {work.versions.note(number)["human_labels"].bit_length(): number for number in reversed(older)}
     baselines = sorted(firsts.values(), reverse=True)[: min(newest // _NEWEST_A_BASELINE, _MOST_BASELINES)]
-    work.versions.prune([each for each in older if each not in (*baselines, work.stats.controls.serving)])
+    work.versions.prune([number for number in older if number not in (*baselines, work.stats.controls.serving)])
 
 
 def serve_again(work: StreamWork, number: int) -> None:
@@ -136,7 +136,7 @@ def _note_audits(work: StreamWork, result: Fit, labels: int) -> None:
         if judged := result.audits[key]:
             task, numbers = judged
             ids = (work.classes(task.task).exactly(model.tasks[task].classes[n], model.edition) for n in numbers)
-            predicted = tuple(each for each in ids if each is not None)
+            predicted = tuple(class_id for class_id in ids if class_id is not None)
             as_served = audits[key]._replace(predicted=predicted, version=model.version, labels=labels, rival=None)
             audits[key] = audits[key]._replace(rival=predicted) if work.stats.review.kept_back else as_served
         elif not work.stats.review.kept_back:
@@ -201,5 +201,5 @@ def _drop_stale_candidates(work: StreamWork, drifted: list[TaskModel]) -> None:
     """Drop the candidates from before the latest drift."""
     if drifted and len(work.candidates.pool):
         pool = work.candidates.pool
-        pool.keep(pool.all.seen_at >= max(int(each.drift.changed_at.max()) for each in drifted))
+        pool.keep(pool.all.seen_at >= max(int(task_model.drift.changed_at.max()) for task_model in drifted))
         work.count_candidates()
