@@ -91,10 +91,10 @@ def show_sources(by_stream: Mapping[str, Sequence["Source"]]) -> None:
             out.print("No sample with a `source` has been predicted yet.")
             continue
         shown, headings = sources[:_SOURCES_SHOWN], ["source", ">samples", ">unknown lately", ">guessed right"]
-        has_readings = any(each.readings for each in shown)
+        has_readings = any(source.readings for source in shown)
         if has_readings:
             headings += [">rate", "readings"]
-        print_table(headings, (_source_cells(each)[: len(headings)] for each in shown))
+        print_table(headings, (_source_cells(source)[: len(headings)] for source in shown))
         if len(sources) > _SOURCES_SHOWN:
             out.print(f"The worst {_SOURCES_SHOWN} of {len(sources):,}. --json lists all.", style="dim")
 
@@ -105,8 +105,8 @@ def _source_cells(source: "Source") -> list[str]:
     if not (counts := source.readings):
         return [*cells, "–", "–"]
     problems = [
-        f"{event_text.problem_name(each.kind, each.channel)} since {event_text.moment(each.start)}"
-        for each in source.problems
+        f"{event_text.problem_name(problem.kind, problem.channel)} since {event_text.moment(problem.start)}"
+        for problem in source.problems
     ]
     account = "; ".join([*problems, readings_text.account_of_source(counts)])
     return [*cells, readings_text.rate(counts.step or counts.lone_step), account]
@@ -211,6 +211,7 @@ def _readings_as_json(counts: ReadingCounts) -> dict[str, Any]:
 
 
 def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
+    """Return one stream's entry in `status --json`."""
     stats, accuracy, gain = stream.stats, stream.accuracy.as_dict(), stream.stats.review.gain
     return {
         "samples": stats.intake.distinct_samples,
@@ -231,7 +232,7 @@ def _stream_as_json(job: Overview, stream: StreamOverview) -> dict[str, Any]:
         "recipe": stats.sensor.recipe and stats.sensor.recipe.model_dump(),
         "text_fields": stats.sensor.text_fields,
         "reading_advice": readings_text.troubles(stream),
-        "problems": [{"source": source, **_problem_as_json(each)} for source, each in stream.problems],
+        "problems": [{"source": source, **_problem_as_json(problem)} for source, problem in stream.problems],
         "frames": stats.intake.frames,
         "batches": stats.intake.whole_batches,
         "repeated_samples": stats.intake.repeated_samples,

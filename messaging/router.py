@@ -33,7 +33,7 @@ from .retry import with_retries
 from .source import Poll
 
 Routed = tuple[int, Piece | Replies | Raw | Heartbeat]
-"""An event and its slot, which is the number of a worker."""
+"""The number of a worker's slot, and an event for it. An event is here anything that the stages handle."""
 
 _REFUSED_NAMES_KEPT = 10_000
 
@@ -116,6 +116,7 @@ class Router:
         yield from self._together(bad)
 
     def _samples(self, records: list[Record]) -> Iterator[Routed]:
+        """Yield each shard's pieces. The messages of a stream for which there is no room become dead letters."""
         bad = []
         for piece in decode_samples(records):
             if piece.stream == NO_STREAM:
@@ -124,7 +125,9 @@ class Router:
                 yield from self._to_shards(piece)
             else:
                 offsets = set(piece.message_offsets().tolist())
-                messages = [each for each in records if each.offset in offsets and each.partition == piece.partition]
+                messages = [
+                    record for record in records if record.offset in offsets and record.partition == piece.partition
+                ]
                 bad += [
                     refused(record, BadRecord("too_many_streams", self._too_many_streams), piece.stream)
                     for record in messages
@@ -224,5 +227,5 @@ class Router:
             groups[piece.partition].append(piece)
         for group in groups.values():
             yield from self._to_shards(
-                replace(group[0], rejects=tuple(each for piece in group for each in piece.rejects))
+                replace(group[0], rejects=tuple(letter for piece in group for letter in piece.rejects))
             )

@@ -94,6 +94,7 @@ class WireFormats:
         return self._from_our_topic(record)
 
     def _from_our_topic(self, record: Record) -> Record | None:
+        """Return a record of labelsieve's own topic without a schema's framing or envelope, or None for a deletion."""
         topic, value = record.partition.topic, record.value
         if size := _frame_size(value):
             content = self._decoder(topic, None, value[:size])(value[size:])
@@ -111,6 +112,7 @@ class WireFormats:
         )
 
     def _from_their_topic(self, record: Record, source: InputSettings) -> Record | None:
+        """Return a record of a topic in `inputs` reshaped as its settings say, or None for a deletion."""
         topic, value = record.partition.topic, record.value
         gateway = self._gateway if topic == Topic.READINGS else None
         if size := _frame_size(value):
@@ -250,7 +252,9 @@ def _own_output(topic: Topic, content: Any) -> bytes:
         required = dict.fromkeys(schema["$defs"]["Prediction"]["required"])
         content["predictions"] = [_as_written(row, required) if isinstance(row, dict) else row for row in rows]
     if topic is Topic.LABEL_REQUESTS and isinstance(stretch := content.get("stretch"), dict):
-        stretch["channels"] = [{"values": []} | _without_empty_lists(each) for each in stretch.get("channels", ())]
+        stretch["channels"] = [
+            {"values": []} | _without_empty_lists(channel) for channel in stretch.get("channels", ())
+        ]
         content["stretch"] = _without_empty_lists(stretch)
     return json_of(_as_written(content, dict.fromkeys(schema["required"])))
 

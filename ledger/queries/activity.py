@@ -48,6 +48,7 @@ class Activity(NamedTuple):
 
 
 def read_activity(ledger: Ledger, rows: Sequence[StreamRow], now: float) -> Activity:
+    """Read what the streams' stats lack, such as the spending as of `now` and the sensors' open problems."""
     unpredicted = Counter[str]()
     for stream, offset_range in ledger.owed_ranges():
         unpredicted[stream] += offset_range.rows * (offset_range.kind == "unpredicted")
@@ -74,7 +75,10 @@ def _open_problems(connection: Connection, stream: str) -> list[tuple[str, Probl
     query = sql.select(sources.c.name, sources.c.problems).where(sources.c.stream == stream, sources.c.has_problem)
     rows = connection.execute(query.order_by(sources.c.name))
     return [
-        (name, each) for name, stored in rows for each in map(Problem._make, json.loads(stored)) if each.end is None
+        (name, problem)
+        for name, stored in rows
+        for problem in map(Problem._make, json.loads(stored))
+        if problem.end is None
     ]
 
 

@@ -18,6 +18,8 @@ _OPEN_COMPARED = 1_000
 
 
 class SqlRequests:
+    """Implements `stages.ports.RequestStore` for one transaction."""
+
     def __init__(self, connection: Connection, stream: str) -> None:
         self._connection = connection
         self._stream = stream
@@ -31,7 +33,9 @@ class SqlRequests:
         return {row[0]: read_request(row) for row in self._connection.execute(query)}
 
     def put(self, changed: Iterable[Request]) -> None:
-        rows = [(self._stream, *request_row(each)) for each in sorted(changed, key=lambda each: each.number)]
+        rows = [
+            (self._stream, *request_row(request)) for request in sorted(changed, key=lambda request: request.number)
+        ]
         upsert(self._connection, requests, ["stream", *REQUEST_FIELDS], rows)
 
     def were_made(self, keys: Keys, contents: Keys) -> Mask:

@@ -1,4 +1,4 @@
-"""Labels for stretches of time, from a log. Each period is stored as a sample with a history and no features."""
+"""Labels for periods of time, from a log. Each period is stored as a sample with a history and no features."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -71,7 +71,10 @@ def apply(work: StreamWork, edit: Edit, change: PeriodImport) -> None:
             sample = update.add(new)
             sample.end_time = row.end
             # A log that is imported every day must not grow its periods' histories.
-            sample.history = (*(each for each in sample.history if each.retracted or each.who != entry.who), entry)
+            sample.history = (
+                *(earlier for earlier in sample.history if earlier.retracted or earlier.who != entry.who),
+                entry,
+            )
     update.save()
     work.expect_features()
     work.read_samples_again("labelled")

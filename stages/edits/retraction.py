@@ -67,9 +67,9 @@ def _given_by(sample: Sample, annotator: str, *, by_id: bool) -> list[Entry]:
     An empty name means the answers that name nobody. What periods gave a window goes with those, or `by_id`.
     """
     return [
-        each
-        for each in standing_entries(sample.history if by_id else own_entries(sample.history))
-        if each.who == annotator and (annotator or each.act == Act.VOTE)
+        entry
+        for entry in standing_entries(sample.history if by_id else own_entries(sample.history))
+        if entry.who == annotator and (annotator or entry.act == Act.VOTE)
     ]
 
 
@@ -77,6 +77,6 @@ def _standing(sample: Sample, kind: TaskKind) -> list[Entry]:
     """Return the entries that give a sample its label. Without them, any that they overruled stands again."""
     entries, label = standing_entries(sample.history), kind.choice(sample.label.target)
     if sample.label.origin == IMPORTED and label is not None:
-        return [each for each in [last_import(entries)] if each]
+        return [entry for entry in [last_import(entries)] if entry]
     votes_stand = label is None or sample.label.origin != PUBLISHED
-    return [each for each in entries if kind.choice(each.target) == label or (votes_stand and each.act == Act.VOTE)]
+    return [entry for entry in entries if kind.choice(entry.target) == label or (votes_stand and entry.act == Act.VOTE)]

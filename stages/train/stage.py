@@ -45,6 +45,8 @@ class _Start:
 
 @dataclass(frozen=True)
 class _Outcome:
+    """How a fit ended: its `result` or its `failure`. `review` is the result's review and holdout accuracy."""
+
     start: _Start
     result: Fit | None = None
     seconds: float = 0
@@ -158,7 +160,8 @@ class TrainStage:
 
 
 def _start(work: StreamWork) -> _Start:
-    if any(each.compared > each.agreed for each in work.stats.requests.annotators.values()):
+    """Return what a fit starts from, once split votes have been weighed by the annotators' latest records."""
+    if any(annotator.compared > annotator.agreed for annotator in work.stats.requests.annotators.values()):
         _weigh_votes_again(work)
     versions = work.versions
     return _Start(
