@@ -174,18 +174,22 @@ def with_vote(history: History, vote: Entry, kind: TaskKind, sent: int = LATEST)
 
     Labels are compared by the classes of the edition in which it was `sent`, so it matters not when it is read.
     """
-    if (last := latest_votes(history).get(vote.who)) is None:
+    last = latest_votes(history).get(vote.who)
+    if last is None:
         return (*history, vote)
-    same = (last.act, last.meaning(kind, sent)) == (vote.act, vote.meaning(kind, sent))
-    claimed_before = (
-        earlier.meaning(kind) for earlier in history if earlier.who == vote.who and set(earlier.future) & {*vote.future}
-    )
-    if vote.given <= (last.repeated or last.given) or vote.meaning(kind) in claimed_before:
+    is_older = vote.given <= (last.repeated or last.given)
+    if is_older or _repeats_a_future_time(history, vote, kind):
         return history
-    if same:
+    if (last.act, last.meaning(kind, sent)) == (vote.act, vote.meaning(kind, sent)):
         repeat = last._replace(repeated=vote.given, future=(*last.future, *vote.future)[-_FUTURE_TIMES_KEPT:])
         return tuple(repeat if earlier is last else earlier for earlier in history)
     return (*history, vote)
+
+
+def _repeats_a_future_time(history: History, vote: Entry, kind: TaskKind) -> bool:
+    """Return whether the annotator has said the same before under the same future time, as a second delivery does."""
+    same_time = (entry for entry in history if entry.who == vote.who and set(entry.future) & set(vote.future))
+    return vote.meaning(kind) in (entry.meaning(kind) for entry in same_time)
 
 
 def with_publication(history: History, publication: Entry, kind: TaskKind) -> History:

@@ -80,11 +80,16 @@ def votes_given(history: History) -> int:
 def follow_votes(request: Request, before: History, history: History, *, labelled: bool) -> None:
     """Bring the status up to date. A tie wants one more vote, unless the sample is `labelled` some other way."""
     undecided = request.tied and not labelled
-    needed = request.votes_wanted - (request.tie_break == TieBreak.BOUGHT and not undecided)
-    complete, news = votes_given(history) >= needed, history[len(before) :]
-    if not complete and any(entry.act == Act.WITHDRAWAL for entry in news):
+    votes_needed = request.votes_wanted
+    if request.tie_break == TieBreak.BOUGHT and not undecided:
+        # The tie has ended without the vote that was bought for it.
+        votes_needed -= 1
+    is_complete, new_entries = votes_given(history) >= votes_needed, history[len(before) :]
+    was_closed = request.status in ("answered", "skipped")
+    is_answered_late = request.status == "expired" and bool(latest_votes(new_entries))
+    if not is_complete and any(entry.act == Act.WITHDRAWAL for entry in new_entries):
         request.status = "pending"
-    elif complete or request.status in ("answered", "skipped") or (request.status == "expired" and latest_votes(news)):
+    elif is_complete or was_closed or is_answered_late:
         request.status = "answered" if standing_votes(history) else "skipped"
     _want_tie_break(request, undecided=undecided)
 

@@ -67,7 +67,7 @@ class StreamSettings(LearningSettings):
         None, ge=0, description="A fixed limit on a stream's open requests. Unset, it follows the vendor's pace."
     )
     expire_after: float = Field(
-        7 * 86_400, gt=0, le=1e9, description="Seconds after which an unanswered request frees its slot."
+        7 * 86_400, gt=0, le=1e9, description="Seconds after which an unanswered request expires."
     )
     votes: int = Field(1, ge=1, le=25, description="Annotators per request. Each vote counts as a label bought.")
     price: float | None = Field(None, ge=0, description="The cost of one label.")

@@ -34,7 +34,7 @@ from .answer_files import Entry
 from .follower import Follower
 from .typed_periods import Shown, join_periods
 
-Target = tuple[str, int]
+SampleAddress = tuple[str, int]
 """A stream's tag and a sample's key."""
 
 
@@ -131,13 +131,13 @@ class _Asked(NamedTuple):
 class Knowledge:
     """What has been said about some requests, whether or not the job has read it yet."""
 
-    def __init__(self, ledger: Ledger, topics: Topics, targets: Iterable[Target]) -> None:
+    def __init__(self, ledger: Ledger, topics: Topics, targets: Iterable[SampleAddress]) -> None:
         keys = defaultdict(set)
         for tag, key in targets:
             keys[tag].add(key)
         # The topic is read first: an answer that the job takes meanwhile is then seen twice, rather than never.
         waiting = [(tag, reply) for tag, reply in _unread_answers(ledger, topics) if reply.key in keys.get(tag, ())]
-        self.asked: dict[Target, _Asked] = {}
+        self.asked: dict[SampleAddress, _Asked] = {}
         for name in ledger.named_streams():
             if stream_keys := keys.get(stream_tag(name)):
                 self.asked |= SqlStreams(ledger).read(name, partial(_asked, keys=stream_keys))
@@ -145,7 +145,7 @@ class Knowledge:
             with suppress(BadRecord):
                 self._note((tag, reply.key), reply)
 
-    def meaning(self, target: Target, answer: Answer) -> _Meaning:
+    def meaning(self, target: SampleAddress, answer: Answer) -> _Meaning:
         """Return what the job will take an answer for. Raises BadRecord if it would refuse it."""
         if (asked := self.asked.get(target)) is None:
             raise unknown_request()
@@ -188,7 +188,7 @@ class Knowledge:
     def count_unheard(self, entries: Sequence[Entry]) -> int:
         """Count the answers to requests that say what nobody has said of them, or whose periods cannot be read."""
 
-        def is_heard(target: Target, answer: Answer) -> bool:
+        def is_heard(target: SampleAddress, answer: Answer) -> bool:
             with suppress(BadRecord):
                 return self.meaning(target, answer) in {meaning for _, meaning in self.asked[target].said()}
             return False
@@ -199,7 +199,7 @@ class Knowledge:
             for entry in self.whole_answers(requested, Columns())
         )
 
-    def _note(self, target: Target, reply: Reply) -> None:
+    def _note(self, target: SampleAddress, reply: Reply) -> None:
         if asked := self.asked.get(target):
             label, periods, edition = read_label(reply, asked.request, asked.sample, asked.kind, LATEST)
             order = reply.at, reply.record.offset if reply.record else 0
@@ -210,7 +210,7 @@ class Knowledge:
             asked.classes.count(1, dict.fromkeys(asked.kind.current_ids(label) or (), 1))
 
 
-def _asked(work: StreamWork, keys: set[int]) -> dict[Target, _Asked]:
+def _asked(work: StreamWork, keys: set[int]) -> dict[SampleAddress, _Asked]:
     samples = work.labels.find(keys)
     return {
         (stream_tag(work.name), key): _Asked(request, samples[key], work.classes(request.task))
@@ -219,7 +219,7 @@ def _asked(work: StreamWork, keys: set[int]) -> dict[Target, _Asked]:
     }
 
 
-def targets_of(entries: Iterable[Entry]) -> list[Target]:
+def targets_of(entries: Iterable[Entry]) -> list[SampleAddress]:
     """Return the stream's tag and the sample's key of each entry that answers a request."""
     return [target for entry in entries if entry.answer and (target := target_of(entry.answer))]
 
@@ -247,7 +247,7 @@ def plan_import(
     """
     plan = Import()
     knowledge = Knowledge(ledger, topics, targets_of(entries))
-    rows: dict[tuple[Target, str], _Row] = {}
+    rows: dict[tuple[SampleAddress, str], _Row] = {}
     for place, answer, problem, _, is_review in knowledge.whole_answers(entries, columns):
         if answer is None:
             if problem:
@@ -275,7 +275,9 @@ def plan_import(
     return plan
 
 
-def _checked(place: str, answer: Answer, target: Target, knowledge: Knowledge, now: float, *, is_review: bool) -> _Row:
+def _checked(
+    place: str, answer: Answer, target: SampleAddress, knowledge: Knowledge, now: float, *, is_review: bool
+) -> _Row:
     """Return an answer as a row to compare. Raises BadRecord if the job would refuse it, or if it needs a name."""
     meaning = knowledge.meaning(target, answer)
     wanted = knowledge.asked[target].request.votes_wanted

@@ -15,13 +15,14 @@ from ...labeling.targets import Target
 from ...learning.graph.context import BELIEF, PRIOR
 from ...learning.models.model import Model
 from ...learning.models.scores import Scores
+from ...learning.models.task_model import TaskModel
 from ...learning.selection import duplicates
 from ...learning.selection.candidate_pool import Status
 from ...learning.selection.candidates import Candidates
 from ...learning.selection.select import AUDIT, Plan, select
 from ...learning.selection.skips import likely_skips
 from ...learning.selection.strategies.protocol import Strategy
-from ...schemas.arrays import Indices, Keys, Mask, no_indices
+from ...schemas.arrays import Floats, Indices, Keys, Mask, no_indices
 from ..holdout_copies import holdout_copies
 from ..periods.covers import free_time
 from ..periods.stretches import usual_step
@@ -72,15 +73,20 @@ def _picked(candidates: Candidates, scores: Scores, rows: Indices) -> Candidates
         places = scores.graph.places[rows[members]]
         prior = scores.probabilities[task][places]
         if BELIEF in blocks:
-            kind, shared = scores.model.tasks[task].kind, min(blocks[BELIEF].shape[1], prior.shape[1])
-            messages = np.ones_like(prior)
-            messages[:, :shared] = (kind.odds(blocks[BELIEF]) / kind.odds(blocks[PRIOR]))[:, :shared]
-            blocks[BELIEF] = kind.tilted(prior, messages)
+            blocks[BELIEF] = _with_old_messages(scores.model.tasks[task], prior, blocks[PRIOR], blocks[BELIEF])
         has_neighbours = taken.odds[members] >= 1
         if has_neighbours.any() and scores.inference.edges:
             blocks[BELIEF] = np.where(has_neighbours[:, None], scores.beliefs[task][places], blocks.get(BELIEF, np.nan))
         blocks[PRIOR] = prior
     return taken
+
+
+def _with_old_messages(model: TaskModel, prior: Floats, old_prior: Floats, old_beliefs: Floats) -> Floats:
+    """Return a new prior, moved as far as the neighbours moved the old one. A class that is newer is not moved."""
+    old_classes = min(old_beliefs.shape[1], prior.shape[1])
+    messages = np.ones_like(prior)
+    messages[:, :old_classes] = (model.kind.odds(old_beliefs) / model.kind.odds(old_prior))[:, :old_classes]
+    return model.kind.tilted(prior, messages)
 
 
 def suggestions(

@@ -47,26 +47,37 @@ def buy(work: StreamWork, decider: Decider, strategy: Strategy, shares: Shares, 
     def room() -> Caps:
         return budget.room(stats, settings, less_bought(shared), paced=decider.paced)
 
-    def taken(keys: Keys, contents: Keys) -> Mask:
-        return work.labels.among(keys) | work.requests.were_made(keys, contents)
-
     if stats.requests.disputed:
         _break_ties(work, budget.tie_break_room(stats, settings, room()))
-    caps, waits = budget.in_requests(room(), settings.votes), False
-    if pick_is_due(stats, caps, fitting=fitting):
-        _ask(work, decider.pick(strategy, caps, work.requests.newest_open_keys(), taken))
-    elif pick_is_due(stats, {}, fitting=False):
-        held_by = next((cap for cap, left in caps.items() if not left), stats.picking.held_by)
-        stats.picking, waits = stats.picking.held(held_by), all(caps.values())
+    waits = _pick_if_due(work, decider, strategy, budget.in_requests(room(), settings.votes), fitting=fitting)
     if stats.purchases is not before.purchases:
         stats.pace = stats.pace.requests_opened()
     stats.pace = stats.pace.following_vendor(stats.requests.pending, work.now)
+
+    # The other streams may have what this one cannot use of the job's caps.
     stream_caps = less_bought(spending.of_stream(work.name, settings)).values()
     most = max(min([stats.picking.candidates * settings.votes, *stream_caps]), 0)
     work.spending.demand = _demand(work, most, waits=waits)
     bought_today = spending.labels.get(work.name, 0) + stats.purchases.spent - before.purchases.spent
     shares.note(work.name, Claim(bought_today, work.spending.demand))
     return waits
+
+
+def _pick_if_due(work: StreamWork, decider: Decider, strategy: Strategy, caps: Caps, *, fitting: bool) -> bool:
+    """Pick and ask within the caps, or note the cap that holds a pick back. Return whether only a fit does."""
+    stats = work.stats
+
+    def taken(keys: Keys, contents: Keys) -> Mask:
+        return work.labels.among(keys) | work.requests.were_made(keys, contents)
+
+    if pick_is_due(stats, caps, fitting=fitting):
+        _ask(work, decider.pick(strategy, caps, work.requests.newest_open_keys(), taken))
+        return False
+    if not pick_is_due(stats, {}, fitting=False):
+        return False
+    held_by = next((cap for cap, left in caps.items() if not left), stats.picking.held_by)
+    stats.picking = stats.picking.held(held_by)
+    return all(caps.values())
 
 
 def open_requests(

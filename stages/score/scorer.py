@@ -324,24 +324,23 @@ class Scorer:
 
         Half of that share is drawn at random, and half is the rows of most utility, where there is a model to tell.
         """
-        context_blocks = max(sum(map(is_from_neighbours, blocks)) for blocks in scores.blocks.values())
-        row_bytes = candidates.nbytes / len(candidates) * (1 + context_blocks)
-        self.state.room = min(self.settings.pool_rows, POOL_BYTES / row_bytes) / self.shards
+        self.state.room = self._room_in_pool(candidates, scores)
         room = self.state.room * (_HOT_SHARE if self.state.hot else 1)
         share = max(room / (self.state.offered + len(candidates)), _CHOICES_A_LABEL * (self.settings.rate or 0))
         if share < 1:
-            uniform = self.settings.strategy == "random" or not scores.probabilities
-            odds: Floats = np.full(len(candidates), share if uniform else share / 2, np.float32)
-            hard = largest(
-                np.where(free, candidates.utility, -1), 0 if uniform else math.ceil(share / 2 * len(candidates))
-            )
-            wanted = candidates.draws < odds
-            wanted[hard] = True
-            candidates, free = replace(candidates, odds=odds), free & wanted
-        if len(rows := np.flatnonzero(free)):
+            at_random = self.settings.strategy == "random" or not scores.probabilities
+            candidates, free = _thinned(candidates, free, share, at_random=at_random)
+        rows = np.flatnonzero(free)
+        if len(rows):
             taken = candidates.take(rows)
             fields = taken.fields | {"batch": batches.take(rows)}
             self.shortlist.candidates.append(replace(taken, context=context_of(scores, rows), fields=fields))
+
+    def _room_in_pool(self, candidates: Candidates, scores: Scores) -> float:
+        """Return how many such rows, with their context, fit into this shard's share of the pool."""
+        context_blocks = max(sum(map(is_from_neighbours, blocks)) for blocks in scores.blocks.values())
+        row_bytes = candidates.nbytes / len(candidates) * (1 + context_blocks)
+        return min(self.settings.pool_rows, POOL_BYTES / row_bytes) / self.shards
 
     def _pass_on(
         self,
@@ -411,3 +410,15 @@ class Scorer:
             for rows in self.state.recent
             if all(widths.get(task) == features.shape[1] for task, features in rows.features.items())
         ]
+
+
+def _thinned(candidates: Candidates, free: Mask, share: float, *, at_random: bool) -> tuple[Candidates, Mask]:
+    """Return the candidates with their odds of being drawn, and the `free` rows that make up a `share` of them.
+
+    Unless all are drawn `at_random`, half of the share is the rows of most utility.
+    """
+    odds: Floats = np.full(len(candidates), share if at_random else share / 2, np.float32)
+    is_wanted = candidates.draws < odds
+    most_useful = 0 if at_random else math.ceil(share / 2 * len(candidates))
+    is_wanted[largest(np.where(free, candidates.utility, -1), most_useful)] = True
+    return replace(candidates, odds=odds), free & is_wanted
