@@ -44,6 +44,7 @@ class ShardRow:
         )
         self._recent = Parts(row.stream, self.stored["recent"])
         self._tracker = Parts(row.stream, self.stored.get("tracker", []))
+        self._followed = Parts(row.stream, self.stored.get("followed_backlog", []))
         self._state: ShardState | None = None
 
     @property
@@ -61,6 +62,7 @@ class ShardRow:
             counts = stored["intake"], stored["offered"], stored.get("hot", False)
             self._state = ShardState(SeenIds(latest, earlier), self.recent_rows(), widths, *counts)
             self._state.tracker, self._state.next_silence = self.tracker(), self.next_silence
+            self._state.followed_backlog = self._followed.load(self.connection)
         return self._state
 
     @property
@@ -78,7 +80,7 @@ class ShardRow:
     def release(self) -> None:
         """Let go of the state in memory. Call it only once all is saved."""
         self._state = None
-        for each in (self._seen, self._recent, self._tracker):
+        for each in (self._seen, self._recent, self._tracker, self._followed):
             each.release()
 
     def recent_rows(self) -> list[Rows]:
@@ -97,6 +99,8 @@ class ShardRow:
             tracked = [state.tracker] if len(state.tracker.series) else []
             self._tracker.save(self.connection, tracked)
             self.stored |= {"tracker": self._tracker.names, "next_silence": state.next_silence}
+            self._followed.save(self.connection, state.followed_backlog)
+            self.stored["followed_backlog"] = self._followed.names
             if with_recent:
                 recent_bytes = self._recent.save(self.connection, state.recent)
                 self.stored["recent"] = self._recent.names

@@ -76,8 +76,13 @@ def add_shards(connection: Connection, stream: str, count: int, slot: int, commi
 
 
 def lock_shards(connection: Connection, stream: str) -> Sequence[Any]:
+    """Lock a stream's shards, and return their rows in order."""
     query = sql.select(shards).where(shards.c.stream == stream).order_by(shards.c.number)
-    return connection.execute(query.with_for_update()).all()
+    while True:
+        rows = connection.execute(query.with_for_update()).all()
+        # If it waited for another that divided the stream anew, PostgreSQL gives neither the old rows nor the new.
+        if rows or connection.execute(query.limit(1)).first() is None:
+            return rows
 
 
 def reshard(connection: Connection, stream: str, count: int, *, linked: bool = False) -> None:
@@ -119,12 +124,14 @@ def _divided_ranges(old: Sequence[Any], count: int) -> list[list[Any]]:
 def _divided_states(connection: Connection, stream: str, states: list[Any], count: int) -> Iterator[dict[str, Any]]:
     """Yield each new shard's state. The first takes over the old parts, and the others get copies."""
     recent = _in_turn([state["recent"] for state in states])
+    followed = _in_turn([state.get("followed_backlog", []) for state in states])
     ids = {kind: _joined_ids([state[kind] for state in states]) for kind in ("seen", "earlier")}
     trackers = _divided_trackers(connection, stream, [name for s in states for name in s.get("tracker", [])], count)
     next_silence = min(state.get("next_silence", math.inf) for state in states)
     for number in range(count):
         copies = partial(_copies, connection, stream) if number else list
         state = states[0] | {"recent": copies(recent), "tracker": trackers[number], "next_silence": next_silence}
+        state["followed_backlog"] = copies(followed)
         for kind, by_task in ids.items():
             state[kind] = {task: copies(names) for task, names in by_task.items()}
         yield state

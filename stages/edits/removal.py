@@ -62,6 +62,8 @@ def _remove_from_shards(work: StreamWork, task: str | None) -> None:
         for key in list(shard.state.seen.latest):
             if _is_removed(key, task):
                 shard.state.seen.forget(key)
+        # The same ids may come again, as new samples.
+        shard.state.followed_backlog = []
         shard.state.widths = {key: counts for key, counts in shard.state.widths.items() if not _is_removed(key, task)}
         shard.owed_ranges = [owed for owed in shard.owed_ranges if not _is_removed(owed.task, task)]
     end_events(work, lambda series: (series["task"] == text_key(task or "")) | (task is None))

@@ -68,4 +68,4 @@ class ShardState:
     next_silence: float = math.inf
     """When the silence of a source would end an event."""
     followed_backlog: list[KeySegment] = field(default_factory=list)
-    """The ids of the backlog's rows that have made their events, while more of it is to come. It is not stored."""
+    """The latest ids that have made their events from a backlog. A copy, or a stream divided anew, repeats its rows."""

@@ -168,7 +168,8 @@ class ShardWork:
         self._has_served_backlog |= is_backlog
 
     def _as_backlog(self, predictions: pa.Table) -> pa.Table:
-        """Mark predictions as a backlog's, and leave out a sample that was sent twice and is now read again twice."""
+        """Mark predictions as a backlog's, and leave out the samples that have made their events already."""
+        predictions = predictions.filter(predictions["confidence"].is_valid())
         state, keys = self._shard.state, text_keys(predictions["id"].combine_chunks())
         is_new = ~look_up(state.followed_backlog, keys)[0]
         no_values = np.zeros(is_new.sum(), np.int8)
@@ -200,7 +201,6 @@ class ShardWork:
         ):
             tracker, ended = tracker.ended(name, settings, tracker.is_backlog)
             records += ended
-            state.followed_backlog = []
         tracker, ended = tracker.within_limit(name, settings)
         records += ended
         if self._listening_since is not None:

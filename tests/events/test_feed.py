@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from labelsieve import LabelsieveError, Sieve
+from labelsieve.messaging.topics.local import LocalTopics
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command, words
 
@@ -172,6 +173,31 @@ def test_a_backlog_that_was_sent_twice_makes_its_events_once(make_job):
     job.publish(lessons(), "lessons")
     job.run()
     assert spans(job.rows(Topic.EVENTS)) == [(0, 1, "a"), (2, 3, "b"), (4, 5, "a"), (6, 7, "c"), (8, None, "a")]
+
+
+def test_a_backlog_makes_its_events_once_though_the_job_restarts_between_its_copies(make_job, monkeypatch):
+    job = make_job(**PLAIN)
+    job.publish(rows("aabbaacc"), "first")
+    job.publish([{"id": str(n), "features": [0.123456789] * 4_000} for n in range(180)], stream="other")
+    job.publish(rows("aabbaaccaa"), "again")
+    job.run()
+    job.publish(lessons(), "lessons")
+    send = LocalTopics.send
+
+    def send_until_the_first_event(topics, messages):
+        if any(message.topic == Topic.EVENTS for message in messages):
+            raise RuntimeError("the job ends here")
+        return send(topics, messages)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalTopics, "send", send_until_the_first_event)
+        with pytest.raises(RuntimeError, match="the job ends here"):
+            job.run()
+    job.restart(shards=2)
+    job.run()
+    # What the crash left unsent may come after later records.
+    events = sorted(job.rows(Topic.EVENTS), key=lambda event: event["end"] is not None)
+    assert spans(events) == [(0, 1, "a"), (2, 3, "b"), (4, 5, "a"), (6, 7, "c"), (8, None, "a")]
 
 
 def test_loose_samples_of_a_recording_do_not_wait_for_their_batch(make_job):

@@ -1,6 +1,7 @@
 """No sample is out of reach because it came at a bad time."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -148,6 +149,19 @@ def test_a_stream_is_divided_anew_without_losing_or_repeating_anything(make_job)
         job.learn(*blobs(200, first=200 * turn), batch=str(turn))
     assert (job.stats().samples, job.stats().repeated_samples, len(job.requests)) == (800, 600, 80)
     assert (len(job.standing), job.stats().whole_batches) == (800, 4)
+
+
+def test_copies_that_start_at_once_may_divide_a_stream_at_once(make_job, on_postgres):
+    job = make_job(shards=1, **on_postgres)
+    job.ledger.register("s")
+
+    def divide(counts):
+        for count in counts * 15:
+            job.ledger.reshard("s", count)
+
+    with ThreadPoolExecutor(2) as copies:
+        list(copies.map(divide, ([1, 3], [2, 3])))
+    assert len(job.ledger.shards_of("s")) == 3
 
 
 def test_a_stream_that_shows_its_first_link_goes_back_to_one_shard(make_job):
