@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import tempfile
@@ -29,6 +30,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONP
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 threadpool_limits(1)
+# Every full collection scans the loaded libraries. At the default threshold that is up to a sixth of a test.
+gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)
