@@ -80,6 +80,16 @@ def look_up(segments: Sequence[KeySegment], keys: Keys) -> tuple[Mask, Keys]:
     return is_present, values
 
 
+def without_repeated_keys(segments: Sequence[KeySegment]) -> list[KeySegment]:
+    """Return the segments without the keys that a newer one holds. One that loses nothing stays the same object."""
+    kept: list[KeySegment] = []
+    for segment in reversed(segments):
+        is_new = ~look_up(kept, segment.keys)[0]
+        if is_new.any():
+            kept.append(segment if is_new.all() else KeySegment(segment.keys[is_new], segment.values[is_new]))
+    return kept[::-1]
+
+
 def in_parts(count: int, size: float) -> list[Indices]:
     """Return the row numbers of each part in which to store `count` rows of `size` bytes in all."""
     return np.array_split(np.arange(count), max(min(math.ceil(size / _STORED_BYTES), count), 1))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...schemas.arrays import Mask
-from ...schemas.identity import NO_KEY
+from ...schemas.arrays import Keys, Mask
+from ...schemas.identity import NO_KEY, seen_keys
 from ..data.rows import Rows
 from ..data.segments import appended, in_parts, newest
 from .graph import REACH_IN_TIME, Edges, Kind, edges_of
@@ -36,6 +36,23 @@ def remember(segments: Sequence[Rows], rows: Rows, most_rows: int) -> list[Rows]
     for part in in_parts(len(kept), rows.nbytes * len(kept) / len(rows)):
         segments = appended(segments, rows.take(kept[part]), Rows.concat, min(_SEGMENT_ROWS, most_rows // 8))
     return newest(segments, max(most_rows, len(kept)))
+
+
+def without_repeated_rows(segments: Sequence[Rows]) -> list[Rows]:
+    """Return the segments with only the newest row that each sample has from each extractor."""
+    if not segments:
+        return []
+    keys = np.concatenate([_keys_with_extractor(segment) for segment in segments])
+    is_newest = np.zeros(len(keys), bool)
+    is_newest[len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]] = True
+    return _taken(segments, is_newest)
+
+
+def _keys_with_extractor(rows: Rows) -> Keys:
+    keys = rows.keys.copy()
+    for task, members in rows.members.items():
+        keys[members] = seen_keys(keys[members], task.extractor)
+    return keys
 
 
 def with_neighbours(segments: Sequence[Rows], rows: Rows) -> tuple[Rows, Edges]:

@@ -11,6 +11,7 @@ from ...learning.data.storage import pack, unpack
 from ...learning.selection.candidate_pool import CandidatePool, PoolStatus
 from ...learning.selection.candidates import Candidates
 from ...stages.score.state import Shortlist
+from ..database.rows import is_in
 from ..database.tables import shortlists
 from .parts import Parts
 
@@ -80,4 +81,4 @@ class SqlCandidates:
             shortlist.candidates += self._pool.take_over(self._connection, shortlist.parts)
             yield shortlist
         if numbers:
-            self._connection.execute(shortlists.delete().where(shortlists.c.number.in_(numbers)))
+            self._connection.execute(shortlists.delete().where(is_in(self._connection, shortlists.c.number, numbers)))

@@ -65,4 +65,5 @@ def drop_letters(connection: Connection, unwanted: Callable[[DeadLetter], bool])
 
 def mark_resent(ledger: Ledger, numbers: Collection[int], now: float) -> None:
     with ledger.database.writing() as connection:
-        connection.execute(dead_letters.update().where(dead_letters.c.number.in_(numbers)).values(resent_at=now))
+        resent = is_in(connection, dead_letters.c.number, numbers)
+        connection.execute(dead_letters.update().where(resent).values(resent_at=now))

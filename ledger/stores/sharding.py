@@ -1,13 +1,9 @@
 """How streams are divided into shards."""
 
 import json
-import math
 import time
-import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import zip_longest
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sql
@@ -17,7 +13,7 @@ from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.records import Topic
 from ...schemas.tasks import TaskKey
 from ...stages.score.offset_ranges import OffsetRange
-from ..database.tables import extracted, partitions, parts, shards, streams
+from ..database.tables import extracted, partitions, shards, streams
 
 EMPTY_STATE = json.dumps(
     {"seen": {}, "earlier": {}, "recent": [], "widths": {}, "intake": 0, "offered": 0, "linked": False}
@@ -101,10 +97,13 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
             connection.execute(shards.update().where(of_stream).values(state=marked, sequence=shards.c.sequence + 1))
         return
 
+    # It loads the learning code, which most commands do not need.
+    from .divided_state import divided_states
+
     connection.execute(shards.delete().where(of_stream))
     add_shards(connection, stream, count, old[0].slot, json.dumps(_lowest_offsets(old)))
     ranges = _divided_ranges(old, count)
-    for number, state in enumerate(_divided_states(connection, stream, states, count)):
+    for number, state in enumerate(divided_states(connection, stream, states, count)):
         values = {"state": json.dumps(state | {"linked": linked}), "spans": json.dumps(ranges)}
         connection.execute(shards.update().where(of_stream, shards.c.number == number), values)
 
@@ -121,59 +120,8 @@ def _divided_ranges(old: Sequence[Any], count: int) -> list[list[Any]]:
     return [[*owed, rows * len(old) // count] for owed, rows in rows_by_range.items()]
 
 
-def _divided_states(connection: Connection, stream: str, states: list[Any], count: int) -> Iterator[dict[str, Any]]:
-    """Yield each new shard's state. The first takes over the old parts, and the others get copies."""
-    recent = _in_turn([state["recent"] for state in states])
-    followed = _in_turn([state.get("followed_backlog", []) for state in states])
-    ids = {kind: _joined_ids([state[kind] for state in states]) for kind in ("seen", "earlier")}
-    trackers = _divided_trackers(connection, stream, [name for s in states for name in s.get("tracker", [])], count)
-    next_silence = min(state.get("next_silence", math.inf) for state in states)
-    for number in range(count):
-        copies = partial(_copies, connection, stream) if number else list
-        state = states[0] | {"recent": copies(recent), "tracker": trackers[number], "next_silence": next_silence}
-        state["followed_backlog"] = copies(followed)
-        for kind, by_task in ids.items():
-            state[kind] = {task: copies(names) for task, names in by_task.items()}
-        yield state
-
-
-def _joined_ids(by_shard: list[dict[str, list[str]]]) -> dict[str, list[str]]:
-    """Return, by task, the names of all the shards' parts of ids."""
-    tasks = {task for by_task in by_shard for task in by_task}
-    return {task: _in_turn([by_task.get(task, []) for by_task in by_shard]) for task in tasks}
-
-
-def _divided_trackers(connection: Connection, stream: str, names: Sequence[str], count: int) -> list[list[str]]:
-    """Return the names of each new shard's tracker. A source's open events go to the shard that gets its samples."""
-    from ...learning.events.tracker import Tracker
-    from .parts import Parts
-
-    old = Parts(stream, names)
-    whole = Tracker.joined(old.load(connection))
-    old.save(connection, [])
-    divided = [Parts(stream, []) for _ in range(count)]
-    for number, of_shard in enumerate(divided):
-        of_shard.save(connection, [whole.keeping(whole.series["source"] % count == number)])
-    return [of_shard.names for of_shard in divided]
-
-
 def _done_until(committed: dict[str, int], done: dict[str, list[list[int]]]) -> dict[str, int]:
     return committed | {name: ranges[0][1] for name, ranges in done.items() if ranges[0][0] <= committed.get(name, 0)}
-
-
-def _in_turn(names: Sequence[list[str]]) -> list[str]:
-    """Interleave the shards' parts, oldest first. They line up at the newest end, so each one's newest last longest."""
-    return [name for age in zip_longest(*(of_shard[::-1] for of_shard in names)) for name in age if name][::-1]
-
-
-def _copies(connection: Connection, stream: str, names: Sequence[str]) -> list[str]:
-    """Copy parts within the database, and return the copies' names."""
-    copies = [uuid.uuid4().hex for _ in names]
-    for name, copy in zip(names, copies, strict=True):
-        original = sql.select(parts.c.stream, sql.literal(copy), parts.c.data)
-        original = original.where(parts.c.stream == stream, parts.c.name == name)
-        connection.execute(parts.insert().from_select(["stream", "name", "data"], original))
-    return copies
 
 
 def owed_ranges(connection: Connection) -> list[tuple[str, OffsetRange]]:

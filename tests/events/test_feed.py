@@ -200,6 +200,32 @@ def test_a_backlog_makes_its_events_once_though_the_job_restarts_between_its_cop
     assert spans(events) == [(0, 1, "a"), (2, 3, "b"), (4, 5, "a"), (6, 7, "c"), (8, None, "a")]
 
 
+def test_a_stream_does_not_grow_by_being_divided_again_and_again(make_job):
+    job = make_job(**PLAIN)
+    job.publish(rows("aabbaacc"), "backlog")
+    job.run()
+    job.publish(lessons(), "lessons")
+    job.run()
+
+    def stored_bytes():
+        with job.ledger.database.reading() as connection:
+            return connection.exec_driver_sql("SELECT sum(length(data)) FROM parts").scalar()
+
+    def divide_and_join():
+        for shards in (3, 2, 1):
+            job.restart(shards=shards)
+            job.run()
+
+    before = stored_bytes()
+    divide_and_join()
+    divide_and_join()
+    assert stored_bytes() == before
+    job.publish(rows("aabbaaccaa"), "again")
+    job.run()
+    assert job.stats().repeated_samples == 8
+    assert spans(job.rows(Topic.EVENTS)) == [(0, 1, "a"), (2, 3, "b"), (4, 5, "a"), (6, 7, "c"), (8, None, "a")]
+
+
 def test_loose_samples_of_a_recording_do_not_wait_for_their_batch(make_job):
     job = working(make_job)
     job.send(Topic.SAMPLES, *({"stream": "s"} | each for each in rows("aab")))

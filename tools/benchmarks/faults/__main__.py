@@ -169,7 +169,7 @@ def _wait_until(is_done: Callable[[], bool], copies: list[Copy | OnFlink], compl
         for copy in copies:
             copy.check(None)
         if time.monotonic() > deadline:
-            sys.exit(complaint)
+            sys.exit("\n".join([complaint, *(copy.diagnosis() for copy in copies)]))
         time.sleep(0.1)
 
 

@@ -1,7 +1,9 @@
 """The `labelsieve` program in a process that can be killed and started again."""
 
+import faulthandler
 import multiprocessing
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -49,6 +51,13 @@ class Copy:
         self._process.kill()
         self._process.join()
 
+    def diagnosis(self) -> str:
+        """The program's log, which ends with where each of its threads is."""
+        assert self._process.pid
+        os.kill(self._process.pid, signal.SIGUSR1)
+        time.sleep(1)
+        return self._log.read_text()
+
     def check(self, exit_code: int | None) -> None:
         if self._process.exitcode != exit_code:
             sys.exit(f"The job ended with status {self._process.exitcode}:\n{self._log.read_text()}")
@@ -56,6 +65,7 @@ class Copy:
 
 def _run(arguments: list[str], variables: dict[str, str], log: Path) -> None:
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), sys.stderr.fileno())
+    faulthandler.register(signal.SIGUSR1)
     os.environ.update(variables)
     sys.argv[1:] = arguments
     main()

@@ -54,6 +54,9 @@ class OnFlink:
     def wait_until_running(self) -> None:
         self._run.wait_until_running()
 
+    def diagnosis(self) -> str:
+        return self._run.diagnosis()
+
     def check(self, exit_code: int | None) -> None:
         self._run.check(exit_code)
         if self._flink.task_manager.process.poll() is not None:
