@@ -21,7 +21,7 @@ class Streams(Protocol):
         """Call `act` in a transaction that locks the stream, and commit. After a conflict it is called again."""
 
     def read(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result:
-        """Call `act` with no lock, and store nothing. Any thread may do so."""
+        """Call `act` on the stream as it is at one moment, with no lock, and store nothing. Any thread may do so."""
 
     def last_seen(self, name: str) -> tuple[int, StreamStats, StreamSettings] | None:
         """Return the stream as this worker's last transaction left it, after a number that rises with each change."""

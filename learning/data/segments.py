@@ -17,6 +17,8 @@ from .storage import stored
 _Segment = TypeVar("_Segment", bound=Sized)
 _STORED_BYTES = 8 * 2**20
 """A database makes several copies of each value that it stores, and may keep them."""
+_SORTED_GROUPS = 16
+"""Keys are sorted in groups, since sorting takes several times their own memory."""
 
 
 def appended(
@@ -81,13 +83,25 @@ def look_up(segments: Sequence[KeySegment], keys: Keys) -> tuple[Mask, Keys]:
 
 
 def without_repeated_keys(segments: Sequence[KeySegment]) -> list[KeySegment]:
-    """Return the segments without the keys that a newer one holds. One that loses nothing stays the same object."""
-    kept: list[KeySegment] = []
-    for segment in reversed(segments):
-        is_new = ~look_up(kept, segment.keys)[0]
-        if is_new.any():
-            kept.append(segment if is_new.all() else KeySegment(segment.keys[is_new], segment.values[is_new]))
-    return kept[::-1]
+    """Return the segments with only the newest entry of each key. One that loses nothing stays the same object."""
+    masks = last_occurrences([segment.keys for segment in segments])
+    return [
+        segment if is_last.all() else KeySegment(segment.keys[is_last], segment.values[is_last])
+        for segment, is_last in zip(segments, masks, strict=True)
+        if is_last.any()
+    ]
+
+
+def last_occurrences(by_segment: Sequence[Keys]) -> list[Mask]:
+    """Return, for each segment's keys, which of them do not come again, in it or in a later one."""
+    if not by_segment:
+        return []
+    keys = np.concatenate(by_segment)
+    is_last, groups = np.zeros(len(keys), bool), keys.astype(np.uint8) % _SORTED_GROUPS
+    for group in range(_SORTED_GROUPS):
+        backwards = np.flatnonzero(groups == group)[::-1]
+        is_last[backwards[np.unique(keys[backwards], return_index=True)[1]]] = True
+    return np.split(is_last, np.cumsum([len(segment) for segment in by_segment])[:-1])
 
 
 def in_parts(count: int, size: float) -> list[Indices]:

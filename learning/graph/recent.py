@@ -10,7 +10,7 @@ import numpy as np
 from ...schemas.arrays import Keys, Mask
 from ...schemas.identity import NO_KEY, seen_keys
 from ..data.rows import Rows
-from ..data.segments import appended, in_parts, newest
+from ..data.segments import appended, in_parts, last_occurrences, newest
 from .graph import REACH_IN_TIME, Edges, Kind, edges_of
 
 _MOST_BYTES = 64 * 2**20
@@ -40,12 +40,8 @@ def remember(segments: Sequence[Rows], rows: Rows, most_rows: int) -> list[Rows]
 
 def without_repeated_rows(segments: Sequence[Rows]) -> list[Rows]:
     """Return the segments with only the newest row that each sample has from each extractor."""
-    if not segments:
-        return []
-    keys = np.concatenate([_keys_with_extractor(segment) for segment in segments])
-    is_newest = np.zeros(len(keys), bool)
-    is_newest[len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]] = True
-    return _taken(segments, is_newest)
+    masks = last_occurrences([_keys_with_extractor(segment) for segment in segments])
+    return [segment.take(np.flatnonzero(mask)) for segment, mask in zip(segments, masks, strict=True) if mask.any()]
 
 
 def _keys_with_extractor(rows: Rows) -> Keys:

@@ -78,6 +78,13 @@ class Database:
             yield connection
 
     @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Yield a connection as `reading` does, whose queries all see the ledger as it was at the first of them."""
+        with self.reading() as connection:
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
+
+    @contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[Connection]:
         """Yield a transaction. With `alone`, it waits for others that asked the same; on SQLite all writers do."""
         with self._outages(), self._engine.begin() as connection:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Table
 _JSON_VALUES = sql.text("SELECT value FROM json_each(:keys)").columns(sql.column("value"))
 
 
-def is_in(connection: Connection, column: Any, keys: Iterable[int]) -> Any:
+def is_in(connection: Connection, column: Any, keys: Iterable[int] | Iterable[str]) -> Any:
     """Return the condition that a column has one of the keys. A statement can have only one such.
 
     The keys are a single parameter, which has no limit and is several times as quick.
@@ -19,7 +19,8 @@ def is_in(connection: Connection, column: Any, keys: Iterable[int]) -> Any:
     listed = sorted(keys)
     if connection.dialect.name == "sqlite":
         return column.in_(_JSON_VALUES.bindparams(keys=to_json(listed).decode()))
-    return column == sql.any_(sql.literal(listed, sql.ARRAY(sql.BigInteger)))
+    kind: Any = sql.Text if isinstance(column.type, sql.Text) else sql.BigInteger
+    return column == sql.any_(sql.literal(listed, sql.ARRAY(kind)))
 
 
 def scalars_in(connection: Connection, query: Any, column: Any, keys: Iterable[int]) -> Sequence[Any]:

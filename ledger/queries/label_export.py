@@ -78,9 +78,9 @@ def labels_of(
                 stored = _newest_features(connection, stream, [sample.key for sample in samples])
                 yield _in_schema(_table(samples, texts, stored), schema, unknown, columns)
             page = connection.execute(query.where(labels.c.key > page[-1].key)).all()
-        if pseudo:
-            for table in _pseudo_labels(connection, stream.name):
-                yield _in_schema(table, schema, [[]] * len(table), columns)
+    if pseudo:
+        for table in _pseudo_labels(ledger, stream.name):
+            yield _in_schema(table, schema, [[]] * len(table), columns)
 
 
 def _rows_a_table(stats: StreamStats) -> int:
@@ -143,9 +143,10 @@ def _table(rows: Sequence[Any], texts: Sequence[str], stored: Sequence[Any]) -> 
     )
 
 
-def _pseudo_labels(connection: Connection, stream: str) -> Iterator[pa.Table]:
-    name = connection.scalar(sql.select(streams.c.training).where(streams.c.name == stream))
-    [state] = Parts(stream, [name] if name else []).load(connection) or [TrainState()]
+def _pseudo_labels(ledger: Ledger, stream: str) -> Iterator[pa.Table]:
+    with ledger.database.snapshot() as connection:
+        name = connection.scalar(sql.select(streams.c.training).where(streams.c.name == stream))
+        [state] = Parts(stream, [name] if name else []).load(connection) or [TrainState()]
     for task, examples in state.pseudo.items():
         shared = {"stream": stream, "task": task.task, "origin": "pseudo", "extractor": task.extractor or None}
         columns = {"id": examples.ids, "label": kind_of(examples.targets).texts(examples.targets, state.classes[task])}

@@ -2,6 +2,7 @@
 
 import math
 import uuid
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
@@ -25,10 +26,11 @@ def divided_states(connection: Connection, stream: str, states: list[Any], count
     ids = {kind: _joined_ids(connection, stream, [state[kind] for state in states]) for kind in ("seen", "earlier")}
     trackers = _divided_trackers(connection, stream, [name for s in states for name in s.get("tracker", [])], count)
     next_silence = min(state.get("next_silence", math.inf) for state in states)
+    widths = _joined_widths([state["widths"] for state in states])
     for number in range(count):
         copies = partial(_copies, connection, stream) if number else list
         state = states[0] | {"recent": copies(recent), "tracker": trackers[number], "next_silence": next_silence}
-        state["followed_backlog"] = copies(followed)
+        state |= {"followed_backlog": copies(followed), "widths": widths}
         for kind, by_task in ids.items():
             state[kind] = {task: copies(names) for task, names in by_task.items()}
         yield state
@@ -52,6 +54,15 @@ def _joined_ids(connection: Connection, stream: str, by_shard: list[dict[str, li
         task: _joined(connection, stream, [by_task.get(task, []) for by_task in by_shard], without_repeated_keys)
         for task in {task for by_task in by_shard for task in by_task}
     }
+
+
+def _joined_widths(by_shard: list[dict[str, dict[str, int]]]) -> dict[str, dict[str, int]]:
+    """Return, by task and width, the highest of the shards' counts. A sum would repeat what they all began with."""
+    joined: dict[str, Counter[str]] = defaultdict(Counter)
+    for by_task in by_shard:
+        for task, counts in by_task.items():
+            joined[task] |= Counter(counts)
+    return {task: dict(counts) for task, counts in joined.items()}
 
 
 def _divided_trackers(connection: Connection, stream: str, names: Sequence[str], count: int) -> list[list[str]]:

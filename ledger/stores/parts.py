@@ -9,6 +9,7 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from ...learning.data.storage import pack, unpack
+from ..database.rows import is_in
 from ..database.tables import parts
 
 # Names are unique, so a part that any stage of this process holds need not be read again.
@@ -33,10 +34,10 @@ class Parts:
         self._held = {}
 
     def load(self, connection: Connection) -> list[Any]:
-        """Return the parts in order. A reader that holds no lock gets those that are still there."""
+        """Return the parts in order. Their names must have been read under the same lock, or in the same snapshot."""
         loaded = {name: part for name in self.names if (part := _in_use.get(name)) is not None}
         if missing := [name for name in self.names if name not in loaded]:
-            query = sql.select(parts.c.name, parts.c.data).where(self._ours, parts.c.name.in_(missing))
+            query = sql.select(parts.c.name, parts.c.data).where(self._ours, is_in(connection, parts.c.name, missing))
             for name, data in connection.execute(query):
                 loaded[name] = _in_use[name] = unpack(data)
         self._held = loaded
@@ -54,7 +55,7 @@ class Parts:
         stored = {id(part): name for name, part in self._held.items()}
         by_name = {stored.get(id(part)) or uuid.uuid4().hex: part for part in current}
         if gone := set(self.names) - by_name.keys():
-            connection.execute(parts.delete().where(self._ours, parts.c.name.in_(gone)))
+            connection.execute(parts.delete().where(self._ours, is_in(connection, parts.c.name, gone)))
         written = 0
         # One at a time, since a pool's parts are large and packing copies them.
         for name in [name for name in by_name if name not in self._held]:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from ...schemas.partition import NO_STREAM, Partition, Shard
 from ...schemas.records import Topic
 from ...schemas.tasks import TaskKey
-from ...stages.score.offset_ranges import OffsetRange
+from ...stages.score.offset_ranges import OffsetRange, add_range
 from ..database.tables import extracted, partitions, shards, streams
 
 EMPTY_STATE = json.dumps(
@@ -104,7 +104,7 @@ def reshard(connection: Connection, stream: str, count: int, *, linked: bool = F
     add_shards(connection, stream, count, old[0].slot, json.dumps(_lowest_offsets(old)))
     ranges = _divided_ranges(old, count)
     for number, state in enumerate(divided_states(connection, stream, states, count)):
-        values = {"state": json.dumps(state | {"linked": linked}), "spans": json.dumps(ranges)}
+        values = {"state": json.dumps(state | {"linked": linked}), "spans": json.dumps(ranges[number])}
         connection.execute(shards.update().where(of_stream, shards.c.number == number), values)
 
 
@@ -114,10 +114,12 @@ def _lowest_offsets(old: Sequence[Any]) -> dict[str, int]:
     return {name: min(offsets.get(name, 0) for offsets in ends) for name in ends[0]}
 
 
-def _divided_ranges(old: Sequence[Any], count: int) -> list[list[Any]]:
-    """Return the offset ranges that each new shard owes: all the old ones', with its share of their rows."""
-    rows_by_range = {owed[:-1]: owed.rows for row in old for owed in read_ranges(row.spans)}
-    return [[*owed, rows * len(old) // count] for owed, rows in rows_by_range.items()]
+def _divided_ranges(old: Sequence[Any], count: int) -> list[list[OffsetRange]]:
+    """Return the offset ranges that each new shard owes: all the old ones' joined, with an even share of their rows."""
+    joined: list[OffsetRange] = []
+    for owed in sorted(owed for row in old for owed in read_ranges(row.spans)):
+        add_range(joined, owed)
+    return [[owed._replace(rows=(owed.rows + number) // count) for owed in joined] for number in range(count)]
 
 
 def _done_until(committed: dict[str, int], done: dict[str, list[list[int]]]) -> dict[str, int]:

@@ -182,7 +182,7 @@ class SqlStreams:
             return results
 
     def read(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result:
-        with self.ledger.database.reading() as connection:
+        with self.ledger.database.snapshot() as connection:
             row = _StreamRow(connection, name, self._job)
             return act(
                 _Transaction(self.ledger, connection, row, Progress("{}", "{}"), dict(self.loaded), self.clock()).work

@@ -1,5 +1,6 @@
 """No sample is out of reach because it came at a bad time."""
 
+import gc
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from labelsieve import Publisher, Sieve
+from labelsieve.ledger.stores.streams import SqlStreams
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
@@ -149,6 +151,56 @@ def test_a_stream_is_divided_anew_without_losing_or_repeating_anything(make_job)
         job.learn(*blobs(200, first=200 * turn), batch=str(turn))
     assert (job.stats().samples, job.stats().repeated_samples, len(job.requests)) == (800, 600, 80)
     assert (len(job.standing), job.stats().whole_batches) == (800, 4)
+
+
+@pytest.mark.parametrize("source", "abc")
+def test_a_backlog_that_one_shard_alone_has_seen_outlasts_a_new_division(make_job, source):
+    job = make_job(rate=0, shards=3)
+    samples, truth = blobs(90)
+    waiting = [each | {"task": "late", "source": source, "time": at} for at, each in enumerate(samples[:30])]
+    job.publish(waiting, "waiting")
+    job.run()
+    job.restart(shards=2)
+    job.publish(blobs(30, first=100)[0], "of another task")
+    job.run()
+    job.publish([each | {"task": "late", "label": truth[each["id"]]} for each in samples[30:]], "lessons")
+    job.run()
+    predicted = {each["id"] for each in job.predictions if each["confidence"] is not None}
+    assert predicted >= {each["id"] for each in waiting}
+
+
+def test_samples_that_wait_for_a_model_count_once_however_often_the_stream_is_divided(make_job):
+    job = make_job(rate=0)
+    for turn, shards in enumerate((3, 2, 3, 2, 1)):
+        job.restart(shards=shards)
+        for number, source in enumerate("abcd"):
+            first = 40 * turn + 10 * number
+            timed = [each | {"source": source, "time": first + at} for at, each in enumerate(blobs(10, first=first)[0])]
+            job.publish(timed, str(first))
+        job.run()
+        assert as_json(job, "status")["streams"]["s"]["awaiting_model"] == 40 * (turn + 1)
+
+
+@pytest.mark.parametrize("ledger", ["sqlite", "postgres"])
+def test_a_reader_sees_one_moment_of_a_stream_while_the_job_commits(make_job, request, ledger):
+    job = make_job(rate=0.1, **(request.getfixturevalue("on_postgres") if ledger == "postgres" else {}))
+    job.publish(blobs(100)[0], "first")
+    job.run()
+
+    def pool_size(work):
+        return len(work.candidates.pool)
+
+    def pool_size_after_more_samples(work):
+        job.publish(blobs(200, first=100)[0], "second")
+        job.run()
+        job.restart()
+        gc.collect()
+        return pool_size(work)
+
+    streams = SqlStreams(job.ledger)
+    before = streams.read("s", pool_size)
+    assert streams.read("s", pool_size_after_more_samples) == before
+    assert streams.read("s", pool_size) > before > 0
 
 
 def test_copies_that_start_at_once_may_divide_a_stream_at_once(make_job, on_postgres):
