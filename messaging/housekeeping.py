@@ -1,6 +1,7 @@
 """What one worker does for the whole job: it finishes commands' edits, and applies the local topics' retention."""
 
 import logging
+from collections import Counter
 
 from ..ledger.ledger import FEWEST_REAL, Ledger
 from ..ledger.stores.journal import erasure_ids
@@ -50,13 +51,7 @@ class Housekeeping:
         kept = ledger.committed_offsets(topics.partitions(*INPUT_TOPICS))
         kept |= known_offsets(ledger, topics.partitions(*RECOVERED_TOPICS))
         offsets = {partition.topic: offset for partition, offset in kept.items()}
-        # A few rows of a stray task would never get a model, and would hold the topic for nothing.
-        owed = [
-            offset_range.first
-            for _, offset_range in ledger.owed_ranges()
-            if offset_range.kind != "other_width" and not 0 < offset_range.rows < FEWEST_REAL
-        ]
-        if owed:
+        if owed := _offsets_to_read_again(ledger):
             topics.trim(
                 Topic.SAMPLES, offsets[Topic.SAMPLES], extra_bytes=int(ledger.settings.local_backlog_gb * 2**30)
             )
@@ -64,3 +59,13 @@ class Housekeeping:
         for topic in {partition.topic for partition in topics.partitions(*Topic)} - {Topic.EDITS}:
             oldest = ledger.oldest_open_request() if topic == Topic.LABEL_REQUESTS else None
             topics.trim(topic, keep_from_offset=offsets.get(topic), keep_from_time=oldest)
+
+
+def _offsets_to_read_again(ledger: Ledger) -> list[int]:
+    """Return where each range of the samples topic starts that is worth keeping for a shard."""
+    ranges = [(stream, owed) for stream, owed in ledger.owed_ranges() if owed.kind != "other_width"]
+    rows = Counter[object]()
+    for stream, owed in ranges:
+        rows[stream, owed.subject] += owed.rows
+    # A few rows of a stray task would never get a model, and would hold the topic for nothing.
+    return [owed.first for stream, owed in ranges if not 0 < rows[stream, owed.subject] < FEWEST_REAL]

@@ -54,7 +54,7 @@ def events(
         name, streams = ledger.choose_stream(stream), SqlStreams(ledger)
         wanted = streams.read(name, lambda work: EventFilter.of(work, labels or [], since, until))
         show("Predicting the samples that the job holds")
-        record = streams.read(name, lambda work: read_record(work, topics, sources or ()))
+        record = streams.read(name, lambda work: read_record(work, topics, sources or ()), snapshot=False)
     if record.version and (absent := [source for source in sources or () if source not in record.sources]):
         raise LabelsieveError(f"{name!r} holds no sample of {absent[0]!r:.80}; `status --by source` lists its sources")
     table = wanted.apply(record.events)

@@ -26,7 +26,7 @@ def divided_states(connection: Connection, stream: str, states: list[Any], count
     ids = {kind: _joined_ids(connection, stream, [state[kind] for state in states]) for kind in ("seen", "earlier")}
     trackers = _divided_trackers(connection, stream, [name for s in states for name in s.get("tracker", [])], count)
     next_silence = min(state.get("next_silence", math.inf) for state in states)
-    widths = _joined_widths([state["widths"] for state in states])
+    widths = _divided_widths([state["widths"] for state in states], count)
     for number in range(count):
         copies = partial(_copies, connection, stream) if number else list
         state = states[0] | {"recent": copies(recent), "tracker": trackers[number], "next_silence": next_silence}
@@ -56,13 +56,16 @@ def _joined_ids(connection: Connection, stream: str, by_shard: list[dict[str, li
     }
 
 
-def _joined_widths(by_shard: list[dict[str, dict[str, int]]]) -> dict[str, dict[str, int]]:
-    """Return, by task and width, the highest of the shards' counts. A sum would repeat what they all began with."""
-    joined: dict[str, Counter[str]] = defaultdict(Counter)
+def _divided_widths(by_shard: list[dict[str, dict[str, int]]], count: int) -> dict[str, dict[str, int]]:
+    """Return, by task and width, a new shard's share of all the samples. The commonest stands last, to win ties."""
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
     for by_task in by_shard:
         for task, counts in by_task.items():
-            joined[task] |= Counter(counts)
-    return {task: dict(counts) for task, counts in joined.items()}
+            totals[task].update(counts)
+    return {
+        task: {width: math.ceil(total / count) for width, total in reversed(counts.most_common())}
+        for task, counts in totals.items()
+    }
 
 
 def _divided_trackers(connection: Connection, stream: str, names: Sequence[str], count: int) -> list[list[str]]:

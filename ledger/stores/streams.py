@@ -181,8 +181,13 @@ class SqlStreams:
             self._unsent += [entry for entries in saved for entry in entries]
             return results
 
-    def read(self, name: str, act: Callable[[StreamWork], _Result]) -> _Result:
-        with self.ledger.database.snapshot() as connection:
+    def read(self, name: str, act: Callable[[StreamWork], _Result], *, snapshot: bool = True) -> _Result:
+        """Call `act` with no lock, and store nothing.
+
+        A long snapshot holds up an erasure. So a long act goes without one, and must not use the pool or the seen ids.
+        """
+        database = self.ledger.database
+        with database.snapshot() if snapshot else database.reading() as connection:
             row = _StreamRow(connection, name, self._job)
             return act(
                 _Transaction(self.ledger, connection, row, Progress("{}", "{}"), dict(self.loaded), self.clock()).work

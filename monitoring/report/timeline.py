@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -60,10 +61,10 @@ def timelines(ledger: Ledger, stream: str, sources: Sequence[Source]) -> list[Ti
 
 def _latest_events(ledger: Ledger, stream: str, sources: list[str]) -> pa.Table:
     """Return the sources' latest events. Where the topics cannot be read, the samples in the ledger will do."""
-    streams = SqlStreams(ledger)
+    read = partial(SqlStreams(ledger).read, stream, snapshot=False)
     with suppress(LabelsieveError), open_topics(ledger.settings, ledger, create=False) as topics:
-        return streams.read(stream, lambda work: read_record(work, topics, sources, _NEWEST_MESSAGES)).events
-    return streams.read(stream, lambda work: read_record(work, None, sources, _NEWEST_MESSAGES)).events
+        return read(lambda work: read_record(work, topics, sources, _NEWEST_MESSAGES)).events
+    return read(lambda work: read_record(work, None, sources, _NEWEST_MESSAGES)).events
 
 
 def _timeline(source: str, events: list[dict[str, Any]]) -> Timeline:

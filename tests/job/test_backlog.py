@@ -9,6 +9,7 @@ import pytest
 
 from labelsieve import Publisher, Sieve
 from labelsieve.ledger.stores.streams import SqlStreams
+from labelsieve.schemas.identity import text_key
 from labelsieve.schemas.records import Topic
 from tests.operators.support import as_json, command
 from tests.support.data import blobs
@@ -169,14 +170,48 @@ def test_a_backlog_that_one_shard_alone_has_seen_outlasts_a_new_division(make_jo
     assert predicted >= {each["id"] for each in waiting}
 
 
+def timed(samples, source, start=0):
+    return [each | {"source": source, "time": start + at} for at, each in enumerate(samples)]
+
+
+def test_the_width_of_most_samples_stands_after_a_new_division_though_one_shard_had_more_of_another(make_job):
+    job = make_job(rate=0, shards=3)
+    first, second, third = (next(name for name in "abcdefgh" if text_key(name) % 3 == shard) for shard in range(3))
+    samples = blobs(100)[0]
+    job.publish(timed(samples[:40], second) + timed(samples[40:80], third), "right")
+    job.publish(timed(blobs(60, width=5, first=500)[0], first), "narrow")
+    job.run()
+    job.restart(shards=2)
+    job.publish(timed(samples[80:90], second, 100), "later")
+    job.run()
+    assert job.dead_letters == []
+
+
+def test_a_backlog_is_kept_though_each_shard_has_few_rows_of_it(make_job):
+    job = make_job(rate=0, shards=1, local_retention_mb=0.001)
+    job.publish(blobs(45)[0], "waiting")
+    job.run()
+    job.restart(shards=3)
+    for turn in range(3):
+        job.publish(blobs(5, first=5 * turn)[0], str(turn), stream="other")
+        job.run()
+        job.live(10)
+    status = as_json(job, "status")["streams"]["s"]
+    assert (status["awaiting_model"], status["never_predicted"]) == (45, 0)
+    samples, truth = blobs(60, first=100)
+    job.publish([each | {"label": truth[each["id"]]} for each in samples], "lessons")
+    job.run()
+    status = as_json(job, "status")["streams"]["s"]
+    assert (status["awaiting_model"], status["never_predicted"]) == (0, 0)
+
+
 def test_samples_that_wait_for_a_model_count_once_however_often_the_stream_is_divided(make_job):
     job = make_job(rate=0)
     for turn, shards in enumerate((3, 2, 3, 2, 1)):
         job.restart(shards=shards)
         for number, source in enumerate("abcd"):
             first = 40 * turn + 10 * number
-            timed = [each | {"source": source, "time": first + at} for at, each in enumerate(blobs(10, first=first)[0])]
-            job.publish(timed, str(first))
+            job.publish(timed(blobs(10, first=first)[0], source, first), str(first))
         job.run()
         assert as_json(job, "status")["streams"]["s"]["awaiting_model"] == 40 * (turn + 1)
 
