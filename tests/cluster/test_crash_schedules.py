@@ -91,7 +91,9 @@ def verdict_on(topics, home, **caps):
     return verify(topics, f"sqlite:///{home / 'ledger.db'}", **CAPS | caps)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
+@pytest.mark.parametrize(
+    "seed", [0, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, *range(4, 12)))]
+)
 def test_the_promises_hold_under_random_crashes(tmp_path, monkeypatch, seed):
     verdict = verdict_on(run_schedule(tmp_path, seed, Crashes(monkeypatch), background=seed % 4 > 1), tmp_path)
     assert verdict.broken == {}

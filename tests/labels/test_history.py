@@ -192,7 +192,7 @@ class Story:
         assert {letter["reason"] for letter in self.job.rows(Topic.DEAD_LETTERS)} <= {"unknown_class"}
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, *range(2, 24)))])
+@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, *range(3, 24)))])
 def test_labels_follow_their_history(make_job, seed):
     multi_label = seed % 3 == 2
     job = make_job(rate=RATE, max_open=1_000, learner="softmax", tasks={"default": {"multi_label": multi_label}})
