@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ...schemas import limits
 from ...schemas.arrays import Doubles, Floats, Indices, Keys
-from ...schemas.identity import NO_KEY, text_keys
+from ...schemas.identity import NO_KEY, seen_keys, text_keys
 from ...schemas.samples import Samples, feature_matrix, probability_entries, rows_by_task
 from ...schemas.tasks import TaskKey
 from .storage import stored
@@ -77,6 +77,13 @@ class Rows:
             members=rows_by_task(samples),
             features={},
         )
+
+    def keys_with_extractor(self) -> Keys:
+        """Return a key for each row's id and extractor, since a sample may have features from several."""
+        keys = self.keys.copy()
+        for task, members in self.members.items():
+            keys[members] = seen_keys(keys[members], task.extractor)
+        return keys
 
     def take(self, rows: Indices) -> Self:
         """Return a copy of the given ascending rows."""

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...schemas.arrays import Keys, Mask
-from ...schemas.identity import NO_KEY, seen_keys
+from ...schemas.arrays import Mask
+from ...schemas.identity import NO_KEY
 from ..data.rows import Rows
 from ..data.segments import appended, in_parts, last_occurrences, newest
 from .graph import REACH_IN_TIME, Edges, Kind, edges_of
@@ -40,15 +40,8 @@ def remember(segments: Sequence[Rows], rows: Rows, most_rows: int) -> list[Rows]
 
 def without_repeated_rows(segments: Sequence[Rows]) -> list[Rows]:
     """Return the segments with only the newest row that each sample has from each extractor."""
-    masks = last_occurrences([_keys_with_extractor(segment) for segment in segments])
+    masks = last_occurrences([segment.keys_with_extractor() for segment in segments])
     return [segment.take(np.flatnonzero(mask)) for segment, mask in zip(segments, masks, strict=True) if mask.any()]
-
-
-def _keys_with_extractor(rows: Rows) -> Keys:
-    keys = rows.keys.copy()
-    for task, members in rows.members.items():
-        keys[members] = seen_keys(keys[members], task.extractor)
-    return keys
 
 
 def with_neighbours(segments: Sequence[Rows], rows: Rows) -> tuple[Rows, Edges]:

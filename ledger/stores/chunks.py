@@ -13,7 +13,7 @@ from ...schemas.arrays import Indices, Mask
 from ...schemas.identity import text_key
 from ...schemas.settings import StreamSettings
 from ...stages.periods.chunks import Chunk, KeptReadings
-from ..database.rows import upsert
+from ..database.rows import is_in, upsert
 from ..database.tables import chunks, labels, recordings
 
 _Chunk = TypeVar("_Chunk", bound=Chunk)
@@ -108,9 +108,7 @@ class SqlChunks:
         if not tags:
             return {}
         query = sql.select(recordings.c.tag, recordings.c.recording).where(recordings.c.stream == self._stream)
-        known = dict(
-            self._connection.execute(query if len(tags) > 500 else query.where(recordings.c.tag.in_(tags))).all()
-        )
+        known = dict(self._connection.execute(query.where(is_in(self._connection, recordings.c.tag, tags))).all())
         return {tag: known.get(tag, tag) for tag in tags}
 
     def tags_of(self, recording: str) -> list[str]:

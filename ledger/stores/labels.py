@@ -24,7 +24,6 @@ from ..database.tables import IS_HELD_OUT, SAME_KEY, features, labels
 from .records import SAMPLE_COLUMNS, SAMPLES, read_sample, sample_rows
 
 _ROWS_A_READ = 5_000
-_NAMES_A_QUERY = 500
 
 
 class SqlLabels:
@@ -70,13 +69,10 @@ class SqlLabels:
         return list(map(read_sample, self._connection.execute(query)))
 
     def covers(self, sources: Collection[str], start: float, end: float) -> list[Cover]:
-        names, columns = list(sources), (labels.c[name] for name in Cover._fields)
+        columns = (labels.c[name] for name in Cover._fields)
         query = sql.select(*columns).where(self._ours, labels.c.covers_to >= start, labels.c.covers_from <= end)
-        return [
-            Cover(*row)
-            for some in (names[at : at + _NAMES_A_QUERY] for at in range(0, len(names), _NAMES_A_QUERY))
-            for row in self._connection.execute(query.where(labels.c.source.in_(some)))
-        ]
+        of_sources = is_in(self._connection, labels.c.source, sources)
+        return [Cover(*row) for row in self._connection.execute(query.where(of_sources))]
 
     def held_out(self) -> list[int]:
         return list(self._connection.scalars(self._keys.where(IS_HELD_OUT)))

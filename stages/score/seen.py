@@ -44,10 +44,10 @@ class SeenIds:
 
     def meet(self, rows: Rows, contents: Keys) -> Sightings:
         """Return what is known of each row's id. Nothing is remembered until `add`."""
-        keys, first_content = rows.keys.copy(), np.zeros(len(rows), np.int64)
+        keys, first_content = rows.keys_with_extractor(), np.zeros(len(rows), np.int64)
         remembered, forgotten = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
         for task, members in rows.members.items():
-            task_keys = keys[members] = seen_keys(rows.keys[members], task.extractor)
+            task_keys = keys[members]
             remembered[members], first_content[members] = look_up(_of_extractor(self.latest, task.extractor), task_keys)
             if earlier := _of_extractor(self.earlier, task.extractor):
                 are_sampled = look_up(earlier, task_keys[~remembered[members] & (task_keys % _SAMPLED == 0)])[0]

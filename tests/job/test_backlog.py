@@ -22,6 +22,10 @@ def publish_file(job, count, size=500, **options):
     return truth
 
 
+def timed(samples, source, start=0):
+    return [each | {"source": source, "time": start + at} for at, each in enumerate(samples)]
+
+
 def rounds(job, truth):
     """Answer all that is open, round after round, until the job asks for no more."""
     sizes = []
@@ -158,7 +162,7 @@ def test_a_stream_is_divided_anew_without_losing_or_repeating_anything(make_job)
 def test_a_backlog_that_one_shard_alone_has_seen_outlasts_a_new_division(make_job, source):
     job = make_job(rate=0, shards=3)
     samples, truth = blobs(90)
-    waiting = [each | {"task": "late", "source": source, "time": at} for at, each in enumerate(samples[:30])]
+    waiting = [each | {"task": "late"} for each in timed(samples[:30], source)]
     job.publish(waiting, "waiting")
     job.run()
     job.restart(shards=2)
@@ -168,10 +172,6 @@ def test_a_backlog_that_one_shard_alone_has_seen_outlasts_a_new_division(make_jo
     job.run()
     predicted = {each["id"] for each in job.predictions if each["confidence"] is not None}
     assert predicted >= {each["id"] for each in waiting}
-
-
-def timed(samples, source, start=0):
-    return [each | {"source": source, "time": start + at} for at, each in enumerate(samples)]
 
 
 def test_the_width_of_most_samples_stands_after_a_new_division_though_one_shard_had_more_of_another(make_job):
