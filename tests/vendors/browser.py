@@ -41,11 +41,13 @@ class Browser(Server):
         self._call("POST", "/url", {"url": url})
 
     def act_as_phone(self, width):
-        screen = {"width": width, "height": 2_600, "deviceScaleFactor": 1, "mobile": True}
-        self._call("POST", "/goog/cdp/execute", {"cmd": "Emulation.setDeviceMetricsOverride", "params": screen})
+        self._devtools(
+            "Emulation.setDeviceMetricsOverride", width=width, height=2_600, deviceScaleFactor=1, mobile=True
+        )
 
-    def set_cookie(self, name, value):
-        self._call("POST", "/cookie", {"cookie": {"name": name, "value": value}})
+    def set_cookie(self, url, name, value):
+        """Unlike WebDriver's own command, this needs no page of the site to be open."""
+        self._devtools("Network.setCookie", url=url, name=name, value=value, path="/")
 
     def run(self, script):
         return self._call("POST", "/execute/sync", {"script": script, "args": []})
@@ -84,6 +86,9 @@ class Browser(Server):
     def _find(self, xpath):
         found = wait_for(lambda: self._call("POST", "/elements", {"using": "xpath", "value": xpath}), what=xpath)
         return next(iter(found[0].values()))
+
+    def _devtools(self, command, **params):
+        self._call("POST", "/goog/cdp/execute", {"cmd": command, "params": params})
 
     def _call(self, method, path, content=None):
         session = f"/{self._session}" if self._session else ""

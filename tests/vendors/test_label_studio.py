@@ -738,15 +738,18 @@ def test_a_task_waits_while_its_signed_link_is_refused(make_job, bridge, server,
 @pytest.fixture
 def browser(server, ann, tmp_path):
     """Signed in as ann."""
-    with running(Browser(tmp_path / "browser")) as chromium:
-        sign_in(chromium, ann)
+    with signed_in(ann, tmp_path) as chromium:
         yield chromium
 
 
-def sign_in(browser, person):
-    browser.open(f"{person.url}/health")
-    for name, value in person.http.cookies.items():
-        browser.set_cookie(name, value)
+@contextmanager
+def signed_in(person, folder):
+    """A new browser with the person's cookies."""
+    with running(Browser(folder / f"browser-{person.id}")) as browser:
+        # Before any page is open: each response sets the session's cookie, so a late icon would sign them out.
+        for name, value in person.http.cookies.items():
+            browser.set_cookie(person.url, name, value)
+        yield browser
 
 
 def tick(browser, name):
@@ -900,7 +903,7 @@ def test_a_person_types_the_first_class_accepts_a_suggestion_overrules_one_and_s
 
 
 def test_a_tick_corrects_a_typed_class_and_a_second_persons_edit_is_their_own_vote(
-    make_job, bridge, ann, people, browser, tmp_path
+    make_job, bridge, ann, people, tmp_path
 ):
     job, (_, bob, eve) = make_job(), people
     request_for(job, "a", votes=2)
@@ -909,13 +912,13 @@ def test_a_tick_corrects_a_typed_class_and_a_second_persons_edit_is_their_own_vo
     ann.annotate(task, typed="elk")
     bridge(job)
     for person, label in ((ann, "bee"), (bob, "cat")):
-        sign_in(browser, person)
-        browser.open(f"{ann.url}/projects/{task['project']}/data?task={task['id']}")
-        sample_shown(browser)
-        tick(browser, label)
-        assert "elk" not in browser.run("return document.querySelector('.lsf-main-view').innerText")
-        browser.screenshot(tmp_path / f"{label}.png")
-        saved(browser, ann, UPDATE)
+        with signed_in(person, tmp_path) as browser:
+            browser.open(f"{ann.url}/projects/{task['project']}/data?task={task['id']}")
+            sample_shown(browser)
+            tick(browser, label)
+            assert "elk" not in browser.run("return document.querySelector('.lsf-main-view').innerText")
+            browser.screenshot(tmp_path / f"{label}.png")
+            saved(browser, ann, UPDATE)
         bridge(job)
     assert votes_sent(job) == {ann.email: "bee", bob.email: "cat"}
     assert eve.next_task(task["project"]) is None
