@@ -16,6 +16,7 @@ WRONG_LABEL_FLOOR = 0.02
 _PRIOR_LABELS = 0.5
 """Each member starts as if it had explained this many labels, so that a few do not decide the mixture."""
 _MOST_SERVING = 3
+"""More did worse on sets that were left out of tuning, and every row is scored by each."""
 _LEAST_SHARE = 0.08
 _WORTH_COMPUTING = 0.01
 """Further members, and those with less of a share or of a gain in nats a label, change hardly any prediction."""

@@ -21,7 +21,7 @@ from labelsieve.schemas.codecs.raw import encode_readings
 from labelsieve.schemas.elements import Message
 from labelsieve.schemas.records import Topic
 from tools.benchmarks.job import stream_stats
-from tools.benchmarks.workload import measured, run_job
+from tools.benchmarks.workload import live_vendor, measured, run_job
 from tools.servers.environments import environment_with
 from tools.servers.kafka import Kafka
 
@@ -173,13 +173,15 @@ def bursts(folder, address, seconds=800):
 
 
 def memory(folder, address):
+    """A vendor answers meanwhile, since picks and fits take the most."""
     for name, fleet, seconds in (
         ("10,000 sources", Fleet(machines=10_000), 20),
         ("eight channels at 25.6 kHz", Fleet(machines=2, hertz=25_600, width=8), 240),
     ):
         settings, topic = prepared(folder, address, fleet)
         send(address, topic, fleet.arrow(0, seconds, seconds_each=1))
-        rate, megabytes = worked_off(settings, fleet, seconds)
+        with live_vendor(settings, fleet):
+            rate, megabytes = worked_off(settings, fleet, seconds)
         print(f"{name}: peak {megabytes:,.0f} MB of {settings.worker_memory_mb:,} allowed, {rate:,.0f} readings/s")
 
 
