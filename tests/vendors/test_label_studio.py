@@ -46,9 +46,11 @@ pytestmark = [pytest.mark.label_studio, pytest.mark.slow, pytest.mark.timeout(90
 
 HOSTILE = ["<img src=x onerror=top.hacked=1>", "$text", "a\"b'c&amp;", "=1+1", "true", "猫 ../x"]
 SAMPLE = "const page = document.querySelector('.lsf-richtext__container, .lsf-htx-richtext');"
-UPDATE = "//button[normalize-space()='Update']"
 BOX = "//*[@name='new_label']"
-SUBMIT = "//button[normalize-space()='Submit']"
+# A click on a disabled button is lost with no error, and each submit disables the buttons for a moment.
+SUBMIT, UPDATE, SKIP = (
+    f"//button[normalize-space()='{name}' and not(@disabled)]" for name in ("Submit", "Update", "Skip")
+)
 CONTROL, ENTER, ESCAPE = "\ue009", "\ue007", "\ue00c"
 
 
@@ -775,8 +777,15 @@ def start_labelling(browser, ann):
     browser.open(f"{ann.url}/projects/{ann.projects()[0]['id']}/data?labeling=1")
 
 
+def wait_for_editor(browser):
+    """A task's own page is first drawn from its row in the list, and then again once the task has come."""
+    script = "return !document.querySelector('.lsf-label-view_loading') && !!document.querySelector('.lsf-main-view')"
+    wait_for(lambda: browser.run(script), what="the editor")
+
+
 def sample_shown(browser, other_than=None):
     """The text of the sample on the screen, once it is there."""
+    wait_for_editor(browser)
     script = SAMPLE + "return page?.innerText.trim()"
     return wait_for(lambda: (text := browser.run(script)) != other_than and text, what="a sample on the page")
 
@@ -894,7 +903,7 @@ def test_a_person_types_the_first_class_accepts_a_suggestion_overrules_one_and_s
     browser.type(BOX, "wasp")
     browser.click(SUBMIT)
     sample_shown(browser, overruled)
-    browser.click("//button[normalize-space()='Skip']")
+    browser.click(SKIP)
     wait_for(lambda: all(task["annotations"] for task in ann.tasks()))
     bridge(job)
     job.run()
@@ -1190,6 +1199,7 @@ def stretch_request(job, name, start=press.START, channels=("x", "y"), guess=Non
 def plot_shown(browser, source):
     """Returns a function that gives the point of the page at a share of the plot's width."""
     script = "return document.querySelectorAll('.new_brush .overlay')[1]?.getBoundingClientRect()"
+    wait_for_editor(browser)
     wait_for(lambda: f"{source} · " in page_text(browser), what=f"the plot of {source}")
     wait_for(lambda: browser.run(script), what="a plot")
 
