@@ -19,7 +19,7 @@ _MOST_SERVING = 3
 """More did worse on sets that were left out of tuning, and every row is scored by each."""
 _LEAST_SHARE = 0.08
 _WORTH_COMPUTING = 0.01
-"""Further members, and those with less of a share or of a gain in nats a label, change hardly any prediction."""
+"""Members with less of a share, or of a gain in nats a label, change hardly any prediction."""
 _FEWEST_TO_PRUNE = 200
 """With fewer held-out answers, a member may only seem to add nothing."""
 

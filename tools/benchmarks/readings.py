@@ -180,8 +180,10 @@ def memory(folder, address):
     ):
         settings, topic = prepared(folder, address, fleet)
         send(address, topic, fleet.arrow(0, seconds, seconds_each=1))
+        version = stream_stats(settings)[-1].model_version
         with live_vendor(settings, fleet):
             rate, megabytes = worked_off(settings, fleet, seconds)
+        assert stream_stats(settings)[-1].model_version > version, "nothing was fitted"
         print(f"{name}: peak {megabytes:,.0f} MB of {settings.worker_memory_mb:,} allowed, {rate:,.0f} readings/s")
 
 
