@@ -20,6 +20,7 @@ from ...schemas.clock import rfc3339
 from ...schemas.label_sets import members
 from ...schemas.samples import feature_column, feature_matrix, rows_by_task, widths
 from ...schemas.tasks import TaskKey
+from ..database.rows import is_in
 from ..database.tables import features, labels, streams
 from ..ledger import Ledger, StreamRow
 from ..stores.parts import Parts
@@ -92,7 +93,7 @@ def _newest_features(connection: Connection, stream: StreamRow, keys: list[int])
     """Return each sample's row of `features` from the newest extractor that has one, or None."""
     order = {task.extractor: number for number, task in enumerate(stream.stats.intake.widths)}
     query = sql.select(features.c.key, features.c.extractor, features.c.width, features.c.data)
-    rows = connection.execute(query.where(features.c.stream == stream.name, features.c.key.in_(keys)))
+    rows = connection.execute(query.where(features.c.stream == stream.name, is_in(connection, features.c.key, keys)))
     newest = {row.key: row for row in sorted(rows, key=lambda row: order.get(row.extractor, -1))}
     return [newest.get(key) for key in keys]
 

@@ -59,7 +59,9 @@ class SqlLabels:
 
     def keys_of(self, *, task: str | None = None, sources: Collection[str] | None = None) -> list[int]:
         query = self._keys if task is None else self._keys.where(labels.c.task == task)
-        return list(self._connection.scalars(query if sources is None else query.where(labels.c.source.in_(sources))))
+        if sources is not None:
+            query = query.where(is_in(self._connection, labels.c.source, sources))
+        return list(self._connection.scalars(query))
 
     def places(self) -> Iterable[tuple[int, str | None, float | None]]:
         return self._connection.execute(self._keys.add_columns(labels.c.source, labels.c.time))
